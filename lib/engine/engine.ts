@@ -1,0 +1,120 @@
+import type { Tokenizer } from "../model/tokenizer.ts";
+
+export type Runtime = "onnx" | "gguf";
+
+/** New tokens for one sequence. They follow the tokens that it already holds. */
+export interface Feed {
+  /** From 0 below `Engine.sequences`. */
+  sequence: number;
+  tokens: readonly number[];
+  /** Which of the tokens get a row of logits. The head is costly, so ask for no more than needed. */
+  logits: "none" | "last" | "all";
+}
+
+/** A model with a key/value cache. One call at a time: await each step before the next call. */
+export interface Engine extends AsyncDisposable {
+  readonly runtime: Runtime;
+  /** The length of a row of logits. */
+  readonly vocabSize: number;
+  /** What each sequence can hold, all of them at once. */
+  readonly contextTokens: number;
+  readonly sequences: number;
+  /** The most tokens that one step takes, over all of its feeds. */
+  readonly stepTokens: number;
+  /** The share of layers that run on a GPU, from 0 to 1. */
+  readonly gpuShare: number;
+  /**
+   * One forward pass over all feeds, each for a different sequence. Gives, for each feed, its rows
+   * of logits end to end. The caller may change them, and they last only until the next step.
+   */
+  step(feeds: readonly Feed[]): Promise<Float32Array[]>;
+  /** How many tokens a sequence holds. */
+  length(sequence: number): number;
+  /** Keeps a sequence's first `tokens` tokens. Zero frees it. */
+  truncate(sequence: number, tokens: number): void;
+  /** Replaces what `to` holds with the first `tokens` tokens of `from`, without computing them. */
+  fork(from: number, to: number, tokens: number): void;
+}
+
+/** How to run a variant. Plain JSON. A runtime refuses a value that it cannot honour. */
+export interface EngineSettings {
+  threads: number;
+  /** Default 1. */
+  sequences?: number;
+  /** Default `DEFAULT_CONTEXT_TOKENS`. Either way the model's own limit caps it. */
+  contextTokens?: number;
+  /** Default 0. */
+  gpuLayers?: number | "auto" | "all";
+  /** llama.cpp only. */
+  flashAttention?: boolean;
+  /** llama.cpp only. */
+  cacheType?: "f32" | "f16" | "q8_0";
+}
+
+export const DEFAULT_CONTEXT_TOKENS = 4096;
+
+export interface LoadedModel extends AsyncDisposable {
+  engine: Engine;
+  tokenizer: Tokenizer;
+}
+
+/** Refuses a step before it touches the cache, where native code would abort or misread. */
+export function checkFeeds(engine: Engine, feeds: readonly Feed[]): void {
+  const seen = new Set<number>();
+  let stepTokens = 0;
+  for (const { sequence, tokens } of feeds) {
+    if (!isBelow(sequence, engine.sequences) || seen.has(sequence)) {
+      throw new RangeError(`Sequence ${sequence} is fed twice or not below ${engine.sequences}`);
+    }
+    seen.add(sequence);
+    if (!tokens.length) throw new RangeError(`Sequence ${sequence} is fed no tokens`);
+    const total = engine.length(sequence) + tokens.length;
+    if (total > engine.contextTokens) {
+      throw new RangeError(`Cannot fit ${total} tokens in a context of ${engine.contextTokens}`);
+    }
+    for (const token of tokens) {
+      if (!isBelow(token, engine.vocabSize)) {
+        throw new RangeError(`Token ${token} is outside the vocabulary of ${engine.vocabSize}`);
+      }
+    }
+    stepTokens += tokens.length;
+  }
+  if (stepTokens < 1 || stepTokens > engine.stepTokens) {
+    throw new RangeError(`A step takes 1 to ${engine.stepTokens} tokens, not ${stepTokens}`);
+  }
+}
+
+function isBelow(index: number, limit: number): boolean {
+  return Number.isInteger(index) && index >= 0 && index < limit;
+}
+
+export function logitRows({ tokens, logits }: Feed): number {
+  return logits === "all" ? tokens.length : logits === "last" ? 1 : 0;
+}
+
+/** Feeds any number of tokens, in as many steps as it takes, and returns the last one's logits. */
+export async function prefill(
+  engine: Engine,
+  sequence: number,
+  tokens: readonly number[],
+): Promise<Float32Array> {
+  for (let start = 0;; start += engine.stepTokens) {
+    const chunk = tokens.slice(start, start + engine.stepTokens);
+    const last = start + chunk.length === tokens.length;
+    const [logits] = await engine.step([{
+      sequence,
+      tokens: chunk,
+      logits: last ? "last" : "none",
+    }]);
+    if (last) return logits;
+  }
+}
+
+export function argmax(values: Float32Array): number {
+  let best = 0;
+  let bestValue = values[0];
+  for (let i = 1; i < values.length; i++) {
+    if (values[i] > bestValue) bestValue = values[best = i];
+  }
+  return best;
+}

@@ -1,0 +1,133 @@
+import { existsSync } from "node:fs";
+import { join } from "node:path";
+import { Tokenizer as Encoder } from "@huggingface/tokenizers";
+import { InputError, messageOf } from "../base/errors.ts";
+import { readJson, readText } from "../base/files.ts";
+
+/** What a folder needs for `loadTokenizer`. Only tokenizer.json is required. */
+export const TOKENIZER_FILES = [
+  "config.json",
+  "generation_config.json",
+  "tokenizer.json",
+  "tokenizer_config.json",
+  "special_tokens_map.json",
+  "chat_template.jinja",
+];
+
+export interface Tokenizer {
+  /** Ids from 0 below this have a meaning. A model may pad its logits beyond it. */
+  vocabSize: number;
+  /** Adds no token. Text that spells a special token stays text unless `parseSpecial` is set. */
+  encode(text: string, options?: { parseSpecial?: boolean }): number[];
+  /** What a token adds to the text, which may be part of a character. A special token's spelling. */
+  tokenBytes(id: number): Uint8Array;
+  isSpecial(id: number): boolean;
+  bosId?: number;
+  /** The end-of-sequence token that a chat template calls `eos_token`. */
+  eosId?: number;
+  /** Every token that ends a generation, `eosId` among them. */
+  stopIds: number[];
+  /** Whether a plain prompt starts with `bosId`. */
+  addsBos: boolean;
+  /** Jinja source. */
+  chatTemplate?: string;
+}
+
+/** The fields of tokenizer.json that Lathe reads itself. */
+export interface TokenizerJson {
+  added_tokens: { id: number; content: string; special?: boolean }[];
+  model: { type?: string; vocab: unknown; merges?: (string | string[])[]; byte_fallback?: boolean };
+  normalizer: unknown;
+  pre_tokenizer: unknown;
+  decoder: unknown;
+}
+
+type Fields = Record<string, unknown>;
+
+/** Byte-level BPE spells each byte as a printable character; this is that alphabet, by byte. */
+export const BYTE_CHARACTERS: readonly string[] = (() => {
+  let spare = 256;
+  return Array.from({ length: 256 }, (_, byte) => {
+    const printable = byte > 32 && (byte < 127 || byte > 160) && byte !== 173;
+    return String.fromCodePoint(printable ? byte : spare++);
+  });
+})();
+const BYTE_OF = new Map(BYTE_CHARACTERS.map((character, byte) => [character, byte]));
+
+export async function loadTokenizer(folder: string): Promise<Tokenizer> {
+  const optional = async (name: string) =>
+    existsSync(join(folder, name)) ? await readJson(join(folder, name)) as Fields ?? {} : {};
+  const path = join(folder, "tokenizer.json");
+  const json = await readJson(path) as TokenizerJson;
+  const config = {
+    ...await optional("special_tokens_map.json"),
+    ...await optional("tokenizer_config.json"),
+  };
+  const modelConfig = await optional("config.json");
+  const generation = await optional("generation_config.json");
+
+  let encoder: Encoder;
+  try {
+    // Older files leave the model's type to be inferred.
+    if (json.model.merges) json.model.type ??= "BPE";
+    encoder = new Encoder(json, config);
+  } catch (error) {
+    throw new InputError(`Cannot use ${path}: ${messageOf(error)}`);
+  }
+  const special = json.added_tokens.filter((token) => token.special);
+  const specialIds = new Set(special.map(({ id }) => id));
+  const addedIds = new Set(json.added_tokens.map(({ id }) => id));
+  let plainEncoder: Encoder | undefined;
+  const plain = () =>
+    plainEncoder ??= new Encoder(
+      { ...json, added_tokens: json.added_tokens.filter((token) => !token.special) },
+      config,
+    );
+
+  const idOf = (role: "bos" | "eos") => {
+    const token = config[`${role}_token`] as string | { content: string } | null | undefined;
+    const spelling = typeof token === "string" ? token : token?.content;
+    return (spelling ? encoder.token_to_id(spelling) : undefined) ??
+      ids(modelConfig[`${role}_token_id`])[0];
+  };
+  const [bosId, eosId] = [idOf("bos"), idOf("eos")];
+  const vocabSize = encoder.model!.vocab.length;
+  const byteLevel = JSON.stringify(json.decoder).includes('"ByteLevel"');
+  const templatePath = join(folder, "chat_template.jinja");
+  return {
+    vocabSize,
+    encode(text, { parseSpecial = false } = {}) {
+      const masked = !parseSpecial && special.some(({ content }) => text.includes(content));
+      return (masked ? plain() : encoder).encode(text, { add_special_tokens: false }).ids;
+    },
+    tokenBytes(id) {
+      const token = encoder.id_to_token(id) ?? "";
+      return addedIds.has(id) ? new TextEncoder().encode(token) : spelledBytes(token, byteLevel);
+    },
+    isSpecial: (id) => specialIds.has(id),
+    bosId,
+    eosId,
+    stopIds: [...new Set(ids([eosId, modelConfig.eos_token_id, generation.eos_token_id]))]
+      .filter((id) => id < vocabSize),
+    addsBos: bosId !== undefined && encoder.encode("").ids[0] === bosId,
+    chatTemplate: existsSync(templatePath)
+      ? await readText(templatePath)
+      : defaultTemplate(config.chat_template),
+  };
+}
+
+function ids(value: unknown): number[] {
+  return [value].flat(2).filter((id): id is number => Number.isInteger(id) && (id as number) >= 0);
+}
+
+function spelledBytes(token: string, byteLevel: boolean): Uint8Array {
+  if (byteLevel) return Uint8Array.from(token, (character) => BYTE_OF.get(character) ?? 0x3f);
+  const byte = /^<0x([0-9A-F]{2})>$/.exec(token)?.[1];
+  if (byte) return Uint8Array.of(parseInt(byte, 16));
+  return new TextEncoder().encode(token.replaceAll("▁", " "));
+}
+
+function defaultTemplate(templates: unknown): string | undefined {
+  if (typeof templates === "string") return templates;
+  if (Array.isArray(templates)) return templates.find(({ name }) => name === "default")?.template;
+}

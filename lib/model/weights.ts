@@ -1,0 +1,53 @@
+import type { Shape, TensorSpec, Transformer } from "./transformer.ts";
+import { elementCount, tensorSpecs } from "./transformer.ts";
+
+/** Each run of `blockSize` inputs of a row shares one signed scale, which f16 holds exactly. */
+export interface Grid {
+  bits: number;
+  blockSize: number;
+}
+
+/** A matrix on a grid: weight `i` is `codes[i] * scales[floor(i / blockSize)]`. */
+export interface Blocks extends Grid {
+  /** From `-2 ** (bits - 1)` to `2 ** (bits - 1) - 1`; 8-bit codes never use -128. */
+  codes: Int8Array;
+  scales: Float32Array;
+}
+
+/** One way that a runtime stores a tensor. */
+export interface WeightType {
+  name: string;
+  /** Scales included. */
+  bitsPerWeight: number;
+  /** Set where the type is a plain grid, which Lathe's own quantizer can fill. */
+  grid?: Grid;
+}
+
+/** What a file writer is given: a model, and how each of its tensors is to be stored. */
+export interface Weights extends Transformer {
+  typeOf(spec: TensorSpec): WeightType;
+  /**
+   * The tensor on its type's grid. Where this gives nothing, the writer rounds `read(name)` with
+   * its runtime's own quantizer.
+   */
+  blocks(spec: TensorSpec): Promise<Blocks | undefined>;
+  /** The mean square of each input of a matrix on calibration text, if there was any. */
+  importance(spec: TensorSpec): Float32Array | undefined;
+}
+
+/** What the compiler and the cost model need to know of a runtime's files. Loads nothing native. */
+export interface FileFormat {
+  /** The values of `--precision`, most precise first. */
+  precisions: readonly string[];
+  /** The type that a tensor really gets, after any fallback that its width forces. */
+  typeOf(shape: Shape, precision: string, spec: TensorSpec): WeightType;
+  /** Whether layers may differ in heads and MLP width. */
+  unevenLayers: boolean;
+  /** Whether a model of this shape may lose attention heads. */
+  prunesHeads(shape: Shape): boolean;
+}
+
+export function storedBytes(shape: Shape, typeOf: (spec: TensorSpec) => WeightType): number {
+  return tensorSpecs(shape)
+    .reduce((sum, spec) => sum + elementCount(spec) * typeOf(spec).bitsPerWeight / 8, 0);
+}

@@ -1,0 +1,48 @@
+import { Command, CommanderError } from "commander";
+import { relative } from "node:path";
+import { InputError, messageOf } from "../lib/base/errors.ts";
+import { shippedPath } from "../lib/base/paths.ts";
+import { showProgress } from "../lib/base/progress.ts";
+
+/** Each is the default export of the file of its name. Only the one that is asked for loads. */
+const COMMANDS = [
+  "optimize",
+  "serve",
+  "profile",
+  "compile",
+  "evaluate",
+  "measure",
+  "predict",
+  "sweep",
+  "train",
+  "plan",
+  "worker",
+  "report",
+  "bench",
+  "models",
+  "notebook",
+];
+
+async function run(args: string[]): Promise<void> {
+  const program = new Command("lathe")
+    .description("Turns a language model down until it fits a machine.")
+    .exitOverride();
+  for (const name of COMMANDS.includes(args[0]) ? [args[0]] : COMMANDS) {
+    const command: Command = (await import(`./${name}.ts`)).default;
+    for (const each of [command, ...command.commands]) each.exitOverride();
+    program.addCommand(command);
+  }
+  await program.parseAsync(args, { from: "user" });
+}
+
+// `deno task` moves to the project's folder, but the user's paths start where they typed it.
+const typedIn = Deno.env.get("INIT_CWD");
+if (typedIn && !relative(Deno.cwd(), shippedPath())) Deno.chdir(typedIn);
+showProgress(true);
+try {
+  await run(Deno.args);
+} catch (error) {
+  if (error instanceof CommanderError) Deno.exit(error.exitCode === 0 ? 0 : 2);
+  console.error(Deno.env.get("LATHE_DEBUG") ? error : `error: ${messageOf(error)}`);
+  Deno.exit(error instanceof InputError ? 2 : 1);
+}
