@@ -1,0 +1,20 @@
+import { Command } from "commander";
+import { readdirSync } from "node:fs";
+
+const folder = new URL("bench/", import.meta.url);
+const names = readdirSync(folder)
+  .filter((file) => file.endsWith(".ts") && !file.endsWith("_test.ts"))
+  .map((file) => file.slice(0, -".ts".length))
+  .sort();
+
+const bench = new Command("bench")
+  .description("Run one of the benchmarks behind the figures in the docs")
+  .addHelpText("after", "\nExample:\n  lathe bench decode --out decode.json");
+
+// A benchmark is the default export of the file of its name. Only the one that is asked for loads.
+const asked = Deno.args[0] === "bench" ? Deno.args[1] : undefined;
+for (const name of asked && names.includes(asked) ? [asked] : names) {
+  bench.addCommand((await import(new URL(`${name}.ts`, folder).href)).default);
+}
+
+export default bench;
