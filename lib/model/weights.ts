@@ -33,6 +33,11 @@ export interface Weights extends Transformer {
   blocks(spec: TensorSpec): Promise<Blocks | undefined>;
   /** The mean square of each input of a matrix on calibration text, if there was any. */
   importance(spec: TensorSpec): Float32Array | undefined;
+  /**
+   * ONNX only. A tied table is stored as suits the head, and a row that is looked up as an
+   * embedding is put right with `row * scale + shift`.
+   */
+  embeddingRestore?: { scale: Float32Array; shift: Float32Array };
 }
 
 /** What the compiler and the cost model need to know of a runtime's files. Loads nothing native. */

@@ -62,16 +62,20 @@ export class Graph {
     return this.ops(type, inputs, 1, attributes)[0];
   }
 
-  /** Adds a node with several outputs. An empty name among `inputs` skips an optional one. */
+  /**
+   * Adds a node with several outputs: their count, or 1 for each that is wanted and 0 for each that
+   * is not. An empty name among `inputs` skips an optional one.
+   */
   ops(
     type: string,
     inputs: string[],
-    outputCount: number,
+    outputs: number | (0 | 1)[],
     attributes: Record<string, Attribute> = {},
   ): string[] {
     const dot = type.lastIndexOf(".");
     const opType = type.slice(dot + 1);
-    const output = Array.from({ length: outputCount }, () => `${opType}${this.#names++}`);
+    const wanted = Array.isArray(outputs) ? outputs : new Array(outputs).fill(1);
+    const output = wanted.map((used) => used ? `${opType}${this.#names++}` : "");
     this.#nodes.push({
       name: output[0],
       opType,
@@ -80,7 +84,7 @@ export class Graph {
       output,
       attribute: Object.entries(attributes).map(([name, value]) => ({ name, ...attribute(value) })),
     });
-    return output;
+    return [...output];
   }
 
   encode(): Uint8Array {

@@ -1,0 +1,40 @@
+import type { Shape } from "../model/transformer.ts";
+import type { FileFormat, WeightType } from "../model/weights.ts";
+
+export const GRAPH_FILE = "model.onnx";
+export const WEIGHTS_FILE = "weights.bin";
+
+const F32: WeightType = { name: "f32", bitsPerWeight: 32 };
+const SCALE_BITS = 16;
+const MIN_BLOCK = 16;
+
+/** Larger blocks are faster and less exact: the kernels also quantize activations by the block. */
+const GRIDS: Record<string, { bits: number; blockSize: number } | undefined> = {
+  f32: undefined,
+  q8: { bits: 8, blockSize: 128 },
+  q4: { bits: 4, blockSize: 32 },
+  q4_b128: { bits: 4, blockSize: 128 },
+};
+
+export const ONNX_FORMAT: FileFormat = {
+  precisions: Object.keys(GRIDS),
+  typeOf(_shape, precision, spec) {
+    const grid = GRIDS[precision];
+    if (!grid || spec.kind === "vector" || spec.kind === "positions") return F32;
+    let { bits, blockSize } = grid;
+    while (spec.dims[1] % blockSize) blockSize /= 2;
+    if (blockSize < MIN_BLOCK) return F32;
+    return {
+      name: `q${bits}_b${blockSize}`,
+      bitsPerWeight: bits + SCALE_BITS / blockSize,
+      grid: { bits, blockSize },
+    };
+  },
+  unevenLayers: true,
+  prunesHeads: () => true,
+};
+
+/** The graph takes one mask for each of these. Zero stands for no window. */
+export function windowsOf(shape: Shape): number[] {
+  return [...new Set(shape.layers.map(({ windowTokens }) => windowTokens ?? 0))];
+}
