@@ -43,6 +43,9 @@ const NARROW_ROW_TYPES: Record<string, string> = {
 
 const GRID_BITS: Record<string, number> = { Q4_0: 4, Q5_0: 5, Q8_0: 8 };
 
+/** Holds the name of a precision that `general.file_type` has no value for, such as a mix. */
+export const PRECISION_KEY = "lathe.precision";
+
 export const GGUF_FORMAT: FileFormat = {
   precisions: Object.keys(PRECISIONS),
   typeOf(shape, precision, spec) {
@@ -66,6 +69,19 @@ export function fileTypeOf(precision: string): number | undefined {
   return Object.hasOwn(PRECISIONS, precision) ? PRECISIONS[precision].fileType : undefined;
 }
 
+export function precisionNamed(precision: string): { type: string; fileType: number } {
+  if (Object.hasOwn(PRECISIONS, precision)) return PRECISIONS[precision];
+  throw new InputError(
+    `GGUF has no precision "${precision}": use ${GGUF_FORMAT.precisions.join(", ")}`,
+  );
+}
+
+/** The name under which a file keeps one of our tensors: GPT-2's Q, K and V share one. */
+export function storedName(shape: Shape, name: string): string {
+  const fused = FAMILIES[shape.family].layout === "gpt2";
+  return fused ? name.replace(/\.attn_[qkv]\./, ".attn_qkv.") : name;
+}
+
 export function weightType(name: string): WeightType {
   const { blockSize, blockBytes } = ggmlType(name);
   const bits = GRID_BITS[name];
@@ -75,21 +91,16 @@ export function weightType(name: string): WeightType {
 
 /** Makes llama-quantize's choices, so that a precision means here what it means everywhere. */
 function wantedType(shape: Shape, precision: string, spec: TensorSpec): string {
-  if (!Object.hasOwn(PRECISIONS, precision)) {
-    throw new InputError(
-      `GGUF has no precision "${precision}": use ${GGUF_FORMAT.precisions.join(", ")}`,
-    );
-  }
-  const { type } = PRECISIONS[precision];
+  const { type } = precisionNamed(precision);
   if (spec.kind === "vector" || spec.kind === "positions") return "F32";
   if (["F32", "F16", "Q8_0"].includes(type)) return type;
   if (spec.kind === "head" || (spec.kind === "embedding" && shape.tiedHead)) return "Q6_K";
   if (spec.kind === "embedding") return type;
 
-  const [, layer, role] = spec.name.split(".");
-  // GPT-2 keeps Q, K and V in one tensor, which counts as V.
-  const fused = FAMILIES[shape.family].layout === "gpt2" && /^attn_[qk]$/.test(role);
-  if (role === "attn_v" || fused) return valueType(shape, precision, Number(layer), type);
+  const [, layer, role] = storedName(shape, spec.name).split(".");
+  if (role === "attn_v" || role === "attn_qkv") {
+    return valueType(shape, precision, Number(layer), type);
+  }
   if (role === "ffn_down") return downType(shape, precision, Number(layer)) ?? type;
   if (role !== "attn_output") return type;
   return { q2_k: "Q3_K", q3_k_m: "Q4_K", q3_k_l: "Q5_K" }[precision] ?? type;
