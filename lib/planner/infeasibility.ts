@@ -1,0 +1,91 @@
+import { assess, type Candidate, rejectionOf } from "./assess.ts";
+import { type Gpu, type Model, PRECISIONS } from "./catalog.ts";
+import type { Planner } from "./planner.ts";
+import { largestBatch } from "./roofline.ts";
+import {
+  type Infeasibility,
+  MAX_GPU_COUNT,
+  type RecommendRequest,
+  type Rejected,
+  REJECTIONS,
+} from "./schemas.ts";
+
+const PHRASES = {
+  precision_unsupported: "without the precision",
+  memory_does_not_fit: "with too little memory",
+  over_budget: "over the budget or unpriced",
+  throughput_below_minimum: "too slow",
+  other: "without specifications",
+};
+
+type Change = Partial<RecommendRequest>;
+
+export function explainInfeasibility(
+  planner: Planner,
+  model: Model,
+  request: RecommendRequest,
+  filtered: readonly Rejected[],
+): Infeasibility {
+  const reasons = REJECTIONS.map((category) => ({
+    category,
+    gpu_ids: filtered.filter((gpu) => gpu.reject_category === category).map((gpu) => gpu.gpu_id),
+  })).filter(({ gpu_ids }) => gpu_ids.length);
+  const counts = reasons.map(({ category, gpu_ids }) => `${gpu_ids.length} ${PHRASES[category]}`);
+  return {
+    message: `No GPU meets this request for ${model.name}: ${counts.join(", ")}`,
+    relaxable: relaxations(planner, model, request),
+    reasons,
+  };
+}
+
+/** Each is tried before it is offered. Several fields change together only if no single one will do. */
+function relaxations(planner: Planner, model: Model, request: RecommendRequest): string[] {
+  const passes = (gpu: Gpu, change: Change) => {
+    const changed = { ...request, ...change };
+    return !rejectionOf(gpu, assess(planner, gpu, model, changed), changed);
+  };
+  const options = planner.gpus.flatMap((gpu) => {
+    const otherPrecisions = request.precision ? PRECISIONS : [];
+    return [
+      ...smallestChanges(assess(planner, gpu, model, request), request),
+      ...otherPrecisions.map((precision) => ({ precision })),
+    ].filter((change) => passes(gpu, change)).map((change) => ({ gpu, change }));
+  });
+  const fewest = Math.min(...options.map(({ change }) => Object.keys(change).length));
+  const byFields = Map.groupBy(
+    options.filter(({ change }) => Object.keys(change).length === fewest),
+    ({ change }) => Object.keys(change).join(),
+  );
+  return [...byFields.values()].map((same) => {
+    const [{ gpu, change }] = same.sort((a, b) => size(a.change) - size(b.change));
+    const steps = Object.entries(change).map(([field, value]) => `${field} to ${value}`);
+    return `Set ${steps.join(" and ")}, which admits ${gpu.gpu_id}`;
+  });
+
+  /** How far a change moves from the request, as the sum of its log ratios. */
+  function size(change: Change): number {
+    return Object.entries(change).reduce((total, [field, value]) => {
+      if (field === "precision") return total - PRECISIONS.findIndex((each) => each === value);
+      const ratio = Number(value) / Number(request[field as keyof Change]);
+      return total + Math.min(100, Math.abs(Math.log(ratio)));
+    }, 0);
+  }
+}
+
+/** What would have to give for one GPU: more cards or a smaller batch, with the limits that it misses. */
+function smallestChanges(figures: Candidate, request: RecommendRequest): Change[] {
+  const { price_per_gpu_hr: price, pred_throughput_tok_per_sec: throughput } = figures;
+  const limits: Change = {};
+  if (request.budget_per_gpu_hr && (price ?? Infinity) > request.budget_per_gpu_hr) {
+    limits.budget_per_gpu_hr = price ?? 0;
+  }
+  if (throughput < (request.min_throughput_tok_per_sec ?? 0)) {
+    limits.min_throughput_tok_per_sec = Math.floor(throughput);
+  }
+  if (figures.vram_fits) return [limits];
+  const batch = largestBatch(figures, request.batch_size);
+  return [
+    ...figures.min_gpus <= MAX_GPU_COUNT ? [{ gpu_count: figures.min_gpus, ...limits }] : [],
+    ...batch >= 1 ? [{ batch_size: batch, ...limits }] : [],
+  ];
+}
