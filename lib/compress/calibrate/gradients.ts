@@ -1,0 +1,98 @@
+import { progress } from "../../base/progress.ts";
+import { seededRandom } from "../../base/random.ts";
+import { sublayersOf } from "../../model/sublayers.ts";
+import { headName, type Transformer } from "../../model/transformer.ts";
+import { type Matrix, matrix, multiply, rowRange, runKernel, select } from "../../onnx/algebra.ts";
+import { addTo, embed, LoadedSublayer, readNorm } from "./forward.ts";
+import { Moments } from "./moments.ts";
+import type { ArrayStore } from "./store.ts";
+
+const HEAD_ROWS = 128;
+
+/**
+ * Measures how much each output of each matrix moves the model's predictions, and saves it as
+ * `TENSOR.gradient`: the mean square gradient of the log-probability of tokens that the model draws
+ * itself. That is the diagonal of the Fisher information, so a small error of variance v in an output
+ * costs about `gradient × v / 2` in KL. One pass back through the layers serves every tensor.
+ */
+export async function saveGradients(
+  model: Transformer,
+  windows: number[][],
+  store: ArrayStore,
+): Promise<void> {
+  const sublayers = sublayersOf(model.shape);
+  using bar = progress("Measuring sensitivity", 3 * sublayers.length);
+  const streams = embed(model, windows);
+  const before: Matrix[][] = [];
+  for (const sublayer of sublayers) {
+    before.push(streams.map((residual) => select(residual)));
+    const loaded = new LoadedSublayer(model, sublayer);
+    for (const residual of streams) await loaded.advance(residual);
+    bar.advance();
+  }
+
+  const gradients = await headGradients(model, streams, store);
+  for (const sublayer of sublayers.toReversed()) {
+    const loaded = new LoadedSublayer(model, sublayer);
+    const seen = [...loaded.inputs, loaded.output].map(({ weight }) =>
+      new Moments(weight.rows, false)
+    );
+    for (const [window, residual] of before.pop()!.entries()) {
+      const gradient = gradients[window];
+      await seen.at(-1)!.add(gradient);
+      const normed = loaded.norm(residual);
+      const hidden = await loaded.hidden(normed.output);
+      let sum: Matrix | undefined;
+      for (
+        const [i, part] of (await hidden.back(await multiply(gradient, loaded.output.weight)))
+          .entries()
+      ) {
+        await seen[i].add(part);
+        sum = await multiply(part, loaded.inputs[i].weight, { plus: sum });
+      }
+      addTo(gradient, normed.back(sum!));
+    }
+    [...sublayer.inputs, sublayer.output]
+      .forEach((module, i) => store.save(`${module}.weight.gradient`, seen[i].square()));
+    bar.advance(2);
+  }
+}
+
+async function headGradients(
+  model: Transformer,
+  streams: Matrix[],
+  store: ArrayStore,
+): Promise<Matrix[]> {
+  const { vocabSize, width } = model.shape;
+  const head = matrix(vocabSize, width, model.read(headName(model.shape)));
+  const norm = readNorm(model, "output_norm");
+  const random = seededRandom(1);
+  const seen = new Moments(vocabSize, false);
+  const gradients: Matrix[] = [];
+  for (const residual of streams) {
+    const normed = norm(residual);
+    const gradient = matrix(residual.rows, width);
+    for (let from = 0; from < residual.rows; from += HEAD_ROWS) {
+      const rows = rowRange(normed.output, from, Math.min(residual.rows, from + HEAD_ROWS));
+      const logits = await multiply(rows, head, { transposeB: true });
+      const [shares] = await runKernel(
+        "softmax",
+        [logits],
+        (graph, x) => [graph.op("Softmax", [x])],
+      );
+      for (let at = 0; at < shares.length; at += vocabSize) {
+        let drawn = 0;
+        for (let left = random(); drawn < vocabSize - 1 && (left -= shares[at + drawn]) > 0;) {
+          drawn++;
+        }
+        shares[at + drawn] -= 1;
+      }
+      const errors = { ...logits, values: shares };
+      await seen.add(errors);
+      gradient.values.set((await multiply(errors, head)).values, from * width);
+    }
+    gradients.push(normed.back(gradient));
+  }
+  store.save(`${headName(model.shape)}.gradient`, seen.square());
+  return gradients;
+}

@@ -1,0 +1,152 @@
+import { FAMILIES } from "../../model/families.ts";
+import { ropeTables } from "../../model/rope.ts";
+import type { LayerShape, Shape } from "../../model/transformer.ts";
+import { indices, type Matrix, matrix, type Operand, runKernel } from "../../onnx/algebra.ts";
+import type { Graph } from "../../onnx/proto.ts";
+
+/** A result, and the way from a gradient of it back to gradients of what it was made from. */
+export interface Traced<Inputs> {
+  output: Matrix;
+  back(gradient: Matrix): Inputs;
+}
+
+/** Normalizes each run of `gain.length` values. A bias makes it a layer norm rather than RMS. */
+export function normalize(
+  x: Matrix,
+  epsilon: number,
+  gain: Float32Array,
+  bias?: Float32Array,
+): Traced<Matrix> {
+  const width = gain.length;
+  const { values } = x;
+  const output = new Float32Array(values.length);
+  const means = new Float32Array(values.length / width);
+  const inverses = new Float32Array(means.length);
+  for (let run = 0, at = 0; at < values.length; run++, at += width) {
+    let [sum, squares] = [0, 0];
+    if (bias) { for (let i = 0; i < width; i++) sum += values[at + i]; }
+    const mean = means[run] = sum / width;
+    for (let i = 0; i < width; i++) squares += (values[at + i] - mean) * (values[at + i] - mean);
+    const inverse = inverses[run] = 1 / Math.sqrt(squares / width + epsilon);
+    for (let i = 0; i < width; i++) {
+      output[at + i] = (values[at + i] - mean) * inverse * gain[i] + (bias ? bias[i] : 0);
+    }
+  }
+  function back({ values: gradient }: Matrix): Matrix {
+    const result = new Float32Array(values.length);
+    for (let run = 0, at = 0; at < values.length; run++, at += width) {
+      const [mean, inverse] = [means[run], inverses[run]];
+      let [level, along] = [0, 0];
+      for (let i = 0; i < width; i++) {
+        if (bias) level += gradient[at + i] * gain[i] / width;
+        along += gradient[at + i] * gain[i] * (values[at + i] - mean) * inverse / width;
+      }
+      for (let i = 0; i < width; i++) {
+        const unit = (values[at + i] - mean) * inverse;
+        result[at + i] = (gradient[at + i] * gain[i] - level - unit * along) * inverse;
+      }
+    }
+    return { ...x, values: result };
+  }
+  return { output: { ...x, values: output }, back };
+}
+
+/** The MLP's activation, on `[up]` or `[gate, up]`. */
+export async function activate(shape: Shape, inputs: Matrix[]): Promise<Traced<Promise<Matrix[]>>> {
+  const { mlp } = FAMILIES[shape.family];
+  const like = (values: Float32Array) => ({ ...inputs[0], values });
+  const [output] = await runKernel(mlp, inputs, (graph, x, up) => [
+    mlp === "gelu"
+      ? graph.op("com.microsoft.FastGelu", [x])
+      : graph.op("Mul", [graph.op("com.microsoft.QuickGelu", [x], { alpha: { float: 1 } }), up]),
+  ]);
+  function back({ values: gradient }: Matrix): Promise<Matrix[]> {
+    const [x, up] = inputs.map(({ values }) => values);
+    const results = inputs.map(() => new Float32Array(x.length));
+    // Both activations are x · sigmoid(linear · x + cubic · x³).
+    const linear = up ? 1 : 2 * Math.sqrt(2 / Math.PI);
+    const cubic = up ? 0 : 0.044715 * linear;
+    for (let i = 0; i < x.length; i++) {
+      const square = x[i] * x[i];
+      const open = 1 / (1 + Math.exp(-x[i] * (linear + cubic * square)));
+      const slope = open + x[i] * open * (1 - open) * (linear + 3 * cubic * square);
+      results[0][i] = gradient[i] * slope * (up ? up[i] : 1);
+      if (up) results[1][i] = gradient[i] * x[i] * open;
+    }
+    return Promise.resolve(results.map(like));
+  }
+  return { output: like(output), back };
+}
+
+/** Causal attention over one window of text, on `[queries, keys, values]`. */
+export async function attend(
+  shape: Shape,
+  { heads, kvHeads, windowTokens = Infinity }: LayerShape,
+  inputs: Matrix[],
+): Promise<Traced<Promise<Matrix[]>>> {
+  const tokens = inputs[0].rows;
+  const { headWidth } = shape;
+  const byHead = ({ values, columns }: Matrix): Operand => [
+    values,
+    [tokens, kvHeads, columns / kvHeads / headWidth, headWidth],
+  ];
+  const mask = matrix(tokens, tokens, new Float32Array(tokens * tokens).fill(-1e30));
+  for (let row = 0; row < tokens; row++) {
+    mask.values.fill(0, row * tokens + Math.max(0, row + 1 - windowTokens), row * (tokens + 1) + 1);
+  }
+  const turn = (sign: number) => (x: Matrix, i: number) => i < 2 ? rotate(shape, x, sign) : x;
+  const operands = [mask, ...inputs.map(turn(1)).map(byHead)];
+  const kernel = attentionKernel(headWidth);
+  const [output] = await runKernel(`attend ${headWidth}`, operands, kernel);
+  async function back(gradient: Matrix): Promise<Matrix[]> {
+    const results = await runKernel(
+      `attend back ${headWidth}`,
+      [...operands, byHead(gradient)],
+      kernel,
+    );
+    return results.map((values, i) => ({ ...inputs[i], values })).map(turn(-1));
+  }
+  return { output: matrix(tokens, heads * headWidth, output), back };
+}
+
+/** On [tokens, kvHeads, group, headWidth]. With the output's gradient, it gives the inputs'. */
+function attentionKernel(headWidth: number) {
+  return (graph: Graph, mask: string, ...inputs: string[]): string[] => {
+    const [q, k, v, gradient] = inputs.map((x) =>
+      graph.op("Transpose", [x], { perm: [1, 2, 0, 3] })
+    );
+    const byToken = (x: string) => graph.op("Transpose", [x], { perm: [2, 0, 1, 3] });
+    const product = (a: string, b: string, transA: number, transB: number, alpha = 1) =>
+      graph.op("com.microsoft.FusedMatMul", [a, b], { transA, transB, alpha: { float: alpha } });
+    const sum = (x: string, axis: number) => graph.op("ReduceSum", [x, graph.integers(axis)]);
+    const scale = headWidth ** -0.5;
+    const shares = graph.op("Softmax", [graph.op("Add", [product(q, k, 0, 1, scale), mask])]);
+    const mixed = product(shares, v, 0, 0);
+    if (!gradient) return [byToken(mixed)];
+    const level = sum(graph.op("Mul", [gradient, mixed]), 3);
+    const scores = graph.op("Mul", [shares, graph.op("Sub", [product(gradient, v, 0, 1), level])]);
+    return [
+      product(scores, k, 0, 0, scale),
+      sum(product(scores, q, 1, 0, scale), 1),
+      sum(product(shares, gradient, 1, 0), 1),
+    ].map(byToken);
+  };
+}
+
+/** Applies rotary positions, or with `sign` -1 undoes them. */
+function rotate({ rope, headWidth }: Shape, x: Matrix, sign: number): Matrix {
+  if (!rope) return x;
+  const { cos, sin } = ropeTables(rope, headWidth, indices(0, x.rows));
+  const pairs = headWidth / 2;
+  const values = new Float32Array(x.values.length);
+  for (let at = 0; at < values.length; at += headWidth) {
+    const table = Math.floor(at / x.columns) * pairs;
+    for (let i = 0; i < pairs; i++) {
+      const a = x.values[at + i];
+      const b = x.values[at + pairs + i];
+      values[at + i] = a * cos[table + i] - sign * b * sin[table + i];
+      values[at + pairs + i] = b * cos[table + i] + sign * a * sin[table + i];
+    }
+  }
+  return { ...x, values };
+}

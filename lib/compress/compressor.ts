@@ -1,0 +1,145 @@
+import { readText } from "../base/files.ts";
+import { userPath } from "../base/paths.ts";
+import type { Runtime } from "../engine/engine.ts";
+import type { Checkpoint } from "../model/checkpoint.ts";
+import { defaultText } from "../model/corpus.ts";
+import { loadTokenizer } from "../model/tokenizer.ts";
+import { parameterCount, type Transformer } from "../model/transformer.ts";
+import type { Weights } from "../model/weights.ts";
+import { Calibration } from "./calibrate/statistics.ts";
+import { type ArrayStore, cachedStore } from "./calibrate/store.ts";
+import { calibrationWindows } from "./calibrate/windows.ts";
+import { LARGE_MODEL_PARAMETERS, type Method, type Settings } from "./method.ts";
+import { cut } from "./prune/cut.ts";
+import { type Plan, planPruning, prunedShape, type Ranking } from "./prune/plan.ts";
+import { rankByEffect, rankByMagnitude } from "./prune/rank.ts";
+import { repair } from "./prune/repair.ts";
+import { BalancedModel } from "./quantize/balance.ts";
+import { fourBitCosts } from "./quantize/sensitivity.ts";
+import { needsFeedback, quantizedWeights } from "./quantize/weights.ts";
+import { expectedLayout, layoutOf, mixShare, pruneRules } from "./recipe.ts";
+import type { Layout, Recipe } from "./variant.ts";
+
+/** Turns one checkpoint into the weights of any recipe, sharing calibration among them. */
+export class Compressor {
+  #windows?: Promise<number[][]>;
+  #rankings?: Promise<Ranking[]>;
+
+  constructor(
+    readonly checkpoint: Checkpoint,
+    readonly method: Method,
+    private settings: Settings,
+  ) {}
+
+  async weights(recipe: Recipe): Promise<{ weights: Weights; layout: Layout }> {
+    const layout = await this.layout(recipe);
+    const plan = await this.plan(recipe);
+    const quantizes = Object.values(layout.types).some(({ bitsPerWeight }) => bitsPerWeight < 16);
+    let model: Transformer = plan ? cut(this.checkpoint, plan) : this.checkpoint;
+    if (this.method === "calibrated" && (plan || quantizes)) {
+      const prepared = await this.#prepare(recipe, plan);
+      model = quantizes ? balanced(prepared, recipe.runtime) : prepared.model;
+    }
+    return { weights: quantizedWeights(model, layout.types, this.method === "nearest"), layout };
+  }
+
+  /** The shapes and types that `weights` will have, at a fraction of its cost. */
+  async layout(recipe: Recipe): Promise<Layout> {
+    const plan = await this.plan(recipe);
+    const shape = plan ? prunedShape(this.checkpoint.shape, plan) : this.checkpoint.shape;
+    const measured = mixShare(recipe.precision) !== undefined && this.method === "calibrated";
+    return layoutOf(shape, recipe, measured ? await this.siteCosts(recipe) : undefined);
+  }
+
+  async plan(recipe: Recipe): Promise<Plan | undefined> {
+    if (!recipe.prune) return undefined;
+    const { checkpoint } = this;
+    const rankings =
+      await (this.#rankings ??= this.method === "calibrated"
+        ? this.#calibration(true).then(rankByEffect)
+        : Promise.resolve(rankByMagnitude(checkpoint)));
+    return planPruning(
+      checkpoint.shape,
+      rankings,
+      recipe.prune,
+      pruneRules(checkpoint.shape, recipe),
+    );
+  }
+
+  /** The KL that each site of the recipe's model is predicted to cost at 4 bits. */
+  async siteCosts(recipe: Recipe): Promise<Record<string, number>> {
+    const calibration = await this.#calibration(true);
+    const store = await cachedStore(
+      `${calibration.key}-sites-${recipe.runtime}`,
+      0,
+      async (store) => {
+        const gradients = await calibration.gradients();
+        const whole = { model: this.checkpoint, statistics: await calibration.activations() };
+        const costs = await fourBitCosts(
+          balanced(whole, recipe.runtime),
+          (name) => gradients.load(`${name}.gradient`),
+        );
+        for (const [site, cost] of Object.entries(costs)) store.save(site, Float32Array.of(cost));
+      },
+    );
+    const plan = await this.plan(recipe);
+    const costs: Record<string, number> = { output_norm: store.load("output_norm")[0] };
+    this.checkpoint.shape.layers.forEach((layer, source) => {
+      const index = plan ? plan.layers.findIndex((kept) => kept.source === source) : source;
+      if (index < 0) return;
+      // A site that has lost units has lost their rounding errors too.
+      const kept = plan?.layers[index];
+      const attn = kept ? kept.kvHeads.length / layer.kvHeads : 1;
+      const ffn = kept ? kept.channels.length / layer.mlpWidth : 1;
+      const shares = { attn_norm: attn, attn_output: attn, ffn_norm: ffn, ffn_down: ffn };
+      for (const [site, share] of Object.entries(shares)) {
+        costs[`blk.${index}.${site}`] = share * store.load(`blk.${source}.${site}`)[0];
+      }
+    });
+    return costs;
+  }
+
+  async #prepare(recipe: Recipe, plan?: Plan): Promise<Prepared> {
+    if (plan) return await repair(await this.#calibration(true), plan);
+    const { shape } = this.checkpoint;
+    // A small model's Gram matrices are cheap, and the next variant will want them.
+    const withGrams = parameterCount(shape) <= LARGE_MODEL_PARAMETERS ||
+      Object.values(expectedLayout(shape, recipe).types).some(({ grid }) =>
+        grid && needsFeedback(grid.bits)
+      );
+    return {
+      model: this.checkpoint,
+      statistics: await (await this.#calibration(withGrams)).activations(),
+    };
+  }
+
+  async #calibration(withGrams: boolean): Promise<Calibration> {
+    return new Calibration(
+      this.checkpoint,
+      await (this.#windows ??= this.#readWindows()),
+      withGrams,
+    );
+  }
+
+  async #readWindows(): Promise<number[][]> {
+    const { calibration: path, calibrationTokens } = this.settings;
+    const text = path === undefined ? defaultText("calibration") : await readText(userPath(path));
+    const tokenizer = await loadTokenizer(this.checkpoint.folder);
+    return calibrationWindows(
+      text,
+      path ?? "the default text",
+      tokenizer,
+      this.checkpoint.shape,
+      calibrationTokens,
+    );
+  }
+}
+
+interface Prepared {
+  model: Transformer;
+  statistics: ArrayStore;
+}
+
+function balanced({ model, statistics }: Prepared, runtime: Runtime): BalancedModel {
+  return new BalancedModel(model, statistics, runtime === "onnx");
+}

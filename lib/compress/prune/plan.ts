@@ -1,0 +1,165 @@
+import { InputError } from "../../base/errors.ts";
+import { formatPercent } from "../../base/units.ts";
+import { sum } from "../../learn/stats.ts";
+import { FAMILIES } from "../../model/families.ts";
+import { type Sublayer, sublayersOf } from "../../model/sublayers.ts";
+import { parameterCount, type Shape } from "../../model/transformer.ts";
+
+/**
+ * A sublayer's units in the order to remove them, and what each removal adds to the loss.
+ * A unit is an MLP channel, or a key/value head with all the query heads that share it.
+ */
+export interface Ranking {
+  order: number[];
+  costs: number[];
+}
+
+/** What a file format can hold. */
+export interface PruneRules {
+  unevenLayers: boolean;
+  heads: boolean;
+  /** MLP widths shrink by this, so that they stay whole quantization blocks. */
+  channelStep: number;
+}
+
+export interface Plan {
+  /** The layers that stay, with their units in the original order. */
+  layers: { source: number; kvHeads: number[]; channels: number[] }[];
+  /** In the rankings' unit, which is KL where they were calibrated. */
+  cost: number;
+}
+
+export function unitCount({ kind, layer }: Sublayer): number {
+  return kind === "attn" ? layer.kvHeads : layer.mlpWidth;
+}
+
+/** Removes the share of attention and MLP weights that is nearest to `share`, at the least cost. */
+export function planPruning(
+  shape: Shape,
+  rankings: Ranking[],
+  share: number,
+  rules: PruneRules,
+): Plan {
+  const parts = sublayersOf(shape).map((sublayer, i) =>
+    partOf(shape, sublayer, rankings[i], rules)
+  );
+  const target = share * parameterCount(shape, "matrix");
+  const layerCost = (layer: number) =>
+    sum([0, 1].map((half) => parts[2 * layer + half].costOf.at(-1)!));
+  const cheapestLayers = [...shape.layers.keys()].sort((a, b) => layerCost(a) - layerCost(b));
+  const slack = Math.min(...parts.map(({ step, unitWeights }) => step * unitWeights)) *
+    (rules.unevenLayers ? 1 : shape.layers.length);
+
+  let best: { removed: number[]; cost: number; rank: number } | undefined;
+  for (let dropped = 0; dropped < shape.layers.length; dropped++) {
+    const gone = new Set(cheapestLayers.slice(0, dropped));
+    const start = parts.map(({ units }, i) => gone.has(i >> 1) ? units : 0);
+    const options = rules.unevenLayers
+      ? [greedily(parts, start, target)]
+      : evenly(parts, start, target);
+    for (const removed of options) {
+      const weights = weightsRemoved(parts, removed);
+      if (!weights || Math.abs(weights - target) > slack) continue;
+      const cost = sum(parts.map(({ costOf }, i) => costOf[removed[i]]));
+      // Falling short of the target must not look like a bargain.
+      const rank = cost * Math.max(1, target / weights) ** 3;
+      if (!best || rank < best.rank) best = { removed, cost, rank };
+    }
+  }
+  if (!best) {
+    throw new InputError(
+      `This model's shapes cannot lose ${formatPercent(share)} of their weights in whole ` +
+        `heads and blocks of ${rules.channelStep} channels: change --prune`,
+    );
+  }
+  const kept = (i: number) => rankings[i].order.slice(best.removed[i]).sort((a, b) => a - b);
+  const layers = shape.layers
+    .map((_, source) => ({ source, kvHeads: kept(2 * source), channels: kept(2 * source + 1) }))
+    .filter(({ channels }) => channels.length);
+  return { layers, cost: best.cost };
+}
+
+export function prunedShape(shape: Shape, plan: Plan): Shape {
+  return {
+    ...shape,
+    layers: plan.layers.map(({ source, kvHeads, channels }) => {
+      const layer = shape.layers[source];
+      const heads = kvHeads.length * layer.heads / layer.kvHeads;
+      return { ...layer, heads, kvHeads: kvHeads.length, mlpWidth: channels.length };
+    }),
+  };
+}
+
+/** Rankings for a model that has not been calibrated: everything thins alike. */
+export function uniformRankings(shape: Shape): Ranking[] {
+  return sublayersOf(shape).map((sublayer) => {
+    const units = unitCount(sublayer);
+    const order = Array.from({ length: units }, (_, unit) => unit);
+    return {
+      order,
+      costs: order.map((unit) => (unit + 0.5) / units * weightsPerUnit(shape, sublayer)),
+    };
+  });
+}
+
+interface Part {
+  units: number;
+  unitWeights: number;
+  step: number;
+  /** The most units that can go while the sublayer stays. */
+  limit: number;
+  /** By the number of units removed. */
+  costOf: Float64Array;
+}
+
+function partOf(shape: Shape, sublayer: Sublayer, { costs }: Ranking, rules: PruneRules): Part {
+  const units = unitCount(sublayer);
+  const isAttention = sublayer.kind === "attn";
+  const step = isAttention ? 1 : rules.channelStep;
+  const costOf = new Float64Array(units + 1);
+  for (let i = 0; i < units; i++) costOf[i + 1] = costOf[i] + costs[i];
+  const limit = isAttention && !rules.heads ? 0 : Math.floor((units - 1) / step) * step;
+  return { units, unitWeights: weightsPerUnit(shape, sublayer), step, limit, costOf };
+}
+
+function weightsPerUnit({ family, width, headWidth }: Shape, { kind, layer }: Sublayer): number {
+  if (kind === "ffn") return width * (FAMILIES[family].mlp === "swiglu" ? 3 : 2);
+  return width * headWidth * (2 + 2 * layer.heads / layer.kvHeads);
+}
+
+function weightsRemoved(parts: Part[], removed: number[]): number {
+  return sum(parts.map(({ unitWeights }, i) => unitWeights * removed[i]));
+}
+
+/** Takes the cheapest step for its weights, for as long as one brings the target nearer. */
+function greedily(parts: Part[], start: number[], target: number): number[] {
+  const removed = [...start];
+  for (let weights = weightsRemoved(parts, removed);;) {
+    let [choice, bestRate] = [-1, Infinity];
+    parts.forEach(({ step, limit, unitWeights, costOf }, i) => {
+      const tooFar = weights > 0 && weights + step * unitWeights / 2 > target;
+      if (removed[i] + step > limit || tooFar) return;
+      const rate = (costOf[removed[i] + step] - costOf[removed[i]]) / (step * unitWeights);
+      const fits = step * unitWeights / 2 <= target;
+      if ((fits || step > 1) && rate < bestRate) [choice, bestRate] = [i, rate];
+    });
+    if (choice < 0) return removed;
+    removed[choice] += parts[choice].step;
+    weights += parts[choice].step * parts[choice].unitWeights;
+  }
+}
+
+/** For each number of heads that every layer might lose, the one MLP width that makes up the rest. */
+function evenly(parts: Part[], start: number[], target: number): number[][] {
+  const [attention, mlp] = parts;
+  const layers = start.filter((units) => !units).length / 2;
+  const perLayer = (target - weightsRemoved(parts, start)) / layers;
+  return Array.from({ length: attention.limit + 1 }, (_, heads) => {
+    const steps = Math.round(
+      (perLayer - heads * attention.unitWeights) / mlp.unitWeights / mlp.step,
+    );
+    const least = heads || layers < parts.length / 2 ? 0 : mlp.step;
+    const channels = Math.min(mlp.limit, Math.max(least, steps * mlp.step));
+    return start.map((units, i) => units || (i % 2 ? channels : heads));
+  });
+}

@@ -1,0 +1,161 @@
+import { progress } from "../../base/progress.ts";
+import { FAMILIES } from "../../model/families.ts";
+import { transpose } from "../../model/layouts.ts";
+import { type Sublayer, sublayersOf } from "../../model/sublayers.ts";
+import type { Transformer } from "../../model/transformer.ts";
+import { indices, type Matrix, matrix, multiply, rowRange, select } from "../../onnx/algebra.ts";
+import { damped, invert } from "../../onnx/cholesky.ts";
+import { readLinear } from "../calibrate/forward.ts";
+import { loadGram, scaleRows } from "../calibrate/moments.ts";
+import type { Calibration } from "../calibrate/statistics.ts";
+import { cachedStore } from "../calibrate/store.ts";
+import { type Ranking, unitCount } from "./plan.ts";
+
+const DAMPING = 0.01;
+/** Channels leave in this many rounds, since each round rewrites a whole inverse. */
+const ROUNDS = 20;
+
+/** Ranks every sublayer's units by the KL that their removal costs once the rest are refitted. */
+export async function rankByEffect(calibration: Calibration): Promise<Ranking[]> {
+  const { model } = calibration;
+  const sublayers = sublayersOf(model.shape);
+  const store = await cachedStore(`${calibration.key}-rankings`, 0, async (store) => {
+    const [activations, gradients] = [
+      await calibration.activations(),
+      await calibration.gradients(),
+    ];
+    using bar = progress("Ranking heads and channels", sublayers.length);
+    for (const sublayer of sublayers) {
+      const { output } = sublayer;
+      const { weight } = readLinear(model, output);
+      scaleRows(
+        weight,
+        gradients.load(`${output}.weight.gradient`).map((square) => Math.sqrt(square / 2)),
+      );
+      const gram = loadGram(activations, output, FAMILIES[model.shape.family].otherBias);
+      const { order, costs } = await eliminate(
+        weight,
+        damped(gram, DAMPING),
+        sublayer.hiddenWidth / unitCount(sublayer),
+      );
+      store.save(`${output}.order`, Float32Array.from(order));
+      store.save(`${output}.costs`, Float32Array.from(costs));
+      bar.advance();
+    }
+  });
+  return sublayers.map(({ output }) => ({
+    order: [...store.load(`${output}.order`)],
+    costs: [...store.load(`${output}.costs`)],
+  }));
+}
+
+/** Ranks units by the size of their weights alone, as a share of their sublayer's. */
+export function rankByMagnitude(model: Transformer): Ranking[] {
+  return sublayersOf(model.shape).map((sublayer: Sublayer) => {
+    const units = unitCount(sublayer);
+    const { columns, values } = readLinear(model, sublayer.output).weight;
+    const squares = new Float64Array(units);
+    for (let at = 0; at < values.length; at++) {
+      squares[Math.floor(at % columns * units / columns)] += values[at] * values[at];
+    }
+    const perWeight = squares.reduce((sum, square) => sum + square) / values.length || 1;
+    const order = indices(0, units).sort((a, b) => squares[a] - squares[b]);
+    return { order, costs: order.map((unit) => squares[unit] / perWeight) };
+  });
+}
+
+/**
+ * Optimal Brain Surgeon (Hassibi and Stork 1993) on whole inputs of `weight`, `unitWidth` at a time.
+ * Removing inputs P and refitting the others costs tr(W_P (H⁻¹)_PP⁻¹ W_Pᵀ), after which W and H⁻¹
+ * are updated, so that a unit is dear once the units that could stand in for it have gone.
+ */
+export async function eliminate(weight: Matrix, gram: Matrix, unitWidth: number): Promise<Ranking> {
+  let inverse = await invert(gram);
+  let byInput = matrix(
+    weight.columns,
+    weight.rows,
+    transpose(weight.values, weight.rows, weight.columns),
+  );
+  let alive = indices(0, weight.columns / unitWidth);
+  const batch = Math.ceil(alive.length / ROUNDS);
+  const ranking: Ranking = { order: [], costs: [] };
+  const inputsOf = (units: number[]) =>
+    units.flatMap((unit) => indices(unit * unitWidth, (unit + 1) * unitWidth));
+  while (true) {
+    const picks = unitWidth === 1
+      ? await cheapestInputs(byInput, inverse, Math.min(batch, alive.length))
+      : [await cheapestGroup(byInput, inverse, unitWidth)];
+    for (const { index, cost } of picks) {
+      ranking.order.push(alive[index]);
+      ranking.costs.push(cost);
+    }
+    const picked = new Set(picks.map(({ index }) => index));
+    const staying = [...alive.keys()].filter((index) => !picked.has(index));
+    if (!staying.length) return ranking;
+    const [gone, kept] = [inputsOf([...picked]), inputsOf(staying)];
+    const across = select(inverse, gone, kept);
+    const share = await multiply(await invert(damped(select(inverse, gone, gone), 1e-5)), across);
+    const update = (by: Matrix, plus: Matrix) =>
+      multiply(share, by, { transposeA: true, plus, negate: true });
+    byInput = await update(select(byInput, gone), select(byInput, kept));
+    inverse = await update(across, select(inverse, kept, kept));
+    alive = staying.map((index) => alive[index]);
+  }
+}
+
+interface Pick {
+  index: number;
+  cost: number;
+}
+
+async function cheapestGroup(byInput: Matrix, inverse: Matrix, width: number): Promise<Pick> {
+  let best = { index: 0, cost: Infinity };
+  for (let index = 0; index * width < inverse.rows; index++) {
+    const inputs = indices(index * width, (index + 1) * width);
+    const rows = rowRange(byInput, index * width, (index + 1) * width);
+    const solved = await multiply(
+      await invert(damped(select(inverse, inputs, inputs), 1e-5)),
+      rows,
+    );
+    const cost = dot(solved.values, rows.values);
+    if (cost < best.cost) best = { index, cost };
+  }
+  return best;
+}
+
+/** Picks one input at a time, exactly, but only among the cheapest, whose matrices are small. */
+async function cheapestInputs(byInput: Matrix, inverse: Matrix, count: number): Promise<Pick[]> {
+  const alone = indices(0, inverse.rows).map((i) => {
+    const { values } = rowRange(byInput, i, i + 1);
+    return dot(values, values) / inverse.values[i * (inverse.rows + 1)];
+  });
+  const shortlist = [...alone.keys()].sort((a, b) => alone[a] - alone[b]).slice(0, 2 * count);
+  const size = shortlist.length;
+  const rows = select(byInput, shortlist);
+  const products = Float64Array.from((await multiply(rows, rows, { transposeB: true })).values);
+  const corner = Float64Array.from(select(inverse, shortlist, shortlist).values);
+  const costOf = (i: number) => Math.abs(products[i * (size + 1)] / corner[i * (size + 1)]) || 0;
+  let left = indices(0, size);
+  return Array.from({ length: count }, () => {
+    const pick = left.reduce((best, i) => costOf(i) < costOf(best) ? i : best);
+    const cost = costOf(pick);
+    left = left.filter((i) => i !== pick);
+    const pickCorner = corner.slice(pick * size, (pick + 1) * size);
+    const pickProducts = products.slice(pick * size, (pick + 1) * size);
+    const shares = pickCorner.map((value) => value / pickCorner[pick]);
+    for (const i of left) {
+      const rest = pickProducts[i] - shares[i] * pickProducts[pick];
+      for (let j = 0; j < size; j++) {
+        corner[i * size + j] -= shares[i] * pickCorner[j];
+        products[i * size + j] -= shares[i] * pickProducts[j] + rest * shares[j];
+      }
+    }
+    return { index: shortlist[pick], cost };
+  });
+}
+
+function dot(a: Float32Array, b: Float32Array): number {
+  let sum = 0;
+  for (let i = 0; i < a.length; i++) sum += a[i] * b[i];
+  return sum;
+}

@@ -1,0 +1,147 @@
+import { digest } from "../../base/files.ts";
+import { progress } from "../../base/progress.ts";
+import { type Sublayer, sublayersOf } from "../../model/sublayers.ts";
+import type { Transformer } from "../../model/transformer.ts";
+import { type Matrix, matrix, multiply, select } from "../../onnx/algebra.ts";
+import { damped, invert } from "../../onnx/cholesky.ts";
+import { addTo, applyLinear, embed, type Linear, LoadedSublayer } from "../calibrate/forward.ts";
+import { Moments, scaleRows, subtractOuter, tokenWeights } from "../calibrate/moments.ts";
+import { type Calibration, gramBytes, saveHeadInputs } from "../calibrate/statistics.ts";
+import { type ArrayStore, cachedStore } from "../calibrate/store.ts";
+import { cut } from "./cut.ts";
+import type { Plan } from "./plan.ts";
+
+const RIDGE = Number(Deno.env.get("X_RIDGE") ?? 0.5);
+/** Hidden activations are kept between the fit and its use up to this, and computed twice beyond. */
+const KEEP_HIDDEN_BYTES = 256 * 2 ** 20;
+
+/**
+ * Cuts a model and refits what stays, by least squares. The whole and the cut model run side by side,
+ * and each sublayer is fitted to bring the cut model's residual stream back to the whole one's, so it
+ * also mends what earlier cuts left. The statistics are those of the repaired model.
+ */
+export async function repair(
+  calibration: Calibration,
+  plan: Plan,
+): Promise<{ model: Transformer; statistics: ArrayStore }> {
+  const { model: whole, windows } = calibration;
+  const pruned = cut(whole, plan);
+  const key = `${calibration.key}-repair-${digest(plan.layers, RIDGE, Deno.env.get("X_NOIN"))}`;
+  const statistics = await cachedStore(key, 2 * gramBytes(pruned.shape), async (store) => {
+    const streams = embed(whole, windows).map((goal) => ({ goal, actual: select(goal) }));
+    const sublayers = sublayersOf(whole.shape);
+    const survivors = sublayersOf(pruned.shape);
+    using bar = progress("Refitting the pruned model", sublayers.length);
+    for (const sublayer of sublayers) {
+      const original = new LoadedSublayer(whole, sublayer);
+      const survivor = survivors.find(({ index, kind }) =>
+        plan.layers[index].source === sublayer.index && kind === sublayer.kind
+      );
+      if (survivor) {
+        await refit(original, new LoadedSublayer(pruned, survivor), survivor, streams, store);
+      } else for (const { goal } of streams) await original.advance(goal);
+      bar.advance();
+    }
+    await saveHeadInputs(pruned, streams.map(({ actual }) => actual), true, store);
+  });
+  const read = (name: string) => statistics.has(name) ? statistics.load(name) : pruned.read(name);
+  return { model: { shape: pruned.shape, read }, statistics };
+}
+
+async function refit(
+  original: LoadedSublayer,
+  pruned: LoadedSublayer,
+  sublayer: Sublayer,
+  streams: { goal: Matrix; actual: Matrix }[],
+  store: ArrayStore,
+): Promise<void> {
+  const width = pruned.output.weight.rows;
+  const before = new Regression(width, width);
+  for (const { goal, actual } of streams) {
+    const normed = pruned.norm(actual).output;
+    await before.add(normed, addTo((await original.advance(goal)).normed, normed, -1));
+  }
+  before.inputs.save(store, sublayer.norm);
+  const correction = await before.solve(pruned.inputs.every(({ bias }) => bias));
+  for (const linear of Deno.env.get("X_NOIN") ? [] : pruned.inputs) {
+    const { weight, bias } = linear;
+    linear.weight = await multiply(weight, correction.weight, { plus: weight });
+    if (bias) linear.bias = await applyLinear({ weight, bias }, correction.bias!);
+  }
+
+  const hiddenOf = async (actual: Matrix) =>
+    (await pruned.hidden(pruned.norm(actual).output)).output;
+  const after = new Regression(sublayer.hiddenWidth, width);
+  const kept: Matrix[] = [];
+  for (const { goal, actual } of streams) {
+    const hidden = await hiddenOf(actual);
+    const miss = addTo(
+      addTo(select(goal), actual, -1),
+      await applyLinear(pruned.output, hidden),
+      -1,
+    );
+    await after.add(hidden, miss, tokenWeights(goal));
+    if ((kept.length + 1) * streams[0].goal.rows * hidden.columns * 4 <= KEEP_HIDDEN_BYTES) {
+      kept.push(hidden);
+    }
+  }
+  after.inputs.save(store, sublayer.output);
+  const { weight, bias } = await after.solve(!!pruned.output.bias);
+  addTo(pruned.output.weight, weight);
+  if (bias) addTo(pruned.output.bias!, bias);
+  for (const [window, { actual }] of streams.entries()) {
+    addTo(actual, await applyLinear(pruned.output, kept[window] ?? await hiddenOf(actual)));
+  }
+
+  const linears = [...pruned.inputs, pruned.output];
+  [...sublayer.inputs, sublayer.output].forEach((module, i) => {
+    store.save(`${module}.weight`, linears[i].weight.values);
+    if (linears[i].bias) store.save(`${module}.bias`, linears[i].bias.values);
+  });
+}
+
+/** Weighted ridge regression, gathered a window at a time. */
+export class Regression {
+  readonly inputs: Moments;
+  #outputs: Moments;
+  #cross: Matrix;
+
+  constructor(inputWidth: number, outputWidth: number) {
+    this.inputs = new Moments(inputWidth, true);
+    this.#outputs = new Moments(outputWidth, false);
+    this.#cross = matrix(outputWidth, inputWidth);
+  }
+
+  async add(x: Matrix, y: Matrix, weights?: Float32Array): Promise<void> {
+    await this.inputs.add(x, weights);
+    await this.#outputs.add(y, weights);
+    const weighted = weights ? scaleRows(select(y), weights) : y;
+    this.#cross = await multiply(weighted, x, { transposeA: true, plus: this.#cross });
+  }
+
+  async solve(withBias: boolean): Promise<Linear> {
+    const { weight: tokens } = this.inputs;
+    const [meanX, meanY] = [this.inputs.mean(), this.#outputs.mean()];
+    const gram = this.inputs.gram();
+    const cross = { ...this.#cross, values: this.#cross.values.map((sum) => sum / tokens) };
+    if (withBias) {
+      subtractOuter(gram, meanX, meanX);
+      subtractOuter(cross, meanY, meanX);
+    }
+    // The fewer tokens there are for each unknown, the more the fit is held to zero.
+    const weight = await multiply(
+      cross,
+      await invert(damped(gram, 0.002 + RIDGE * gram.rows / tokens)),
+    );
+    if (!withBias) return { weight };
+    const row = (values: Float32Array) => matrix(1, values.length, values);
+    return {
+      weight,
+      bias: await multiply(row(meanX), weight, {
+        transposeB: true,
+        plus: row(meanY),
+        negate: true,
+      }),
+    };
+  }
+}

@@ -1,0 +1,119 @@
+import { transpose } from "../../model/layouts.ts";
+import type { Blocks, Grid } from "../../model/weights.ts";
+import { indices, type Matrix, matrix, multiply, rowRange, select } from "../../onnx/algebra.ts";
+import { cholesky, damped } from "../../onnx/cholesky.ts";
+import { scaleRows } from "../calibrate/moments.ts";
+import { codeRange, searchScales, toCode } from "./grid.ts";
+
+/** How far the statistics are distrusted. Text unlike the calibration text wants more than 1%. */
+const DAMPING = Number(Deno.env.get("X_DAMP") ?? 0.05);
+/** Inputs that JavaScript rounds between two matrix products. */
+const RUN = 16;
+/** Bounds the working memory on a matrix as tall as the head. */
+const MAX_ROWS = 4096;
+
+/**
+ * How an error in one weight is best made up by the weights of other inputs. With the Gram matrix
+ * factored as RᵀR, a row's output error is Σᵢ (Rᵢ · error)². Rounding from the last input to the
+ * first, each term can be brought within half a step of zero. This is GPTQ (Frantar et al. 2022) in
+ * the form of Babai's nearest plane, which needs no inverse.
+ */
+export interface Feedback {
+  /** Inputs from the quietest to the loudest. The loudest go first, while most can still adapt. */
+  order: number[];
+  /** R in that order, with a unit diagonal. */
+  mix: Matrix;
+  /** For each input, what a unit of its rounding error still costs once it is made up for. */
+  costs: Float32Array;
+}
+
+export async function feedbackFor(gram: Matrix): Promise<Feedback> {
+  const diagonal = ({ rows, values }: Matrix) =>
+    indices(0, rows).map((i) => values[i * (rows + 1)]);
+  const loudness = diagonal(gram);
+  const order = indices(0, gram.rows).sort((a, b) => loudness[a] - loudness[b]);
+  const r = await cholesky(damped(select(gram, order, order), DAMPING));
+  const pivots = diagonal(r);
+  const costs = new Float32Array(gram.rows);
+  order.forEach((input, i) => costs[input] = pivots[i] ** 2);
+  return { order, costs, mix: scaleRows(r, pivots.map((pivot) => 1 / pivot)) };
+}
+
+export async function roundWithFeedback(
+  weight: Matrix,
+  grid: Grid,
+  feedback: Feedback,
+): Promise<Blocks> {
+  const { columns } = weight;
+  const scales = searchScales(weight, grid, feedback.costs);
+  const codes = new Int8Array(weight.values.length);
+  for (let from = 0; from < weight.rows; from += MAX_ROWS) {
+    const part = rowRange(weight, from, Math.min(weight.rows, from + MAX_ROWS));
+    const partScales = scales.subarray(from * columns / grid.blockSize);
+    await roundRows(part, grid, feedback, partScales, codes.subarray(from * columns));
+  }
+  return { ...grid, codes, scales };
+}
+
+async function roundRows(
+  { rows, columns, values }: Matrix,
+  { bits, blockSize }: Grid,
+  { order, mix }: Feedback,
+  scales: Float32Array,
+  codes: Int8Array,
+): Promise<void> {
+  // A row for each input, so that finished inputs are one view. Weights turn into their errors.
+  const work = select(matrix(columns, rows, transpose(values, rows, columns)), order);
+  const steps = transpose(scales, rows, columns / blockSize);
+  for (let to = columns; to > 0; to -= RUN) {
+    const from = Math.max(0, to - RUN);
+    const run = rowRange(work, from, to);
+    const coupling = rowRange(mix, from, to);
+    const wanted = to === columns ? select(run) : await multiply(
+      select(coupling, undefined, indices(to, columns)),
+      rowRange(work, to, columns),
+      { plus: run },
+    );
+    for (let i = run.rows - 1; i >= 0; i--) {
+      const input = order[from + i];
+      const target = wanted.values.subarray(i * rows, (i + 1) * rows);
+      for (let later = i + 1; later < run.rows; later++) {
+        addScaled(target, run.values, later * rows, coupling.values[i * columns + from + later]);
+      }
+      const inputSteps = steps.subarray(Math.floor(input / blockSize) * rows);
+      roundInput(
+        target,
+        inputSteps,
+        bits,
+        run.values.subarray(i * rows),
+        codes.subarray(input),
+        columns,
+      );
+    }
+  }
+}
+
+function addScaled(
+  target: Float32Array,
+  source: Float32Array,
+  offset: number,
+  factor: number,
+): void {
+  for (let i = 0; i < target.length; i++) target[i] += factor * source[offset + i];
+}
+
+function roundInput(
+  target: Float32Array,
+  steps: Float32Array,
+  bits: number,
+  errors: Float32Array,
+  codes: Int8Array,
+  stride: number,
+): void {
+  const [least, greatest] = codeRange(bits);
+  for (let row = 0; row < target.length; row++) {
+    const code = steps[row] ? toCode(target[row] / steps[row], least, greatest) : 0;
+    codes[row * stride] = code;
+    errors[row] -= code * steps[row];
+  }
+}

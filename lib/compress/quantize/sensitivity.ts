@@ -1,0 +1,40 @@
+import { progress } from "../../base/progress.ts";
+import { tensorSpecs } from "../../model/transformer.ts";
+import { matrix } from "../../onnx/algebra.ts";
+import { mixedSite } from "../recipe.ts";
+import type { BalancedModel } from "./balance.ts";
+import { feedbackFor } from "./compensate.ts";
+import { nearestScales } from "./grid.ts";
+
+const GRID = { bits: 4, blockSize: 32 };
+
+/**
+ * The KL that rounding each site's matrices to 4 bits is predicted to cost. Rounding adds an error of
+ * variance step² / 12 to a weight, the input's cost after compensation carries that to an output, and
+ * the output's measured gradient carries it to the predictions.
+ */
+export async function fourBitCosts(
+  model: BalancedModel,
+  gradientOf: (tensor: string) => Float32Array,
+): Promise<Record<string, number>> {
+  const sites = Map.groupBy(tensorSpecs(model.shape), (spec) => mixedSite(model.shape, spec));
+  using bar = progress("Weighing each matrix", sites.size);
+  const result: Record<string, number> = {};
+  for (const [site, specs] of sites) {
+    bar.advance();
+    if (!site) continue;
+    result[site] = 0;
+    const { costs } = await feedbackFor(model.gram(site));
+    if (costs.length % GRID.blockSize) continue;
+    const blockCosts = new Float64Array(costs.length / GRID.blockSize);
+    costs.forEach((cost, input) => blockCosts[Math.floor(input / GRID.blockSize)] += cost);
+    for (const { name, dims } of specs) {
+      const gradient = model.gradient(name, gradientOf(name));
+      nearestScales(matrix(dims[0], dims[1], model.read(name)), GRID).forEach((step, block) => {
+        const row = Math.floor(block / blockCosts.length);
+        result[site] += gradient[row] * blockCosts[block % blockCosts.length] * step * step / 24;
+      });
+    }
+  }
+  return result;
+}

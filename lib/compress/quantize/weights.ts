@@ -1,0 +1,53 @@
+import { siteOf } from "../../model/sublayers.ts";
+import { headName, type TensorSpec, type Transformer } from "../../model/transformer.ts";
+import type { Blocks, Weights } from "../../model/weights.ts";
+import { matrix } from "../../onnx/algebra.ts";
+import type { Layout } from "../variant.ts";
+import { BalancedModel } from "./balance.ts";
+import { type Feedback, feedbackFor, roundWithFeedback } from "./compensate.ts";
+import { nearestScales, roundToGrid, searchScales } from "./grid.ts";
+
+/** At 8 bits the kernels' rounding of activations costs as much as the weights', so more is futile. */
+export function needsFeedback(bits: number): boolean {
+  return bits < 8;
+}
+
+/**
+ * A model as a file writer takes it, quantized a tensor at a time. A `BalancedModel` brings its
+ * statistics, and gets error compensation; any other gets a scale search unless `nearest` is set.
+ */
+export function quantizedWeights(
+  model: Transformer,
+  types: Layout["types"],
+  nearest = false,
+): Weights {
+  const calibrated = (spec: TensorSpec) =>
+    model instanceof BalancedModel &&
+      (spec.kind === "matrix" || spec.name === headName(model.shape))
+      ? model
+      : undefined;
+  let latest: { site: string; feedback: Feedback } | undefined;
+
+  async function blocks(spec: TensorSpec): Promise<Blocks | undefined> {
+    const { grid } = types[spec.name];
+    if (!grid) return undefined;
+    const weight = matrix(spec.dims[0], spec.dims[1], model.read(spec.name));
+    if (nearest || !needsFeedback(grid.bits)) {
+      return roundToGrid(weight, grid, nearestScales(weight, grid));
+    }
+    const balanced = calibrated(spec);
+    if (!balanced) return roundToGrid(weight, grid, searchScales(weight, grid));
+    const site = siteOf(spec.name);
+    if (latest?.site !== site) latest = { site, feedback: await feedbackFor(balanced.gram(site)) };
+    return await roundWithFeedback(weight, grid, latest.feedback);
+  }
+
+  return {
+    shape: model.shape,
+    read: (name) => model.read(name),
+    typeOf: (spec) => types[spec.name],
+    blocks,
+    importance: (spec) => calibrated(spec)?.squares(siteOf(spec.name)),
+    embeddingRestore: model instanceof BalancedModel ? model.embeddingRestore : undefined,
+  };
+}

@@ -1,0 +1,116 @@
+import { InputError } from "../base/errors.ts";
+import type { Runtime } from "../engine/engine.ts";
+import { canonicalPrecision, GGUF_FORMAT } from "../gguf/format.ts";
+import { siteOf } from "../model/sublayers.ts";
+import {
+  elementCount,
+  headName,
+  type Shape,
+  type TensorSpec,
+  tensorSpecs,
+} from "../model/transformer.ts";
+import type { FileFormat } from "../model/weights.ts";
+import { ONNX_FORMAT } from "../onnx/format.ts";
+import { planPruning, prunedShape, type PruneRules, uniformRankings } from "./prune/plan.ts";
+import type { Layout, Recipe } from "./variant.ts";
+
+export const FORMATS: Record<Runtime, FileFormat> = { onnx: ONNX_FORMAT, gguf: GGUF_FORMAT };
+export const MAX_PRUNE = 0.9;
+
+/** Fills in defaults and spells the precision as Lathe does, or says what is wrong. */
+export function checkRecipe(
+  { runtime = "onnx", precision = "f32", prune = 0 }: Partial<Recipe>,
+): Recipe {
+  if (!Object.hasOwn(FORMATS, runtime)) {
+    throw new InputError(`There is no runtime "${runtime}": use onnx or gguf`);
+  }
+  const name = canonicalPrecision(precision);
+  const { precisions } = FORMATS[runtime];
+  if (!precisions.includes(name) && mixShare(name) === undefined) {
+    throw new InputError(
+      `The ${runtime} runtime has no precision "${precision}": use ${
+        precisions.join(", ")
+      }, or mix1 to mix99`,
+    );
+  }
+  if (!(prune >= 0 && prune <= MAX_PRUNE)) {
+    throw new InputError(`--prune must be from 0 to ${MAX_PRUNE}, not ${prune}`);
+  }
+  return { runtime, precision: name, prune };
+}
+
+/** `mix25` keeps 25% of the weights at 8 bits, those that gain most from it, and the rest at 4. */
+export function mixShare(precision: string): number | undefined {
+  const percent = /^mix([1-9]\d?)$/.exec(precision)?.[1];
+  return percent ? Number(percent) / 100 : undefined;
+}
+
+export function pruneRules(shape: Shape, { runtime, precision }: Recipe): PruneRules {
+  const format = FORMATS[runtime];
+  const { mlpWidth } = shape.layers[0];
+  // One step for all of a runtime's plain precisions lets them share a pruned model.
+  const usual = mlpWidth < 1024 ? 32 : format.unevenLayers ? 128 : 64;
+  const needs256 = /^q6$|_k/.test(precision) && mlpWidth % 256 === 0 && mlpWidth >= 1024;
+  return {
+    unevenLayers: format.unevenLayers,
+    heads: format.prunesHeads(shape),
+    channelStep: needs256 ? 256 : usual,
+  };
+}
+
+/** A variant's layout from its model's config alone. Calibration may prune and mix otherwise. */
+export function expectedLayout(whole: Shape, recipe: Recipe): Layout {
+  const shape = recipe.prune
+    ? prunedShape(
+      whole,
+      planPruning(whole, uniformRankings(whole), recipe.prune, pruneRules(whole, recipe)),
+    )
+    : whole;
+  return layoutOf(shape, recipe);
+}
+
+/** `gains` is the KL that each site saves at 8 bits rather than 4. Without it, order decides. */
+export function layoutOf(
+  shape: Shape,
+  { runtime, precision }: Recipe,
+  gains?: Record<string, number>,
+): Layout {
+  const share = mixShare(precision);
+  const precise = share === undefined ? undefined : preciseSites(shape, share, gains);
+  const precisionOf = (spec: TensorSpec) =>
+    !precise ? precision : precise.has(mixedSite(shape, spec) ?? "") ? "q8" : "q4";
+  const types = tensorSpecs(shape).map((
+    spec,
+  ) => [spec.name, FORMATS[runtime].typeOf(shape, precisionOf(spec), spec)]);
+  return { shape, types: Object.fromEntries(types) };
+}
+
+/** The site of a matrix that every step reads whole. */
+export function mixedSite(shape: Shape, spec: TensorSpec): string | undefined {
+  return spec.kind === "matrix" || spec.name === headName(shape) ? siteOf(spec.name) : undefined;
+}
+
+/**
+ * A step's time grows by the same amount for each weight that is read at 8 bits rather than 4, so the
+ * most KL per millisecond is the most KL per weight. A larger share only ever adds sites.
+ */
+export function preciseSites(
+  shape: Shape,
+  share: number,
+  gains?: Record<string, number>,
+): Set<string> {
+  const sizes = new Map<string, number>();
+  for (const spec of tensorSpecs(shape)) {
+    const site = mixedSite(shape, spec);
+    if (site) sizes.set(site, (sizes.get(site) ?? 0) + elementCount(spec));
+  }
+  const rate = (site: string) => gains ? gains[site] / sizes.get(site)! : 1 / sizes.get(site)!;
+  let room = share * [...sizes.values()].reduce((sum, size) => sum + size);
+  const chosen = new Set<string>();
+  for (const site of [...sizes.keys()].sort((a, b) => rate(b) - rate(a))) {
+    if (sizes.get(site)! / 2 > room) break;
+    room -= sizes.get(site)!;
+    chosen.add(site);
+  }
+  return chosen;
+}

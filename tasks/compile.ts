@@ -1,0 +1,24 @@
+import { formatBytes } from "../lib/base/units.ts";
+import { command, print, table } from "./cli.ts";
+import { addMethodFlags, addRecipeFlags } from "./recipe_flags.ts";
+
+export default addMethodFlags(addRecipeFlags(
+  command(
+    "compile",
+    "build one variant of a model",
+    "compile openai-community/gpt2 --precision q4 --prune 20%",
+  ),
+))
+  .argument("<model>", "a Hub id or a checkpoint folder")
+  .action(async (model, flags) => {
+    const { compile, describeRecipe } = await import("../lib/compress/compile.ts");
+    const { layout: _, ...variant } = await compile(model, flags);
+    print(flags, variant, () =>
+      table([
+        ["variant", `${variant.model}, ${describeRecipe(variant)} (${variant.method})`],
+        ["path", variant.path],
+        ["size", formatBytes(variant.bytes)],
+        ["parameters", variant.parameters.toLocaleString("en-US")],
+        ["bits per weight", variant.bits_per_weight.toFixed(2)],
+      ], 2));
+  });
