@@ -1,0 +1,12 @@
+// Run by large.ts as: large_compile.ts CHECKPOINT HOME. Its own process, for a true peak of memory.
+import process from "node:process";
+import { compile } from "../compress/compile.ts";
+
+const [checkpoint, home] = Deno.args;
+Deno.env.set("LATHE_HOME", home);
+const variant = await compile(checkpoint, {
+  runtime: "gguf",
+  precision: "q4_k_m",
+  method: "quick",
+});
+console.log(JSON.stringify({ variant, peakBytes: 1024 * process.resourceUsage().maxRSS }));

@@ -1,0 +1,50 @@
+import { writeTextAtomically } from "../../lib/base/atomic.ts";
+import { InputError } from "../../lib/base/errors.ts";
+import { userPath } from "../../lib/base/paths.ts";
+import { formatPercent } from "../../lib/base/units.ts";
+import { usableThreads } from "../../lib/host/limits.ts";
+import { command, print, table, wholeNumber } from "../cli.ts";
+
+const DEFAULT_MODELS = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"];
+
+export default command(
+  "decode",
+  "Time Lathe's llama.cpp engine against llama-bench, which LLAMA_CPP_BIN must hold",
+  "bench decode model-Q4_0.gguf --out decode.json",
+)
+  .argument("[files...]", "GGUF files (default: GPT-2 and SmolLM2-135M-Instruct in q4)")
+  .option("--threads <n>", "threads for both sides", wholeNumber(), usableThreads())
+  .option("--rounds <n>", "turns that each side takes", wholeNumber(), 5)
+  .option("--out <file>", "also write the result there as JSON")
+  .action(async (files: string[], flags) => {
+    const { benchDecode, llamaBenchPath } = await import("../../lib/bench/decode.ts");
+    const { compile } = await import("../../lib/compress/compile.ts");
+    const { resolveTarget } = await import("../../lib/compress/target.ts");
+    const { isGgufTarget } = await import("../../lib/gguf/source.ts");
+    llamaBenchPath();
+    const variants = [];
+    for (const file of files) {
+      if (!isGgufTarget(file)) throw new InputError(`${file} is not a GGUF file`);
+      variants.push(await resolveTarget(file));
+    }
+    for (const model of files.length ? [] : DEFAULT_MODELS) {
+      variants.push(await compile(model, { runtime: "gguf", precision: "q4", method: "nearest" }));
+    }
+    const { threads, rounds } = flags;
+    const result = await benchDecode(variants, { threads, rounds, depths: [32, 512] });
+    if (flags.out) {
+      await writeTextAtomically(userPath(flags.out), JSON.stringify(result, null, 2) + "\n");
+    }
+    print(flags, result, ({ rows }) =>
+      table([
+        ["model", "context", "flash", "Lathe tokens/s", "llama-bench", "ratio"],
+        ...rows.map((row) => [
+          `${row.model} ${row.precision}`,
+          `${row.context_tokens}`,
+          row.flash_attention ? "on" : "off",
+          row.lathe_tokens_per_s.toFixed(1),
+          row.llama_bench_tokens_per_s.toFixed(1),
+          formatPercent(row.ratio, 0),
+        ]),
+      ]));
+  });
