@@ -1,0 +1,60 @@
+import { z } from "zod";
+import type { Layout } from "../compress/variant.ts";
+import { sum } from "../learn/stats.ts";
+import { elementCount, headName, tensorSpecs } from "../model/transformer.ts";
+
+const count = z.number().nonnegative();
+const size = z.number().positive();
+
+/** A layout boiled down to what its cost depends on, small enough to go in every stored row. */
+export const FOOTPRINT = z.object({
+  family: z.string(),
+  layers: size,
+  width: size,
+  head_width: size,
+  vocab_size: size,
+  context_tokens: size,
+  /** These three are means over the layers. */
+  heads: size,
+  kv_heads: size,
+  mlp_width: size,
+  /** Counts of weights by type: in the layers, in the output head, and those only looked up. */
+  weights: z.array(
+    z.object({ type: z.string(), bits: size, layers: count, head: count, tables: count }),
+  ).min(1),
+  tied_head: z.boolean(),
+});
+export type Footprint = z.infer<typeof FOOTPRINT>;
+
+export function footprintOf({ shape, types }: Layout): Footprint {
+  const weights = new Map<string, Footprint["weights"][number]>();
+  for (const spec of tensorSpecs(shape)) {
+    const { name: type, bitsPerWeight: bits } = types[spec.name];
+    if (!weights.has(type)) weights.set(type, { type, bits, layers: 0, head: 0, tables: 0 });
+    const use = spec.kind === "matrix"
+      ? "layers"
+      : spec.name === headName(shape)
+      ? "head"
+      : "tables";
+    weights.get(type)![use] += elementCount(spec);
+  }
+  const mean = (name: "heads" | "kvHeads" | "mlpWidth") =>
+    rounded(sum(shape.layers.map((layer) => layer[name])) / shape.layers.length, 6);
+  return {
+    family: shape.family,
+    layers: shape.layers.length,
+    width: shape.width,
+    head_width: shape.headWidth,
+    vocab_size: shape.vocabSize,
+    context_tokens: shape.contextTokens,
+    heads: mean("heads"),
+    kv_heads: mean("kvHeads"),
+    mlp_width: mean("mlpWidth"),
+    weights: [...weights.values()],
+    tied_head: shape.tiedHead,
+  };
+}
+
+export function rounded(value: number, digits = 4): number {
+  return Number(value.toPrecision(digits));
+}

@@ -1,0 +1,122 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { progress } from "../base/progress.ts";
+import type { Variant } from "../compress/variant.ts";
+import type { EngineSettings } from "../engine/engine.ts";
+import { availableMemoryBytes } from "../host/limits.ts";
+import { type HostLoad, watchLoad } from "../host/load.ts";
+import { knownHost } from "../host/profile.ts";
+import { sum } from "../learn/stats.ts";
+import { rank, type Standing } from "./ranking.ts";
+import type { Round } from "./rounds.ts";
+import { type Measured, timingRow } from "./rows.ts";
+import { appendRows } from "./store.ts";
+import { TimedProcess } from "./timed_process.ts";
+import { summarize } from "./timing.ts";
+import { settingsFor, type Workload } from "./workload.ts";
+
+export interface Entrant {
+  variant: Variant;
+  settings: EngineSettings;
+  /** Its predicted peak. By default a generous guess from the size of its file. */
+  memoryBytes?: number;
+  /** Multiplies its decode time in the ranking: give its perplexity to rank by OES. */
+  weight?: number;
+}
+
+export interface RaceOptions {
+  /** For the timing, after loading. Every entrant gets three rounds, however long they take. */
+  timeLimitS?: number;
+  /** What the entrants may take together. By default, most of what is free. */
+  memoryLimitBytes?: number;
+}
+
+export interface RaceResult {
+  /** In the order of the entrants. */
+  results: (Standing & { measured: Measured })[];
+  /** False if time ran out first, so that some ties may be only for want of rounds. */
+  settled: boolean;
+  /** False if memory was short, and the entrants ran one after another. */
+  interleaved: boolean;
+  /** The worst that any entrant met. */
+  host_load: HostLoad;
+}
+
+const MIN_ROUNDS = 3;
+/** Lets the threads of the last entrant stop spinning. */
+const PAUSE_MS = 15;
+
+/** Times entrants in turns until their ranking is clear, and stores the results. */
+export async function race(
+  entrants: readonly Entrant[],
+  workload: Workload,
+  { timeLimitS = 30, memoryLimitBytes = Infinity }: RaceOptions = {},
+): Promise<RaceResult> {
+  const host = await knownHost();
+  const neededBytes = sum(
+    entrants.map(({ variant, memoryBytes }) => memoryBytes ?? 2 * variant.bytes + 2 ** 28),
+  );
+  const interleaved = neededBytes <= Math.min(memoryLimitBytes, 0.8 * availableMemoryBytes());
+  const heats = interleaved ? [entrants] : entrants.map((entrant) => [entrant]);
+  const finishes: Finish[] = [];
+  for (const heat of heats) {
+    finishes.push(...await runHeat(heat, workload, 1000 * timeLimitS / heats.length));
+  }
+  await appendRows(entrants.map(({ variant, settings }, index) =>
+    timingRow(host, variant, {
+      settings: settingsFor(settings, workload),
+      workload,
+      measured: finishes[index].measured,
+    })
+  ));
+  const { standings, settled } = rank(finishes.map(({ costs }) => costs));
+  const loads = finishes.map(({ measured }) => measured.host_load);
+  return {
+    results: finishes.map(({ measured }, index) => ({ ...standings[index], measured })),
+    settled,
+    interleaved,
+    host_load: {
+      other_cpus: Math.max(0, ...loads.map((load) => load.other_cpus)),
+      busy: loads.some((load) => load.busy),
+      throttled: loads.some((load) => load.throttled),
+    },
+  };
+}
+
+interface Finish {
+  measured: Measured;
+  costs: number[];
+}
+
+async function runHeat(
+  entrants: readonly Entrant[],
+  workload: Workload,
+  limitMs: number,
+): Promise<Finish[]> {
+  await using processes = new AsyncDisposableStack();
+  const lanes: { timed: TimedProcess; rounds: Round[]; costs: number[]; weight: number }[] = [];
+  for (const { variant, settings, weight = 1 } of entrants) {
+    const timed = processes.use(await TimedProcess.start(variant, settingsFor(settings, workload)));
+    await timed.prepare(workload);
+    lanes.push({ timed, rounds: [], costs: [], weight });
+  }
+  using bar = progress("Timing", limitMs);
+  const loadSince = watchLoad();
+  const startMs = performance.now();
+  for (let done = 1;; done++) {
+    // The order turns about, so that a steady drift favours no one.
+    for (const { timed, rounds, costs, weight } of done % 2 ? lanes : lanes.toReversed()) {
+      const turnMs = performance.now();
+      await sleep(PAUSE_MS);
+      rounds.push(await timed.round());
+      costs.push(weight * rounds.at(-1)!.decodeMs);
+      bar.advance(performance.now() - turnMs);
+    }
+    const outOfTime = (performance.now() - startMs) * (done + 1) / done > limitMs;
+    if (done >= MIN_ROUNDS && (outOfTime || rank(lanes.map(({ costs }) => costs)).settled)) break;
+  }
+  const threads = Math.max(...entrants.map(({ settings }) => settings.threads));
+  const load = loadSince(threads, sum(lanes.map(({ timed }) => timed.cpuMs)));
+  return lanes.map(({ timed, rounds, costs }) => (
+    { measured: summarize(timed, workload, rounds, load), costs }
+  ));
+}

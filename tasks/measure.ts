@@ -1,0 +1,51 @@
+import { warn } from "../lib/base/progress.ts";
+import { formatBytes } from "../lib/base/units.ts";
+import { usableThreads } from "../lib/host/limits.ts";
+import { describeLoad } from "../lib/host/load.ts";
+import type { Measured } from "../lib/measure/rows.ts";
+import { DEFAULT_EFFORT, measure } from "../lib/measure/timing.ts";
+import { command, positiveNumber, print, table, wholeNumber } from "./cli.ts";
+import { addSettingFlags, addWorkloadFlags, settingsFrom, workloadFrom } from "./workload_flags.ts";
+
+const base = command(
+  "measure",
+  "Time a model, and find its peak memory, in a process of its own",
+  "measure openai-community/gpt2 --prompt-tokens 512",
+).argument("<target>", "a Hub id, a checkpoint folder, a compiled variant or a .gguf file");
+
+export default addSettingFlags(addWorkloadFlags(base))
+  .option(
+    "--gpu-layers <n>",
+    "GGUF only: layers to run on a GPU, or auto or all",
+    (text) => text === "auto" || text === "all" ? text : wholeNumber(0)(text),
+  )
+  .option("--rounds <n>", "time at least this many requests", wholeNumber(), DEFAULT_EFFORT.rounds)
+  .option("--seconds <s>", "time for at least this long", positiveNumber, DEFAULT_EFFORT.seconds)
+  .action(async (target: string, flags) => {
+    const { resolveTarget } = await import("../lib/compress/target.ts");
+    const variant = await resolveTarget(target);
+    const settings = { ...settingsFrom(flags), gpuLayers: flags.gpuLayers };
+    const { threads } = settings;
+    if (threads > usableThreads()) {
+      warn(`--threads ${threads} is more than the ${usableThreads()} usable here: expect it slow`);
+    }
+    const workload = workloadFrom(flags);
+    const effort = { rounds: flags.rounds, seconds: flags.seconds };
+    const measured = await measure(variant, settings, workload, effort);
+    const disturbance = describeLoad(measured.host_load);
+    if (disturbance) warn(`${disturbance}, so these times are too high`);
+    const { path, model, runtime, precision, prune } = variant;
+    const result = { ...measured, path, model, runtime, precision, prune, threads, ...workload };
+    print(flags, result, asText);
+  });
+
+function asText(result: Measured & { threads: number }): string {
+  const half = ([low, high]: number[]) => `middle half ${low} to ${high}`;
+  return table([
+    ["Decode", `${result.decode_ms_per_token} ms a token`, half(result.decode_ms_quartiles)],
+    ["First token", `${result.first_token_ms} ms`, half(result.first_token_ms_quartiles)],
+    ["Throughput", `${result.decode_tokens_per_s} tokens/s`, "over all sequences"],
+    ["Prefill", `${result.prefill_tokens_per_s} tokens/s`, ""],
+    ["Peak memory", formatBytes(result.peak_memory_bytes), "of the whole process"],
+  ], 3) + `\nMedians of ${result.rounds} rounds with --threads ${result.threads}.`;
+}

@@ -1,0 +1,61 @@
+import { type Command, Option } from "commander";
+import type { EngineSettings } from "../lib/engine/engine.ts";
+import { usableThreads } from "../lib/host/limits.ts";
+import {
+  DEFAULT_WORKLOAD,
+  MAX_CONCURRENCY,
+  MAX_THREADS,
+  MAX_TOKENS,
+  type Workload,
+} from "../lib/measure/workload.ts";
+import { wholeNumber } from "./cli.ts";
+
+export interface WorkloadFlags {
+  threads?: number;
+  promptTokens: number;
+  outputTokens: number;
+  concurrency: number;
+}
+
+export interface SettingFlags {
+  threads?: number;
+  contextTokens?: number;
+  flashAttention?: "on" | "off";
+  cacheType?: EngineSettings["cacheType"];
+}
+
+export function addWorkloadFlags(command: Command): Command {
+  const { prompt_tokens, output_tokens, concurrency } = DEFAULT_WORKLOAD;
+  const tokens = wholeNumber(1, MAX_TOKENS);
+  return command
+    .option("--threads <n>", "threads (default: all that are usable)", wholeNumber(1, MAX_THREADS))
+    .option("--prompt-tokens <n>", "the length of a prompt", tokens, prompt_tokens)
+    .option("--output-tokens <n>", "tokens generated for each prompt", tokens, output_tokens)
+    .option("--concurrency <n>", "requests at once", wholeNumber(1, MAX_CONCURRENCY), concurrency);
+}
+
+export function workloadFrom(flags: WorkloadFlags): Workload {
+  return {
+    prompt_tokens: flags.promptTokens,
+    output_tokens: flags.outputTokens,
+    concurrency: flags.concurrency,
+  };
+}
+
+/** The engine settings besides `--threads`. */
+export function addSettingFlags(command: Command): Command {
+  const cacheType = new Option("--cache-type <type>", "GGUF only: the key/value cache's type");
+  return command
+    .option("--context-tokens <n>", "the room for each sequence", wholeNumber(1, MAX_TOKENS))
+    .addOption(new Option("--flash-attention <state>", "GGUF only").choices(["on", "off"]))
+    .addOption(cacheType.choices(["f32", "f16", "q8_0"]));
+}
+
+export function settingsFrom(flags: SettingFlags): EngineSettings {
+  return {
+    threads: flags.threads ?? usableThreads(),
+    contextTokens: flags.contextTokens,
+    flashAttention: flags.flashAttention && flags.flashAttention === "on",
+    cacheType: flags.cacheType,
+  };
+}
