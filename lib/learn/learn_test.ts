@@ -5,6 +5,7 @@ import { crossValidate } from "./cross_validation.ts";
 import { aggregate, FOREST, permutationImportance, predictForest, trainForest } from "./forest.ts";
 import { calibrateInterval, ratioBounds } from "./intervals.ts";
 import { paretoFront } from "./pareto.ts";
+import { fitRidge, predictRidge } from "./ridge.ts";
 import { mean, median, quantile } from "./stats.ts";
 
 function examples(count: number, seed: number) {
@@ -91,4 +92,14 @@ Deno.test("an interval covers the share of new cases that it states, even from f
 Deno.test("quantile() interpolates between ranks, in numeric order", () => {
   assert.deepEqual([0, 0.25, 0.5, 1].map((q) => quantile([10, 9, 1, 2], q)), [1, 1.75, 5.5, 10]);
   assert.ok(Number.isNaN(median([])));
+});
+
+Deno.test("fitRidge() recovers a line that one wild row would bend", () => {
+  const rows = Array.from({ length: 20 }, (_, x) => ({
+    terms: { one: 1, x },
+    target: x === 19 ? 500 : 3 + 2 * x,
+    weight: 1,
+  }));
+  const fit = fitRidge(rows, () => 1e-6, 0.1);
+  assert.ok(Math.abs(predictRidge(fit, { one: 1, x: 10, unseen: 5 }) - 23) < 0.2);
 });

@@ -44,7 +44,7 @@ export function rejectionOf(
       reject_category: "over_budget",
       reject_reason: price === null
         ? `Has no known price to hold against the budget of $${budget} an hour`
-        : `Costs $${price} an hour, over the budget of $${budget}`,
+        : `Costs $${price.toFixed(2)} an hour, over the budget of $${budget}`,
     };
   }
   if (minimum && throughput < minimum) {

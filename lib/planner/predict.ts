@@ -86,7 +86,11 @@ export function predictOn(
     efficiency_ratio: result ? result.tokensPerS / result.roofline : 0,
     batch_ceiling_tok_per_sec: result?.ceiling ?? 0,
     measured: result?.anchor
-      ? { throughput_tok_per_sec: result.anchor.tokens_per_s, round: result.anchor.round }
+      ? {
+        throughput_tok_per_sec: result.anchor.tokens_per_s,
+        round: result.anchor.round,
+        framework: result.anchor.framework,
+      }
       : null,
     ...memoryFit(deployment, workload),
     training_data_tier: !rows ? "none" : rows < SUFFICIENT_ROWS ? "below_floor" : "sufficient",
@@ -128,9 +132,8 @@ function* caveats(
   if (stackRows < SCARCE_STACK_ROWS) {
     yield {
       code: "framework_data_scarce",
-      message: `The data has ${
-        stackRows ? `only ${stackRows}` : "no"
-      } results for ${framework} on ${gpu.vendor} GPUs`,
+      message: `The data has ${stackRows ? `only ${stackRows}` : "no"} results for ${framework} ` +
+        `on ${gpu.vendor} GPUs, so the interval reaches down to an untuned deployment`,
     };
   }
   if (prediction.batch_ceiling_tok_per_sec < prediction.pred_throughput_tok_per_sec) {

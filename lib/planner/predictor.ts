@@ -1,8 +1,8 @@
 import { z } from "zod";
+import { ratioBounds } from "../learn/intervals.ts";
 import { type Model, PRECISIONS, RESULT } from "./catalog.ts";
 import { EFFICIENCY, logEfficiency } from "./efficiency.ts";
 import { type Case, isVendorStack } from "./features.ts";
-import { ratioBounds } from "../learn/intervals.ts";
 import { rooflineTokensPerS } from "./roofline.ts";
 
 export const PREDICTOR_FORMAT = 1;
@@ -12,12 +12,13 @@ const UNMEASURED_WIDENING = 1.5;
 
 const INTERVAL = z.object({ coverage: z.number(), low: z.number(), high: z.number() });
 
-/** The median of the newest round's submissions for one case, on the vendor's own stack. */
+/** The median of the newest round's submissions for one case. */
 const ANCHOR = z.object({
   gpu_id: z.string(),
   model: z.string(),
   scenario: RESULT.shape.scenario,
   precision: z.enum(PRECISIONS),
+  framework: RESULT.shape.framework,
   round: z.string(),
   tokens_per_s: z.number(),
   /** The logarithm of that over what the fit predicts. */

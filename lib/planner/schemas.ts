@@ -91,8 +91,12 @@ export const PREDICTION = z.object({
   roofline_tput_tok_per_sec: z.number(),
   efficiency_ratio: z.number(),
   batch_ceiling_tok_per_sec: z.number().describe("The bound at this batch size and these lengths"),
-  measured: z.object({ throughput_tok_per_sec: z.number(), round: z.string() }).nullable()
-    .describe("MLPerf's newest median for this case, on the vendor's own stack"),
+  measured: z.object({
+    throughput_tok_per_sec: z.number(),
+    round: z.string(),
+    framework: z.enum(FRAMEWORKS),
+  }).nullable()
+    .describe("MLPerf's newest median for this GPU, model, scenario and precision"),
   model_size_gb: z.number(),
   kv_cache_gb: z.number(),
   memory_total_gb: z.number(),

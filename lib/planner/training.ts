@@ -61,10 +61,12 @@ export function trainPredictor(rows: readonly Observation[]): Predictor {
 }
 
 function anchorsOf(oldestFirst: readonly Observation[], efficiency: Efficiency): Anchor[] {
+  const tuned = oldestFirst.filter((row) => isVendorStack(row.gpu, row.framework));
+  // Other stacks range from as fast to many times slower, so they count only if there is no better.
+  const usable = (row: Observation) =>
+    tuned.includes(row) || !tuned.some(({ gpu, model }) => gpu === row.gpu && model === row.model);
   const cases = Map.groupBy(
-    oldestFirst.filter((row) =>
-      row.scenario !== "Interactive" && isVendorStack(row.gpu, row.framework)
-    ),
+    oldestFirst.filter((row) => row.scenario !== "Interactive" && usable(row)),
     (row) => [row.gpu.gpu_id, row.benchmark, row.scenario, row.precision].join(),
   );
   return [...cases.values()].map((same) => {
@@ -77,6 +79,7 @@ function anchorsOf(oldestFirst: readonly Observation[], efficiency: Efficiency):
       model: newest.benchmark,
       scenario: newest.scenario,
       precision: newest.precision,
+      framework: newest.framework,
       round: newest.round,
       tokens_per_s: Number((rooflineTokensPerS(newest) * Math.exp(measured)).toPrecision(6)),
       log_shift: measured - logEfficiency(efficiency, newest),

@@ -74,7 +74,13 @@ export async function readUserTable(path: string, known: readonly Gpu[]): Promis
           `${place}: the new GPU ${gpu_id} needs vram_gb, bandwidth_gb_per_s and fp16_tflops`,
         );
       }
-      const merged = { gpu_id, name: gpu_id, vendor: "other", ...gpu, ...specs as Partial<Gpu> } as Gpu;
+      const merged = {
+        gpu_id,
+        name: gpu_id,
+        vendor: "other",
+        ...gpu,
+        ...specs as Partial<Gpu>,
+      } as Gpu;
       merged.vendor = merged.vendor.toLowerCase();
       merged.architecture &&= merged.architecture.toLowerCase().replaceAll(" ", "_");
       if (!gpus.includes(gpu!)) {

@@ -1,0 +1,114 @@
+import type { Imported } from "../lib/planner/imports.ts";
+import type { GpuResult, Prediction, Recommendation } from "../lib/planner/schemas.ts";
+import { table } from "./cli.ts";
+
+function whole(value: number): string {
+  return Math.round(value).toLocaleString("en-US");
+}
+
+export function dollars(value: number | null): string {
+  return value === null ? "-" : value >= 0.1 ? value.toFixed(2) : value.toPrecision(2);
+}
+
+function range({ throughput_interval_tok_per_sec: [low, high] }: Prediction): string {
+  return `${whole(low)} to ${whole(high)}`;
+}
+
+export function recommendationText(result: Recommendation): string {
+  const { frontier, dominated, filtered, workload, top_recommendation: top, infeasibility } =
+    result;
+  const notes = [
+    ...new Set([...frontier, ...dominated].flatMap((gpu) => gpu.caveats.map((c) => c.message))),
+  ];
+  const row = (gpu: GpuResult) => [
+    `${frontier.includes(gpu) ? "*" : " "} ${gpu.gpu_id}`,
+    gpu.precision,
+    whole(gpu.throughput),
+    range(gpu),
+    whole(gpu.batch_ceiling_tok_per_sec),
+    dollars(gpu.price_per_gpu_hr),
+    dollars(gpu.cost_per_million_tokens),
+    `${gpu.watts ?? "-"}`,
+    `${Math.round(gpu.vram_utilization * 100)}%`,
+    gpu.caveats.map(({ message }) => notes.indexOf(message) + 1).sort().join(","),
+  ];
+  const header = [
+    "  GPU",
+    "as",
+    "tokens/s",
+    "90% interval",
+    "batch ceiling",
+    "$/hour",
+    "$/M tokens",
+    "W",
+    "memory",
+    "notes",
+  ];
+  const rejected = filtered.map((gpu) => [`  ${gpu.gpu_id}`, gpu.reject_reason]);
+  const sections = top
+    ? [
+      `Best for ${workload.model_name} by ${workload.ranking_objective}: ` +
+      `${
+        workload.gpu_count > 1 ? `${workload.gpu_count} × ` : ""
+      }${top.gpu_name}, at a predicted ` +
+      `${whole(top.throughput)} tokens/s a GPU` +
+      (top.cost_per_million_tokens
+        ? ` and $${dollars(top.cost_per_million_tokens)} a million tokens`
+        : ""),
+      table([header, ...frontier.map(row), ...dominated.map(row)], 2),
+      [
+        "* No other GPU is as good on throughput, price and power together",
+        ...notes.map((note, index) => `${index + 1} ${note}`),
+      ].join("\n"),
+    ]
+    : [
+      [infeasibility!.message, ...infeasibility!.relaxable.map((line) => `  ${asFlags(line)}`)]
+        .join("\n"),
+    ];
+  if (rejected.length) sections.push(`Ruled out:\n${table(rejected, 2)}`);
+  return sections.join("\n\n");
+}
+
+/** Names request fields as the user would type them here. */
+function asFlags(advice: string): string {
+  return advice.replace(/(?<=Set |and )\w+(?= to )/g, (field) => `--${field.replaceAll("_", "-")}`);
+}
+
+export function predictionText(p: Prediction): string {
+  const cards = p.vram_fits ? "" : `; ${p.min_gpus} cards would hold it`;
+  return [
+    `${p.model_name} on ${p.gpu_id} in ${p.precision} (${p.scenario}, ${p.framework})`,
+    table([
+      ["Predicted", `${whole(p.pred_throughput_tok_per_sec)} tokens/s a GPU (90%: ${range(p)})`],
+      ...p.measured
+        ? [[
+          "Measured",
+          `${
+            whole(p.measured.throughput_tok_per_sec)
+          } in MLPerf ${p.measured.round} with ${p.measured.framework}`,
+        ]]
+        : [],
+      ["Roofline", whole(p.roofline_tput_tok_per_sec)],
+      ["Batch ceiling", whole(p.batch_ceiling_tok_per_sec)],
+      [
+        "Memory",
+        `${p.memory_total_gb.toFixed(1)} GB: ${p.memory_fit_verdict.replaceAll("_", " ")}${cards}`,
+      ],
+    ], 2),
+    ...p.caveats.map(({ message }) => `Note: ${message}`),
+  ].join("\n");
+}
+
+export function importText(
+  { rounds, results_added, gpus_added, prices_added, skipped }: Imported,
+): string {
+  if (!rounds.length) return `GPUs imported: ${gpus_added}. Prices imported: ${prices_added}.`;
+  const rows = Object.entries(skipped).map(([reason, count]) =>
+    `  ${`${count}`.padStart(4)}  ${reason}`
+  );
+  return [
+    `Results added from ${rounds.join(", ")}: ${results_added}`,
+    ...rows.length ? ["Left out:"] : [],
+    ...rows,
+  ].join("\n");
+}
