@@ -88,6 +88,13 @@ export async function appendRows(rows: readonly Row[], path?: string): Promise<v
   }
 }
 
+/** Adds to a file those of the rows that it does not hold yet. */
+export async function exportRows(rows: readonly Row[], path: string): Promise<void> {
+  const keyOf = (row: Row) => digest(ROW.parse(row));
+  const held = new Set((existsSync(path) ? await readRows(path) : []).map(keyOf));
+  await appendRows(rows.filter((row) => !held.has(keyOf(row))), path);
+}
+
 /** All that was measured on this host, with its present limits and runtime versions. */
 export async function hostRows(): Promise<readonly Row[]> {
   const { key } = thisHost();

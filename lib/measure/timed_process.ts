@@ -30,18 +30,29 @@ export class TimedProcess implements AsyncDisposable {
   /** Spent in rounds, over all threads. */
   cpuMs = 0;
   #contextTokens = 0;
-  #child = ownProgram(import.meta.resolve("./child.ts"), [REPLY_MARK]).spawn();
-  #input = this.#child.stdin.getWriter();
-  #lines = createInterface({ input: Readable.from(this.#child.stdout) })[Symbol.asyncIterator]();
-  #stderr = new Response(this.#child.stderr).text();
+  #child: Deno.ChildProcess;
+  #input: WritableStreamDefaultWriter<Uint8Array>;
+  #lines: AsyncIterator<string>;
+  #stderr: Promise<string>;
 
-  private constructor(private name: string) {}
+  private constructor(private name: string, private signal?: AbortSignal) {
+    signal?.throwIfAborted();
+    this.#child = ownProgram(import.meta.resolve("./child.ts"), [REPLY_MARK], signal).spawn();
+    this.#input = this.#child.stdin.getWriter();
+    const input = Readable.from(this.#child.stdout);
+    this.#lines = createInterface({ input })[Symbol.asyncIterator]();
+    this.#stderr = new Response(this.#child.stderr).text();
+  }
 
-  static async start(variant: Variant, settings: Settings): Promise<TimedProcess> {
+  static async start(
+    variant: Variant,
+    settings: Settings,
+    signal?: AbortSignal,
+  ): Promise<TimedProcess> {
     const startMs = performance.now();
     await using onFailure = new AsyncDisposableStack();
     const name = `${variant.model} (${variant.runtime} ${variant.precision})`;
-    const timed = onFailure.use(new TimedProcess(name));
+    const timed = onFailure.use(new TimedProcess(name, signal));
     const reply = await timed.#ask({ load: { variant, settings: engineSettings(settings) } });
     timed.#contextTokens = reply.contextTokens;
     timed.loadMs = performance.now() - startMs;
@@ -78,6 +89,7 @@ export class TimedProcess implements AsyncDisposable {
       this.peakMemoryBytes = reply.peakMemoryBytes;
       return reply;
     }
+    this.signal?.throwIfAborted();
     const cause = causeOfEnd(await this.#child.status, await this.#stderr);
     throw new Error(`Cannot measure ${this.name}: ${cause}`);
   }

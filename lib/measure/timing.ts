@@ -42,6 +42,7 @@ export async function timeWorkloads(
   given: EngineSettings,
   workloads: readonly Workload[],
   effort: Effort,
+  signal?: AbortSignal,
 ): Promise<TimingRow[]> {
   const runs = workloads.map((workload) => ({ workload, settings: settingsFor(given, workload) }));
   for (const each of workloads) checkContext(each, variant.layout?.shape.contextTokens ?? Infinity);
@@ -49,7 +50,7 @@ export async function timeWorkloads(
   const rows: TimingRow[] = [];
   while (rows.length < runs.length) {
     const { settings } = runs[rows.length];
-    await using timed = await TimedProcess.start(variant, settings);
+    await using timed = await TimedProcess.start(variant, settings, signal);
     for (const { workload, settings: own } of runs.slice(rows.length)) {
       if (JSON.stringify(own) !== JSON.stringify(settings)) break;
       const measured = await timeRounds(timed, workload, settings.threads, effort);
@@ -66,7 +67,7 @@ function covers(larger: Workload, smaller: Workload): boolean {
     larger.concurrency >= smaller.concurrency;
 }
 
-export async function timeRounds(
+async function timeRounds(
   timed: TimedProcess,
   workload: Workload,
   threads: number,

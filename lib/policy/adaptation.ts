@@ -1,0 +1,89 @@
+import { CholeskyDecomposition, Matrix } from "ml-matrix";
+import { digest } from "../base/files.ts";
+import { predictRidge as dot, type Terms } from "../learn/ridge.ts";
+import type { Case, Cost, Target } from "./cost_model.ts";
+import { caseKey, shapeName, sharesOf } from "./features.ts";
+import type { Model } from "./policy.ts";
+
+/** A normal variable lies within this many deviations of its mean nine times in ten. */
+export const Z_90 = 1.645;
+
+/** How a measurement on this host differed from the policy, as the log of their ratio. */
+export interface Surprise {
+  traits: Traits;
+  logRatio: number;
+  /** The deviation that chance alone would give it. */
+  noise: number;
+}
+
+/** Ways in which a case may differ from the policy, each scaled by its expected deviation. */
+export type Traits = Terms;
+
+/** The deviation of a model's own error, on the hosts that it was trained on. */
+export function modelDeviation({ interval }: Model): number {
+  return (interval.high - interval.low) / (2 * Z_90);
+}
+
+/**
+ * Another host may be off as a whole, on one runtime, on one kernel or on one kind of work. On any
+ * host, the model's own error is partly common to a shape and to a variant.
+ *
+ * @param strangeness From 0, for a host that the policy was trained on, to 1.
+ */
+export function traitsOf(
+  target: Target,
+  each: Case,
+  costs: readonly Cost[],
+  model: Model,
+  strangeness: number,
+): Traits {
+  const host = strangeness * (target === "peak_memory_bytes" ? 0.04 : 0.15);
+  const own = Math.min(0.2, modelDeviation(model));
+  const { runtime, footprint, settings } = each;
+  const traits: Traits = {
+    host,
+    [runtime]: host,
+    [`${runtime} threads ${settings.threads}`]: host / 2,
+    [`${runtime} shape ${shapeName(footprint)}`]: 0.4 * own,
+    [`variant ${digest(runtime, footprint, settings.threads)}`]: 0.4 * own,
+    [`case ${caseKey(each)}`]: 0.55 * own,
+  };
+  const namesOf = ({ kind, details }: Cost) => [`kind ${kind}`, `detail ${details[0]}`];
+  for (const [name, share] of Object.entries(sharesOf(costs, model.factors, namesOf))) {
+    traits[`${runtime} ${name}`] = host * share;
+  }
+  return traits;
+}
+
+/** The part of the traits' variance that the model's interval has counted already. */
+export function countedVariance(model: Model): number {
+  return (0.4 ** 2 + 0.4 ** 2 + 0.55 ** 2) * Math.min(0.2, modelDeviation(model)) ** 2;
+}
+
+/** Bayesian linear regression on the traits, in its dual form: there are fewer rows than traits. */
+export function learnFrom(
+  surprises: readonly Surprise[],
+): (traits: Traits) => { logRatio: number; variance: number } {
+  const covariance = surprises.map((a) =>
+    surprises.map((b) => dot(a.traits, b.traits) + (a === b ? a.noise ** 2 : 0))
+  );
+  const inverse = surprises.length
+    ? new CholeskyDecomposition(symmetric(covariance)).solve(Matrix.eye(surprises.length))
+      .to2DArray()
+    : [];
+  return (traits) => {
+    const likeness = surprises.map((each) => dot(each.traits, traits));
+    let [logRatio, variance] = [0, dot(traits, traits)];
+    inverse.forEach((line, row) => {
+      const weight = line.reduce((sum, value, column) => sum + value * likeness[column], 0);
+      logRatio += weight * surprises[row].logRatio;
+      variance -= weight * likeness[row];
+    });
+    return { logRatio, variance };
+  };
+}
+
+/** Sums in another order differ in their last digit, and the library wants exact symmetry. */
+function symmetric(rows: number[][]): Matrix {
+  return new Matrix(rows.map((line, i) => line.map((value, j) => j > i ? rows[j][i] : value)));
+}

@@ -1,0 +1,160 @@
+import type { Runtime } from "../engine/engine.ts";
+import { type HostSpeeds, type Speeds, speedsWith } from "../host/profile.ts";
+import type { Terms } from "../learn/ridge.ts";
+import type { Footprint } from "../measure/footprint.ts";
+import type { Settings, Workload } from "../measure/workload.ts";
+
+export const TARGETS = ["decode_ms_per_token", "first_token_ms", "peak_memory_bytes"] as const;
+export type Target = typeof TARGETS[number];
+
+/** All that a prediction is about, short of the host. */
+export interface Case {
+  runtime: Runtime;
+  footprint: Footprint;
+  settings: Settings;
+  workload: Workload;
+}
+
+/** One part of a time or of a memory size, as physics alone would have it. */
+export interface Cost {
+  kind: string;
+  amount: number;
+  /** What it may depend on besides. The first is the weight type, if it has one. */
+  details: string[];
+}
+
+const STEP_TOKENS: Record<Runtime, number> = { onnx: 256, gguf: 512 };
+const CACHE_VALUE_BYTES = { f32: 4, f16: 2, q8_0: 34 / 32 };
+/** llama.cpp attends over whole runs of this many cells. */
+const GGUF_CELL_RUN = 256;
+/** Its matrix kernels take rows in groups of this many, and the others singly. */
+const ROW_GROUP = 4;
+
+/** The names in these costs are the keys of stored policies: never change what one means. */
+export function costsOf(target: Target, each: Case, host: HostSpeeds): Cost[] {
+  const costs = target === "peak_memory_bytes"
+    ? memoryCosts(each)
+    : timeCosts(target, each, speedsWith(host, each.settings.threads), host.one_thread);
+  return costs.filter(({ amount }) => amount > 0);
+}
+
+/**
+ * Each cost is scaled by a factor for its kind and one for each detail, given as logarithms. A
+ * detail that training never saw thus gets its kind's factor.
+ */
+export function scaled({ kind, amount, details }: Cost, factors: Terms): number {
+  let log = factors[kind] ?? 0;
+  for (const detail of details) log += factors[`${kind} ${detail}`] ?? 0;
+  return amount * Math.exp(log);
+}
+
+export function estimate(costs: readonly Cost[], factors: Terms): number {
+  return costs.reduce((total, cost) => total + scaled(cost, factors), 0);
+}
+
+/** The plain formula: the bytes of the weights that a step reads, over the bandwidth. */
+export function bandwidthFormulaMs({ footprint, settings }: Case, host: HostSpeeds): number {
+  const bytes = footprint.weights
+    .reduce((sum, { bits, layers, head }) => sum + (layers + head) * bits / 8, 0);
+  return bytes / speedsWith(host, settings.threads).bandwidth_gb_per_s / 1e6;
+}
+
+/** The engines' own defaults. */
+export function attentionOf({ runtime, footprint, settings }: Case) {
+  const exact = footprint.weights.every(({ bits }) => bits === 32) && !settings.flash_attention;
+  const cacheType = settings.cache_type ?? (runtime === "onnx" || exact ? "f32" : "f16");
+  const flash = runtime === "gguf" && (settings.flash_attention ?? cacheType !== "f32");
+  const mode = `${flash ? "flash" : "plain"} ${cacheType}`;
+  return { flash, mode, valueBytes: CACHE_VALUE_BYTES[cacheType] };
+}
+
+function timeCosts(target: Target, each: Case, speeds: Speeds, serial: Speeds): Cost[] {
+  const { runtime, footprint: model, settings, workload } = each;
+  const { prompt_tokens: prompt, output_tokens: output, concurrency } = workload;
+  const decoding = target === "decode_ms_per_token";
+  const others = concurrency - 1;
+  const steps = decoding ? 1 : Math.ceil(prompt / Math.max(1, STEP_TOKENS[runtime] - others));
+  // Totals over the steps: tokens through the layers, and rows through the head.
+  const tokens = decoding ? concurrency : prompt + steps * others;
+  const logitRows = decoding ? concurrency : 1 + steps * others;
+  const readMs = (bytes: number) => bytes / speeds.bandwidth_gb_per_s / 1e6;
+  const floatMs = (operations: number) => operations / speeds.gflops / 1e6;
+  const serialMs = (operations: number) => operations / serial.gflops / 1e6;
+
+  const costs: Cost[] = [];
+  const threads = settings.threads === 1 ? ["alone"] : [];
+  const add = (kind: string, amount: number, ...details: string[]) =>
+    costs.push({ kind, amount, details: [...details, ...threads] });
+
+  for (const { type, bits, layers, head } of model.weights) {
+    const productMs = (weights: number) =>
+      2 * weights / (bits < 16 ? speeds.int8_gops : speeds.gflops) / 1e6;
+    add("stream", readMs((steps * layers + head) * bits / 8), type);
+    for (const [weights, rows] of [[layers, tokens], [head, logitRows]]) {
+      // One row has its own kernel. More rows cost a set-up, and then less for each.
+      add(rows === 1 ? "vector" : "setup", productMs(weights), type);
+      if (rows === 1) continue;
+      add("rows", productMs(weights) * (rows - rows % ROW_GROUP), type);
+      add("odd rows", productMs(weights) * (rows % ROW_GROUP), type);
+    }
+    // A short row gives its kernel little to spread the fixed costs over.
+    add("row ends", floatMs(32 * (layers * tokens + head * logitRows) / model.width), type);
+  }
+
+  // Both engines keep one cache for all sequences, and mask it: every token meets every cell.
+  const { flash, mode, valueBytes } = attentionOf(each);
+  const ownCells = decoding ? prompt + output / 2 : prompt / 2;
+  const cells = decoding ? concurrency * ownCells : others * prompt + prompt * (1 + 1 / steps) / 2;
+  const met = runtime === "gguf" ? Math.ceil(cells / GGUF_CELL_RUN) * GGUF_CELL_RUN : cells;
+  const heads = model.layers * model.heads;
+  const batch = decoding ? others ? ["batch"] : [] : tokens >= 64 ? ["long"] : [];
+  const grouped = model.heads > model.kv_heads ? ["grouped"] : [];
+  const details = [mode, ...batch.map((word) => `${word} ${mode}`), ...grouped];
+  add("cache", readMs(steps * cells * cacheValues(model) * valueBytes), ...details);
+  const attended = flash && decoding ? ownCells : flash ? ownCells + 32 : met;
+  add("attention", floatMs(8 * heads * model.head_width * tokens * attended), ...details);
+  add("scores", floatMs(64 * heads * tokens * met), flash ? "flash" : "plain");
+
+  const style = model.family === "gpt2" ? "gpt2" : "llama";
+  add("layer", serialMs(2e6 * model.layers * steps), style);
+  add("head", serialMs(2e4 * heads * steps));
+  add("elements", floatMs(100 * model.layers * tokens * (model.mlp_width + model.width)), style);
+  add("logits", serialMs(100 * model.vocab_size * logitRows));
+  add("step", serialMs(1e7 * steps));
+  return costs;
+}
+
+function memoryCosts(each: Case): Cost[] {
+  const { runtime, footprint: model, settings, workload } = each;
+  const { prompt_tokens: prompt, output_tokens: output, concurrency } = workload;
+  const costs: Cost[] = [];
+  const add = (kind: string, amount: number, ...details: string[]) =>
+    costs.push({ kind, amount, details });
+  add("process", 100 * 2 ** 20);
+  add("tokenizer", 1000 * model.vocab_size);
+  add("graph", 2 ** 19 * model.layers);
+  for (const { type, bits, layers, head, tables } of model.weights) {
+    add("weights", layers * bits / 8, type);
+    // While it loads, a runtime may hold a matrix both as stored and as its kernels want it.
+    add("repacking", layers / model.layers * bits / 8, type);
+    add("output head", head * bits / 8, type, model.tied_head ? "tied" : "untied");
+    add("tables", tables * bits / 8, type);
+  }
+  const { flash, valueBytes } = attentionOf(each);
+  const cells = concurrency * (prompt + output);
+  // llama.cpp clears its whole cache at the start, and the ONNX engine grows its own as needed.
+  const heldCells = runtime === "gguf"
+    ? settings.sequences * Math.min(settings.context_tokens, model.context_tokens)
+    : cells;
+  const stepTokens = Math.min(STEP_TOKENS[runtime], prompt + concurrency - 1);
+  add("cache", heldCells * cacheValues(model) * valueBytes);
+  add("new cells", 4 * stepTokens * cacheValues(model));
+  add("activations", 16 * stepTokens * (model.mlp_width + model.width));
+  add("scores", 8 * model.heads * stepTokens * cells, flash ? "flash" : "plain");
+  add("logits", 32 * model.vocab_size * concurrency);
+  return costs;
+}
+
+function cacheValues({ layers, kv_heads, head_width }: Footprint): number {
+  return 2 * layers * kv_heads * head_width;
+}

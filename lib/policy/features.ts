@@ -1,0 +1,82 @@
+import { digest } from "../base/files.ts";
+import type { Terms } from "../learn/ridge.ts";
+import { sum } from "../learn/stats.ts";
+import type { Footprint } from "../measure/footprint.ts";
+import type { TimingRow } from "../measure/rows.ts";
+import { attentionOf, type Case, type Cost, estimate, scaled } from "./cost_model.ts";
+
+/** A row that a policy can learn from. */
+export type Observation = TimingRow & Case;
+
+/** Policies are about the CPU, and need to know a model's shape. */
+export function observations(rows: readonly { kind: string }[]): Observation[] {
+  return (rows as TimingRow[])
+    .filter((row) => row.kind === "timing" && row.footprint && row.settings.gpu_layers === 0)
+    .map((row) => ({ ...row, footprint: row.footprint!, runtime: row.variant.runtime }));
+}
+
+/** Equal for a model at every precision and pruning, so that it can be held out whole. */
+export function shapeName({ family, layers, width, vocab_size }: Footprint): string {
+  return `${family} ${layers}×${width}, vocabulary ${vocab_size}`;
+}
+
+export function caseKey({ runtime, footprint, settings, workload }: Case): string {
+  return digest(runtime, footprint, settings, workload);
+}
+
+/** The sizes whose trained range a policy records. */
+export function extentsOf({ footprint, settings, workload }: Case): Record<string, number> {
+  return {
+    parameters: sum(footprint.weights.map(({ layers, head, tables }) => layers + head + tables)),
+    layers: footprint.layers,
+    width: footprint.width,
+    vocab_size: footprint.vocab_size,
+    threads: settings.threads,
+    ...workload,
+  };
+}
+
+/** The kernels that a case runs on: its weight types and its kind of attention. */
+export function kernelsOf(each: Case): string[] {
+  const used = each.footprint.weights.filter(({ layers, head }) => layers + head > 0);
+  return [...used.map(({ type }) => `${type} weights`), `${attentionOf(each).mode} attention`];
+}
+
+/** What the forest sees, by name. Stored forests depend on this order. */
+export function forestFeatures(each: Case, costs: readonly Cost[], factors: Terms) {
+  const { footprint: model, settings, workload } = each;
+  const total = estimate(costs, factors);
+  const share = (...kinds: string[]) =>
+    estimate(costs.filter(({ kind }) => kinds.includes(kind)), factors) / total;
+  const read = sum(model.weights.map(({ layers, head }) => layers + head));
+  const bits = sum(model.weights.map(({ layers, head, bits }) => (layers + head) * bits));
+  return {
+    read_bytes: bits / 8,
+    bits_per_weight: bits / read,
+    head_share: sum(model.weights.map(({ head }) => head)) / read,
+    width: model.width,
+    layers: model.layers,
+    query_group: model.heads / model.kv_heads,
+    threads: settings.threads,
+    prompt_tokens: workload.prompt_tokens,
+    concurrency: workload.concurrency,
+    flash_attention: Number(attentionOf(each).flash),
+    stream_share: share("stream", "weights"),
+    attention_share: share("cache", "attention", "scores"),
+  };
+}
+
+/** The share of the estimate that falls under each name that `namesOf` gives to a cost. */
+export function sharesOf(
+  costs: readonly Cost[],
+  factors: Terms,
+  namesOf: (cost: Cost) => string[],
+): Terms {
+  const total = estimate(costs, factors);
+  const shares: Terms = {};
+  for (const cost of costs) {
+    const share = scaled(cost, factors) / total;
+    for (const name of namesOf(cost)) shares[name] = (shares[name] ?? 0) + share;
+  }
+  return shares;
+}

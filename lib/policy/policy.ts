@@ -1,0 +1,93 @@
+import { existsSync } from "node:fs";
+import { z } from "zod";
+import { writeTextAtomically } from "../base/atomic.ts";
+import { InputError } from "../base/errors.ts";
+import { digest, readJson } from "../base/files.ts";
+import { homePath, shippedPath } from "../base/paths.ts";
+import type { HostSpeeds } from "../host/profile.ts";
+import { FOREST, predictForest } from "../learn/forest.ts";
+import { HOST } from "../measure/rows.ts";
+import { type Case, costsOf, estimate, type Target, TARGETS } from "./cost_model.ts";
+import { forestFeatures } from "./features.ts";
+
+export const POLICY_FORMAT = 1;
+
+/** Predicts one target on one runtime. */
+const MODEL = z.object({
+  /** Logarithms of what scales each physical cost. */
+  factors: z.record(z.string(), z.number()),
+  /** Gives the logarithm of the ratio of the truth to the scaled costs. */
+  forest: FOREST.optional(),
+  /** How much of the forest's correction held up on shapes that it had not seen. */
+  forest_weight: z.number(),
+  interval: z.object({ coverage: z.number(), low: z.number(), high: z.number() }),
+  /** Relative errors on held-out shapes. */
+  median_error: z.number().optional(),
+  p90_error: z.number().optional(),
+});
+export type Model = z.infer<typeof MODEL>;
+
+const RUNTIME_POLICY = z.object({
+  rows: z.int(),
+  shapes: z.int(),
+  ranges: z.record(z.string(), z.tuple([z.number(), z.number()])),
+  kernels: z.array(z.string()),
+  models: z.record(z.enum(TARGETS), MODEL),
+});
+export type RuntimePolicy = z.infer<typeof RUNTIME_POLICY>;
+
+const CONTENTS = z.object({
+  /** With their typical speeds, and the time of the last row that each gave. */
+  hosts: z.array(HOST.extend({ rows: z.int(), last_time: z.string() })),
+  runtimes: z.object({ onnx: RUNTIME_POLICY, gguf: RUNTIME_POLICY }),
+});
+export type Policy = z.infer<typeof CONTENTS> & { format: number; hash: string };
+
+/** Adds the format and the hash, which follows the contents alone. */
+export function sealed(contents: z.infer<typeof CONTENTS>): Policy {
+  const ordered = CONTENTS.parse(contents);
+  return { format: POLICY_FORMAT, hash: digest(ordered), ...ordered };
+}
+
+export function localPolicyPath(): string {
+  return homePath("policy.json");
+}
+
+/** The policy that `train` last wrote here, or else the one that comes with Lathe. */
+export async function currentPolicy(): Promise<{ policy: Policy; source: "local" | "shipped" }> {
+  return existsSync(localPolicyPath())
+    ? { policy: await readPolicy(localPolicyPath()), source: "local" }
+    : { policy: await readPolicy(shippedPath("data", "policy.json")), source: "shipped" };
+}
+
+export async function readPolicy(path: string): Promise<Policy> {
+  const file = await readJson(path) as Partial<Policy> | null;
+  refuseNewer(file, path);
+  const { data, error } = CONTENTS.safeParse(file);
+  const policy = data && sealed(data);
+  if (policy && file?.format === POLICY_FORMAT && policy.hash === file.hash) return policy;
+  const fault = error ? `at ${error.issues[0].path.join(".") || "the top"}` : "(its hash is wrong)";
+  throw new InputError(`The policy ${path} is damaged ${fault}: run \`lathe train\`, or delete it`);
+}
+
+export async function writePolicy(path: string, policy: Policy): Promise<void> {
+  refuseNewer(await readJson(path).catch(() => null) as Partial<Policy> | null, path);
+  await writeTextAtomically(path, JSON.stringify(policy) + "\n");
+}
+
+function refuseNewer(file: Partial<Policy> | null, path: string): void {
+  if (Number(file?.format) > POLICY_FORMAT) {
+    throw new InputError(
+      `${path} has policy format ${file?.format}, and this Lathe reads ${POLICY_FORMAT}: ` +
+        `upgrade Lathe`,
+    );
+  }
+}
+
+/** A model's answer before anything is known of the host but its speeds. */
+export function applyModel(model: Model, target: Target, each: Case, host: HostSpeeds) {
+  const costs = costsOf(target, each, host);
+  const features = Object.values(forestFeatures(each, costs, model.factors));
+  const correction = model.forest ? model.forest_weight * predictForest(model.forest, features) : 0;
+  return { costs, value: estimate(costs, model.factors) * Math.exp(correction) };
+}

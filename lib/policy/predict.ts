@@ -1,0 +1,79 @@
+import { existsSync } from "node:fs";
+import { basename, dirname, join } from "node:path";
+import { InputError } from "../base/errors.ts";
+import { userPath } from "../base/paths.ts";
+import { checkRecipe, expectedLayout, mixShare } from "../compress/recipe.ts";
+import { resolveTarget } from "../compress/target.ts";
+import { MANIFEST, type Recipe } from "../compress/variant.ts";
+import type { EngineSettings } from "../engine/engine.ts";
+import { isGgufTarget } from "../gguf/source.ts";
+import { usableThreads } from "../host/limits.ts";
+import { DEFAULT_WORKLOAD, type Workload } from "../measure/workload.ts";
+import { modelName, readShape } from "../model/checkpoint.ts";
+import { parameterCount } from "../model/transformer.ts";
+import { loadPredictor, type Prediction, type Provenance } from "./predictor.ts";
+
+export interface PredictOptions {
+  /** For a model. A variant that is built already has its own. */
+  recipe?: Partial<Recipe>;
+  settings?: EngineSettings;
+  workload?: Workload;
+  /** Whether a new host may be probed first. Default true. */
+  probe?: boolean;
+}
+
+export interface Answer extends Prediction, Recipe, Workload {
+  model: string;
+  parameters: number;
+  threads: number;
+  usable_memory_bytes: number;
+  provenance: Provenance;
+}
+
+/** Predicts for a model from its config alone, or for a built variant. */
+export async function predictModel(model: string, options: PredictOptions = {}): Promise<Answer> {
+  const { settings = { threads: usableThreads() }, workload = DEFAULT_WORKLOAD } = options;
+  const { name, recipe, layout, estimatedShape } = await describe(model, options.recipe);
+  const { runtime } = recipe;
+  if (runtime === "onnx" && (settings.flashAttention || (settings.cacheType ?? "f32") !== "f32")) {
+    throw new InputError("--flash-attention and --cache-type need --runtime gguf");
+  }
+  if (settings.cacheType === "q8_0" && settings.flashAttention === false) {
+    throw new InputError("A q8_0 cache needs flash attention: switch it on, or use an f16 cache");
+  }
+  const question = { layout, runtime, settings, workload, estimatedShape };
+  let predictor = await loadPredictor();
+  // The speed of a model that cannot run here is not worth a wait.
+  if (options.probe !== false && predictor.predict(question).verdict !== "does not fit") {
+    predictor = await loadPredictor({ probe: [runtime] });
+  }
+  return {
+    ...predictor.predict(question),
+    model: name,
+    ...recipe,
+    parameters: parameterCount(layout.shape),
+    threads: settings.threads,
+    ...workload,
+    usable_memory_bytes: predictor.host.memory_bytes,
+    provenance: predictor.provenance,
+  };
+}
+
+async function describe(model: string, given?: Partial<Recipe>) {
+  const path = userPath(model);
+  if (!existsSync(join(path, MANIFEST)) && !isGgufTarget(model)) {
+    const recipe = checkRecipe(given ?? {});
+    const source = basename(path) === "config.json" && existsSync(path) ? dirname(path) : model;
+    const layout = expectedLayout(await readShape(source), recipe);
+    const estimatedShape = recipe.prune > 0 || mixShare(recipe.precision) !== undefined;
+    return { name: modelName(source), recipe, layout, estimatedShape };
+  }
+  if (given) {
+    throw new InputError(`${model} is built already: leave out --runtime, --precision and --prune`);
+  }
+  const { model: name, runtime, precision, prune, layout } = await resolveTarget(model);
+  if (!layout) {
+    throw new InputError(`Cannot predict for the architecture of ${model}: use \`lathe measure\``);
+  }
+  return { name, recipe: { runtime, precision, prune }, layout, estimatedShape: false };
+}

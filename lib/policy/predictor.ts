@@ -1,0 +1,191 @@
+import type { Layout } from "../compress/variant.ts";
+import type { EngineSettings, Runtime } from "../engine/engine.ts";
+import { type Host, thisHost } from "../host/identity.ts";
+import { type HostSpeeds, knownHost } from "../host/profile.ts";
+import { footprintOf, rounded } from "../measure/footprint.ts";
+import { isDisturbed, type Row } from "../measure/rows.ts";
+import { hostRows } from "../measure/store.ts";
+import { checkContext, settingsFor, type Workload } from "../measure/workload.ts";
+import { countedVariance, learnFrom, modelDeviation, traitsOf, Z_90 } from "./adaptation.ts";
+import { type Case, type Target, TARGETS } from "./cost_model.ts";
+import { extentsOf, kernelsOf, observations } from "./features.ts";
+import { applyModel, currentPolicy, type Policy } from "./policy.ts";
+
+export interface Question {
+  layout: Layout;
+  runtime: Runtime;
+  settings: EngineSettings;
+  workload: Workload;
+  /** The layout is a guess at what calibration will prune or mix, so the intervals are wider. */
+  estimatedShape?: boolean;
+}
+
+/** Each interval is meant to hold nine measurements in ten. */
+export interface Prediction {
+  decode_ms_per_token: number;
+  decode_ms_interval: [number, number];
+  first_token_ms: number;
+  first_token_ms_interval: [number, number];
+  prefill_tokens_per_s: number;
+  /** Over all sequences. */
+  decode_tokens_per_s: number;
+  peak_memory_bytes: number;
+  peak_memory_interval: [number, number];
+  /** Against all the memory that this process may use. */
+  verdict: "fits" | "tight" | "does not fit";
+  /** In words, each way in which the question lies outside what the policy was trained on. */
+  outside_training: string[];
+  /** The policy's hash. */
+  policy: string;
+}
+
+export interface Provenance {
+  hash: string;
+  format: number;
+  source: string;
+  trained_rows: number;
+  trained_on_this_host: boolean;
+  /** Measurements on this host, probes included, that adapt the policy. */
+  local_rows: number;
+  host_key: string;
+}
+
+const MAX_LOCAL_ROWS = 120;
+/** Even a host that the policy knows has better and worse days. */
+const KNOWN_HOST_STRANGENESS = 0.15;
+// Deviations of a log ratio. These are judgements, since no row can show them.
+const DISTURBED_NOISE = 0.4;
+const ESTIMATED_SHAPE_DEVIATION = 0.04;
+const UNSEEN_KERNEL_DEVIATION = 0.25;
+const DEVIATION_PER_DOUBLING = 0.06;
+/** Memory follows from sizes far more surely than time does. */
+const MEMORY_DOUBT = 0.3;
+/** The rest is for the system and for other programs. */
+const COMFORTABLE_MEMORY_SHARE = 0.85;
+
+/**
+ * The current policy, adapted by all that has been measured on this host.
+ *
+ * @param probe Runtimes to time briefly first, unless that has been done on this host.
+ */
+export async function loadPredictor(
+  { probe = [] }: { probe?: readonly Runtime[] } = {},
+): Promise<Predictor> {
+  const { policy, source } = await currentPolicy();
+  if (probe.length) await (await import("./cold_start.ts")).probeHost(probe);
+  const host = thisHost();
+  const trained = policy.hosts.find(({ key }) => key === host.key);
+  const speeds = trained ?? await knownHost();
+  return new Predictor(policy, { ...speeds, ...host }, await hostRows(), source);
+}
+
+export class Predictor {
+  readonly provenance: Provenance;
+  #strangeness: number;
+  #learned: Record<string, ReturnType<typeof learnFrom>> = {};
+
+  /** Rows of other hosts, and those that the policy was trained on, are left out. */
+  constructor(
+    private policy: Policy,
+    readonly host: Host & HostSpeeds,
+    rows: readonly Row[] = [],
+    source = "given",
+  ) {
+    const trained = policy.hosts.find(({ key }) => key === host.key);
+    this.#strangeness = trained ? KNOWN_HOST_STRANGENESS : 1;
+    const local = observations(rows)
+      .filter((row) => row.host.key === host.key && row.time > (trained?.last_time ?? ""))
+      .filter(({ settings }) => settings.threads <= host.threads)
+      .slice(-MAX_LOCAL_ROWS);
+    for (const target of TARGETS) {
+      this.#learned[target] = learnFrom(local.map((row) => {
+        const { value, traits, model } = this.#unadapted(target, row);
+        const disturbed = target !== "peak_memory_bytes" && isDisturbed(row.measured);
+        const noise = disturbed ? DISTURBED_NOISE : 0.6 * Math.min(0.2, modelDeviation(model));
+        return { traits, logRatio: Math.log(row.measured[target] / value), noise: noise + 1e-3 };
+      }));
+    }
+    this.provenance = {
+      hash: policy.hash,
+      format: policy.format,
+      source,
+      trained_rows: policy.runtimes.onnx.rows + policy.runtimes.gguf.rows,
+      trained_on_this_host: Boolean(trained),
+      local_rows: local.length,
+      host_key: host.key,
+    };
+  }
+
+  predict({ layout, runtime, settings, workload, estimatedShape }: Question): Prediction {
+    const stored = settingsFor(settings, workload);
+    checkContext(workload, layout.shape.contextTokens);
+    const each = { runtime, footprint: footprintOf(layout), settings: stored, workload };
+    return this.predictCase(each, estimatedShape);
+  }
+
+  /** As `predict`, for what a stored row holds. */
+  predictCase(each: Case, estimatedShape = false): Prediction {
+    const doubts = this.#doubts(each);
+    const doubt = Math.hypot(
+      ...doubts.map(({ deviation }) => deviation),
+      estimatedShape ? ESTIMATED_SHAPE_DEVIATION : 0,
+    );
+    const [decode, first, memory] = TARGETS.map((target) => this.#adapted(target, each, doubt));
+    const limit = this.host.memory_bytes;
+    const snug = memory.interval[1] > COMFORTABLE_MEMORY_SHARE * limit;
+    return {
+      decode_ms_per_token: decode.value,
+      decode_ms_interval: decode.interval,
+      first_token_ms: first.value,
+      first_token_ms_interval: first.interval,
+      prefill_tokens_per_s: rounded(1000 * each.workload.prompt_tokens / first.value),
+      decode_tokens_per_s: rounded(1000 * each.workload.concurrency / decode.value),
+      peak_memory_bytes: memory.value,
+      peak_memory_interval: memory.interval,
+      verdict: memory.value > limit ? "does not fit" : snug ? "tight" : "fits",
+      outside_training: doubts.map(({ reason }) => reason),
+      policy: this.policy.hash,
+    };
+  }
+
+  #unadapted(target: Target, each: Case) {
+    const model = this.policy.runtimes[each.runtime].models[target];
+    const { value, costs } = applyModel(model, target, each, this.host);
+    return { model, value, traits: traitsOf(target, each, costs, model, this.#strangeness) };
+  }
+
+  #adapted(target: Target, each: Case, doubt: number) {
+    const { model, value, traits } = this.#unadapted(target, each);
+    const { logRatio, variance } = this.#learned[target](traits);
+    const ownDoubt = target === "peak_memory_bytes" ? MEMORY_DOUBT * doubt : doubt;
+    // A strange host or question widens the calibrated interval, and measurements narrow it.
+    const change = Z_90 ** 2 * (variance - countedVariance(model) + ownDoubt ** 2);
+    const reach = (end: number) => Math.sqrt(Math.max(end ** 2 + change, end ** 2 / 2));
+    const at = (log: number) => rounded(value * Math.exp(logRatio + log));
+    const { low, high } = model.interval;
+    return { value: at(0), interval: [at(-reach(low)), at(reach(high))] as [number, number] };
+  }
+
+  #doubts(each: Case): { reason: string; deviation: number }[] {
+    const { ranges, kernels, rows } = this.policy.runtimes[each.runtime];
+    if (!rows) return [{ reason: `the ${each.runtime} runtime was never measured`, deviation: 0 }];
+    const doubts = kernelsOf(each).filter((kernel) => !kernels.includes(kernel)).map((kernel) => (
+      { reason: `${kernel}: never measured`, deviation: UNSEEN_KERNEL_DEVIATION }
+    ));
+    for (const [name, size] of Object.entries(extentsOf(each))) {
+      const [low, high] = ranges[name] ?? [size, size];
+      const doublings = Math.log2(Math.max(low / size, size / high));
+      if (doublings <= 0) continue;
+      const [asked, from, to] = [size, low, high].map((each) => each.toLocaleString("en-US"));
+      const reason = `${name}: ${asked}, trained from ${from} to ${to}`;
+      doubts.push({ reason, deviation: DEVIATION_PER_DOUBLING * doublings });
+    }
+    const { threads, gpu_layers } = each.settings;
+    if (threads > this.host.threads) {
+      const reason = `threads: ${threads} on ${this.host.threads} usable cores will be slower`;
+      doubts.push({ reason, deviation: 1 });
+    }
+    if (gpu_layers !== 0) doubts.push({ reason: "GPU: this is for the CPU alone", deviation: 1 });
+    return doubts;
+  }
+}

@@ -1,0 +1,104 @@
+import { copyFile, mkdir } from "node:fs/promises";
+import { existsSync } from "node:fs";
+import { join } from "node:path";
+import { digest } from "../base/files.ts";
+import { seededRandom } from "../base/random.ts";
+import { expectedLayout } from "../compress/recipe.ts";
+import type { Layout, Recipe, Variant } from "../compress/variant.ts";
+import { SYNTHETIC } from "../measure/rows.ts";
+import { writeSyntheticCheckpoint } from "../model/synthetic.ts";
+import { TOKENIZER_FILES } from "../model/tokenizer.ts";
+import { elementCount, parameterCount, type Shape, tensorSpecs } from "../model/transformer.ts";
+import { storedBytes, type Weights } from "../model/weights.ts";
+
+/** A prime, so that no two rows of a matrix start at the same place in the pattern. */
+const PATTERN_VALUES = 8191;
+
+/**
+ * Writes into `folder` a variant of this shape with meaningless weights, straight from a repeated
+ * random pattern. It takes the time and memory that a real one would.
+ */
+export async function writeSyntheticVariant(
+  folder: string,
+  name: string,
+  shape: Shape,
+  recipe: Recipe,
+): Promise<void> {
+  const weights = patternWeights(expectedLayout(shape, recipe));
+  const tokenizerFolder = join(folder, "tokenizer");
+  await mkdir(folder, { recursive: true });
+  const speck = { model_type: "gpt2", n_embd: 1, n_head: 1, n_layer: 1, n_positions: 1 };
+  await writeSyntheticCheckpoint(tokenizerFolder, { ...speck, vocab_size: shape.vocabSize });
+  if (recipe.runtime === "gguf") {
+    const { writeGguf } = await import("../gguf/write.ts");
+    const { precision } = recipe;
+    await writeGguf(join(folder, "model.gguf"), weights, { name, precision, tokenizerFolder });
+  } else {
+    await (await import("../onnx/write.ts")).writeOnnx(folder, weights);
+    for (const file of TOKENIZER_FILES.filter((file) => existsSync(join(tokenizerFolder, file)))) {
+      await copyFile(join(tokenizerFolder, file), join(folder, file));
+    }
+  }
+  await Deno.remove(tokenizerFolder, { recursive: true });
+}
+
+/** Describes what `writeSyntheticVariant` writes. */
+export function syntheticVariant(
+  folder: string,
+  name: string,
+  shape: Shape,
+  recipe: Recipe,
+): Variant {
+  const layout = expectedLayout(shape, recipe);
+  const bytes = Math.round(storedBytes(layout.shape, (spec) => layout.types[spec.name]));
+  const parameters = parameterCount(layout.shape);
+  return {
+    id: digest(SYNTHETIC, recipe.runtime, layout),
+    path: recipe.runtime === "gguf" ? join(folder, "model.gguf") : folder,
+    model: name,
+    ...recipe,
+    method: SYNTHETIC,
+    bytes,
+    parameters,
+    bits_per_weight: 8 * bytes / parameters,
+    layout,
+  };
+}
+
+function patternWeights({ shape, types }: Layout): Weights {
+  const specs = new Map(tensorSpecs(shape).map((spec) => [spec.name, spec]));
+  const random = seededRandom(1);
+  const pattern = Array.from({ length: PATTERN_VALUES }, () => 2 * random() - 1);
+  const codes = Int8Array.from(pattern, (value) => Math.round(7 * value));
+  const values = Float32Array.from(pattern, (value) => value / 64);
+  return {
+    shape,
+    typeOf: ({ name }) => types[name],
+    importance: () => undefined,
+    read(name) {
+      const spec = specs.get(name)!;
+      const result = new Float32Array(elementCount(spec));
+      if (spec.kind === "vector") return result.fill(name.endsWith(".weight") ? 1 : 0);
+      // ggml searches long for each block's scales unless it is all zero. Its kernels do not care.
+      return types[name].bitsPerWeight < 16 ? result : tiled(result, values);
+    },
+    blocks(spec) {
+      const [{ grid }, count] = [types[spec.name], elementCount(spec)];
+      return Promise.resolve(
+        grid && {
+          ...grid,
+          codes: tiled(new Int8Array(count), codes),
+          scales: new Float32Array(count / grid.blockSize).fill(2 ** -9),
+        },
+      );
+    },
+  };
+}
+
+function tiled<T extends Float32Array | Int8Array>(array: T, pattern: T): T {
+  array.set(pattern.subarray(0, array.length));
+  for (let filled = pattern.length; filled < array.length; filled *= 2) {
+    array.copyWithin(filled, 0, filled);
+  }
+  return array;
+}

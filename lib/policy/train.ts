@@ -1,0 +1,156 @@
+import { seededRandom } from "../base/random.ts";
+import type { Runtime } from "../engine/engine.ts";
+import type { Speeds } from "../host/profile.ts";
+import { crossValidate } from "../learn/cross_validation.ts";
+import { predictForest, trainForest } from "../learn/forest.ts";
+import { calibrateInterval } from "../learn/intervals.ts";
+import { fitRidge, predictRidge, type Terms } from "../learn/ridge.ts";
+import { median, quantile, shuffled, sum } from "../learn/stats.ts";
+import { rounded } from "../measure/footprint.ts";
+import { isDisturbed, type Row } from "../measure/rows.ts";
+import { type Case, type Cost, costsOf, estimate, type Target, TARGETS } from "./cost_model.ts";
+import {
+  caseKey,
+  extentsOf,
+  forestFeatures,
+  kernelsOf,
+  type Observation,
+  observations,
+  shapeName,
+  sharesOf,
+} from "./features.ts";
+import { type Model, type Policy, type RuntimePolicy, sealed } from "./policy.ts";
+
+/** For each runtime. More distinct cases than this are sampled, which bounds the training time. */
+const MAX_CASES = 700;
+const FOLDS = 5;
+/** With fewer shapes nothing can be held out, and the interval stays as wide as physics alone. */
+const MIN_SHAPES = 3;
+const UNTRAINED: Model = {
+  factors: {},
+  forest_weight: 0,
+  interval: { coverage: 0.9, low: -1, high: 1 },
+};
+/** The squared ratio of a row's noise to how far a factor is expected to stray from physics. */
+const PENALTY: Record<Target, number> = {
+  decode_ms_per_token: 0.04,
+  first_token_ms: 0.04,
+  peak_memory_bytes: 0.004,
+};
+const OUTLIER_LOG_RATIO = 0.1;
+const FOREST_OPTIONS = { maxDepth: 5, leafRows: 10, maxRowsPerTree: 128 };
+
+interface Example {
+  each: Case;
+  costs: Cost[];
+  value: number;
+}
+
+/** The same rows always give the same policy, and so the same hash. */
+export function trainPolicy(rows: readonly Row[]): Policy {
+  const usable = observations(rows).filter(({ measured }) => !isDisturbed(measured));
+  const hosts = [...Map.groupBy(usable, ({ host }) => host.key).values()].map(typicalHost);
+  const train = (runtime: Runtime) =>
+    trainRuntime(usable.filter((row) => row.runtime === runtime), hosts);
+  return sealed({ hosts, runtimes: { onnx: train("onnx"), gguf: train("gguf") } });
+}
+
+/** One profile is a noisy draw, so a host's speeds are the medians over its rows. */
+function typicalHost(rows: Observation[]): Policy["hosts"][number] {
+  const typical = (speeds: Speeds[]): Speeds => ({
+    bandwidth_gb_per_s: median(speeds.map((each) => each.bandwidth_gb_per_s)),
+    gflops: median(speeds.map((each) => each.gflops)),
+    int8_gops: median(speeds.map((each) => each.int8_gops)),
+  });
+  return {
+    ...rows[0].host,
+    ...typical(rows.map(({ host }) => host)),
+    one_thread: typical(rows.map(({ host }) => host.one_thread)),
+    rows: rows.length,
+    last_time: rows.map(({ time }) => time).sort().at(-1)!,
+  };
+}
+
+function trainRuntime(rows: Observation[], hosts: Policy["hosts"]): RuntimePolicy {
+  const repeats = [...Map.groupBy(rows, (row) => row.host.key + caseKey(row)).values()];
+  const cases = shuffled(repeats, seededRandom(1)).slice(0, MAX_CASES);
+  const shapes = new Set(cases.map(([row]) => shapeName(row.footprint))).size;
+  const ranges: RuntimePolicy["ranges"] = {};
+  for (const [name, size] of cases.flatMap(([row]) => Object.entries(extentsOf(row)))) {
+    const [low, high] = ranges[name] ?? [size, size];
+    ranges[name] = [Math.min(low, size), Math.max(high, size)];
+  }
+  const models = TARGETS.map((target) => {
+    const examples = cases.map((same): Example => ({
+      each: same[0],
+      costs: costsOf(target, same[0], hosts.find(({ key }) => key === same[0].host.key)!),
+      value: median(same.map(({ measured }) => measured[target])),
+    }));
+    return [target, trainModel(target, examples, shapes)];
+  });
+  const kernels = [...new Set(cases.flatMap(([row]) => kernelsOf(row)))].sort();
+  return { rows: rows.length, shapes, ranges, kernels, models: Object.fromEntries(models) };
+}
+
+function trainModel(target: Target, examples: Example[], shapes: number): Model {
+  if (!examples.length) return UNTRAINED;
+  const factors = fitFactors(examples, PENALTY[target], {}, 6);
+  if (shapes < MIN_SHAPES) return { ...UNTRAINED, factors };
+
+  const heldOut = crossValidate(examples, ({ each }) => shapeName(each.footprint), (training) => {
+    // The start only saves steps: the fit goes to the optimum of its own rows.
+    const own = fitFactors(training, PENALTY[target], factors, 2);
+    const forest = fitForest(training, own, 8);
+    return (example) => {
+      const { features, target: left } = residualOf(example, own);
+      return { left, correction: predictForest(forest, features) };
+    };
+  }, FOLDS).map(({ predicted }) => predicted);
+  const agreement = sum(heldOut.map(({ left, correction }) => left * correction)) /
+    sum(heldOut.map(({ correction }) => correction ** 2));
+  const weight = rounded(Math.max(0, Math.min(1, agreement || 0)), 2);
+  const residuals = heldOut.map(({ left, correction }) => rounded(left - weight * correction));
+  const errors = residuals.map((log) => Math.abs(Math.exp(-log) - 1));
+  return {
+    factors,
+    forest: fitForest(examples, factors, 32),
+    forest_weight: weight,
+    interval: calibrateInterval(residuals, 0.9),
+    median_error: rounded(median(errors), 3),
+    p90_error: rounded(quantile(errors, 0.9), 3),
+  };
+}
+
+/** Gauss-Newton on the log of the estimate, whose slope in a factor is the share that it scales. */
+function fitFactors(examples: Example[], penalty: number, start: Terms, steps: number): Terms {
+  const namesOf = ({ kind, details }: Cost) => [kind, ...details.map((each) => `${kind} ${each}`)];
+  let factors = start;
+  for (let step = 0; step < steps; step++) {
+    const linearized = examples.map(({ costs, value }) => {
+      const terms = sharesOf(costs, factors, namesOf);
+      const target = Math.log(value / estimate(costs, factors)) + predictRidge(factors, terms);
+      return { terms, target, weight: 1 };
+    });
+    const next = fitRidge(linearized, () => penalty, OUTLIER_LOG_RATIO);
+    // The line holds only nearby, so no factor moves by more than e at a time.
+    factors = Object.fromEntries(
+      Object.entries(next).map(([name, log]) => {
+        const before = factors[name] ?? 0;
+        return [name, Number((before + Math.max(-1, Math.min(1, log - before))).toFixed(4)) || 0];
+      }),
+    );
+  }
+  return factors;
+}
+
+function residualOf({ each, costs, value }: Example, factors: Terms) {
+  return {
+    features: Object.values(forestFeatures(each, costs, factors)).map((size) => rounded(size)),
+    target: Math.log(value / estimate(costs, factors)),
+  };
+}
+
+function fitForest(examples: Example[], factors: Terms, trees: number) {
+  const residuals = examples.map((example) => residualOf(example, factors));
+  return trainForest(residuals, { ...FOREST_OPTIONS, trees });
+}
