@@ -66,7 +66,7 @@ Deno.test("a user's table sets prices and adds GPUs, for one call or for good", 
     home.path,
     "ours.csv",
     "Our quotes\r\nGPU;Price;VRAM (GB);Bandwidth (GB/s);FP16 TFLOPS\r\n" +
-      "H200;1,0\r\nh200_sxm;9\r\nNVIDIA H200 SXM;1,5\r\nx1;0,01;400;3000;800\r\n",
+      "H200;1,0\r\nh200_sxm;9\r\nNVIDIA H200 SXM;1,5\r\nx1;0,01;400;3000;800\r\nTotal;11,51\r\n",
   );
   const prices = async (tables: string[]) => {
     const { frontier, dominated } = await recommendGpus({ model_name: "llama2-70b" }, { tables });

@@ -34,7 +34,8 @@ export function trainPredictor(rows: readonly Observation[]): Predictor {
   const { settings, heldOut } = chooseSettings(rows);
   const efficiency = fitEfficiency(rows, settings);
   const modelsHeldOut = crossValidate(rows, (row) => row.benchmark, (training) => {
-    const fit = fitEfficiency(training, settings);
+    // An unseen workload errs far more than the forest corrects, so its time is saved.
+    const fit = fitEfficiency(training, { ...settings, forest_weight: 0 });
     const known = [...new Set(training.map((row) => row.model))];
     return (row) =>
       logEfficiency(fit, { ...row, benchmark: nearestBenchmark(row.model, known).name });

@@ -5,6 +5,7 @@ import { findNamed, unknownName } from "./names.ts";
 
 const MAX_GPUS = 200;
 const MAX_ROWS = 5000;
+const SUMMARY_ROW = /^((grand |sub)?totals?|sum|average|mean|median):?$/i;
 
 const COLUMNS = {
   gpu_id: { type: "text", required: true, aliases: ["gpu", "id", "accelerator"] },
@@ -53,6 +54,7 @@ export async function readUserTable(path: string, known: readonly Gpu[]): Promis
     throw new InputError(`${path} has ${rows.length} rows, and the limit is ${MAX_ROWS}`);
   }
   for (const { place, gpu_id, price_per_gpu_hr, date, ...specs } of rows) {
+    if (SUMMARY_ROW.test(gpu_id)) continue;
     for (const [column, value] of Object.entries({ price_per_gpu_hr, ...specs })) {
       if (typeof value === "number" && !(value >= 1e-4 && value <= 1e7)) {
         throw new InputError(
@@ -93,9 +95,9 @@ export async function readUserTable(path: string, known: readonly Gpu[]): Promis
       gpu = merged;
     }
     if (price_per_gpu_hr) {
-      // The date only labels the prices, so one in a local spelling is no reason to refuse them.
-      const isoDate = /^\d{4}-\d\d-\d\d/.exec(date ?? "")?.[0];
-      prices.push({ gpu_id: gpu!.gpu_id, price_per_gpu_hr, date: isoDate ?? today });
+      // The date is only a label, so one such as 01/02/2026 is kept as written rather than guessed.
+      const label = date?.replace(/^(\d{4})[-/.](\d\d)[-/.](\d\d).*/s, "$1-$2-$3").slice(0, 40);
+      prices.push({ gpu_id: gpu!.gpu_id, price_per_gpu_hr, date: label ?? today });
     }
   }
   if (!gpus.length && !prices.length) {
