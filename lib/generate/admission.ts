@@ -1,0 +1,96 @@
+import type { LoadedModel } from "../engine/engine.ts";
+import { chatEncoder, type ChatPrompt } from "../model/chat.ts";
+import type { Constraint, ConstraintCompiler } from "./grammar/constraint.ts";
+import { Job } from "./job.ts";
+import { type Accepted, type GenerationRequest, type Prompt, Refusal } from "./protocol.ts";
+
+/** Tokenizing holds up every other request, so a text that cannot be meant to fit is not tried. */
+const MAX_CHARACTERS_PER_TOKEN = 32;
+const ALWAYS_TOKENIZED_CHARACTERS = 2 ** 16;
+
+/** Checks a request against a model and turns it into jobs, before any of it reaches the engine. */
+export class Admission {
+  #encodeChat?: ReturnType<typeof chatEncoder>;
+  #compiler?: Promise<ConstraintCompiler>;
+
+  constructor(private readonly model: LoadedModel) {}
+
+  async admit(
+    requestId: number,
+    request: GenerationRequest,
+  ): Promise<{ jobs: Job[]; accepted: Accepted }> {
+    const arrivedMs = performance.now();
+    const { engine, tokenizer } = this.model;
+    const { n = 1, maxTokens = Infinity, constraint: source } = request;
+    this.#checkIds(Object.keys(request.sampling.logitBias ?? {}).map(Number), "logit_bias");
+    const prompts = request.prompts.map((prompt) => this.#encode(prompt));
+    let constraints: Constraint[] = [];
+    if (source) {
+      this.#compiler ??= import("./grammar/constraint.ts").then((module) =>
+        module.ConstraintCompiler.create(tokenizer)
+      );
+      constraints = await (await this.#compiler).constrain(source, prompts.length * n);
+    }
+    // A stop string inside a JSON value would leave it cut off.
+    const free = !source || source.kind === "grammar" ||
+      (source.kind === "tools" && !source.required && source.schema === undefined);
+    const jobs = Array.from({ length: prompts.length * n }, (_, choice) => {
+      const { tokens, stop } = prompts[Math.floor(choice / n)];
+      return new Job({
+        requestId,
+        choice,
+        request,
+        arrivedMs,
+        prompt: tokens,
+        maxTokens: Math.min(maxTokens, engine.contextTokens - tokens.length),
+        stop: free ? [...request.stop ?? [], ...source?.kind === "grammar" ? [] : stop] : [],
+        constraint: constraints[choice],
+      }, tokenizer);
+    });
+    const promptTokens = prompts.reduce((sum, { tokens }) => sum + tokens.length, 0);
+    const thinking = prompts[0].thinking && free;
+    return { jobs, accepted: { type: "accepted", promptTokens, thinking } };
+  }
+
+  #encode(prompt: Prompt): ChatPrompt {
+    const { engine: { contextTokens }, tokenizer } = this.model;
+    const isChat = typeof prompt === "object" && !Array.isArray(prompt);
+    const param = isChat ? "messages" : "prompt";
+    const tooLong = (size: string) =>
+      new Refusal(
+        `The prompt has ${size} and the context holds ${contextTokens} tokens, the answer ` +
+          "included: shorten the prompt",
+        param,
+        "context_length_exceeded",
+      );
+    const characters = isChat ? JSON.stringify(prompt).length : prompt.length;
+    const limit = Math.max(ALWAYS_TOKENIZED_CHARACTERS, MAX_CHARACTERS_PER_TOKEN * contextTokens);
+    if (!Array.isArray(prompt) && characters > limit) throw tooLong(`${characters} characters`);
+
+    const encoded = isChat
+      ? (this.#encodeChat ??= chatEncoder(tokenizer))(prompt)
+      : { tokens: this.#plainTokens(prompt), stop: [], thinking: false };
+    if (!encoded.tokens.length) throw new Refusal("The prompt is empty", param);
+    if (encoded.tokens.length >= contextTokens) throw tooLong(`${encoded.tokens.length} tokens`);
+    this.#checkIds(encoded.tokens, param);
+    return encoded;
+  }
+
+  /** A raw prompt is its own template, so it may spell special tokens. */
+  #plainTokens(prompt: string | number[]): number[] {
+    if (typeof prompt !== "string") return prompt;
+    const { tokenizer } = this.model;
+    const { bosId, addsBos } = tokenizer;
+    const tokens = tokenizer.encode(prompt, { parseSpecial: true });
+    const needsBos = bosId !== undefined && (addsBos || !tokens.length) && tokens[0] !== bosId;
+    return needsBos ? [bosId, ...tokens] : tokens;
+  }
+
+  #checkIds(ids: readonly number[], param: string): void {
+    const size = Math.min(this.model.engine.vocabSize, this.model.tokenizer.vocabSize);
+    const bad = ids.find((id) => !(Number.isInteger(id) && id >= 0 && id < size));
+    if (bad !== undefined) {
+      throw new Refusal(`Token ${bad} in ${param} is outside the vocabulary of ${size}`, param);
+    }
+  }
+}

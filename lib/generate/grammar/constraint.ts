@@ -1,0 +1,192 @@
+// XGrammar matches bytes here, not the model's tokens. Over a real vocabulary it needs seconds to
+// compile a schema with a maxLength, and most masks would go unused: the drawn token usually fits.
+import { Buffer } from "node:buffer";
+import { createRequire } from "node:module";
+import type * as XGrammar from "@mlc-ai/web-xgrammar";
+import { digest } from "../../base/files.ts";
+import { BYTE_CHARACTERS, type Tokenizer } from "../../model/tokenizer.ts";
+import { type ConstraintSource, Refusal } from "../protocol.ts";
+import { spellByte } from "./ebnf.ts";
+import { grammarOf } from "./source.ts";
+
+const END = 256;
+const CACHED_GRAMMARS = 32;
+/** After this many rejected draws, masking the whole vocabulary is cheaper than going on. */
+const LAZY_DRAWS = 12;
+/** A very ambiguous grammar slows every step. It may try this long for a token, a few times. */
+const [SLOW_TOKEN_MS, SLOW_TOKENS] = [250, 3];
+
+let library: Promise<{ xgrammar: typeof XGrammar; compiler: XGrammar.GrammarCompiler }> | undefined;
+
+async function loadLibrary() {
+  // The package is a UMD bundle marked as a module: it wants these globals and leaves one behind.
+  const globals = { require: createRequire(import.meta.url), __filename: "/", __dirname: "/" };
+  Object.assign(globalThis, globals);
+  try {
+    await import("@mlc-ai/web-xgrammar");
+    const { xgrammar } = globalThis as unknown as { xgrammar: typeof XGrammar };
+    const bytes = Array.from(
+      { length: END },
+      (_, byte) => spellByte(byte).map((ascii) => BYTE_CHARACTERS[ascii]).join(""),
+    );
+    const info = await xgrammar.TokenizerInfo
+      .createTokenizerInfo([...bytes, ""], "byte_level", false, END + 1, [END]);
+    return {
+      xgrammar,
+      compiler: await xgrammar.GrammarCompiler.createGrammarCompiler(info, false),
+    };
+  } finally {
+    for (const name of Object.keys(globals)) Reflect.deleteProperty(globalThis, name);
+  }
+}
+
+/** Tokens in the order of their bytes, so that those with a common start form a range. */
+interface Vocabulary {
+  /** By id, a character for each byte. Empty for tokens that add no text. */
+  spellings: string[];
+  sorted: Int32Array;
+  stopIds: readonly number[];
+}
+
+export class ConstraintCompiler {
+  readonly #grammars = new Map<string, XGrammar.CompiledGrammar>();
+  #queue: Promise<unknown> = Promise.resolve();
+
+  private constructor(private readonly vocabulary: Vocabulary) {}
+
+  static async create(tokenizer: Tokenizer): Promise<ConstraintCompiler> {
+    await (library ??= loadLibrary());
+    const { vocabSize, stopIds } = tokenizer;
+    const spellings = Array.from({ length: vocabSize }, (_, id) => {
+      const silent = tokenizer.isSpecial(id) || stopIds.includes(id);
+      return silent ? "" : Buffer.from(tokenizer.tokenBytes(id)).toString("latin1");
+    });
+    const sorted = [...spellings.keys()].sort((a, b) => spellings[a] < spellings[b] ? -1 : 1);
+    return new ConstraintCompiler({ spellings, sorted: Int32Array.from(sorted), stopIds });
+  }
+
+  /** Independent matchers for one constraint. Calls take turns, so none loses its grammar midway. */
+  constrain(source: ConstraintSource, count: number): Promise<Constraint[]> {
+    const result = this.#queue.then(async () => {
+      const { xgrammar, compiler } = await library!;
+      const key = digest(source);
+      const grammar = this.#grammars.get(key) ?? await compiler.compileGrammar(grammarOf(source));
+      this.#grammars.delete(key);
+      this.#grammars.set(key, grammar);
+      for (const [oldest, stale] of this.#grammars) {
+        if (this.#grammars.size <= CACHED_GRAMMARS) break;
+        this.#grammars.delete(oldest);
+        stale.dispose();
+      }
+      const matchers = await Promise.all(
+        Array.from({ length: count }, () => xgrammar.GrammarMatcher.createGrammarMatcher(grammar)),
+      );
+      return matchers.map((matcher) => new Constraint(matcher, this.vocabulary));
+    });
+    this.#queue = result.catch(() => {});
+    return result;
+  }
+}
+
+/** Keeps one sequence inside a grammar. */
+export class Constraint {
+  /** Whether the output is whole and nothing may follow it. */
+  closed = false;
+  #slowTokens = 0;
+
+  constructor(
+    private readonly matcher: XGrammar.GrammarMatcher,
+    private readonly vocabulary: Vocabulary,
+  ) {}
+
+  /**
+   * Draws until a token fits, and takes it. Each rejection masks every token that fails for the
+   * same reason, so that a few draws are enough.
+   */
+  choose(logits: Float32Array, draw: () => number | undefined): number {
+    const { spellings, sorted, stopIds } = this.vocabulary;
+    const startMs = performance.now();
+    for (let draws = 1;; draws++) {
+      const token = draw();
+      if (token === undefined) throw new Error("No token of the model continues the grammar");
+      if (stopIds.includes(token) && this.#allows(END)) return token;
+      const spelling = spellings[token];
+      const taken = this.#take(spelling);
+      if (spelling && taken === spelling.length) {
+        this.closed = this.#allows(END) && !this.#allowsAnyByte();
+        this.#checkTime(performance.now() - startMs);
+        return token;
+      }
+      logits[token] = -Infinity;
+      if (taken) {
+        const start = spelling.slice(0, taken);
+        const [from, to] = [start, `${start}\u0100`].map((at) => this.#find(0, sorted.length, at));
+        this.#mask(logits, start, from, to, false);
+        this.matcher.rollBack(taken);
+      }
+      if (draws === 1 || draws === LAZY_DRAWS) this.#mask(logits, "", 0, sorted.length, draws > 1);
+    }
+  }
+
+  /** Whether this is a whole output that the grammar allows. It moves the matcher on. */
+  matches(text: string): boolean {
+    const bytes = Buffer.from(text).toString("latin1");
+    return this.#take(bytes) === bytes.length && this.#allows(END);
+  }
+
+  dispose(): void {
+    this.matcher.dispose();
+  }
+
+  #take(bytes: string): number {
+    let taken = 0;
+    while (taken < bytes.length && this.matcher.acceptToken(bytes.charCodeAt(taken))) taken++;
+    return taken;
+  }
+
+  #allows(byte: number): boolean {
+    const allowed = this.matcher.acceptToken(byte);
+    if (allowed) this.matcher.rollBack(1);
+    return allowed;
+  }
+
+  #allowsAnyByte(): boolean {
+    for (let i = 0; i < END; i++) if (this.#allows((i + 32) % END)) return true;
+    return false;
+  }
+
+  /** Masks, among the tokens that begin with the matched `start`, those whose next byte fails. */
+  #mask(logits: Float32Array, start: string, from: number, to: number, deep: boolean): void {
+    const { spellings, sorted, stopIds } = this.vocabulary;
+    for (; from < to && spellings[sorted[from]] === start; from++) {
+      if (!start && !stopIds.includes(sorted[from])) logits[sorted[from]] = -Infinity;
+    }
+    while (from < to) {
+      const longer = spellings[sorted[from]].slice(0, start.length + 1);
+      const end = this.#find(from, to, `${longer}\u0100`);
+      if (this.matcher.acceptToken(longer.charCodeAt(start.length))) {
+        if (deep) this.#mask(logits, longer, from, end, true);
+        this.matcher.rollBack(1);
+      } else {
+        for (let at = from; at < end; at++) logits[sorted[at]] = -Infinity;
+      }
+      from = end;
+    }
+  }
+
+  /** The first place in a range of the sorted tokens that is not before `spelling`. */
+  #find(from: number, to: number, spelling: string): number {
+    const { spellings, sorted } = this.vocabulary;
+    while (from < to) {
+      const middle = (from + to) >> 1;
+      if (spellings[sorted[middle]] < spelling) from = middle + 1;
+      else to = middle;
+    }
+    return from;
+  }
+
+  #checkTime(ms: number): void {
+    if (ms < SLOW_TOKEN_MS || ++this.#slowTokens < SLOW_TOKENS) return;
+    throw new Refusal(`The grammar takes over ${SLOW_TOKEN_MS} ms a token: make it less ambiguous`);
+  }
+}

@@ -1,0 +1,92 @@
+import { CharSet } from "refa";
+import { Refusal } from "../protocol.ts";
+
+/** Compiling takes time in proportion to this, and holds up every other request meanwhile. */
+export const MAX_GRAMMAR_SIZE = 20_000;
+/** The matcher slows down on long repeats, so they are built from blocks of this many. */
+const BLOCK = 16;
+
+export const MAX_CODE_POINT = 0x10ffff;
+/** Every character that UTF-8 can hold. */
+export const ANY_CHARACTER = range(0, 0xd7ff).union(range(0xe000, MAX_CODE_POINT));
+
+export type Expr =
+  | string
+  | { kind: "chars"; set: CharSet }
+  | { kind: "seq" | "alt"; items: Expr[] }
+  | { kind: "repeat"; item: Expr; min: number; max: number }
+  | { kind: "rule"; id: number };
+
+export const seq = (...items: Expr[]): Expr => ({ kind: "seq", items });
+export const alt = (...items: Expr[]): Expr => ({ kind: "alt", items });
+export const optional = (item: Expr): Expr => alt(item, "");
+export const chars = (set: CharSet): Expr => ({ kind: "chars", set });
+export const NEVER = alt();
+
+export function range(min: number, max = min): CharSet {
+  return CharSet.empty(MAX_CODE_POINT).union([{ min, max }]);
+}
+
+export function oneOf(characters: string): CharSet {
+  return CharSet.empty(MAX_CODE_POINT).union(
+    ...[...characters].map((character) => range(character.codePointAt(0)!)),
+  );
+}
+
+/** A context-free grammar under construction. Every constraint becomes one. */
+export class Rules {
+  readonly bodies: (Expr | undefined)[] = [];
+  readonly #ids = new Map<string, number>();
+  readonly #pending: (() => void)[] = [];
+  #size = 0;
+
+  /** `param` is the field of the request that errors name. */
+  constructor(readonly param: string) {}
+
+  /** A rule whose body is built once for each key, and later, so that rules can recurse. */
+  define(key: string, body: () => Expr): Expr {
+    if (!this.#ids.has(key)) {
+      const id = this.bodies.push(undefined) - 1;
+      this.#ids.set(key, id);
+      this.#pending.push(() => this.bodies[id] = body());
+      this.spend(1);
+    }
+    return { kind: "rule", id: this.#ids.get(key)! };
+  }
+
+  name(body: Expr): Expr {
+    return this.define(`#${this.bodies.length}`, () => body);
+  }
+
+  repeat(body: Expr, min: number, max = Infinity): Expr {
+    if (min > max) return NEVER;
+    if (max === 0) return "";
+    const item = this.name(body);
+    if (min <= BLOCK && (max <= BLOCK || max === Infinity)) {
+      return { kind: "repeat", item, min, max };
+    }
+    const block = this.name({ kind: "repeat", item, min: BLOCK, max: BLOCK });
+    const [blocks, rest] = [Math.floor(max / BLOCK), max % BLOCK];
+    if (min === max) return seq(this.repeat(block, blocks, blocks), this.repeat(item, rest, rest));
+    if (min > 0) return seq(this.repeat(item, min, min), this.repeat(item, 0, max - min));
+    return alt(
+      seq(this.repeat(block, 0, blocks - 1), this.repeat(item, 0, BLOCK - 1)),
+      seq(this.repeat(block, blocks, blocks), this.repeat(item, 0, rest)),
+    );
+  }
+
+  /** Builds the bodies that are still to be built. */
+  finish(): void {
+    for (let next = 0; next < this.#pending.length; next++) this.#pending[next]();
+    this.#pending.length = 0;
+  }
+
+  spend(size: number): void {
+    if ((this.#size += size) <= MAX_GRAMMAR_SIZE) return;
+    throw new Refusal(
+      `${this.param} needs a grammar of more than ${MAX_GRAMMAR_SIZE} parts, which would take ` +
+        "too long to compile: simplify it",
+      this.param,
+    );
+  }
+}

@@ -1,0 +1,125 @@
+// What goes into and comes out of a generator. All of it is plain JSON, to cross between processes.
+import { InputError } from "../base/errors.ts";
+import type { Chat, Tool } from "../model/chat.ts";
+
+export type Priority = "interactive" | "batch";
+export type FinishReason = "stop" | "length";
+
+/** A control that is left out does nothing. */
+export interface Sampling {
+  /** Default 1. Zero takes the likeliest token. */
+  temperature?: number;
+  topK?: number;
+  topP?: number;
+  minP?: number;
+  repetitionPenalty?: number;
+  presencePenalty?: number;
+  frequencyPenalty?: number;
+  noRepeatNgramSize?: number;
+  minTokens?: number;
+  ignoreEos?: boolean;
+  logitBias?: Record<string, number>;
+  seed?: number;
+}
+
+export type ConstraintSource =
+  | { kind: "schema"; schema: unknown }
+  | { kind: "grammar"; grammar: string }
+  /** Unless a call is `required`, the answer may be text instead, or JSON that fits `schema`. */
+  | { kind: "tools"; tools: Tool[]; required: boolean; parallel: boolean; schema?: unknown };
+
+export type Prompt = string | number[] | Chat;
+
+export interface GenerationRequest {
+  prompts: Prompt[];
+  /** Choices for each prompt. Default 1. */
+  n?: number;
+  /** Default: until the context is full. */
+  maxTokens?: number;
+  sampling: Sampling;
+  stop?: string[];
+  constraint?: ConstraintSource;
+  /** How many alternatives to give with each token's log probability. */
+  logprobs?: number;
+  /** Starts each choice's text with its prompt. */
+  echo?: boolean;
+  /** Default interactive. */
+  priority?: Priority;
+  /** False: neither reuse a cached prefix nor leave one. */
+  cachePrompt?: boolean;
+  /** Without it, each choice's text comes in one piece. */
+  stream?: boolean;
+}
+
+export interface TokenLogprob {
+  bytes: number[];
+  logprob: number;
+  top: { bytes: number[]; logprob: number }[];
+}
+
+export interface Finish {
+  reason: FinishReason;
+  tokens: number;
+  cachedTokens: number;
+  queueMs: number;
+  /** From arrival, so it includes `queueMs`. */
+  firstTokenMs: number;
+  /** From the first token to the last. */
+  decodeMs: number;
+}
+
+export interface Delta {
+  type: "delta";
+  choice: number;
+  text: string;
+  logprobs?: TokenLogprob[];
+  finish?: Finish;
+}
+
+export interface Accepted {
+  type: "accepted";
+  promptTokens: number;
+  thinking: boolean;
+}
+
+/** Ends a request. With a `code`, the fault is the caller's. */
+export interface Failure {
+  type: "failed";
+  message: string;
+  code?: string;
+  param?: string;
+}
+
+export type GenerationEvent = Accepted | Delta | Failure;
+
+export interface StepRecord {
+  ms: number;
+  /** Whether it did nothing but give one sequence one token, which is what a budget limits. */
+  plain: boolean;
+}
+
+/** What happened since the last report, and how things stand. */
+export interface Report {
+  events: [request: number, event: GenerationEvent][];
+  steps: StepRecord[];
+  firstTokenMs: number[];
+  interTokenMs: number[];
+  counts: Partial<Record<CountName, number>>;
+  running: number;
+  waiting: number;
+}
+
+export type CountName =
+  | "prompt_tokens"
+  | "cached_tokens"
+  | "generated_tokens"
+  | "drafted_tokens"
+  | "accepted_draft_tokens"
+  | "preemptions";
+
+/** A request that cannot be served as it stands. */
+export class Refusal extends InputError {
+  constructor(message: string, readonly param?: string, readonly code = "invalid_value") {
+    super(message);
+  }
+}
