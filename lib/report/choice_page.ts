@@ -1,0 +1,177 @@
+import { writeTextAtomically } from "../base/atomic.ts";
+import { formatBytes } from "../base/units.ts";
+import type { Workload } from "../measure/workload.ts";
+import { describeLimit, figuresOf } from "../policy/budget.ts";
+import type { Limits, Outcome, Result } from "../policy/result.ts";
+import { FRONTIER_KEY, frontierChart } from "./frontier.ts";
+import { type Block, list, texts, tiles } from "./markup.ts";
+import { type Page, renderPage } from "./page.ts";
+import { facts, figure, mebibytes, percent, ranged, Table } from "./table.ts";
+import { counted, isSame, nameOf, qualityCells, signedPercent, speedCells } from "./variants.ts";
+
+/** Writes the evidence for a result of `optimize` as one offline page. */
+export async function writeChoicePage(path: string, result: Result): Promise<void> {
+  await writeTextAtomically(path, await renderPage(choicePage(result)));
+}
+
+export function choicePage(result: Result): Page {
+  const { choice, infeasibility, warnings, reasons, variants, candidates } = result;
+  const sections = [
+    {
+      blocks: [
+        list(infeasibility ? [infeasibility.message] : [], "warning"),
+        ...choice ? [headline(result, choice)] : [],
+        list(warnings, "warning"),
+      ],
+    },
+    {
+      title: choice ? "Why this variant won" : "What was tried",
+      blocks: [
+        `Asked for: ${describeBudget(result)}. Lathe predicted ${
+          counted(candidates, "candidate")
+        } ` +
+        `and measured ${variants.filter(({ measured }) => measured).length}.`,
+        list(reasons),
+      ],
+    },
+    {
+      title: "The frontier",
+      blocks: [
+        FRONTIER_KEY,
+        frontierChart(result),
+        variantTable(result),
+        "Under a time are its quartiles over the rounds, and under a quality figure its 95% " +
+        "interval. A limit counts as met only if the bad end meets it.",
+      ],
+    },
+    {
+      title: "Predicted against measured",
+      blocks: [
+        "Predictions chose what to build; the choice rests on the measurements. Each predicted " +
+        "interval is meant to hold nine measurements in ten.",
+        predictionTable(result),
+      ],
+    },
+    { title: "Sample outputs", blocks: samples(result) },
+    { title: "Conditions", blocks: [conditions(result)] },
+  ];
+  return {
+    title: choice ? `Choice: ${nameOf(choice, variants)}` : "No variant meets the budget",
+    sections: sections.filter(({ blocks }) => blocks.length),
+  };
+}
+
+export function describeBudget(
+  { objective, limits }: Pick<Result, "objective" | "limits">,
+): string {
+  const given = Object.entries(limits).filter(([, value]) => typeof value === "number");
+  const flags = given.map(([limit, value]) => describeLimit(limit as keyof Limits, value));
+  return [`--objective ${objective}`, ...flags].join(" ");
+}
+
+export function describeWorkload({ prompt_tokens, output_tokens, concurrency }: Workload): string {
+  return `${prompt_tokens} prompt and ${output_tokens} output tokens` +
+    (concurrency > 1 ? `, ${concurrency} at once` : "");
+}
+
+export function headline({ baseline }: Result, choice: Outcome): Block {
+  const [own, base] = [figuresOf(choice), figuresOf(baseline)];
+  const predicted = choice.measured ? "" : " (predicted)";
+  return tiles([
+    [`${figure(base.latencyMs / own.latencyMs)}×`, `the speed of ${nameOf(baseline)}${predicted}`],
+    [`${figure(own.latencyMs)} ms`, `per token, against ${figure(base.latencyMs)} ms`],
+    [formatBytes(own.memoryBytes), `peak memory, against ${formatBytes(base.memoryBytes)}`],
+    [signedPercent(own.loss), `perplexity${predicted}`],
+  ]);
+}
+
+export function variantTable(result: Result): Table {
+  const { variants, choice, baseline, frontier, limits } = result;
+  return new Table(
+    "Variants",
+    variants.map((each) => ({
+      "Variant": nameOf(each, variants),
+      "Standing": [
+        isSame(each, choice) && "choice",
+        isSame(each, baseline) && "baseline",
+        frontier.some((other) => isSame(each, other)) && "frontier",
+        ...each.misses.map((limit) => `misses ${describeLimit(limit, limits[limit]!)}`),
+        each.check?.fault,
+      ].filter(Boolean).join("; "),
+      ...speedCells(each),
+      ...qualityCells(each),
+      "File (MiB)": mebibytes(each.bytes),
+    })),
+  );
+}
+
+export function predictionTable({ variants }: Result): Table {
+  return new Table(
+    "Predictions",
+    variants.filter(({ predicted }) => predicted).map((each) => {
+      const { measured } = each;
+      const predicted = each.predicted!;
+      return {
+        "Variant": nameOf(each, variants),
+        "Predicted ms per token": ranged(
+          predicted.decode_ms_per_token,
+          predicted.decode_ms_interval,
+        ),
+        "Measured ms per token": measured?.decode_ms_per_token,
+        "Error (%)": measured &&
+          percent(predicted.decode_ms_per_token / measured.decode_ms_per_token - 1),
+        "Predicted first token (ms)": ranged(
+          predicted.first_token_ms,
+          predicted.first_token_ms_interval,
+        ),
+        "Measured first token (ms)": measured?.first_token_ms,
+        "Predicted memory (MiB)": mebibytes(
+          predicted.peak_memory_bytes,
+          predicted.peak_memory_interval,
+        ),
+        "Measured memory (MiB)": mebibytes(measured?.peak_memory_bytes),
+        "Predicted loss (%)": percent(predicted.quality_loss),
+        "Measured loss (%)": percent(measured?.quality_loss),
+        "Outside training": predicted.outside_training.join("; "),
+      };
+    }),
+  );
+}
+
+/** The baseline first, then the choice, then whatever failed the check. */
+function samples({ baseline, choice, variants }: Result): Block[] {
+  const shown = [baseline, choice, ...variants.filter(({ check }) => check?.fault)]
+    .filter((each): each is Outcome => !!each?.check)
+    .filter((each, at, all) => all.findIndex((other) => isSame(each, other)) === at);
+  const prompts = new Set(shown.flatMap(({ check }) => check!.samples.map(({ prompt }) => prompt)));
+  return [...prompts].flatMap((prompt) => [
+    `Prompt: “${prompt}”`,
+    texts(shown.map((each) => {
+      const { samples, fault } = each.check!;
+      const role = each === baseline ? "Baseline" : fault ? `Refused (${fault})` : "Choice";
+      const sample = samples.find((sample) => sample.prompt === prompt);
+      return [`${role}: ${nameOf(each, variants)}`, sample?.output ?? ""];
+    })),
+  ]);
+}
+
+function conditions({ host, workload, baseline, choice, provenance, time }: Result): Table {
+  const { measured } = baseline;
+  return facts("Conditions", {
+    "Processor": host.cpu,
+    "Usable": `${counted(host.threads, "thread")}, ${formatBytes(host.memory_bytes)}`,
+    "Read bandwidth (GB/s)": host.bandwidth_gb_per_s,
+    "Versions": Object.entries(host.versions).map((pair) => pair.join(" ")).join(", "),
+    "Workload": describeWorkload(workload),
+    "Quality text": measured &&
+      `${counted(measured.tokens, "token")}, in windows of ${measured.window_tokens}`,
+    "Baseline": baseline.model,
+    "Settings of the choice": choice &&
+      Object.entries(choice.settings).filter(([, value]) => value !== undefined)
+        .map((pair) => pair.join(" ")).join(", "),
+    "Path of the choice": choice?.path,
+    "Policy": `${provenance.hash}, trained on ${counted(provenance.trained_rows, "row")} and ` +
+      `adapted by ${provenance.local_rows} from this host`,
+    "Time": time,
+  });
+}

@@ -1,0 +1,138 @@
+import { figuresOf } from "../policy/budget.ts";
+import type { Limits } from "../policy/result.ts";
+import { Chart } from "./chart.ts";
+import { type Entry, isSame, nameOf, shortName, summaryOf } from "./variants.ts";
+
+/** The variants of one host and workload, which can be compared. */
+export interface Field {
+  variants: readonly Entry[];
+  frontier: readonly Entry[];
+  baseline?: Entry;
+  choice?: Entry | null;
+  limits?: Limits;
+}
+
+export function frontierPoints({ variants, frontier, baseline, choice }: Field) {
+  const finite = (value?: number | null) => Number.isFinite(value) ? +value!.toPrecision(5) : null;
+  return variants.map((entry) => {
+    const { latencyMs, memoryBytes, loss } = figuresOf(entry);
+    const { decode_ms_quartiles: times, quality_loss_interval: losses } = entry.measured ?? {};
+    return {
+      name: nameOf(entry, variants),
+      summary: summaryOf(entry, variants),
+      model: shortName(entry.model),
+      runtime: entry.runtime,
+      precision: entry.precision,
+      pruning: entry.prune ? `${+(100 * entry.prune).toFixed(1)}%` : "none",
+      series: `${shortName(entry.model)} on ${entry.runtime}`,
+      kind: entry.prune ? "pruned" : "whole",
+      latency: finite(latencyMs),
+      latency_low: finite(times?.[0]),
+      latency_high: finite(times?.[1]),
+      loss: finite(100 * loss),
+      loss_low: finite(100 * (losses?.[0] ?? NaN)),
+      loss_high: finite(100 * (losses?.[1] ?? NaN)),
+      memory: finite(memoryBytes / 2 ** 20),
+      basis: entry.measured ? "measured" : "predicted",
+      frontier: frontier.some((each) => isSame(entry, each)),
+      role: isSame(entry, choice) ? "choice" : isSame(entry, baseline) ? "baseline" : "",
+      within: true,
+    };
+  });
+}
+
+export const FRONTIER_KEY = "Lower and further left is better. Solid points are on the frontier: " +
+  "no other variant beats them on latency, memory and quality at once. Bars show the noise, and " +
+  "dashed lines the budget.";
+
+const LOSS_TICKS = [-50, -20, -10, -5, -2, 0, 2, 5, 10, 20, 50, 100, 200, 500, 1e3, 1e4, 1e5, 1e6];
+
+/** @param series All that may come to be shown, so that each keeps its colour under a filter. */
+export function frontierChart(field: Field, title = "Speed against quality", series?: string[]) {
+  const points = frontierPoints(field);
+  const { max_latency_ms, max_quality_loss } = field.limits ?? {};
+  const limits = [{ latency: max_latency_ms }, { loss: 100 * (max_quality_loss ?? NaN) }]
+    .filter((limit) => Number.isFinite(Object.values(limit)[0]));
+  const x = (name: string) => ({
+    field: name,
+    type: "quantitative",
+    title: "Milliseconds per token (log scale)",
+    scale: { type: "log", nice: false, padding: 36 },
+    axis: { format: "~g", labelOverlap: true, labelSeparation: 8 },
+  });
+  const y = (name: string) => ({
+    field: name,
+    type: "quantitative",
+    title: "Rise in perplexity (%)",
+    // Losses run from nothing to many times over, and the small ones matter most.
+    scale: { type: "symlog", constant: 4, nice: false, padding: 20 },
+    axis: { values: LOSS_TICKS, format: ",~f" },
+  });
+  const at = { x: x("latency"), y: y("loss") };
+  const domain = series ?? [...new Set(points.map((point) => point.series))].sort();
+  const color = { field: "series", type: "nominal", title: null, scale: { domain } };
+  const shape = {
+    field: "kind",
+    type: "nominal",
+    title: null,
+    scale: { domain: ["whole", "pruned"], range: ["circle", "triangle-up"] },
+  };
+  const opacity = { condition: { test: "datum.within", value: 1 }, value: 0.3 };
+  const fillOpacity = { condition: { test: "datum.frontier", value: 1 }, value: 0 };
+  const tooltip = [
+    { field: "name", title: "Variant" },
+    { field: "latency", title: "ms per token", format: ".3~r", type: "quantitative" },
+    { field: "loss", title: "Loss (%)", format: ".2f", type: "quantitative" },
+    { field: "memory", title: "Memory (MiB)", format: ",.0f", type: "quantitative" },
+    { field: "basis", title: "Figures" },
+  ];
+  const bar = { type: "rule", opacity: 0.4, aria: false };
+  const limit = (name: string, encoding: object) => ({
+    data: { name: "limits" },
+    transform: [{ filter: `isValid(datum.${name})` }],
+    mark: { type: "rule", strokeDash: [5, 4], opacity: 0.7 },
+    encoding,
+  });
+  return new Chart(title, {
+    height: 360,
+    datasets: { points, limits },
+    data: { name: "points" },
+    transform: [{ filter: "isValid(datum.loss)" }],
+    layer: [
+      limit("latency", { x: at.x }),
+      limit("loss", { y: at.y }),
+      {
+        transform: [
+          { window: [{ op: "min", field: "loss", as: "best" }], sort: [{ field: "latency" }] },
+          { filter: "datum.loss === datum.best" },
+        ],
+        mark: { type: "line", interpolate: "step-after", color: "#888", strokeWidth: 1 },
+        encoding: at,
+      },
+      { mark: bar, encoding: { ...at, x: x("latency_low"), x2: { field: "latency_high" }, color } },
+      { mark: bar, encoding: { ...at, y: y("loss_low"), y2: { field: "loss_high" }, color } },
+      {
+        mark: { type: "point", size: 90, strokeWidth: 1.5 },
+        encoding: {
+          ...at,
+          color,
+          fill: { ...color, legend: null },
+          shape,
+          opacity,
+          fillOpacity,
+          tooltip,
+        },
+      },
+      {
+        transform: [{ filter: "datum.role === 'choice'" }],
+        mark: { type: "point", size: 420, fill: null, stroke: "currentColor", opacity: 1 },
+        encoding: at,
+      },
+      {
+        transform: [{ filter: "datum.role" }],
+        mark: { type: "text", dy: -19, fontWeight: "bold" },
+        encoding: { ...at, text: { field: "role" } },
+      },
+    ],
+  });
+}

@@ -1,0 +1,52 @@
+import { html, raw } from "hono/html";
+import type { HtmlEscapedString } from "hono/utils/html";
+
+export type Markup = HtmlEscapedString;
+
+/** HTML in which every value is escaped, unless it is markup already. */
+export function markup(parts: TemplateStringsArray, ...values: unknown[]): Markup {
+  return html(parts, ...values) as Markup;
+}
+
+/** Data for the page's script. No text in it can end the element. */
+export function embedded(data: unknown): Markup {
+  const json = JSON.stringify(data).replaceAll("<", "\\u003c");
+  return markup`<script type="application/json">${raw(json)}</script>`;
+}
+
+/** A part of a page. A string is a paragraph of plain text. */
+export type Block = string | { markup(): Markup };
+
+export function markupOf(block: Block): Markup {
+  return typeof block === "string" ? markup`<p>${block}</p>` : block.markup();
+}
+
+export function list(items: readonly string[], kind: "plain" | "warning" = "plain"): Block {
+  const lines = items.map((item) => markup`<li>${item}</li>`);
+  return { markup: () => items.length ? markup`<ul class="${kind}">${lines}</ul>` : markup`` };
+}
+
+/** A few headline figures: the value, and what it is. */
+export function tiles(items: readonly (readonly [string, string])[]): Block {
+  const each = items.map(([value, label]) => markup`<li><b>${value}</b> ${label}</li>`);
+  return { markup: () => markup`<ul class="tiles">${each}</ul>` };
+}
+
+/** Texts side by side, each under its heading. */
+export function texts(items: readonly (readonly [string, string])[]): Block {
+  const each = items.map(([heading, text]) =>
+    markup`<div><h4>${heading}</h4><blockquote>${text}</blockquote></div>`
+  );
+  return { markup: () => markup`<div class="texts">${each}</div>` };
+}
+
+/** Where the figures above come from. */
+export function source(command: string, conditions: string): Block {
+  return { markup: () => markup`<p class="source"><code>${command}</code> ${conditions}</p>` };
+}
+
+export function notMeasured(command: string): Block {
+  return {
+    markup: () => markup`<p class="missing">Not measured. <code>${command}</code> measures it.</p>`,
+  };
+}

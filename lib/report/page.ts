@@ -1,0 +1,69 @@
+import { raw } from "hono/html";
+import { type Block, markup, markupOf } from "./markup.ts";
+
+export interface Section {
+  title?: string;
+  blocks: Block[];
+}
+
+export interface Page {
+  title: string;
+  sections: Section[];
+}
+
+export interface Link {
+  file: string;
+  label: string;
+  current: boolean;
+}
+
+/** The page may fetch nothing. Vega compiles its expressions, hence `unsafe-eval`. */
+const POLICY = "default-src 'none'; script-src 'unsafe-inline' 'unsafe-eval'; " +
+  "style-src 'unsafe-inline'; img-src data:";
+
+/** One file that needs no other, and no network. */
+export async function renderPage({ title, sections }: Page, links: Link[] = []): Promise<string> {
+  const body = markup`${
+    sections.map(({ title, blocks }) =>
+      markup`<section>${title && markup`<h2>${title}</h2>`}\n${
+        blocks.map((block) => markup`${markupOf(block)}\n`)
+      }</section>\n`
+    )
+  }`;
+  const own = (name: string) => import.meta.resolve(`./browser/${name}`);
+  const libraries = body.includes('<div class="view">') ? vegaBundles() : [];
+  const [style, ...scripts] = await Promise.all(
+    [own("page.css"), ...libraries, own("page.js")].map((url) => Deno.readTextFile(new URL(url))),
+  );
+  const nav = links.map(({ file, label, current }) =>
+    markup`<a href="${file}" aria-current="${current ? "page" : "false"}">${label}</a>`
+  );
+  return `${markup`<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="${POLICY}">
+<title>${title} · Lathe</title>
+<link rel="icon" href="data:,">
+<style>${raw(style)}</style>
+<nav><b>Lathe</b>${nav}</nav>
+<main>
+<h1>${title}</h1>
+${body}</main>
+${scripts.map((script) => markup`<script>${raw(inlined(script))}</script>\n`)}</html>
+`}`;
+}
+
+/** Each lies beside its package's entry point, and is not among its exports. */
+function vegaBundles(): string[] {
+  const beside = (name: string, entry: string) => new URL(`${name}.min.js`, entry).href;
+  return [
+    beside("vega", import.meta.resolve("vega")),
+    beside("vega-lite", import.meta.resolve("vega-lite")),
+    beside("vega-embed", import.meta.resolve("vega-embed")),
+  ];
+}
+
+function inlined(script: string): string {
+  return script.replace(/^\/\/# sourceMappingURL=.*$/m, "").replace(/<(?=\/script|!--)/gi, "\\x3c");
+}

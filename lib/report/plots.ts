@@ -1,0 +1,124 @@
+import { Chart } from "./chart.ts";
+import { figure } from "./table.ts";
+
+export interface Bar {
+  label: string;
+  series?: string;
+  value: number;
+  interval?: readonly number[];
+}
+
+/** Horizontal bars in the given order, each with its value written beside it. */
+export function bars(title: string, unit: string, items: readonly Bar[]): Chart {
+  const values = items.filter(({ value }) => Number.isFinite(value))
+    .map(({ label, series = "", value, interval }) => ({
+      label,
+      series,
+      value,
+      low: interval?.[0] ?? value,
+      high: interval?.[1] ?? value,
+      text: figure(value),
+    }));
+  const grouped = new Set(values.map(({ label }) => label)).size < values.length;
+  const series = { field: "series", type: "nominal", sort: null, title: null };
+  const x = (field: string) => ({
+    field,
+    type: "quantitative",
+    title: unit,
+    axis: { tickCount: 5 },
+  });
+  return new Chart(title, {
+    height: { step: grouped ? 17 : 24 },
+    data: { values },
+    encoding: {
+      y: {
+        field: "label",
+        type: "nominal",
+        sort: null,
+        title: null,
+        axis: { labelLimit: 170, labelExpr: "split(datum.label, '\\n')" },
+      },
+      ...grouped && { yOffset: series },
+      tooltip: [
+        { field: "label", title: "Case" },
+        ...values.some((bar) => bar.series) ? [{ field: "series", title: "Of" }] : [],
+        { field: "text", title: unit },
+      ],
+    },
+    layer: [
+      {
+        mark: "bar",
+        encoding: { x: x("value"), ...values.some((bar) => bar.series) && { color: series } },
+      },
+      { mark: { type: "rule", aria: false }, encoding: { x: x("low"), x2: { field: "high" } } },
+      {
+        mark: { type: "text", align: "left", dx: 4, aria: false },
+        encoding: { x: x("high"), text: { field: "text" } },
+      },
+    ],
+  });
+}
+
+export interface Dot {
+  x: number;
+  y: number;
+  series: string;
+  label?: string;
+}
+
+export interface Axes {
+  x: string;
+  y: string;
+  log?: "x" | "y" | "xy";
+  /** Joins the points of each series. */
+  lines?: boolean;
+  /** Draws where y equals x. */
+  diagonal?: boolean;
+}
+
+/** Points told apart by shape as well as by colour. A click on the legend picks out a series. */
+export function scatter(title: string, axes: Axes, dots: readonly Dot[]): Chart {
+  const values = dots.filter(({ x, y }) => Number.isFinite(x) && Number.isFinite(y))
+    .map((dot) => ({ ...dot, x: +dot.x.toPrecision(5), y: +dot.y.toPrecision(5) }));
+  const axis = (field: "x" | "y") => ({
+    field,
+    type: "quantitative",
+    title: axes[field] + (axes.log?.includes(field) ? " (log scale)" : ""),
+    scale: axes.log?.includes(field) ? { type: "log", nice: false, padding: 14 } : {},
+    axis: { format: ",~r", labelOverlap: true, labelSeparation: 8, tickCount: 6 },
+  });
+  const at = { x: axis("x"), y: axis("y") };
+  const color = { field: "series", type: "nominal", title: null };
+  const opacity = { condition: { param: "picked", value: 0.85 }, value: 0.1 };
+  const all = values.flatMap(({ x, y }) => [x, y]).sort((a, b) => a - b);
+  const diagonal = {
+    data: { values: [all[0], all.at(-1)].map((end) => ({ x: end, y: end })) },
+    mark: { type: "line", color: "#888", strokeWidth: 1, aria: false },
+    encoding: at,
+  };
+  const lines = { mark: "line", encoding: { ...at, color: { ...color, legend: null }, opacity } };
+  return new Chart(title, {
+    data: { values },
+    layer: [
+      {
+        params: [{ name: "picked", select: { type: "point", fields: ["series"] }, bind: "legend" }],
+        mark: { type: "point", filled: true, size: values.length > 150 ? 36 : 80 },
+        encoding: {
+          ...at,
+          color,
+          shape: color,
+          opacity,
+          tooltip: [
+            { field: "series", title: "Of" },
+            ...values.some(({ label }) => label) ? [{ field: "label", title: "Case" }] : [],
+            { field: "x", type: "quantitative", title: axes.x, format: ",.3~r" },
+            { field: "y", type: "quantitative", title: axes.y, format: ",.3~r" },
+          ],
+        },
+      },
+      ...axes.lines ? [lines] : [],
+      ...axes.diagonal ? [diagonal] : [],
+    ],
+    resolve: { legend: { color: "independent", shape: "independent" } },
+  });
+}

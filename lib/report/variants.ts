@@ -1,0 +1,77 @@
+import { formatBytes, formatPercent } from "../base/units.ts";
+import type { Recipe } from "../compress/variant.ts";
+import { figuresOf } from "../policy/budget.ts";
+import type { Outcome } from "../policy/result.ts";
+import { type Cell, figure, mebibytes, percent, ranged } from "./table.ts";
+
+/** What the charts and tables need of a variant, whether from a choice or from a sweep. */
+export type Entry = Pick<
+  Outcome,
+  keyof Recipe | "model" | "settings" | "bytes" | "measured" | "predicted"
+>;
+
+/** Without the owner or the folders. */
+export function shortName(model: string): string {
+  return model.split(/[\\/]/).findLast(Boolean) ?? model;
+}
+
+export function recipeName({ runtime, precision, prune }: Recipe): string {
+  return `${runtime} ${precision}${prune ? `, ${+(100 * prune).toFixed(1)}% pruned` : ""}`;
+}
+
+export function counted(count: number, noun: string): string {
+  return `${figure(count)} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+/** Names a variant among `all`, with the settings in which it may differ from them. */
+export function nameOf(entry: Entry, all: readonly Entry[] = []): string {
+  const { threads, gpu_layers, cache_type, flash_attention } = entry.settings;
+  const base = (each: Entry) => `${shortName(each.model)} ${recipeName(each)}`;
+  const twins = all.filter((each) => base(each) === base(entry));
+  const varies = (key: keyof Entry["settings"], among = twins) =>
+    among.some(({ settings }) => settings[key] !== entry.settings[key]);
+  const flash = flash_attention === undefined ? "auto" : flash_attention ? "on" : "off";
+  return [
+    base(entry),
+    varies("threads", [...all]) && counted(threads, "thread"),
+    varies("gpu_layers") && `${gpu_layers} GPU layers`,
+    varies("cache_type") && `${cache_type ?? "default"} cache`,
+    varies("flash_attention") && `flash attention ${flash}`,
+  ].filter(Boolean).join(", ");
+}
+
+/** Results pass through JSON, so one variant is not always one object. */
+export function isSame(a: Entry, b: Entry | null | undefined): boolean {
+  const key = ({ model, runtime, precision, prune, settings }: Entry) =>
+    JSON.stringify([model, runtime, precision, prune, settings]);
+  return !!b && key(a) === key(b);
+}
+
+export function summaryOf(entry: Entry, all: readonly Entry[] = []): string {
+  const { latencyMs, memoryBytes, loss } = figuresOf(entry);
+  return `${nameOf(entry, all)}: ${figure(latencyMs)} ms per token, ${formatBytes(memoryBytes)}, ` +
+    `perplexity ${signedPercent(loss)}${entry.measured ? "" : " (predicted)"}`;
+}
+
+export function signedPercent(share: number): string {
+  return Number.isFinite(share) ? `${share < 0 ? "" : "+"}${formatPercent(share)}` : "unknown";
+}
+
+export function speedCells({ measured }: Entry): Record<string, Cell> {
+  return {
+    "ms per token": ranged(measured?.decode_ms_per_token, measured?.decode_ms_quartiles),
+    "First token (ms)": ranged(measured?.first_token_ms, measured?.first_token_ms_quartiles),
+    "Memory (MiB)": mebibytes(measured?.peak_memory_bytes),
+  };
+}
+
+export function qualityCells({ measured }: Entry): Record<string, Cell> {
+  return {
+    "Perplexity": ranged(measured?.perplexity, measured?.perplexity_interval),
+    "Loss (%)": percent(measured?.quality_loss, measured?.quality_loss_interval),
+    "KL": ranged(measured?.kl, measured?.kl_interval),
+    "Same top token (%)": percent(measured?.top1_agreement, measured?.top1_agreement_interval),
+    "Accuracy (%)": percent(measured?.accuracy, measured?.accuracy_interval),
+    "OES": measured?.oes,
+  };
+}
