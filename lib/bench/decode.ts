@@ -11,11 +11,11 @@ import { median } from "../learn/stats.ts";
 import { rounded } from "../measure/footprint.ts";
 
 const OUTPUT_TOKENS = 64;
+/** `depth` tokens are in the cache at the start. On a CPU, flash attention suits short contexts. */
+const CASES = [{ depth: 32, flashAttention: true }, { depth: 512, flashAttention: false }];
 
 export interface DecodeOptions {
   threads: number;
-  /** How many tokens the cache holds when timing starts. */
-  depths: number[];
   rounds: number;
 }
 
@@ -50,39 +50,37 @@ export function llamaBenchPath(): string {
 /** Times Lathe's engine and llama-bench on the same files and settings, turn and turn about. */
 export async function benchDecode(
   variants: readonly Variant[],
-  { threads, depths, rounds }: DecodeOptions,
+  { threads, rounds }: DecodeOptions,
 ): Promise<DecodeResult> {
   const rows: DecodeRow[] = [];
-  using bar = progress("Timing", variants.length * depths.length * 2 * rounds);
+  using bar = progress("Timing", variants.length * CASES.length * rounds);
   for (const { path, model, precision } of variants) {
-    for (const depth of depths) {
-      for (const flashAttention of [true, false]) {
-        const settings = { threads, flashAttention, contextTokens: depth + OUTPUT_TOKENS };
-        const [ours, theirs]: number[][] = [[], []];
-        for (let round = 0; round < rounds; round++) {
-          const sides = [
-            async () => {
-              // Loaded afresh as llama-bench's is, so that no idle thread spins in its turn.
-              await using loaded = await loadGguf(path, { ...settings, cacheType: "f16" });
-              ours.push(await timeDecode(loaded.engine, depth, OUTPUT_TOKENS));
-            },
-            async () => void theirs.push(await llamaBench(path, depth, settings)),
-          ];
-          for (const side of round % 2 ? sides.reverse() : sides) await side();
-          bar.advance();
-        }
-        const ratios = ours.map((speed, round) => rounded(speed / theirs[round], 3));
-        rows.push({
-          model,
-          precision,
-          context_tokens: depth,
-          flash_attention: flashAttention,
-          lathe_tokens_per_s: rounded(median(ours)),
-          llama_bench_tokens_per_s: rounded(median(theirs)),
-          ratio: rounded(median(ratios), 3),
-          ratio_range: [Math.min(...ratios), Math.max(...ratios)],
-        });
+    for (const { depth, flashAttention } of CASES) {
+      const settings = { threads, flashAttention, contextTokens: depth + OUTPUT_TOKENS };
+      const [ours, theirs]: number[][] = [[], []];
+      for (let round = 0; round < rounds; round++) {
+        const sides = [
+          async () => {
+            // Loaded afresh as llama-bench's is, so that no idle thread spins in its turn.
+            await using loaded = await loadGguf(path, { ...settings, cacheType: "f16" });
+            ours.push(await timeDecode(loaded.engine, depth, OUTPUT_TOKENS));
+          },
+          async () => void theirs.push(await llamaBench(path, depth, settings)),
+        ];
+        for (const side of round % 2 ? sides.reverse() : sides) await side();
+        bar.advance();
       }
+      const ratios = ours.map((speed, round) => rounded(speed / theirs[round], 3));
+      rows.push({
+        model,
+        precision,
+        context_tokens: depth,
+        flash_attention: flashAttention,
+        lathe_tokens_per_s: rounded(median(ours)),
+        llama_bench_tokens_per_s: rounded(median(theirs)),
+        ratio: rounded(median(ratios), 3),
+        ratio_range: [Math.min(...ratios), Math.max(...ratios)],
+      });
     }
   }
   return { format: 1, hardware: thisHost(), threads, output_tokens: OUTPUT_TOKENS, rounds, rows };

@@ -91,6 +91,16 @@ export const BATCH = struct({
   logits: "pointer",
 });
 
+/** `ggml_threadpool_params` is a mask of cores, then these fields. */
+export const CORE_MASK_BYTES = 512;
+export const THREADPOOL_PARAMS = struct({
+  n_threads: "i32",
+  prio: "i32",
+  poll: "i32",
+  strict_cpu: "u8",
+  paused: "u8",
+});
+
 export const LOAD_MODE = { auto: -1, read: 0 };
 export const FLASH_ATTENTION = { auto: -1, off: 0, on: 1 };
 export const MAX_SEQUENCES = 256;

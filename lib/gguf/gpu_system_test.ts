@@ -18,10 +18,11 @@ Deno.test("listGpus() finds the device and its free memory", () => {
 
 Deno.test("offloaded layers give the CPU's logits, to within the GPU's rounding", async () => {
   await using folder = await tempFolder();
-  const path = await tinyGguf(folder.path, "qwen3", "f16");
+  const path = await tinyGguf(folder.path, "llama", "f16");
   const run = async (gpuLayers) => {
     await using model = await loadGguf(path, { threads: 1, gpuLayers, flashAttention: false });
-    await prefill(model.engine, 0, [5, 17, 300]);
+    // A token at a time: the software driver takes most of a minute to build the batch kernels.
+    for (const token of [5, 17, 300]) await prefill(model.engine, 0, [token]);
     return { share: model.engine.gpuShare, row: (await prefill(model.engine, 0, [42])).slice() };
   };
   const cpu = await run(0);

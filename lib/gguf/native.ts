@@ -1,13 +1,16 @@
 import {
   BASE_FUNCTIONS,
   CONTEXT_PARAMS,
+  CORE_MASK_BYTES,
   LLAMA_FUNCTIONS,
   LOAD_MODE,
   MODEL_PARAMS,
   QUANTIZE_PARAMS,
   REGISTRY_FUNCTIONS,
+  THREADPOOL_PARAMS,
 } from "./abi.ts";
 import { libraryFile, mainBuildFolder } from "./binaries.ts";
+import { watchMappings } from "./huge_pages.ts";
 import { cString, pointerList, pointerTo } from "./struct.ts";
 
 export type Native = Deno.DynamicLibrary<
@@ -85,11 +88,13 @@ export async function loadModel(
   const names = paths.map(cString);
   const [nameList, deviceList] = [pointerList(names.map(pointerTo)), pointerList(devices)];
   const overrides = noSpacePrefix ? falseOverride("tokenizer.ggml.add_space_prefix") : undefined;
+  using allocated = only || gpuLayers ? undefined : onFirstProgress(watchMappings());
   const params = MODEL_PARAMS.fill({
     devices: pointerTo(deviceList),
     n_gpu_layers: gpuLayers,
     // A mapped file would stay resident beside the copy that is repacked for this CPU.
     load_mode: gpuLayers ? LOAD_MODE.auto : LOAD_MODE.read,
+    progress_callback: allocated?.pointer ?? null,
     kv_overrides: overrides ? pointerTo(overrides) : null,
     vocab_only: only === "vocabulary",
     no_alloc: only === "shapes",
@@ -101,6 +106,17 @@ export async function loadModel(
   } finally {
     inUse.delete(buffers);
   }
+}
+
+/** llama.cpp first reports progress when it has allocated the weights and not yet touched them. */
+function onFirstProgress(action: () => void): { pointer: Deno.PointerValue } & Disposable {
+  let done = false;
+  const signature = { parameters: ["f32", "pointer"], result: "bool" } as const;
+  const callback = Deno.UnsafeCallback.threadSafe(signature, () => {
+    if (!done) action();
+    return done = true;
+  });
+  return { pointer: callback.pointer, [Symbol.dispose]: () => callback.close() };
 }
 
 /** Two of `llama_model_kv_override`: a boolean that is false, and the empty one that ends a list. */
@@ -128,6 +144,12 @@ export function tokenize(
   }
 }
 
+/**
+ * Idle threads spin for some 20 ms, which spans the gap between two steps. At ggml's default of 50
+ * they would keep their cores from the next program for a tenth of a second.
+ */
+const POLL_LEVEL = 8;
+
 /** Without one, ggml starts and joins its threads for every token. */
 export function threadPool(lib: Native, threads: number): { pool: Deno.PointerValue } & Disposable {
   const cpu = lib.ggml_backend_reg_by_name(cString("CPU"));
@@ -136,10 +158,9 @@ export function threadPool(lib: Native, threads: number): { pool: Deno.PointerVa
       lib.ggml_backend_reg_get_proc_address(cpu, cString(name)) as Deno.PointerObject<F>,
       signature,
     );
-  // Ample for `ggml_threadpool_params`, which is a mask of 512 cores and five small fields.
-  const params = new Uint8Array(1024);
+  const params = new Uint8Array(CORE_MASK_BYTES + 16);
   lib.ggml_threadpool_params_init(params, threads);
-  if (Deno.env.get("POLL")) new Int32Array(params.buffer)[130] = Number(Deno.env.get("POLL"));
+  THREADPOOL_PARAMS.fill({ poll: POLL_LEVEL }, params.subarray(CORE_MASK_BYTES));
   const pool = find("ggml_threadpool_new", { parameters: ["buffer"], result: "pointer" })
     .call(params);
   const free = find("ggml_threadpool_free", { parameters: ["pointer"], result: "void" });

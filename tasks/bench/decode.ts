@@ -14,7 +14,7 @@ export default command(
 )
   .argument("[files...]", "GGUF files (default: GPT-2 and SmolLM2-135M-Instruct in q4)")
   .option("--threads <n>", "threads for both sides", wholeNumber(), usableThreads())
-  .option("--rounds <n>", "turns that each side takes", wholeNumber(), 5)
+  .option("--rounds <n>", "turns that each side takes", wholeNumber(), 7)
   .option("--out <file>", "also write the result there as JSON")
   .action(async (files: string[], flags) => {
     const { benchDecode, llamaBenchPath } = await import("../../lib/bench/decode.ts");
@@ -31,7 +31,7 @@ export default command(
       variants.push(await compile(model, { runtime: "gguf", precision: "q4", method: "nearest" }));
     }
     const { threads, rounds } = flags;
-    const result = await benchDecode(variants, { threads, rounds, depths: [32, 512] });
+    const result = await benchDecode(variants, { threads, rounds });
     if (flags.out) {
       await writeTextAtomically(userPath(flags.out), JSON.stringify(result, null, 2) + "\n");
     }

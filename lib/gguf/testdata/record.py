@@ -33,8 +33,10 @@ def save(name, value):
 
 real = {}
 for model in ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]:
-    tokenizer = transformers.AutoTokenizer.from_pretrained(model)
-    texts = TEXTS + [f"before{tokenizer.eos_token} after {tokenizer.eos_token}\n"]
+    # Not AutoTokenizer: in Transformers 5 it drops the Digits step of SmolLM2's tokenizer.json,
+    # which moves the split in a run of spaces before a digit.
+    tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(model)
+    texts = TEXTS + ["before<|endoftext|> after <|im_end|>\n"]
     real[model] = [[text, tokenizer.encode(text, add_special_tokens=False)] for text in texts]
 save("real_tokens.json", {"transformers": transformers.__version__, "models": real})
 
