@@ -1,4 +1,5 @@
 import { formatBytes } from "../lib/base/units.ts";
+import { describeRecipe } from "../lib/compress/recipe.ts";
 import { command, print, table } from "./cli.ts";
 import { addMethodFlags, addRecipeFlags } from "./recipe_flags.ts";
 
@@ -11,7 +12,7 @@ export default addMethodFlags(addRecipeFlags(
 ))
   .argument("<model>", "a Hub id or a checkpoint folder")
   .action(async (model, flags) => {
-    const { compile, describeRecipe } = await import("../lib/compress/compile.ts");
+    const { compile } = await import("../lib/compress/compile.ts");
     const { layout: _, ...variant } = await compile(model, flags);
     print(flags, variant, () =>
       table([

@@ -9,7 +9,7 @@ import { availableMemoryBytes } from "../host/limits.ts";
 import { type Checkpoint, openCheckpoint } from "../model/checkpoint.ts";
 import { loadTokenizer, TOKENIZER_FILES } from "../model/tokenizer.ts";
 import { elementCount, parameterCount, type Shape, tensorSpecs } from "../model/transformer.ts";
-import { storedBytes, type Weights } from "../model/weights.ts";
+import type { Weights } from "../model/weights.ts";
 import type { Compressor } from "./compressor.ts";
 import {
   ALGORITHM_VERSION,
@@ -20,8 +20,8 @@ import {
   methodFor,
   type Settings,
 } from "./method.ts";
-import { checkRecipe, expectedLayout } from "./recipe.ts";
-import { type Layout, readManifest, type Recipe, type Variant, writeManifest } from "./variant.ts";
+import { checkRecipe, describeRecipe, expectedLayout, layoutBytes } from "./recipe.ts";
+import { readManifest, type Recipe, type Variant, writeManifest } from "./variant.ts";
 
 export type CompileOptions = Partial<Recipe> & Settings;
 
@@ -193,14 +193,6 @@ export class Compiler {
 
 /** The share of the host's best matrix speed that calibration keeps up. */
 const CALIBRATION_EFFICIENCY = 0.5;
-
-export function describeRecipe({ runtime, precision, prune }: Recipe): string {
-  return `${runtime} ${precision}${prune ? ` pruned ${+(100 * prune).toFixed(1)}%` : ""}`;
-}
-
-export function layoutBytes({ shape, types }: Layout): number {
-  return storedBytes(shape, ({ name }) => types[name]);
-}
 
 /** Copies of the largest tensor, and for calibration of a Gram matrix and the residual stream. */
 function workingBytes(

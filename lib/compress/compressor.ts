@@ -24,6 +24,8 @@ import type { Layout, Recipe } from "./variant.ts";
 export class Compressor {
   #windows?: Promise<number[][]>;
   #rankings?: Promise<Ranking[]>;
+  #plans = new Map<string, Plan>();
+  #wholeCosts?: Promise<(site: string) => number>;
 
   constructor(
     readonly checkpoint: Checkpoint,
@@ -38,7 +40,7 @@ export class Compressor {
     let model: Transformer = plan ? cut(this.checkpoint, plan) : this.checkpoint;
     if (this.method === "calibrated" && (plan || quantizes)) {
       const prepared = await this.#prepare(recipe, plan);
-      model = quantizes ? balanced(prepared, recipe.runtime) : prepared.model;
+      model = quantizes ? await balanced(prepared, recipe.runtime) : prepared.model;
     }
     return { weights: quantizedWeights(model, layout.types, this.method === "nearest"), layout };
   }
@@ -47,8 +49,12 @@ export class Compressor {
   async layout(recipe: Recipe): Promise<Layout> {
     const plan = await this.plan(recipe);
     const shape = plan ? prunedShape(this.checkpoint.shape, plan) : this.checkpoint.shape;
-    const measured = mixShare(recipe.precision) !== undefined && this.method === "calibrated";
-    return layoutOf(shape, recipe, measured ? await this.siteCosts(recipe) : undefined);
+    const calibrated = this.method === "calibrated";
+    const mixed = mixShare(recipe.precision) !== undefined;
+    return layoutOf(shape, recipe, {
+      calibrated,
+      gains: calibrated && mixed ? await this.siteCosts(recipe) : undefined,
+    });
   }
 
   async plan(recipe: Recipe): Promise<Plan | undefined> {
@@ -58,32 +64,19 @@ export class Compressor {
       await (this.#rankings ??= this.method === "calibrated"
         ? this.#calibration(true).then(rankByEffect)
         : Promise.resolve(rankByMagnitude(checkpoint)));
-    return planPruning(
-      checkpoint.shape,
-      rankings,
-      recipe.prune,
-      pruneRules(checkpoint.shape, recipe),
-    );
+    const rules = pruneRules(checkpoint.shape, recipe);
+    const key = JSON.stringify([recipe.prune, rules]);
+    if (!this.#plans.has(key)) {
+      this.#plans.set(key, planPruning(checkpoint.shape, rankings, recipe.prune, rules));
+    }
+    return this.#plans.get(key);
   }
 
   /** The KL that each site of the recipe's model is predicted to cost at 4 bits. */
   async siteCosts(recipe: Recipe): Promise<Record<string, number>> {
-    const calibration = await this.#calibration(true);
-    const store = await cachedStore(
-      `${calibration.key}-sites-${recipe.runtime}`,
-      0,
-      async (store) => {
-        const gradients = await calibration.gradients();
-        const whole = { model: this.checkpoint, statistics: await calibration.activations() };
-        const costs = await fourBitCosts(
-          balanced(whole, recipe.runtime),
-          (name) => gradients.load(`${name}.gradient`),
-        );
-        for (const [site, cost] of Object.entries(costs)) store.save(site, Float32Array.of(cost));
-      },
-    );
+    const costOf = await (this.#wholeCosts ??= this.#measureSites());
     const plan = await this.plan(recipe);
-    const costs: Record<string, number> = { output_norm: store.load("output_norm")[0] };
+    const costs: Record<string, number> = { output_norm: costOf("output_norm") };
     this.checkpoint.shape.layers.forEach((layer, source) => {
       const index = plan ? plan.layers.findIndex((kept) => kept.source === source) : source;
       if (index < 0) return;
@@ -93,24 +86,41 @@ export class Compressor {
       const ffn = kept ? kept.channels.length / layer.mlpWidth : 1;
       const shares = { attn_norm: attn, attn_output: attn, ffn_norm: ffn, ffn_down: ffn };
       for (const [site, share] of Object.entries(shares)) {
-        costs[`blk.${index}.${site}`] = share * store.load(`blk.${source}.${site}`)[0];
+        costs[`blk.${index}.${site}`] = share * costOf(`blk.${source}.${site}`);
       }
     });
     return costs;
   }
 
+  async #measureSites(): Promise<(site: string) => number> {
+    const calibration = await this.#calibration(true);
+    const store = await cachedStore(`${calibration.key}-sites`, 0, async (store) => {
+      const gradients = await calibration.gradients();
+      const whole = {
+        model: this.checkpoint,
+        statistics: await calibration.activations(),
+        calibration,
+      };
+      const costs = await fourBitCosts(
+        await balanced(whole, "onnx"),
+        (name) => gradients.load(`${name}.gradient`),
+      );
+      for (const [site, cost] of Object.entries(costs)) store.save(site, Float32Array.of(cost));
+    });
+    const costs = new Map(store.names().map((site) => [site, store.load(site)[0]]));
+    return (site) => costs.get(site)!;
+  }
+
   async #prepare(recipe: Recipe, plan?: Plan): Promise<Prepared> {
-    if (plan) return await repair(await this.#calibration(true), plan);
     const { shape } = this.checkpoint;
     // A small model's Gram matrices are cheap, and the next variant will want them.
-    const withGrams = parameterCount(shape) <= LARGE_MODEL_PARAMETERS ||
+    const withGrams = !!plan || parameterCount(shape) <= LARGE_MODEL_PARAMETERS ||
       Object.values(expectedLayout(shape, recipe).types).some(({ grid }) =>
         grid && needsFeedback(grid.bits)
       );
-    return {
-      model: this.checkpoint,
-      statistics: await (await this.#calibration(withGrams)).activations(),
-    };
+    const calibration = await this.#calibration(withGrams);
+    if (plan) return { ...await repair(calibration, plan), calibration };
+    return { model: this.checkpoint, statistics: await calibration.activations(), calibration };
   }
 
   async #calibration(withGrams: boolean): Promise<Calibration> {
@@ -138,8 +148,20 @@ export class Compressor {
 interface Prepared {
   model: Transformer;
   statistics: ArrayStore;
+  calibration: Calibration;
 }
 
-function balanced({ model, statistics }: Prepared, runtime: Runtime): BalancedModel {
-  return new BalancedModel(model, statistics, runtime === "onnx");
+async function balanced(
+  { model, statistics, calibration }: Prepared,
+  runtime: Runtime,
+): Promise<BalancedModel> {
+  const gradients = model.shape.tiedHead && calibration.withGrams
+    ? await calibration.gradients()
+    : undefined;
+  return new BalancedModel(
+    model,
+    statistics,
+    runtime === "onnx",
+    gradients?.load("embedding.gradient"),
+  );
 }

@@ -1,6 +1,6 @@
 import { InputError } from "../base/errors.ts";
 import type { Runtime } from "../engine/engine.ts";
-import { canonicalPrecision, GGUF_FORMAT } from "../gguf/format.ts";
+import { canonicalPrecision, GGUF_FORMAT, weightType } from "../gguf/format.ts";
 import { siteOf } from "../model/sublayers.ts";
 import {
   elementCount,
@@ -9,12 +9,15 @@ import {
   type TensorSpec,
   tensorSpecs,
 } from "../model/transformer.ts";
-import type { FileFormat } from "../model/weights.ts";
+import { type FileFormat, storedBytes, type WeightType } from "../model/weights.ts";
 import { ONNX_FORMAT } from "../onnx/format.ts";
 import { planPruning, prunedShape, type PruneRules, uniformRankings } from "./prune/plan.ts";
 import type { Layout, Recipe } from "./variant.ts";
 
-export const FORMATS: Record<Runtime, FileFormat> = { onnx: ONNX_FORMAT, gguf: GGUF_FORMAT };
+export const FORMATS: Record<Runtime, FileFormat> = {
+  onnx: ONNX_FORMAT,
+  gguf: GGUF_FORMAT,
+};
 export const MAX_PRUNE = 0.9;
 
 /** Fills in defaults and spells the precision as Lathe does, or says what is wrong. */
@@ -69,20 +72,25 @@ export function expectedLayout(whole: Shape, recipe: Recipe): Layout {
   return layoutOf(shape, recipe);
 }
 
-/** `gains` is the KL that each site saves at 8 bits rather than 4. Without it, order decides. */
+/** `gains` is the KL that each site saves at 8 bits rather than 4. Without it, small sites win. */
 export function layoutOf(
   shape: Shape,
   { runtime, precision }: Recipe,
-  gains?: Record<string, number>,
+  { calibrated = true, gains }: { calibrated?: boolean; gains?: Record<string, number> } = {},
 ): Layout {
   const share = mixShare(precision);
   const precise = share === undefined ? undefined : preciseSites(shape, share, gains);
-  const precisionOf = (spec: TensorSpec) =>
-    !precise ? precision : precise.has(mixedSite(shape, spec) ?? "") ? "q8" : "q4";
-  const types = tensorSpecs(shape).map((
-    spec,
-  ) => [spec.name, FORMATS[runtime].typeOf(shape, precisionOf(spec), spec)]);
-  return { shape, types: Object.fromEntries(types) };
+  function typeOf(spec: TensorSpec): WeightType {
+    const own = !precise ? precision : precise.has(mixedSite(shape, spec) ?? "") ? "q8" : "q4";
+    const type = FORMATS[runtime].typeOf(shape, own, spec);
+    // Compensated Q5_0 takes loud channels far better than Q6_K, which is also larger.
+    const loudHead = hasLoudHead(shape) && spec.name === headName(shape) && type.name === "Q6_K";
+    return calibrated && loudHead && /^q[45]$/.test(own) ? weightType("Q5_0") : type;
+  }
+  return {
+    shape,
+    types: Object.fromEntries(tensorSpecs(shape).map((spec) => [spec.name, typeOf(spec)])),
+  };
 }
 
 /** The site of a matrix that every step reads whole. */
@@ -113,4 +121,17 @@ export function preciseSites(
     chosen.add(site);
   }
   return chosen;
+}
+
+export function describeRecipe({ runtime, precision, prune }: Recipe): string {
+  return `${runtime} ${precision}${prune ? ` pruned ${+(100 * prune).toFixed(1)}%` : ""}`;
+}
+
+export function layoutBytes({ shape, types }: Layout): number {
+  return storedBytes(shape, ({ name }) => types[name]);
+}
+
+/** GPT-2's head reads a few channels far louder than the rest, and GGUF cannot rescale a tied table. */
+export function hasLoudHead({ family, tiedHead }: Shape): boolean {
+  return family === "gpt2" && tiedHead;
 }

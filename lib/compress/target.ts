@@ -1,9 +1,9 @@
 import { existsSync } from "node:fs";
-import { basename, dirname, join } from "node:path";
+import { basename, dirname } from "node:path";
 import { userPath } from "../base/paths.ts";
 import type { EngineSettings, LoadedModel } from "../engine/engine.ts";
 import { isGgufTarget, locateGguf } from "../gguf/source.ts";
-import { MANIFEST, readManifest, type Variant } from "./variant.ts";
+import { isVariantPath, readManifest, type Variant } from "./variant.ts";
 
 /**
  * The variant that a `TARGET` names: a compiled path, a GGUF file, or a model, which means its f32
@@ -15,7 +15,7 @@ export async function resolveTarget(
 ): Promise<Variant> {
   const path = userPath(target);
   const folder = basename(path) === "model.gguf" && existsSync(path) ? dirname(path) : path;
-  if (existsSync(join(folder, MANIFEST))) return await readManifest(folder);
+  if (isVariantPath(folder)) return await readManifest(folder);
   if (isGgufTarget(target)) {
     const file = await locateGguf(target);
     const described = await (await import("../gguf/describe.ts")).describeGguf(file);

@@ -1,7 +1,9 @@
+import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { z } from "zod";
 import { InputError } from "../base/errors.ts";
 import { readJson } from "../base/files.ts";
+import { userPath } from "../base/paths.ts";
 import type { Runtime } from "../engine/engine.ts";
 import type { Shape } from "../model/transformer.ts";
 import type { WeightType } from "../model/weights.ts";
@@ -51,8 +53,13 @@ const MANIFEST_SCHEMA = z.looseObject({
   bytes: z.number(),
   parameters: z.number(),
   bits_per_weight: z.number(),
-  layout: z.custom<Layout>((layout) => Array.isArray((layout as Layout)?.shape?.layers)),
-});
+  layout: z.custom<Layout>((layout) => Array.isArray((layout as Layout)?.shape?.layers)).optional(),
+}).refine(({ runtime, layout }) => runtime === "gguf" || layout, { path: ["layout"] });
+
+/** Whether a `TARGET` is a variant's folder. */
+export function isVariantPath(target: string): boolean {
+  return existsSync(join(userPath(target), MANIFEST));
+}
 
 /** A manifest holds no path, so that its folder can move to another machine. */
 export async function writeManifest(folder: string, variant: Omit<Variant, "path">): Promise<void> {

@@ -54,19 +54,19 @@ export function figuresOf(
 export function predictedFigures(
   speed: { decode_ms_per_token: number; first_token_ms: number; peak_memory_bytes: number },
   loss: number,
-  margin = 0,
+  { margin = 0, damage = Math.log1p(loss) } = {},
 ): Figures {
   return {
     latencyMs: speed.decode_ms_per_token,
     memoryBytes: speed.peak_memory_bytes,
     loss,
-    damage: Math.log1p(loss),
+    damage,
     bounds: {
       max_latency_ms: speed.decode_ms_per_token,
       max_first_token_ms: speed.first_token_ms,
       max_memory_bytes: speed.peak_memory_bytes,
       max_quality_loss: loss + margin,
-      max_kl: Math.log1p(loss),
+      max_kl: 1.1 * damage,
       // Accuracy cannot be predicted. Answers are taken to suffer about as much as perplexity.
       max_accuracy_loss: Math.min(1, loss / 2),
     },

@@ -1,7 +1,7 @@
 import type { Recipe } from "../compress/variant.ts";
 import type { HostProfile } from "../host/profile.ts";
+import type { Accuracy } from "../measure/accuracy.ts";
 import type { Quality } from "../measure/quality.ts";
-import type { Interval } from "../measure/quality_summary.ts";
 import type { Measured } from "../measure/rows.ts";
 import type { Settings, Workload } from "../measure/workload.ts";
 import type { Prediction, Provenance } from "./predictor.ts";
@@ -24,14 +24,6 @@ export interface Limits {
 export interface Budget {
   objective: Objective;
   limits: Limits;
-}
-
-/** On the user's own prompts. The loss is in points: 0.05 is 5 fewer right in 100. */
-export interface Accuracy {
-  accuracy: number;
-  accuracy_interval: Interval;
-  accuracy_loss: number;
-  accuracy_loss_interval: Interval;
 }
 
 /** What a variant wrote from the same prompts and seeds as the baseline. */

@@ -56,6 +56,9 @@ export async function saveGradients(
       .forEach((module, i) => store.save(`${module}.weight.gradient`, seen[i].square()));
     bar.advance(2);
   }
+  const lookedUp = new Moments(model.shape.width, false);
+  for (const gradient of gradients) await lookedUp.add(gradient);
+  store.save("embedding.gradient", lookedUp.square());
 }
 
 async function headGradients(

@@ -54,7 +54,7 @@ export class Calibration {
     );
   }
 
-  /** `TENSOR.gradient` for every matrix and the head. */
+  /** `TENSOR.gradient` for every matrix and the head, and `embedding.gradient`. */
   gradients(): Promise<ArrayStore> {
     const windows = this.windows.slice(0, Math.ceil(GRADIENT_TOKENS / this.windows[0].length));
     return cachedStore(

@@ -18,6 +18,10 @@ export class ArrayStore {
     return existsSync(join(this.folder, name));
   }
 
+  names(): string[] {
+    return readdirSync(this.folder);
+  }
+
   save(name: string, values: Float32Array): void {
     Deno.writeFileSync(join(this.folder, name), bytesOf(values));
   }

@@ -29,6 +29,9 @@ export interface Plan {
   cost: number;
 }
 
+/** No shape that the format can hold is near the share that was asked for. */
+export class PruningError extends InputError {}
+
 export function unitCount({ kind, layer }: Sublayer): number {
   return kind === "attn" ? layer.kvHeads : layer.mlpWidth;
 }
@@ -67,7 +70,7 @@ export function planPruning(
     }
   }
   if (!best) {
-    throw new InputError(
+    throw new PruningError(
       `This model's shapes cannot lose ${formatPercent(share)} of their weights in whole ` +
         `heads and blocks of ${rules.channelStep} channels: change --prune`,
     );

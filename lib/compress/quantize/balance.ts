@@ -28,11 +28,16 @@ export class BalancedModel implements Transformer {
   #sublayers: Sublayer[];
   #headMean?: Float32Array;
 
-  /** `restoresEmbedding`: whether the runtime can undo a change to a tied table on look-up. */
+  /**
+   * @param restoresEmbedding Whether the runtime can undo a change to a tied table on look-up.
+   * @param embeddingGradient For a tied table, whose errors also count when a row is looked up. Both
+   * uses of a row come as often as its token does, so this simply adds to the head's statistics.
+   */
   constructor(
     private model: Transformer,
     private statistics: ArrayStore,
     private restoresEmbedding: boolean,
+    private embeddingGradient?: Float32Array,
   ) {
     this.shape = model.shape;
     this.#sublayers = sublayersOf(model.shape);
@@ -99,7 +104,9 @@ export class BalancedModel implements Transformer {
   gram(site: string): Matrix {
     const { scale, shift } = this.#change(site);
     const inverse = scale.map((factor) => 1 / factor);
-    return scaleRows(scaleColumns(loadGram(this.statistics, site, !!shift), inverse), inverse);
+    const gram = loadGram(this.statistics, site, !!shift);
+    this.#extraSquares(site)?.forEach((square, i) => gram.values[i * (gram.rows + 1)] += square);
+    return scaleRows(scaleColumns(gram, inverse), inverse);
   }
 
   #change(site: string): Change {
@@ -153,8 +160,15 @@ export class BalancedModel implements Transformer {
   }
 
   #spread(site: string, shift?: Float32Array): Float32Array {
+    const extra = this.#extraSquares(site);
     return this.statistics.load(`${site}.square`)
-      .map((square, i) => Math.max(square - (shift?.[i] ?? 0) ** 2, 1e-6 * square));
+      .map((square, i) =>
+        Math.max(square - (shift?.[i] ?? 0) ** 2, 1e-6 * square) + (extra?.[i] ?? 0)
+      );
+  }
+
+  #extraSquares(site: string): Float32Array | undefined {
+    return site === "output_norm" ? this.embeddingGradient : undefined;
   }
 
   /** Softmax ignores what all rows of the head share. A tied table must get it back somewhere. */
@@ -182,7 +196,7 @@ export class BalancedModel implements Transformer {
 /** The scales that minimize (Σ x² / s²)(Σ w² s²), which both rounding errors grow with. */
 function balance(activationSquares: Float32Array, weightSquares: Float32Array): Float32Array {
   const scales = activationSquares.map((square, i) =>
-    ((square + 1e-20) / (weightSquares[i] + 1e-20)) ** 0.25
+    ((square + 1e-20) / (weightSquares[i] + 1e-20)) ** Number(Deno.env.get("X_EXP") ?? 0.25)
   );
   const typical = scales.toSorted()[scales.length >> 1];
   return scales.map((scale) => Math.max(1 / MAX_FACTOR, Math.min(MAX_FACTOR, scale / typical)));

@@ -1,0 +1,52 @@
+import { existsSync } from "node:fs";
+import { readdir } from "node:fs/promises";
+import { writeTextAtomically } from "../base/atomic.ts";
+import { InputError } from "../base/errors.ts";
+import { readJson } from "../base/files.ts";
+import { homePath } from "../base/paths.ts";
+import { type Result, RESULT_FORMAT } from "../policy/result.ts";
+
+/** The result of the last `optimize` that made a choice. */
+export function lastChoice(): Promise<Result | undefined> {
+  return readResult(homePath("choice.json"));
+}
+
+export async function readResult(path: string): Promise<Result | undefined> {
+  if (!existsSync(path)) return undefined;
+  const result = await readJson(path) as Result | null;
+  if (typeof result?.format === "number" && result.format > RESULT_FORMAT) {
+    throw new InputError(
+      `${path} has result format ${result.format}, and this Lathe reads ${RESULT_FORMAT}: upgrade Lathe`,
+    );
+  }
+  if (result?.format !== RESULT_FORMAT || !Array.isArray(result.variants) || !result.baseline) {
+    throw new InputError(
+      `${path} is not a result of optimize: move it away, and run optimize again`,
+    );
+  }
+  return result;
+}
+
+/** Every result that is kept, oldest first. */
+export async function storedResults(): Promise<Result[]> {
+  const names = await readdir(homePath("results")).catch(() => []);
+  const results = await Promise.all(
+    names.filter((name) => name.endsWith(".json")).map((name) =>
+      readResult(homePath("results", name))
+    ),
+  );
+  return results.filter((result) => result !== undefined).sort((a, b) =>
+    a.time.localeCompare(b.time)
+  );
+}
+
+export function resultPath(key: string): string {
+  return homePath("results", `${key}.json`);
+}
+
+/** A run that found nothing leaves the last choice as it is. */
+export async function saveResult(key: string, result: Result): Promise<void> {
+  const text = JSON.stringify(result) + "\n";
+  await writeTextAtomically(resultPath(key), text);
+  if (result.choice) await writeTextAtomically(homePath("choice.json"), text);
+}

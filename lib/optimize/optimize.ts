@@ -1,0 +1,67 @@
+import { existsSync } from "node:fs";
+import { InputError } from "../base/errors.ts";
+import { digest, readText } from "../base/files.ts";
+import { homePath, userPath } from "../base/paths.ts";
+import { thisHost } from "../host/identity.ts";
+import { readQuestions } from "../measure/accuracy.ts";
+import { checkContext } from "../measure/workload.ts";
+import type { Result } from "../policy/result.ts";
+import { lastChoice, readResult, resultPath, saveResult } from "./choice.ts";
+import { type Options, parseOptions, type Request } from "./options.ts";
+import { openSource, type Source } from "./sources.ts";
+
+/**
+ * Finds the best variant of the models for this host and budget, and makes it the one that `serve`
+ * uses. The same question on the same host is answered from the last time, unless `remeasure` is set.
+ */
+export async function optimize(options: Options = {}): Promise<Result> {
+  const request = parseOptions(options);
+  // Whatever can be refused is refused before the downloads and the builds.
+  const text = request.text === undefined ? undefined : await readText(userPath(request.text));
+  if (request.calibration !== undefined && text === await readText(userPath(request.calibration))) {
+    throw new InputError(
+      "--text and --calibration hold the same text, which would flatter the result: give two texts",
+    );
+  }
+  const questions = request.prompts === undefined ? [] : await readQuestions(request.prompts);
+  await lastChoice();
+  const sources: Source[] = [];
+  for (const name of request.models) {
+    const source = await openSource(name, request);
+    checkContext(request.workload, source.anchors[0].layout?.shape.contextTokens ?? Infinity);
+    if (!sources.some(({ fingerprint }) => fingerprint === source.fingerprint)) {
+      sources.push(source);
+    }
+  }
+
+  const key = keyOf(request, sources, text, questions);
+  let result = request.remeasure ? undefined : await readResult(resultPath(key));
+  if (!result?.variants.every(({ path }) => existsSync(path!))) {
+    const { Run } = await import("./run.ts");
+    const report = homePath("reports", `${key}.html`);
+    result = { ...await new Run(request, sources, questions).result(), report };
+    await Deno.remove(report).catch(() => {});
+  }
+  await saveResult(key, result);
+  if (!existsSync(result.report!)) {
+    await (await import("../report/choice_page.ts")).writeChoicePage(result.report!, result);
+  }
+  return result;
+}
+
+function keyOf(request: Request, sources: Source[], ...contents: unknown[]): string {
+  const { budget, workload, threads, runtime, window, max_tokens, max_builds } = request;
+  const models = sources.map(({ model, fingerprint }) => [model, fingerprint]);
+  return digest(
+    thisHost().key,
+    models,
+    budget,
+    workload,
+    threads,
+    runtime,
+    window,
+    max_tokens,
+    max_builds,
+    contents,
+  );
+}

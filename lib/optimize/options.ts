@@ -1,0 +1,106 @@
+import { z } from "zod";
+import { InputError, messageOf } from "../base/errors.ts";
+import { parseBytes, parseShare } from "../base/units.ts";
+import { METHODS } from "../compress/method.ts";
+import { DEFAULT_WORKLOAD, MAX_THREADS, WORKLOAD, type Workload } from "../measure/workload.ts";
+import { type Budget, OBJECTIVES } from "../policy/result.ts";
+
+export const DEFAULT_MODEL = "openai-community/gpt2";
+export const DEFAULT_QUALITY_LOSS = 0.05;
+export const DEFAULT_BUILDS = 4;
+const MAX_MODELS = 16;
+
+const positive = z.number().positive();
+const path = z.string().min(1).max(4096);
+
+/** A number, or text as the flag takes it. */
+function written(parse: (text: string) => number) {
+  return z.union([z.number().nonnegative(), z.string().max(64)]).transform((value, context) => {
+    try {
+      return typeof value === "number" ? value : parse(value);
+    } catch (error) {
+      context.addIssue({ code: "custom", message: messageOf(error) });
+      return z.NEVER;
+    }
+  });
+}
+
+/** The flags of `optimize`, as snake_case keys. */
+export const OPTIONS = z.strictObject({
+  models: z.array(path).max(MAX_MODELS),
+  model: path,
+  objective: z.enum(OBJECTIVES),
+  max_latency_ms: positive,
+  max_first_token_ms: positive,
+  max_memory: written(parseBytes),
+  max_quality_loss: written(parseShare),
+  max_kl: positive,
+  max_accuracy_loss: written(parseShare),
+  ...WORKLOAD.shape,
+  threads: z.int().min(1).max(MAX_THREADS),
+  runtime: z.enum(["onnx", "gguf"]),
+  text: path,
+  window: z.int().min(2),
+  max_tokens: z.int().min(2),
+  prompts: path,
+  calibration: path,
+  calibration_tokens: z.int().min(256).max(2 ** 20),
+  method: z.enum(METHODS),
+  max_builds: z.int().min(1).max(1000),
+  remeasure: z.boolean(),
+}).partial();
+
+export type Options = z.input<typeof OPTIONS>;
+
+/** Options that have been checked, with their defaults. */
+export type Request = z.output<typeof OPTIONS> & {
+  models: string[];
+  budget: Budget;
+  workload: Workload;
+};
+
+export function parseOptions(options: Options, defaultModels = [DEFAULT_MODEL]): Request {
+  const { data, error } = OPTIONS.safeParse(options);
+  if (error) {
+    throw new InputError(
+      `Bad option ${error.issues[0].path.join(".")}: ${error.issues[0].message}`,
+    );
+  }
+  const {
+    max_latency_ms,
+    max_first_token_ms,
+    max_memory: max_memory_bytes,
+    max_kl,
+    max_accuracy_loss,
+  } = data;
+  if (max_accuracy_loss !== undefined && !data.prompts) {
+    throw new InputError(
+      "--max-accuracy-loss needs --prompts, a file of prompts and expected answers",
+    );
+  }
+  // Someone who names only what the machine can give wants the best model that fits in it.
+  const hostLimited = (max_latency_ms ?? max_first_token_ms ?? max_memory_bytes) !== undefined;
+  const objective = data.objective ?? (hostLimited ? "quality" : "speed");
+  const guarded = (objective === "speed" || objective === "memory") && max_kl === undefined;
+  const max_quality_loss = data.max_quality_loss ?? (guarded ? DEFAULT_QUALITY_LOSS : undefined);
+  const all = {
+    max_latency_ms,
+    max_first_token_ms,
+    max_memory_bytes,
+    max_quality_loss,
+    max_kl,
+    max_accuracy_loss,
+  };
+  const limits = Object.fromEntries(Object.entries(all).filter(([, value]) => value !== undefined));
+  const models = [...new Set([...data.model ? [data.model] : [], ...data.models ?? []])];
+  return {
+    ...data,
+    models: models.length ? models : defaultModels,
+    budget: { objective, limits },
+    workload: {
+      prompt_tokens: data.prompt_tokens ?? DEFAULT_WORKLOAD.prompt_tokens,
+      output_tokens: data.output_tokens ?? DEFAULT_WORKLOAD.output_tokens,
+      concurrency: data.concurrency ?? DEFAULT_WORKLOAD.concurrency,
+    },
+  };
+}

@@ -1,0 +1,247 @@
+import { note } from "../base/progress.ts";
+import { formatBytes, formatPercent } from "../base/units.ts";
+import { describeRecipe } from "../compress/recipe.ts";
+import type { Variant } from "../compress/variant.ts";
+import { describeLoad } from "../host/load.ts";
+import { knownHost } from "../host/profile.ts";
+import type { Question } from "../measure/accuracy.ts";
+import { DEFAULT_TEXT_TOKENS, Evaluator } from "../measure/quality.ts";
+import { race } from "../measure/race.ts";
+import { settingsFor } from "../measure/workload.ts";
+import { releaseKernels } from "../onnx/algebra.ts";
+import { figuresOf, misses, ranked } from "../policy/budget.ts";
+import { loadPredictor, type Predictor } from "../policy/predictor.ts";
+import type { Result } from "../policy/result.ts";
+import { conclude, type Unjudged } from "./conclusion.ts";
+import { ladder, type Rung } from "./ladder.ts";
+import { DEFAULT_BUILDS, type Request } from "./options.ts";
+import { forecast, nextToBuild, type Proposal, type Speeds, type Tried } from "./search.ts";
+import { type Tuning, tunings } from "./settings.ts";
+import type { Source } from "./sources.ts";
+import { type Evidence, Examiner } from "./trials.ts";
+
+const RACE_LIMIT_S = 12;
+/** Other settings of the leader are raced too, unless they are predicted to be this much slower. */
+const HOPELESS_RATIO = 1.25;
+const MAX_TUNINGS = 2;
+
+interface Trial extends Evidence {
+  rung: Rung;
+  variant: Variant;
+  tuning: Tuning;
+  expectedLoss: number;
+}
+
+/** One search: predict every rung, build the most promising, learn from it, and go on. */
+export class Run {
+  #predictor!: Predictor;
+  #examiner!: Examiner;
+  #trials: Trial[] = [];
+  #rungs: Rung[] = [];
+  #owners = new Map<Rung, Source>();
+  #buildsLeft: number;
+
+  constructor(private request: Request, private sources: Source[], private questions: Question[]) {
+    this.#buildsLeft = request.max_builds ?? DEFAULT_BUILDS;
+  }
+
+  async result(): Promise<Omit<Result, "report">> {
+    const { request } = this;
+    await this.#tryAnchors();
+    const candidates = await this.#gatherRungs();
+    await this.#search(true);
+    await this.#tune();
+    let standings = await this.#race();
+    // The race may show the leader to be too slow after all.
+    if (this.#missed() && await this.#search(false)) standings = await this.#race();
+    const tied = (a: number, b: number) => standings.results[a].tied_with.includes(b);
+    const result = conclude(
+      this.#trials.map((trial) => this.#outcome(trial)),
+      0,
+      request.budget,
+      tied,
+    );
+    const load = describeLoad(standings.host_load);
+    if (load) {
+      result.warnings.push(
+        `During the timing ${load}. Run again with --remeasure when it is quiet.`,
+      );
+    }
+    return {
+      ...result,
+      candidates,
+      workload: request.workload,
+      host: await knownHost(),
+      provenance: this.#predictor.provenance,
+    };
+  }
+
+  /** Measures each source in its most precise form that fits. The first is the baseline. */
+  async #tryAnchors(): Promise<void> {
+    const { request, sources } = this;
+    const { text, window, threads, max_tokens: maxTokens = DEFAULT_TEXT_TOKENS } = request;
+    const evaluation = { text, window, threads, maxTokens };
+
+    const runtimes = new Set(
+      sources.flatMap(({ anchors }) => anchors.map(({ recipe }) => recipe.runtime)),
+    );
+    this.#predictor = await loadPredictor({ probe: [...runtimes] });
+    const anchors = sources.map((source) => {
+      const fits = (verdict: string) =>
+        source.anchors.find((rung) =>
+          (this.#tunings(rung)[0].prediction?.verdict ?? "fits") === verdict
+        );
+      const rung = fits("fits") ?? fits("tight");
+      if (!rung) {
+        throw new Error(
+          `No form of ${source.model} fits in this machine's ${
+            formatBytes(this.#predictor.host.memory_bytes)
+          }`,
+        );
+      }
+      this.#owners.set(rung, source);
+      return rung;
+    });
+    if (sources.every(({ given }) => given)) anchors.sort((a, b) => b.bytes - a.bytes);
+    const variant = await this.#owners.get(anchors[0])!.build(anchors[0].recipe);
+    const evaluator = await Evaluator.open({ ...evaluation, baseline: variant });
+    const { settings } = this.#tunings(anchors[0])[0];
+    this.#examiner = new Examiner(request, evaluator, { variant, settings }, this.questions);
+    for (const rung of anchors) await this.#try(rung, 0);
+  }
+
+  async #gatherRungs(): Promise<number> {
+    let candidates = 0;
+    const { max_quality_loss, max_kl } = this.request.budget.limits;
+    for (const anchor of this.#tried()) {
+      // Compression will not mend a model that is too poor as it is.
+      if (misses(anchor.figures, { max_quality_loss, max_kl }).length) continue;
+      const source = this.#owners.get(anchor.rung)!;
+      const rungs = (await source.rungs()).filter(({ bytes }) => bytes < anchor.rung.bytes);
+      candidates += rungs.length;
+      for (const group of Map.groupBy(rungs, ({ recipe }) => recipe.runtime).values()) {
+        this.#rungs.push(
+          ...ladder(group, (rung) => this.#speeds(rung, source).decode_ms_per_token),
+        );
+      }
+      for (const rung of rungs) this.#owners.set(rung, source);
+    }
+    note(`Predicted ${candidates} variants`);
+    return candidates;
+  }
+
+  /** Gives whether it built anything. `everyRuntime` keeps a build for a runtime that had none. */
+  async #search(everyRuntime: boolean): Promise<boolean> {
+    const { budget } = this.request;
+    const before = this.#trials.length;
+    for (let extra = everyRuntime ? 0 : 2; this.#buildsLeft + extra > 0; this.#buildsLeft--) {
+      const tried = this.#tried();
+      const proposals = forecast(this.#rungs, tried, (rung) => this.#speeds(rung))
+        .filter(({ figures }) => figures.memoryBytes <= this.#predictor.host.memory_bytes);
+      const untriedRuntime = proposals.filter(({ rung }) =>
+        everyRuntime && !tried.some((each) => each.rung.recipe.runtime === rung.recipe.runtime)
+      );
+      const token: Proposal | undefined = ranked(untriedRuntime, ({ figures }) =>
+        figures, budget)[0];
+      const promising = nextToBuild(proposals, tried, budget);
+      const lastForToken = this.#buildsLeft === 1 && this.#trials.length > before &&
+        !this.#missed();
+      const next = lastForToken ? token ?? promising : promising ?? token;
+      if (!next) break;
+      await this.#try(next.rung, next.figures.loss);
+    }
+    return this.#trials.length > before;
+  }
+
+  async #tune(): Promise<void> {
+    const [leader] = ranked(
+      this.#trials.filter(({ check }) => !check.fault),
+      (trial) => figuresOf(this.#outcome(trial)),
+      this.request.budget,
+    );
+    if (!leader) return;
+    const all = this.#tunings(leader.rung);
+    const ms = ({ prediction }: Tuning) => prediction?.decode_ms_per_token ?? 0;
+    const others = all.filter((tuning) =>
+      JSON.stringify(tuning.settings) !== JSON.stringify(leader.tuning.settings) &&
+      ms(tuning) <= HOPELESS_RATIO * ms(all[0])
+    );
+    for (const tuning of others.slice(0, MAX_TUNINGS)) {
+      await this.#try(leader.rung, leader.expectedLoss, tuning);
+    }
+  }
+
+  async #race(): ReturnType<typeof race> {
+    await releaseKernels();
+    const entrants = this.#trials.map(({ variant, tuning, timing }) => ({
+      variant,
+      settings: tuning.settings,
+      memoryBytes: timing.peak_memory_bytes,
+    }));
+    const standings = await race(entrants, this.request.workload, { timeLimitS: RACE_LIMIT_S });
+    standings.results.forEach(({ measured }, index) => this.#trials[index].timing = measured);
+    this.#predictor = await loadPredictor();
+    return standings;
+  }
+
+  async #try(rung: Rung, expectedLoss: number, tuning = this.#tunings(rung)[0]): Promise<void> {
+    note(`Trying ${rung.model}, ${describeRecipe(rung.recipe)}`);
+    const variant = await this.#owners.get(rung)!.build(rung.recipe);
+    await releaseKernels();
+    const evidence = await this.#examiner.examine(variant, tuning.settings);
+    this.#trials.push({ rung, variant, tuning, expectedLoss, ...evidence });
+    const { timing, quality } = evidence;
+    note(
+      `  ${timing.decode_ms_per_token} ms a token, ${formatPercent(quality.quality_loss!)} loss`,
+    );
+    this.#predictor = await loadPredictor();
+  }
+
+  #tunings(rung: Rung): Tuning[] {
+    return tunings(rung, this.#predictor, this.request);
+  }
+
+  /** Where the policy knows no such architecture, speed and memory are taken to follow the size. */
+  #speeds(rung: Rung, source = this.#owners.get(rung)): Speeds {
+    const { prediction } = this.#tunings(rung)[0];
+    if (prediction) return prediction;
+    const { timing, variant } = this.#trials.find((trial) =>
+      this.#owners.get(trial.rung) === source
+    )!;
+    const ratio = rung.bytes / variant.bytes;
+    return {
+      decode_ms_per_token: ratio * timing.decode_ms_per_token,
+      first_token_ms: timing.first_token_ms,
+      peak_memory_bytes: timing.peak_memory_bytes + rung.bytes - variant.bytes,
+    };
+  }
+
+  #tried(): Tried[] {
+    return this.#trials.map((trial) => ({
+      rung: trial.rung,
+      figures: figuresOf(this.#outcome(trial)),
+      faulty: !!trial.check.fault,
+    }));
+  }
+
+  #missed(): boolean {
+    return this.#tried().every(({ figures, faulty }) =>
+      faulty || misses(figures, this.request.budget.limits).length
+    );
+  }
+
+  #outcome({ variant, tuning, expectedLoss, timing, quality, check }: Trial): Unjudged {
+    const { path, model, runtime, precision, prune, bytes } = variant;
+    const settings = settingsFor(tuning.settings, this.request.workload);
+    // Under another tokenizer only the loss, which is taken per byte, can be compared.
+    const perplexity = quality.kl === undefined
+      ? quality.baseline_perplexity! * (1 + quality.quality_loss!)
+      : quality.perplexity;
+    return {
+      ...{ path, model, runtime, precision, prune, threads: settings.threads, settings, bytes },
+      predicted: tuning.prediction ? { ...tuning.prediction, quality_loss: expectedLoss } : null,
+      measured: { ...timing, ...quality, oes: 1000 / (timing.decode_ms_per_token * perplexity) },
+      check,
+    };
+  }
+}

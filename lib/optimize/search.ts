@@ -1,0 +1,94 @@
+import { sum } from "../learn/stats.ts";
+import { costOf, type Figures, misses, predictedFigures, ranked } from "../policy/budget.ts";
+import type { Budget } from "../policy/result.ts";
+import { correctedKl, type Rung } from "./ladder.ts";
+
+/** A smaller predicted gain is within the noise, and not worth a build. */
+const LEAST_GAIN = { speed: 0.03, oes: 0.03, memory: 0.03, quality: 0.002 };
+
+export interface Speeds {
+  decode_ms_per_token: number;
+  first_token_ms: number;
+  peak_memory_bytes: number;
+}
+
+/** A rung that has been built and measured. */
+export interface Tried {
+  rung: Rung;
+  figures: Figures;
+  /** It failed the generation check. */
+  faulty: boolean;
+}
+
+export interface Proposal {
+  rung: Rung;
+  figures: Figures;
+}
+
+/** What each untried rung is now expected to measure, given all that has been tried. */
+export function forecast(
+  rungs: readonly Rung[],
+  tried: readonly Tried[],
+  speedsOf: (rung: Rung) => Speeds,
+): Proposal[] {
+  // The noise in a measured loss grows with its root, by a factor that the text's length sets.
+  const noisy = tried.filter(({ figures }) =>
+    figures.damage > 0 && figures.bounds.max_quality_loss < Infinity
+  );
+  const noise = noisy.length
+    ? sum(
+      noisy.map(({ figures }) =>
+        (figures.bounds.max_quality_loss - figures.loss) / (1 + figures.loss)
+      ),
+    ) /
+      sum(noisy.map(({ figures }) => Math.sqrt(figures.damage)))
+    : 0.05;
+  return rungs.flatMap((rung) => {
+    const kin = tried.filter((each) => each.rung.model === rung.model);
+    const sameRuntime = kin.filter((each) => each.rung.recipe.runtime === rung.recipe.runtime);
+    const known = sameRuntime.some((each) =>
+      isAlike(each.rung, rung) || (each.faulty && each.rung.priorKl <= rung.priorKl)
+    );
+    if (known) return [];
+    // The first of a model to be tried is its most precise form, which tells its own loss.
+    const [anchor] = kin;
+    const expected = (of: (figures: Figures) => number) => {
+      const offset = anchor ? of(anchor.figures) : 0;
+      return offset +
+        correctedKl(
+          rung,
+          kin.slice(1).map((each) => ({ rung: each.rung, rise: of(each.figures) - offset })),
+        );
+    };
+    const [rise, damage] = [
+      expected(({ loss }) => Math.log1p(loss)),
+      expected(({ damage }) => damage),
+    ];
+    const margin = noise * Math.exp(rise) * Math.sqrt(Math.max(0, damage));
+    return {
+      rung,
+      figures: predictedFigures(speedsOf(rung), Math.expm1(rise), { margin, damage }),
+    };
+  });
+}
+
+/** The proposal to build next, or none if nothing is expected to beat what has been measured. */
+export function nextToBuild(
+  proposals: readonly Proposal[],
+  tried: readonly Tried[],
+  budget: Budget,
+): Proposal | undefined {
+  const sound = tried.filter(({ faulty }) => !faulty);
+  const [best] = ranked<Proposal>([...sound, ...proposals], ({ figures }) => figures, budget);
+  if (!best || !proposals.includes(best)) return undefined;
+  const [held] = ranked(sound, ({ figures }) => figures, budget);
+  if (!held || misses(held.figures, budget.limits).length) return best;
+  const gain = 1 - costOf(best.figures, budget.objective) / costOf(held.figures, budget.objective);
+  return gain > LEAST_GAIN[budget.objective] ? best : undefined;
+}
+
+/** Two mixes can come to the same tensors. */
+function isAlike(a: Rung, b: Rung): boolean {
+  return a.recipe.prune === b.recipe.prune &&
+    (a.recipe.precision === b.recipe.precision || (a.bytes === b.bytes && a.priorKl === b.priorKl));
+}

@@ -1,0 +1,126 @@
+import { PruningError } from "../compress/prune/plan.ts";
+import { Compiler } from "../compress/compile.ts";
+import { expectedLayout, layoutOf, mixShare } from "../compress/recipe.ts";
+import { requantized } from "../compress/requantized.ts";
+import { resolveTarget } from "../compress/target.ts";
+import { isVariantPath, type Recipe, type Variant } from "../compress/variant.ts";
+import type { Runtime } from "../engine/engine.ts";
+import { GGUF_FORMAT } from "../gguf/format.ts";
+import { isGgufTarget } from "../gguf/source.ts";
+import type { Shape } from "../model/transformer.ts";
+import { klFromBits, type Rung, rungOf, SEARCHED_PRECISIONS, SEARCHED_PRUNES } from "./ladder.ts";
+import type { Request } from "./options.ts";
+
+/** Something that the user named, and the variants that can be made of it. */
+export interface Source {
+  model: string;
+  /** Follows its contents. */
+  fingerprint: string;
+  /** A file that came ready, as opposed to a checkpoint. */
+  given: boolean;
+  /** The forms that could stand for it unchanged, most precise first. */
+  anchors: Rung[];
+  /** May calibrate, so it is asked only of a source that can win. */
+  rungs(): Promise<Rung[]>;
+  build(recipe: Recipe): Promise<Variant>;
+}
+
+/** The usual bits per weight of what a given file can be rounded to. */
+const REQUANTIZED_BITS = { q8: 8.5, q6: 6.6, q5_k_m: 5.7, q4_k_m: 4.9, q4: 4.6, q3_k_m: 3.9 };
+
+export async function openSource(name: string, request: Request): Promise<Source> {
+  if (isGgufTarget(name) || isVariantPath(name)) {
+    return await givenSource(await resolveTarget(name));
+  }
+  const { method, calibration, calibration_tokens: calibrationTokens } = request;
+  const compiler = await Compiler.open(name, { method, calibration, calibrationTokens });
+  const { model, shape, fingerprint } = compiler.checkpoint;
+  const calibrated = compiler.method === "calibrated";
+  return {
+    model,
+    fingerprint: `${fingerprint} ${compiler.idOf({ runtime: "onnx", precision: "q4", prune: 0 })}`,
+    given: false,
+    anchors: anchorsOf(model, shape, request.runtime),
+    build: (recipe) => compiler.compile(recipe),
+    async rungs() {
+      const compressor = await compiler.compressor();
+      const rungs = [];
+      // Pruning without calibration loses far more than it saves.
+      for (const recipe of searchedRecipes(request.runtime, calibrated)) {
+        const layout = await compressor.layout(recipe).catch(unlessImpossible);
+        if (!layout) continue;
+        const siteCosts = calibrated ? await compressor.siteCosts(recipe) : undefined;
+        const pruningCost = (await compressor.plan(recipe))?.cost ?? 0;
+        rungs.push(rungOf(model, recipe, layout, { siteCosts, pruningCost, calibrated }));
+      }
+      return rungs;
+    },
+  };
+}
+
+/** The rungs of a model of which only the config is known. */
+export function expectedRungs(model: string, shape: Shape, runtime?: Runtime): Rung[] {
+  return searchedRecipes(runtime, true).filter(({ precision }) => mixShare(precision) === undefined)
+    .flatMap((recipe) => {
+      try {
+        return rungOf(model, recipe, expectedLayout(shape, recipe), { calibrated: true });
+      } catch (error) {
+        return unlessImpossible(error) ?? [];
+      }
+    });
+}
+
+export function anchorsOf(model: string, shape: Shape, only?: Runtime): Rung[] {
+  const forms: [Runtime, string[]][] = [
+    ["onnx", only === "onnx" ? ["f32", "q8", "q4"] : ["f32"]],
+    ["gguf", GGUF_FORMAT.precisions.filter((precision) => only === "gguf" || precision !== "f32")],
+  ];
+  return forms.filter(([runtime]) => !only || runtime === only).flatMap(([runtime, precisions]) =>
+    precisions.map((precision) => {
+      const recipe = { runtime, precision, prune: 0 };
+      return rungOf(model, recipe, expectedLayout(shape, recipe), { calibrated: true });
+    })
+  );
+}
+
+function searchedRecipes(only: Runtime | undefined, prunes: boolean): Recipe[] {
+  return (only ? [only] : ["onnx", "gguf"] as const).flatMap((runtime) =>
+    SEARCHED_PRECISIONS[runtime].flatMap((precision) =>
+      (prunes && !precision.startsWith("f") ? SEARCHED_PRUNES : [0]).map((prune) => ({
+        runtime,
+        precision,
+        prune,
+      }))
+    )
+  );
+}
+
+/** A small model's shapes cannot hold every share of pruning. */
+function unlessImpossible(error: unknown): undefined {
+  if (!(error instanceof PruningError)) throw error;
+}
+
+async function givenSource(variant: Variant): Promise<Source> {
+  const { model, runtime, precision, prune, layout, bytes, bits_per_weight } = variant;
+  const anchor = { model, recipe: { runtime, precision, prune }, layout, bytes, priorKl: 0 };
+  const roundable = runtime === "gguf" &&
+    (await import("../gguf/requantize.ts")).canRequantize(precision);
+  const lower = Object.entries(REQUANTIZED_BITS).filter(([name]) => roundable && name !== precision)
+    .map(([precision, bits]): Rung => {
+      const recipe = { runtime, precision, prune };
+      if (!layout) {
+        return { model, recipe, bytes: bytes * bits / bits_per_weight, priorKl: klFromBits(bits) };
+      }
+      const estimates = { calibrated: false, pruningCost: 0 };
+      return rungOf(model, recipe, layoutOf(layout.shape, recipe, estimates), estimates);
+    });
+  return {
+    model,
+    fingerprint: `${variant.id} ${variant.path}`,
+    given: true,
+    anchors: [anchor, ...lower],
+    rungs: () => Promise.resolve(lower),
+    build: async (recipe) =>
+      recipe.precision === precision ? variant : await requantized(variant, recipe.precision),
+  };
+}

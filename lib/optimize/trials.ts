@@ -1,0 +1,98 @@
+import { existsSync } from "node:fs";
+import { writeTextAtomically } from "../base/atomic.ts";
+import { digest } from "../base/files.ts";
+import { homePath } from "../base/paths.ts";
+import { loadVariant } from "../compress/target.ts";
+import type { Variant } from "../compress/variant.ts";
+import type { EngineSettings } from "../engine/engine.ts";
+import { knownHost } from "../host/profile.ts";
+import { accuracyOf, answerAll, type Question } from "../measure/accuracy.ts";
+import { faultOf, write, type Writing } from "../measure/generation.ts";
+import type { Evaluator, Quality } from "../measure/quality.ts";
+import { isDisturbed, type Measured, qualityRow } from "../measure/rows.ts";
+import { appendRows, findQuality, findTiming } from "../measure/store.ts";
+import { measure } from "../measure/timing.ts";
+import type { Outcome } from "../policy/result.ts";
+import type { Request } from "./options.ts";
+
+/** Enough to steer the search. The finalists are timed again, together. */
+const SEARCH_EFFORT = { rounds: 2, seconds: 0.5 };
+
+/** All that running a variant shows. */
+export interface Evidence {
+  timing: Measured;
+  quality: Omit<NonNullable<Outcome["measured"]>, keyof Measured | "oes">;
+  check: NonNullable<Outcome["check"]>;
+}
+
+/** Measures variants against one baseline, and remembers whatever it can for the next run. */
+export class Examiner {
+  #behaviours = new Map<string, Promise<Behaviour>>();
+
+  constructor(
+    private request: Request,
+    private evaluator: Evaluator,
+    private baseline: { variant: Variant; settings: EngineSettings },
+    private questions: Question[],
+  ) {}
+
+  async examine(variant: Variant, settings: EngineSettings): Promise<Evidence> {
+    const quality = await this.#quality(variant, settings);
+    const own = await this.#behaviour(variant, settings);
+    const reference = await this.#behaviour(this.baseline.variant, this.baseline.settings);
+    const stored = this.request.remeasure
+      ? undefined
+      : await findTiming(variant, settings, this.request.workload);
+    const { samples, repetition } = own.writing;
+    const fault = Number.isFinite(quality.perplexity)
+      ? faultOf(own.writing, reference.writing)
+      : "its perplexity is not finite";
+    return {
+      timing: stored && !isDisturbed(stored.measured)
+        ? stored.measured
+        : await measure(variant, settings, this.request.workload, SEARCH_EFFORT),
+      quality: {
+        ...quality,
+        ...this.questions.length && accuracyOf(own.answers, reference.answers),
+      },
+      check: { fault, repetition, samples },
+    };
+  }
+
+  async #quality(variant: Variant, { cacheType }: EngineSettings): Promise<Quality> {
+    const evaluation = digest(this.evaluator.key, this.baseline.variant.id, cacheType);
+    const stored = await findQuality(variant, evaluation);
+    if (stored) return stored as unknown as Quality;
+    const quality = await this.evaluator.evaluate(
+      variant,
+      cacheType ? { cacheType, flashAttention: true } : {},
+    );
+    if (Number.isFinite(quality.perplexity)) {
+      await appendRows([qualityRow(await knownHost(), variant, evaluation, quality)]);
+    }
+    return quality;
+  }
+
+  /** Kept apart from the measurements, which get shared, since it holds generated text. */
+  #behaviour(variant: Variant, settings: EngineSettings): Promise<Behaviour> {
+    const key = digest(variant.id, settings.cacheType, this.questions);
+    const find = async () => {
+      const path = homePath("checks", `${(await knownHost()).key}-${key}.json`);
+      if (existsSync(path)) return JSON.parse(await Deno.readTextFile(path));
+      await using model = await loadVariant(variant, settings);
+      const behaviour = {
+        writing: await write(model),
+        answers: await answerAll(model, this.questions),
+      };
+      await writeTextAtomically(path, JSON.stringify(behaviour));
+      return behaviour;
+    };
+    if (!this.#behaviours.has(key)) this.#behaviours.set(key, find());
+    return this.#behaviours.get(key)!;
+  }
+}
+
+interface Behaviour {
+  writing: Writing;
+  answers: boolean[];
+}

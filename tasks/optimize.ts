@@ -1,0 +1,84 @@
+import { Option } from "commander";
+import { warn } from "../lib/base/progress.ts";
+import { formatBytes, formatPercent } from "../lib/base/units.ts";
+import { describeOutcome } from "../lib/optimize/conclusion.ts";
+import { DEFAULT_BUILDS, DEFAULT_MODEL } from "../lib/optimize/options.ts";
+import type { Outcome, Result } from "../lib/policy/result.ts";
+import { addBudgetFlags, optionsFrom } from "./budget_flags.ts";
+import { command, print, share, table, wholeNumber } from "./cli.ts";
+import { addMethodFlags } from "./recipe_flags.ts";
+import { addWorkloadFlags } from "./workload_flags.ts";
+
+const NO_VARIANT_FITS = 3;
+
+export default addMethodFlags(addWorkloadFlags(addBudgetFlags(
+  command(
+    "optimize",
+    "find the best variant for this machine and a budget",
+    "optimize HuggingFaceTB/SmolLM2-135M-Instruct --max-latency-ms 8",
+  ),
+)))
+  .argument("[models...]", `Hub ids, checkpoint folders or GGUF files (default: ${DEFAULT_MODEL})`)
+  .option("--text <file>", "judge quality on this text (default: built-in text)")
+  .option("--max-tokens <n>", "how much of it to read (default: 4096)", wholeNumber(2))
+  .option("--window <n>", "tokens read at once (default: 1024)", wholeNumber(2))
+  .option("--prompts <file>", 'JSON Lines of {"prompt", "expected"}, to report accuracy on')
+  .option("--max-accuracy-loss <share>", "points of that accuracy, like 5%", share)
+  .addOption(new Option("--runtime <name>", "search only this one").choices(["onnx", "gguf"]))
+  .option("--max-builds <n>", `variants to try (default: ${DEFAULT_BUILDS})`, wholeNumber(1, 1000))
+  .option("--remeasure", "time everything again")
+  .action(async (models, flags) => {
+    const result = await (await import("../lib/optimize/optimize.ts")).optimize(
+      optionsFrom(models, flags),
+    );
+    print(flags, result, describe);
+    result.warnings.forEach(warn);
+    if (result.infeasibility) {
+      console.error(`error: ${result.infeasibility.message}`);
+      Deno.exitCode = NO_VARIANT_FITS;
+    }
+  });
+
+function describe({ choice, baseline, variants, frontier, reasons, report }: Result): string {
+  const same = (a: Outcome, b: Outcome | null) => JSON.stringify(a) === JSON.stringify(b);
+  const several = variants.some(({ model }) => model !== baseline.model);
+  const rows = variants.map((outcome) => {
+    const measured = outcome.measured!;
+    const role = same(outcome, choice)
+      ? "choice"
+      : same(outcome, baseline)
+      ? "baseline"
+      : frontier.some((each) => same(outcome, each))
+      ? "frontier"
+      : "";
+    return [
+      role,
+      `${several ? `${outcome.model.split(/[\\/]/).at(-1)} ` : ""}${describeOutcome(outcome)}`,
+      String(outcome.threads),
+      measured.decode_ms_per_token.toFixed(2),
+      outcome.predicted?.decode_ms_per_token.toFixed(2) ?? "",
+      `${(baseline.measured!.decode_ms_per_token / measured.decode_ms_per_token).toFixed(2)}x`,
+      formatBytes(measured.peak_memory_bytes),
+      measured.perplexity?.toFixed(2) ?? "NaN",
+      formatPercent(measured.quality_loss!),
+      measured.oes?.toFixed(2) ?? "NaN",
+      ...measured.accuracy === undefined ? [] : [formatPercent(measured.accuracy)],
+    ];
+  });
+  const header = [
+    "",
+    "variant",
+    "threads",
+    "ms/token",
+    "predicted",
+    "speed",
+    "memory",
+    "perplexity",
+    "loss",
+    "OES",
+    "accuracy",
+  ];
+  const paths = [...choice ? [["model", choice.path!]] : [], ["report", report!]];
+  return [table([header.slice(0, rows[0].length), ...rows], 2), reasons.join("\n"), table(paths, 2)]
+    .filter(Boolean).join("\n\n");
+}
