@@ -5,6 +5,14 @@ import { embedded, type Markup, markup } from "./markup.ts";
 export const COLORS = ["#0a80c4", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#999999"];
 const PICTURE_WIDTH = 640;
 
+/** Vega's own ticks on a log axis leave long stretches bare. Those out of range are not drawn. */
+export function logTicks(values: readonly number[]): number[] {
+  const span = Math.max(...values) / Math.min(...values);
+  const steps = span > 1000 ? [1] : span > 20 ? [1, 2, 5] : [1, 1.5, 2, 3, 4, 5, 7];
+  return Array.from({ length: 12 }, (_, decade) => 10 ** (decade - 4))
+    .flatMap((decade) => steps.map((step) => +(step * decade).toPrecision(2)));
+}
+
 /** Text and rules take the page's colour, so that one chart serves light and dark. */
 function theme(ink: string) {
   const text = { labelColor: ink, titleColor: ink, labelFontSize: 12, titleFontSize: 12 };
@@ -49,7 +57,9 @@ export class Chart {
   async svg(): Promise<string> {
     const [vega, { compile }] = await Promise.all([import("vega"), import("vega-lite")]);
     vega.resetSVGDefIds();
-    const view = new vega.View(vega.parse(compile(this.#picture()).spec), { renderer: "none" });
+    const logger = vega.logger(vega.Error);
+    const { spec } = compile(this.#picture(), { logger });
+    const view = new vega.View(vega.parse(spec), { renderer: "none", logger });
     return await view.toSVG().finally(() => view.finalize());
   }
 
@@ -58,8 +68,12 @@ export class Chart {
     return {
       "application/vnd.vegalite.v5+json": this.#picture(),
       "image/svg+xml": await this.svg(),
-      "text/plain": `Chart: ${this.title}`,
+      "text/plain": this.toString(),
     };
+  }
+
+  toString(): string {
+    return `Chart: ${this.title}`;
   }
 
   #picture(): TopLevelSpec {

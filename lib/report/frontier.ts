@@ -1,6 +1,6 @@
 import { figuresOf } from "../policy/budget.ts";
 import type { Limits } from "../policy/result.ts";
-import { Chart } from "./chart.ts";
+import { Chart, logTicks } from "./chart.ts";
 import { type Entry, isSame, nameOf, shortName, summaryOf } from "./variants.ts";
 
 /** The variants of one host and workload, which can be compared. */
@@ -23,6 +23,7 @@ export function frontierPoints({ variants, frontier, baseline, choice }: Field) 
       model: shortName(entry.model),
       runtime: entry.runtime,
       precision: entry.precision,
+      threads: `${entry.settings.threads}`,
       pruning: entry.prune ? `${+(100 * entry.prune).toFixed(1)}%` : "none",
       series: `${shortName(entry.model)} on ${entry.runtime}`,
       kind: entry.prune ? "pruned" : "whole",
@@ -58,7 +59,12 @@ export function frontierChart(field: Field, title = "Speed against quality", ser
     type: "quantitative",
     title: "Milliseconds per token (log scale)",
     scale: { type: "log", nice: false, padding: 36 },
-    axis: { format: "~g", labelOverlap: true, labelSeparation: 8 },
+    axis: {
+      values: logTicks(points.map(({ latency }) => latency!)),
+      format: ",~r",
+      labelOverlap: "greedy",
+      labelSeparation: 8,
+    },
   });
   const y = (name: string) => ({
     field: name,
@@ -70,7 +76,7 @@ export function frontierChart(field: Field, title = "Speed against quality", ser
   });
   const at = { x: x("latency"), y: y("loss") };
   const domain = series ?? [...new Set(points.map((point) => point.series))].sort();
-  const color = { field: "series", type: "nominal", title: null, scale: { domain } };
+  const stroke = { field: "series", type: "nominal", title: null, scale: { domain } };
   const shape = {
     field: "kind",
     type: "nominal",
@@ -86,7 +92,7 @@ export function frontierChart(field: Field, title = "Speed against quality", ser
     { field: "memory", title: "Memory (MiB)", format: ",.0f", type: "quantitative" },
     { field: "basis", title: "Figures" },
   ];
-  const bar = { type: "rule", opacity: 0.4, aria: false };
+  const bar = { type: "rule", strokeOpacity: 0.5, aria: false };
   const limit = (name: string, encoding: object) => ({
     data: { name: "limits" },
     transform: [{ filter: `isValid(datum.${name})` }],
@@ -109,14 +115,17 @@ export function frontierChart(field: Field, title = "Speed against quality", ser
         mark: { type: "line", interpolate: "step-after", color: "#888", strokeWidth: 1 },
         encoding: at,
       },
-      { mark: bar, encoding: { ...at, x: x("latency_low"), x2: { field: "latency_high" }, color } },
-      { mark: bar, encoding: { ...at, y: y("loss_low"), y2: { field: "loss_high" }, color } },
+      {
+        mark: bar,
+        encoding: { ...at, x: x("latency_low"), x2: { field: "latency_high" }, stroke },
+      },
+      { mark: bar, encoding: { ...at, y: y("loss_low"), y2: { field: "loss_high" }, stroke } },
       {
         mark: { type: "point", size: 90, strokeWidth: 1.5 },
         encoding: {
           ...at,
-          color,
-          fill: { ...color, legend: null },
+          stroke,
+          fill: stroke,
           shape,
           opacity,
           fillOpacity,

@@ -56,6 +56,8 @@ ${scripts.map((script) => markup`<script>${raw(inlined(script))}</script>\n`)}</
 
 /** Each lies beside its package's entry point, and is not among its exports. */
 function vegaBundles(): string[] {
+  // Never called. A project that imports Lathe fetches only the packages that some import names.
+  void (() => import("vega-embed"));
   const beside = (name: string, entry: string) => new URL(`${name}.min.js`, entry).href;
   return [
     beside("vega", import.meta.resolve("vega")),

@@ -1,4 +1,4 @@
-import { Chart } from "./chart.ts";
+import { Chart, logTicks } from "./chart.ts";
 import { figure } from "./table.ts";
 
 export interface Bar {
@@ -64,6 +64,7 @@ export interface Dot {
   y: number;
   series: string;
   label?: string;
+  xInterval?: readonly number[];
 }
 
 export interface Axes {
@@ -74,6 +75,8 @@ export interface Axes {
   lines?: boolean;
   /** Draws where y equals x. */
   diagonal?: boolean;
+  /** Writes each point's label above it. */
+  labels?: boolean;
 }
 
 /** Points told apart by shape as well as by colour. A click on the legend picks out a series. */
@@ -85,7 +88,14 @@ export function scatter(title: string, axes: Axes, dots: readonly Dot[]): Chart 
     type: "quantitative",
     title: axes[field] + (axes.log?.includes(field) ? " (log scale)" : ""),
     scale: axes.log?.includes(field) ? { type: "log", nice: false, padding: 14 } : {},
-    axis: { format: ",~r", labelOverlap: true, labelSeparation: 8, tickCount: 6 },
+    axis: {
+      format: ",~r",
+      labelOverlap: "greedy",
+      labelSeparation: 8,
+      ...axes.log?.includes(field)
+        ? { values: logTicks(values.map((dot) => dot[field])) }
+        : { tickCount: 6 },
+    },
   });
   const at = { x: axis("x"), y: axis("y") };
   const color = { field: "series", type: "nominal", title: null };
@@ -96,7 +106,15 @@ export function scatter(title: string, axes: Axes, dots: readonly Dot[]): Chart 
     mark: { type: "line", color: "#888", strokeWidth: 1, aria: false },
     encoding: at,
   };
-  const lines = { mark: "line", encoding: { ...at, color: { ...color, legend: null }, opacity } };
+  const labels = {
+    mark: { type: "text", dy: -11, fontSize: 10, aria: false },
+    encoding: { ...at, text: { field: "label" } },
+  };
+  const intervals = {
+    mark: { type: "rule", strokeOpacity: 0.25, aria: false },
+    encoding: { ...at, x: { ...at.x, field: "xInterval[0]" }, x2: { field: "xInterval[1]" } },
+  };
+  const lines = { mark: "line", encoding: { ...at, color, opacity } };
   return new Chart(title, {
     data: { values },
     layer: [
@@ -117,8 +135,9 @@ export function scatter(title: string, axes: Axes, dots: readonly Dot[]): Chart 
         },
       },
       ...axes.lines ? [lines] : [],
+      ...axes.labels ? [labels] : [],
+      ...values.some(({ xInterval }) => xInterval) ? [intervals] : [],
       ...axes.diagonal ? [diagonal] : [],
     ],
-    resolve: { legend: { color: "independent", shape: "independent" } },
   });
 }

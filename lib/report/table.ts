@@ -80,11 +80,17 @@ export class Table {
     if (!this.rows.length) return markup``;
     const link = `data:text/csv;charset=utf-8,${encodeURIComponent(this.csv().toWellFormed())}`;
     return markup`<figure class="table"><figcaption>${this.title} <a download="${this.fileName}" href="${link}">CSV</a></figcaption>
-<div class="scroll" tabindex="0">${this.#grid()}</div></figure>`;
+<div class="scroll" tabindex="0">${this.grid()}</div></figure>`;
+  }
+
+  /** Only the columns whose headings are given, in that order. */
+  pick(...headings: string[]): Table {
+    const pick = (row: Record<string, Cell>) => headings.map((heading) => [heading, row[heading]]);
+    return new Table(this.title, this.rows.map((row) => Object.fromEntries(pick(row))));
   }
 
   [Symbol.for("Jupyter.display")](): Record<string, string> {
-    return { "text/html": `${this.#grid()}`, "text/plain": this.toString() };
+    return { "text/html": `${this.grid()}`, "text/plain": this.toString() };
   }
 
   toString(): string {
@@ -97,7 +103,7 @@ export class Table {
       .join("\n");
   }
 
-  #grid(): Markup {
+  grid(): Markup {
     const kinds = this.#headings.map((heading) =>
       this.rows.some((row) => typeof plain(row[heading]) === "string") ? "text" : "number"
     );

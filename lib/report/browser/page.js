@@ -1,10 +1,10 @@
 // Runs in the reader's browser, after the Vega bundles if the page has charts.
-/* global vegaEmbed */
+/* global vega, vegaEmbed */
 
 const dataOf = (element) => JSON.parse(element.querySelector("script").textContent);
 
 async function draw(element, spec) {
-  const options = { mode: "vega-lite", renderer: "svg", actions: false };
+  const options = { mode: "vega-lite", renderer: "svg", actions: false, logLevel: vega.Error };
   return (await vegaEmbed(element.querySelector(".view"), spec, options)).view;
 }
 

@@ -1,0 +1,66 @@
+import type { HostProfile } from "../host/profile.ts";
+import type { Recommendation } from "../planner/schemas.ts";
+import type { Result } from "../policy/result.ts";
+import type { Chart } from "./chart.ts";
+import type { Cell, Table } from "./table.ts";
+
+export const DISPLAY = Symbol.for("Jupyter.display");
+
+type View = string | Table | Chart;
+
+/**
+ * Lets a result show itself in a notebook. It stays the same plain data to everything else, and
+ * nothing is loaded until it is shown.
+ */
+export function displayed<T extends object>(result: T, views: () => Promise<View[]>): T {
+  const display = async () => {
+    const { markupOf } = await import("./markup.ts");
+    const parts = await views();
+    const html = await Promise.all(parts.map(async (part) => {
+      if (typeof part === "string") return markupOf(part);
+      if (!("svg" in part)) return part.grid();
+      // As an image, because notebook viewers strip inline SVG.
+      const svg = encodeURIComponent((await part.svg()).toWellFormed());
+      return `<img alt="Chart" src="data:image/svg+xml;charset=utf-8,${svg}">`;
+    }));
+    return { "text/html": html.join("\n"), "text/plain": parts.join("\n\n") };
+  };
+  return Object.defineProperty(result, DISPLAY, { value: display, configurable: true });
+}
+
+/** For what `optimize`, `recommend` and `lastChoice` give. */
+export function displayedResult(result: Result): Result {
+  return displayed(result, async () => {
+    const { variantTable } = await import("./choice_page.ts");
+    const { frontierChart } = await import("./frontier.ts");
+    const { infeasibility, reasons, warnings } = result;
+    const words = [infeasibility?.message ?? [], reasons, warnings].flat();
+    return [...words, frontierChart(result), variantTable(result)];
+  });
+}
+
+export function displayedHost(host: HostProfile): HostProfile {
+  return displayed(host, async () => [(await import("./host.ts")).hostTable(host)]);
+}
+
+export function displayedPlan<T extends Recommendation>(plan: T): T {
+  return displayed(plan, async () => {
+    const { costChart, GPU_CREDIT, gpuTable } = await import("./gpus.ts");
+    if (plan.infeasibility) return [plan.infeasibility.message, ...plan.infeasibility.relaxable];
+    const chart = costChart(plan.workload.model_name, [...plan.frontier, ...plan.dominated]);
+    return [chart, gpuTable(plan), GPU_CREDIT];
+  });
+}
+
+/** For any other result: its figures, each with its interval, as a table of two columns. */
+export function displayedFigures<T extends object>(result: T): T {
+  return displayed(result, async () => {
+    const { facts, figure } = await import("./table.ts");
+    const cells = Object.entries(result).flatMap(([key, value]): [string, Cell][] => {
+      if (typeof value !== "object") return [[key, value]];
+      const isRange = value?.length === 2 && value.every(Number.isFinite);
+      return isRange ? [[key, value.map(figure).join(" to ")]] : [];
+    });
+    return [facts("Figures", Object.fromEntries(cells))];
+  });
+}

@@ -1,0 +1,63 @@
+import { existsSync, readdirSync } from "node:fs";
+import { basename } from "node:path";
+import { InputError } from "../base/errors.ts";
+import { readJson } from "../base/files.ts";
+import { homePath, shippedPath } from "../base/paths.ts";
+import type { Row } from "../measure/rows.ts";
+import { rowsIn, shippedRows } from "../measure/store.ts";
+import { readResult, storedResults } from "../optimize/choice.ts";
+import type { Result } from "../policy/result.ts";
+
+const BENCHMARK_FORMAT = 1;
+
+/** All that the pages are drawn from. */
+export interface Evidence {
+  rows: Row[];
+  /** Results of `optimize`, by a name that is fit for a file. */
+  choices: Record<string, Result>;
+  /** By the name of the benchmark. Absent for a user's own measurements. */
+  benchmarks?: Record<string, unknown>;
+}
+
+export async function shippedEvidence(): Promise<Evidence> {
+  return {
+    rows: existsSync(shippedPath("data", "measurements")) ? await shippedRows() : [],
+    choices: await readAll("choices", async (path) => (await readResult(path))!),
+    benchmarks: await readAll("benchmarks", readBenchmark),
+  };
+}
+
+/** @param local Adds all that is stored under `LATHE_HOME`. */
+export async function ownEvidence(paths: readonly string[], local = false): Promise<Evidence> {
+  const stored = local && existsSync(homePath("measurements")) ? [homePath("measurements")] : [];
+  const rows = await rowsIn([...paths, ...stored]);
+  const results = local ? await storedResults() : [];
+  if (!rows.length && !results.length) {
+    throw new InputError(
+      `There are no measurements in ${paths.join(", ") || homePath()}: run \`lathe sweep\` or ` +
+        "`lathe optimize` first",
+    );
+  }
+  return { rows, choices: Object.fromEntries(results.map((result, at) => [at + 1, result])) };
+}
+
+/** The benchmark of that name, if it has been run. */
+export function benchmark<T>({ benchmarks }: Evidence, name: string): T | undefined {
+  return benchmarks?.[name] as T | undefined;
+}
+
+async function readBenchmark(path: string): Promise<unknown> {
+  const result = await readJson(path) as { format?: unknown } | null;
+  if (result?.format === BENCHMARK_FORMAT) return result;
+  throw new InputError(
+    `${path} has benchmark format ${result?.format}, and this Lathe reads ${BENCHMARK_FORMAT}`,
+  );
+}
+
+async function readAll<T>(folder: string, read: (path: string) => Promise<T>) {
+  const path = (name = "") => shippedPath("data", folder, name);
+  const names = existsSync(path()) ? readdirSync(path()).filter((n) => n.endsWith(".json")) : [];
+  const entries = names.sort()
+    .map(async (name) => [basename(name, ".json"), await read(path(name))] as const);
+  return Object.fromEntries(await Promise.all(entries));
+}

@@ -1,0 +1,91 @@
+import { InputError } from "../lib/base/errors.ts";
+import { homePath } from "../lib/base/paths.ts";
+import { formatBytes, formatPercent } from "../lib/base/units.ts";
+import type { Cached } from "../lib/compress/library.ts";
+import { command, print, table } from "./cli.ts";
+
+const library = () => import("../lib/compress/library.ts");
+const total = (variants: Cached[]) => variants.reduce((sum, each) => sum + each.disk_bytes, 0);
+
+const list = command("list", "list the cached variants, newest first", "models list")
+  .alias("ls")
+  .action(async (_, self) => {
+    const { calibrationBytes, listVariants } = await library();
+    const variants = await listVariants();
+    const result = { variants, disk_bytes: total(variants), calibration_bytes: calibrationBytes() };
+    print(self.optsWithGlobals(), result, () => {
+      const rows = variants.map((each) => [
+        each.id,
+        each.model ?? "(unreadable)",
+        each.runtime ?? "",
+        each.precision ?? "",
+        each.method ?? "",
+        each.prune ? formatPercent(each.prune, 0) : "",
+        formatBytes(each.disk_bytes),
+        each.built.slice(0, 10),
+      ]);
+      const head = ["id", "model", "runtime", "precision", "method", "pruned", "size", "built"];
+      return [
+        rows.length ? table([head, ...rows], 5) : "No variants yet: `lathe optimize` builds some.",
+        ...variants.flatMap(({ fault }) => fault ?? []),
+        `\n${formatBytes(result.disk_bytes)} of variants and ${
+          formatBytes(result.calibration_bytes)
+        } of calibration statistics in ${homePath()}`,
+      ].join("\n");
+    });
+  });
+
+const remove = command("remove", "remove cached variants", "models remove 3f9a --calibration")
+  .alias("rm")
+  .argument("[variants...]", "ids or their starts, paths, or a model for all of its variants")
+  .option("--all", "remove every variant")
+  .option("--calibration", "remove the calibration statistics")
+  .action(async (names: string[], _, self) => {
+    const flags = self.optsWithGlobals();
+    if (flags.all ? names.length : !names.length && !flags.calibration) {
+      throw new InputError("Say what to remove: either variants or --all, or --calibration");
+    }
+    const { clearCalibration, removeVariants } = await library();
+    const removed = await removeVariants(flags.all ? "all" : names);
+    const freed_bytes = total(removed) + (flags.calibration ? await clearCalibration() : 0);
+    print(
+      flags,
+      { removed, freed_bytes },
+      () =>
+        [...removed.map(({ id }) => `Removed ${id}`), `Freed ${formatBytes(freed_bytes)}`].join(
+          "\n",
+        ),
+    );
+  });
+
+const exporter = command(
+  "export",
+  "copy a variant to a folder that can be served on any machine",
+  "models export 3f9a ./gpt2-small",
+)
+  .argument("<variant>", "an id or its start, or a path")
+  .argument("<folder>", "a new or empty folder")
+  .action(async (name: string, folder: string, _, self) => {
+    const { layout: _layout, ...variant } = await (await library()).exportVariant(name, folder);
+    print(
+      self.optsWithGlobals(),
+      variant,
+      () => `Exported ${formatBytes(variant.bytes)}. Serve it with: lathe serve "${folder}"`,
+    );
+  });
+
+const models = command(
+  "models",
+  "list, remove and export cached variants",
+  "models export 3f9a ./out",
+)
+  .addCommand(list, { isDefault: true })
+  .addCommand(remove)
+  .addCommand(exporter);
+
+// As the default, `list` gets any mistyped subcommand. The parent can suggest the right one.
+list.allowExcessArguments().hook("preAction", () => {
+  if (list.args.length) (models as unknown as { unknownCommand(): never }).unknownCommand();
+});
+
+export default models;
