@@ -137,8 +137,6 @@ export const LLAMA_FUNCTIONS = {
   llama_free: { parameters: ["pointer"], result: "void" },
   llama_n_batch: { parameters: ["pointer"], result: "u32" },
   llama_attach_threadpool: { parameters: ["pointer", "pointer", "pointer"], result: "void" },
-  llama_decode: { parameters: ["pointer", BATCH.ffi], result: "i32", nonblocking: true },
-  llama_synchronize: { parameters: ["pointer"], result: "void", nonblocking: true },
   llama_get_logits: { parameters: ["pointer"], result: "pointer" },
   llama_get_memory: { parameters: ["pointer"], result: "pointer" },
   llama_memory_seq_rm: { parameters: ["pointer", "i32", "i32", "i32"], result: "bool" },
@@ -158,6 +156,12 @@ export const LLAMA_FUNCTIONS = {
     parameters: ["pointer", "i32", "buffer", "i32", "i32", "bool"],
     result: "i32",
   },
+} as const;
+
+/** These block, so only a decoder's thread calls them. */
+export const DECODE_FUNCTIONS = {
+  llama_decode: { parameters: ["pointer", BATCH.ffi], result: "i32" },
+  llama_synchronize: { parameters: ["pointer"], result: "void" },
 } as const;
 
 export const REGISTRY_FUNCTIONS = {

@@ -1,5 +1,6 @@
 import { checkFeeds, type Engine, type Feed, logitRows } from "../engine/engine.ts";
 import { BATCH } from "./abi.ts";
+import { type Decoder, startDecoder } from "./decoder.ts";
 import { native } from "./native.ts";
 import { pointerTo } from "./struct.ts";
 
@@ -17,6 +18,7 @@ export class LlamaEngine implements Engine {
   readonly #lib = native();
   readonly #context: Deno.PointerValue;
   readonly #memory: Deno.PointerValue;
+  readonly #decoder: Decoder;
   readonly #resources: DisposableStack;
   /** A recurrent state cannot be cut short, so the tokens that remain are computed again. */
   readonly #recurrent: boolean;
@@ -39,6 +41,7 @@ export class LlamaEngine implements Engine {
     this.stepTokens = this.#lib.llama_n_batch(context);
     this.#context = context;
     this.#memory = this.#lib.llama_get_memory(context);
+    this.#decoder = resources.use(startDecoder(context));
     this.#resources = resources;
     this.#recurrent = this.#lib.llama_model_is_recurrent(model) ||
       this.#lib.llama_model_is_hybrid(model);
@@ -119,13 +122,11 @@ export class LlamaEngine implements Engine {
 
   async #decode(feeds: readonly Feed[]): Promise<void> {
     const batch = this.#batch.fill(feeds, (sequence) => this.#held[sequence].computed);
-    const status = await this.#lib.llama_decode(this.#context, batch);
+    const status = await this.#decoder.decode(batch);
     if (status !== 0) {
       for (const { sequence } of feeds) this.#forget(sequence, this.#held[sequence].computed);
       throw new Error(`llama.cpp failed to decode (status ${status}): LATHE_DEBUG=1 shows its log`);
     }
-    // A GPU is still at work when llama_decode returns.
-    if (this.gpuShare) await this.#lib.llama_synchronize(this.#context);
     for (const { sequence, tokens } of feeds) this.#held[sequence].computed += tokens.length;
   }
 
