@@ -1,3 +1,5 @@
+import assert from "node:assert/strict";
+import { seededRandom } from "../base/random.ts";
 import type { Tokenizer } from "../model/tokenizer.ts";
 import { checkFeeds, type Engine, type Feed, type LoadedModel, logitRows } from "./engine.ts";
 
@@ -21,6 +23,8 @@ export interface ScriptedOptions {
   sequences?: number;
   contextTokens?: number;
   gpuShare?: number;
+  /** A real engine that is given every call too. Only its logits are replaced. */
+  under?: Engine;
   /** Awaited inside every step, so that a test can hold or fail it. */
   onStep?: (feeds: readonly Feed[]) => void | Promise<void>;
 }
@@ -28,6 +32,7 @@ export interface ScriptedOptions {
 /** A model for tests, whose logits are a function of what each sequence really holds. */
 export function scriptedModel(options: ScriptedOptions): LoadedModel {
   const { script, words = [], sequences = 4, contextTokens = 256, gpuShare = 0 } = options;
+  const { under } = options;
   const tokenizer = scriptedTokenizer(words);
   const { vocabSize } = tokenizer;
   const held = Array.from({ length: sequences }, (): number[] => []);
@@ -44,7 +49,7 @@ export function scriptedModel(options: ScriptedOptions): LoadedModel {
     return rows;
   };
   const engine: Engine = {
-    runtime: "onnx",
+    runtime: under?.runtime ?? "onnx",
     vocabSize,
     contextTokens,
     sequences,
@@ -53,14 +58,24 @@ export function scriptedModel(options: ScriptedOptions): LoadedModel {
     async step(feeds) {
       checkFeeds(engine, feeds);
       await options.onStep?.(feeds);
+      await under?.step(feeds);
+      for (const { sequence, tokens } of under ? feeds : []) {
+        assert.equal(under!.length(sequence), held[sequence].length + tokens.length);
+      }
       return feeds.map(rowsFor);
     },
     length: (sequence) => held[sequence].length,
-    truncate: (sequence, tokens) => void held[sequence].splice(tokens),
-    fork: (from, to, tokens) => void (held[to] = held[from].slice(0, tokens)),
-    [Symbol.asyncDispose]: () => Promise.resolve(),
+    truncate(sequence, tokens) {
+      under?.truncate(sequence, tokens);
+      held[sequence].splice(tokens);
+    },
+    fork(from, to, tokens) {
+      under?.fork(from, to, tokens);
+      held[to] = held[from].slice(0, tokens);
+    },
+    [Symbol.asyncDispose]: async () => await under?.[Symbol.asyncDispose](),
   };
-  return { engine, tokenizer, [Symbol.asyncDispose]: () => Promise.resolve() };
+  return { engine, tokenizer, [Symbol.asyncDispose]: () => engine[Symbol.asyncDispose]() };
 }
 
 /** A script that answers any prompt ending in `cue` with `text`, then ends its turn. */
@@ -71,6 +86,13 @@ export function says(text: string, cue = "?"): Script {
     return tokenizer.encode(text)[tokens.length - start - mark.length] ?? SCRIPTED_EOS;
   };
 }
+
+/** A script whose logits depend on every token so far, so that any slip in a cache shows. */
+export const babbles: Script = (tokens, { vocabSize }) => {
+  const random = seededRandom(tokens.reduce((hash, token) => (hash * 31 + token + 1) % 2 ** 40, 0));
+  const isLetter = (id: number) => id >= 97 && id <= 122;
+  return Float32Array.from({ length: vocabSize }, (_, id) => isLetter(id) ? 3 * random() : -30);
+};
 
 /** Ids below 256 are bytes. Encoding takes the first word that matches. */
 function scriptedTokenizer(words: string[]): Tokenizer {

@@ -1,0 +1,101 @@
+import { existsSync } from "node:fs";
+import { setTimeout as sleep } from "node:timers/promises";
+import { messageOf } from "../base/errors.ts";
+import type { Report } from "../generate/protocol.ts";
+import { availableMemoryBytes, usableThreads } from "../host/limits.ts";
+import { watchLoad } from "../host/load.ts";
+import { median } from "../learn/stats.ts";
+import { figuresOf, misses, ranked } from "../policy/budget.ts";
+import type { Outcome, Result } from "../policy/result.ts";
+import { Adaptation, type Candidate, type Reading } from "./adaptation.ts";
+import type { Log } from "./app.ts";
+import type { Deployment, ServedModel } from "./served_model.ts";
+
+const READING_MS = 1000;
+const LEAST_STEPS = 3;
+const KEPT_CHANGES = 100;
+
+export interface Change {
+  time: string;
+  from: Deployment["details"];
+  to: Deployment["details"];
+  reason: string;
+}
+
+export interface Alternative extends Candidate {
+  deploy(threads: number): Promise<Deployment>;
+}
+
+export interface AdapterOptions {
+  /** The first is what runs now. */
+  alternatives: Alternative[];
+  limitMs?: number;
+  changes: Change[];
+  log: Log;
+  signal: AbortSignal;
+  readingMs?: number;
+  /** Starts a reading of the host, to be ended with the CPU time that the engine took meanwhile. */
+  watchHost?: () => (engineCpuMs: number) => Omit<Reading, "active" | "latencyMs">;
+}
+
+/** The choice, then the frontier's built variants that keep every limit but those on speed. */
+export function eligibleOutcomes(result: Result): Outcome[] {
+  const { max_latency_ms: _latency, max_first_token_ms: _firstToken, ...kept } = result.limits;
+  const others = result.frontier.filter((outcome) =>
+    outcome.path && outcome.path !== result.choice!.path && existsSync(outcome.path) &&
+    outcome.measured && !outcome.check?.fault && !misses(figuresOf(outcome), kept).length
+  );
+  return [result.choice!, ...ranked(others, figuresOf, { ...result, limits: kept })];
+}
+
+/** Keeps a model within its budget until the signal fires. */
+export async function adapt(model: ServedModel, options: AdapterOptions): Promise<void> {
+  const { alternatives, changes, log, signal, readingMs = READING_MS } = options;
+  const adaptation = new Adaptation(
+    alternatives,
+    options.limitMs,
+    model.deployment.details.threads,
+  );
+  let seen = { cpuMs: 0, steps: [] as Report["steps"] };
+  model.on("report", ({ steps }, _info, cpuMs) => {
+    if (signal.aborted) return;
+    seen.cpuMs += cpuMs;
+    seen.steps.push(...steps);
+  });
+  for (let failures = 0; !signal.aborted;) {
+    seen = { cpuMs: 0, steps: [] };
+    const readHost = (options.watchHost ?? watchHost)();
+    await sleep(readingMs * 2 ** failures, null, { signal }).catch(() => {});
+    if (signal.aborted || !model.info) continue;
+    const plainMs = seen.steps.filter(({ plain }) => plain).map(({ ms }) => ms);
+    const reading = {
+      ...readHost(seen.cpuMs),
+      active: seen.steps.length > 0,
+      latencyMs: plainMs.length >= LEAST_STEPS ? median(plainMs) : undefined,
+    };
+    const move = adaptation.observe(reading);
+    if (!move) continue;
+    const from = model.deployment.details;
+    try {
+      await model.replace(await alternatives[move.index].deploy(move.threads));
+    } catch (error) {
+      failures = Math.min(failures + 1, 5);
+      log("adapt_failed", { model: model.options.name, cause: messageOf(error) });
+      continue;
+    }
+    failures = 0;
+    adaptation.moved(move, reading);
+    const change = { from, to: model.deployment.details, reason: move.reason };
+    if (changes.push({ time: new Date().toISOString(), ...change }) > KEPT_CHANGES) changes.shift();
+    log("adapted", { model: model.options.name, ...change });
+  }
+}
+
+function watchHost(): ReturnType<Required<AdapterOptions>["watchHost"]> {
+  const load = watchLoad();
+  return (engineCpuMs) => ({
+    usableThreads: usableThreads(),
+    otherCpus: load(1, engineCpuMs).other_cpus,
+    availableBytes: availableMemoryBytes(),
+  });
+}

@@ -1,0 +1,85 @@
+import { OpenAPIHono } from "@hono/zod-openapi";
+import { cors } from "hono/cors";
+import { requestId } from "hono/request-id";
+import { routePath } from "hono/route";
+import manifest from "../../package.json" with { type: "json" };
+import { InputError, messageOf } from "../base/errors.ts";
+import { addDocsRoutes } from "./docs_routes.ts";
+import { ApiError, invalid } from "./errors.ts";
+import { type Access, checkCaller, requireKey } from "./guard.ts";
+import { addInferRoute } from "./infer_route.ts";
+import { addOpenAiRoutes } from "./openai_routes.ts";
+import { plannerRoutes } from "./planner_routes.ts";
+import { addPolicyRoutes, type PolicySource } from "./policy_routes.ts";
+import type { ServedModel } from "./served_model.ts";
+import { addStatusRoutes } from "./status_routes.ts";
+
+/** Monitors ask for these all day, and would bury everything else. */
+const UNLOGGED = ["/health", "/metrics"];
+
+/** Takes one structured entry. No entry holds a prompt, an answer or a key. */
+export type Log = (event: string, fields: Record<string, unknown>) => void;
+
+export interface AppOptions extends Access, PolicySource {
+  models: readonly ServedModel[];
+  log?: Log;
+  /** Once it fires, new work is turned away. */
+  draining?: AbortSignal;
+}
+
+export function createApp(options: AppOptions): OpenAPIHono {
+  const { models, apiKey, corsOrigins = [], log = () => {} } = options;
+  const isDraining = () => options.draining?.aborted ?? false;
+  const app = new OpenAPIHono();
+
+  app.use(requestId({ headerName: "X-Request-ID", limitLength: 64 }));
+  app.use(async (c, next) => {
+    const startMs = performance.now();
+    await next();
+    if (UNLOGGED.includes(c.req.path) && c.res.status !== 403) return;
+    log("request", {
+      id: c.get("requestId"),
+      method: c.req.method,
+      route: routePath(c, -1),
+      status: c.res.status,
+      code: c.error instanceof ApiError ? c.error.code : undefined,
+      ms: Math.round(performance.now() - startMs),
+    });
+  });
+  app.use(checkCaller(options));
+  if (corsOrigins.length) {
+    const origin = corsOrigins.includes("*") ? "*" : corsOrigins;
+    app.use(cors({ origin, exposeHeaders: ["X-Request-ID", "X-Cache", "Retry-After"] }));
+  }
+  if (apiKey !== undefined) app.use(requireKey(apiKey));
+  app.use(async (c, next) => {
+    if (isDraining() && c.req.method === "POST") {
+      throw new ApiError(503, "shutting_down", "The server is shutting down");
+    }
+    await next();
+  });
+
+  addOpenAiRoutes(app, models);
+  addInferRoute(app, models);
+  addPolicyRoutes(app, models, options);
+  addStatusRoutes(app, models, { version: manifest.version, isDraining });
+  app.route("/", plannerRoutes());
+  addDocsRoutes(app, manifest.version, apiKey !== undefined);
+
+  app.notFound((c) => c.json(new ApiError(404, "not_found", "No such route: see /docs").body, 404));
+  app.onError((cause, c) => {
+    const error = cause instanceof ApiError
+      ? cause
+      : cause instanceof InputError
+      ? invalid(cause.message)
+      : new ApiError(500, "internal_error", messageOf(cause));
+    // The message is left out, since it may quote the request.
+    if (error.code === "internal_error") log("error", { at: cause.stack?.match(/ at (.*)/)?.[1] });
+    if (error.status === 429 || error.status === 503) c.header("Retry-After", "1");
+    return c.json(error.body, error.status);
+  });
+  for (const model of models) {
+    model.on("crash", (cause) => log("engine_crashed", { model: model.options.name, cause }));
+  }
+  return app;
+}

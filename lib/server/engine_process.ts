@@ -1,0 +1,59 @@
+// The program that runs one model. A step may block its thread and native code may abort, and
+// neither must reach the HTTP server. It ends when its input does.
+import process from "node:process";
+import { InputError, messageOf } from "../base/errors.ts";
+import { loadVariant } from "../compress/target.ts";
+import type { LoadedModel } from "../engine/engine.ts";
+import { Sampler } from "../generate/sampler.ts";
+import { type Host, localHost } from "./host.ts";
+import { encodeMessage, type FromEngine, type HostSpec, readMessages } from "./messages.ts";
+import type { ToEngine } from "./messages.ts";
+
+let host: Host;
+let usage = process.cpuUsage();
+
+function send(message: FromEngine): void {
+  const bytes = encodeMessage(message);
+  for (let done = 0; done < bytes.length;) done += Deno.stdout.writeSync(bytes.subarray(done));
+}
+
+function fail(cause: string, badInput = false): never {
+  send({ failed: cause, badInput });
+  Deno.exit(1);
+}
+
+/** The first steps allocate and fault pages in, which no request should pay for. */
+async function warm({ engine, tokenizer }: LoadedModel): Promise<void> {
+  const sampler = new Sampler({ topK: 40 }, [], []);
+  const prompt = tokenizer.encode("Warm up, 1 2 3").slice(0, engine.contextTokens - 1);
+  for (const tokens of [prompt, [0]].filter(({ length }) => length)) {
+    sampler.draw((await engine.step([{ sequence: 0, tokens, logits: "last" }]))[0]);
+  }
+  engine.truncate(0, 0);
+}
+
+async function load({ variant, settings, ...options }: HostSpec): Promise<void> {
+  // The spare sequence keeps a preempted job's cache, so that it resumes without a new prefill.
+  const model = await loadVariant(variant, { ...settings, sequences: options.slots + 1 });
+  await warm(model);
+  usage = process.cpuUsage();
+  host = localHost(model, options, {
+    report(report) {
+      const before = usage;
+      usage = process.cpuUsage();
+      send({ report, cpuMs: (usage.user + usage.system - before.user - before.system) / 1000 });
+    },
+    crash: fail,
+  });
+  send({ ready: host.info });
+}
+
+// A terminal or a service manager signals the whole group, and the server needs time to drain.
+for (const signal of ["SIGINT", "SIGTERM"] as const) process.on(signal, () => {});
+
+await readMessages<ToEngine>(Deno.stdin.readable, (message) => {
+  if ("submit" in message) host.submit(message.submit, message.request);
+  else if ("cancel" in message) host.cancel(message.cancel);
+  else load(message.load).catch((error) => fail(messageOf(error), error instanceof InputError));
+});
+Deno.exit(0);

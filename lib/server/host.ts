@@ -1,0 +1,53 @@
+import type { LoadedModel } from "../engine/engine.ts";
+import { Generator } from "../generate/generator.ts";
+import type { GenerationRequest, Report } from "../generate/protocol.ts";
+import { messageOf } from "../base/errors.ts";
+
+export interface HostInfo {
+  contextTokens: number;
+  gpuShare: number;
+  hasChatTemplate: boolean;
+  pid: number;
+}
+
+/** A loaded model with its generator, wherever they run. Only plain JSON goes in and out. */
+export interface Host {
+  info: HostInfo;
+  submit(id: number, request: GenerationRequest): void;
+  cancel(id: number): void;
+  close(): Promise<void>;
+}
+
+export interface HostListener {
+  /** `cpuMs` is what a process of its own has used since its last report. */
+  report(report: Report, cpuMs?: number): void;
+  /** The last call that a host makes. */
+  crash(cause: string): void;
+}
+
+/** Resolves once the model is loaded and warm. */
+export type Launch = (listener: HostListener) => Promise<Host>;
+
+export interface HostOptions {
+  slots: number;
+  speculate?: boolean;
+}
+
+/** Runs a model on the calling thread, which its steps may block. */
+export function localHost(model: LoadedModel, options: HostOptions, listener: HostListener): Host {
+  const generator = new Generator(model, {
+    ...options,
+    report: (report) => listener.report(report),
+    crash: (error) => listener.crash(messageOf(error)),
+  });
+  const { engine: { contextTokens, gpuShare }, tokenizer } = model;
+  return {
+    info: { contextTokens, gpuShare, hasChatTemplate: !!tokenizer.chatTemplate, pid: Deno.pid },
+    submit: (id, request) => void generator.submit(id, request),
+    cancel: (id) => generator.cancel(id),
+    async close() {
+      await generator.close();
+      await model[Symbol.asyncDispose]();
+    },
+  };
+}

@@ -1,0 +1,19 @@
+/** Past any of these a request is refused at once. docs/http-api.md states them. */
+export const LIMITS = {
+  bodyBytes: 2 ** 20,
+  nesting: 100,
+  /** Of a schema, a grammar, or all tools together. */
+  constraintCharacters: 2 ** 16,
+  maxTokens: 2 ** 17,
+  /** Prompts times `n`. */
+  choices: 64,
+  stops: 16,
+  stopCharacters: 256,
+  topLogprobs: 20,
+  tools: 128,
+};
+
+export const DEFAULT_SLOTS = 4;
+export const MAX_SLOTS = 64;
+/** Choices that may wait, for each model and priority. */
+export const DEFAULT_MAX_QUEUE = 256;

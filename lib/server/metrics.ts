@@ -1,0 +1,74 @@
+import { Counter, Gauge, Histogram, Registry } from "prom-client";
+import type { CountName } from "../generate/protocol.ts";
+import { DispatchStats } from "./dispatch.ts";
+import type { Outcome, ServedModel } from "./served_model.ts";
+
+const BUCKETS_S = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30];
+const OUTCOMES: Outcome[] = ["completed", "cached", "cancelled", "refused", "failed"];
+const COUNTS: Record<CountName, string> = {
+  prompt_tokens: "Prompt tokens of the choices that started",
+  cached_tokens: "Prompt tokens that a cached prefix spared",
+  generated_tokens: "Tokens generated",
+  drafted_tokens: "Tokens guessed by prompt lookup",
+  accepted_draft_tokens: "Guessed tokens that proved right",
+  preemptions: "Times that a batch job lost its slot",
+};
+
+/** Kept in the server's process, so that reading them never waits for an engine. */
+export class Metrics {
+  readonly registry = new Registry();
+  dispatch = new DispatchStats();
+
+  constructor(models: readonly ServedModel[]) {
+    const about = (name: string, help: string, ...labels: string[]) => (
+      { name: `lathe_${name}`, help, labelNames: ["model", ...labels], registers: [this.registry] }
+    );
+    const counter = (name: string, help: string, ...labels: string[]) =>
+      new Counter(about(`${name}_total`, help, ...labels));
+    const histogram = (name: string, help: string, ...labels: string[]) =>
+      new Histogram({ ...about(`${name}_seconds`, help, ...labels), buckets: BUCKETS_S });
+    const gauge = (name: string, help: string, read: (model: ServedModel) => number) =>
+      new Gauge({
+        ...about(name, help),
+        collect() {
+          for (const model of models) this.set({ model: model.options.name }, read(model));
+        },
+      });
+
+    gauge("queue_depth", "Choices that wait for a slot", ({ load }) => load.waiting);
+    gauge("slots_busy", "Choices that hold a slot", ({ load }) => load.running);
+    gauge("slots", "Choices that can run at once", ({ options }) => options.slots);
+    const requests = counter("requests", "Generation requests, by how they ended", "outcome");
+    const cacheHits = counter("cache_hits", "Requests answered from the response cache");
+    const restarts = counter("engine_restarts", "Times that the engine crashed");
+    const counts = Object.entries(COUNTS).map(([name, help]) =>
+      [name as CountName, counter(name, help)] as const
+    );
+    const firstToken = histogram("first_token", "From arrival to the first token");
+    const interToken = histogram("inter_token", "From one token of a choice to its next");
+    const steps = histogram("dispatch", "The time of a forward pass", "device");
+
+    for (const served of models) {
+      const model = served.options.name;
+      for (const outcome of OUTCOMES) requests.inc({ model, outcome }, 0);
+      for (const each of [cacheHits, restarts, ...counts.map(([, c]) => c)]) each.inc({ model }, 0);
+      for (const each of [firstToken, interToken]) each.zero({ model });
+      served.on("crash", () => restarts.inc({ model }));
+      served.on("outcome", (outcome) => {
+        requests.inc({ model, outcome });
+        if (outcome === "cached") cacheHits.inc({ model });
+      });
+      served.on("report", (report, { gpuShare }) => {
+        for (const { ms } of report.steps) {
+          this.dispatch.add(ms, gpuShare);
+          steps.observe({ model, device: gpuShare > 0 ? "gpu" : "cpu" }, ms / 1000);
+        }
+        for (const ms of report.firstTokenMs) firstToken.observe({ model }, ms / 1000);
+        for (const ms of report.interTokenMs) interToken.observe({ model }, ms / 1000);
+        for (const [name, each] of counts) {
+          if (report.counts[name]) each.inc({ model }, report.counts[name]);
+        }
+      });
+    }
+  }
+}

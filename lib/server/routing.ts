@@ -1,0 +1,107 @@
+import type { OpenAPIHono } from "@hono/zod-openapi";
+import type { Context } from "hono";
+import { z } from "zod";
+import { messageOf } from "../base/errors.ts";
+import { ApiError, cancelled, invalid } from "./errors.ts";
+import { LIMITS } from "./limits.ts";
+
+/** A longer body is still read to this length, or its sender would see a reset and not the 413. */
+const DRAINED_BYTES = 64 * LIMITS.bodyBytes;
+
+const ERROR = z.object({
+  error: z.object({
+    message: z.string(),
+    type: z.string(),
+    param: z.string().nullable(),
+    code: z.string(),
+  }),
+}).meta({ id: "Error" });
+
+interface Route<Body extends z.ZodType, Answer extends z.ZodType> {
+  method: "get" | "post";
+  path: string;
+  summary: string;
+  tag: string;
+  body?: Body;
+  answer: Answer;
+  /** Of the answer, if it is not JSON. */
+  mediaType?: string;
+  /** What each server-sent event holds, for a route that can stream. */
+  event?: z.ZodType;
+}
+
+/** Adds a route, and describes it in the OpenAPI document by the schema that validates it. */
+export function route<Body extends z.ZodType, Answer extends z.ZodType>(
+  app: OpenAPIHono,
+  spec: Route<Body, Answer>,
+  handle: (
+    c: Context,
+    body: z.output<Body>,
+  ) => Response | z.input<Answer> | Promise<Response | z.input<Answer>>,
+): void {
+  const { method, path, summary, body, answer, event, mediaType = "application/json" } = spec;
+  const json = (schema: z.ZodType) => ({ "application/json": { schema } });
+  const content = {
+    [mediaType]: { schema: answer },
+    ...event && { "text/event-stream": { schema: event } },
+  };
+  app.openAPIRegistry.registerPath({
+    method,
+    path,
+    summary,
+    tags: [spec.tag],
+    request: body && { body: { required: true, content: json(body) } },
+    responses: {
+      200: { description: summary, content },
+      default: { description: "A refusal or a failure", content: json(ERROR) },
+    },
+  });
+  app.on(method, path, async (c) => {
+    const parsed = body && validate(body, await readJsonBody(c.req.raw));
+    const result = await handle(c, parsed as z.output<Body>);
+    return result instanceof Response ? result : c.json(result as object);
+  });
+}
+
+/** Any content type will do, as with `curl -d`: other sites' forms are stopped by their Origin. */
+async function readJsonBody(request: Request): Promise<unknown> {
+  const tooLarge = () =>
+    new ApiError(413, "body_too_large", `The body is over the limit of ${LIMITS.bodyBytes} bytes`);
+  if (Number(request.headers.get("content-length")) > DRAINED_BYTES) throw tooLarge();
+  const decoder = new TextDecoder();
+  let [text, bytes] = ["", 0];
+  try {
+    for await (const chunk of request.body ?? []) {
+      bytes += chunk.length;
+      if (bytes <= LIMITS.bodyBytes) text += decoder.decode(chunk, { stream: true });
+      else if (bytes > DRAINED_BYTES) break;
+    }
+  } catch {
+    throw cancelled();
+  }
+  if (bytes > LIMITS.bodyBytes) throw tooLarge();
+  let value: unknown;
+  try {
+    value = JSON.parse(text || "{}");
+  } catch (error) {
+    throw new ApiError(400, "invalid_json", `The body is not JSON: ${messageOf(error)}`);
+  }
+  if (nestsDeeper(value, LIMITS.nesting)) {
+    throw invalid(`The body is nested too deep: the limit on depth is ${LIMITS.nesting} levels`);
+  }
+  return value;
+}
+
+function nestsDeeper(value: unknown, levels: number): boolean {
+  if (typeof value !== "object" || !value) return false;
+  return levels === 0 || Object.values(value).some((inner) => nestsDeeper(inner, levels - 1));
+}
+
+function validate(schema: z.ZodType, value: unknown): unknown {
+  const { data, error } = schema.safeParse(value);
+  if (!error) return data;
+  const [issue] = error.issues;
+  const path = issue.code === "unrecognized_keys" ? [...issue.path, issue.keys[0]] : issue.path;
+  const param = z.core.toDotPath(path) || undefined;
+  throw invalid(`${param ?? "The body"}: ${issue.message}`, param);
+}

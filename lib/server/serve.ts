@@ -1,0 +1,161 @@
+import { basename, isAbsolute } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { InputError, messageOf } from "../base/errors.ts";
+import { resolveTarget } from "../compress/target.ts";
+import type { Variant } from "../compress/variant.ts";
+import type { EngineSettings } from "../engine/engine.ts";
+import { usableThreads } from "../host/limits.ts";
+import type { Outcome, Result } from "../policy/result.ts";
+import type { Alternative, Change } from "./adapter.ts";
+import type { Log } from "./app.ts";
+import { type Access, isLoopback } from "./guard.ts";
+import { DEFAULT_MAX_QUEUE, DEFAULT_SLOTS } from "./limits.ts";
+import { inOwnProcess } from "./process_host.ts";
+import { type Deployment, ServedModel } from "./served_model.ts";
+
+export interface ServeOptions extends Access {
+  /** Models, compiled paths or GGUF files. With neither these nor `result`, no model is loaded. */
+  targets?: string[];
+  /** A result of `optimize`, whose choice is to be served with its settings. */
+  result?: Result;
+  host?: string;
+  /** Zero takes any free port. */
+  port?: number;
+  allowUnauthenticated?: boolean;
+  slots?: number;
+  maxQueue?: number;
+  /** These override the defaults, and the choice's settings. */
+  settings?: Partial<EngineSettings>;
+  speculate?: boolean;
+  adapt?: boolean;
+  log?: Log;
+}
+
+export interface Server extends AsyncDisposable {
+  url: string;
+  models: readonly ServedModel[];
+  /** Turns new work away, lets the rest finish for at most this long, and ends the engines. */
+  close(drainMs?: number): Promise<void>;
+}
+
+/** Call it before any slow preparation. `serve` calls it too. */
+export function checkExposure(options: ServeOptions): void {
+  const { host = "127.0.0.1", apiKey, allowUnauthenticated } = options;
+  if (apiKey === "") throw new InputError("The API key is empty");
+  if (isLoopback(host) || apiKey || allowUnauthenticated) return;
+  throw new InputError(
+    `Other machines can reach ${host}: give --api-key, or --allow-unauthenticated to let them all in`,
+  );
+}
+
+/** Listens at once, and resolves when every model is warm. */
+export async function serve(options: ServeOptions): Promise<Server> {
+  checkExposure(options);
+  const { targets = [], result, host = "127.0.0.1", port = 8000, log = () => {} } = options;
+  const slots = options.slots ?? Math.max(DEFAULT_SLOTS, result?.workload.concurrency ?? 0);
+  const deploy = (variant: Variant, ...layers: Partial<EngineSettings>[]): Deployment => {
+    const given = layers.flatMap(Object.entries).filter(([, value]) => value !== undefined);
+    const settings: EngineSettings = { threads: usableThreads(), ...Object.fromEntries(given) };
+    const { runtime, precision, prune } = variant;
+    return {
+      launch: inOwnProcess({ variant, settings, slots, speculate: options.speculate }),
+      details: { runtime, precision, prune, threads: settings.threads },
+    };
+  };
+  const flags = options.settings ?? {};
+  const variants: Variant[] = [];
+  for (const target of result ? [result.choice!.path!] : targets) {
+    variants.push(await resolveTarget(target, flags));
+  }
+  const chosen = result ? await settingsOf(result.choice!) : {};
+  const names = namesOf(variants);
+  const models = variants.map((variant, index) =>
+    new ServedModel({
+      name: names[index],
+      aliases: [targets[index], variant.path, variant.model],
+      slots,
+      maxQueue: options.maxQueue ?? DEFAULT_MAX_QUEUE,
+    }, deploy(variant, chosen, flags))
+  );
+
+  const draining = new AbortController();
+  let http: Deno.HttpServer<Deno.NetAddr> | undefined;
+  const close = async (drainMs = 0) => {
+    draining.abort();
+    const deadlineMs = performance.now() + drainMs;
+    while (performance.now() < deadlineMs && models.some(({ busy }) => busy)) await sleep(20);
+    await Promise.all(models.map((model) => model.close()));
+    await http?.shutdown();
+  };
+  try {
+    // The engines are already loading while the HTTP libraries do.
+    const { createApp } = await import("./app.ts");
+    const changes: Change[] | undefined = options.adapt ? [] : undefined;
+    const app = createApp({
+      ...options,
+      allowedHosts: [host, ...options.allowedHosts ?? [], ...anyHostIfGuarded(options)],
+      exposed: !isLoopback(host),
+      models,
+      changes,
+      draining: draining.signal,
+    });
+    http = listen(host, port, app.fetch);
+    await Promise.all(models.map(({ ready }) => ready));
+    for (const [index, model] of changes ? models.entries() : []) {
+      const { adapt, eligibleOutcomes } = await import("./adapter.ts");
+      const alternatives = (result ? eligibleOutcomes(result) : [undefined]).map((
+        outcome,
+      ): Alternative => ({
+        threads: flags.threads ?? outcome?.threads ?? usableThreads(),
+        latencyMs: outcome?.measured?.decode_ms_per_token,
+        memoryBytes: outcome?.measured?.peak_memory_bytes,
+        deploy: async (threads) =>
+          outcome
+            ? deploy(await resolveTarget(outcome.path!), await settingsOf(outcome), flags, {
+              threads,
+            })
+            : deploy(variants[index], flags, { threads }),
+      }));
+      const limitMs = result?.limits.max_latency_ms;
+      adapt(model, { alternatives, limitMs, changes: changes!, log, signal: draining.signal });
+    }
+  } catch (error) {
+    await close();
+    throw error;
+  }
+  const { hostname, port: bound } = http.addr;
+  const url = `http://${hostname.includes(":") ? `[${hostname}]` : hostname}:${bound}`;
+  return { url, models, close, [Symbol.asyncDispose]: () => close() };
+}
+
+/** A page that points its own name at the server still lacks the key, and real names vary. */
+function anyHostIfGuarded({ host = "127.0.0.1", apiKey, allowedHosts }: ServeOptions): string[] {
+  return apiKey && !isLoopback(host) && !allowedHosts?.length ? ["*"] : [];
+}
+
+function listen(hostname: string, port: number, handle: (request: Request) => unknown) {
+  try {
+    return Deno.serve({ hostname, port, onListen() {} }, (request) => handle(request) as Response);
+  } catch (error) {
+    const inUse = error instanceof Deno.errors.AddrInUse;
+    const cause = inUse ? "it is in use; choose another with --port" : messageOf(error);
+    throw new InputError(`Cannot listen on port ${port} of ${hostname}: ${cause}`);
+  }
+}
+
+/** The choice may have been made with more cores than there are now. */
+async function settingsOf(outcome: Outcome): Promise<EngineSettings> {
+  const settings = (await import("../measure/workload.ts")).engineSettings(outcome.settings);
+  return { ...settings, threads: Math.min(settings.threads, usableThreads()) };
+}
+
+/** A Hub id or a file's name, with as much after it as it takes to tell the models apart. */
+function namesOf(variants: Variant[]): string[] {
+  const distinct = (names: string[], suffix: (index: number) => string) =>
+    names.map((name, index) =>
+      names.indexOf(name) === names.lastIndexOf(name) ? name : name + suffix(index)
+    );
+  const plain = variants.map(({ model }) => isAbsolute(model) ? basename(model) : model);
+  const typed = distinct(plain, (i) => `:${variants[i].runtime}-${variants[i].precision}`);
+  return distinct(typed, (index) => `-${index + 1}`);
+}

@@ -1,0 +1,220 @@
+import { EventEmitter } from "node:events";
+import { setTimeout as sleep } from "node:timers/promises";
+import { messageOf } from "../base/errors.ts";
+import type { Accepted, GenerationRequest, Report } from "../generate/protocol.ts";
+import { ApiError, cancelled } from "./errors.ts";
+import { Exchange } from "./exchange.ts";
+import type { Host, HostInfo, Launch } from "./host.ts";
+import { cacheKey, ResponseCache } from "./response_cache.ts";
+
+/** A crash this soon after a start doubles the pause before the next one, up to the same time. */
+const STABLE_MS = 10_000;
+const FIRST_PAUSE_MS = 100;
+
+export type Outcome = "completed" | "cached" | "cancelled" | "refused" | "failed";
+
+/** What is served under a name. */
+export interface Deployment {
+  launch: Launch;
+  /** For `GET /v1/models` and `GET /policy`. */
+  details: { runtime: string; precision: string; prune: number; threads: number };
+}
+
+export interface ModelOptions {
+  name: string;
+  /** Other names that it answers to. They are never shown, since they may be paths. */
+  aliases?: string[];
+  slots: number;
+  maxQueue: number;
+}
+
+export interface Generation {
+  accepted: Accepted;
+  exchange: Exchange;
+  cached: boolean;
+}
+
+interface Instance {
+  host: Promise<Host>;
+  info?: HostInfo;
+  exchanges: Map<number, Exchange>;
+  cache: ResponseCache;
+  running: number;
+  waiting: number;
+}
+
+interface Events {
+  report: [report: Report, info: HostInfo, cpuMs: number];
+  outcome: [outcome: Outcome];
+  crash: [cause: string];
+}
+
+/** A name that requests can ask for. It outlives the engines behind it, which crash or give way. */
+export class ServedModel extends EventEmitter<Events> {
+  /** Settles when the first engine is warm or cannot load. */
+  readonly ready: Promise<unknown>;
+  #current: Instance;
+  /** The current one, and any replaced one that still has requests. */
+  readonly #instances = new Set<Instance>();
+  readonly #open = { interactive: 0, batch: 0 };
+  readonly #closing = new AbortController();
+  #nextId = 0;
+  #startedMs = -Infinity;
+  #pauseMs = 0;
+
+  constructor(readonly options: ModelOptions, public deployment: Deployment) {
+    super();
+    this.#current = this.#start(deployment.launch);
+    this.ready = this.#current.host;
+  }
+
+  /** Undefined while the engine loads. */
+  get info(): HostInfo | undefined {
+    return this.#current.info;
+  }
+
+  get load(): { running: number; waiting: number } {
+    const total = (key: "running" | "waiting") =>
+      [...this.#instances].reduce((sum, instance) => sum + instance[key], 0);
+    return { running: total("running"), waiting: total("waiting") };
+  }
+
+  get busy(): boolean {
+    return this.#open.interactive + this.#open.batch > 0;
+  }
+
+  /** Waits for an engine that is loading. */
+  async hostInfo(): Promise<HostInfo> {
+    return (await this.#current.host.catch((error) => Promise.reject(unavailable(error)))).info;
+  }
+
+  /** Resolves once the request is accepted. One that comes while the engine loads waits for it. */
+  async generate(
+    request: GenerationRequest,
+    { signal, useCache = true }: { signal?: AbortSignal; useCache?: boolean } = {},
+  ): Promise<Generation> {
+    const instance = this.#current;
+    const choices = request.prompts.length * (request.n ?? 1);
+    const key = useCache ? cacheKey(request) : undefined;
+    const answer = key && instance.cache.get(key);
+    if (answer) {
+      const exchange = new Exchange(choices, () => this.emit("outcome", "cached"));
+      for (const delta of answer.deltas) exchange.receive(delta);
+      return { accepted: answer.accepted, exchange, cached: true };
+    }
+
+    const { priority = "interactive" } = request;
+    const { slots, maxQueue } = this.options;
+    if (this.#open[priority] + choices > slots + maxQueue) {
+      this.emit("outcome", "refused");
+      const message = `The queue holds ${maxQueue} ${priority} choices and is full: try again soon`;
+      throw new ApiError(429, "queue_full", message);
+    }
+    const id = this.#nextId++;
+    const abort = () => exchange.end(cancelled());
+    const exchange = new Exchange(choices, (error) => {
+      signal?.removeEventListener("abort", abort);
+      this.#open[priority] -= choices;
+      instance.exchanges.delete(id);
+      if (error) instance.host.then((host) => host.cancel(id), () => {});
+      else if (key) {
+        const { accepted, deltas } = exchange;
+        accepted.then((accepted) => instance.cache.set(key, { accepted, deltas }));
+      }
+      this.emit("outcome", outcomeOf(error));
+      this.#closeIfSpent(instance);
+    });
+    this.#open[priority] += choices;
+    instance.exchanges.set(id, exchange);
+    signal?.addEventListener("abort", abort);
+    if (signal?.aborted) abort();
+    instance.host.then(
+      (host) => exchange.error === undefined && host.submit(id, request),
+      (error) => exchange.end(unavailable(error)),
+    );
+    return { accepted: await exchange.accepted, exchange, cached: false };
+  }
+
+  /** Loads another deployment and sends new requests to it. Those in flight finish where they are. */
+  async replace(deployment: Deployment): Promise<void> {
+    this.#closing.signal.throwIfAborted();
+    const next = this.#start(deployment.launch);
+    await next.host;
+    if (this.#closing.signal.aborted) return;
+    const old = this.#current;
+    [this.#current, this.deployment] = [next, deployment];
+    this.#closeIfSpent(old);
+  }
+
+  /** Fails whatever is still in flight. */
+  async close(): Promise<void> {
+    this.#closing.abort();
+    await Promise.all([...this.#instances].map((instance) => {
+      this.#drop(instance, new ApiError(503, "shutting_down", "The server is shutting down"));
+      return instance.host.then((host) => host.close(), () => {});
+    }));
+  }
+
+  #start(launch: Launch): Instance {
+    const instance: Instance = {
+      exchanges: new Map(),
+      cache: new ResponseCache(),
+      running: 0,
+      waiting: 0,
+      host: launch({
+        report: (report, cpuMs = 0) => {
+          Object.assign(instance, { running: report.running, waiting: report.waiting });
+          for (const [id, event] of report.events) instance.exchanges.get(id)?.receive(event);
+          this.emit("report", report, instance.info!, cpuMs);
+        },
+        crash: (cause) => this.#crashed(instance, cause),
+      }),
+    };
+    this.#instances.add(instance);
+    instance.host.then((host) => {
+      instance.info = host.info;
+      this.#startedMs = performance.now();
+    }, () => this.#instances.delete(instance));
+    return instance;
+  }
+
+  #crashed(instance: Instance, cause: string): void {
+    this.emit("crash", cause);
+    const message = `The engine crashed and is restarting, so try again (${cause})`;
+    this.#drop(instance, new ApiError(500, "engine_crashed", message));
+    if (instance !== this.#current || this.#closing.signal.aborted) return;
+    const isStable = performance.now() - this.#startedMs > STABLE_MS + this.#pauseMs;
+    this.#pauseMs = isStable ? 0 : Math.min(STABLE_MS, 2 * this.#pauseMs || FIRST_PAUSE_MS);
+    const next = this.#current = this.#start(async (listener) => {
+      const { signal } = this.#closing;
+      await sleep(this.#pauseMs, null, { signal });
+      return await this.deployment.launch(listener);
+    });
+    next.host.catch((error) => {
+      this.#startedMs = performance.now();
+      if (!this.#closing.signal.aborted) this.#crashed(next, messageOf(error));
+    });
+  }
+
+  #drop(instance: Instance, error: ApiError): void {
+    this.#instances.delete(instance);
+    for (const exchange of [...instance.exchanges.values()]) exchange.end(error);
+  }
+
+  #closeIfSpent(instance: Instance): void {
+    if (instance === this.#current || instance.exchanges.size) return;
+    if (!this.#instances.has(instance)) return;
+    instance.host.then((host) => host.close(), () => {}).then(() =>
+      this.#instances.delete(instance)
+    );
+  }
+}
+
+function unavailable(error: unknown): ApiError {
+  return new ApiError(503, "model_unavailable", `The model did not load: ${messageOf(error)}`);
+}
+
+function outcomeOf(error: ApiError | null): Outcome {
+  if (!error) return "completed";
+  return error.code === "cancelled" ? "cancelled" : error.status < 500 ? "refused" : "failed";
+}

@@ -1,0 +1,60 @@
+import type { OpenAPIHono } from "@hono/zod-openapi";
+import { z } from "zod";
+import { DISPATCH, DispatchStats } from "./dispatch.ts";
+import { Metrics } from "./metrics.ts";
+import { plannerVersion } from "./planner_routes.ts";
+import { route } from "./routing.ts";
+import type { ServedModel } from "./served_model.ts";
+
+const tag = "Status";
+
+export function addStatusRoutes(
+  app: OpenAPIHono,
+  models: readonly ServedModel[],
+  { version, isDraining }: { version: string; isDraining(): boolean },
+): void {
+  const metrics = new Metrics(models);
+  route(app, {
+    method: "get",
+    path: "/health",
+    summary: "200 once every model is warm, and 503 before that or while draining",
+    tag,
+    answer: z.object({ status: z.enum(["ok", "loading", "draining"]), model_loaded: z.boolean() }),
+  }, (c) => {
+    const loaded = models.every(({ info }) => info);
+    const status = isDraining() ? "draining" : loaded ? "ok" : "loading";
+    return c.json({ status, model_loaded: loaded }, status === "ok" ? 200 : 503);
+  });
+  route(app, {
+    method: "get",
+    path: "/version",
+    summary: "The versions of Lathe, Deno and the GPU planner's data",
+    tag,
+    answer: z.looseObject({ version: z.string(), deno: z.string() }),
+  }, () => ({ version, deno: Deno.version.deno, ...plannerVersion() }));
+  route(app, {
+    method: "get",
+    path: "/metrics",
+    summary: "Prometheus metrics",
+    tag,
+    answer: z.string(),
+    mediaType: "text/plain",
+  }, async (c) => {
+    const { registry } = metrics;
+    return c.body(await registry.metrics(), 200, { "Content-Type": registry.contentType });
+  });
+  route(app, {
+    method: "get",
+    path: "/metrics/dispatch",
+    summary: "The times of forward passes, by device",
+    tag,
+    answer: DISPATCH,
+  }, () => metrics.dispatch.summary());
+  route(app, {
+    method: "post",
+    path: "/metrics/dispatch/reset",
+    summary: "Starts the dispatch figures afresh. Prometheus's counters go on",
+    tag,
+    answer: DISPATCH,
+  }, () => (metrics.dispatch = new DispatchStats()).summary());
+}

@@ -1,0 +1,74 @@
+import assert from "node:assert/strict";
+import { setTimeout as sleep } from "node:timers/promises";
+import OpenAI from "openai";
+import { scriptedModel, type ScriptedOptions } from "../engine/scripted.ts";
+import { type AppOptions, createApp } from "./app.ts";
+import { localHost } from "./host.ts";
+import { type Deployment, ServedModel } from "./served_model.ts";
+
+export type TestOptions =
+  & ScriptedOptions
+  & Omit<AppOptions, "models">
+  & { slots?: number; maxQueue?: number };
+
+export function scriptedDeployment(options: TestOptions, threads = 1): Deployment {
+  const { slots = 4 } = options;
+  return {
+    details: { runtime: "scripted", precision: "f32", prune: 0, threads },
+    launch: (listener) =>
+      Promise.resolve(
+        localHost(scriptedModel({ sequences: slots + 1, ...options }), { slots }, listener),
+      ),
+  };
+}
+
+/** The whole app on a scripted model in this process. Take it with `await using`. */
+export async function scriptedServer(options: TestOptions) {
+  const { slots = 4, maxQueue = 64 } = options;
+  const model = new ServedModel({ name: "scripted", slots, maxQueue }, scriptedDeployment(options));
+  await model.ready;
+  const app = createApp({ ...options, models: [model] });
+  const send = async (url: string | URL | Request, init?: RequestInit) =>
+    await app.request(url, init);
+  return {
+    app,
+    model,
+    ...caller("http://localhost", send),
+    [Symbol.asyncDispose]: () => model.close(),
+  };
+}
+
+/** Ways to call a server. */
+export function caller(url: string, send: typeof fetch = fetch) {
+  const post = (path: string, body: unknown, init?: RequestInit) =>
+    send(url + path, { method: "POST", body: JSON.stringify(body), ...init });
+  return {
+    client: new OpenAI({ baseURL: `${url}/v1`, apiKey: "none", fetch: send, maxRetries: 0 }),
+    post,
+    get: async (path: string) => (await send(url + path)).json(),
+    /** The answer of `/v1/completions`, greedy unless told otherwise. */
+    async complete(body: object, init?: RequestInit) {
+      const response = await post("/v1/completions", { temperature: 0, ...body }, init);
+      const answer = await response.json();
+      assert.equal(response.status, 200, JSON.stringify(answer));
+      return { ...answer, ...answer.choices[0] };
+    },
+    async refusal(path: string, body: unknown, init?: RequestInit) {
+      const response = await post(path, body, init);
+      return { status: response.status, ...(await response.json()).error };
+    },
+    /** The sum of the Prometheus samples whose lines match. */
+    async metric(pattern: string) {
+      const lines = (await (await send(`${url}/metrics`)).text()).split("\n")
+        .filter((line) => new RegExp(`^lathe_${pattern}[{"]`).test(line));
+      assert.ok(lines.length, `no metric ${pattern}`);
+      return lines.reduce((sum, line) => sum + Number(line.split(" ").at(-1)), 0);
+    },
+  };
+}
+
+export async function until(condition: () => unknown, what = `${condition}`): Promise<void> {
+  for (const deadlineMs = Date.now() + 30_000; !await condition(); await sleep(2)) {
+    assert.ok(Date.now() < deadlineMs, `Gave up waiting for ${what}`);
+  }
+}
