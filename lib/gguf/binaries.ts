@@ -2,6 +2,9 @@ import { readdirSync } from "node:fs";
 import { createRequire } from "node:module";
 import { dirname, join } from "node:path";
 
+// Never called. It makes a project that imports Lathe fetch the package that has the libraries.
+void (() => import("node-llama-cpp"));
+
 const SYSTEM = { darwin: "mac", windows: "win" }[Deno.build.os as string] ?? Deno.build.os;
 const PLATFORM = `${SYSTEM}-${Deno.build.arch === "x86_64" ? "x64" : "arm64"}`;
 

@@ -51,7 +51,13 @@ const FAULTS: [string, (bytes: Buffer) => Uint8Array, RegExp][] = [
     edit((bytes) => bytes.write("x", bytes.indexOf("blk.1.ffn_up"))),
     /'blk.1.ffn_up.weight' not found|missing tensor 'blk.1.ffn_up/,
   ],
-  // llama.cpp aborts on these two.
+  ["NaN in the weights", edit((bytes) => bytes.fill(255, bytes.length - 4)), /NaN .* output_norm/],
+  // llama.cpp aborts on these.
+  [
+    "a negative epsilon",
+    edit((bytes) => bytes.writeFloatLE(-1, after(bytes, "rms_epsilon") + 4)),
+    /layer_norm_rms_epsilon is -1/,
+  ],
   [
     "no layers",
     edit((bytes) => bytes.writeUInt32LE(0, after(bytes, "block_count") + 4)),

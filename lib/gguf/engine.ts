@@ -10,7 +10,7 @@ import { alignUp } from "./header.ts";
 import { loadModel, native, threadPool } from "./native.ts";
 import { footprint, layersToOffload } from "./placement.ts";
 import { tokenizerOf, vocabularyOptions } from "./tokenizer.ts";
-import { openTriedGguf } from "./trial.ts";
+import { openTriedGguf, tryInChild } from "./trial.ts";
 import { type GgmlType, ggmlType } from "./types.ts";
 
 const STEP_TOKENS = 512;
@@ -42,7 +42,10 @@ export async function loadGguf(path: string, settings: EngineSettings): Promise<
     devices,
     gpuLayers,
   });
-  if (!model) throw cannot("load the weights");
+  if (!model) {
+    await tryInChild(file, "weights");
+    throw cannot("load the weights");
+  }
   stack.defer(() => lib.llama_model_free(model));
   const tokenizer = stack.use(tokenizerOf(file, model));
   const { pool } = stack.use(threadPool(lib, threads));

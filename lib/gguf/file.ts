@@ -1,6 +1,6 @@
 import { existsSync } from "node:fs";
 import { InputError } from "../base/errors.ts";
-import { type Header, readHeader, type TensorInfo, type Value } from "./header.ts";
+import { type Header, printable, readHeader, type TensorInfo, type Value } from "./header.ts";
 
 const SPLIT = /-(\d{5})-of-(\d{5})(\.gguf)$/i;
 
@@ -51,6 +51,13 @@ export function openGguf(path: string): GgufFile {
   if (!tensors.length) fail("it has no tensors");
   const architecture = metadata.get("general.architecture");
   if (typeof architecture !== "string") return fail("it has no general.architecture");
+  // llama.cpp loads these without a word, and aborts on a bad epsilon at the first token.
+  for (const [key, value] of metadata) {
+    if (!key.startsWith(`${architecture}.`) || typeof value !== "number") continue;
+    const impossible = Number.isNaN(value) || (key.endsWith("epsilon") && value < 0) ||
+      (key === `${architecture}.context_length` && value < 1);
+    if (impossible) fail(`${printable(key)} is ${value}`);
+  }
   return {
     paths,
     bytes: headers.reduce((sum, { fileBytes }) => sum + fileBytes, 0),

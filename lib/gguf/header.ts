@@ -141,7 +141,7 @@ function whatElse(reader: Reader): string {
 }
 
 /** A name from a damaged file may hold anything. */
-function printable(name: string): string {
+export function printable(name: string): string {
   return name.slice(0, 80).replace(/[^ -~]/g, "?");
 }
 

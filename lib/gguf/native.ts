@@ -97,6 +97,7 @@ export async function loadModel(
     progress_callback: allocated?.pointer ?? null,
     kv_overrides: overrides ? pointerTo(overrides) : null,
     vocab_only: only === "vocabulary",
+    check_tensors: !only,
     no_alloc: only === "shapes",
   }, lib.llama_model_default_params());
   const buffers = [names, nameList, deviceList, overrides, params];

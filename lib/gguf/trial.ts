@@ -19,16 +19,25 @@ const passed = new Set<string>();
  */
 export async function openTriedGguf(path: string): Promise<GgufFile> {
   const file = openGguf(path);
-  const folder = mainBuildFolder();
   const states = file.paths.map((each) => statSync(each))
     .map(({ dev, ino, size, mtimeMs, ctimeMs }) => [dev, ino, size, mtimeMs, ctimeMs]);
-  const key = digest(folder, states);
+  const key = digest(mainBuildFolder(), states);
   const memo = homePath("tried", key);
   if (passed.has(key) || existsSync(memo)) return file;
 
+  await tryInChild(file, "shapes");
+  passed.add(key);
+  // A home that cannot be written only costs the trial again.
+  if (file.bytes >= REMEMBER_BYTES) await writeTextAtomically(memo, "").catch(() => {});
+  return file;
+}
+
+/** Throws llama.cpp's reason for refusing a model, which only a child's log can tell. */
+export async function tryInChild(file: GgufFile, depth: "shapes" | "weights"): Promise<void> {
   const script = fileURLToPath(new URL("trial_main.ts", import.meta.url));
+  const program = [script, mainBuildFolder(), depth, ...file.paths];
   const { success, signal, stderr } = await new Deno.Command(Deno.execPath(), {
-    args: ["run", "-A", "--no-config", "--no-lock", script, folder, ...file.paths],
+    args: ["run", "-A", "--no-config", "--no-lock", ...program],
     // Or an abort would try to attach a debugger.
     env: { GGML_NO_BACKTRACE: "1", NO_COLOR: "1" },
     signal: AbortSignal.timeout(TIMEOUT_MS),
@@ -37,18 +46,15 @@ export async function openTriedGguf(path: string): Promise<GgufFile> {
     const fault = faultIn(new TextDecoder().decode(stderr)) ?? `it crashes on it (${signal})`;
     throw new InputError(`llama.cpp cannot run ${file.paths[0]}: ${fault}`);
   }
-  passed.add(key);
-  // A home that cannot be written only costs the trial again.
-  if (file.bytes >= REMEMBER_BYTES) await writeTextAtomically(memo, "").catch(() => {});
-  return file;
 }
 
 /** Most telling first. */
 const FAULTS: [RegExp, string][] = [
   [/GGML_ASSERT\((id_to_token\.size\(\) ==).*\) failed/, "its vocabulary lists a token twice"],
+  [/tensor '(.+)' has invalid data/, "it is damaged, with NaN or infinity in $1"],
   [/GGML_ASSERT\((.*)\) failed/, "it fails the check $1"],
   [/gguf_init_from\w*: (.+)/, "$1"],
-  [/error loading model(?: \w+)?: (?:error loading model \w+: )?(.+)/, "$1"],
+  [/error loading model(?: \w+)?: (?:error loading model \w+: |\w+_\w+: )?(.+)/, "$1"],
   [/failed to initialize the context: (.+)/, "$1"],
   [/what\(\): +(unordered_map::at|_Map_base::at)/, "its vocabulary cannot spell every byte"],
   [/^(?:error:|.*\.(?:c|cpp):\d+:| *what\(\):) +(.+)/m, "$1"],
@@ -56,7 +62,7 @@ const FAULTS: [RegExp, string][] = [
 
 function faultIn(log: string): string | undefined {
   for (const [pattern, message] of FAULTS) {
-    const detail = pattern.exec(log)?.[1].slice(0, 300).replace(/\p{Cc}/gu, "?");
+    const detail = pattern.exec(log)?.[1].replace(/[\p{Cc} ]+/gu, " ").slice(0, 300);
     if (detail) return message.replace("$1", () => detail);
   }
 }

@@ -1,4 +1,4 @@
-// Run by trial.ts as: trial_main.ts LIBRARY_FOLDER SPLIT...
+// Run by trial.ts as: trial_main.ts LIBRARY_FOLDER shapes|weights SPLIT...
 // It must import no package, because it runs without deno.json.
 import { CONTEXT_PARAMS } from "./abi.ts";
 import { loadModel, openNative, tokenize } from "./native.ts";
@@ -8,9 +8,10 @@ function refuse(fault: string): never {
   Deno.exit(1);
 }
 
-const [folder, ...paths] = Deno.args;
+const [folder, depth, ...paths] = Deno.args;
 const lib = openNative(folder, { logs: true });
-const model = await loadModel(lib, paths, { only: "shapes" }) ?? Deno.exit(1);
+const model = await loadModel(lib, paths, depth === "shapes" ? { only: depth } : {}) ??
+  Deno.exit(1);
 const vocab = lib.llama_model_get_vocab(model);
 if (!lib.llama_vocab_type(vocab)) refuse("it has no vocabulary");
 // A vocabulary that lacks a byte throws from the tokenizer, past anything that could catch it.

@@ -14,7 +14,7 @@ export default command(
 )
   .argument("[files...]", "GGUF files (default: GPT-2 and SmolLM2-135M-Instruct in q4)")
   .option("--threads <n>", "threads for both sides", wholeNumber(), usableThreads())
-  .option("--rounds <n>", "turns that each side takes", wholeNumber(), 7)
+  .option("--rounds <n>", "turns that each side takes", wholeNumber(), 9)
   .option("--out <file>", "also write the result there as JSON")
   .action(async (files: string[], flags) => {
     const { benchDecode, llamaBenchPath } = await import("../../lib/bench/decode.ts");
