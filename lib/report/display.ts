@@ -1,7 +1,7 @@
-import type { HostProfile } from "../host/profile.ts";
 import type { Recommendation } from "../planner/schemas.ts";
 import type { Result } from "../policy/result.ts";
 import type { Chart } from "./chart.ts";
+import type { Profile } from "./host.ts";
 import type { Cell, Table } from "./table.ts";
 
 export const DISPLAY = Symbol.for("Jupyter.display");
@@ -39,7 +39,7 @@ export function displayedResult(result: Result): Result {
   });
 }
 
-export function displayedHost(host: HostProfile): HostProfile {
+export function displayedHost<T extends Profile>(host: T): T {
   return displayed(host, async () => [(await import("./host.ts")).hostTable(host)]);
 }
 

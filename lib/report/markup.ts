@@ -15,7 +15,7 @@ export function embedded(data: unknown): Markup {
 }
 
 /** A part of a page. A string is a paragraph of plain text. */
-export type Block = string | { markup(): Markup };
+export type Block = string | { markup(): Markup; parts?: Block[] };
 
 export function markupOf(block: Block): Markup {
   return typeof block === "string" ? markup`<p>${block}</p>` : block.markup();
@@ -36,6 +36,29 @@ export function tiles(items: readonly (readonly [string, string])[]): Block {
 export function texts(items: readonly (readonly [string, string])[]): Block {
   const each = items.map(([heading, text]) =>
     markup`<div><h4>${heading}</h4><blockquote>${text}</blockquote></div>`
+  );
+  return { markup: () => markup`<div class="texts">${each}</div>` };
+}
+
+/** Shows one of several groups of blocks at a time. */
+export function picker(label: string, groups: readonly (readonly [string, Block[]])[]): Block {
+  const options = groups.map(([name]) => markup`<option>${name}</option>`);
+  const panels = groups.map(([, blocks]) =>
+    markup`<div class="panel">${blocks.map(markupOf)}</div>`
+  );
+  const select =
+    markup`<div class="controls"><label>${label}<select>${options}</select></label></div>`;
+  return {
+    parts: groups.flatMap(([, blocks]) => blocks),
+    markup: () =>
+      groups.length > 1 ? markup`<div class="picker">${select}${panels}</div>` : markup`${panels}`,
+  };
+}
+
+/** Links, each with a line on what is behind it. */
+export function cards(items: readonly { file: string; title: string; text: string }[]): Block {
+  const each = items.map(({ file, title, text }) =>
+    markup`<div><h3><a href="${file}">${title}</a></h3>${text}</div>`
   );
   return { markup: () => markup`<div class="texts">${each}</div>` };
 }

@@ -1,3 +1,4 @@
+import { ROW, type Row } from "../measure/rows.ts";
 import { figuresOf, misses } from "../policy/budget.ts";
 import type { Limits, Outcome, Result } from "../policy/result.ts";
 
@@ -116,4 +117,24 @@ export function madeUpResult(model = AWKWARD, limits: Limits = { max_quality_los
     },
     time: "2026-01-01T00:00:00.000Z",
   };
+}
+
+/** What a sweep of these results' variants would have stored. */
+export function madeUpRows(...results: Result[]): Row[] {
+  return results.flatMap(({ variants, host, workload, time, baseline }) =>
+    variants.flatMap(({ model, runtime, precision, prune, bytes, settings, measured }) => {
+      const variant = { model, runtime, precision, prune, bytes, method: "calibrated" };
+      const sizes = { id: `${model} ${precision} ${prune}`, parameters: 1e8, bits_per_weight: 8 };
+      const common = { format: 1, time, host, variant: { ...variant, ...sizes } };
+      const quality = {
+        ...measured,
+        baseline_perplexity: baseline.measured!.perplexity,
+        bits_per_byte: Math.log2(measured!.perplexity) / 4,
+      };
+      return [
+        ROW.parse({ ...common, kind: "timing", settings, workload, measured }),
+        ROW.parse({ ...common, kind: "quality", evaluation: model, quality }),
+      ];
+    })
+  );
 }

@@ -62,8 +62,29 @@ async function explore(element) {
   await update();
 }
 
+/** A chart takes its width from its element, so it is drawn only once it is shown. */
+function drawShown() {
+  const charts = [...document.querySelectorAll(".chart:not(.drawn)")]
+    .filter((chart) => !chart.closest("[hidden]"));
+  for (const chart of charts) chart.classList.add("drawn");
+  return Promise.all(charts.map((chart) => draw(chart, dataOf(chart))));
+}
+
+function makePicker(element) {
+  const select = element.querySelector("select");
+  const show = () =>
+    element.querySelectorAll(":scope > .panel")
+      .forEach((panel, at) => panel.hidden = at !== select.selectedIndex);
+  select.onchange = async () => {
+    show();
+    await drawShown();
+    // Charts that were hidden when the window changed have lost their width.
+    dispatchEvent(new Event("resize"));
+  };
+  show();
+}
+
 document.querySelectorAll("table").forEach(makeSortable);
-Promise.all([
-  ...[...document.querySelectorAll(".chart")].map((chart) => draw(chart, dataOf(chart))),
-  ...[...document.querySelectorAll(".explorer")].map(explore),
-]).then(() => document.body.dataset.drawn = "true");
+document.querySelectorAll(".picker").forEach(makePicker);
+Promise.all([drawShown(), ...[...document.querySelectorAll(".explorer")].map(explore)])
+  .then(() => document.body.dataset.drawn = "true");

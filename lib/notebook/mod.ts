@@ -1,0 +1,68 @@
+/** What the notebooks use. Unlike lib/mod.ts, it may change from one release to the next. */
+import { InputError } from "../base/errors.ts";
+import * as host from "../host/profile.ts";
+import type { Row } from "../measure/rows.ts";
+import { shippedRows } from "../measure/store.ts";
+import { readShape } from "../model/checkpoint.ts";
+import { parameterCount } from "../model/transformer.ts";
+import * as optimizer from "../optimize/optimize.ts";
+import { type Options, parseOptions } from "../optimize/options.ts";
+import * as planner from "../planner/plan.ts";
+import type { Budget } from "../policy/result.ts";
+import { displayedHost, displayedPlan, displayedResult } from "../report/display.ts";
+import { scenariosOf } from "../report/sweep.ts";
+
+export { median, relativeError } from "../learn/stats.ts";
+export { shippedRows } from "../measure/store.ts";
+export { sweep } from "../optimize/sweep.ts";
+export { planSweep } from "../optimize/sweep_plan.ts";
+export { observations } from "../policy/features.ts";
+export { Predictor } from "../policy/predictor.ts";
+export { trainPolicy } from "../policy/train.ts";
+export { displayedHost, displayedResult } from "../report/display.ts";
+export { frontierChart } from "../report/frontier.ts";
+export { ceilingChart, computeChart } from "../report/host.ts";
+export { bars, scatter } from "../report/plots.ts";
+export { chosen, scenariosOf, scenarioTable } from "../report/sweep.ts";
+export { facts, percent, Table } from "../report/table.ts";
+export { nameOf, recipeName, summaryOf } from "../report/variants.ts";
+export { ladderOf, ladderTable, pruningChart } from "../site/compression_page.ts";
+export { shippedEvidence } from "../site/evidence.ts";
+export { bandwidthChart, hostsOf } from "../site/host_page.ts";
+export { plannerAccuracyChart } from "../site/planner_page.ts";
+export { accuracyTable, trainingTable } from "../site/policy_page.ts";
+export { timingTable } from "../site/sweep_page.ts";
+export { dataFrame } from "./frame.ts";
+
+export const profileHost = () => host.profileHost().then(displayedHost);
+export const optimize = (options: Options) => optimizer.optimize(options).then(displayedResult);
+export const recommendGpus = (...args: Parameters<typeof planner.recommendGpus>) =>
+  planner.recommendGpus(...args).then(displayedPlan);
+
+/** The budget that `optimize` would take from these options, with its defaults. */
+export function budgetOf(options: Options): Budget {
+  return parseOptions(options).budget;
+}
+
+/** The rows of the sweep that comes with Lathe, for these models. */
+export async function shippedSweep(...models: string[]): Promise<Row[]> {
+  const rows = await shippedRows();
+  const swept = new Set(
+    scenariosOf(rows).flatMap(({ variants }) => variants.map(({ model }) => model)),
+  );
+  const absent = models.find((model) => !swept.has(model));
+  if (absent !== undefined) {
+    throw new InputError(
+      `Lathe comes with no sweep of ${absent}: set live to true, or use ${[...swept].join(" or ")}`,
+    );
+  }
+  return rows.filter(({ variant }) => models.includes(variant.model));
+}
+
+/** Downloads at most the model's config. */
+export async function parametersOf(model: string): Promise<number> {
+  const known = (await shippedRows()).find(({ variant }) =>
+    variant.model === model && !variant.prune
+  );
+  return known?.variant.parameters ?? parameterCount(await readShape(model));
+}

@@ -1,0 +1,99 @@
+import type { benchBandwidth } from "../bench/bandwidth.ts";
+import { median } from "../learn/stats.ts";
+import { SYNTHETIC, type TimingRow } from "../measure/rows.ts";
+import type { Chart } from "../report/chart.ts";
+import { computeChart, describeHost, hostTable, type Profile } from "../report/host.ts";
+import { notMeasured, picker, source, tiles } from "../report/markup.ts";
+import { scatter } from "../report/plots.ts";
+import { latestTimings } from "../report/sweep.ts";
+import { figure, Table } from "../report/table.ts";
+import { recipeName, shortName } from "../report/variants.ts";
+import type { Evidence } from "./evidence.ts";
+import { benchmarkSection, type Topic } from "./topic.ts";
+
+const SHORT_PROMPT_TOKENS = 128;
+
+/** Each host with the medians of its profiles. The one with the most rows comes first. */
+export function hostsOf({ rows, choices }: Evidence): Profile[] {
+  const profiles: Profile[] = [...rows, ...Object.values(choices)].map(({ host }) => host);
+  const typical = (speeds: Profile["one_thread"][]) => ({
+    bandwidth_gb_per_s: median(speeds.map((each) => each.bandwidth_gb_per_s)),
+    gflops: median(speeds.map((each) => each.gflops)),
+    int8_gops: median(speeds.map((each) => each.int8_gops)),
+  });
+  return [...Map.groupBy(profiles, ({ key }) => key).values()].sort((a, b) => b.length - a.length)
+    .map((same) => ({
+      ...same.at(-1)!,
+      ...typical(same),
+      one_thread: typical(same.map((each) => each.one_thread)),
+      load: undefined,
+    }));
+}
+
+/** For one sequence with a short prompt, on all threads. */
+export function bandwidthChart({ rows }: Evidence, host: Profile): Chart {
+  const plain = ({ settings, workload }: TimingRow) =>
+    settings.threads === host.threads && settings.gpu_layers === 0 && workload.concurrency === 1 &&
+    workload.prompt_tokens <= SHORT_PROMPT_TOKENS;
+  const own = rows.filter((row) => row.kind === "timing").filter((row) =>
+    row.host.key === host.key
+  );
+  return scatter(
+    "Measured time against the time to read the file once",
+    { x: "File size over bandwidth, ms", y: "Measured ms per token", log: "xy", diagonal: true },
+    latestTimings(own.filter(plain)).map(({ variant, measured }) => ({
+      x: variant.bytes / host.bandwidth_gb_per_s / 1e6,
+      y: measured.decode_ms_per_token,
+      series: variant.runtime + (variant.method === SYNTHETIC ? ", synthetic weights" : ""),
+      label: `${shortName(variant.model)} ${recipeName(variant)}`,
+    })),
+  );
+}
+
+export const HOST_PAGE: Topic = {
+  name: "host",
+  label: "Host",
+  question: "What can the machine do?",
+  sections: (evidence) => [
+    {
+      blocks: hostsOf(evidence).length
+        ? [
+          picker(
+            "Host",
+            hostsOf(evidence).map((host, at) => [describeHost(host), [
+              tiles([
+                [`${figure(host.bandwidth_gb_per_s)} GB/s`, "reading from memory"],
+                [`${figure(host.gflops)} GFLOP/s`, "in f32 matrix products"],
+                [`${figure(host.int8_gops)} GOP/s`, "in int8 matrix products"],
+              ]),
+              "Each token reads nearly every weight, so bandwidth sets the pace of generation. On " +
+              "the grey line a variant runs at that pace. A point can lie below it when the " +
+              "weights fit in the cache, or when part of the file is not read.",
+              bandwidthChart(evidence, host),
+              "A prompt is read many tokens at a time, so arithmetic sets the time to the first token.",
+              computeChart(host),
+              hostTable(host, `Host ${at + 1}`),
+            ]]),
+          ),
+          source("lathe profile", "as stored with each measurement; speeds are medians."),
+        ]
+        : [notMeasured("lathe sweep")],
+    },
+    ...benchmarkSection<Awaited<ReturnType<typeof benchBandwidth>>>(
+      evidence,
+      "bandwidth",
+      "The profile against a native read",
+      ({ rows }) => [
+        new Table(
+          "Bandwidth, in turns",
+          rows.map((row) => ({
+            "Profile (GB/s)": row.bandwidth_gb_per_s,
+            "Native read (GB/s)": row.native_gb_per_s,
+            "Ratio": row.ratio,
+            "Time to profile (s)": row.profile_s,
+          })),
+        ),
+      ],
+    ),
+  ],
+};

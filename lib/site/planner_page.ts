@@ -1,0 +1,105 @@
+import { formatPercent } from "../base/units.ts";
+import type { benchPlannerAccuracy } from "../bench/planner.ts";
+import { median } from "../learn/stats.ts";
+import { paretoFront } from "../learn/pareto.ts";
+import { currentPlanner, type Planner } from "../planner/planner.ts";
+import { recommend } from "../planner/recommend.ts";
+import { type GpuResult, RECOMMEND_REQUEST } from "../planner/schemas.ts";
+import type { Chart } from "../report/chart.ts";
+import { costChart, GPU_CREDIT, gpuCells } from "../report/gpus.ts";
+import { type Block, picker, source, tiles } from "../report/markup.ts";
+import { scatter } from "../report/plots.ts";
+import { percent, Table } from "../report/table.ts";
+import { benchmarkSection, type Topic } from "./topic.ts";
+
+export type PlannerResult = ReturnType<typeof benchPlannerAccuracy>;
+
+const FIRST_MODEL = "llama2-70b";
+
+/** Each GPU on the framework that its vendor tunes, where the intervals are narrowest. */
+function modelBlocks(planner: Planner, model_name: string): Block[] {
+  const plan = (framework: string, gpu_count: number) =>
+    recommend(planner, RECOMMEND_REQUEST.parse({ model_name, framework, gpu_count }));
+  const isNvidia = ({ vendor }: GpuResult) => vendor.toLowerCase() === "nvidia";
+  const cards = [1, 2, 4, 8].find((count) => plan("tensorrt", count).frontier.length > 1) ?? 8;
+  const gpus = ["tensorrt", "vllm"].flatMap((framework) => {
+    const { frontier, dominated } = plan(framework, cards);
+    return [...frontier, ...dominated].filter((gpu) => isNvidia(gpu) === (framework !== "vllm"));
+  }).sort((a, b) => (b.cost_efficiency ?? 0) - (a.cost_efficiency ?? 0));
+  const frontier = paretoFront(
+    gpus,
+    (gpu) => [-gpu.throughput, gpu.price_per_gpu_hr ?? Infinity, gpu.watts ?? Infinity],
+  );
+  return [
+    costChart(model_name, gpus),
+    new Table(
+      `GPUs for ${model_name}, predicted`,
+      gpus.map((gpu) => gpuCells(gpu, frontier.includes(gpu))),
+    ),
+    source(
+      `lathe plan ${model_name} --gpu-count ${cards} --framework tensorrt`,
+      `for NVIDIA, and vllm for the others. Most prices are of ${planner.version.pricing_snapshot_date}.`,
+    ),
+  ];
+}
+
+export function plannerAccuracyChart({ predictions }: PlannerResult): Chart {
+  return scatter(
+    "Each GPU, predicted without its own results",
+    { x: "MLPerf's median, tokens/s", y: "Predicted tokens/s", log: "xy", diagonal: true },
+    predictions.map((each) => ({
+      x: median(each.measured_tokens_per_s),
+      y: each.predicted_tokens_per_s,
+      series: each.model,
+      label: `${each.gpu_id}, ${each.scenario}, ${each.round}`,
+    })),
+  );
+}
+
+function accuracyBlocks(result: PlannerResult): Block[] {
+  const { held_out_gpu, baseline, held_out_round, by_gpu } = result;
+  return [
+    tiles([
+      [
+        formatPercent(held_out_gpu.median_error),
+        `median error on ${held_out_gpu.rows} submissions`,
+      ],
+      [formatPercent(baseline.median_error), "for the roofline times a typical efficiency"],
+      [formatPercent(held_out_gpu.interval_coverage!), "lie within their 90% interval"],
+      [formatPercent(held_out_round.median_error), `with round ${held_out_round.round} held out`],
+    ]),
+    plannerAccuracyChart(result),
+    new Table(
+      "Errors by held-out GPU",
+      by_gpu.map((each) => ({
+        "GPU": each.gpu_id,
+        "Submissions": each.rows,
+        "Median error (%)": percent(each.median_error),
+        "Mean error (%)": percent(each.mean_error),
+        "Within the 90% interval (%)": percent(each.interval_coverage),
+      })),
+    ),
+  ];
+}
+
+export const PLANNER_PAGE: Topic = {
+  name: "planner",
+  label: "GPU planner",
+  question: "Which datacenter GPU should I rent?",
+  shippedOnly: true,
+  sections(evidence) {
+    const planner = currentPlanner();
+    const models = new Set([FIRST_MODEL, ...planner.models.map(({ name }) => name)]);
+    return [
+      {
+        blocks: [
+          "Predictions for tuned servers at full load. Lower and further right is better, and each " +
+          "line is a 90% interval. A GPU with no price is only in the table.",
+          picker("Model", [...models].map((name) => [name, modelBlocks(planner, name)])),
+          GPU_CREDIT,
+        ],
+      },
+      ...benchmarkSection(evidence, "planner", "How far to trust it", accuracyBlocks),
+    ];
+  },
+};

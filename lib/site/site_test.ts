@@ -1,0 +1,44 @@
+import assert from "node:assert/strict";
+import { join } from "node:path";
+import { runLathe, tempHome } from "../base/testing.ts";
+import { appendRows } from "../measure/store.ts";
+import { madeUpResult, madeUpRows } from "../report/testing.ts";
+import { shippedEvidence } from "./evidence.ts";
+import { siteFiles } from "./site.ts";
+
+const prose = (html: string) => html.replace(/<(script|style).*?<\/\1>|<[^>]*>/gs, " ");
+
+Deno.test("the shipped data gives the same bytes in any process, with no gap in a sentence", async () => {
+  await using home = await tempHome();
+  const env = { TZ: "Asia/Tokyo", LANG: "de_DE.UTF-8", LC_ALL: "de_DE.UTF-8" };
+  const { stdout, stderr } = await runLathe(["report", "--json"], { env, cwd: home.path });
+  const { index, files } = JSON.parse(stdout || `"${stderr}"`);
+  assert.equal(index, join(home.path, "reports", "shipped", "index.html"));
+  const again = await siteFiles(await shippedEvidence());
+  assert.deepEqual([...again.keys()], files);
+  for (const [name, text] of again) {
+    const written = await Deno.readFile(join(index, "..", name));
+    assert(new TextDecoder("utf-8", { ignoreBOM: true }).decode(written) === text, name);
+    assert.doesNotMatch(prose(text), /\bundefined\b|\[object |NaN%/, name);
+  }
+});
+
+Deno.test("a page whose data is absent says that it was not measured", async () => {
+  const files = await siteFiles({ rows: [], choices: {}, benchmarks: {} });
+  files.delete("index.html");
+  const pages = [...files].filter(([name]) => name.endsWith(".html"));
+  assert(pages.length > 5);
+  for (const [name, html] of pages) assert.match(prose(html), /Not measured/, name);
+});
+
+Deno.test("`report --local` draws only the user's own rows, and says so if there are none", async () => {
+  await using home = await tempHome();
+  const refused = await runLathe(["report", "--local"]);
+  assert.equal(refused.code, 2);
+  assert.match(refused.stderr, /no measurements.*lathe sweep/);
+  await appendRows(madeUpRows(madeUpResult("mine")));
+  assert.equal((await runLathe(["report", "--local"])).code, 0);
+  const page = prose(await Deno.readTextFile(join(home.path, "reports", "local", "frontier.html")));
+  assert.match(page, /mine onnx q4/);
+  assert.doesNotMatch(page, /gpt2/);
+});

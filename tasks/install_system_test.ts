@@ -1,0 +1,99 @@
+import assert from "node:assert/strict";
+import { existsSync, lstatSync, readdirSync } from "node:fs";
+import { cp, mkdir } from "node:fs/promises";
+import { join } from "node:path";
+import { pathToFileURL } from "node:url";
+import { shippedPath } from "../lib/base/paths.ts";
+import { tempHome } from "../lib/base/testing.ts";
+import { tinyCheckpoint } from "../lib/model/testing.ts";
+
+const SOURCES = [
+  "bin",
+  "data",
+  "lib",
+  "notebooks",
+  "tasks",
+  "deno.json",
+  "deno.lock",
+  "package.json",
+];
+const QUICK = ["--runtime", "onnx", "--method", "nearest", "--max-builds", "1", "--threads", "1"];
+
+async function run(cwd: string, program: string, ...args: string[]): Promise<string> {
+  const { success, stdout, stderr } = await new Deno.Command(program, { args, cwd }).output();
+  assert(success, `${program} ${args.join(" ")}: ${new TextDecoder().decode(stderr)}`);
+  return new TextDecoder().decode(stdout);
+}
+
+/** Changes when anything under the folder is made, written or removed. */
+function fingerprint(folder: string): string[] {
+  return ["", ...readdirSync(folder, { recursive: true, encoding: "utf8" }).sort()]
+    .map((name) => `${name} ${lstatSync(join(folder, name)).mtimeMs}`);
+}
+
+Deno.test("Lathe installs, and then writes nothing into its install", async (test) => {
+  // The installs share one home, so only the first has to measure.
+  await using home = await tempHome();
+  const [clone, work] = [join(home.path, "clone"), join(home.path, "my wörk")];
+  for (const name of SOURCES) await cp(shippedPath(name), join(clone, name), { recursive: true });
+  await mkdir(work);
+  await tinyCheckpoint(work);
+
+  const tryOut = async (lathe: string, install: string, ...more: string[][]) => {
+    const before = fingerprint(install);
+    const args = ["optimize", "./tiny-gpt2", ...QUICK, "--max-tokens", "256", "--json"];
+    const { choice, report } = JSON.parse(await run(work, lathe, ...args));
+    assert(choice.measured.decode_ms_per_token > 0);
+    assert(existsSync(choice.path) && existsSync(report));
+    for (const each of more) await run(work, lathe, ...each);
+    assert.deepEqual(fingerprint(install), before);
+    await Deno.remove(report);
+  };
+  const npmInstall = async (name: string, from: string) => {
+    const prefix = join(home.path, name);
+    await run(work, "npm", "install", "-g", "--prefix", prefix, "--no-audit", "--no-fund", from);
+    return [join(prefix, "bin", "lathe"), prefix] as const;
+  };
+
+  await test.step("from an npm tarball", async () => {
+    const packed = await run(clone, "npm", "pack", "--silent", "--pack-destination", home.path);
+    const [lathe, prefix] = await npmInstall("tarball", join(home.path, packed.trim()));
+    await tryOut(lathe, prefix, ["report"], ["--help"]);
+    const { code, stderr } = await new Deno.Command(lathe, { args: ["optimise"] }).output();
+    assert.equal(code, 2);
+    assert.match(new TextDecoder().decode(stderr), /Did you mean optimize/);
+  });
+
+  await test.step("from a git URL", async () => {
+    const git = (...args: string[]) =>
+      run(clone, "git", "-c", "user.name=test", "-c", "user.email=test@example.com", ...args);
+    await git("init");
+    await git("add", ".");
+    await git("commit", "-m", "Test");
+    await tryOut(...await npmInstall("git", `git+${pathToFileURL(clone)}`));
+  });
+
+  await test.step("with deno install", async () => {
+    const root = join(home.path, "deno");
+    const flags = ["-g", "-A", "--root", root, "--name", "lathe", "--config", "deno.json"];
+    await run(clone, Deno.execPath(), "install", ...flags, "tasks/main.ts");
+    await tryOut(join(root, "bin", "lathe"), clone);
+  });
+
+  await test.step("as a library of another Deno project", async () => {
+    const before = fingerprint(clone);
+    const imports = { lathe: "../clone/lib/mod.ts" };
+    await Deno.writeTextFile(join(work, "deno.json"), JSON.stringify({ imports }));
+    await Deno.writeTextFile(
+      join(work, "main.ts"),
+      `import { optimize } from "lathe";
+      const { report } = await optimize({
+        model: "./tiny-gpt2", runtime: "onnx", method: "nearest", max_builds: 1, threads: 1,
+        max_tokens: 300,
+      });
+      console.log(report);`,
+    );
+    assert(existsSync((await run(work, Deno.execPath(), "run", "-A", "main.ts")).trim()));
+    assert.deepEqual(fingerprint(clone), before);
+  });
+});
