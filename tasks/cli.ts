@@ -1,5 +1,7 @@
 import { Command, InvalidArgumentError } from "commander";
+import { writeTextAtomically } from "../lib/base/atomic.ts";
 import { messageOf } from "../lib/base/errors.ts";
+import { userPath } from "../lib/base/paths.ts";
 import { parseBytes, parseShare } from "../lib/base/units.ts";
 
 /** A command with what every one of them has: `--json`, and an example in its help. */
@@ -17,6 +19,25 @@ export function print<T>(
   asText: (result: T) => string,
 ): void {
   console.log(flags.json ? JSON.stringify(result, null, 2) : asText(result));
+}
+
+/** A benchmark's command. Its action gives the result to `publish`. */
+export function benchCommand(name: string, description: string, example: string): Command {
+  return command(name, description, example).option(
+    "--out <file>",
+    "also write the result there as JSON",
+  );
+}
+
+export async function publish<T>(
+  flags: { json?: boolean; out?: string },
+  result: T,
+  asText: (result: T) => string,
+): Promise<void> {
+  if (flags.out) {
+    await writeTextAtomically(userPath(flags.out), JSON.stringify(result, null, 2) + "\n");
+  }
+  print(flags, result, asText);
 }
 
 /** Aligned columns: the first `leftColumns` to the left, the others to the right. */

@@ -17,11 +17,8 @@ export default command(
   .option("--baseline <target>", "also compare with this model")
   .option("--threads <n>", "default: all that this process may use", wholeNumber(1, 1024))
   .action(async (target, flags) => {
-    const { resolveTarget } = await import("../lib/compress/target.ts");
-    const { Evaluator } = await import("../lib/measure/quality.ts");
-    const baseline = flags.baseline === undefined ? undefined : await resolveTarget(flags.baseline);
-    const evaluator = await Evaluator.open({ ...flags, baseline });
-    print(flags, await evaluator.evaluate(await resolveTarget(target)), (quality) => {
+    const { evaluateTarget } = await import("../lib/measure/quality_target.ts");
+    print(flags, await evaluateTarget(target, flags), (quality) => {
       const row = (
         label: string,
         format: (value: number) => string,

@@ -6,6 +6,7 @@ import { loadVariant } from "../compress/target.ts";
 import type { Variant } from "../compress/variant.ts";
 import type { EngineSettings, LoadedModel } from "../engine/engine.ts";
 import { usableThreads } from "../host/limits.ts";
+import { knownHost } from "../host/profile.ts";
 import { sum } from "../learn/stats.ts";
 import { defaultText } from "../model/corpus.ts";
 import { type Predictions, type Scores, scoreWindows } from "./quality_scores.ts";
@@ -17,6 +18,8 @@ import {
   type TextLosses,
   through,
 } from "./quality_summary.ts";
+import { qualityRow } from "./rows.ts";
+import { appendRows, findQuality } from "./store.ts";
 
 export const DEFAULT_WINDOW_TOKENS = 1024;
 /** How much of the built-in text is read. A user's file is read whole. */
@@ -36,7 +39,8 @@ export interface QualityOptions {
   maxTokens?: number;
   baseline?: Variant;
   threads?: number;
-  gpuLayers?: EngineSettings["gpuLayers"];
+  /** False leaves out KL and agreement, which on a long text need the baseline run again and again. */
+  divergence?: boolean;
 }
 
 export interface Quality {
@@ -77,7 +81,7 @@ export class Evaluator {
   #baseline?: {
     reading: Reading;
     losses: number[][];
-    held?: { stretch: number; predictions: Predictions };
+    held?: { stretch: number; predictions?: Predictions };
   };
 
   private constructor(private text: string, private options: QualityOptions) {
@@ -90,6 +94,29 @@ export class Evaluator {
     const text = builtIn ? defaultText("evaluation") : await readText(userPath(options.text!));
     const kept = maxTokens ? text.slice(0, 1024 + maxTokens * MAX_CHARACTERS_PER_TOKEN) : text;
     return new Evaluator(kept.toWellFormed(), { ...options, maxTokens });
+  }
+
+  /** As `evaluate`, but from this host's measurement store if it is there, and into it if not. */
+  async remembered(
+    variant: Variant,
+    { cacheType }: Partial<EngineSettings> = {},
+  ): Promise<Quality> {
+    const { baseline, divergence } = this.options;
+    const evaluation = digest(
+      this.key,
+      baseline?.id,
+      ...cacheType || divergence === false ? [cacheType, divergence] : [],
+    );
+    const stored = await findQuality(variant, evaluation);
+    if (stored) return stored as unknown as Quality;
+    const quality = await this.evaluate(
+      variant,
+      cacheType ? { cacheType, flashAttention: true } : {},
+    );
+    if (Number.isFinite(quality.perplexity)) {
+      await appendRows([qualityRow(await knownHost(), variant, evaluation, quality)]);
+    }
+    return quality;
   }
 
   /** Only one model is in memory at a time. `settings` are those that it would be served with. */
@@ -106,7 +133,9 @@ export class Evaluator {
       losses: [],
     };
     const reference = this.#baseline.reading;
-    const stretches = stretchesOf(reference);
+    const stretches = this.options.divergence === false
+      ? [reference.windows]
+      : stretchesOf(reference);
     const scores: Scores = { losses: [], kls: [], agreements: [] };
     let reading: Reading | undefined;
     for (const [stretch, windows] of stretches.entries()) {
@@ -137,12 +166,12 @@ export class Evaluator {
     };
   }
 
-  async #predict(stretch: number, windows: number[][]): Promise<Predictions> {
+  async #predict(stretch: number, windows: number[][]): Promise<Predictions | undefined> {
     const baseline = this.#baseline!;
     if (baseline.held?.stretch !== stretch) {
       baseline.held = undefined;
       const tokens = scoredTokens(windows);
-      const record = {
+      const record = this.options.divergence === false ? undefined : {
         halfLogits: new Float16Array(tokens * baseline.reading.vocabSize),
         best: new Int32Array(tokens),
       };
@@ -163,11 +192,8 @@ export class Evaluator {
     use: (model: LoadedModel) => T | Promise<T>,
   ): Promise<T> {
     const { threads = usableThreads(), window = DEFAULT_WINDOW_TOKENS } = this.options;
-    const gpuLayers = variant.runtime === "gguf" || !this.options.baseline
-      ? this.options.gpuLayers
-      : 0;
+
     await using model = await loadVariant(variant, {
-      gpuLayers,
       ...settings,
       threads,
       sequences: 1,

@@ -70,6 +70,7 @@ export async function loadTokenizer(folder: string): Promise<Tokenizer> {
   try {
     // Older files leave the model's type to be inferred.
     if (json.model.merges) json.model.type ??= "BPE";
+    json.pre_tokenizer = withUnicodeClasses(json.pre_tokenizer as Step);
     encoder = new Encoder(json, config);
   } catch (error) {
     throw new InputError(`Cannot use ${path}: ${messageOf(error)}`);
@@ -113,6 +114,32 @@ export async function loadTokenizer(folder: string): Promise<Tokenizer> {
     chatTemplate: existsSync(templatePath)
       ? await readText(templatePath)
       : defaultTemplate(config.chat_template),
+  };
+}
+
+type Step = Fields & { type?: string; pretokenizers?: Step[] } | null;
+
+/** The pattern that a ByteLevel step splits on, as GPT-2 defined it. */
+const BYTE_LEVEL_WORDS =
+  String.raw`'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\p{White_Space}\p{L}\p{N}]+|` +
+  String.raw`\p{White_Space}+(?!\P{White_Space})|\p{White_Space}+`;
+
+/** The library's own steps know only ASCII digits and JavaScript's spaces, unlike Transformers'. */
+function withUnicodeClasses(step: Step): Step {
+  const split = (Regex: string) => ({
+    type: "Split",
+    pattern: { Regex },
+    behavior: "Isolated",
+    invert: false,
+  });
+  if (step?.pretokenizers) {
+    return { ...step, pretokenizers: step.pretokenizers.map(withUnicodeClasses) };
+  }
+  if (step?.type === "Digits") return split(step.individual_digits ? "\\p{N}" : "\\p{N}+");
+  if (step?.type !== "ByteLevel" || step.use_regex === false || step.add_prefix_space) return step;
+  return {
+    type: "Sequence",
+    pretokenizers: [split(BYTE_LEVEL_WORDS), { ...step, use_regex: false }],
   };
 }
 

@@ -8,9 +8,9 @@ import type { EngineSettings } from "../engine/engine.ts";
 import { knownHost } from "../host/profile.ts";
 import { accuracyOf, answerAll, type Question } from "../measure/accuracy.ts";
 import { faultOf, write, type Writing } from "../measure/generation.ts";
-import type { Evaluator, Quality } from "../measure/quality.ts";
-import { isDisturbed, type Measured, qualityRow } from "../measure/rows.ts";
-import { appendRows, findQuality, findTiming } from "../measure/store.ts";
+import type { Evaluator } from "../measure/quality.ts";
+import { isDisturbed, type Measured } from "../measure/rows.ts";
+import { findTiming } from "../measure/store.ts";
 import { measure } from "../measure/timing.ts";
 import type { Outcome } from "../policy/result.ts";
 import type { Request } from "./options.ts";
@@ -37,7 +37,7 @@ export class Examiner {
   ) {}
 
   async examine(variant: Variant, settings: EngineSettings): Promise<Evidence> {
-    const quality = await this.#quality(variant, settings);
+    const quality = await this.evaluator.remembered(variant, settings);
     const own = await this.#behaviour(variant, settings);
     const reference = await this.#behaviour(this.baseline.variant, this.baseline.settings);
     const stored = this.request.remeasure
@@ -57,20 +57,6 @@ export class Examiner {
       },
       check: { fault, repetition, samples },
     };
-  }
-
-  async #quality(variant: Variant, { cacheType }: EngineSettings): Promise<Quality> {
-    const evaluation = digest(this.evaluator.key, this.baseline.variant.id, cacheType);
-    const stored = await findQuality(variant, evaluation);
-    if (stored) return stored as unknown as Quality;
-    const quality = await this.evaluator.evaluate(
-      variant,
-      cacheType ? { cacheType, flashAttention: true } : {},
-    );
-    if (Number.isFinite(quality.perplexity)) {
-      await appendRows([qualityRow(await knownHost(), variant, evaluation, quality)]);
-    }
-    return quality;
   }
 
   /** Kept apart from the measurements, which get shared, since it holds generated text. */

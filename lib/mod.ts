@@ -1,0 +1,62 @@
+/**
+ * Lathe's public API. All that is exported here is promised to keep working in later releases.
+ * Each function loads its runtime when it is first called.
+ *
+ * @module
+ */
+import type { CompileOptions } from "./compress/compile.ts";
+import type { Variant } from "./compress/variant.ts";
+import type { HostProfile } from "./host/profile.ts";
+import type { Quality } from "./measure/quality.ts";
+import type { Options } from "./optimize/options.ts";
+import type { recommendGpus } from "./planner/plan.ts";
+import type { Result } from "./policy/result.ts";
+import {
+  displayedFigures,
+  displayedHost,
+  displayedPlan,
+  displayedResult,
+} from "./report/display.ts";
+
+export { InputError } from "./base/errors.ts";
+export type { Options as OptimizeOptions, Result as OptimizeResult };
+
+/** As `lathe profile`. */
+export async function profile(): Promise<HostProfile> {
+  return displayedHost(await (await import("./host/profile.ts")).profileHost());
+}
+
+/** As `lathe optimize`, with its flags as snake_case keys. An impossible budget is not an error. */
+export async function optimize(options: Options = {}): Promise<Result> {
+  return displayedResult(await (await import("./optimize/optimize.ts")).optimize(options));
+}
+
+/** As `lathe compile`. */
+export async function compile(
+  model: string,
+  options: Pick<CompileOptions, "runtime" | "precision" | "prune" | "method" | "calibration"> = {},
+): Promise<Omit<Variant, "layout">> {
+  const { layout: _, ...variant } = await (await import("./compress/compile.ts")).compile(
+    model,
+    options,
+  );
+  return displayedFigures(variant);
+}
+
+/** As `lathe evaluate`. */
+export async function evaluate(
+  target: string,
+  options: { text?: string; window?: number; max_tokens?: number; baseline?: string } = {},
+): Promise<Quality> {
+  const { evaluateTarget } = await import("./measure/quality_target.ts");
+  return displayedFigures(
+    await evaluateTarget(target, { ...options, maxTokens: options.max_tokens }),
+  );
+}
+
+/** As `lathe plan`, with the fields of `POST /recommend`. */
+export async function plan(
+  request: Parameters<typeof recommendGpus>[0],
+): ReturnType<typeof recommendGpus> {
+  return displayedPlan(await (await import("./planner/plan.ts")).recommendGpus(request));
+}
