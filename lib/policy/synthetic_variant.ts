@@ -68,9 +68,9 @@ export function syntheticVariant(
 function patternWeights({ shape, types }: Layout): Weights {
   const specs = new Map(tensorSpecs(shape).map((spec) => [spec.name, spec]));
   const random = seededRandom(1);
-  const pattern = Array.from({ length: PATTERN_VALUES }, () => 2 * random() - 1);
-  const codes = Int8Array.from(pattern, (value) => Math.round(7 * value));
-  const values = Float32Array.from(pattern, (value) => value / 64);
+  // Drawn anew for each tensor: ONNX Runtime keeps one copy of equal matrices, and would read less.
+  const pattern = (reach: number) =>
+    Array.from({ length: PATTERN_VALUES }, () => reach * (2 * random() - 1));
   return {
     shape,
     typeOf: ({ name }) => types[name],
@@ -80,23 +80,26 @@ function patternWeights({ shape, types }: Layout): Weights {
       const result = new Float32Array(elementCount(spec));
       if (spec.kind === "vector") return result.fill(name.endsWith(".weight") ? 1 : 0);
       // ggml searches long for each block's scales unless it is all zero. Its kernels do not care.
-      return types[name].bitsPerWeight < 16 ? result : tiled(result, values);
+      return types[name].bitsPerWeight < 16 ? result : tiled(result, pattern(1 / 64));
     },
     blocks(spec) {
       const [{ grid }, count] = [types[spec.name], elementCount(spec)];
       return Promise.resolve(
         grid && {
           ...grid,
-          codes: tiled(new Int8Array(count), codes),
-          scales: new Float32Array(count / grid.blockSize).fill(2 ** -9),
+          codes: tiled(new Int8Array(count), pattern(7.9)),
+          scales: tiled(
+            new Float32Array(count / grid.blockSize),
+            pattern(2 ** -8).map(Math.f16round),
+          ),
         },
       );
     },
   };
 }
 
-function tiled<T extends Float32Array | Int8Array>(array: T, pattern: T): T {
-  array.set(pattern.subarray(0, array.length));
+function tiled<T extends Float32Array | Int8Array>(array: T, pattern: number[]): T {
+  array.set(pattern.slice(0, array.length));
   for (let filled = pattern.length; filled < array.length; filled *= 2) {
     array.copyWithin(filled, 0, filled);
   }
