@@ -1,79 +1,103 @@
-// Writes rules as XGrammar's EBNF. Its character classes are wrong beyond ASCII and a fault in its
-// input aborts it, so it is given only well-formed rules over bytes, each spelled in ASCII.
+// Writes rules as XGrammar's EBNF, keeping to the part of it that the library gets right.
+// - Its character classes are wrong beyond ASCII, so the rules are over bytes, spelled in ASCII.
+// - It merges too many states where two alternatives begin alike (mlc-ai/xgrammar#632), or a rule
+//   begins with a loop (#911). So alternatives are factored here, and there are no groups or loops.
+// - A fault in its input aborts it, so no text of a user's reaches it.
 import type { CharSet } from "refa";
 import { ANY_CHARACTER, type Expr, range, type Rules } from "./rules.ts";
 
 const ESCAPE = 0x7f;
-const ASCII = range(0, ESCAPE - 1);
+const PLAIN = range(1, ESCAPE - 1);
 const UTF8_LENGTH_ENDS = [0x7f, 0x7ff, 0xffff];
+/** Matches no byte. It keeps the library from inlining a rule, which would undo the factoring. */
+const DEAD_END = "[\\u0000] root";
 const encoder = new TextEncoder();
+
+/** Terminals and rule names, in EBNF. */
+type Sequence = string[];
 
 /** The ASCII that stands for a byte in the matcher's grammar and vocabulary. */
 export function spellByte(byte: number): number[] {
-  return byte < ESCAPE ? [byte] : [ESCAPE, 0x41 + (byte >> 6), 0x30 + (byte & 63)];
+  return byte > 0 && byte < ESCAPE ? [byte] : [ESCAPE, 0x41 + (byte >> 6), 0x30 + (byte & 63)];
 }
 
 /** Undefined if no text fits. Branches that could never be finished are left out. */
 export function toEbnf(rules: Rules, root: Expr): string | undefined {
   rules.finish();
-  const finishable = new Set<number>();
+  const canFinish = finishable(rules);
+  if (!canFinish(root)) return undefined;
+  const used = new Set<number>();
+  const helpers = new Map<string, string>();
+  const classes = new Map<string, Sequence[]>();
+
+  const body = (options: Sequence[]): string => {
+    const factored = [...Map.groupBy(options, ([first]) => first).values()].map((alike) => {
+      const [some] = alike;
+      let shared = 0;
+      while (shared < some.length && alike.every((each) => each[shared] === some[shared])) shared++;
+      return [...some.slice(0, shared), ...helper(alike.map((each) => each.slice(shared)))];
+    });
+    const inlinable = factored.every((each) => each.length && each.every(isTerminal));
+    const texts = factored.map((each) => each.join(" ") || '""');
+    return [...texts, ...inlinable ? [DEAD_END] : []].join(" | ");
+  };
+  const helper = (options: Sequence[]): Sequence => {
+    if (options.length === 1 || options.every(({ length }) => !length)) return options[0];
+    const text = body(options);
+    if (!helpers.has(text)) helpers.set(charge(text), `h${helpers.size}`);
+    return [helpers.get(text)!];
+  };
+  const charge = (text: string) => {
+    rules.spend(text.split(" ").length / 2);
+    return text;
+  };
+  const optionsOf = (expr: Expr): Sequence[] => {
+    if (typeof expr === "string") {
+      return [
+        [...encoder.encode(expr)].flatMap(spellByte).map((ascii) => terminal([ascii, ascii])),
+      ];
+    }
+    if (expr.kind === "rule") return used.add(expr.id) && [[`r${expr.id}`]];
+    if (expr.kind === "chars") {
+      const key = expr.set.toString();
+      if (!classes.has(key)) classes.set(key, byteForms(expr.set));
+      rules.spend(classes.get(key)!.length / 8);
+      return classes.get(key)!;
+    }
+    if (expr.kind === "alt") return expr.items.filter(canFinish).flatMap(optionsOf);
+    if (expr.items.length === 1) return optionsOf(expr.items[0]);
+    return [expr.items.flatMap((item) => helper(optionsOf(item)))];
+  };
+
+  const lines = [`root ::= ${charge(body(optionsOf(root)))}`];
+  for (const id of used) lines.push(`r${id} ::= ${charge(body(optionsOf(rules.bodies[id]!)))}`);
+  return [...lines, ...[...helpers].map(([text, name]) => `${name} ::= ${text}`), ""].join("\n");
+}
+
+function finishable({ bodies }: Rules): (expr: Expr) => boolean {
+  const known = new Set<number>();
   const canFinish = (expr: Expr): boolean => {
     if (typeof expr === "string") return expr.isWellFormed();
     if (expr.kind === "chars") return !expr.set.isDisjointWith(ANY_CHARACTER);
-    if (expr.kind === "rule") return finishable.has(expr.id);
-    if (expr.kind === "repeat") return expr.min === 0 || canFinish(expr.item);
+    if (expr.kind === "rule") return known.has(expr.id);
     return expr.kind === "seq" ? expr.items.every(canFinish) : expr.items.some(canFinish);
   };
-  for (let known = -1; known < finishable.size;) {
-    known = finishable.size;
-    for (let id = rules.bodies.length - 1; id >= 0; id--) {
-      if (!finishable.has(id) && canFinish(rules.bodies[id]!)) finishable.add(id);
-    }
+  // Rules may lean on earlier ones or on later ones, so the passes go both ways.
+  for (let size = -1, ids = [...bodies.keys()]; size < known.size;) {
+    size = known.size;
+    ids = ids.filter((id) => !(canFinish(bodies[id]!) && known.add(id))).reverse();
   }
-  if (!canFinish(root)) return undefined;
-
-  const used = new Set<number>();
-  const wideSets = new Map<string, string>();
-  const lines: string[] = [];
-  const writeChars = (set: CharSet) => {
-    const narrow = set.intersect(ASCII).ranges.map(({ min, max }) => `${code(min)}-${code(max)}`);
-    const wide = set.intersect(ANY_CHARACTER).without(ASCII);
-    const key = wide.toString();
-    if (!wide.isEmpty && !wideSets.has(key)) {
-      const forms = wide.ranges.flatMap(({ min, max }) => utf8Forms(min, max));
-      rules.spend(4 * forms.length);
-      wideSets.set(key, `w${wideSets.size}`);
-      lines.push(`${wideSets.get(key)} ::= ${forms.join(" | ")}`);
-    }
-    // The escape comes first, so that ASCII text never makes the matcher consider the wide forms.
-    const ways = [
-      ...narrow.length ? [`[${narrow.join("")}]`] : [],
-      ...wide.isEmpty ? [] : [`${literal([ESCAPE])} ${wideSets.get(key)}`],
-    ];
-    return `(${ways.join(" | ")})`;
-  };
-  const write = (expr: Expr): string => {
-    if (typeof expr === "string") {
-      rules.spend(1 + expr.length / 4);
-      return literal([...encoder.encode(expr)].flatMap(spellByte));
-    }
-    if (expr.kind === "seq") return expr.items.map(write).join(" ") || '""';
-    rules.spend(expr.kind === "repeat" ? 2 * (expr.max < Infinity ? expr.max : expr.min + 1) : 1);
-    if (expr.kind === "chars") return writeChars(expr.set);
-    if (expr.kind === "rule") return used.add(expr.id) && `r${expr.id}`;
-    if (expr.kind === "repeat") {
-      const { item, min, max } = expr;
-      return canFinish(item) ? `${write(item)}{${min},${max < Infinity ? max : ""}}` : '""';
-    }
-    return `(${expr.items.filter(canFinish).map(write).join(" | ")})`;
-  };
-  lines.push(`root ::= ${write(root)}`);
-  for (const id of used) lines.push(`r${id} ::= ${write(rules.bodies[id]!)}`);
-  return lines.join("\n") + "\n";
+  return canFinish;
 }
 
-/** Byte patterns for a range of characters, less their first escape. */
-function utf8Forms(min: number, max: number): string[] {
+function byteForms(set: CharSet): Sequence[] {
+  const plain = set.intersect(PLAIN).ranges.map(({ min, max }) => [min, max]);
+  const escaped = set.intersect(ANY_CHARACTER).without(PLAIN).ranges
+    .flatMap(({ min, max }) => utf8Forms(min, max));
+  return plain.length ? [[terminal(...plain)], ...escaped] : escaped;
+}
+
+function utf8Forms(min: number, max: number): Sequence[] {
   const split = (end: number) => [...utf8Forms(min, end), ...utf8Forms(end + 1, max)];
   const lengthEnd = UTF8_LENGTH_ENDS.find((end) => min <= end && end < max);
   if (lengthEnd) return split(lengthEnd);
@@ -82,19 +106,19 @@ function utf8Forms(min: number, max: number): string[] {
     if (min & tail) return split(min | tail);
     if ((max & tail) !== tail) return split((max & ~tail) - 1);
   }
-  const [low, high] = [min, max].map((point) => encoder.encode(String.fromCodePoint(point)));
-  const parts = [...low].map((byte, index) => {
-    const [from, to] = [spellByte(byte), spellByte(high[index])];
-    return `${literal(from.slice(index ? 0 : 1, 2))} [${code(from[2])}-${code(to[2])}]`;
-  });
-  return [parts.join(" ")];
+  const [low, high] = [min, max].map((point) =>
+    [...encoder.encode(String.fromCodePoint(point))].flatMap(spellByte)
+  );
+  return [low.map((ascii, index) => terminal([ascii, high[index]]))];
 }
 
-function code(ascii: number): string {
-  return `\\u${ascii.toString(16).padStart(4, "0")}`;
+/** Equal sets of characters get equal text, which the factoring relies on. */
+function terminal(...ranges: number[][]): string {
+  const code = (ascii: number) => `\\u${ascii.toString(16).padStart(4, "0")}`;
+  if (ranges.length === 1 && ranges[0][0] === ranges[0][1]) return `"${code(ranges[0][0])}"`;
+  return `[${ranges.map((ends) => ends.map(code).join("-")).join("")}]`;
 }
 
-/** A string in the library's grammar cannot hold a zero byte, but a class can. */
-function literal(ascii: number[]): string {
-  return `"${ascii.map((each) => each ? code(each) : `" [${code(0)}] "`).join("")}"`;
+function isTerminal(atom: string): boolean {
+  return atom[0] === '"' || atom[0] === "[";
 }

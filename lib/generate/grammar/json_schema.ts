@@ -45,8 +45,12 @@ export class SchemaConverter {
       const { pattern, format } = part.schema;
       const known = format !== undefined && Object.hasOwn(FORMATS, format);
       // Zod names formats of its own, and spells each out in a pattern beside it.
-      if (format !== undefined && !known && pattern === undefined) {
-        this.document.refuse("format", part, `${format} is none of ${Object.keys(FORMATS)}`);
+      if (format !== undefined && !known && !firstWith(parts, ["pattern"])) {
+        this.document.refuse(
+          "format",
+          part,
+          `${format} is none of ${Object.keys(FORMATS).join(", ")}`,
+        );
       }
       return [
         ...pattern === undefined ? [] : [this.pattern(pattern, "pattern", part)],

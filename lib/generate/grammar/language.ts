@@ -2,6 +2,7 @@
 // keywords hold at once, such as a pattern, a format and a length.
 import { CharBase, type CharSet, type Concatenation, type Element, JS } from "refa";
 import type { NoParent } from "refa";
+import { plainSource } from "./pattern_source.ts";
 import { alt, ANY_CHARACTER, type Expr, NEVER, oneOf, type Rules, seq } from "./rules.ts";
 
 const MAX_STATES = 1000;
@@ -96,14 +97,9 @@ export class Languages {
 
   /** The texts in which an ECMAScript regular expression finds a match. */
   pattern(pattern: string): Language {
-    // Python lets any punctuation be escaped, and Unicode mode does not.
-    const source = pattern.replace(
-      /\\([ -/:-@[-`{-~])/g,
-      (_, mark: string) => `\\x${mark.charCodeAt(0).toString(16)}`,
-    );
     let branches: Branch[];
     try {
-      branches = JS.Parser.fromLiteral({ source, flags: "u" })
+      branches = JS.Parser.fromLiteral({ source: plainSource(pattern), flags: "u" })
         .parse({ backreferences: "throw", maxBackreferenceWords: 0, simplify: false })
         .expression.alternatives;
     } catch (error) {

@@ -3,7 +3,7 @@ import { Refusal } from "../protocol.ts";
 
 /** Compiling takes time in proportion to this, and holds up every other request meanwhile. */
 export const MAX_GRAMMAR_SIZE = 20_000;
-/** The matcher slows down on long repeats, so they are built from blocks of this many. */
+/** Long repeats are built from blocks of this many, so that they take few rules. */
 const BLOCK = 16;
 
 export const MAX_CODE_POINT = 0x10ffff;
@@ -14,7 +14,6 @@ export type Expr =
   | string
   | { kind: "chars"; set: CharSet }
   | { kind: "seq" | "alt"; items: Expr[] }
-  | { kind: "repeat"; item: Expr; min: number; max: number }
   | { kind: "rule"; id: number };
 
 export const seq = (...items: Expr[]): Expr => ({ kind: "seq", items });
@@ -55,17 +54,23 @@ export class Rules {
   }
 
   name(body: Expr): Expr {
-    return this.define(`#${this.bodies.length}`, () => body);
+    const isNamed = typeof body !== "string" && body.kind === "rule";
+    return isNamed ? body : this.define(`#${this.bodies.length}`, () => body);
   }
 
   repeat(body: Expr, min: number, max = Infinity): Expr {
     if (min > max) return NEVER;
     if (max === 0) return "";
     const item = this.name(body);
-    if (min <= BLOCK && (max <= BLOCK || max === Infinity)) {
-      return { kind: "repeat", item, min, max };
+    if (min === 0 && max === Infinity) {
+      const loop: Expr = this.define(`#${this.bodies.length}`, () => optional(seq(item, loop)));
+      return loop;
     }
-    const block = this.name({ kind: "repeat", item, min: BLOCK, max: BLOCK });
+    if (min === max && max <= BLOCK) return seq(...Array(max).fill(item));
+    if (min === 0 && max <= BLOCK) {
+      return Array<Expr>(max).fill(item).reduce((rest) => this.name(optional(seq(item, rest))), "");
+    }
+    const block = seq(...Array(BLOCK).fill(item));
     const [blocks, rest] = [Math.floor(max / BLOCK), max % BLOCK];
     if (min === max) return seq(this.repeat(block, blocks, blocks), this.repeat(item, rest, rest));
     if (min > 0) return seq(this.repeat(item, min, min), this.repeat(item, 0, max - min));

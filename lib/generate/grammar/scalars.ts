@@ -93,9 +93,9 @@ export function numberFits(value: number, { schema }: Part): boolean {
 export function numerals(languages: Languages, parts: Part[], integer: boolean): Language {
   const whole = (source: string) => languages.pattern(`^(${source})$`);
   const divisors = parts.flatMap(({ schema }) => schema.multipleOf ?? []);
-  if (
-    divisors.some((divisor) => !Number.isInteger(integer && divisor < 1 ? 1 / divisor : divisor))
-  ) {
+  // A half or a quarter divides every integer exactly, even in floating point.
+  const isExact = (n: number) => Number.isInteger(integer && n < 1 ? Math.log2(n) : n);
+  if (!divisors.every(isExact)) {
     throw new LanguageError("validators disagree on multiples of a fraction");
   }
   const digits = divisors.length ? 15 : INTEGER_DIGITS;

@@ -1,0 +1,130 @@
+// A server in a process of its own, as a user would start it, and a client for it.
+import { readdirSync, readFileSync } from "node:fs";
+import { createInterface } from "node:readline";
+import { Readable } from "node:stream";
+import { pathToFileURL } from "node:url";
+import { shippedPath } from "../base/paths.ts";
+import { causeOfEnd, ownProgram } from "../host/subprocess.ts";
+
+const NO_CACHE = { "Content-Type": "application/json", "Cache-Control": "no-cache" };
+
+export interface RunningServer extends AsyncDisposable {
+  url: string;
+  pid: number;
+  /** From the start of the process until it said that it was ready. */
+  startS: number;
+  /** The last lines of its log. */
+  log: string[];
+  /** Sends SIGTERM and waits. */
+  stop(): Promise<Deno.CommandStatus>;
+}
+
+/** Runs `lathe serve ARGS` on a free loopback port. */
+export async function startServer(args: string[]): Promise<RunningServer> {
+  const startMs = performance.now();
+  const main = pathToFileURL(shippedPath("tasks", "main.ts")).href;
+  const child = ownProgram(main, ["serve", ...args, "--port", "0", "--json"]).spawn();
+  await child.stdin.close();
+  const log: string[] = [];
+  const logged = (async () => {
+    for await (const line of linesOf(child.stderr)) if (log.push(line) > 100) log.shift();
+  })();
+  const ready = Promise.withResolvers<string | undefined>();
+  const printed = (async () => {
+    for await (const line of linesOf(child.stdout)) {
+      if (line.includes('"url"')) ready.resolve(line.split('"')[3]);
+    }
+    ready.resolve(undefined);
+  })();
+  let running = true;
+  const ended = Promise.all([child.status.finally(() => running = false), logged, printed]);
+  const url = await ready.promise;
+  if (!url) throw new Error(`No server: ${causeOfEnd((await ended)[0], log.join("\n"))}`);
+  const stop = async () => {
+    if (running) child.kill("SIGTERM");
+    running = false;
+    return (await ended)[0];
+  };
+  const startS = (performance.now() - startMs) / 1000;
+  return {
+    url,
+    pid: child.pid,
+    startS,
+    log,
+    stop,
+    [Symbol.asyncDispose]: async () => void await stop(),
+  };
+}
+
+function linesOf(stream: ReadableStream<Uint8Array>): AsyncIterable<string> {
+  return createInterface({ input: Readable.from(stream) });
+}
+
+export function post(url: string, body: object, signal?: AbortSignal): Promise<Response> {
+  return fetch(url, { method: "POST", headers: NO_CACHE, body: JSON.stringify(body), signal });
+}
+
+export interface Streamed {
+  text: string;
+  tokens: number;
+  finishReason: string;
+  firstTokenMs: number;
+  totalMs: number;
+}
+
+/** One streamed completion with no cache of either kind, timed as its client sees it. */
+export async function streamed(url: string, body: object, signal?: AbortSignal): Promise<Streamed> {
+  const startMs = performance.now();
+  const fields = { stream: true, stream_options: { include_usage: true }, cache_prompt: false };
+  const response = await post(`${url}/v1/completions`, { ...fields, ...body }, signal);
+  const chunks: Uint8Array<ArrayBuffer>[] = [];
+  let firstTokenMs = 0;
+  // Parsing waits for the end, since the client shares the cores with the server.
+  for await (const chunk of response.body!) {
+    firstTokenMs ||= performance.now() - startMs;
+    chunks.push(chunk);
+  }
+  const totalMs = performance.now() - startMs;
+  const all = await new Blob(chunks).text();
+  if (!all.endsWith("data: [DONE]\n\n")) throw new Error(`A request failed: ${all.slice(-300)}`);
+  const events = all.split("\n\n").slice(0, -2).map((event) => JSON.parse(event.slice(6)));
+  return {
+    text: events.map(({ choices }) => choices[0]?.text ?? "").join(""),
+    tokens: events.at(-1).usage.completion_tokens,
+    finishReason: events.at(-2).choices[0].finish_reason,
+    firstTokenMs,
+    totalMs,
+  };
+}
+
+/** The sum of the Prometheus samples whose lines begin with this pattern, less `lathe_`. */
+export async function readMetric(url: string, pattern: string, send = fetch): Promise<number> {
+  const lines = (await (await send(`${url}/metrics`)).text()).split("\n")
+    .filter((line) => new RegExp(`^lathe_${pattern}[{"]`).test(line));
+  if (!lines.length) throw new Error(`There is no metric ${pattern}`);
+  return lines.reduce((sum, line) => sum + Number(line.split(" ").at(-1)), 0);
+}
+
+/** These three read Linux's /proc. */
+export function childrenOf(pid: number): number[] {
+  return readdirSync("/proc").filter((name) => /^\d+$/.test(name)).map(Number)
+    .filter((other) => procField(other, "status", /^PPid:\s*(\d+)/m) === pid);
+}
+
+export function residentBytes(pid: number): number {
+  return 1024 * procField(pid, "status", /^VmRSS:\s*(\d+)/m);
+}
+
+export function cpuMsOf(pid: number): number {
+  const ticks = (skipped: number) =>
+    procField(pid, "stat", new RegExp(`\\) (?:\\S+ ){${skipped}}(\\d+)`));
+  return 10 * (ticks(11) + ticks(12));
+}
+
+function procField(pid: number, file: string, pattern: RegExp): number {
+  try {
+    return Number(pattern.exec(readFileSync(`/proc/${pid}/${file}`, "utf8"))?.[1]);
+  } catch {
+    return NaN;
+  }
+}

@@ -1,0 +1,17 @@
+import { compile } from "../compress/compile.ts";
+import { resolveTarget } from "../compress/target.ts";
+import type { Variant } from "../compress/variant.ts";
+
+/** The targets, or without any, the model in `precision` on both runtimes. */
+export async function variantsToServe(
+  targets: string[],
+  model = "distilbert/distilgpt2",
+  precision = "q4",
+): Promise<Variant[]> {
+  const variants = [];
+  for (const target of targets) variants.push(await resolveTarget(target));
+  for (const runtime of targets.length ? [] : ["onnx", "gguf"] as const) {
+    variants.push(await compile(model, { runtime, precision, method: "nearest" }));
+  }
+  return variants;
+}

@@ -1,0 +1,232 @@
+import assert from "node:assert/strict";
+import * as fc from "fast-check";
+import { z } from "zod";
+import { benchSchemas, constraintProbe, validatorOf } from "../../bench/schemas.ts";
+import { Refusal } from "../protocol.ts";
+
+const probe = await constraintProbe();
+const RUNS = Number(Deno.env.get("LATHE_TEST_RUNS") ?? 25);
+const check = <T>(arbitrary: fc.Arbitrary<T>, body: (value: T) => Promise<void>) =>
+  fc.assert(fc.asyncProperty(arbitrary, body), { seed: 1, numRuns: RUNS });
+const ofSchema = (schema: unknown) => ({ kind: "schema" as const, schema });
+const ofGrammar = (grammar: string) => ({ kind: "grammar" as const, grammar });
+
+/** Whether the constraint allows a text. One that nothing fits allows none. */
+function allows(...args: Parameters<typeof probe.allows>): Promise<boolean> {
+  return probe.allows(...args).catch((error) => {
+    if (/No finite output/.test(error.message)) return false;
+    throw error;
+  });
+}
+
+function wordsOver(alphabet: string, length: number): string[] {
+  if (!length) return [""];
+  return ["", ...wordsOver(alphabet, length - 1).flatMap((w) => [...alphabet].map((c) => c + w))];
+}
+
+/** The same expression in GBNF and as a regular expression. */
+const { expression } = fc.letrec<{ expression: [string, string] }>((tie) => ({
+  expression: fc.oneof(
+    { maxDepth: 4 },
+    fc.constantFrom<[string, string]>(
+      ['"a"', "a"],
+      ['"ab"', "(ab)"],
+      ['"bé"', "(bé)"],
+      ['""', "()"],
+      ["[a-b]", "[a-b]"],
+      ["[^a]", "[^a]"],
+      [".", "[^]"],
+    ),
+    ...[[" ", ""], [" | ", "|"]].map((joints) =>
+      fc.array(tie("expression"), { minLength: 2, maxLength: 3 }).map((items) =>
+        joints.map((joint, i) => `(${items.map((item) => item[i]).join(joint)})`) as [
+          string,
+          string,
+        ]
+      )
+    ),
+    fc.tuple(tie("expression"), fc.constantFrom("*", "+", "?", "{2}", "{1,2}", "{2,}"))
+      .map(([item, mark]) => item.map((text) => `(${text}${mark})`) as [string, string]),
+  ),
+}));
+
+Deno.test("a GBNF grammar allows exactly what the same regular expression matches", () =>
+  check(expression, async ([gbnf, regex]) => {
+    const oracle = new RegExp(`^${regex}$`, "u");
+    for (const word of wordsOver("abé", 4)) {
+      assert.equal(await allows(ofGrammar(`root ::= ${gbnf}`), word), oracle.test(word), word);
+    }
+  }));
+
+Deno.test("a pattern with anchors, lookaheads and a length allows exactly what it matches", () =>
+  check(
+    fc.tuple(expression, fc.constantFrom("", "^", "^(?!b)", "(?=.*é)"), fc.constantFrom("", "$")),
+    async ([[, regex], start, end]) => {
+      const pattern = start + regex + end;
+      const source = ofSchema({ type: "string", pattern, minLength: 1, maxLength: 2 });
+      for (const word of wordsOver("abé", 3)) {
+        const fits = new RegExp(pattern, "u").test(word) && word.length > 0 && word.length < 3;
+        assert.equal(await allows(source, `"${word}"`), fits, word);
+      }
+    },
+  ));
+
+Deno.test("an enum of similar strings allows no blend of them", () =>
+  check(fc.subarray(wordsOver("abc", 4), { minLength: 1 }), async (values) => {
+    for (const word of wordsOver("abc", 4)) {
+      assert.equal(await allows(ofSchema({ enum: values }), `"${word}"`), values.includes(word));
+    }
+  }));
+
+Deno.test("a class of many ranges allows exactly its characters", async () => {
+  const source = ofSchema({ type: "string", pattern: "^\\P{L}$" });
+  for (let point = 0x7f; point < 0x20000; point += point < 0x600 ? 1 : 61) {
+    const character = String.fromCodePoint(point);
+    if (!character.isWellFormed()) continue;
+    assert.equal(await allows(source, `"${character}"`), /\P{L}/u.test(character), `${point}`);
+  }
+});
+
+Deno.test("long repeats have exact bounds", async () => {
+  for (const [min, max] of [[0, 17], [16, 16], [33, 300], [257, 272]]) {
+    for (const length of [min - 1, min, min + 1, max - 1, max, max + 1].filter((n) => n >= 0)) {
+      const source = ofSchema({ type: "string", minLength: min, maxLength: max });
+      const fits = length >= min && length <= max;
+      assert.equal(await allows(source, `"${"𓀀".repeat(length)}"`), fits, `${length}`);
+    }
+  }
+});
+
+const decimal = fc.tuple(fc.integer({ min: -1200, max: 1200 }), fc.constantFrom(1, 10, 1000))
+  .map(([digits, scale]) => digits / scale);
+const bounds = fc.record({
+  type: fc.constantFrom("number", "integer"),
+  minimum: decimal,
+  maximum: decimal,
+  exclusiveMinimum: decimal,
+  exclusiveMaximum: decimal,
+}, { requiredKeys: ["type"], noNullPrototype: true });
+
+Deno.test("bounds on numbers allow exactly the numbers that Ajv does", () =>
+  check(fc.tuple(bounds, fc.array(decimal, { minLength: 20 })), async ([schema, others]) => {
+    const edges = Object.values(schema).filter((value) => typeof value === "number");
+    const near = edges.flatMap((n) => [n, n - 0.001, n + 0.001, Math.floor(n), Math.ceil(n)]);
+    const isValid = validatorOf(schema);
+    for (const text of [0, ...near, ...others].map((value) => `${Number(value.toFixed(3))}`)) {
+      assert.equal(await allows(ofSchema(schema), text), isValid(text), text);
+    }
+  }));
+
+const { schema: anySchema } = fc.letrec<{ schema: unknown }>((tie) => {
+  const some = (fields: Record<string, fc.Arbitrary<unknown>>) =>
+    fc.record(fields, { requiredKeys: [], noNullPrototype: true });
+  const [schema, count] = [tie("schema"), fc.nat(3)];
+  const several = fc.array(schema, { minLength: 1, maxLength: 2 });
+  const type = fc.constantFrom("object", "array", "string", "integer", ["null", "number"]);
+  return {
+    schema: fc.oneof(
+      { maxDepth: 2 },
+      fc.oneof(
+        fc.boolean(),
+        bounds,
+        some({ type, enum: fc.constant([1, 2.5, "a", "abc", null]), multipleOf: fc.constant(2) }),
+        some({ type, minLength: count, maxLength: count, pattern: fc.constantFrom("^a", "b$") }),
+      ),
+      some({ type, items: schema, prefixItems: several, minItems: count, maxItems: count }),
+      some({ type: fc.constant("array"), items: schema, uniqueItems: fc.boolean() }),
+      some({
+        type: fc.constant("object"),
+        properties: some({ a: schema, b: schema }),
+        patternProperties: some({ "^a": schema }),
+        additionalProperties: schema,
+        propertyNames: some({ maxLength: count }),
+        required: fc.subarray(["a", "c"]),
+        minProperties: count,
+        maxProperties: count,
+      }),
+      some({ allOf: several, anyOf: several }),
+      some({ type, oneOf: several }),
+    ),
+  };
+});
+
+Deno.test("whatever a schema's grammar writes, Ajv finds valid", async () => {
+  let checked = 0;
+  await check(anySchema, async (schema) => {
+    const texts = await probe.samples(ofSchema(schema), 4).catch((error) => {
+      if (error instanceof Refusal) return [];
+      throw error;
+    });
+    for (const text of texts) assert.ok(validatorOf(schema)(text), text);
+    checked += texts.length;
+  });
+  assert.ok(checked > RUNS);
+});
+
+Deno.test("schemas as Zod emits them give values that Zod accepts", async () => {
+  const tree: z.ZodType = z.lazy(() => z.object({ leaves: z.array(tree).max(1) }));
+  for (
+    const type of [
+      z.object({ age: z.int(), score: z.number().gt(0).lte(1), tag: z.string().max(5).nullish() }),
+      z.tuple([z.email(), z.uuid(), z.iso.date(), z.iso.datetime(), z.url(), z.ipv4()]),
+      z.tuple([z.iso.duration(), z.base64(), z.nanoid(), z.string().startsWith("a").endsWith("z")]),
+      z.string().regex(/^a\-[\-\]]$/),
+      z.discriminatedUnion("k", [z.object({ k: z.literal("a") }), z.object({ k: z.literal("b") })]),
+      z.record(z.enum(["x", "y"]), z.int().min(0).multipleOf(5)),
+      z.record(z.string(), z.union([z.boolean(), z.null()])),
+      z.object({ tree, again: tree.describe("One more") }),
+    ]
+  ) {
+    for (const target of ["draft-2020-12", "draft-7"] as const) {
+      const texts = await probe.samples(ofSchema(z.toJSONSchema(type, { target })), 4);
+      assert.ok(texts.length);
+      for (const text of texts) assert.ok(type.safeParse(JSON.parse(text)).success, text);
+    }
+  }
+});
+
+Deno.test("a schema as Pydantic emits it gives values that Ajv accepts", async () => {
+  const path = new URL("testdata/pydantic_schema.json", import.meta.url);
+  const schema = JSON.parse(await Deno.readTextFile(path));
+  const [texts, isValid] = [await probe.samples(ofSchema(schema), 10), validatorOf(schema)];
+  assert.ok(texts.length > 3);
+  for (const text of texts) assert.ok(isValid(text), text);
+});
+
+Deno.test("GBNF may recurse, span lines and hold comments, and its faults name their line", async () => {
+  const sums = ofGrammar(
+    '# sums\r\nroot ::= root "+" term |\r\n  term\r\nterm ::= [0-9\\x41]+ | "(" root ")" # nested',
+  );
+  assert.ok(await allows(sums, "1+(A2+3)"));
+  assert.ok(!await allows(sums, "1+(2+)"));
+  for (
+    const [grammar, fault] of [
+      ['a ::= "x"', /root is not defined/],
+      ['root ::= a\na ::= ("x"', /line 2: expected \)/],
+      ["root ::= [z-a]", /backwards/],
+      ['root ::= "x', /not closed/],
+      ["root ::= root", /No finite output/],
+      [`root ::= ${"(".repeat(5000)}`, /nest/],
+    ] as const
+  ) await assert.rejects(probe.allows(ofGrammar(grammar), ""), fault);
+});
+
+Deno.test("a damaged grammar is refused or compiled, and never aborts the matcher", () =>
+  check(
+    fc.array(fc.constantFrom(...'root|"a"|(|)|*|{0,3}|[|]|^|\\|"|.|\n| |x ::='.split("|"), "|")),
+    async (bits) => {
+      await probe.samples(ofGrammar(`root ::= ${bits.join(" ")}`), 1)
+        .catch((error) => assert.ok(error instanceof Refusal, error));
+    },
+  ));
+
+const data = Deno.env.get("LATHE_TEST_DATA");
+Deno.test(
+  "no schema of the JSON Schema Test Suite is enforced wrongly",
+  { ignore: !data },
+  async () => {
+    const { enforced, faults } = await benchSchemas(`${data}/json-schema`, 1);
+    assert.deepEqual(faults, []);
+    assert.ok(enforced > 150);
+  },
+);
