@@ -23,7 +23,7 @@ export default addSettingFlags(addWorkloadFlags(base))
   .option("--seconds <s>", "time for at least this long", positiveNumber, DEFAULT_EFFORT.seconds)
   .action(async (target: string, flags) => {
     const { resolveTarget } = await import("../lib/compress/target.ts");
-    const variant = await resolveTarget(target);
+    const variant = await resolveTarget(target, { gpuLayers: flags.gpuLayers });
     const settings = { ...settingsFrom(flags), gpuLayers: flags.gpuLayers };
     const { threads } = settings;
     if (threads > usableThreads()) {

@@ -1,5 +1,6 @@
 import { warn } from "../lib/base/progress.ts";
 import { formatBytes } from "../lib/base/units.ts";
+import type { Gpu } from "../lib/gguf/gpus.ts";
 import { describeLoad } from "../lib/host/load.ts";
 import { type HostProfile, profileHost, type Speeds } from "../lib/host/profile.ts";
 import { command, print, table } from "./cli.ts";
@@ -9,10 +10,13 @@ export default command("profile", "Show what this machine is, and measure its sp
     const profile = await profileHost();
     const disturbance = describeLoad(profile.load);
     if (disturbance) warn(`${disturbance}, so these speeds are too low`);
-    print(flags, profile, asText);
+    // A card may lack its driver, so llama.cpp is asked too. It has no build for some systems.
+    const usable_gpus = await import("../lib/gguf/gpus.ts").then(({ listGpus }) => listGpus())
+      .catch(() => []);
+    print(flags, { ...profile, usable_gpus }, asText);
   });
 
-function asText(host: HostProfile): string {
+function asText(host: HostProfile & { usable_gpus: Gpu[] }): string {
   const sized = (name: string, bytes: number | null) =>
     bytes ? `${name} ${formatBytes(bytes)}` : name;
   const speed = (name: keyof Speeds, unit: string) =>
@@ -26,6 +30,10 @@ function asText(host: HostProfile): string {
     ["Threads", `${host.threads} usable (${host.physical_cores} cores${quota})`],
     ["Memory", `${formatBytes(host.memory_bytes)} usable`],
     ["GPUs", host.gpus.map((gpu) => sized(gpu.model, gpu.memory_bytes)).join(", ") || "none"],
+    ...host.usable_gpus.map((gpu) => [
+      `  on ${gpu.backend}`,
+      `${gpu.name}, ${formatBytes(gpu.free_memory_bytes)} free`,
+    ]),
     ["Read bandwidth", speed("bandwidth_gb_per_s", "GB/s")],
     ["f32 compute", speed("gflops", "GFLOP/s")],
     ["int8 compute", speed("int8_gops", "GOP/s")],

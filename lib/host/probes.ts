@@ -9,6 +9,7 @@ import type { Speeds } from "./profile.ts";
 /** Small enough that the matrices stay in cache, so that only arithmetic is timed. */
 const SIDE = 512;
 const ROW_VALUES = 2 ** 16;
+const PASSES = 3;
 
 /** Billions of `work` a second, in the median run. */
 async function rate(
@@ -63,9 +64,19 @@ async function speedsAt(threads: number, stream: Float32Array, limitMs: number):
   const bytes = new ort.Tensor(new Uint8Array(rows * SIDE).fill(1), [rows, SIDE]);
   const read = summed("float32", (_, x) => x);
   return {
-    bandwidth_gb_per_s: await rate(read, streamed, threads, stream.byteLength, 3 * limitMs),
+    bandwidth_gb_per_s: await rate(read, streamed, threads, stream.byteLength, limitMs),
     gflops: await rate(product, x, threads, operations, limitMs),
     int8_gops: await rate(integerProduct, bytes, threads, operations, limitMs),
+  };
+}
+
+/** A pass is so short that one stall spoils it, and nothing makes it faster than the host is. */
+function best(passes: Speeds[]): Speeds {
+  const most = (name: keyof Speeds) => Math.max(...passes.map((speeds) => speeds[name]));
+  return {
+    bandwidth_gb_per_s: most("bandwidth_gb_per_s"),
+    gflops: most("gflops"),
+    int8_gops: most("int8_gops"),
   };
 }
 
@@ -75,6 +86,11 @@ const wantedBytes = Math.min(2 ** 30, Math.max(2 ** 28, 8 * cacheBytes));
 const rows = Math.ceil(Math.min(wantedBytes, availableMemoryBytes() / 4) / 4 / ROW_VALUES);
 const stream = new Float32Array(Math.max(16, rows) * ROW_VALUES).fill(1);
 const loadSince = watchLoad();
-const all = await speedsAt(threads, stream, 50);
-const one_thread = threads === 1 ? all : await speedsAt(1, stream, 25);
-console.log(JSON.stringify({ ...all, one_thread, load: loadSince(threads) }));
+const all: Speeds[] = [];
+const alone: Speeds[] = [];
+for (let pass = 0; pass < PASSES; pass++) {
+  all.push(await speedsAt(threads, stream, 25));
+  alone.push(threads === 1 ? all[pass] : await speedsAt(1, stream, 10));
+}
+const load = loadSince(threads);
+console.log(JSON.stringify({ ...best(all), one_thread: best(alone), load }));

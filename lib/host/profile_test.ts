@@ -9,12 +9,12 @@ Deno.test("`profile --json` measures the host, names no machine, and is remember
   await using _home = await tempHome();
   const { code, stdout } = await runLathe(["profile", "--json"]);
   assert.equal(code, 0);
-  const profile = JSON.parse(stdout);
+  const { usable_gpus, ...profile } = JSON.parse(stdout);
   assert.equal(profile.threads, usableThreads());
   for (const key of ["memory_bytes", "bandwidth_gb_per_s", "gflops", "int8_gops"]) {
     assert.ok(profile[key] > 0, key);
   }
-  assert.ok(Array.isArray(profile.gpus));
+  assert.ok(Array.isArray(profile.gpus) && Array.isArray(usable_gpus));
   assert.ok(!stdout.includes(JSON.stringify(hostname())));
   assert.deepEqual(await knownHost(), profile);
 });

@@ -35,13 +35,15 @@ const VARIANTS_PER_SHAPE: Record<Runtime, number> = { onnx: 3, gguf: 4 };
 const LARGE_MILLIONS = 400;
 /** Prompt tokens times weights that one thread is asked to get through in a workload. */
 const PROMPT_WORK = 2.2e10;
-const REPEATED_SHARE = 0.2;
+const REPEAT_EVERY = 4;
+/** In repeats, so that the first comes a minute or more after its job. */
+const REPEAT_DELAY = 6;
 const EFFORT = { rounds: 1, seconds: 0.3 };
 
 /**
  * Timing jobs for models with synthetic weights, spread over depth, width, vocabulary, family,
  * precision, settings and workload. They come shuffled, so that any first part is a fair sample and
- * the host's drift follows no trait. Some are run again at the end, to show the host's own noise.
+ * the host's drift follows no trait. Some are run again later, to show the host's own noise.
  */
 export function planSyntheticSweep(seed = 1): Job[] {
   const random = seededRandom(seed);
@@ -84,8 +86,10 @@ export function planSyntheticSweep(seed = 1): Job[] {
     );
   });
   const order = shuffled(specs, random);
-  const repeats = shuffled(specs, random).slice(0, REPEATED_SHARE * specs.length);
-  return [...order, ...repeats.map((spec) => ({ ...spec, repeat: 1 }))].map(makeJob);
+  return order.flatMap((spec, index) => {
+    const earlier = order[index / REPEAT_EVERY - REPEAT_DELAY];
+    return earlier ? [spec, { ...earlier, repeat: 1 }] : [spec];
+  }).map(makeJob);
 }
 
 function pick<T>(items: readonly T[], random: () => number): T {

@@ -14,7 +14,11 @@ export interface Surprise {
   logRatio: number;
   /** The deviation that chance alone would give it. */
   noise: number;
+  timeMs: number;
 }
+
+/** Neighbours on a shared host come and go in about this time, so nearby rows share their luck. */
+const SPELL_MS = 30_000;
 
 /** Ways in which a case may differ from the policy, each scaled by its expected deviation. */
 export type Traits = Terms;
@@ -46,7 +50,7 @@ export function traitsOf(
     [`${runtime} threads ${settings.threads}`]: host / 2,
     [`${runtime} shape ${shapeName(footprint)}`]: 0.4 * own,
     [`variant ${digest(runtime, footprint, settings.threads)}`]: 0.4 * own,
-    [`case ${caseKey(each)}`]: 0.55 * own,
+    [`case ${caseKey(each)}`]: 0.3 * own,
   };
   const namesOf = ({ kind, details }: Cost) => [`kind ${kind}`, `detail ${details[0]}`];
   for (const [name, share] of Object.entries(sharesOf(costs, model.factors, namesOf))) {
@@ -57,15 +61,17 @@ export function traitsOf(
 
 /** The part of the traits' variance that the model's interval has counted already. */
 export function countedVariance(model: Model): number {
-  return (0.4 ** 2 + 0.4 ** 2 + 0.55 ** 2) * Math.min(0.2, modelDeviation(model)) ** 2;
+  return (0.4 ** 2 + 0.4 ** 2 + 0.3 ** 2) * Math.min(0.2, modelDeviation(model)) ** 2;
 }
 
 /** Bayesian linear regression on the traits, in its dual form: there are fewer rows than traits. */
 export function learnFrom(
   surprises: readonly Surprise[],
 ): (traits: Traits) => { logRatio: number; variance: number } {
+  const luck = (a: Surprise, b: Surprise) =>
+    a.noise * b.noise * (Number(a === b) + Math.exp(-Math.abs(a.timeMs - b.timeMs) / SPELL_MS)) / 2;
   const covariance = surprises.map((a) =>
-    surprises.map((b) => dot(a.traits, b.traits) + (a === b ? a.noise ** 2 : 0))
+    surprises.map((b) => dot(a.traits, b.traits) + luck(a, b))
   );
   const inverse = surprises.length
     ? new CholeskyDecomposition(symmetric(covariance)).solve(Matrix.eye(surprises.length))

@@ -101,8 +101,9 @@ export class Predictor {
       this.#learned[target] = learnFrom(local.map((row) => {
         const { value, traits, model } = this.#unadapted(target, row);
         const disturbed = target !== "peak_memory_bytes" && isDisturbed(row.measured);
-        const noise = disturbed ? DISTURBED_NOISE : 0.6 * Math.min(0.2, modelDeviation(model));
-        return { traits, logRatio: Math.log(row.measured[target] / value), noise: noise + 1e-3 };
+        const noise = disturbed ? DISTURBED_NOISE : 0.85 * Math.min(0.2, modelDeviation(model));
+        const logRatio = Math.log(row.measured[target] / value);
+        return { traits, logRatio, noise: noise + 1e-3, timeMs: Date.parse(row.time) };
       }));
     }
     this.provenance = {

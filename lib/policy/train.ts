@@ -22,7 +22,7 @@ import {
 import { type Model, type Policy, type RuntimePolicy, sealed } from "./policy.ts";
 
 /** For each runtime. More distinct cases than this are sampled, which bounds the training time. */
-const MAX_CASES = 700;
+const MAX_CASES = 600;
 const FOLDS = 5;
 /** With fewer shapes nothing can be held out, and the interval stays as wide as physics alone. */
 const MIN_SHAPES = 3;
@@ -38,7 +38,7 @@ const PENALTY: Record<Target, number> = {
   peak_memory_bytes: 0.004,
 };
 const OUTLIER_LOG_RATIO = 0.1;
-const FOREST_OPTIONS = { maxDepth: 5, leafRows: 10, maxRowsPerTree: 128 };
+const FOREST_OPTIONS = { maxDepth: 5, leafRows: 8, maxRowsPerTree: 100 };
 
 interface Example {
   each: Case;
@@ -100,7 +100,7 @@ function trainModel(target: Target, examples: Example[], shapes: number): Model 
   const heldOut = crossValidate(examples, ({ each }) => shapeName(each.footprint), (training) => {
     // The start only saves steps: the fit goes to the optimum of its own rows.
     const own = fitFactors(training, PENALTY[target], factors, 2);
-    const forest = fitForest(training, own, 8);
+    const forest = fitForest(training, own, 6);
     return (example) => {
       const { features, target: left } = residualOf(example, own);
       return { left, correction: predictForest(forest, features) };
@@ -113,7 +113,7 @@ function trainModel(target: Target, examples: Example[], shapes: number): Model 
   const errors = residuals.map((log) => Math.abs(Math.exp(-log) - 1));
   return {
     factors,
-    forest: fitForest(examples, factors, 32),
+    forest: fitForest(examples, factors, 24),
     forest_weight: weight,
     interval: calibrateInterval(residuals, 0.9),
     median_error: rounded(median(errors), 3),
@@ -145,7 +145,7 @@ function fitFactors(examples: Example[], penalty: number, start: Terms, steps: n
 
 function residualOf({ each, costs, value }: Example, factors: Terms) {
   return {
-    features: Object.values(forestFeatures(each, costs, factors)).map((size) => rounded(size)),
+    features: Object.values(forestFeatures(each, costs, factors)).map((size) => rounded(size, 2)),
     target: Math.log(value / estimate(costs, factors)),
   };
 }

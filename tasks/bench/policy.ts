@@ -1,12 +1,11 @@
-import { writeTextAtomically } from "../../lib/base/atomic.ts";
 import { userPath } from "../../lib/base/paths.ts";
 import { formatPercent } from "../../lib/base/units.ts";
 import type { benchPolicy } from "../../lib/bench/policy.ts";
 import type { accuracyOf } from "../../lib/bench/policy_scores.ts";
 import { TARGETS } from "../../lib/policy/cost_model.ts";
-import { command, print, table } from "../cli.ts";
+import { benchCommand, publish, table } from "../cli.ts";
 
-export default command(
+export default benchCommand(
   "policy",
   "Test the policy on model shapes and hosts that it was not trained on",
   "bench policy --out policy.json",
@@ -15,13 +14,11 @@ export default command(
     "[measurements...]",
     "JSON Lines files or folders (default: those that come with Lathe)",
   )
-  .option("--out <file>", "also write the result there as JSON")
   .action(async (paths: string[], flags) => {
     const { benchPolicy } = await import("../../lib/bench/policy.ts");
     const { rowsIn, shippedRows } = await import("../../lib/measure/store.ts");
     const result = benchPolicy(await (paths.length ? rowsIn(paths.map(userPath)) : shippedRows()));
-    if (flags.out) await writeTextAtomically(userPath(flags.out), JSON.stringify(result) + "\n");
-    print(flags, result, asText);
+    await publish(flags, result, asText);
   });
 
 function asText(result: ReturnType<typeof benchPolicy>): string {
