@@ -1,13 +1,11 @@
-import { writeTextAtomically } from "../../lib/base/atomic.ts";
 import { InputError } from "../../lib/base/errors.ts";
-import { userPath } from "../../lib/base/paths.ts";
 import { formatPercent } from "../../lib/base/units.ts";
 import { usableThreads } from "../../lib/host/limits.ts";
-import { command, print, table, wholeNumber } from "../cli.ts";
+import { benchCommand, publish, table, wholeNumber } from "../cli.ts";
 
 const DEFAULT_MODELS = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"];
 
-export default command(
+export default benchCommand(
   "decode",
   "Time Lathe's llama.cpp engine against llama-bench, which LLAMA_CPP_BIN must hold",
   "bench decode model-Q4_0.gguf --out decode.json",
@@ -15,7 +13,6 @@ export default command(
   .argument("[files...]", "GGUF files (default: GPT-2 and SmolLM2-135M-Instruct in q4)")
   .option("--threads <n>", "threads for both sides", wholeNumber(), usableThreads())
   .option("--rounds <n>", "turns that each side takes", wholeNumber(), 9)
-  .option("--out <file>", "also write the result there as JSON")
   .action(async (files: string[], flags) => {
     const { benchDecode, llamaBenchPath } = await import("../../lib/bench/decode.ts");
     const { compile } = await import("../../lib/compress/compile.ts");
@@ -32,10 +29,7 @@ export default command(
     }
     const { threads, rounds } = flags;
     const result = await benchDecode(variants, { threads, rounds });
-    if (flags.out) {
-      await writeTextAtomically(userPath(flags.out), JSON.stringify(result, null, 2) + "\n");
-    }
-    print(flags, result, ({ rows }) =>
+    await publish(flags, result, ({ rows }) =>
       table([
         ["model", "context", "flash", "Lathe tokens/s", "llama-bench", "ratio"],
         ...rows.map((row) => [
