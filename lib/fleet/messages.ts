@@ -1,0 +1,142 @@
+import { z } from "zod";
+import { InputError } from "../base/errors.ts";
+import { digest } from "../base/files.ts";
+import { HOST, ROW } from "../measure/rows.ts";
+import { parseHubId } from "../model/hub.ts";
+import { describeJob, type Job, parseJob } from "../optimize/job.ts";
+import { OPTIONS, type Options } from "../optimize/options.ts";
+import { type Result, RESULT_FORMAT } from "../policy/result.ts";
+
+export const FLEET_FORMAT = 1;
+
+/** The name of a file or folder in the object store. */
+const STORED = /^sha256:[0-9a-f]{64}$/;
+export const FILE_OPTIONS = ["text", "prompts", "calibration"] as const;
+
+const format = z.literal(FLEET_FORMAT);
+const id = z.string().regex(/^[0-9a-f]{16}$/);
+const line = z.string().max(2000).transform((text) => text.replace(/\p{Cc}+/gu, " "));
+
+/** What a worker is asked to do. Each model or file in it is on the Hub or in the object store. */
+export type Task =
+  & { format: typeof FLEET_FORMAT }
+  & (
+    /** The rows get `job_id`, which is that of the job as it was planned, with its local path. */
+    | { kind: "sweep"; job_id: string; job: Job }
+    | { kind: "optimize"; options: Options }
+  );
+
+const TASK = z.discriminatedUnion("kind", [
+  z.strictObject({ format, kind: z.literal("sweep"), job_id: id, job: z.unknown() }),
+  z.strictObject({ format, kind: z.literal("optimize"), options: OPTIONS.omit({ model: true }) }),
+]);
+
+const OUTCOME = z.looseObject({ model: z.string(), precision: z.string(), threads: z.int() });
+const RESULT = z.looseObject({
+  format: z.literal(RESULT_FORMAT),
+  host: HOST.loose(),
+  choice: OUTCOME.nullable(),
+  baseline: OUTCOME,
+  variants: z.array(OUTCOME),
+  frontier: z.array(OUTCOME),
+  reasons: z.array(line),
+  warnings: z.array(line),
+}).transform((result) => result as unknown as Result);
+
+const ANSWER = z.object({
+  format,
+  job_id: id,
+  worker: line,
+  tries: z.int().min(1),
+  rows: z.array(ROW),
+  result: RESULT.optional(),
+  /** Present if the job was given up. */
+  error: line.optional(),
+  bad_input: z.boolean().optional(),
+});
+export type Answer = z.infer<typeof ANSWER>;
+export type Output = Pick<Answer, "rows" | "result">;
+
+/** What a worker says of itself every second. */
+const ANNOUNCEMENT = z.object({
+  format,
+  id: z.uuid(),
+  name: line,
+  host: HOST,
+  /** The id of the task that it runs, and the last that it said of it. */
+  busy: z.object({ task: id, doing: line }).optional(),
+});
+export type Announcement = z.infer<typeof ANNOUNCEMENT>;
+
+export function taskId(task: Task): string {
+  return digest(task);
+}
+
+export function describeTask(task: Task): string {
+  const text = task.kind === "sweep"
+    ? describeJob(task.job)
+    : `optimize ${task.options.models?.join(" ") ?? ""}`;
+  return text.replace(/(sha256:\w{8})\w+/g, "$1").trim();
+}
+
+export function parseTask(text: string): Task {
+  const data = parse(TASK, "job", text);
+  const task: Task = data.kind === "sweep" ? { ...data, job: parseJob(data.job) } : data;
+  if (!filesOf(task).every((file) => STORED.test(file))) {
+    throw new InputError("Bad job: a file must be in the object store, and never a path");
+  }
+  if (!modelsOf(task).every((model) => STORED.test(model) || isOnHub(model))) {
+    throw new InputError(
+      "Bad job: a model must be on the Hub or in the object store, never a path",
+    );
+  }
+  return task;
+}
+
+export function parseAnswer(text: string): Answer {
+  return parse(ANSWER, "result", text);
+}
+
+export function parseAnnouncement(text: string): Announcement {
+  return parse(ANNOUNCEMENT, "announcement", text);
+}
+
+/** The names of all that a task needs from the object store. */
+export function storedIn(task: Task): string[] {
+  return [...modelsOf(task), ...filesOf(task)].filter((name) => STORED.test(name));
+}
+
+function filesOf(task: Task): string[] {
+  return task.kind === "optimize" ? FILE_OPTIONS.flatMap((key) => task.options[key] ?? []) : [];
+}
+
+/** The model of a job with synthetic weights is only a label. */
+function modelsOf(task: Task): string[] {
+  if (task.kind === "optimize") return task.options.models ?? [];
+  return task.job.kind === "timing" && task.job.config ? [] : [task.job.model];
+}
+
+/** `owner/name`, or `owner/name:quant`. */
+export function isOnHub(model: string): boolean {
+  const id = model.replace(/(?<=\/.+):[\w.-]+$/, "");
+  return parseHubId(id) === id;
+}
+
+export function parse<T>(schema: z.ZodType<T>, what: string, text: string): T {
+  let value;
+  try {
+    value = JSON.parse(text);
+  } catch {
+    throw new InputError(`Bad ${what}: it is not JSON`);
+  }
+  if (typeof value?.format === "number" && value.format > FLEET_FORMAT) {
+    throw new InputError(
+      `The ${what} has fleet format ${value.format}, and this Lathe reads ${FLEET_FORMAT}: upgrade Lathe`,
+    );
+  }
+  const { data, error } = schema.safeParse(value);
+  if (!error) return data;
+  throw new InputError(
+    `Bad ${what}: ${error.issues[0].path.join(".")}: ${error.issues[0].message}`,
+  );
+}

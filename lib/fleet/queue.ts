@@ -1,0 +1,117 @@
+import { type Consumer, JetStreamApiError, type StreamConfig } from "@nats-io/jetstream";
+import { nanos } from "@nats-io/transport-node";
+import type { Link } from "./link.ts";
+
+/** How long the server keeps a job, a result or a file that nobody comes for. */
+export const KEEP_MS = 7 * 24 * 3600_000;
+
+const CODES = { noConsumer: 10014, noMessage: 10037, noStream: 10059, taken: 10071 };
+
+/** A task on one kind of host. */
+export interface Slot {
+  /** The key of the host. */
+  kind: string;
+  task: string;
+}
+
+/** A stream that holds at most one message for each slot. */
+export class Shelf {
+  readonly stream: string;
+  readonly subjects: string;
+
+  private constructor(private link: Link, private name: string) {
+    this.stream = `LATHE_${name.toUpperCase()}`;
+    this.subjects = this.#subject({ kind: "*", task: "*" });
+  }
+
+  /** A job leaves its shelf when a worker acknowledges it, and a result when it has been stored. */
+  static async open(link: Link, name: "jobs" | "results"): Promise<Shelf> {
+    const shelf = new Shelf(link, name);
+    const config: Partial<StreamConfig> & { name: string } = {
+      name: shelf.stream,
+      subjects: [shelf.subjects],
+      retention: name === "jobs" ? "workqueue" : "limits",
+      max_age: nanos(KEEP_MS),
+    };
+    const { streams } = link.manager;
+    await link.persist(async () =>
+      await streams.info(shelf.stream).catch(unless(CODES.noStream)) ??
+        await replicated(link, (num_replicas) => streams.add({ ...config, num_replicas }))
+    );
+    return shelf;
+  }
+
+  /** Leaves a slot that is taken as it is. */
+  async put(slot: Slot, message: object): Promise<void> {
+    const [subject, text] = [this.#subject(slot), JSON.stringify(message)];
+    await this.link.persist(() =>
+      this.link.js.publish(subject, text, { expect: { lastSubjectSequence: 0 } })
+        .catch(unless(CODES.taken))
+    );
+  }
+
+  async get(slot: Slot): Promise<{ seq: number; text: string } | undefined> {
+    const message = await this.link.persist(() =>
+      this.link.manager.streams.getMessage(this.stream, { last_by_subj: this.#subject(slot) })
+        .catch(unless(CODES.noMessage))
+    );
+    return message ? { seq: message.seq, text: message.string() } : undefined;
+  }
+
+  async list(): Promise<Slot[]> {
+    const { state } = await this.link.persist(() =>
+      this.link.manager.streams.info(this.stream, { subjects_filter: this.subjects })
+    );
+    return Object.keys(state.subjects ?? {}).map(slotOf);
+  }
+
+  async remove(slot: Slot, seq?: number): Promise<void> {
+    const at = seq ?? (await this.get(slot))?.seq;
+    if (at === undefined) return;
+    await this.link.persist(() =>
+      // Someone else may have removed it, for which each version of the server has its own code.
+      this.link.manager.streams.deleteMessage(this.stream, at, false).catch(unless())
+    );
+  }
+
+  /** The one consumer that all workers of a kind pull from. A job returns when its lease runs out. */
+  consumer(kind: string, leaseS: number): Promise<Consumer> {
+    const { consumers } = this.link.manager;
+    const ack_wait = nanos(1000 * leaseS);
+    return this.link.persist(async () => {
+      const found = await consumers.info(this.stream, kind).catch(unless(CODES.noConsumer));
+      if (!found) {
+        await consumers.add(this.stream, {
+          durable_name: kind,
+          filter_subject: this.#subject({ kind, task: "*" }),
+          ack_policy: "explicit",
+          ack_wait,
+        });
+      } else if (found.config.ack_wait !== ack_wait) {
+        await consumers.update(this.stream, kind, { ack_wait });
+      }
+      return await this.link.js.consumers.get(this.stream, kind);
+    });
+  }
+
+  #subject({ kind, task }: Slot): string {
+    return `lathe.${this.name}.${kind}.${task}`;
+  }
+}
+
+export function slotOf(subject: string): Slot {
+  const [, , kind, task] = subject.split(".");
+  return { kind, task };
+}
+
+/** Makes a stream with three copies on a cluster that has the servers for it, else with one. */
+export async function replicated<T>(link: Link, make: (copies: number) => Promise<T>): Promise<T> {
+  return (link.nc.info?.cluster ? await make(3).catch(unless()) : undefined) ?? await make(1);
+}
+
+/** Turns a refusal with this code, or with any, into `undefined`. */
+function unless(code?: number): (error: unknown) => undefined {
+  return (error) => {
+    if (!(error instanceof JetStreamApiError) || (code && error.code !== code)) throw error;
+  };
+}
