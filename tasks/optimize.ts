@@ -6,18 +6,20 @@ import { DEFAULT_BUILDS, DEFAULT_MODEL } from "../lib/optimize/options.ts";
 import type { Outcome, Result } from "../lib/policy/result.ts";
 import { addBudgetFlags, optionsFrom } from "./budget_flags.ts";
 import { command, print, share, table, wholeNumber } from "./cli.ts";
+import { addFleetFlags } from "./fleet_flags.ts";
+import { optimizeOnFleet } from "./fleet_runs.ts";
 import { addMethodFlags } from "./recipe_flags.ts";
 import { addWorkloadFlags } from "./workload_flags.ts";
 
 const NO_VARIANT_FITS = 3;
 
-export default addMethodFlags(addWorkloadFlags(addBudgetFlags(
+export default addFleetFlags(addMethodFlags(addWorkloadFlags(addBudgetFlags(
   command(
     "optimize",
     "find the best variant for this machine and a budget",
     "optimize HuggingFaceTB/SmolLM2-135M-Instruct --max-latency-ms 8",
   ),
-)))
+))))
   .argument("[models...]", `Hub ids, checkpoint folders or GGUF files (default: ${DEFAULT_MODEL})`)
   .option("--text <file>", "judge quality on this text (default: built-in text)")
   .option("--max-tokens <n>", "how much of it to read (default: 4096)", wholeNumber(2))
@@ -28,6 +30,9 @@ export default addMethodFlags(addWorkloadFlags(addBudgetFlags(
   .option("--max-builds <n>", `variants to try (default: ${DEFAULT_BUILDS})`, wholeNumber(1, 1000))
   .option("--remeasure", "time everything again")
   .action(async (models, flags) => {
+    if (flags.fleet !== undefined) {
+      return await optimizeOnFleet(optionsFrom(models, flags), flags, describe);
+    }
     const result = await (await import("../lib/optimize/optimize.ts")).optimize(
       optionsFrom(models, flags),
     );

@@ -13,6 +13,8 @@ import type { SweepResult } from "../lib/optimize/sweep.ts";
 import { planSweep, SWEEP_DEFAULTS } from "../lib/optimize/sweep_plan.ts";
 import { planSyntheticSweep } from "../lib/optimize/sweep_synthetic.ts";
 import { command, positiveNumber, print, share, table, wholeNumber } from "./cli.ts";
+import { addFleetFlags } from "./fleet_flags.ts";
+import { sweepOnFleet } from "./fleet_runs.ts";
 
 /** Takes `a,b`, and the flag given twice. */
 function listOf<T>(parse: (text: string) => T): (text: string, before?: T[]) => T[] {
@@ -41,11 +43,11 @@ const grid = [
 
 export default grid.reduce(
   (sweep, option) => sweep.addOption(option.conflicts("synthetic")),
-  command(
+  addFleetFlags(command(
     "sweep",
     "Build and measure a grid of variants. Run it again to resume",
     "sweep distilbert/distilgpt2 --precision q8,q4 --prune 0,0.2",
-  ),
+  )),
 )
   .argument("[models...]", `Hub ids or checkpoint folders ${usual("models")}`)
   .option("--synthetic", "in place of the grid, time many shapes with synthetic weights")
@@ -63,7 +65,7 @@ export default grid.reduce(
       runtimes: flags.runtime,
       precisions: flags.precision,
       prunes: flags.prune,
-      threads: flags.threads ?? (usableThreads() === 1 ? ["all"] : undefined),
+      threads: flags.threads ?? (usableThreads() === 1 && !flags.fleet ? ["all"] : undefined),
       promptTokens: flags.promptTokens,
       outputTokens: flags.outputTokens,
       concurrency: flags.concurrency,
@@ -72,6 +74,7 @@ export default grid.reduce(
       method: flags.method,
     });
     if (flags.dryRun) return print(flags, { jobs }, () => jobs.map(describeJob).join("\n"));
+    if (flags.fleet !== undefined) return await sweepOnFleet(jobs, flags, asText);
     const { sweep } = await import("../lib/optimize/sweep.ts");
     const result = await sweep(jobs, { ...flags, timeLimitS: flags.timeLimit });
     if (flags.out) await exportRows(result.rows, userPath(flags.out));

@@ -8,12 +8,18 @@ import { TARGETS } from "../lib/policy/cost_model.ts";
 import { localPolicyPath, type Policy, writePolicy } from "../lib/policy/policy.ts";
 import { trainPolicy } from "../lib/policy/train.ts";
 import { command, print, table } from "./cli.ts";
+import { addAccessFlags } from "./fleet_flags.ts";
+import { gatherFromFleet } from "./fleet_runs.ts";
 
-export default command("train", "Train the policy on shipped and local measurements", "train")
+export default addAccessFlags(
+  command("train", "Train the policy on shipped and local measurements", "train"),
+  "first store the rows that wait at this NATS server",
+)
   .argument("[measurements...]", "JSON Lines files or folders to use in place of the local ones")
   .option("--no-shipped", "leave out the measurements that come with Lathe")
   .option("--out <file>", "where to write the policy (default: where Lathe looks for it)")
   .action(async (given: string[], flags) => {
+    if (flags.fleet !== undefined) await gatherFromFleet(flags);
     const startMs = performance.now();
     const local = [homePath("measurements")].filter((folder) => existsSync(folder));
     const policy = trainPolicy([

@@ -24,6 +24,7 @@ const UNAVAILABLE = 10008;
 export class Link implements AsyncDisposable {
   readonly js: JetStreamClient;
   connected = true;
+  reconnectedMs = 0;
   /** Ends the attempts under way, whose replies a lost server will never send. */
   #interrupts = new Set<(error: Error) => void>();
   #fault?: Error;
@@ -112,6 +113,7 @@ export class Link implements AsyncDisposable {
         for (const interrupt of this.#interrupts) interrupt(new Error("disconnected"));
       } else if (status.type === "reconnect") {
         this.connected = true;
+        this.reconnectedMs = performance.now();
         note(`${nameOf(this.address)} is back`);
       } else if (status.type === "error" && status.error instanceof nats.PermissionViolationError) {
         this.#fail(status.error);

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { InputError } from "../base/errors.ts";
+import { InputError, messageOf } from "../base/errors.ts";
 import { digest } from "../base/files.ts";
 import { HOST, ROW } from "../measure/rows.ts";
 import { parseHubId } from "../model/hub.ts";
@@ -93,8 +93,24 @@ export function parseTask(text: string): Task {
   return task;
 }
 
-export function parseAnswer(text: string): Answer {
-  return parse(ANSWER, "result", text);
+/** An answer that cannot be used becomes a failure, or its job would be waited for without end. */
+export function readAnswer(slot: { kind: string; task: string }, text: string): Answer {
+  try {
+    const answer = parse(ANSWER, "result", text);
+    const hosts = [...answer.rows, ...answer.result ? [answer.result] : []].map(({ host }) => host);
+    if (hosts.every(({ key }) => key === slot.kind)) return answer;
+    return { ...answer, error: "The worker's CPU or memory limits have changed: start it again" };
+  } catch (fault) {
+    const error = messageOf(fault);
+    return {
+      format: FLEET_FORMAT,
+      job_id: slot.task,
+      worker: "a worker",
+      tries: 1,
+      rows: [],
+      error,
+    };
+  }
 }
 
 export function parseAnnouncement(text: string): Announcement {

@@ -5,6 +5,9 @@ import type { Link } from "./link.ts";
 /** How long the server keeps a job, a result or a file that nobody comes for. */
 export const KEEP_MS = 7 * 24 * 3600_000;
 
+/** Requests to the server that are under way at once. */
+export const BATCH = 64;
+
 const CODES = { noConsumer: 10014, noMessage: 10037, noStream: 10059, taken: 10071 };
 
 /** A task on one kind of host. */
@@ -96,6 +99,12 @@ export class Shelf {
 
   #subject({ kind, task }: Slot): string {
     return `lathe.${this.name}.${kind}.${task}`;
+  }
+}
+
+export async function inBatches<T>(items: T[], act: (item: T) => Promise<unknown>): Promise<void> {
+  for (let at = 0; at < items.length; at += BATCH) {
+    await Promise.all(items.slice(at, at + BATCH).map(act));
   }
 }
 

@@ -1,0 +1,74 @@
+import { InputError } from "../base/errors.ts";
+import { digest, readText } from "../base/files.ts";
+import { homePath, userPath } from "../base/paths.ts";
+import { readQuestions } from "../measure/accuracy.ts";
+import { OPTIONS, type Options, parseOptions } from "../optimize/options.ts";
+import type { Result } from "../policy/result.ts";
+import { type Campaign, type FleetOptions, openLink } from "./campaign.ts";
+import { dispatch } from "./dispatch.ts";
+import { Files } from "./files.ts";
+import { mergeRows } from "./merge.ts";
+import { FILE_OPTIONS, FLEET_FORMAT, type Task, taskId } from "./messages.ts";
+import { describeKind } from "./roster.ts";
+
+export interface FleetChoice {
+  /** One for each kind of host. The paths in it are those on the worker that it names. */
+  results: (Result & { worker: string })[];
+  /** The kinds of host that gave no result. */
+  failures: { host: string; description: string; error: string }[];
+  /** The path of the page that compares the results. */
+  report: string;
+}
+
+/** Runs `optimize` on one worker of each kind of host, and stores here what they measured. */
+export async function optimizeFleet(options: Options, fleet: FleetOptions): Promise<FleetChoice> {
+  parseOptions(options);
+  await using link = await openLink(fleet);
+  const task = await optimizeTask(options, new Files(link));
+  const found = new Map<string, FleetChoice["results"][number]>();
+  const campaign: Campaign = {
+    tasks: [task],
+    label: () => "optimize",
+    needs: () => Promise.resolve([0]),
+    async store(kind, answers) {
+      for (const { answer: { rows, result, worker } } of answers) {
+        await mergeRows(kind, () => rows);
+        if (result) found.set(kind, { ...result, worker });
+      }
+    },
+    holds: true,
+  };
+  const kinds = await dispatch(link, campaign, fleet.waitS);
+  const failures = kinds.filter(({ key }) => !found.has(key)).map(({ key, host, failures }) => ({
+    host: key,
+    description: host ? describeKind(host) : key,
+    error: failures[0]?.error ?? "No worker of this kind is left: start one, and run this again",
+  }));
+  if (!found.size) {
+    const badInput = kinds.every(({ failures }) => failures[0]?.bad_input);
+    throw new (badInput ? InputError : Error)(`No host gave a result: ${failures[0].error}`);
+  }
+  const results = [...found.values()]
+    .sort((a, b) => a.host.cpu.localeCompare(b.host.cpu) || b.host.threads - a.host.threads);
+  const report = homePath(
+    "reports",
+    `fleet-${digest(taskId(task), [...found.keys()].sort())}.html`,
+  );
+  await (await import("../report/fleet_page.ts")).writeFleetPage(report, results);
+  return { results, failures, report };
+}
+
+/** The options as they travel: each local file is checked, sent, and named by its contents. */
+export async function optimizeTask(options: Options, files: Files): Promise<Task> {
+  const { models } = parseOptions(options);
+  const { model: _, ...sent } = OPTIONS.parse(options);
+  for (const key of FILE_OPTIONS) {
+    const path = sent[key];
+    if (path === undefined) continue;
+    await (key === "prompts" ? readQuestions(path) : readText(userPath(path)));
+    sent[key] = await files.sendFile(path);
+  }
+  sent.models = [];
+  for (const model of models) sent.models.push(await files.sendModel(model));
+  return { format: FLEET_FORMAT, kind: "optimize", options: sent };
+}
