@@ -90,14 +90,14 @@ Deno.test("readHeader() refuses every cut, and meets changed bytes with no other
   const sound = await Deno.readFile(path);
   const headerBytes = after(Buffer.from(sound), "output_norm.weight") + 24;
   const lengths = fc.oneof(fc.nat(headerBytes), fc.nat(sound.length - 1));
-  fc.assert(
+  await fc.assert(
     fc.property(lengths, (length) => {
       Deno.writeFileSync(path, sound.subarray(0, length));
       assert.throws(() => readHeader(path), InputError);
     }),
     { seed: 1 },
   );
-  fc.assert(
+  await fc.assert(
     fc.property(fc.array(fc.tuple(fc.nat(headerBytes), fc.nat(255))), (changes) => {
       const bytes = sound.slice();
       for (const [at, value] of changes) bytes[at] = value;
