@@ -1,3 +1,4 @@
+import { Option } from "commander";
 import { InputError } from "../lib/base/errors.ts";
 import { homePath, shippedPath, userPath } from "../lib/base/paths.ts";
 import { note } from "../lib/base/progress.ts";
@@ -16,7 +17,11 @@ export default command(
   .option("--replace-kernel", "replace a Deno kernel that Jupyter has already")
   .option("--check", "execute the notebooks, and fail on an error or a lost output")
   .option("--save", "as --check, and write the outputs into the notebooks")
-  .option("--python <program>", "a Python that has nbclient, for --check and --save", "python3")
+  .addOption(
+    new Option("--python <program>", "a Python that has nbclient, for --check and --save").env(
+      "LATHE_PYTHON",
+    ).default("python3"),
+  )
   .action(async (rest: string[], flags) => {
     if (flags.check || flags.save) return await execute(rest.map(userPath), flags);
     const inPlace = !flags.folder && isInCheckout();

@@ -37,7 +37,7 @@ try:
         resources={"metadata": {"path": os.path.dirname(source)}},
     ).execute()
 except CellExecutionError as error:
-    sys.exit(f"{error.ename}: {error.evalue}")
+    sys.exit(" ".join(f"{error.ename}: {error.evalue}".split()))
 except CellTimeoutError as error:
     sys.exit("A cell gave no output: " + " ".join(str(error).split()))
 nbformat.write(notebook, target)

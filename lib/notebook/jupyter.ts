@@ -1,9 +1,10 @@
 import { existsSync, readdirSync } from "node:fs";
 import { copyFile, mkdir } from "node:fs/promises";
-import { basename, join } from "node:path";
+import { basename, isAbsolute, join } from "node:path";
 import { fileURLToPath, pathToFileURL } from "node:url";
 import { writeAtomically, writeTextAtomically } from "../base/atomic.ts";
 import { InputError } from "../base/errors.ts";
+import { readJson } from "../base/files.ts";
 import { shippedPath } from "../base/paths.ts";
 
 const GET_JUPYTER = "install it with `pip install jupyterlab` (or `pipx install jupyterlab " +
@@ -27,12 +28,23 @@ export async function copyNotebooks(folder: string): Promise<void> {
   }
 }
 
-/** Registers this Deno with Jupyter. A Deno kernel that is there already stays, unless `force`. */
+/** Registers this Deno with Jupyter. A kernel whose program is still there stays, unless `force`. */
 export async function installKernel(force = false): Promise<string> {
   const args = ["jupyter", "--install", ...force ? ["--force"] : []];
-  const { success, said } = await run(Deno.execPath(), args);
-  if (!success) throw new Error(`Cannot install the Deno kernel: ${said}`);
-  return said;
+  const { success, lines } = await run(Deno.execPath(), args);
+  if (success) return lines.at(-1)!;
+  const folder = /already exists at (.*), run again/.exec(lines.join("\n"))?.[1];
+  if (!folder) {
+    throw new Error(
+      `Cannot install the Deno kernel: ${lines.find((line) => line.startsWith("error"))}`,
+    );
+  }
+  const spec = await readJson(join(folder, "kernel.json")).catch(() => null) as
+    | { argv?: string[] }
+    | null;
+  const program = spec?.argv?.[0];
+  if (!program || (isAbsolute(program) && !existsSync(program))) return await installKernel(true);
+  return `Using the Deno kernel in ${folder}; --replace-kernel replaces it`;
 }
 
 /** Runs Jupyter until the user ends it, and gives its exit code. */
@@ -88,20 +100,24 @@ export async function executeNotebook(
     const output = join(scratch, "executed.ipynb");
     const script = fileURLToPath(import.meta.resolve("./execute.py"));
     const startMs = performance.now();
-    const { success, said } = await run(python, [script, path, output], env);
+    const { success, lines } = await run(python, [script, path, output], env);
     if (success && save) await writeAtomically(path, (to) => copyFile(output, to));
     const seconds = Math.round((performance.now() - startMs) / 100) / 10;
-    return { notebook: basename(path), seconds, fault: success ? null : said || "It was killed" };
+    return {
+      notebook: basename(path),
+      seconds,
+      fault: success ? null : lines.at(-1) || "It was killed",
+    };
   } finally {
     await Deno.remove(scratch, { recursive: true });
   }
 }
 
-/** `said` is the last line of its messages. */
+/** `lines` are its messages. */
 async function run(program: string, args: string[], env: Record<string, string> = {}) {
   const { success, stderr } = await new Deno.Command(program, {
     args,
     env: { ...env, NO_COLOR: "1" },
   }).output();
-  return { success, said: new TextDecoder().decode(stderr).trim().split("\n").at(-1)! };
+  return { success, lines: new TextDecoder().decode(stderr).trim().split("\n") };
 }

@@ -7,7 +7,8 @@ import { type Scenario, scenariosOf } from "../report/sweep.ts";
 import { mebibytes, Table } from "../report/table.ts";
 import { type Entry, qualityCells, recipeName, shortName } from "../report/variants.ts";
 import { describeScenario } from "./sweep_page.ts";
-import type { Topic } from "./topic.ts";
+import { pruningBlocks, quantizationBlocks } from "./compression_benchmarks.ts";
+import { benchmarkSection, type Topic } from "./topic.ts";
 
 /** One model's variants against its own uncompressed form, each at its most threads. */
 export function ladderOf(rows: readonly Row[], model: string): Scenario | undefined {
@@ -75,6 +76,8 @@ export const COMPRESSION_PAGE: Topic = {
           ]
           : [notMeasured("lathe sweep")],
       },
+      ...benchmarkSection(evidence, "quantization", "Quantizers compared", quantizationBlocks),
+      ...benchmarkSection(evidence, "pruning", "Pruning, with and without repair", pruningBlocks),
     ];
   },
 };

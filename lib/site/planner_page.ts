@@ -94,7 +94,8 @@ export const PLANNER_PAGE: Topic = {
       {
         blocks: [
           "Predictions for tuned servers at full load. Lower and further right is better, and each " +
-          "line is a 90% interval. A GPU with no price is only in the table.",
+          "line is a 90% interval. A GPU with no price is only in the table. Batch limited means " +
+          "that the default batch size is too small to reach full load.",
           picker("Model", [...models].map((name) => [name, modelBlocks(planner, name)])),
           GPU_CREDIT,
         ],

@@ -1,11 +1,13 @@
 import { formatBytes } from "../base/units.ts";
+import type { ContextResult } from "../bench/context.ts";
+import type { ParityResult } from "../bench/parity.ts";
 import type { DecodeResult } from "../bench/decode.ts";
 import type { LargeResult } from "../bench/large.ts";
 import { describeWorkload } from "../report/choice_page.ts";
 import { notMeasured, picker, source, tiles } from "../report/markup.ts";
 import { bars } from "../report/plots.ts";
 import { type Scenario, scenariosOf } from "../report/sweep.ts";
-import { figure, ranged, Table } from "../report/table.ts";
+import { figure, percent, ranged, Table } from "../report/table.ts";
 import { counted, shortName } from "../report/variants.ts";
 import { describeScenario } from "./sweep_page.ts";
 import { benchmarkSection, type Topic } from "./topic.ts";
@@ -75,6 +77,47 @@ function largeBlocks(result: LargeResult) {
   ];
 }
 
+function parityBlocks({ rows, transformers, text_tokens, wikitext }: ParityResult) {
+  return [
+    `The f32 forms against Transformers ${transformers}, on the same ${
+      counted(text_tokens, "token")
+    }.`,
+    new Table(
+      "Agreement with Transformers",
+      rows.map((row) => ({
+        "Model": `${shortName(row.model)} on ${row.runtime}`,
+        "Perplexity": row.perplexity.toFixed(4),
+        "Transformers": row.transformers_perplexity.toFixed(4),
+        "Difference (%)": percent(row.difference),
+        "Greedy tokens": `${
+          row.greedy_tokens_equal ? "all" : "not all"
+        } ${row.greedy_tokens} equal`,
+      })),
+    ),
+    ...wikitext
+      ? [
+        `On all ${counted(wikitext.tokens, "token")} of WikiText-2's test split, ` +
+        `${shortName(wikitext.model)} has a perplexity of ${wikitext.perplexity.toFixed(2)}. The ` +
+        `published figure is ${wikitext.published_perplexity}.`,
+      ]
+      : [],
+  ];
+}
+
+function contextBlocks({ model, rows }: ContextResult) {
+  return [
+    new Table(
+      `A step of ${shortName(model)} on ONNX Runtime`,
+      rows.map((row) => ({
+        "Precision": row.precision,
+        "ms at context 64": row.ms_at_64,
+        "ms at context 512": row.ms_at_512,
+        "Ratio": row.ratio,
+      })),
+    ),
+  ];
+}
+
 export const RUNTIMES_PAGE: Topic = {
   name: "runtimes",
   label: "Runtimes",
@@ -96,6 +139,8 @@ export const RUNTIMES_PAGE: Topic = {
           : [notMeasured("lathe sweep")],
       },
       ...benchmarkSection(evidence, "decode", "The llama.cpp engine", decodeBlocks),
+      ...benchmarkSection(evidence, "context", "What a longer context adds", contextBlocks),
+      ...benchmarkSection(evidence, "parity", "Are the answers right?", parityBlocks),
       ...benchmarkSection(evidence, "large", "A large model", largeBlocks),
     ];
   },
