@@ -1,5 +1,6 @@
 /** What the notebooks use. Unlike lib/mod.ts, it may change from one release to the next. */
 import { InputError } from "../base/errors.ts";
+import type { ServingResult } from "../bench/serving.ts";
 import * as host from "../host/profile.ts";
 import type { Row } from "../measure/rows.ts";
 import { shippedRows } from "../measure/store.ts";
@@ -31,6 +32,7 @@ export { shippedEvidence } from "../site/evidence.ts";
 export { bandwidthChart, hostsOf } from "../site/host_page.ts";
 export { plannerAccuracyChart } from "../site/planner_page.ts";
 export { accuracyTable, trainingTable } from "../site/policy_page.ts";
+export * from "../site/serving_charts.ts";
 export { timingTable } from "../site/sweep_page.ts";
 export { dataFrame } from "./frame.ts";
 
@@ -65,4 +67,11 @@ export async function parametersOf(model: string): Promise<number> {
     variant.model === model && !variant.prune
   );
   return known?.variant.parameters ?? parameterCount(await readShape(model));
+}
+
+/** Starts servers on this machine, and times the model in 4 bits on both runtimes. */
+export async function measureServing(model: string, rounds = 3): Promise<ServingResult> {
+  const { variantsToServe } = await import("../bench/serving_variants.ts");
+  const { benchServing } = await import("../bench/serving.ts");
+  return await benchServing(await variantsToServe([], model), rounds);
 }

@@ -46,6 +46,12 @@ export function currentPlanner(): Planner {
   return loaded.planner;
 }
 
+/** Without the user's imports, so that it answers alike on every machine. */
+export function shippedPlanner(): Planner {
+  const predictor = PREDICTOR.parse(JSON.parse(Deno.readTextFileSync(SHIPPED_PREDICTOR)));
+  return assemble(shippedCatalog(), predictor);
+}
+
 /** The current planner with CSV tables of prices or GPUs laid over it. Nothing is stored. */
 export async function plannerWith(tables: readonly string[]): Promise<Planner> {
   const planner = currentPlanner();

@@ -11,9 +11,9 @@ import { AWKWARD, madeUpResult, madeUpRows } from "./testing.ts";
 
 const withoutScripts = (html: string) => html.replace(/<script.*?<\/script>/gs, "");
 
-Deno.test("CSV gives back any text, and starts no cell as a formula", () => {
+Deno.test("CSV gives back any text, and starts no cell as a formula", async () => {
   const text = fc.string({ unit: fc.constantFrom(...'=+-@\t\r\n",; aé1'), minLength: 1 });
-  fc.assert(
+  await fc.assert(
     fc.property(text, (name) => {
       const csv = new Table("t", [{ name, loss: ranged(-2, [-3, 0.5]) }]).csv();
       const [row] = parse(csv, { bom: true, columns: true }) as Record<string, string>[];

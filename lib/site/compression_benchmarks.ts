@@ -1,3 +1,4 @@
+import type { CalibrationResult } from "../bench/calibration.ts";
 import type { PruningResult, QuantizationResult } from "../bench/compression.ts";
 import type { Chart } from "../report/chart.ts";
 import { type Block, picker } from "../report/markup.ts";
@@ -76,4 +77,13 @@ export function pruningBlocks({ rows, calibration_tokens }: PruningResult): Bloc
       })),
     ),
   ];
+}
+
+export function calibrationBlocks({ model, rows }: CalibrationResult): Block[] {
+  const cells = rows.map((row) => ({
+    "Layers": row.layers,
+    "Tokens": row.tokens,
+    "CPU seconds": row.cpu_s,
+  }));
+  return [new Table(`Gathering statistics on the first layers of ${shortName(model)}`, cells)];
 }

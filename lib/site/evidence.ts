@@ -3,6 +3,7 @@ import { basename } from "node:path";
 import { InputError } from "../base/errors.ts";
 import { readJson } from "../base/files.ts";
 import { homePath, shippedPath } from "../base/paths.ts";
+import type { MainJobResult } from "../bench/main_job.ts";
 import type { Row } from "../measure/rows.ts";
 import { rowsIn, shippedRows } from "../measure/store.ts";
 import { readResult, storedResults } from "../optimize/choice.ts";
@@ -20,11 +21,18 @@ export interface Evidence {
 }
 
 export async function shippedEvidence(): Promise<Evidence> {
-  return {
-    rows: existsSync(shippedPath("data", "measurements")) ? await shippedRows() : [],
-    choices: await readAll("choices", async (path) => (await readResult(path))!),
-    benchmarks: await readAll("benchmarks", readBenchmark),
+  const benchmarks = await readAll("benchmarks", readBenchmark);
+  const choices = {
+    ...Object.fromEntries(mainJobs(benchmarks).map(([name, { result }]) => [name, result])),
+    ...await readAll("choices", async (path) => (await readResult(path))!),
   };
+  return { rows: await shippedRows(), choices, benchmarks };
+}
+
+/** `bench optimize` is saved once for each set of arguments. */
+export function mainJobs(benchmarks: Record<string, unknown>): [string, MainJobResult][] {
+  return Object.entries(benchmarks as Record<string, MainJobResult>)
+    .filter(([, job]) => job.result?.variants);
 }
 
 /** @param local Adds all that is stored under `LATHE_HOME`. */

@@ -2,7 +2,7 @@ import { formatPercent } from "../base/units.ts";
 import type { benchPlannerAccuracy } from "../bench/planner.ts";
 import { median } from "../learn/stats.ts";
 import { paretoFront } from "../learn/pareto.ts";
-import { currentPlanner, type Planner } from "../planner/planner.ts";
+import { type Planner, shippedPlanner } from "../planner/planner.ts";
 import { recommend } from "../planner/recommend.ts";
 import { type GpuResult, RECOMMEND_REQUEST } from "../planner/schemas.ts";
 import type { Chart } from "../report/chart.ts";
@@ -88,7 +88,7 @@ export const PLANNER_PAGE: Topic = {
   question: "Which datacenter GPU should I rent?",
   shippedOnly: true,
   sections(evidence) {
-    const planner = currentPlanner();
+    const planner = shippedPlanner();
     const models = new Set([FIRST_MODEL, ...planner.models.map(({ name }) => name)]);
     return [
       {

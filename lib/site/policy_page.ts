@@ -1,9 +1,11 @@
 import { formatPercent } from "../base/units.ts";
+import type { BudgetsResult } from "../bench/budgets.ts";
 import type { benchPolicy } from "../bench/policy.ts";
 import type { accuracyOf } from "../bench/policy_scores.ts";
 import { type Target, TARGETS } from "../policy/cost_model.ts";
 import type { Policy } from "../policy/policy.ts";
 import type { Chart } from "../report/chart.ts";
+import { describeBudget } from "../report/choice_page.ts";
 import { picker, tiles } from "../report/markup.ts";
 import { scatter } from "../report/plots.ts";
 import { figure, percent, Table } from "../report/table.ts";
@@ -103,6 +105,34 @@ function accuracyBlocks(result: PolicyResult) {
   ];
 }
 
+function budgetBlocks({ rows, variants }: BudgetsResult) {
+  const regrets = rows.flatMap(({ regret }) => regret ?? []);
+  return [
+    tiles([
+      [
+        formatPercent(Math.max(0, ...regrets)),
+        `worse than the best, at most, over ${rows.length} budgets`,
+      ],
+      [`${Math.max(...rows.map(({ built }) => built))} of ${variants}`, "variants built, at most"],
+      [
+        `${rows.filter(({ confirmed }) => confirmed === false).length}`,
+        "choices missed their budget when timed again",
+      ],
+    ]),
+    new Table(
+      "The search beside an exhaustive sweep",
+      rows.map((row) => ({
+        "Budget": describeBudget(row),
+        "Built": row.built,
+        "Choice": row.choice ?? "none",
+        "Best of the sweep": row.exhaustive_best ?? "none",
+        "Worse by (%)": percent(row.regret),
+        "Held when timed again": row.confirmed,
+      })),
+    ),
+  ];
+}
+
 export const POLICY_PAGE: Topic = {
   name: "policy",
   label: "Policy",
@@ -110,5 +140,6 @@ export const POLICY_PAGE: Topic = {
   shippedOnly: true,
   sections: (evidence) => [
     ...benchmarkSection(evidence, "policy", "Predicted against measured", accuracyBlocks),
+    ...benchmarkSection(evidence, "budgets", "Does the shortlist hold the best?", budgetBlocks),
   ],
 };

@@ -1,5 +1,6 @@
 import { join } from "node:path";
 import { writeTextAtomically } from "../base/atomic.ts";
+import { parseOptions } from "../optimize/options.ts";
 import type { Budget } from "../policy/result.ts";
 import type { Chart } from "../report/chart.ts";
 import { choicePage, describeBudget, describeWorkload } from "../report/choice_page.ts";
@@ -11,13 +12,20 @@ import { Table } from "../report/table.ts";
 import { counted, summaryOf } from "../report/variants.ts";
 import { COMPRESSION_PAGE } from "./compression_page.ts";
 import type { Evidence } from "./evidence.ts";
+import { FLEET_PAGE } from "./fleet_page.ts";
 import { HOST_PAGE } from "./host_page.ts";
 import { PLANNER_PAGE } from "./planner_page.ts";
 import { POLICY_PAGE } from "./policy_page.ts";
 import { RUNTIMES_PAGE } from "./runtimes_page.ts";
-import { choiceCards, choiceFile, describeScenario, SWEEP_PAGE } from "./sweep_page.ts";
+import { SERVING_PAGE } from "./serving_page.ts";
+import {
+  choiceCards,
+  choiceFile,
+  describeScenario,
+  mainJobTable,
+  SWEEP_PAGE,
+} from "./sweep_page.ts";
 import type { Topic } from "./topic.ts";
-import { parseOptions } from "../optimize/options.ts";
 
 const TOPICS = [
   HOST_PAGE,
@@ -25,7 +33,9 @@ const TOPICS = [
   COMPRESSION_PAGE,
   RUNTIMES_PAGE,
   POLICY_PAGE,
+  SERVING_PAGE,
   PLANNER_PAGE,
+  FLEET_PAGE,
 ];
 
 /** Writes the pages, each table as CSV, and a picture of the frontier. Other files are left alone. */
@@ -100,7 +110,7 @@ function indexPage(evidence: Evidence, topics: Topic[], budget: Budget, main?: S
         }]
         : [],
       ...Object.keys(evidence.choices).length
-        ? [{ title: "Runs of optimize", blocks: [choiceCards(evidence)] }]
+        ? [{ title: "Runs of optimize", blocks: [choiceCards(evidence), mainJobTable(evidence)] }]
         : [],
     ],
   };

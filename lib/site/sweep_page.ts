@@ -7,7 +7,7 @@ import { cards, notMeasured, picker, source } from "../report/markup.ts";
 import { latestTimings, type Scenario, scenariosOf, scenarioTable } from "../report/sweep.ts";
 import { mebibytes, ranged, Table } from "../report/table.ts";
 import { counted, recipeName, shortName, summaryOf } from "../report/variants.ts";
-import type { Evidence } from "./evidence.ts";
+import { type Evidence, mainJobs } from "./evidence.ts";
 import type { Topic } from "./topic.ts";
 
 const MAX_TABLE_ROWS = 1000;
@@ -29,6 +29,19 @@ export function choiceCards({ choices }: Evidence) {
         `${[...new Set(result.variants.map(({ model }) => shortName(model)))].join(" and ")} ` +
         describeBudget(result),
       text: result.choice ? summaryOf(result.choice) : result.infeasibility!.message,
+    })),
+  );
+}
+
+export function mainJobTable({ benchmarks = {} }: Evidence): Table {
+  return new Table(
+    "What a run takes",
+    mainJobs(benchmarks).map(([, job]) => ({
+      "Command": ["lathe optimize", ...job.arguments].join(" "),
+      "From an empty home": job.fresh,
+      "Seconds": job.wall_s,
+      "Seconds to repeat": job.repeat_wall_s,
+      "Peak memory (MiB)": mebibytes(job.peak_memory_bytes),
     })),
   );
 }

@@ -1,0 +1,74 @@
+import type { AdaptResult } from "../bench/adapt.ts";
+import type { SchemasResult } from "../bench/schemas.ts";
+import type { ServingResult } from "../bench/serving.ts";
+import type { SoakResult } from "../bench/soak.ts";
+import { picker, tiles } from "../report/markup.ts";
+import { figure, Table } from "../report/table.ts";
+import * as charts from "./serving_charts.ts";
+import { benchmarkSection, type Topic } from "./topic.ts";
+
+function servingBlocks(result: ServingResult) {
+  return [
+    `Interactive work takes a slot from batch work at the next token. Here all ${result.slots} ` +
+    "slots are busy with long batch requests when an interactive one arrives.",
+    charts.preemptionChart(result),
+    charts.preemptionTable(result),
+    "What the client waits beyond the forward passes, for raw text and under a schema.",
+    charts.overheadTable(result),
+    "When an answer repeats its prompt, the server can guess several tokens and check them at once.",
+    charts.speculationChart(result),
+  ];
+}
+
+function schemaBlocks({ schemas, enforced, refused, wrong, refusals_by_keyword }: SchemasResult) {
+  return [
+    tiles([
+      [figure(enforced), `of ${schemas} schemas are enforced`],
+      [figure(refused), "are refused, with the reason"],
+      [figure(wrong), "let an invalid output through"],
+    ]),
+    "The schemas are the JSON Schema Test Suite's, which dwells on rare keywords.",
+    new Table(
+      "Refusals",
+      Object.entries(refusals_by_keyword).map(([Keyword, Schemas]) => ({ Keyword, Schemas })),
+    ),
+  ];
+}
+
+function soakBlocks(result: SoakResult) {
+  return [
+    `${result.clients} clients send ${figure(result.requests)} mixed requests, and abort some.`,
+    charts.soakTable(result),
+  ];
+}
+
+function adaptBlocks({ rows }: AdaptResult) {
+  return [
+    "With --adapt the server changes its settings or its variant when it falls behind.",
+    picker("Served", rows.map((row) => [charts.servedName(row), [charts.adaptChart(row)]])),
+    new Table(
+      "Adapting",
+      rows.map(({ fixed, adapting, speedup, ...row }) => ({
+        "Served": charts.servedName(row),
+        "Fixed (tokens/s)": fixed.settled_tokens_per_s,
+        "Adapting (tokens/s)": adapting.settled_tokens_per_s,
+        "Ratio": speedup,
+        "Changed at (s)": adapting.changes.map(({ at_s }) => figure(at_s)).join(", ") || "never",
+        "Requests dropped": adapting.dropped,
+      })),
+    ),
+  ];
+}
+
+export const SERVING_PAGE: Topic = {
+  name: "serving",
+  label: "Serving",
+  question: "How does the server behave under load?",
+  shippedOnly: true,
+  sections: (evidence) => [
+    ...benchmarkSection(evidence, "serving", "Interactive and batch, raw and JSON", servingBlocks),
+    ...benchmarkSection(evidence, "schemas", "Which schemas are enforced?", schemaBlocks),
+    ...benchmarkSection(evidence, "soak", "A long, rough load", soakBlocks),
+    ...benchmarkSection(evidence, "adapt", "When the host gets busy", adaptBlocks),
+  ],
+};
