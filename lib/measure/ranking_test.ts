@@ -31,9 +31,9 @@ Deno.test("equal entrants are parted about one time in twenty", () => {
   assert.ok(parted > 50 && parted < 150, `${parted} of 2000`);
 });
 
-Deno.test("ties are mutual, and someone always ranks first", () => {
+Deno.test("ties are mutual, and someone always ranks first", async () => {
   const rounds = fc.array(fc.integer({ min: 90, max: 130 }), { minLength: 3, maxLength: 6 });
-  fc.assert(
+  await fc.assert(
     fc.property(fc.array(rounds, { minLength: 1, maxLength: 5 }), (costs) => {
       const { standings } = rank(costs);
       assert.ok(standings.some(({ rank }) => rank === 1));

@@ -32,7 +32,7 @@ export function modelDeviation({ interval }: Model): number {
  * Another host may be off as a whole, on one runtime, on one kernel or on one kind of work. On any
  * host, the model's own error is partly common to a shape and to a variant.
  *
- * @param strangeness From 0, for a host that the policy was trained on, to 1.
+ * @param strangeness 1 for a new host, and less for one that the policy was trained on.
  */
 export function traitsOf(
   target: Target,
@@ -52,16 +52,15 @@ export function traitsOf(
     [`variant ${digest(runtime, footprint, settings.threads)}`]: 0.4 * own,
     [`case ${caseKey(each)}`]: 0.3 * own,
   };
-  const namesOf = ({ kind, details }: Cost) => [`kind ${kind}`, `detail ${details[0]}`];
+  const namesOf = ({ kind, detail }: Cost) => [`kind ${kind}`, `detail ${detail ?? kind}`];
   for (const [name, share] of Object.entries(sharesOf(costs, model.factors, namesOf))) {
     traits[`${runtime} ${name}`] = host * share;
   }
   return traits;
 }
 
-/** The part of the traits' variance that the model's interval has counted already. */
-export function countedVariance(model: Model): number {
-  return (0.4 ** 2 + 0.4 ** 2 + 0.3 ** 2) * Math.min(0.2, modelDeviation(model)) ** 2;
+export function priorVariance(traits: Traits): number {
+  return dot(traits, traits);
 }
 
 /** Bayesian linear regression on the traits, in its dual form: there are fewer rows than traits. */
@@ -79,7 +78,7 @@ export function learnFrom(
     : [];
   return (traits) => {
     const likeness = surprises.map((each) => dot(each.traits, traits));
-    let [logRatio, variance] = [0, dot(traits, traits)];
+    let [logRatio, variance] = [0, priorVariance(traits)];
     inverse.forEach((line, row) => {
       const weight = line.reduce((sum, value, column) => sum + value * likeness[column], 0);
       logRatio += weight * surprises[row].logRatio;

@@ -19,8 +19,10 @@ export interface Case {
 export interface Cost {
   kind: string;
   amount: number;
-  /** What it may depend on besides. The first is the weight type, if it has one. */
-  details: string[];
+  /** What it depends on most: a weight type, or a kind of attention. */
+  detail?: string;
+  /** The learned factors that scale it. */
+  names: string[];
 }
 
 const STEP_TOKENS: Record<Runtime, number> = { onnx: 256, gguf: 512 };
@@ -29,6 +31,7 @@ const CACHE_VALUE_BYTES = { f32: 4, f16: 2, q8_0: 34 / 32 };
 const GGUF_CELL_RUN = 256;
 /** Its matrix kernels take rows in groups of this many, and the others singly. */
 const ROW_GROUP = 4;
+const KERNEL_KINDS = ["vector", "setup", "rows", "odd rows", "vector ends", "row ends"];
 
 /** The names in these costs are the keys of stored policies: never change what one means. */
 export function costsOf(target: Target, each: Case, host: HostSpeeds): Cost[] {
@@ -38,14 +41,23 @@ export function costsOf(target: Target, each: Case, host: HostSpeeds): Cost[] {
   return costs.filter(({ amount }) => amount > 0);
 }
 
-/**
- * Each cost is scaled by a factor for its kind and one for each detail, given as logarithms. A
- * detail that training never saw thus gets its kind's factor.
- */
-export function scaled({ kind, amount, details }: Cost, factors: Terms): number {
-  let log = factors[kind] ?? 0;
-  for (const detail of details) log += factors[`${kind} ${detail}`] ?? 0;
+/** `factors` are logarithms. One that training never saw is 0, so the kind's own then decides. */
+export function scaled({ amount, names }: Cost, factors: Terms): number {
+  let log = 0;
+  for (const name of names) log += factors[name] ?? 0;
   return amount * Math.exp(log);
+}
+
+/** Whether a factor only refines a broader one, and so is expected to be small. */
+export function isDetail(name: string): boolean {
+  return name.includes(":");
+}
+
+function cost(kind: string, amount: number, ...details: string[]): Cost {
+  const names = [kind, ...details.map((detail) => `${kind}: ${detail}`)];
+  // A type that is slow to unpack is slow in all of its kernels.
+  if (KERNEL_KINDS.includes(kind)) names.push(`kernel ${details[0]}`);
+  return { kind, amount, detail: details[0], names };
 }
 
 export function estimate(costs: readonly Cost[], factors: Terms): number {
@@ -84,7 +96,7 @@ function timeCosts(target: Target, each: Case, speeds: Speeds, serial: Speeds): 
   const costs: Cost[] = [];
   const threads = settings.threads === 1 ? ["alone"] : [];
   const add = (kind: string, amount: number, ...details: string[]) =>
-    costs.push({ kind, amount, details: [...details, ...threads] });
+    costs.push(cost(kind, amount, ...details, ...threads));
 
   for (const { type, bits, layers, head } of model.weights) {
     const productMs = (weights: number) =>
@@ -93,12 +105,16 @@ function timeCosts(target: Target, each: Case, speeds: Speeds, serial: Speeds): 
     for (const [weights, rows] of [[layers, tokens], [head, logitRows]]) {
       // One row has its own kernel. More rows cost a set-up, and then less for each.
       add(rows === 1 ? "vector" : "setup", productMs(weights), type);
+      // A narrow matrix gives its kernel little to spread the fixed costs over.
+      add(
+        rows === 1 ? "vector ends" : "row ends",
+        floatMs(150 * weights * rows / model.width),
+        type,
+      );
       if (rows === 1) continue;
       add("rows", productMs(weights) * (rows - rows % ROW_GROUP), type);
       add("odd rows", productMs(weights) * (rows % ROW_GROUP), type);
     }
-    // A short row gives its kernel little to spread the fixed costs over.
-    add("row ends", floatMs(32 * (layers * tokens + head * logitRows) / model.width), type);
   }
 
   // Both engines keep one cache for all sequences, and mask it: every token meets every cell.
@@ -128,8 +144,7 @@ function memoryCosts(each: Case): Cost[] {
   const { runtime, footprint: model, settings, workload } = each;
   const { prompt_tokens: prompt, output_tokens: output, concurrency } = workload;
   const costs: Cost[] = [];
-  const add = (kind: string, amount: number, ...details: string[]) =>
-    costs.push({ kind, amount, details });
+  const add = (...parts: Parameters<typeof cost>) => costs.push(cost(...parts));
   add("process", 100 * 2 ** 20);
   add("tokenizer", 1000 * model.vocab_size);
   add("graph", 2 ** 19 * model.layers);

@@ -32,7 +32,9 @@ export function extentsOf({ footprint, settings, workload }: Case): Record<strin
     width: footprint.width,
     vocab_size: footprint.vocab_size,
     threads: settings.threads,
-    ...workload,
+    prompt_tokens: workload.prompt_tokens,
+    total_tokens: workload.prompt_tokens + workload.output_tokens,
+    concurrency: workload.concurrency,
   };
 }
 

@@ -6,7 +6,7 @@ import { footprintOf, rounded } from "../measure/footprint.ts";
 import { isDisturbed, type Row } from "../measure/rows.ts";
 import { hostRows } from "../measure/store.ts";
 import { checkContext, settingsFor, type Workload } from "../measure/workload.ts";
-import { countedVariance, learnFrom, modelDeviation, traitsOf, Z_90 } from "./adaptation.ts";
+import { learnFrom, modelDeviation, priorVariance, traitsOf, Z_90 } from "./adaptation.ts";
 import { type Case, type Target, TARGETS } from "./cost_model.ts";
 import { extentsOf, kernelsOf, observations } from "./features.ts";
 import { applyModel, currentPolicy, type Policy } from "./policy.ts";
@@ -152,15 +152,16 @@ export class Predictor {
   #unadapted(target: Target, each: Case) {
     const model = this.policy.runtimes[each.runtime].models[target];
     const { value, costs } = applyModel(model, target, each, this.host);
-    return { model, value, traits: traitsOf(target, each, costs, model, this.#strangeness) };
+    return { model, value, costs, traits: traitsOf(target, each, costs, model, this.#strangeness) };
   }
 
   #adapted(target: Target, each: Case, doubt: number) {
-    const { model, value, traits } = this.#unadapted(target, each);
+    const { model, value, costs, traits } = this.#unadapted(target, each);
     const { logRatio, variance } = this.#learned[target](traits);
     const ownDoubt = target === "peak_memory_bytes" ? MEMORY_DOUBT * doubt : doubt;
     // A strange host or question widens the calibrated interval, and measurements narrow it.
-    const change = Z_90 ** 2 * (variance - countedVariance(model) + ownDoubt ** 2);
+    const calibrated = priorVariance(traitsOf(target, each, costs, model, KNOWN_HOST_STRANGENESS));
+    const change = Z_90 ** 2 * (variance - calibrated + ownDoubt ** 2);
     const reach = (end: number) => Math.sqrt(Math.max(end ** 2 + change, end ** 2 / 2));
     const at = (log: number) => rounded(value * Math.exp(logRatio + log));
     const { low, high } = model.interval;

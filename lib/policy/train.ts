@@ -8,7 +8,15 @@ import { fitRidge, predictRidge, type Terms } from "../learn/ridge.ts";
 import { median, quantile, shuffled, sum } from "../learn/stats.ts";
 import { rounded } from "../measure/footprint.ts";
 import { isDisturbed, type Row } from "../measure/rows.ts";
-import { type Case, type Cost, costsOf, estimate, type Target, TARGETS } from "./cost_model.ts";
+import {
+  type Case,
+  type Cost,
+  costsOf,
+  estimate,
+  isDetail,
+  type Target,
+  TARGETS,
+} from "./cost_model.ts";
 import {
   caseKey,
   extentsOf,
@@ -33,10 +41,11 @@ const UNTRAINED: Model = {
 };
 /** The squared ratio of a row's noise to how far a factor is expected to stray from physics. */
 const PENALTY: Record<Target, number> = {
-  decode_ms_per_token: 0.04,
-  first_token_ms: 0.04,
-  peak_memory_bytes: 0.004,
+  decode_ms_per_token: 0.015,
+  first_token_ms: 0.015,
+  peak_memory_bytes: 0.002,
 };
+const DETAIL_PENALTY = 4;
 const OUTLIER_LOG_RATIO = 0.1;
 const FOREST_OPTIONS = { maxDepth: 5, leafRows: 8, maxRowsPerTree: 100 };
 
@@ -123,15 +132,18 @@ function trainModel(target: Target, examples: Example[], shapes: number): Model 
 
 /** Gauss-Newton on the log of the estimate, whose slope in a factor is the share that it scales. */
 function fitFactors(examples: Example[], penalty: number, start: Terms, steps: number): Terms {
-  const namesOf = ({ kind, details }: Cost) => [kind, ...details.map((each) => `${kind} ${each}`)];
   let factors = start;
   for (let step = 0; step < steps; step++) {
     const linearized = examples.map(({ costs, value }) => {
-      const terms = sharesOf(costs, factors, namesOf);
+      const terms = sharesOf(costs, factors, ({ names }) => names);
       const target = Math.log(value / estimate(costs, factors)) + predictRidge(factors, terms);
       return { terms, target, weight: 1 };
     });
-    const next = fitRidge(linearized, () => penalty, OUTLIER_LOG_RATIO);
+    const next = fitRidge(
+      linearized,
+      (name) => isDetail(name) ? DETAIL_PENALTY * penalty : penalty,
+      OUTLIER_LOG_RATIO,
+    );
     // The line holds only nearby, so no factor moves by more than e at a time.
     factors = Object.fromEntries(
       Object.entries(next).map(([name, log]) => {

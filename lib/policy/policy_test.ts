@@ -1,0 +1,199 @@
+import assert from "node:assert/strict";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+import * as fc from "fast-check";
+import { seededRandom } from "../base/random.ts";
+import { runLathe, tempHome } from "../base/testing.ts";
+import { expectedLayout } from "../compress/recipe.ts";
+import { mean, median, relativeError } from "../learn/stats.ts";
+import { footprintOf } from "../measure/footprint.ts";
+import { shippedRows } from "../measure/store.ts";
+import { settingsFor } from "../measure/workload.ts";
+import { shapeFromConfig } from "../model/config.ts";
+import { parameterCount } from "../model/transformer.ts";
+import { TARGETS } from "./cost_model.ts";
+import { type Observation, observations } from "./features.ts";
+import { currentPolicy, localPolicyPath, readPolicy, writePolicy } from "./policy.ts";
+import { Predictor, type Question } from "./predictor.ts";
+import { trainPolicy } from "./train.ts";
+
+const SHIPPED = await shippedRows();
+const [TEMPLATE] = observations(SHIPPED);
+const HOST = { ...TEMPLATE.host, memory_bytes: 2 ** 35 };
+const STRANGER = { ...HOST, key: "0123456789abcdef" };
+
+function llama(layers: number, width: number) {
+  return {
+    model_type: "llama",
+    vocab_size: 32000,
+    hidden_size: width,
+    intermediate_size: 3.5 * width,
+    num_hidden_layers: layers,
+    num_attention_heads: width / 64,
+  };
+}
+
+function question(layers: number, width: number, precision = "q4", prompt_tokens = 32): Question {
+  const shape = shapeFromConfig(llama(layers, width), "test");
+  return {
+    layout: expectedLayout(shape, { runtime: "onnx", precision, prune: 0 }),
+    runtime: "onnx",
+    settings: { threads: 2 },
+    workload: { prompt_tokens, output_tokens: 64, concurrency: 1 },
+  };
+}
+
+/** Rows of a made-up machine, whose laws are not the cost model's, with 4% of noise. */
+function simulate(seed: number, shapes: number, host = HOST, slowness = 1): Observation[] {
+  const random = seededRandom(seed);
+  const noise = () => Math.exp(0.08 * (random() + random() + random() - 1.5));
+  return Array.from({ length: shapes }).flatMap(() => {
+    const [layers, width] = [4 + Math.floor(20 * random()), 128 * (4 + Math.floor(9 * random()))];
+    return ([["q4", 0.7], ["q8", 1.1], ["f32", 5]] as const).map(([precision, bytes]) => {
+      const prompt = Math.round(16 * 20 ** random());
+      const { layout, settings, workload } = question(layers, width, precision, prompt);
+      const matrices = parameterCount(layout.shape, "matrix");
+      const readMs = (matrices + 32000 * width) * bytes / 2e7;
+      const measured = {
+        ...TEMPLATE.measured,
+        host_load: { other_cpus: 0, busy: false, throttled: false },
+        decode_ms_per_token: slowness * noise() * (readMs + layers * (0.1 + prompt * width / 2e6)),
+        first_token_ms: slowness * noise() * Math.hypot(readMs, prompt * matrices / 5e7),
+        peak_memory_bytes: noise() * (2e8 + parameterCount(layout.shape) * bytes),
+      };
+      return {
+        ...TEMPLATE,
+        host,
+        runtime: "onnx" as const,
+        variant: { ...TEMPLATE.variant, runtime: "onnx" as const },
+        footprint: footprintOf(layout),
+        settings: settingsFor(settings, workload),
+        workload,
+        measured,
+      };
+    });
+  });
+}
+
+function score(predictor: Predictor, rows: Observation[]) {
+  const trials = rows.map((row) => ({ ...row.measured, predicted: predictor.predictCase(row) }));
+  const inside = trials.map(({ decode_ms_per_token: ms, predicted: { decode_ms_interval } }) =>
+    Number(decode_ms_interval[0] <= ms && ms <= decode_ms_interval[1])
+  );
+  const errors = TARGETS.map((target) =>
+    median(trials.map((trial) => relativeError(trial.predicted[target], trial[target])))
+  );
+  return { error: Math.max(...errors), coverage: mean(inside) };
+}
+
+const TRAINING = simulate(1, 30);
+const POLICY = trainPolicy(TRAINING);
+
+Deno.test("on new shapes a policy nears the noise, and its interval covers about 90%", () => {
+  const rows = simulate(2, 100);
+  const { error, coverage } = score(new Predictor(POLICY, HOST), rows);
+  assert.ok(error < 0.05, `error ${error}`);
+  assert.ok(coverage > 0.83 && coverage < 0.98, `coverage ${coverage}`);
+  assert.ok(score(new Predictor(trainPolicy([]), HOST), rows).error > 0.2);
+});
+
+Deno.test("three measurements adapt a policy to a slower host, and narrow its interval", () => {
+  const rows = simulate(3, 30, STRANGER, 1.5);
+  const cold = new Predictor(POLICY, STRANGER);
+  const adapted = new Predictor(POLICY, STRANGER, simulate(4, 1, STRANGER, 1.5));
+  assert.ok(score(cold, rows).error > 0.25);
+  assert.ok(score(adapted, rows).error < 0.08);
+  const width = (predictor: Predictor) => {
+    const [low, high] = predictor.predict(question(12, 768)).decode_ms_interval;
+    return high / low;
+  };
+  assert.ok(width(new Predictor(POLICY, HOST)) < width(adapted) && width(adapted) < width(cold));
+});
+
+Deno.test("rows of another host, and rows that were trained on, adapt nothing", () => {
+  const predictor = new Predictor(POLICY, HOST, [...TRAINING, ...simulate(5, 2, STRANGER, 9)]);
+  assert.equal(predictor.provenance.local_rows, 0);
+});
+
+Deno.test("rows from a busy host are not trained on", () => {
+  const host_load = { other_cpus: 1, busy: true, throttled: false };
+  const busy = simulate(6, 9, HOST, 3)
+    .map((row) => ({ ...row, measured: { ...row.measured, host_load } }));
+  assert.equal(trainPolicy([...TRAINING, ...busy]).hash, POLICY.hash);
+});
+
+Deno.test("outside the trained range a prediction says why, and is less sure", () => {
+  const predictor = new Predictor(POLICY, HOST);
+  const [inside, outside] = [question(12, 768), question(80, 8192)].map((q) =>
+    predictor.predict(q)
+  );
+  assert.deepEqual(inside.outside_training, []);
+  assert.match(outside.outside_training.join(), /parameters: .*layers: 80.*width: 8,192/);
+  const reach = (each: typeof inside) => each.decode_ms_interval[1] / each.decode_ms_per_token;
+  assert.ok(reach(outside) > 1.3 * reach(inside));
+  assert.match(predictor.predict(question(12, 768, "q4_b128")).outside_training[0], /q4_b128/);
+});
+
+Deno.test("the verdict follows the usable memory", () => {
+  const on = (memory_bytes: number) =>
+    new Predictor(POLICY, { ...HOST, memory_bytes }).predict(question(12, 768));
+  const peak = on(2 ** 40).peak_memory_bytes;
+  const verdicts = [2, 1.05, 0.95].map((share) => on(share * peak).verdict);
+  assert.deepEqual(verdicts, ["fits", "tight", "does not fit"]);
+});
+
+Deno.test("the shipped policy is what the shipped rows train, and is sane anywhere", async () => {
+  await using _home = await tempHome();
+  const { policy } = await currentPolicy();
+  const quiet = observations(SHIPPED).filter(({ measured: { host_load } }) => !host_load.busy);
+  assert.equal(policy.runtimes.onnx.rows + policy.runtimes.gguf.rows, quiet.length);
+  const predictor = new Predictor(policy, STRANGER);
+  const size = (min: number, max: number) => fc.integer({ min, max });
+  const precisions = fc.constantFrom("f32", "q8", "q4");
+  await fc.assert(
+    fc.property(size(1, 60), size(1, 64), precisions, size(1, 1900), (depth, n, type, prompt) => {
+      const [one, deeper] = [depth, 4 * depth + 8]
+        .map((layers) => predictor.predict(question(layers, 128 * n, type, prompt)));
+      const [low, high] = one.decode_ms_interval;
+      assert.ok(0 < low && low < one.decode_ms_per_token && one.decode_ms_per_token < high);
+      for (const target of TARGETS) assert.ok(deeper[target] > one[target], target);
+    }),
+    { seed: 1, numRuns: 50 },
+  );
+});
+
+Deno.test("a policy of format 1 opens, and answers as it always did", async () => {
+  const path = fileURLToPath(new URL("testdata/policy_v1.json", import.meta.url));
+  const policy = await readPolicy(path);
+  const predicted = new Predictor(policy, policy.hosts[0]).predict(question(12, 768));
+  assert.deepEqual(TARGETS.map((target) => predicted[target]), [7.79, 56.05, 300400000]);
+});
+
+Deno.test("an edited policy is refused, and a newer one is neither read nor replaced", async () => {
+  await using _home = await tempHome();
+  const path = localPolicyPath();
+  await writePolicy(path, POLICY);
+  assert.deepEqual(await currentPolicy().then(({ policy }) => policy.hash), POLICY.hash);
+  await Deno.writeTextFile(path, JSON.stringify({ ...POLICY, hosts: [] }));
+  await assert.rejects(currentPolicy(), /damaged \(its hash is wrong\)/);
+  await Deno.writeTextFile(path, '{"format":2}');
+  await assert.rejects(currentPolicy(), /policy\.json has policy format 2/);
+  await assert.rejects(writePolicy(path, POLICY), /policy format 2/);
+  assert.equal(await Deno.readTextFile(path), '{"format":2}');
+});
+
+Deno.test("`predict` needs only a 70B config, and names the policy that `train` made", async () => {
+  await using home = await tempHome();
+  const rows = join(home.path, "rows.jsonl");
+  await Deno.writeTextFile(rows, simulate(7, 4).map((row) => JSON.stringify(row)).join("\n"));
+  const trained = JSON.parse((await runLathe(["train", rows, "--no-shipped", "--json"])).stdout);
+  assert.equal(trained.rows, 12);
+  await Deno.writeTextFile(join(home.path, "config.json"), JSON.stringify(llama(80, 8192)));
+  const answer = JSON.parse(
+    (await runLathe(["predict", home.path, "--no-probe", "--json"])).stdout,
+  );
+  assert.equal(answer.policy, trained.policy);
+  assert.ok(answer.parameters > 70e9 && answer.peak_memory_bytes > 3 * answer.parameters);
+  assert.ok(answer.decode_ms_interval[0] < answer.decode_ms_per_token);
+  assert.ok(answer.prefill_tokens_per_s > 0);
+});
