@@ -14,7 +14,7 @@ const MAX_SAMPLE_TOKENS = 600;
 /** Tokens that straddle JSON's boundaries, as real ones do. */
 const WORDS = ['":', '",', '"}', '{"', '["', "],", "}}", "12", "00", "e9", "é", "𓀀", "\\n", "foo"];
 /** Favoured, so that random output comes to an end and still has some depth. */
-const FAVOURED = [...'""}],:{[0.-'].map((character) => character.charCodeAt(0));
+const FAVOURED = [...'""}],:{[0.-@'].map((character) => character.charCodeAt(0));
 
 interface Group {
   description: string;

@@ -9,7 +9,7 @@ import { cpuMsOf, post, readMetric, type RunningServer, startServer } from "./se
 import { streamed } from "./serving_client.ts";
 
 const SAMPLING = { temperature: 0.8, top_k: 40 };
-const OUTPUT_TOKENS = 128;
+const OUTPUT_TOKENS = 192;
 const PASSAGE = "The harbour office opens at seven on weekdays and at nine on Saturdays. Boats " +
   "longer than twelve metres must radio ahead, and pay the mooring fee before noon. Fresh water " +
   "is free at the north quay, while fuel is sold only beside the old customs house.";
@@ -141,20 +141,21 @@ async function speculation(
   off: RunningServer,
   workload: string,
   rounds: number,
-  body: object,
+  body: { prompt: string; temperature: number },
 ) {
   const ratios: number[] = [];
   let same = 0;
-  for (let seed = 0; seed < rounds; seed++) {
+  for (let round = 0; round < rounds; round++) {
     const runs = [];
     for (const { url } of [on, off]) {
       // The other server's threads spin for a while after their last step.
-      await sleep(50);
-      runs.push(await streamed(url, { ...body, seed, max_tokens: 48, ignore_eos: true }));
+      await sleep(150);
+      runs.push(await streamed(url, { ...body, max_tokens: 48, ignore_eos: true }));
     }
     const [withMs, withoutMs] = runs.map(({ totalMs, firstTokenMs }) => totalMs - firstTokenMs);
     ratios.push(withoutMs / withMs);
     same += Number(runs[0].text === runs[1].text);
   }
-  return { workload, speedup: rounded(median(ratios)), same_output_rounds: same };
+  const same_output_rounds = body.temperature === 0 ? same : null;
+  return { workload, speedup: rounded(median(ratios)), same_output_rounds };
 }

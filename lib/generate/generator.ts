@@ -1,4 +1,4 @@
-import { setImmediate } from "node:timers/promises";
+import { setImmediate, setTimeout as sleep } from "node:timers/promises";
 import { InputError, messageOf } from "../base/errors.ts";
 import { type LoadedModel, logitRows } from "../engine/engine.ts";
 import { Admission } from "./admission.ts";
@@ -11,6 +11,7 @@ import {
   type Report,
 } from "./protocol.ts";
 import { Scheduler, type Work } from "./scheduler.ts";
+import { Account } from "./speculation.ts";
 
 /** Reports that hold only figures are spaced out, since each one wakes another process. */
 const QUIET_REPORT_MS = 100;
@@ -20,6 +21,10 @@ export interface GeneratorOptions {
   slots: number;
   /** Prompt-lookup speculation. Default true. */
   speculate?: boolean;
+  /** Tokens within this time of each other may share a report. First and last ones never wait. */
+  streamGapMs?: number;
+  /** Passes on waiting calls of `submit` and `cancel` without the event loop. Tells if it did. */
+  hear?(): boolean;
   report(report: Report): void;
   /** The engine threw, so its cache cannot be trusted. Nothing more will be reported. */
   crash(error: unknown): void;
@@ -32,6 +37,8 @@ export class Generator {
   /** Requests whose constraints are still compiling. */
   readonly #admitting = new Set<number>();
   readonly #cancelled = new Set<number>();
+  /** By the clock, for an engine on which drafts cost more than they usually do. */
+  readonly #drafts = new Account(16, 256);
   #news = emptyReport();
   #reportedMs = 0;
   #loop?: Promise<void>;
@@ -73,15 +80,22 @@ export class Generator {
   async #run(): Promise<void> {
     const { jobs } = this.#scheduler;
     try {
+      const { hear, streamGapMs = 0 } = this.options;
+      await setImmediate();
       while (true) {
         // A step may block the thread, so arrivals and cancellations are heard only here.
-        await setImmediate();
+        if (!hear || hear()) await setImmediate();
+        // Only a timer makes the event loop finish the file reads that an admission may wait for.
+        if (this.#admitting.size) await sleep(0);
         for (const job of jobs.filter((job) => this.#isDropped(job))) this.#remove(job);
         this.#cancelled.clear();
         if (!jobs.length) break;
-        await this.#step();
-        const overdue = performance.now() - this.#reportedMs > QUIET_REPORT_MS;
-        if (this.#news.events.length || overdue) this.#report();
+        const stepMs = await this.#step();
+        const { events, firstTokenMs } = this.#news;
+        const isUrgent = firstTokenMs.length ||
+          events.some(([, event]) => event.type !== "delta" || event.finish);
+        const gapMs = performance.now() + stepMs - this.#reportedMs;
+        if (isUrgent || gapMs >= (events.length ? streamGapMs : QUIET_REPORT_MS)) this.#report();
       }
       this.#loop = undefined;
       this.#report();
@@ -95,8 +109,8 @@ export class Generator {
     return this.#closed || this.#cancelled.has(job.options.requestId);
   }
 
-  async #step(): Promise<void> {
-    const speculate = this.options.speculate !== false && this.#plainStepMs !== undefined;
+  async #step(): Promise<number> {
+    const speculate = this.options.speculate !== false && this.#drafts.allowsDraft();
     const work = this.#scheduler.plan(speculate);
     const startMs = performance.now();
     for (const { job } of work) job.startedMs ??= startMs;
@@ -110,6 +124,7 @@ export class Generator {
     }
     this.#news.steps.push({ ms, plain });
     work.forEach((each, index) => this.#consume(each, rows[index], ms));
+    return ms;
   }
 
   /** Samples from each row for as long as the draft proves right, so a draft changes no output. */
@@ -130,7 +145,8 @@ export class Generator {
     }
     this.#scheduler.record(work, accepted);
     if (draft.length) {
-      job.speculator.settle(draft.length, accepted, stepMs / this.#plainStepMs!);
+      job.speculator!.settle(draft.length, accepted);
+      if (this.#plainStepMs) this.#drafts.add(accepted + 1 - stepMs / this.#plainStepMs);
       this.#count("drafted_tokens", draft.length);
       this.#count("accepted_draft_tokens", accepted);
     }

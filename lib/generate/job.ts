@@ -8,6 +8,7 @@ import { TextStream } from "./text.ts";
 const NO_BYTES = new Uint8Array();
 /** Some models make special tokens of these, yet the reader of the text needs them. */
 const VISIBLE_SPECIAL = /^<\/?think>$/;
+const visibleBytes = new WeakMap<Tokenizer, Map<number, Uint8Array>>();
 let rawLogits = new Float32Array();
 
 export interface JobOptions {
@@ -28,7 +29,7 @@ export class Job {
   readonly tokens: number[];
   readonly priority: Priority;
   readonly reusesPrefix: boolean;
-  readonly speculator = new Speculator();
+  readonly speculator?: Speculator;
   generated = 0;
   cachedTokens = 0;
   startedMs?: number;
@@ -45,7 +46,10 @@ export class Job {
     const { seed } = request.sampling;
     this.tokens = [...prompt];
     this.priority = request.priority ?? "interactive";
-    this.reusesPrefix = request.cachePrompt ?? true;
+    // In a quantized model the shape of a step shifts the logits enough to change a seeded draw.
+    const mustRepeat = seed !== undefined && request.sampling.temperature !== 0;
+    this.reusesPrefix = request.cachePrompt ?? !mustRepeat;
+    if (!mustRepeat) this.speculator = new Speculator();
     const own = seed === undefined ? seed : seed + choice % (request.n ?? 1) * 2 ** 40;
     this.#sampler = new Sampler({ ...request.sampling, seed: own }, prompt, tokenizer.stopIds);
     this.#stream = new TextStream(options.stop);
@@ -106,10 +110,13 @@ export class Job {
   }
 
   #visibleBytes(token: number): Uint8Array {
+    const known = visibleBytes.get(this.tokenizer) ?? new Map<number, Uint8Array>();
+    if (known.has(token)) return known.get(token)!;
     const bytes = this.tokenizer.tokenBytes(token);
     const hidden = this.tokenizer.isSpecial(token) &&
       !VISIBLE_SPECIAL.test(new TextDecoder().decode(bytes));
-    return hidden ? NO_BYTES : bytes;
+    visibleBytes.set(this.tokenizer, known.set(token, hidden ? NO_BYTES : bytes));
+    return known.get(token)!;
   }
 
   #score(token: number, alternatives: number): TokenLogprob {

@@ -85,9 +85,8 @@ function selectTop(logits: Float32Array, limit: number): number {
     weights = new Float64Array(logits.length);
   }
   weights.fill(-Infinity, 0, limit);
-  let least = -Infinity;
-  for (let id = 0; id < logits.length; id++) {
-    if (logits[id] > least) least = replaceLeast(limit, id, logits[id]);
+  for (let id = 0; (id = nextAbove(logits, id, weights[0])) < logits.length; id++) {
+    replaceLeast(limit, id, logits[id]);
   }
   let count = 0;
   for (let i = 0; i < limit; i++) {
@@ -101,7 +100,20 @@ function selectTop(logits: Float32Array, limit: number): number {
   return count;
 }
 
-function replaceLeast(size: number, id: number, value: number): number {
+/** Nearly all of sampling's time is spent here, so it is unrolled and calls nothing. */
+function nextAbove(logits: Float32Array, from: number, least: number): number {
+  const { length } = logits;
+  let id = from;
+  for (; id < length - 7; id += 8) {
+    if (logits[id] > least || logits[id + 1] > least || logits[id + 2] > least) break;
+    if (logits[id + 3] > least || logits[id + 4] > least || logits[id + 5] > least) break;
+    if (logits[id + 6] > least || logits[id + 7] > least) break;
+  }
+  while (id < length && !(logits[id] > least)) id++;
+  return id;
+}
+
+function replaceLeast(size: number, id: number, value: number): void {
   let at = 0;
   for (let child = 1; child < size; child = 2 * at + 1) {
     if (child + 1 < size && weights[child + 1] < weights[child]) child++;
@@ -112,7 +124,6 @@ function replaceLeast(size: number, id: number, value: number): number {
   }
   weights[at] = value;
   ids[at] = id;
-  return weights[0];
 }
 
 function selectAbove(logits: Float32Array, least: number): number {

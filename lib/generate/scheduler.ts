@@ -137,7 +137,7 @@ export class Scheduler {
       this.count("cached_tokens", held);
     }
     const room = Math.min(job.options.maxTokens - job.generated, this.engine.stepTokens) - 1;
-    const draft = speculate ? job.speculator.draft(job.tokens, room) : [];
+    const draft = speculate ? job.speculator?.draft(job.tokens, room) ?? [] : [];
     const tokens = [...job.tokens.slice(held, held + count), ...draft];
     const logits = draft.length ? "all" : held + count === job.tokens.length ? "last" : "none";
     return { job, feed: { sequence: id, tokens, logits }, draft };

@@ -1,11 +1,12 @@
 const LONGEST_MATCH = 8;
 const SHORTEST_MATCH = 3;
 const MAX_DRAFT_TOKENS = 16;
-/** How many plain steps' worth of time drafts may lose before they rest, and may save up. */
-const [DEBT_STEPS, SAVINGS_STEPS] = [1, 4];
+/** About what one more token adds to a step on a CPU. */
+const STEPS_PER_DRAFT_TOKEN = 0.4;
+const MAX_REST_STEPS = 4096;
 
 /** What followed the best earlier occurrence of the last few tokens, if there is one. */
-export function lookUp(tokens: readonly number[], limit: number): number[] {
+function lookUp(tokens: readonly number[], limit: number): number[] {
   const last = tokens.length - 1;
   let [bestEnd, bestLength] = [0, SHORTEST_MATCH - 1];
   for (let end = last - 1; end >= 0 && bestLength < LONGEST_MATCH; end--) {
@@ -18,27 +19,39 @@ export function lookUp(tokens: readonly number[], limit: number): number[] {
   return Array.from({ length: limit }, (_, index) => tokens[bestEnd + 1 + index % period]);
 }
 
-/** Prompt-lookup drafts for one sequence. It keeps accounts, and rests while drafts lose time. */
-export class Speculator {
-  #draftTokens = 3;
+/** What drafts have saved and lost, in plain steps. In debt, it calls for ever longer rests. */
+export class Account {
   #balanceSteps = 0;
-  #restSteps = 0;
-  #nextRestSteps = 16;
+  #restingSteps = 0;
 
-  draft(tokens: readonly number[], room: number): number[] {
-    if (this.#restSteps-- > 0) return [];
-    return lookUp(tokens, Math.min(room, this.#draftTokens));
+  constructor(private readonly creditSteps: number, private restSteps: number) {}
+
+  /** Call it once for each step that could have a draft. */
+  allowsDraft(): boolean {
+    return this.#restingSteps-- <= 0;
   }
 
-  /** `costSteps` is the time that the step took, in plain steps. */
-  settle(drafted: number, accepted: number, costSteps: number): void {
+  add(savedSteps: number): void {
+    this.#balanceSteps = Math.min(4 * this.creditSteps, this.#balanceSteps + savedSteps);
+    if (this.#balanceSteps >= -this.creditSteps) return;
+    [this.#restingSteps, this.#balanceSteps] = [this.restSteps, 0];
+    this.restSteps = Math.min(MAX_REST_STEPS, 2 * this.restSteps);
+  }
+}
+
+/** Prompt-lookup drafts for one sequence. It reads no clock, so that a repeat drafts the same. */
+export class Speculator {
+  readonly #account = new Account(1.5, 16);
+  #draftTokens = 3;
+
+  draft(tokens: readonly number[], room: number): number[] {
+    return this.#account.allowsDraft() ? lookUp(tokens, Math.min(room, this.#draftTokens)) : [];
+  }
+
+  settle(drafted: number, accepted: number): void {
     this.#draftTokens = accepted === drafted
       ? Math.min(MAX_DRAFT_TOKENS - 1, 2 * this.#draftTokens + 1)
       : Math.max(3, this.#draftTokens >> 1);
-    this.#balanceSteps = Math.min(SAVINGS_STEPS, this.#balanceSteps + accepted + 1 - costSteps);
-    if (this.#balanceSteps >= -DEBT_STEPS) return;
-    this.#restSteps = this.#nextRestSteps;
-    this.#nextRestSteps *= 2;
-    this.#balanceSteps = 0;
+    this.#account.add(accepted - STEPS_PER_DRAFT_TOKEN * drafted);
   }
 }

@@ -1,13 +1,16 @@
 // The program that runs one model. A step may block its thread and native code may abort, and
 // neither must reach the HTTP server. It ends when its input does.
 import process from "node:process";
+import { MessageChannel, receiveMessageOnPort, Worker } from "node:worker_threads";
 import { InputError, messageOf } from "../base/errors.ts";
 import { loadVariant } from "../compress/target.ts";
 import type { LoadedModel } from "../engine/engine.ts";
 import { Sampler } from "../generate/sampler.ts";
 import { type Host, localHost } from "./host.ts";
-import { encodeMessage, type FromEngine, type HostSpec, readMessages } from "./messages.ts";
-import type { ToEngine } from "./messages.ts";
+import { encodeMessage, type FromEngine, type HostSpec, type ToEngine } from "./messages.ts";
+
+/** Each report wakes the server and its client, on cores that the engine is using. */
+const STREAM_GAP_MS = 40;
 
 let host: Host;
 let usage = process.cpuUsage();
@@ -22,12 +25,13 @@ function fail(cause: string, badInput = false): never {
   Deno.exit(1);
 }
 
-/** The first steps allocate and fault pages in, which no request should pay for. */
+/** The first steps allocate, fault pages in and compile code, which no request should pay for. */
 async function warm({ engine, tokenizer }: LoadedModel): Promise<void> {
   const sampler = new Sampler({ topK: 40 }, [], []);
   const prompt = tokenizer.encode("Warm up, 1 2 3").slice(0, engine.contextTokens - 1);
   for (const tokens of [prompt, [0]].filter(({ length }) => length)) {
-    sampler.draw((await engine.step([{ sequence: 0, tokens, logits: "last" }]))[0]);
+    const [logits] = await engine.step([{ sequence: 0, tokens, logits: "last" }]);
+    for (let draws = 0; draws < 8; draws++) sampler.draw(logits);
   }
   engine.truncate(0, 0);
 }
@@ -37,7 +41,7 @@ async function load({ variant, settings, ...options }: HostSpec): Promise<void> 
   const model = await loadVariant(variant, { ...settings, sequences: options.slots + 1 });
   await warm(model);
   usage = process.cpuUsage();
-  host = localHost(model, options, {
+  host = localHost(model, { ...options, hear, streamGapMs: STREAM_GAP_MS }, {
     report(report) {
       const before = usage;
       usage = process.cpuUsage();
@@ -51,9 +55,19 @@ async function load({ variant, settings, ...options }: HostSpec): Promise<void> 
 // A terminal or a service manager signals the whole group, and the server needs time to drain.
 for (const signal of ["SIGINT", "SIGTERM"] as const) process.on(signal, () => {});
 
-await readMessages<ToEngine>(Deno.stdin.readable, (message) => {
-  if ("submit" in message) host.submit(message.submit, message.request);
-  else if ("cancel" in message) host.cancel(message.cancel);
-  else load(message.load).catch((error) => fail(messageOf(error), error instanceof InputError));
-});
-Deno.exit(0);
+const { port1: inbox, port2: port } = new MessageChannel();
+new Worker(new URL("engine_inbox.ts", import.meta.url), {
+  workerData: { port },
+  transferList: [port],
+}).on("message", hear);
+
+function hear(): boolean {
+  for (let heard = false;; heard = true) {
+    const message: ToEngine | undefined = receiveMessageOnPort(inbox)?.message;
+    if (!message) return heard;
+    if ("end" in message) Deno.exit(0);
+    else if ("submit" in message) host.submit(message.submit, message.request);
+    else if ("cancel" in message) host.cancel(message.cancel);
+    else load(message.load).catch((error) => fail(messageOf(error), error instanceof InputError));
+  }
+}

@@ -1,5 +1,5 @@
 import type { LoadedModel } from "../engine/engine.ts";
-import { Generator } from "../generate/generator.ts";
+import { Generator, type GeneratorOptions } from "../generate/generator.ts";
 import type { GenerationRequest, Report } from "../generate/protocol.ts";
 import { messageOf } from "../base/errors.ts";
 
@@ -28,10 +28,7 @@ export interface HostListener {
 /** Resolves once the model is loaded and warm. */
 export type Launch = (listener: HostListener) => Promise<Host>;
 
-export interface HostOptions {
-  slots: number;
-  speculate?: boolean;
-}
+export type HostOptions = Omit<GeneratorOptions, "report" | "crash">;
 
 /** Runs a model on the calling thread, which its steps may block. */
 export function localHost(model: LoadedModel, options: HostOptions, listener: HostListener): Host {

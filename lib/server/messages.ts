@@ -4,7 +4,7 @@ import type { EngineSettings } from "../engine/engine.ts";
 import type { GenerationRequest, Report } from "../generate/protocol.ts";
 import type { HostInfo, HostOptions } from "./host.ts";
 
-export interface HostSpec extends HostOptions {
+export interface HostSpec extends Pick<HostOptions, "slots" | "speculate"> {
   variant: Variant;
   settings: EngineSettings;
 }
@@ -12,7 +12,8 @@ export interface HostSpec extends HostOptions {
 export type ToEngine =
   | { load: HostSpec }
   | { submit: number; request: GenerationRequest }
-  | { cancel: number };
+  | { cancel: number }
+  | { end: true };
 
 export type FromEngine =
   | { ready: HostInfo }

@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
 import OpenAI from "openai";
+import { readMetric } from "../bench/serving_client.ts";
 import { scriptedModel, type ScriptedOptions } from "../engine/scripted.ts";
 import { type AppOptions, createApp } from "./app.ts";
 import { localHost } from "./host.ts";
@@ -57,13 +58,7 @@ export function caller(url: string, send: typeof fetch = fetch) {
       const response = await post(path, body, init);
       return { status: response.status, ...(await response.json()).error };
     },
-    /** The sum of the Prometheus samples whose lines match. */
-    async metric(pattern: string) {
-      const lines = (await (await send(`${url}/metrics`)).text()).split("\n")
-        .filter((line) => new RegExp(`^lathe_${pattern}[{"]`).test(line));
-      assert.ok(lines.length, `no metric ${pattern}`);
-      return lines.reduce((sum, line) => sum + Number(line.split(" ").at(-1)), 0);
-    },
+    metric: (pattern: string) => readMetric(url, pattern, send),
   };
 }
 

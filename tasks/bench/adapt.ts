@@ -1,23 +1,17 @@
-import { writeTextAtomically } from "../../lib/base/atomic.ts";
-import { userPath } from "../../lib/base/paths.ts";
-import { command, print, table, wholeNumber } from "../cli.ts";
+import { benchCommand, publish, table, wholeNumber } from "../cli.ts";
 
-export default command(
+export default benchCommand(
   "adapt",
   "Compare serve --adapt with a fixed server while another process hogs a core",
   "bench adapt --out adapt.json",
 )
   .argument("[targets...]", "what to serve (default: DistilGPT-2 in q4 on both runtimes)")
   .option("--busy-s <n>", "how long the core is hogged", wholeNumber(3, 600), 15)
-  .option("--out <file>", "also write the result there as JSON")
   .action(async (targets: string[], flags) => {
     const { variantsToServe } = await import("../../lib/bench/serving_variants.ts");
     const { benchAdapt } = await import("../../lib/bench/adapt.ts");
     const result = await benchAdapt(await variantsToServe(targets), flags.busyS);
-    if (flags.out) {
-      await writeTextAtomically(userPath(flags.out), JSON.stringify(result, null, 2) + "\n");
-    }
-    print(flags, result, ({ rows }) =>
+    await publish(flags, result, ({ rows }) =>
       table([
         ["runtime", "fixed tokens/s", "adapting", "ratio", "changes", "dropped"],
         ...rows.map((row) =>

@@ -1,22 +1,17 @@
-import { writeTextAtomically } from "../../lib/base/atomic.ts";
 import { userPath } from "../../lib/base/paths.ts";
-import { command, print, wholeNumber } from "../cli.ts";
+import { benchCommand, publish, wholeNumber } from "../cli.ts";
 
-export default command(
+export default benchCommand(
   "schemas",
   "Run the JSON Schema Test Suite through the server's constraints",
   "bench schemas JSON-Schema-Test-Suite/tests/draft2020-12",
 )
   .argument("<folder>", "the suite's files for one draft")
   .option("--samples <n>", "random outputs to validate for each schema", wholeNumber(), 50)
-  .option("--out <file>", "also write the result there as JSON")
   .action(async (folder: string, flags) => {
     const { benchSchemas } = await import("../../lib/bench/schemas.ts");
     const result = await benchSchemas(userPath(folder), flags.samples);
-    if (flags.out) {
-      await writeTextAtomically(userPath(flags.out), JSON.stringify(result, null, 2) + "\n");
-    }
-    print(
+    await publish(
       flags,
       result,
       ({ schemas, enforced, refused, wrong, faults }) =>

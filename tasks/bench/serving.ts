@@ -1,23 +1,17 @@
-import { writeTextAtomically } from "../../lib/base/atomic.ts";
-import { userPath } from "../../lib/base/paths.ts";
-import { command, print, table, wholeNumber } from "../cli.ts";
+import { benchCommand, publish, table, wholeNumber } from "../cli.ts";
 
-export default command(
+export default benchCommand(
   "serving",
   "Time the server's start, its cost a token, schemas, preemption and speculation",
   "bench serving --out serving.json",
 )
   .argument("[targets...]", "what to serve (default: DistilGPT-2 in q4 on both runtimes)")
   .option("--rounds <n>", "turns that each side takes", wholeNumber(), 5)
-  .option("--out <file>", "also write the result there as JSON")
   .action(async (targets: string[], flags) => {
     const { variantsToServe } = await import("../../lib/bench/serving_variants.ts");
     const { benchServing } = await import("../../lib/bench/serving.ts");
     const result = await benchServing(await variantsToServe(targets), flags.rounds);
-    if (flags.out) {
-      await writeTextAtomically(userPath(flags.out), JSON.stringify(result, null, 2) + "\n");
-    }
-    print(flags, result, ({ rows }) =>
+    await publish(flags, result, ({ rows }) =>
       table([
         ["runtime", "start s", "ms/token", "+ schema", "busy/idle first token", "speculation"],
         ...rows.map((row) =>

@@ -1,8 +1,6 @@
-import { writeTextAtomically } from "../../lib/base/atomic.ts";
-import { userPath } from "../../lib/base/paths.ts";
-import { command, print, table, wholeNumber } from "../cli.ts";
+import { benchCommand, publish, table, wholeNumber } from "../cli.ts";
 
-export default command(
+export default benchCommand(
   "soak",
   "Send mixed requests from many clients to a server on loopback, and abort a tenth",
   "bench soak --out soak.json",
@@ -11,7 +9,6 @@ export default command(
   .option("--clients <n>", "clients at once", wholeNumber(1, 256), 64)
   .option("--requests <n>", "requests in all", wholeNumber(20, 100_000), 5000)
   .option("--threads <n>", "threads of the engine", wholeNumber(), 1)
-  .option("--out <file>", "also write the result there as JSON")
   .action(async (targets: string[], flags) => {
     const { variantsToServe } = await import("../../lib/bench/serving_variants.ts");
     const { benchSoak } = await import("../../lib/bench/soak.ts");
@@ -25,10 +22,7 @@ export default command(
     );
     const { clients, requests, threads } = flags;
     const result = await benchSoak(variants, { clients, requests, threads });
-    if (flags.out) {
-      await writeTextAtomically(userPath(flags.out), JSON.stringify(result, null, 2) + "\n");
-    }
-    print(flags, result, ({ rows }) =>
+    await publish(flags, result, ({ rows }) =>
       table([
         [
           "runtime",

@@ -169,7 +169,12 @@ Deno.test("schemas as Zod emits them give values that Zod accepts", async () => 
     const type of [
       z.object({ age: z.int(), score: z.number().gt(0).lte(1), tag: z.string().max(5).nullish() }),
       z.tuple([z.email(), z.uuid(), z.iso.date(), z.iso.datetime(), z.url(), z.ipv4()]),
-      z.tuple([z.iso.duration(), z.base64(), z.nanoid(), z.string().startsWith("a").endsWith("z")]),
+      z.tuple([
+        z.iso.duration(),
+        z.base64(),
+        z.nanoid(),
+        z.string().startsWith("a").endsWith("z").max(9),
+      ]),
       z.string().regex(/^a\-[\-\]]$/),
       z.discriminatedUnion("k", [z.object({ k: z.literal("a") }), z.object({ k: z.literal("b") })]),
       z.record(z.enum(["x", "y"]), z.int().min(0).multipleOf(5)),
@@ -179,7 +184,7 @@ Deno.test("schemas as Zod emits them give values that Zod accepts", async () => 
   ) {
     for (const target of ["draft-2020-12", "draft-7"] as const) {
       const texts = await probe.samples(ofSchema(z.toJSONSchema(type, { target })), 4);
-      assert.ok(texts.length);
+      assert.ok(texts.length, JSON.stringify(z.toJSONSchema(type)));
       for (const text of texts) assert.ok(type.safeParse(JSON.parse(text)).success, text);
     }
   }

@@ -1,0 +1,88 @@
+import assert from "node:assert/strict";
+import * as fc from "fast-check";
+import type { Sampling } from "./protocol.ts";
+import { logPartition, Sampler, topTokens } from "./sampler.ts";
+import { TextStream } from "./text.ts";
+
+/** The distribution as a textbook computes it, with a full sort. */
+function exactShares(logits: Float32Array, controls: Sampling): number[] {
+  const { temperature = 1, topK = 0, topP = 1, minP = 0 } = controls;
+  const order = [...logits.keys()].sort((a, b) => logits[b] - logits[a]).slice(0, topK || Infinity);
+  const weight = (id: number) => Math.exp((logits[id] - logits[order[0]]) / temperature);
+  const mass = (ids: number[]) => ids.reduce((sum, id) => sum + weight(id), 0);
+  const kept = order.filter((id, rank) =>
+    !rank || (mass(order.slice(0, rank)) < topP * mass(order) && weight(id) >= minP)
+  );
+  return [...logits.keys()].map((id) => kept.includes(id) ? weight(id) / mass(kept) : 0);
+}
+
+const rows = fc.uniqueArray(fc.integer({ min: -300, max: 300 }), { minLength: 1, maxLength: 30 })
+  .map((values) => Float32Array.from(values, (value) => value / 100));
+
+Deno.test("draws follow the distribution that a full sort gives", () => {
+  const controls = fc.record({
+    temperature: fc.constantFrom(0.3, 1, 2),
+    topK: fc.nat(12),
+    topP: fc.constantFrom(0, 0.3, 0.7, 0.95, 1),
+    minP: fc.constantFrom(0, 0, 0.2, 1),
+    seed: fc.nat(),
+  });
+  fc.assert(
+    fc.property(rows, controls, (logits, sampling) => {
+      const [sampler, draws] = [new Sampler(sampling, [], []), 2000];
+      const counts = Array(logits.length).fill(0);
+      for (let i = 0; i < draws; i++) counts[sampler.draw(logits)!]++;
+      exactShares(logits, sampling).forEach((share, id) => {
+        const allowed = share && 2 + 5 * Math.sqrt(draws * share * (1 - share));
+        assert.ok(Math.abs(counts[id] - draws * share) <= allowed, `token ${id}`);
+      });
+    }),
+    { seed: 1 },
+  );
+});
+
+Deno.test("log probabilities sum to one and come best first", () => {
+  fc.assert(
+    fc.property(rows, (logits) => {
+      const partition = logPartition(logits);
+      assert.ok(Math.abs([...logits].reduce((s, x) => s + Math.exp(x - partition), 0) - 1) < 1e-9);
+      const sorted = [...logits.keys()].sort((a, b) => logits[b] - logits[a]);
+      assert.deepEqual(topTokens(logits, 5), sorted.slice(0, 5));
+    }),
+    { seed: 1 },
+  );
+});
+
+Deno.test("the repetition penalty acts once for each distinct token, away from likely", () => {
+  for (const [logit, expected] of [[4, 2], [-4, -8]]) {
+    const logits = new Float32Array(6).fill(logit);
+    new Sampler({ repetitionPenalty: 2 }, [5, 5, 5], []).adjust(logits, [5, 5, 5]);
+    assert.deepEqual([logits[4], logits[5]], [logit, expected]);
+  }
+});
+
+Deno.test("logits that are all NaN or minus infinity give no token", () => {
+  for (const controls of [{}, { topK: 2 }, { temperature: 0 }]) {
+    const sampler = new Sampler(controls, [], []);
+    assert.equal(sampler.draw(Float32Array.of(NaN, -Infinity, NaN)), undefined);
+    assert.equal(sampler.draw(Float32Array.of(NaN, 1, -Infinity)), 1);
+  }
+});
+
+Deno.test("text ends before its stop string, however its bytes are cut", () => {
+  const text = (minLength: number, maxLength: number) =>
+    fc.string({ unit: fc.constantFrom(..."abé𓀀\uFEFF"), minLength, maxLength });
+  const sizes = fc.array(fc.integer({ min: 1, max: 5 }), { minLength: 1 });
+  fc.assert(
+    fc.property(text(0, 30), text(1, 3), sizes, (whole, stop, sizes) => {
+      const [bytes, stream] = [new TextEncoder().encode(whole), new TextStream([stop])];
+      const sent = [];
+      for (let at = 0, turn = 0; at < bytes.length && !stream.stopped; turn++) {
+        sent.push(stream.push(bytes.subarray(at, at += sizes[turn % sizes.length])));
+      }
+      assert.ok(sent.every((piece) => piece.isWellFormed()));
+      assert.equal(sent.join("") + stream.flush(), whole.split(stop)[0]);
+    }),
+    { seed: 1, numRuns: 500 },
+  );
+});
