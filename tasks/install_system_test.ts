@@ -45,6 +45,11 @@ Deno.test("Lathe installs, and then writes nothing into its install", async (tes
     const { choice, report } = JSON.parse(await run(work, lathe, ...args));
     assert(choice.measured.decode_ms_per_token > 0);
     assert(existsSync(choice.path) && existsSync(report));
+    for (const runtime of ["onnx", "gguf"]) {
+      const recipe = ["--runtime", runtime, "--json"];
+      const { path } = JSON.parse(await run(work, lathe, "compile", "./tiny-gpt2", ...recipe));
+      await run(work, lathe, "evaluate", path, "--max-tokens", "64", "--threads", "1");
+    }
     for (const each of more) await run(work, lathe, ...each);
     assert.deepEqual(fingerprint(install), before);
     await Deno.remove(report);
@@ -75,7 +80,7 @@ Deno.test("Lathe installs, and then writes nothing into its install", async (tes
 
   await test.step("with deno install", async () => {
     const root = join(home.path, "deno");
-    const flags = ["-g", "-A", "--root", root, "--name", "lathe", "--config", "deno.json"];
+    const flags = ["-gqA", "--root", root, "--name", "lathe", "--config", "deno.json"];
     await run(clone, Deno.execPath(), "install", ...flags, "tasks/main.ts");
     await tryOut(join(root, "bin", "lathe"), clone);
   });
