@@ -44,7 +44,9 @@ export class Link implements AsyncDisposable {
   static async open(access: FleetAccess, patienceS: number): Promise<Link> {
     const address = parseAddress(access.url);
     const options = await connectionOptions(access, address);
-    const nc = await nats.connect(options).catch((error) => {
+    const alert = Promise.withResolvers<never>();
+    using _ = onTlsAlert(alert.reject);
+    const nc = await Promise.race([nats.connect(options), alert.promise]).catch((error) => {
       throw explain(error, address);
     });
     if (!nc.info?.jetstream) {
@@ -106,6 +108,7 @@ export class Link implements AsyncDisposable {
   }
 
   async #watch(): Promise<void> {
+    using _ = onTlsAlert((error) => this.#fail(error));
     for await (const status of this.nc.status()) {
       if (status.type === "disconnect" && this.connected) {
         this.connected = false;
@@ -156,6 +159,17 @@ function signer(text: string, path: string): nats.Authenticator {
   throw new InputError(`${path} is neither a NATS .creds file nor an NKey seed`);
 }
 
+/** A refusal of our certificate comes just after the handshake, when the client is not listening. */
+function onTlsAlert(handle: (error: Error) => void): Disposable {
+  const listener = (event: ErrorEvent) => {
+    if (!/received fatal alert/.test(event.error?.message)) return;
+    event.preventDefault();
+    handle(event.error);
+  };
+  addEventListener("error", listener);
+  return { [Symbol.dispose]: () => removeEventListener("error", listener) };
+}
+
 function nameOf({ servers }: Address): string {
   return `The NATS server at ${servers.join(", ")}`;
 }
@@ -171,7 +185,7 @@ function explain(error: unknown, address: Address): Error {
   if (error instanceof nats.PermissionViolationError) {
     return new InputError(`${name} does not let this user run a fleet: ${cause}`);
   }
-  if (/tls|ssl|cert|pem/i.test(`${cause} ${(error as { code?: string }).code}`)) {
+  if (/tls|ssl|cert|pem|alert/i.test(`${cause} ${(error as { code?: string }).code}`)) {
     return new InputError(
       `${name} cannot be reached over TLS (${cause}): check --fleet-ca, --fleet-cert and --fleet-key`,
     );

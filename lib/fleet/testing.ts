@@ -4,6 +4,7 @@ import { Readable } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
 import { InputError } from "../base/errors.ts";
 import { shippedPath } from "../base/paths.ts";
+import { type Job, JOB_FORMAT, makeJob } from "../optimize/job.ts";
 
 /** A process that is killed at the end of the scope. Take it with `await using`. */
 export class Spawned implements AsyncDisposable {
@@ -86,6 +87,20 @@ export class LocalServer implements AsyncDisposable {
   [Symbol.asyncDispose](): Promise<void> {
     return this.process[Symbol.asyncDispose]();
   }
+}
+
+/** A worker in a process of its own, whose jobs do no work. */
+export function standInWorker(url: string, name: string, leaseS: number): Spawned {
+  return new Spawned(denoLine("lib/fleet/stand_in.ts", url, name, String(leaseS)));
+}
+
+/** Jobs for such a worker. Each way is `ends`, `crashes`, `throws-X`, `sleeps-MS` or `blocks-MS`. */
+export function standInJobs(ways: readonly string[], owner = "stand-in"): Job[] {
+  const recipe = { runtime: "onnx", precision: "f32", prune: 0 } as const;
+  return ways.map((way, index) => {
+    const model = `${owner}/${way}-${index}`;
+    return makeJob({ format: JOB_FORMAT, kind: "quality", model, recipe, max_tokens: 32 });
+  });
 }
 
 export async function until(

@@ -1,0 +1,139 @@
+import { join } from "node:path";
+import { showProgress } from "../base/progress.ts";
+import { tempHome } from "../base/testing.ts";
+import { openLink } from "../fleet/campaign.ts";
+import { dispatch } from "../fleet/dispatch.ts";
+import { Files } from "../fleet/files.ts";
+import { sweepFleet, sweepTasks } from "../fleet/sweep.ts";
+import { LocalServer, type Spawned, standInJobs, standInWorker } from "../fleet/testing.ts";
+import { field, read } from "../host/limits.ts";
+import { sum } from "../learn/stats.ts";
+import { rounded } from "../measure/footprint.ts";
+import type { Row } from "../measure/rows.ts";
+import { readRows, rowsIn } from "../measure/store.ts";
+import type { Job } from "../optimize/job.ts";
+
+const LEASE_S = 20;
+const SAMPLES = 10;
+/** Linux counts a process's time in hundredths of a second. */
+const TICK_MS = 10;
+
+export type Coordination = Awaited<ReturnType<typeof benchCoordination>>;
+type Processes = Record<"coordinator" | "server" | "workers", number[]>;
+
+/**
+ * Jobs that do no work, so that all time is coordination: the queue, the worker, its child process,
+ * validation at both ends, and storing the rows.
+ */
+export async function benchCoordination(jobCount: number, workerCount: number) {
+  showProgress(false);
+  await using stack = new AsyncDisposableStack();
+  const home = stack.use(await tempHome()).path;
+  const server = stack.use(await LocalServer.start(home));
+  const workers: Spawned[] = [];
+  const grow = async (count: number) => {
+    while (workers.length < count) {
+      workers.push(stack.use(standInWorker(server.url, `worker-${workers.length}`, LEASE_S)));
+    }
+    for (const worker of workers) await worker.says(/is ready/);
+  };
+  const processes = (): Processes => ({
+    coordinator: [Deno.pid],
+    server: [server.process.pid],
+    workers: workers.flatMap(({ pid }) => [pid, ...childrenOf(pid)]),
+  });
+  const jobs = (count: number, owner: string) => standInJobs(Array(count).fill("ends"), owner);
+
+  await grow(1);
+  const few = jobs(Math.ceil(jobCount / 10), "alone");
+  const alone = await timed(few, processes, () => queued(few, server.url, join(home, "1.jsonl")));
+  await grow(workerCount);
+
+  const memory: ({ jobs: number } & Record<keyof Processes, number>)[] = [];
+  const many = jobs(jobCount, "queue");
+  const queue = await timed(
+    many,
+    processes,
+    () =>
+      queued(many, server.url, join(home, "2.jsonl"), (done) => {
+        if (done < (memory.length + 1) * jobCount / SAMPLES) return;
+        memory.push({ jobs: done, ...over(processes(), residentBytes) });
+      }),
+  );
+
+  const swept = jobs(jobCount, "sweep");
+  const sweep = await timed(
+    swept,
+    processes,
+    async () => await rowsIn([(await sweepFleet(swept, { url: server.url })).path]),
+  );
+  return {
+    nats_server: /Version:\s+(\S+)/.exec(server.process.stderr)?.[1],
+    workers: workerCount,
+    /** One worker, so its wall time for a job is a whole round trip. */
+    one_worker: alone,
+    /** The rows are appended to a file, and not kept. */
+    queue,
+    /** All of `sweep --fleet`, which also holds the rows and checks each against the store. */
+    sweep,
+    /** During `queue`. Workers are summed, with their children. */
+    resident_bytes: memory,
+  };
+}
+
+async function queued(jobs: Job[], url: string, path: string, onDone = (_: number) => {}) {
+  await using link = await openLink({ url });
+  let done = 0;
+  await dispatch(link, {
+    tasks: await sweepTasks(jobs, new Files(link)),
+    label: String,
+    needs: () => Promise.resolve([...jobs.keys()]),
+    async store(_, answers) {
+      const lines = answers.flatMap(({ answer }) => answer.rows).map((row) => JSON.stringify(row));
+      await Deno.writeTextFile(path, lines.join("\n") + "\n", { append: true });
+      onDone(done += answers.length);
+    },
+  });
+  return await readRows(path);
+}
+
+async function timed(jobs: Job[], processes: () => Processes, run: () => Promise<readonly Row[]>) {
+  const [startMs, before] = [performance.now(), over(processes(), cpuMs)];
+  const rows = await run();
+  const [wallMs, after] = [performance.now() - startMs, over(processes(), cpuMs)];
+  const each = (ms: number) => rounded(ms / jobs.length, 3);
+  const spent = (name: keyof Processes) => after[name] - before[name];
+  const ids = new Set(rows.map((row) => row.job_id));
+  return {
+    jobs: jobs.length,
+    missing: jobs.filter((job) => !ids.has(job.job_id)).length,
+    twice: rows.length - ids.size,
+    wall_s: rounded(wallMs / 1000, 3),
+    wall_ms_per_job: each(wallMs),
+    cpu_ms_per_job: {
+      coordinator: each(spent("coordinator")),
+      server: each(spent("server")),
+      workers: each(spent("workers")),
+      all: each(sum(Object.values(after)) - sum(Object.values(before))),
+    },
+  };
+}
+
+function over({ coordinator, server, workers }: Processes, figure: (pid: number) => number) {
+  const total = (pids: number[]) => sum(pids.map(figure));
+  return { coordinator: total(coordinator), server: total(server), workers: total(workers) };
+}
+
+function childrenOf(pid: number): number[] {
+  return read(`/proc/${pid}/task/${pid}/children`)?.match(/\d+/g)?.map(Number) ?? [];
+}
+
+/** With that of the children that it has seen end, unless it is this process. */
+function cpuMs(pid: number): number {
+  const ticks = read(`/proc/${pid}/stat`)?.split(") ")[1].split(" ").slice(11, 15) ?? [];
+  return TICK_MS * sum(ticks.slice(0, pid === Deno.pid ? 2 : 4).map(Number));
+}
+
+function residentBytes(pid: number): number {
+  return 1024 * (field(read(`/proc/${pid}/status`), "VmRSS:") ?? 0);
+}
