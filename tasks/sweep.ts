@@ -59,6 +59,9 @@ export default grid.reduce(
   .option("--time-limit <s>", "start no job after this many seconds", positiveNumber)
   .option("--out <file>", "also write this sweep's rows to a JSON Lines file")
   .action(async (models: string[], flags) => {
+    if (flags.qualityTokens > 0 && flags.qualityTokens < 32) {
+      throw new InputError("--quality-tokens must be 0, or at least 32");
+    }
     if (flags.synthetic && models.length) throw new InputError("--synthetic takes no model");
     const jobs: Job[] = flags.synthetic ? planSyntheticSweep(flags.seed) : await planSweep({
       models: models.length ? models : undefined,

@@ -1,7 +1,7 @@
 import { type HostSpeeds, speedsWith } from "../host/profile.ts";
 import { mean, median, quantile, relativeError, sum } from "../learn/stats.ts";
 import { rounded } from "../measure/footprint.ts";
-import { bandwidthFormulaMs, type Target, TARGETS } from "../policy/cost_model.ts";
+import { readBytes, type Target, TARGETS } from "../policy/cost_model.ts";
 import { caseKey, type Observation, shapeName } from "../policy/features.ts";
 import type { Prediction } from "../policy/predictor.ts";
 
@@ -20,7 +20,8 @@ const INTERVALS = {
 
 /** What one would reckon by hand: bytes over bandwidth, operations over compute, the file's size. */
 const FORMULAS: Record<Target, (trial: Trial) => number> = {
-  decode_ms_per_token: ({ row, host }) => bandwidthFormulaMs(row, host),
+  decode_ms_per_token: ({ row, host }) =>
+    readBytes(row.footprint) / speedsWith(host, row.settings.threads).bandwidth_gb_per_s / 1e6,
   first_token_ms: ({ row, host }) =>
     2 * row.workload.prompt_tokens * sum(row.footprint.weights.map(({ layers }) => layers)) /
     speedsWith(host, row.settings.threads).gflops / 1e6,

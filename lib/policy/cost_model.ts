@@ -64,11 +64,9 @@ export function estimate(costs: readonly Cost[], factors: Terms): number {
   return costs.reduce((total, cost) => total + scaled(cost, factors), 0);
 }
 
-/** The plain formula: the bytes of the weights that a step reads, over the bandwidth. */
-export function bandwidthFormulaMs({ footprint, settings }: Case, host: HostSpeeds): number {
-  const bytes = footprint.weights
-    .reduce((sum, { bits, layers, head }) => sum + (layers + head) * bits / 8, 0);
-  return bytes / speedsWith(host, settings.threads).bandwidth_gb_per_s / 1e6;
+/** The weights that every step reads. */
+export function readBytes({ weights }: Footprint): number {
+  return weights.reduce((sum, { bits, layers, head }) => sum + (layers + head) * bits / 8, 0);
 }
 
 /** The engines' own defaults. */

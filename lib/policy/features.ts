@@ -3,7 +3,7 @@ import type { Terms } from "../learn/ridge.ts";
 import { sum } from "../learn/stats.ts";
 import type { Footprint } from "../measure/footprint.ts";
 import type { TimingRow } from "../measure/rows.ts";
-import { attentionOf, type Case, type Cost, estimate, scaled } from "./cost_model.ts";
+import { attentionOf, type Case, type Cost, estimate, readBytes, scaled } from "./cost_model.ts";
 
 /** A row that a policy can learn from. */
 export type Observation = TimingRow & Case;
@@ -51,10 +51,9 @@ export function forestFeatures(each: Case, costs: readonly Cost[], factors: Term
   const share = (...kinds: string[]) =>
     estimate(costs.filter(({ kind }) => kinds.includes(kind)), factors) / total;
   const read = sum(model.weights.map(({ layers, head }) => layers + head));
-  const bits = sum(model.weights.map(({ layers, head, bits }) => (layers + head) * bits));
   return {
-    read_bytes: bits / 8,
-    bits_per_weight: bits / read,
+    read_bytes: readBytes(model),
+    bits_per_weight: 8 * readBytes(model) / read,
     head_share: sum(model.weights.map(({ head }) => head)) / read,
     width: model.width,
     layers: model.layers,

@@ -193,7 +193,7 @@ Deno.test("`predict` needs only a 70B config, and names the policy that `train` 
     (await runLathe(["predict", home.path, "--no-probe", "--json"])).stdout,
   );
   assert.equal(answer.policy, trained.policy);
-  assert.ok(answer.parameters > 70e9 && answer.peak_memory_bytes > 3 * answer.parameters);
+  assert.ok(answer.parameters > 70e9 && answer.peak_memory_bytes > 4 * answer.parameters);
   assert.ok(answer.decode_ms_interval[0] < answer.decode_ms_per_token);
   assert.ok(answer.prefill_tokens_per_s > 0);
 });

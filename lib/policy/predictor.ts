@@ -7,7 +7,7 @@ import { isDisturbed, type Row } from "../measure/rows.ts";
 import { hostRows } from "../measure/store.ts";
 import { checkContext, settingsFor, type Workload } from "../measure/workload.ts";
 import { learnFrom, modelDeviation, priorVariance, traitsOf, Z_90 } from "./adaptation.ts";
-import { type Case, type Target, TARGETS } from "./cost_model.ts";
+import { type Case, readBytes, type Target, TARGETS } from "./cost_model.ts";
 import { extentsOf, kernelsOf, observations } from "./features.ts";
 import { applyModel, currentPolicy, type Policy } from "./policy.ts";
 
@@ -60,6 +60,7 @@ const UNSEEN_KERNEL_DEVIATION = 0.25;
 const DEVIATION_PER_DOUBLING = 0.06;
 /** Memory follows from sizes far more surely than time does. */
 const MEMORY_DOUBT = 0.3;
+const LEAST_MEMORY_OVERHEAD = 1.02;
 /** The rest is for the system and for other programs. */
 const COMFORTABLE_MEMORY_SHARE = 0.85;
 
@@ -163,7 +164,10 @@ export class Predictor {
     const calibrated = priorVariance(traitsOf(target, each, costs, model, KNOWN_HOST_STRANGENESS));
     const change = Z_90 ** 2 * (variance - calibrated + ownDoubt ** 2);
     const reach = (end: number) => Math.sqrt(Math.max(end ** 2 + change, end ** 2 / 2));
-    const at = (log: number) => rounded(value * Math.exp(logRatio + log));
+    // Factors that were fitted on small models must not shrink a large one below its own weights.
+    const least = target === "peak_memory_bytes" ? readBytes(each.footprint) : 0;
+    const centre = Math.max(value * Math.exp(logRatio), LEAST_MEMORY_OVERHEAD * least);
+    const at = (log: number) => rounded(Math.max(least, centre * Math.exp(log)));
     const { low, high } = model.interval;
     return { value: at(0), interval: [at(-reach(low)), at(reach(high))] as [number, number] };
   }
