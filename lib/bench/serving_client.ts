@@ -5,6 +5,7 @@ import { Readable } from "node:stream";
 import { pathToFileURL } from "node:url";
 import { shippedPath } from "../base/paths.ts";
 import { causeOfEnd, ownProgram } from "../host/subprocess.ts";
+import { sumSamples } from "../server/metrics.ts";
 
 const NO_CACHE = { "Content-Type": "application/json", "Cache-Control": "no-cache" };
 
@@ -97,12 +98,8 @@ export async function streamed(url: string, body: object, signal?: AbortSignal):
   };
 }
 
-/** The sum of the Prometheus samples whose lines begin with this pattern, less `lathe_`. */
-export async function readMetric(url: string, pattern: string, send = fetch): Promise<number> {
-  const lines = (await (await send(`${url}/metrics`)).text()).split("\n")
-    .filter((line) => new RegExp(`^lathe_${pattern}[{"]`).test(line));
-  if (!lines.length) throw new Error(`There is no metric ${pattern}`);
-  return lines.reduce((sum, line) => sum + Number(line.split(" ").at(-1)), 0);
+export async function readMetric(url: string, pattern: string): Promise<number> {
+  return sumSamples(await (await fetch(`${url}/metrics`)).text(), pattern);
 }
 
 /** These three read Linux's /proc. */

@@ -19,7 +19,7 @@ function exactShares(logits: Float32Array, controls: Sampling): number[] {
 const rows = fc.uniqueArray(fc.integer({ min: -300, max: 300 }), { minLength: 1, maxLength: 30 })
   .map((values) => Float32Array.from(values, (value) => value / 100));
 
-Deno.test("draws follow the distribution that a full sort gives", () => {
+Deno.test("draws follow the distribution that a full sort gives", async () => {
   const controls = fc.record({
     temperature: fc.constantFrom(0.3, 1, 2),
     topK: fc.nat(12),
@@ -27,7 +27,7 @@ Deno.test("draws follow the distribution that a full sort gives", () => {
     minP: fc.constantFrom(0, 0, 0.2, 1),
     seed: fc.nat(),
   });
-  fc.assert(
+  await fc.assert(
     fc.property(rows, controls, (logits, sampling) => {
       const [sampler, draws] = [new Sampler(sampling, [], []), 2000];
       const counts = Array(logits.length).fill(0);
@@ -41,8 +41,8 @@ Deno.test("draws follow the distribution that a full sort gives", () => {
   );
 });
 
-Deno.test("log probabilities sum to one and come best first", () => {
-  fc.assert(
+Deno.test("log probabilities sum to one and come best first", async () => {
+  await fc.assert(
     fc.property(rows, (logits) => {
       const partition = logPartition(logits);
       assert.ok(Math.abs([...logits].reduce((s, x) => s + Math.exp(x - partition), 0) - 1) < 1e-9);
@@ -69,11 +69,11 @@ Deno.test("logits that are all NaN or minus infinity give no token", () => {
   }
 });
 
-Deno.test("text ends before its stop string, however its bytes are cut", () => {
+Deno.test("text ends before its stop string, however its bytes are cut", async () => {
   const text = (minLength: number, maxLength: number) =>
     fc.string({ unit: fc.constantFrom(..."abé𓀀\uFEFF"), minLength, maxLength });
   const sizes = fc.array(fc.integer({ min: 1, max: 5 }), { minLength: 1 });
-  fc.assert(
+  await fc.assert(
     fc.property(text(0, 30), text(1, 3), sizes, (whole, stop, sizes) => {
       const [bytes, stream] = [new TextEncoder().encode(whole), new TextStream([stop])];
       const sent = [];

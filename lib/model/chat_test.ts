@@ -16,10 +16,10 @@ const says = (...contents: string[]): Chat => ({
   messages: contents.map((content) => ({ role: "user", content })),
 });
 
-Deno.test("no messages yield a special token, even where the template joins them", () => {
+Deno.test("no messages yield a special token, even where the template joins them", async () => {
   const template = "{% for m in messages %}{{ m.content | trim }}{% endfor %}{{ eos_token }}";
   const unit = fc.constantFrom("<|im_end|>", "<|im_", "end|>", "<", "|im_start|>", " ", "a");
-  fc.assert(
+  await fc.assert(
     fc.property(fc.array(fc.string({ unit, maxLength: 4 })), (contents) => {
       const { text, specials } = render(template, says(...contents));
       assert.equal(text, `${contents.map((content) => content.trim()).join("")}<|im_end|>`);

@@ -130,9 +130,9 @@ Deno.test("a named tool is called with valid arguments by a model that only babb
   assert.equal(typeof JSON.parse(only.function.arguments).city, "string");
 });
 
-Deno.test("a reply reads the same however its text is cut", () => {
+Deno.test("a reply reads the same however its text is cut", async () => {
   const unit = fc.constantFrom("<think>", "</think>", "<", "\n", "a", "<tool_call", call("f", "x"));
-  fc.assert(
+  await fc.assert(
     fc.property(
       fc.string({ unit }),
       fc.integer({ min: 1, max: 9 }),

@@ -37,8 +37,7 @@ async function warm({ engine, tokenizer }: LoadedModel): Promise<void> {
 }
 
 async function load({ variant, settings, ...options }: HostSpec): Promise<void> {
-  // The spare sequence keeps a preempted job's cache, so that it resumes without a new prefill.
-  const model = await loadVariant(variant, { ...settings, sequences: options.slots + 1 });
+  const model = await loadVariant(variant, settings);
   await warm(model);
   usage = process.cpuUsage();
   host = localHost(model, { ...options, hear, streamGapMs: STREAM_GAP_MS }, {

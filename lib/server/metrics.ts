@@ -72,3 +72,10 @@ export class Metrics {
     }
   }
 }
+
+/** Adds up the samples of `GET /metrics` whose lines begin with this pattern, less `lathe_`. */
+export function sumSamples(text: string, pattern: string): number {
+  const lines = text.split("\n").filter((line) => new RegExp(`^lathe_${pattern}[{"]`).test(line));
+  if (!lines.length) throw new Error(`There is no metric ${pattern}`);
+  return lines.reduce((sum, line) => sum + Number(line.split(" ").at(-1)), 0);
+}

@@ -52,10 +52,19 @@ export function checkExposure(options: ServeOptions): void {
 export async function serve(options: ServeOptions): Promise<Server> {
   checkExposure(options);
   const { targets = [], result, host = "127.0.0.1", port = 8000, log = () => {} } = options;
-  const slots = options.slots ?? Math.max(DEFAULT_SLOTS, result?.workload.concurrency ?? 0);
+  // A choice met its limit on memory with as many sequences as its workload has, and no more.
+  const isTight = result?.limits.max_memory_bytes !== undefined;
+  const slots = options.slots ??
+    Math.max(isTight ? 1 : DEFAULT_SLOTS, result?.workload.concurrency ?? 0);
+  // The spare sequence keeps a preempted job's cache, so that it resumes without a new prefill.
+  const sequences = isTight ? slots : slots + 1;
   const deploy = (variant: Variant, ...layers: Partial<EngineSettings>[]): Deployment => {
     const given = layers.flatMap(Object.entries).filter(([, value]) => value !== undefined);
-    const settings: EngineSettings = { threads: usableThreads(), ...Object.fromEntries(given) };
+    const settings: EngineSettings = {
+      threads: usableThreads(),
+      ...Object.fromEntries(given),
+      sequences,
+    };
     const { runtime, precision, prune } = variant;
     return {
       launch: inOwnProcess({ variant, settings, slots, speculate: options.speculate }),
@@ -63,6 +72,16 @@ export async function serve(options: ServeOptions): Promise<Server> {
     };
   };
   const flags = options.settings ?? {};
+  const alternative = (served: Variant, outcome?: Outcome): Alternative => ({
+    threads: flags.threads ?? outcome?.threads ?? usableThreads(),
+    latencyMs: outcome?.measured?.decode_ms_per_token,
+    memoryBytes: outcome?.measured?.peak_memory_bytes,
+    async deploy(threads) {
+      const variant = outcome ? await resolveTarget(outcome.path!) : served;
+      return deploy(variant, outcome ? await settingsOf(outcome) : {}, flags, { threads });
+    },
+  });
+
   const variants: Variant[] = [];
   for (const target of result ? [result.choice!.path!] : targets) {
     variants.push(await resolveTarget(target, flags));
@@ -103,19 +122,9 @@ export async function serve(options: ServeOptions): Promise<Server> {
     await Promise.all(models.map(({ ready }) => ready));
     for (const [index, model] of changes ? models.entries() : []) {
       const { adapt, eligibleOutcomes } = await import("./adapter.ts");
-      const alternatives = (result ? eligibleOutcomes(result) : [undefined]).map((
-        outcome,
-      ): Alternative => ({
-        threads: flags.threads ?? outcome?.threads ?? usableThreads(),
-        latencyMs: outcome?.measured?.decode_ms_per_token,
-        memoryBytes: outcome?.measured?.peak_memory_bytes,
-        deploy: async (threads) =>
-          outcome
-            ? deploy(await resolveTarget(outcome.path!), await settingsOf(outcome), flags, {
-              threads,
-            })
-            : deploy(variants[index], flags, { threads }),
-      }));
+      const alternatives = (result ? eligibleOutcomes(result) : [undefined]).map((outcome) =>
+        alternative(variants[index], outcome)
+      );
       const limitMs = result?.limits.max_latency_ms;
       adapt(model, { alternatives, limitMs, changes: changes!, log, signal: draining.signal });
     }

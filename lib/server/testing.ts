@@ -1,10 +1,10 @@
 import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
 import OpenAI from "openai";
-import { readMetric } from "../bench/serving_client.ts";
 import { scriptedModel, type ScriptedOptions } from "../engine/scripted.ts";
 import { type AppOptions, createApp } from "./app.ts";
 import { localHost } from "./host.ts";
+import { sumSamples } from "./metrics.ts";
 import { type Deployment, ServedModel } from "./served_model.ts";
 
 export type TestOptions =
@@ -58,7 +58,8 @@ export function caller(url: string, send: typeof fetch = fetch) {
       const response = await post(path, body, init);
       return { status: response.status, ...(await response.json()).error };
     },
-    metric: (pattern: string) => readMetric(url, pattern, send),
+    metric: async (pattern: string) =>
+      sumSamples(await (await send(`${url}/metrics`)).text(), pattern),
   };
 }
 

@@ -13,8 +13,8 @@ const END = 256;
 const CACHED_GRAMMARS = 32;
 /** After this many rejected draws, masking the whole vocabulary is cheaper than going on. */
 const LAZY_DRAWS = 12;
-/** A very ambiguous grammar slows every step. It may try this long for a token, a few times. */
-const [SLOW_TOKEN_MS, SLOW_TOKENS] = [250, 3];
+/** A very ambiguous grammar would slow everyone. This is far more time than any other needs. */
+const [FIRST_ALLOWANCE_MS, TOKEN_ALLOWANCE_MS] = [2000, 10];
 
 let library: Promise<{ xgrammar: typeof XGrammar; compiler: XGrammar.GrammarCompiler }> | undefined;
 
@@ -92,7 +92,8 @@ export class ConstraintCompiler {
 export class Constraint {
   /** Whether the output is whole and nothing may follow it. */
   closed = false;
-  #slowTokens = 0;
+  #allowanceMs = FIRST_ALLOWANCE_MS;
+  #deadlineMs = 0;
 
   constructor(
     private readonly matcher: XGrammar.GrammarMatcher,
@@ -105,7 +106,7 @@ export class Constraint {
    */
   choose(logits: Float32Array, draw: () => number | undefined): number {
     const { spellings, sorted, stopIds } = this.vocabulary;
-    const startMs = performance.now();
+    this.#deadlineMs = performance.now() + this.#allowanceMs + TOKEN_ALLOWANCE_MS;
     for (let draws = 1;; draws++) {
       const token = draw();
       if (token === undefined) throw new Error("No token of the model continues the grammar");
@@ -114,7 +115,7 @@ export class Constraint {
       const taken = this.#take(spelling);
       if (spelling && taken === spelling.length) {
         this.closed = this.#allows(END) && !this.#allowsAnyByte();
-        this.#checkTime(performance.now() - startMs);
+        this.#allowanceMs = Math.min(FIRST_ALLOWANCE_MS, this.#timeLeftMs());
         return token;
       }
       logits[token] = -Infinity;
@@ -165,7 +166,7 @@ export class Constraint {
       const longer = spellings[sorted[from]].slice(0, start.length + 1);
       const end = this.#find(from, to, `${longer}\u0100`);
       if (this.matcher.acceptToken(longer.charCodeAt(start.length))) {
-        if (deep) this.#mask(logits, longer, from, end, true);
+        if (deep && this.#timeLeftMs()) this.#mask(logits, longer, from, end, true);
         this.matcher.rollBack(1);
       } else {
         for (let at = from; at < end; at++) logits[sorted[at]] = -Infinity;
@@ -185,8 +186,11 @@ export class Constraint {
     return from;
   }
 
-  #checkTime(ms: number): void {
-    if (ms < SLOW_TOKEN_MS || ++this.#slowTokens < SLOW_TOKENS) return;
-    throw new Refusal(`The grammar takes over ${SLOW_TOKEN_MS} ms a token: make it less ambiguous`);
+  #timeLeftMs(): number {
+    const leftMs = this.#deadlineMs - performance.now();
+    if (leftMs > 0) return leftMs;
+    throw new Refusal(
+      `The grammar takes over ${TOKEN_ALLOWANCE_MS} ms a token: make it less ambiguous`,
+    );
   }
 }

@@ -6,8 +6,8 @@ import { Refusal } from "../protocol.ts";
 
 const probe = await constraintProbe();
 const RUNS = Number(Deno.env.get("LATHE_TEST_RUNS") ?? 25);
-const check = <T>(arbitrary: fc.Arbitrary<T>, body: (value: T) => Promise<void>) =>
-  fc.assert(fc.asyncProperty(arbitrary, body), { seed: 1, numRuns: RUNS });
+const check = async <T>(arbitrary: fc.Arbitrary<T>, body: (value: T) => Promise<void>) =>
+  await fc.assert(fc.asyncProperty(arbitrary, body), { seed: 1, numRuns: RUNS });
 const ofSchema = (schema: unknown) => ({ kind: "schema" as const, schema });
 const ofGrammar = (grammar: string) => ({ kind: "grammar" as const, grammar });
 
@@ -235,3 +235,8 @@ Deno.test(
     assert.ok(enforced > 150);
   },
 );
+
+Deno.test("a grammar so ambiguous that it would hold up the engine is given up on", async () => {
+  const ambiguous = ofGrammar("root ::= x{1000}\nx ::= x x x | x x | [^a]");
+  await assert.rejects(probe.samples(ambiguous, 1), /less ambiguous/);
+});
