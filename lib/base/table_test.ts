@@ -59,16 +59,16 @@ Deno.test("a table over the size limit is refused", async () => {
   await assert.rejects(readTable(path, COLUMNS), /the limit is 2.00 MiB/);
 });
 
-Deno.test("prices survive any locale's spelling, and noise gives rows or an InputError", () => {
+Deno.test("prices survive any locale's spelling, and noise gives rows or an InputError", async () => {
   const locale = fc.constantFrom("en-US", "de-DE", "fr-FR", "de-CH");
-  fc.assert(
+  await fc.assert(
     fc.property(fc.integer({ min: 1, max: 1e9 }), locale, (cents, name) => {
       const cell = (cents / 100).toLocaleString(name, { minimumFractionDigits: 2 });
       assert.equal(values(`gpu;price\na;${cell}`)[0][1], cents / 100);
     }),
     { seed: 1 },
   );
-  fc.assert(
+  await fc.assert(
     fc.property(fc.string({ unit: fc.constantFrom(...'a1.,;"\n #') }), (noise) => {
       try {
         assert.ok(values(`gpu,price\n${noise}`).every(([, price]) => Number.isFinite(price)));

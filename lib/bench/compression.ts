@@ -3,6 +3,7 @@ import { digest, readText } from "../base/files.ts";
 import { homePath, userPath } from "../base/paths.ts";
 import { note } from "../base/progress.ts";
 import { compile, type CompileOptions, Compiler } from "../compress/compile.ts";
+import { DEFAULT_CALIBRATION_TOKENS } from "../compress/method.ts";
 import { layoutBytes } from "../compress/recipe.ts";
 import type { Variant } from "../compress/variant.ts";
 import { type Host, thisHost } from "../host/identity.ts";
@@ -16,8 +17,8 @@ import { stockQuantized } from "./stock_quantizer.ts";
 const GPT2 = "openai-community/gpt2";
 const DISTILGPT2 = "distilbert/distilgpt2";
 const SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct";
-const PRUNING_CALIBRATION_TOKENS = 16384;
-const PRUNING_TEXT_TOKENS = 16384;
+
+const PRUNING_TEXT_TOKENS = 8192;
 
 export interface CompressionOptions {
   /** The path of WikiText-2's raw test split. Its first half is scored, and its second calibrates. */
@@ -116,7 +117,7 @@ export async function benchPruning(
   { wikitext, threads }: CompressionOptions,
 ): Promise<PruningResult> {
   const [text, calibration] = await halves(wikitext);
-  const calibrated = { calibration, calibrationTokens: PRUNING_CALIBRATION_TOKENS };
+  const calibrated = { calibration };
   const wanted: [string, CompileOptions][] = [
     [GPT2, {}],
     ...[0.1, 0.2, 0.3].map((prune): [string, CompileOptions] => [GPT2, { prune, ...calibrated }]),
@@ -160,7 +161,7 @@ export async function benchPruning(
     perplexity_ratio_interval: quality_loss_interval!.map((loss) => 1 + loss),
     decode_ms_per_token: results[i].measured.decode_ms_per_token,
   }));
-  return { format: 1, hardware: thisHost(), calibration_tokens: PRUNING_CALIBRATION_TOKENS, rows };
+  return { format: 1, hardware: thisHost(), calibration_tokens: DEFAULT_CALIBRATION_TOKENS, rows };
 }
 
 /** Lathe's most precise GGUF whose weights take no more room than a peer's. */

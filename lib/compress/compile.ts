@@ -75,7 +75,6 @@ export class Compiler {
       prune,
       method,
       text,
-      Deno.env.get("X_TAG"),
     );
   }
 

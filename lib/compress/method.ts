@@ -3,7 +3,7 @@ import { sublayersOf } from "../model/sublayers.ts";
 import { parameterCount, type Shape } from "../model/transformer.ts";
 
 /** Part of every cache key. Raise it when the same inputs come to give other weights. */
-export const ALGORITHM_VERSION = 2;
+export const ALGORITHM_VERSION = 3;
 
 /** Above this, calibration takes so long on a CPU that it has to be asked for. */
 export const LARGE_MODEL_PARAMETERS = 1e9;

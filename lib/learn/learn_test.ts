@@ -55,9 +55,9 @@ Deno.test("aggregate() keeps the median of repeated cases", () => {
   assert.deepEqual(aggregate(rows), [{ features: [1], target: 6 }, { features: [2], target: 7 }]);
 });
 
-Deno.test("paretoFront() agrees with brute force, ties and unknowns included", () => {
+Deno.test("paretoFront() agrees with brute force, ties and unknowns included", async () => {
   const cost = fc.constantFrom(-1, 0, 1, 2, Infinity);
-  fc.assert(
+  await fc.assert(
     fc.property(fc.array(fc.tuple(cost, cost, cost), { maxLength: 30 }), (points) => {
       const unbeaten = points.filter((p) =>
         !points.some((q) => q[0] <= p[0] && q[1] <= p[1] && q[2] <= p[2] && `${q}` !== `${p}`)

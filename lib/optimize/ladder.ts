@@ -28,7 +28,7 @@ export interface Estimates {
 // These only order the search, which corrects them by each measurement. Calibration's own estimates
 // are of second order and from its own text, so they run low.
 const ROUNDING_PRIOR = 1.5;
-const PRUNING_PRIOR = 1.5;
+const PRUNING_PRIOR = 7;
 const UNCOMPENSATED_FACTOR = 2;
 const TYPICAL_FOUR_BIT_KL = 0.06;
 const LOUD_HEAD_KL = { grid: 0.02, other: 0.12 };
@@ -55,8 +55,14 @@ export function rungOf(model: string, recipe: Recipe, layout: Layout, estimates:
   const loud = recipe.runtime === "gguf" && hasLoudHead(shape) && head.bitsPerWeight < 16;
   const priorKl = ROUNDING_PRIOR * rounding +
     (loud ? LOUD_HEAD_KL[head.grid ? "grid" : "other"] : 0) +
-    PRUNING_PRIOR * (estimates.pruningCost ?? recipe.prune / 2 + 2 * recipe.prune ** 2);
+    (estimates.pruningCost === undefined
+      ? typicalPruningKl(recipe.prune)
+      : PRUNING_PRIOR * estimates.pruningCost);
   return { model, recipe, layout, bytes: layoutBytes(layout), priorKl };
+}
+
+function typicalPruningKl(share: number): number {
+  return 0.3 * share + 2 * share ** 2;
 }
 
 /** The prior for a file of which only the size is known. */
@@ -95,8 +101,18 @@ export function ladder(rungs: readonly Rung[], latencyMs: (rung: Rung) => number
 /** A KL too small to measure well says little about how far off the priors are. */
 const KL_NOISE = 0.01;
 
-/** A rung's rise in log perplexity, corrected by the measured rungs that are most like it. */
-export function correctedKl(rung: Rung, measured: readonly { rung: Rung; rise: number }[]): number {
+/** How far off a prior may be, as a log ratio, before anything like it is measured. */
+const PRIOR_DOUBT = 1;
+
+/**
+ * A rung's rise in log perplexity, corrected by the measured rungs that are most like it.
+ * `hopeful` gives it the benefit of the doubt that remains.
+ */
+export function correctedKl(
+  rung: Rung,
+  measured: readonly { rung: Rung; rise: number }[],
+  hopeful: boolean,
+): number {
   let [weights, logRatios] = [0.1, 0];
   for (const { rung: other, rise } of measured) {
     if (other.priorKl < KL_NOISE / 10 || !Number.isFinite(rise)) continue;
@@ -107,5 +123,6 @@ export function correctedKl(rung: Rung, measured: readonly { rung: Rung; rise: n
     logRatios += distance ** -2 *
       Math.log((Math.max(0, rise) + KL_NOISE) / (other.priorKl + KL_NOISE));
   }
-  return rung.priorKl * Math.exp(logRatios / weights);
+  return rung.priorKl *
+    Math.exp(logRatios / weights - (hopeful ? PRIOR_DOUBT / Math.sqrt(1 + weights) : 0));
 }

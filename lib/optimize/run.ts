@@ -136,17 +136,20 @@ export class Run {
     const before = this.#trials.length;
     for (let extra = everyRuntime ? 0 : 2; this.#buildsLeft + extra > 0; this.#buildsLeft--) {
       const tried = this.#tried();
-      const proposals = forecast(this.#rungs, tried, (rung) => this.#speeds(rung))
-        .filter(({ figures }) => figures.memoryBytes <= this.#predictor.host.memory_bytes);
-      const untriedRuntime = proposals.filter(({ rung }) =>
-        everyRuntime && !tried.some((each) => each.rung.recipe.runtime === rung.recipe.runtime)
+      const speeds = new Map(this.#rungs.map((rung) => [rung, this.#speeds(rung)]));
+      const speedsOf = (rung: Rung) => speeds.get(rung)!;
+      const rungs = this.#rungs.filter((rung) =>
+        speedsOf(rung).peak_memory_bytes <= this.#predictor.host.memory_bytes
       );
-      const token: Proposal | undefined = ranked(untriedRuntime, ({ figures }) =>
-        figures, budget)[0];
-      const promising = nextToBuild(proposals, tried, budget);
-      const lastForToken = this.#buildsLeft === 1 && this.#trials.length > before &&
+      const unseen = rungs.filter(({ recipe }) =>
+        everyRuntime && !tried.some(({ rung }) => rung.recipe.runtime === recipe.runtime)
+      );
+      const otherRuntime: Proposal | undefined =
+        ranked(forecast(unseen, tried, speedsOf), ({ figures }) => figures, budget)[0];
+      const promising = nextToBuild(rungs, tried, speedsOf, budget);
+      const lastBuild = this.#buildsLeft === 1 && this.#trials.length > before &&
         !this.#missed();
-      const next = lastForToken ? token ?? promising : promising ?? token;
+      const next = lastBuild ? otherRuntime ?? promising : promising ?? otherRuntime;
       if (!next) break;
       await this.#try(next.rung, next.figures.loss);
     }

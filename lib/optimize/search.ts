@@ -30,6 +30,7 @@ export function forecast(
   rungs: readonly Rung[],
   tried: readonly Tried[],
   speedsOf: (rung: Rung) => Speeds,
+  hopeful = false,
 ): Proposal[] {
   // The noise in a measured loss grows with its root, by a factor that the text's length sets.
   const noisy = tried.filter(({ figures }) =>
@@ -58,6 +59,7 @@ export function forecast(
         correctedKl(
           rung,
           kin.slice(1).map((each) => ({ rung: each.rung, rise: of(each.figures) - offset })),
+          hopeful,
         );
     };
     const [rise, damage] = [
@@ -72,8 +74,20 @@ export function forecast(
   });
 }
 
-/** The proposal to build next, or none if nothing is expected to beat what has been measured. */
+/** The rung to build next, or none if even a hopeful forecast beats nothing that was measured. */
 export function nextToBuild(
+  rungs: readonly Rung[],
+  tried: readonly Tried[],
+  speedsOf: (rung: Rung) => Speeds,
+  budget: Budget,
+): Proposal | undefined {
+  const expected = forecast(rungs, tried, speedsOf);
+  const best = promising(expected, tried, budget) ??
+    promising(forecast(rungs, tried, speedsOf, true), tried, budget);
+  return expected.find(({ rung }) => rung === best?.rung);
+}
+
+function promising(
   proposals: readonly Proposal[],
   tried: readonly Tried[],
   budget: Budget,

@@ -43,19 +43,25 @@ export async function openSource(name: string, request: Request): Promise<Source
     anchors: anchorsOf(model, shape, request.runtime),
     build: (recipe) => compiler.compile(recipe),
     async rungs() {
-      const compressor = await compiler.compressor();
       const rungs = [];
       // Pruning without calibration loses far more than it saves.
       for (const recipe of searchedRecipes(request.runtime, calibrated)) {
-        const layout = await compressor.layout(recipe).catch(unlessImpossible);
-        if (!layout) continue;
-        const siteCosts = calibrated ? await compressor.siteCosts(recipe) : undefined;
-        const pruningCost = (await compressor.plan(recipe))?.cost ?? 0;
-        rungs.push(rungOf(model, recipe, layout, { siteCosts, pruningCost, calibrated }));
+        rungs.push(await calibratedRung(compiler, recipe).catch(unlessImpossible));
       }
-      return rungs;
+      return rungs.filter((rung) => rung !== undefined);
     },
   };
+}
+
+/** A rung with the shapes and the costs that calibration gives it, if the method calibrates. */
+export async function calibratedRung(compiler: Compiler, recipe: Recipe): Promise<Rung> {
+  const compressor = await compiler.compressor();
+  const calibrated = compiler.method === "calibrated";
+  return rungOf(compiler.checkpoint.model, recipe, await compressor.layout(recipe), {
+    siteCosts: calibrated ? await compressor.siteCosts(recipe) : undefined,
+    pruningCost: (await compressor.plan(recipe))?.cost ?? 0,
+    calibrated,
+  });
 }
 
 /** The rungs of a model of which only the config is known. */

@@ -72,7 +72,7 @@ Deno.test("a case that MLPerf measured is answered with its newest median", asyn
 Deno.test("any recommendation keeps its limits, its rooflines, its order and its frontier", async () => {
   await using _home = await tempHome();
   const planner = currentPlanner();
-  fc.assert(
+  await fc.assert(
     fc.property(requests, (request) => {
       const answer = RECOMMENDATION.parse(recommend(planner, request));
       const feasible = [...answer.frontier, ...answer.dominated];
@@ -111,7 +111,7 @@ Deno.test("any recommendation keeps its limits, its rooflines, its order and its
 Deno.test("an infeasible request always gets advice, and following it works", async () => {
   await using _home = await tempHome();
   const planner = currentPlanner();
-  fc.assert(
+  await fc.assert(
     fc.property(requests, (request) => {
       const { infeasibility } = recommend(planner, request);
       fc.pre(infeasibility !== null);

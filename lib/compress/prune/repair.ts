@@ -11,7 +11,7 @@ import { type ArrayStore, cachedStore } from "../calibrate/store.ts";
 import { cut } from "./cut.ts";
 import type { Plan } from "./plan.ts";
 
-const RIDGE = Number(Deno.env.get("X_RIDGE") ?? 0.5);
+const RIDGE = 0.5;
 /** Hidden activations are kept between the fit and its use up to this, and computed twice beyond. */
 const KEEP_HIDDEN_BYTES = 256 * 2 ** 20;
 
@@ -26,7 +26,7 @@ export async function repair(
 ): Promise<{ model: Transformer; statistics: ArrayStore }> {
   const { model: whole, windows } = calibration;
   const pruned = cut(whole, plan);
-  const key = `${calibration.key}-repair-${digest(plan.layers, RIDGE, Deno.env.get("X_NOIN"))}`;
+  const key = `${calibration.key}-repair-${digest(plan.layers)}`;
   const statistics = await cachedStore(key, 2 * gramBytes(pruned.shape), async (store) => {
     const streams = embed(whole, windows).map((goal) => ({ goal, actual: select(goal) }));
     const sublayers = sublayersOf(whole.shape);
@@ -63,7 +63,7 @@ async function refit(
   }
   before.inputs.save(store, sublayer.norm);
   const correction = await before.solve(pruned.inputs.every(({ bias }) => bias));
-  for (const linear of Deno.env.get("X_NOIN") ? [] : pruned.inputs) {
+  for (const linear of pruned.inputs) {
     const { weight, bias } = linear;
     linear.weight = await multiply(weight, correction.weight, { plus: weight });
     if (bias) linear.bias = await applyLinear({ weight, bias }, correction.bias!);
@@ -101,7 +101,7 @@ async function refit(
 }
 
 /** Weighted ridge regression, gathered a window at a time. */
-export class Regression {
+class Regression {
   readonly inputs: Moments;
   #outputs: Moments;
   #cross: Matrix;

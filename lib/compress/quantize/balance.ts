@@ -117,7 +117,7 @@ export class BalancedModel implements Transformer {
   #choose(site: string): Change {
     const family = FAMILIES[this.shape.family];
     const unchanged = { scale: this.statistics.load(`${site}.mean`).fill(1) };
-    if (Deno.env.get("X_NOBAL")?.split(",").some((x) => site.endsWith(x))) return unchanged;
+
     if (site === "output_norm") {
       if (this.shape.tiedHead && !this.restoresEmbedding) return unchanged;
       const head = addToRows(this.#head(), this.#meanOfHead(), -1);
@@ -196,7 +196,7 @@ export class BalancedModel implements Transformer {
 /** The scales that minimize (Σ x² / s²)(Σ w² s²), which both rounding errors grow with. */
 function balance(activationSquares: Float32Array, weightSquares: Float32Array): Float32Array {
   const scales = activationSquares.map((square, i) =>
-    ((square + 1e-20) / (weightSquares[i] + 1e-20)) ** Number(Deno.env.get("X_EXP") ?? 0.25)
+    ((square + 1e-20) / (weightSquares[i] + 1e-20)) ** 0.25
   );
   const typical = scales.toSorted()[scales.length >> 1];
   return scales.map((scale) => Math.max(1 / MAX_FACTOR, Math.min(MAX_FACTOR, scale / typical)));

@@ -5,8 +5,8 @@ import { cholesky, damped } from "../../onnx/cholesky.ts";
 import { scaleRows } from "../calibrate/moments.ts";
 import { codeRange, searchScales, toCode } from "./grid.ts";
 
-/** How far the statistics are distrusted. Text unlike the calibration text wants more than 1%. */
-const DAMPING = Number(Deno.env.get("X_DAMP") ?? 0.05);
+/** How far the statistics are distrusted. The usual 1% overfits, and doubles the KL on other text. */
+const DAMPING = 0.3;
 /** Inputs that JavaScript rounds between two matrix products. */
 const RUN = 16;
 /** Bounds the working memory on a matrix as tall as the head. */

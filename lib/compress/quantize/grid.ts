@@ -23,7 +23,7 @@ export function nearestScales({ values }: Matrix, { bits, blockSize }: Grid): Fl
 }
 
 /** Multiples of the nearest-rounding scale to try. Clipping a few weights refines all the others. */
-const SHRINKS = Deno.env.get("X_SHR")?.split(",").map(Number) ?? [1.06, 1, 0.94, 0.88, 0.82, 0.76];
+const SHRINKS = [1.06, 1, 0.94, 0.88, 0.82, 0.76];
 
 /** For each block, the scale with the least rounding error, weighted by each input's importance. */
 export function searchScales(weight: Matrix, grid: Grid, importance?: Float32Array): Float32Array {

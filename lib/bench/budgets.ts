@@ -1,0 +1,171 @@
+import { Compiler } from "../compress/compile.ts";
+import { describeRecipe } from "../compress/recipe.ts";
+import type { Variant } from "../compress/variant.ts";
+import { type Host, thisHost } from "../host/identity.ts";
+import { knownHost } from "../host/profile.ts";
+import { Evaluator, type Quality } from "../measure/quality.ts";
+import { race } from "../measure/race.ts";
+import { type Measured, SYNTHETIC, timingRow } from "../measure/rows.ts";
+import { shippedRows } from "../measure/store.ts";
+import { DEFAULT_WORKLOAD, settingsFor } from "../measure/workload.ts";
+import { ladder, type Rung } from "../optimize/ladder.ts";
+import { DEFAULT_BUILDS, type Options, parseOptions } from "../optimize/options.ts";
+import { nextToBuild, type Tried } from "../optimize/search.ts";
+import { calibratedRung } from "../optimize/sources.ts";
+import { planSweep, SWEEP_DEFAULTS } from "../optimize/sweep_plan.ts";
+import { costOf, figuresOf, misses, ranked } from "../policy/budget.ts";
+import type { Policy } from "../policy/policy.ts";
+import { Predictor } from "../policy/predictor.ts";
+import type { Budget } from "../policy/result.ts";
+import { trainPolicy } from "../policy/train.ts";
+
+export interface BudgetsResult {
+  format: 1;
+  hardware: Host;
+  /** Of the exhaustive sweep. */
+  variants: number;
+  rows: (Budget & {
+    /** The unchanged models among them. */
+    built: number;
+    choice: string | null;
+    exhaustive_best: string | null;
+    /** How much worse the choice is than the best, on the objective. Null if either is missing. */
+    regret: number | null;
+    /** Whether a second, separate timing bears out that the choice meets the budget. */
+    confirmed: boolean | null;
+  })[];
+}
+
+interface Entry {
+  rung: Rung;
+  variant: Variant;
+  quality: Quality;
+  /** The search sees the first. The second only checks it. */
+  timings: Measured[];
+}
+
+/**
+ * Builds and measures every variant of the default sweep, then lets the search loose on them under
+ * many budgets. It sees a variant's figures only once it has asked to build it, and its policy is
+ * trained on synthetic weights alone.
+ */
+export async function benchBudgets(): Promise<BudgetsResult> {
+  const entries = await exhaustiveSweep();
+  const policy = trainPolicy(
+    (await shippedRows()).filter(({ variant }) => variant.method === SYNTHETIC),
+  );
+  const figures = ({ quality, timings }: Entry, timing = 0) =>
+    figuresOf({ measured: { ...timings[timing], ...quality, oes: 0 }, predicted: null });
+  const name = (entry?: Entry) =>
+    entry ? `${entry.variant.model} ${describeRecipe(entry.variant)}` : null;
+  const rows = [];
+  for (const budget of budgetsAround(entries[0].timings[0])) {
+    const built = await search(
+      entries,
+      budget,
+      policy,
+      (entry) => ({ rung: entry.rung, figures: figures(entry), faulty: false }),
+    );
+    const [choice, best] = [built, entries].map((list) =>
+      ranked(list, figures, budget).find((entry) => !misses(figures(entry), budget.limits).length)
+    );
+    const cost = (entry: Entry) => costOf(figures(entry), budget.objective);
+    const again = choice && figures(choice, 1);
+    rows.push({
+      ...budget,
+      built: built.length,
+      choice: name(choice),
+      exhaustive_best: name(best),
+      regret: choice && best ? cost(choice) / cost(best) - 1 : null,
+      confirmed: again
+        ? !misses(
+          { ...again, bounds: { ...again.bounds, max_latency_ms: again.latencyMs } },
+          budget.limits,
+        ).length
+        : null,
+    });
+  }
+  return { format: 1, hardware: thisHost(), variants: entries.length, rows };
+}
+
+function budgetsAround({ decode_ms_per_token: ms, peak_memory_bytes: bytes }: Measured): Budget[] {
+  const all: Options[] = [
+    ...[0.01, 0.03, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6].map((max_quality_loss) => ({
+      max_quality_loss,
+    })),
+    ...[0.8, 0.5, 0.4, 0.3, 0.25, 0.2, 0.15].map((share) => ({ max_latency_ms: share * ms })),
+    ...[0.7, 0.5, 0.4, 0.35, 0.3].map((share) => ({ max_memory: share * bytes })),
+    ...[0.05, 0.5].map((max_quality_loss): Options => ({ objective: "memory", max_quality_loss })),
+    { objective: "oes" },
+    { objective: "oes", max_quality_loss: 0.25 },
+  ];
+  return all.map((options) => parseOptions(options).budget);
+}
+
+async function exhaustiveSweep(): Promise<Entry[]> {
+  const entries: Entry[] = [];
+  let evaluator: Evaluator | undefined;
+  for (
+    const [model, jobs] of Map.groupBy(
+      (await planSweep()).filter(({ kind }) => kind === "quality"),
+      ({ model }) => model,
+    )
+  ) {
+    const compiler = await Compiler.open(model);
+    for (const { recipe } of jobs) {
+      const variant = await compiler.compile(recipe);
+      evaluator ??= await Evaluator.open({
+        baseline: variant,
+        maxTokens: SWEEP_DEFAULTS.qualityTokens,
+      });
+      entries.push({
+        rung: await calibratedRung(compiler, recipe),
+        variant,
+        quality: await evaluator.remembered(variant),
+        timings: [],
+      });
+    }
+  }
+  const entrants = entries.map(({ variant }) => ({
+    variant,
+    settings: { threads: thisHost().threads },
+  }));
+  for (const _ of ["for the search", "for the check"]) {
+    const { results } = await race(entrants, DEFAULT_WORKLOAD, { timeLimitS: 45 });
+    results.forEach(({ measured }, index) => entries[index].timings.push(measured));
+  }
+  return entries;
+}
+
+async function search(
+  entries: Entry[],
+  budget: Budget,
+  policy: Policy,
+  tryOut: (entry: Entry) => Tried,
+): Promise<Entry[]> {
+  const host = await knownHost();
+  const workload = DEFAULT_WORKLOAD;
+  const settings = { threads: host.threads };
+  const built = [...Map.groupBy(entries, ({ variant }) => variant.model).values()].map(([anchor]) =>
+    anchor
+  );
+  const speeds = () => {
+    const rows = built.map(({ variant, timings: [measured] }) =>
+      timingRow(host, variant, { settings: settingsFor(settings, workload), workload, measured })
+    );
+    const predictor = new Predictor(policy, host, rows);
+    return ({ layout, recipe }: Rung) =>
+      predictor.predict({ layout: layout!, runtime: recipe.runtime, settings, workload });
+  };
+  const first = speeds();
+  const rungs = [...Map.groupBy(entries, ({ variant }) => variant.model + variant.runtime).values()]
+    .flatMap((group) =>
+      ladder(group.map(({ rung }) => rung), (rung) => first(rung).decode_ms_per_token)
+    );
+  for (let builds = 0; builds < DEFAULT_BUILDS; builds++) {
+    const tried = built.map(tryOut);
+    const next = nextToBuild(rungs, tried, speeds(), budget);
+    if (next) built.push(entries.find(({ rung }) => rung === next.rung)!);
+  }
+  return built;
+}

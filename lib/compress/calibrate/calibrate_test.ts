@@ -1,0 +1,64 @@
+import assert from "node:assert/strict";
+import { seededRandom } from "../../base/random.ts";
+import { assertClose } from "../../engine/suite.ts";
+import { sublayersOf } from "../../model/sublayers.ts";
+import { TINY_NAMES, tinyReference } from "../../model/testing.ts";
+import { rowRange, select } from "../../onnx/algebra.ts";
+import { randomMatrix } from "../../onnx/testing.ts";
+import { divergence, logShares, normalized, tinyCalibration } from "../testing.ts";
+import { addTo, LoadedSublayer } from "./forward.ts";
+import { multiply } from "../../onnx/algebra.ts";
+
+for (const name of TINY_NAMES) {
+  Deno.test(`calibration runs ${name} as Transformers does`, async () => {
+    await using tiny = await tinyCalibration(name);
+    const { tokens, logits } = await tinyReference(name);
+    const rows = await logShares(tiny.model, tokens);
+    for (const [position, expected] of Object.entries(logits)) {
+      assertClose(rowRange(rows, +position, +position + 1).values, normalized(expected), 1e-4);
+    }
+  });
+}
+
+for (const name of ["gpt2", "qwen3", "mistral"]) {
+  Deno.test(`the way back through ${name}'s sublayers agrees with finite differences`, async () => {
+    await using tiny = await tinyCalibration(name);
+    const dot = (a, b) => a.values.reduce((sum, value, i) => sum + value * b.values[i], 0);
+    for (const sublayer of sublayersOf(tiny.model.shape).slice(0, 2)) {
+      const loaded = new LoadedSublayer(tiny.model, sublayer);
+      const [x, direction] = [1, 2].map((seed) => randomMatrix(24, tiny.model.shape.width, seed));
+      const probe = randomMatrix(24, sublayer.hiddenWidth, 3);
+      const at = async (step) =>
+        dot(
+          probe,
+          (await loaded.hidden(loaded.norm(addTo(select(x), direction, step)).output)).output,
+        );
+      const normed = loaded.norm(x);
+      let sum;
+      for (const [i, part] of (await (await loaded.hidden(normed.output)).back(probe)).entries()) {
+        sum = await multiply(part, loaded.inputs[i].weight, { plus: sum });
+      }
+      assertClose(
+        [dot(normed.back(sum), direction)],
+        [(await at(0.005) - await at(-0.005)) / 0.01],
+        0.02,
+      );
+    }
+  });
+}
+
+Deno.test("a measured sensitivity foretells the KL of noise in that matrix", async () => {
+  await using tiny = await tinyCalibration("llama");
+  const { model, calibration } = tiny;
+  const [gradients, activations] = [await calibration.gradients(), await calibration.activations()];
+  const total = (values) => values.reduce((sum, value) => sum + value);
+  for (const name of ["blk.0.ffn_up.weight", "blk.1.ffn_gate.weight"]) {
+    const random = seededRandom(5);
+    const read = (each) =>
+      model.read(each).map((value) => each === name ? value + 0.02 * (random() - 0.5) : value);
+    const measured = await divergence(model, { ...model, read }, calibration.windows[0]);
+    const inputs = total(activations.load(name.replace(/ffn_.*/, "ffn_norm.square")));
+    const ratio = measured / (total(gradients.load(`${name}.gradient`)) * inputs * 0.02 ** 2 / 24);
+    assert.ok(ratio > 0.6 && ratio < 1.7, `${name}: ${ratio}`);
+  }
+});

@@ -1,0 +1,69 @@
+import assert from "node:assert/strict";
+import * as fc from "fast-check";
+import { multiply } from "../../onnx/algebra.ts";
+import { plainProduct, randomMatrix } from "../../onnx/testing.ts";
+import { divergence, tinyCalibration } from "../testing.ts";
+import { BalancedModel } from "./balance.ts";
+import { feedbackFor, roundWithFeedback } from "./compensate.ts";
+import { codeRange, nearestScales, roundToGrid, searchScales } from "./grid.ts";
+
+const errorOf = (weight, { codes, scales, blockSize }) => ({
+  ...weight,
+  values: weight.values.map((value, i) => value - codes[i] * scales[Math.floor(i / blockSize)]),
+});
+const squares = ({ values }) => values.reduce((sum, value) => sum + value * value, 0);
+const grids = fc.record({ bits: fc.constantFrom(4, 5, 8), blockSize: fc.constantFrom(16, 32, 64) });
+
+Deno.test("codes stay on the grid, scales fit in f16, and searching beats rounding to nearest", async () => {
+  await fc.assert(
+    fc.property(grids, fc.nat(), fc.constantFrom(1e-2, 1, 1e3), (grid, seed, size) => {
+      const weight = randomMatrix(8, 128, seed);
+      weight.values = weight.values.map((value, i) => i < 64 ? 0 : size * value ** 3);
+      const [nearest, searched] = [nearestScales, searchScales].map((scales) =>
+        roundToGrid(weight, grid, scales(weight, grid))
+      );
+      const [least, greatest] = codeRange(grid.bits);
+      assert.ok(searched.codes.every((code) => code >= least && code <= greatest));
+      assert.ok(searched.scales.every((scale) => Math.f16round(scale) === scale));
+      assert.ok(squares(errorOf(weight, searched)) <= 1.02 * squares(errorOf(weight, nearest)));
+    }),
+    { seed: 1 },
+  );
+});
+
+Deno.test("compensation cuts the output error on correlated inputs that it has not seen", async () => {
+  await fc.assert(
+    fc.asyncProperty(grids, fc.nat(), async (grid, seed) => {
+      const weight = randomMatrix(40, 192, seed);
+      const [seen, unseen] = [1, 2].map((part) =>
+        plainProduct(randomMatrix(400, 24, seed + part), randomMatrix(24, 192, seed + 3))
+      );
+      const outputError = async (blocks) =>
+        squares(await multiply(unseen, errorOf(weight, blocks), { transposeB: true }));
+      const compensated = await roundWithFeedback(
+        weight,
+        grid,
+        await feedbackFor(plainProduct(seen, seen, true)),
+      );
+      assert.ok(
+        await outputError(compensated) <
+          0.5 * await outputError(roundToGrid(weight, grid, searchScales(weight, grid))),
+      );
+    }),
+    { seed: 1, numRuns: 5 },
+  );
+});
+
+for (const name of ["gpt2", "llama", "qwen2", "qwen3"]) {
+  Deno.test(`balancing changes ${name}'s weights but not its predictions`, async () => {
+    await using tiny = await tinyCalibration(name);
+    const { model, calibration } = tiny;
+    const balanced = new BalancedModel(model, await calibration.activations(), false);
+    for (
+      const tensor of ["blk.0.attn_v.weight", "blk.1.attn_output.weight", "blk.1.ffn_norm.weight"]
+    ) {
+      assert.notDeepEqual(balanced.read(tensor), model.read(tensor));
+    }
+    assert.ok(Math.abs(await divergence(model, balanced, calibration.windows[0])) < 1e-6);
+  });
+}

@@ -1,0 +1,24 @@
+import assert from "node:assert/strict";
+import { tempHome } from "../base/testing.ts";
+import { loadVariant, resolveTarget } from "../compress/target.ts";
+import { tinyCheckpoint } from "../model/testing.ts";
+import { faultOf, write } from "./generation.ts";
+
+Deno.test("the generation check catches NaN and a collapse that the baseline lacks", async () => {
+  await using home = await tempHome();
+  await using model = await loadVariant(await resolveTarget(await tinyCheckpoint(home.path)), {
+    threads: 1,
+  });
+  const sound = await write(model);
+  assert.deepEqual(await write(model), sound);
+  const step = model.engine.step.bind(model.engine);
+  const writeWithLogit = (value) => {
+    model.engine.step = async (feeds) => (await step(feeds)).map((row) => row.fill(value, 97, 98));
+    return write(model);
+  };
+  const stuck = await writeWithLogit(100);
+  assert.equal(faultOf(sound, sound), null);
+  assert.match(faultOf(stuck, sound), /repetition/);
+  assert.equal(faultOf(stuck, stuck), null);
+  assert.match(faultOf(await writeWithLogit(NaN), sound), /NaN/);
+});

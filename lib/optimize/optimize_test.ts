@@ -1,0 +1,133 @@
+import assert from "node:assert/strict";
+import { existsSync, readdirSync } from "node:fs";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { homePath } from "../base/paths.ts";
+import { runLathe, tempHome } from "../base/testing.ts";
+import { compile } from "../compress/compile.ts";
+import { tinyCheckpoint } from "../model/testing.ts";
+import { lastChoice, readResult } from "./choice.ts";
+import { optimize } from "./optimize.ts";
+import { recommend } from "./recommend.ts";
+
+Deno.test("the main job, on a tiny model", async (t) => {
+  await using home = await tempHome();
+  const model = await tinyCheckpoint(home.path, "llama");
+  const small = {
+    models: [model],
+    max_tokens: 512,
+    calibration_tokens: 1024,
+    threads: 1,
+    output_tokens: 8,
+    max_builds: 2,
+  };
+  const flags = Object.entries(small).slice(1).flatMap((
+    [key, value],
+  ) => [`--${key.replace("_", "-")}`, `${value}`]);
+  let first;
+
+  await t.step("chooses from measurements on both runtimes, and writes a report", async () => {
+    const prompts = join(home.path, "prompts.jsonl");
+    await Deno.writeTextFile(prompts, '{"prompt": "Say no", "expected": "never said"}');
+    const { code, stdout, stderr } = await runLathe([
+      "optimize",
+      model,
+      ...flags,
+      "--prompts",
+      prompts,
+      "--json",
+    ]);
+    assert.equal(code, 0, stderr);
+    first = JSON.parse(stdout);
+    const { choice, baseline, variants, frontier, report } = first;
+    assert.deepEqual([baseline.precision, baseline.measured.quality_loss, first.infeasibility], [
+      "f32",
+      0,
+      null,
+    ]);
+    assert.deepEqual(new Set(variants.map(({ runtime }) => runtime)), new Set(["onnx", "gguf"]));
+    const within = variants.filter(({ measured }) => measured.quality_loss_interval[1] <= 0.05);
+    assert.equal(
+      choice.measured.decode_ms_per_token,
+      Math.min(...within.map(({ measured }) => measured.decode_ms_per_token)),
+    );
+    assert.ok(
+      Math.abs(
+        choice.measured.oes * choice.measured.decode_ms_per_token * choice.measured.perplexity -
+          1000,
+      ) < 1e-6,
+    );
+    assert.ok(
+      frontier.some(({ path }) => path === choice.path) && existsSync(choice.path) &&
+        existsSync(report),
+    );
+    assert.deepEqual([choice.measured.accuracy, choice.check.fault, choice.check.samples.length], [
+      0,
+      null,
+      4,
+    ]);
+    assert.deepEqual(JSON.parse(JSON.stringify(await optimize({ ...small, prompts }))), first);
+  });
+
+  await t.step("an impossible budget exits with 3, and leaves the last choice alone", async () => {
+    const { code, stdout, stderr } = await runLathe([
+      "optimize",
+      model,
+      ...flags,
+      "--max-builds",
+      "1",
+      "--max-memory",
+      "1MB",
+      "--json",
+    ]);
+    const { choice, infeasibility } = JSON.parse(stdout);
+    assert.deepEqual([code, choice, infeasibility.limit], [3, null, "max_memory_bytes"]);
+    assert.match(
+      stderr,
+      /No variant meets --max-memory 977 KiB; the nearest that can be met is --max-memory \d+/,
+    );
+    assert.deepEqual(await lastChoice(), first);
+  });
+
+  await t.step("a recommendation builds nothing, and tells measured from predicted", async () => {
+    const built = readdirSync(homePath("variants"));
+    const { variants, baseline } = await recommend({ output_tokens: 8, threads: 1 });
+    assert.ok(baseline.measured && variants.some(({ measured }) => !measured));
+    assert.ok(variants.every(({ measured, path, predicted }) => predicted && !measured === !path));
+    assert.deepEqual(readdirSync(homePath("variants")), built);
+  });
+
+  await t.step(
+    "among GGUF files the most precise is the baseline, and is rounded further",
+    async () => {
+      const models = [];
+      for (const precision of ["q5", "f16"]) {
+        models.push(join(home.path, `${precision}.gguf`));
+        await Deno.copyFile(
+          (await compile(model, { runtime: "gguf", precision, method: "quick" })).path,
+          models.at(-1),
+        );
+      }
+      const { baseline, variants, reasons } = await optimize({
+        ...small,
+        models,
+        objective: "memory",
+        max_memory: 1,
+        max_builds: 1,
+      });
+      assert.deepEqual([baseline.path, reasons], [models[1], []]);
+      assert.ok(variants.some(({ path }) => path === models[0]));
+      assert.ok(variants.some(({ path, model }) => model === models[1] && path !== model));
+    },
+  );
+});
+
+Deno.test("a choice stored in format 1 still opens, and a newer format is refused by name", async () => {
+  await using home = await tempHome();
+  const { choice } = await readResult(
+    fileURLToPath(new URL("testdata/choice_v1.json", import.meta.url)),
+  );
+  assert.ok(choice.measured.decode_ms_per_token > 0 && choice.settings.threads > 0);
+  await Deno.writeTextFile(join(home.path, "choice.json"), '{"format": 2}');
+  await assert.rejects(lastChoice(), /result format 2.*upgrade Lathe/);
+});

@@ -1,0 +1,105 @@
+import assert from "node:assert/strict";
+import * as fc from "fast-check";
+import { shapeFromConfig } from "../model/config.ts";
+import { costOf, infeasibilityOf, misses, predictedFigures, ranked } from "../policy/budget.ts";
+import { OBJECTIVES } from "../policy/result.ts";
+import { ladder } from "./ladder.ts";
+import { parseOptions } from "./options.ts";
+import { forecast, nextToBuild } from "./search.ts";
+import { expectedRungs } from "./sources.ts";
+
+const rungs = expectedRungs("m", shapeFromConfig({ model_type: "gpt2" }, "m"), "onnx");
+/** A made-up host on which time is not in step with size. */
+const speedsOf = ({ bytes, recipe }) => ({
+  decode_ms_per_token: bytes / 3e7 + (recipe.precision === "q4" ? 1.5 : 0.5),
+  first_token_ms: 1,
+  peak_memory_bytes: bytes,
+});
+const chain = ladder(rungs, (rung) => speedsOf(rung).decode_ms_per_token);
+const figures = (rung, factor = 1) =>
+  predictedFigures(speedsOf(rung), Math.expm1(factor * rung.priorKl));
+const between = (min, max) => fc.double({ min, max, noNaN: true });
+
+Deno.test("a tighter budget never yields a slower or larger model", async () => {
+  assert.ok(chain.length > 8 && chain.length < rungs.length);
+  await fc.assert(
+    fc.property(
+      fc.constantFrom(["max_latency_ms", 20], ["max_memory_bytes", 6e8]),
+      fc.integer({ min: 1, max: 100 }),
+      between(0.3, 1),
+      ([limit, most], percent, ratio) => {
+        const [loose, tight] = [1, ratio].map((share) =>
+          figures(
+            ranked(chain, figures, {
+              objective: "quality",
+              limits: { [limit]: most * share * percent / 100 },
+            })[0],
+          )
+        );
+        assert.ok(tight.latencyMs <= loose.latencyMs && tight.memoryBytes <= loose.memoryBytes);
+      },
+    ),
+    { seed: 1 },
+  );
+});
+
+Deno.test("with priors that are off by up to 3 times, four builds come near the exhaustive best", async () => {
+  await fc.assert(
+    fc.property(
+      fc.constantFrom(...OBJECTIVES),
+      fc.integer({ min: 33, max: 300 }),
+      fc.integer({ min: 2, max: 60 }),
+      (objective, percent, lossPercent) => {
+        const budget = { objective, limits: { max_quality_loss: lossPercent / 100 } };
+        const tryOut = (rung) => ({ rung, figures: figures(rung, percent / 100), faulty: false });
+        const tried = [tryOut(chain[0])];
+        for (
+          let next;
+          tried.length <= 4 &&
+          (next = nextToBuild(chain, tried, speedsOf, budget));
+        ) tried.push(tryOut(next.rung));
+        const [found, best] = [tried, chain.map(tryOut)].map((list) =>
+          ranked(list, (each) => each.figures, budget)[0].figures
+        );
+        assert.deepEqual(misses(found, budget.limits), []);
+        assert.ok(costOf(found, objective) <= 1.1 * costOf(best, objective));
+      },
+    ),
+    { seed: 1 },
+  );
+});
+
+Deno.test("nothing that loses more is built after a variant fails the generation check", () => {
+  const tried = [0, 4].map((index) => ({
+    rung: chain[index],
+    figures: figures(chain[index]),
+    faulty: index > 0,
+  }));
+  assert.deepEqual(forecast(chain, tried, speedsOf).map(({ rung }) => rung), chain.slice(1, 4));
+});
+
+Deno.test("the nearest value of an impossible budget can be met", () => {
+  const budget = { objective: "speed", limits: { max_latency_ms: 0.001, max_quality_loss: 0.05 } };
+  const { limit, nearest, message } = infeasibilityOf(
+    figures(ranked(chain, figures, budget)[0]),
+    budget.limits,
+  );
+  const met = (ms) =>
+    chain.some((rung) => !misses(figures(rung), { ...budget.limits, [limit]: ms }).length);
+  assert.ok(limit === "max_latency_ms" && met(nearest) && !met(0.95 * nearest));
+  assert.match(message, /meets --max-latency-ms 0.001; the nearest/);
+});
+
+Deno.test("the default loss limit guards only the objectives that would trade quality away unasked", () => {
+  const budgets = [{}, { objective: "oes" }, { max_memory: "2 GiB" }, {
+    objective: "speed",
+    max_kl: 0.1,
+  }].map((each) => parseOptions(each).budget);
+  assert.deepEqual(budgets, [
+    { objective: "speed", limits: { max_quality_loss: 0.05 } },
+    { objective: "oes", limits: {} },
+    { objective: "quality", limits: { max_memory_bytes: 2 ** 31 } },
+    { objective: "speed", limits: { max_kl: 0.1 } },
+  ]);
+  assert.throws(() => parseOptions({ max_latency: 5 }), /max_latency/);
+});
