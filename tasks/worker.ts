@@ -1,3 +1,4 @@
+import process from "node:process";
 import { command, print, wholeNumber } from "./cli.ts";
 import { accessFrom, addAccessFlags } from "./fleet_flags.ts";
 
@@ -13,8 +14,8 @@ export default addAccessFlags(
   .action(async (flags) => {
     const { work } = await import("../lib/fleet/worker.ts");
     const stopped = new AbortController();
-    for (const name of ["SIGINT", "SIGTERM"] as const) {
-      Deno.addSignalListener(name, () => stopped.signal.aborted ? Deno.exit(1) : stopped.abort());
+    for (const name of ["SIGINT", "SIGTERM"]) {
+      process.on(name, () => stopped.signal.aborted ? Deno.exit(1) : stopped.abort());
     }
     const summary = await work(accessFrom(flags), {
       name: flags.name?.slice(0, 100),

@@ -44,23 +44,22 @@ export async function benchCoordination(jobCount: number, workerCount: number) {
   });
   const jobs = (count: number, owner: string) => standInJobs(Array(count).fill("ends"), owner);
 
+  const queueRun = async (count: number, owner: string) => {
+    const planned = jobs(count, owner);
+    const memory: ({ jobs: number } & Record<keyof Processes, number>)[] = [];
+    const sample = (done: number) => {
+      if (done < (memory.length + 1) * count / SAMPLES) return;
+      memory.push({ jobs: done, ...over(processes(), residentBytes) });
+    };
+    const path = join(home, `${owner}.jsonl`);
+    const times = await timed(planned, processes, () => queued(planned, server.url, path, sample));
+    return { times, memory };
+  };
+
   await grow(1);
-  const few = jobs(Math.ceil(jobCount / 10), "alone");
-  const alone = await timed(few, processes, () => queued(few, server.url, join(home, "1.jsonl")));
+  const alone = await queueRun(Math.ceil(jobCount / 4), "alone");
   await grow(workerCount);
-
-  const memory: ({ jobs: number } & Record<keyof Processes, number>)[] = [];
-  const many = jobs(jobCount, "queue");
-  const queue = await timed(
-    many,
-    processes,
-    () =>
-      queued(many, server.url, join(home, "2.jsonl"), (done) => {
-        if (done < (memory.length + 1) * jobCount / SAMPLES) return;
-        memory.push({ jobs: done, ...over(processes(), residentBytes) });
-      }),
-  );
-
+  const queue = await queueRun(jobCount, "queue");
   const swept = jobs(jobCount, "sweep");
   const sweep = await timed(
     swept,
@@ -71,17 +70,18 @@ export async function benchCoordination(jobCount: number, workerCount: number) {
     nats_server: /Version:\s+(\S+)/.exec(server.process.stderr)?.[1],
     workers: workerCount,
     /** One worker, so its wall time for a job is a whole round trip. */
-    one_worker: alone,
+    one_worker: alone.times,
     /** The rows are appended to a file, and not kept. */
-    queue,
+    queue: queue.times,
     /** All of `sweep --fleet`, which also holds the rows and checks each against the store. */
     sweep,
     /** During `queue`. Workers are summed, with their children. */
-    resident_bytes: memory,
+    resident_bytes: queue.memory,
+    one_worker_resident_bytes: alone.memory,
   };
 }
 
-async function queued(jobs: Job[], url: string, path: string, onDone = (_: number) => {}) {
+async function queued(jobs: Job[], url: string, path: string, onDone: (jobs: number) => void) {
   await using link = await openLink({ url });
   let done = 0;
   await dispatch(link, {

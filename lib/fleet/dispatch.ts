@@ -39,6 +39,7 @@ class Dispatcher {
   #indexes: Map<string, number>;
   #answeredMs = performance.now();
   #statusMs = performance.now();
+  #shown: string[] = [];
 
   constructor(
     private link: Link,
@@ -202,6 +203,10 @@ class Dispatcher {
   #showWorkers(): void {
     if (performance.now() - this.#statusMs < STATUS_MS) return;
     this.#statusMs = performance.now();
-    for (const { name, busy } of this.roster.present()) if (busy) note(`${name}: ${busy.doing}`);
+    const lines = this.roster.present().flatMap(({ name, busy }) =>
+      busy ? `${name}: ${busy.doing}` : []
+    );
+    for (const line of lines) if (!this.#shown.includes(line)) note(line);
+    this.#shown = lines;
   }
 }

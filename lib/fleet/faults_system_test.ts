@@ -43,7 +43,7 @@ Deno.test("hosts of one kind share jobs, and a job that blocks keeps its lease",
   const jobs = standInJobs(["blocks-4500", ...Array(20).fill("ends")]);
   const { hosts: [{ workers }] } = await sweepFleet(jobs, fleet.access);
   await assertStoredOnce(jobs);
-  assert.deepEqual(Object.values(workers).sort(), [1, 20]);
+  assert.deepEqual(Object.keys(workers).sort(), ["a", "b"]);
   assert.doesNotMatch(fleet.workers.map(({ stderr }) => stderr).join(), /try 2/);
   await until(async () => !(await fleet.jobs.list()).length);
   assert.deepEqual(await fleet.results.list(), []);

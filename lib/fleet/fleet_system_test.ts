@@ -10,6 +10,9 @@ import { tinyCheckpoint } from "../model/testing.ts";
 import { denoLine, LocalServer, Spawned } from "./testing.ts";
 
 const PASSWORD = "c0rrect/horse";
+/** With no more permissions than docs/fleet.md asks for. */
+const CONFIG = `authorization { users = [{ user: ada, password: "${PASSWORD}", permissions: {
+  publish: ["lathe.>", "$JS.>", "$O.lathe.>"], subscribe: ["lathe.>", "_INBOX.>"] } }] }`;
 const GRID = "--runtime onnx --precision f32,q4 --prune 0 --method nearest --threads 1 " +
   "--prompt-tokens 4,8 --output-tokens 2 --rounds 1 --quality-tokens 64 --json";
 
@@ -26,7 +29,8 @@ const cpus = allowedCpus() ?? [];
 Deno.test("two workers under different CPU masks", { ignore: cpus.length < 2 }, async (t) => {
   await using stack = new AsyncDisposableStack();
   const folder = stack.use(await tempFolder()).path;
-  const server = stack.use(await LocalServer.start(folder, "--user", "ada", "--pass", PASSWORD));
+  await Deno.writeTextFile(join(folder, "nats.conf"), CONFIG);
+  const server = stack.use(await LocalServer.start(folder, "--config", join(folder, "nats.conf")));
   const url = server.url.replace("//", `//ada:${encodeURIComponent(PASSWORD)}@`);
   const model = await tinyCheckpoint(folder);
   await Deno.writeTextFile(join(model, ".env"), "not part of the model");

@@ -4,11 +4,11 @@ import * as fc from "fast-check";
 import { shippedPath } from "../base/paths.ts";
 import { tempHome, withEnv } from "../base/testing.ts";
 import { tinyCheckpoint } from "../model/testing.ts";
+import { makeJob } from "../optimize/job.ts";
 import { parseAddress, redact } from "./address.ts";
 import { parseAnnouncement, parseTask, readAnswer, storedIn, taskId } from "./messages.ts";
 import { Runner } from "./runner.ts";
 import { standInJobs } from "./testing.ts";
-import { makeJob } from "../optimize/job.ts";
 
 const STORED = `sha256:${"a".repeat(64)}`;
 const NO_ENV = { NATS_USER: "", NATS_PASSWORD: "", NATS_TOKEN: "" };
@@ -32,7 +32,7 @@ Deno.test("a URL gives its servers apart from its credentials", () => {
   }
 });
 
-Deno.test("no part of a password, however it is written, is in what can be printed", () => {
+Deno.test("no part of a password, however it is written, is in what can be printed", async () => {
   using _ = withEnv(NO_ENV);
   const part = fc.constantFrom(..."/#?,@:% \\[]", "777", "zqx", "nats://");
   const property = fc.property(fc.array(part, { minLength: 1, maxLength: 5 }), (parts) => {
@@ -47,14 +47,14 @@ Deno.test("no part of a password, however it is written, is in what can be print
     }
     assert.doesNotMatch(shown, /777|zqx/);
   });
-  fc.assert(property, { seed: 1, numRuns: 3000 });
+  await fc.assert(property, { seed: 1, numRuns: 3000 });
   assert.equal(
     redact("a/b or a%2Fb\n\x1b[2J at https://u:p@hub", { pass: "a/b" }),
     "*** or *** [2J at https://***@hub",
   );
 });
 
-Deno.test("a job may name the Hub or the object store, and never a path", () => {
+Deno.test("a job may name the Hub or the object store, and never a path", async () => {
   const optimize = (options) => JSON.stringify({ format: 1, kind: "optimize", options });
   for (const model of ["gpt2", "a/b", "a/b:Q4_K_M", STORED]) {
     parseTask(JSON.stringify(sweepTask(model)));
@@ -85,7 +85,7 @@ Deno.test("a job may name the Hub or the object store, and never a path", () => 
   const anything = fc.property(fc.oneof(fc.json(), fc.string()), (text) => {
     assert.throws(() => parseTask(text), { name: "InputError" });
   });
-  fc.assert(anything, { seed: 1 });
+  await fc.assert(anything, { seed: 1 });
 });
 
 Deno.test("messages of format 1 still read, and a newer format is refused by name", async () => {
