@@ -6,7 +6,7 @@ import { denoLine, LocalServer, Spawned } from "../fleet/testing.ts";
 import { type Host, thisHost } from "../host/identity.ts";
 import { allowedCpus } from "../host/limits.ts";
 import type { Options } from "../optimize/options.ts";
-import type { Outcome, Result } from "../policy/result.ts";
+import type { Result } from "../policy/result.ts";
 import type { Coordination } from "./fleet_coordination.ts";
 
 export interface FleetBenchmark {
@@ -42,13 +42,8 @@ export async function benchChoices(model: string, remeasure: boolean) {
 }
 
 function withoutPaths(result: Result): Result {
-  const bare = (outcome: Outcome) => ({ ...outcome, path: null });
-  return {
-    ...result,
-    choice: result.choice && bare(result.choice),
-    baseline: bare(result.baseline),
-    frontier: result.frontier.map(bare),
-    variants: result.variants.map(bare),
-    report: null,
-  };
+  return JSON.parse(
+    JSON.stringify(result),
+    (key, value) => key === "path" || key === "report" ? null : value,
+  );
 }
