@@ -15,6 +15,7 @@ import { type Plan, planPruning, prunedShape, type Ranking } from "./prune/plan.
 import { rankByEffect, rankByMagnitude } from "./prune/rank.ts";
 import { repair } from "./prune/repair.ts";
 import { BalancedModel } from "./quantize/balance.ts";
+import { withLoudChannelsTogether } from "./quantize/reorder.ts";
 import { fourBitCosts } from "./quantize/sensitivity.ts";
 import { needsFeedback, quantizedWeights } from "./quantize/weights.ts";
 import { expectedLayout, layoutOf, mixShare, pruneRules } from "./recipe.ts";
@@ -40,7 +41,13 @@ export class Compressor {
     let model: Transformer = plan ? cut(this.checkpoint, plan) : this.checkpoint;
     if (this.method === "calibrated" && (plan || quantizes)) {
       const prepared = await this.#prepare(recipe, plan);
-      model = quantizes ? await balanced(prepared, recipe.runtime) : prepared.model;
+      model = prepared.model;
+      if (quantizes) {
+        const even = await balanced(prepared, recipe.runtime);
+        model = even.shape.tiedHead && recipe.runtime === "gguf"
+          ? withLoudChannelsTogether(even)
+          : even;
+      }
     }
     return { weights: quantizedWeights(model, layout.types, this.method === "nearest"), layout };
   }

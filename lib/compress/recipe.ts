@@ -20,6 +20,9 @@ export const FORMATS: Record<Runtime, FileFormat> = {
 };
 export const MAX_PRUNE = 0.9;
 
+/** ONNX Runtime's 4-bit kernel beats its 8-bit one only on large blocks. */
+const MIXED_WITH: Record<Runtime, string> = { onnx: "q4_b128", gguf: "q4" };
+
 /** Fills in defaults and spells the precision as Lathe does, or says what is wrong. */
 export function checkRecipe(
   { runtime = "onnx", precision = "f32", prune = 0 }: Partial<Recipe>,
@@ -81,7 +84,11 @@ export function layoutOf(
   const share = mixShare(precision);
   const precise = share === undefined ? undefined : preciseSites(shape, share, gains);
   function typeOf(spec: TensorSpec): WeightType {
-    const own = !precise ? precision : precise.has(mixedSite(shape, spec) ?? "") ? "q8" : "q4";
+    const own = !precise
+      ? precision
+      : precise.has(mixedSite(shape, spec) ?? "")
+      ? "q8"
+      : MIXED_WITH[runtime];
     const type = FORMATS[runtime].typeOf(shape, own, spec);
     // Compensated Q5_0 takes loud channels far better than Q6_K, which is also larger.
     const loudHead = hasLoudHead(shape) && spec.name === headName(shape) && type.name === "Q6_K";

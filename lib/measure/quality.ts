@@ -166,10 +166,16 @@ export class Evaluator {
     };
   }
 
+  /** Gives back the memory of the baseline's predictions now, without waiting for the collector. */
+  release(): void {
+    (this.#baseline?.held?.predictions?.halfLogits.buffer as ArrayBuffer | undefined)?.transfer(0);
+    if (this.#baseline) this.#baseline.held = undefined;
+  }
+
   async #predict(stretch: number, windows: number[][]): Promise<Predictions | undefined> {
     const baseline = this.#baseline!;
     if (baseline.held?.stretch !== stretch) {
-      baseline.held = undefined;
+      this.release();
       const tokens = scoredTokens(windows);
       const record = this.options.divergence === false ? undefined : {
         halfLogits: new Float16Array(tokens * baseline.reading.vocabSize),

@@ -49,11 +49,13 @@ export interface TextLosses {
  * its bytes, and the two are compared on the bytes that both scored.
  */
 export function estimateLoss(baseline: TextLosses, other: TextLosses): Estimate {
+  const sameTokens = `${baseline.spans}` === `${other.spans}`;
   const perByte = new Float64Array(other.spans.at(-1)![1]).fill(NaN);
   other.spans.forEach(([from, to], token) =>
     perByte.fill(other.losses[token] / (to - from), from, to)
   );
   const rises = baseline.spans.flatMap(([from, to], token) => {
+    if (sameTokens) return other.losses[token] - baseline.losses[token];
     const bytes = [...perByte.subarray(from, to)];
     const unscored = to > perByte.length || from === to || bytes.some(Number.isNaN);
     return unscored ? [] : [sum(bytes) - baseline.losses[token]];

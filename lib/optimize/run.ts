@@ -2,7 +2,7 @@ import { note } from "../base/progress.ts";
 import { formatBytes, formatPercent } from "../base/units.ts";
 import { describeRecipe } from "../compress/recipe.ts";
 import type { Variant } from "../compress/variant.ts";
-import { describeLoad } from "../host/load.ts";
+import { describeLoad, type HostLoad } from "../host/load.ts";
 import { knownHost } from "../host/profile.ts";
 import type { Question } from "../measure/accuracy.ts";
 import { DEFAULT_TEXT_TOKENS, Evaluator } from "../measure/quality.ts";
@@ -21,6 +21,8 @@ import type { Source } from "./sources.ts";
 import { type Evidence, Examiner } from "./trials.ts";
 
 const RACE_LIMIT_S = 12;
+/** They are all in memory at once, beside the baseline. */
+const FINALISTS = 3;
 /** Other settings of the leader are raced too, unless they are predicted to be this much slower. */
 const HOPELESS_RATIO = 1.25;
 const MAX_TUNINGS = 2;
@@ -54,14 +56,13 @@ export class Run {
     let standings = await this.#race();
     // The race may show the leader to be too slow after all.
     if (this.#missed() && await this.#search(false)) standings = await this.#race();
-    const tied = (a: number, b: number) => standings.results[a].tied_with.includes(b);
     const result = conclude(
       this.#trials.map((trial) => this.#outcome(trial)),
       0,
       request.budget,
-      tied,
+      standings.tied,
     );
-    const load = describeLoad(standings.host_load);
+    const load = describeLoad(standings.load);
     if (load) {
       result.warnings.push(
         `During the timing ${load}. Run again with --remeasure when it is quiet.`,
@@ -157,11 +158,7 @@ export class Run {
   }
 
   async #tune(): Promise<void> {
-    const [leader] = ranked(
-      this.#trials.filter(({ check }) => !check.fault),
-      (trial) => figuresOf(this.#outcome(trial)),
-      this.request.budget,
-    );
+    const [leader] = this.#bestFirst();
     if (!leader) return;
     const all = this.#tunings(leader.rung);
     const ms = ({ prediction }: Tuning) => prediction?.decode_ms_per_token ?? 0;
@@ -174,17 +171,35 @@ export class Run {
     }
   }
 
-  async #race(): ReturnType<typeof race> {
+  /** Times the baseline and the finalists in turns. Gives which trials tie, by their indexes. */
+  async #race(): Promise<{ tied: (a: number, b: number) => boolean; load: HostLoad }> {
     await releaseKernels();
-    const entrants = this.#trials.map(({ variant, tuning, timing }) => ({
+    this.#examiner.evaluator.release();
+    const [baseline] = this.#trials;
+    const field = [
+      baseline,
+      ...this.#bestFirst().filter((trial) => trial !== baseline).slice(0, FINALISTS),
+    ];
+    const entrants = field.map(({ variant, tuning, timing }) => ({
       variant,
       settings: tuning.settings,
       memoryBytes: timing.peak_memory_bytes,
     }));
-    const standings = await race(entrants, this.request.workload, { timeLimitS: RACE_LIMIT_S });
-    standings.results.forEach(({ measured }, index) => this.#trials[index].timing = measured);
+    const { results, host_load } = await race(entrants, this.request.workload, {
+      timeLimitS: RACE_LIMIT_S,
+    });
+    field.forEach((trial, lane) => trial.timing = results[lane].measured);
     this.#predictor = await loadPredictor();
-    return standings;
+    const laneOf = (index: number) => field.indexOf(this.#trials[index]);
+    return { tied: (a, b) => results[laneOf(a)]?.tied_with.includes(laneOf(b)), load: host_load };
+  }
+
+  #bestFirst(): Trial[] {
+    return ranked(
+      this.#trials.filter(({ check }) => !check.fault),
+      (trial) => figuresOf(this.#outcome(trial)),
+      this.request.budget,
+    );
   }
 
   async #try(rung: Rung, expectedLoss: number, tuning = this.#tunings(rung)[0]): Promise<void> {

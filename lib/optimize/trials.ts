@@ -31,7 +31,7 @@ export class Examiner {
 
   constructor(
     private request: Request,
-    private evaluator: Evaluator,
+    readonly evaluator: Evaluator,
     private baseline: { variant: Variant; settings: EngineSettings },
     private questions: Question[],
   ) {}

@@ -10,6 +10,13 @@ import type { ArrayStore } from "../calibrate/store.ts";
 /** Keeps a nearly dead channel from being blown up past what f16 scales and caches can hold. */
 const MAX_FACTOR = 32;
 
+/** A model, with what calibration text puts into each of its sites. */
+export interface CalibratedModel extends Transformer, Pick<Weights, "embeddingRestore"> {
+  /** The mean square of each activation. */
+  squares(site: string): Float32Array;
+  gram(site: string): Matrix;
+}
+
 /** A site's activations x become `(x - shift) / scale`. */
 interface Change {
   scale: Float32Array;
@@ -22,7 +29,7 @@ interface Change {
  * loud in the activations as in the weights (SmoothQuant, Xiao et al. 2022), and centred where a bias
  * can take its mean. The inverse folds into whatever wrote the channel, so it costs nothing to run.
  */
-export class BalancedModel implements Transformer {
+export class BalancedModel implements CalibratedModel {
   readonly shape;
   #changes = new Map<string, Change>();
   #sublayers: Sublayer[];
@@ -95,7 +102,6 @@ export class BalancedModel implements Transformer {
     return divisors ? before.map((square, row) => square * divisors[row] ** 2) : before;
   }
 
-  /** The mean square of each of a site's activations, after the change. */
   squares(site: string): Float32Array {
     const { scale, shift } = this.#change(site);
     return this.#spread(site, shift).map((square, i) => square / scale[i] ** 2);

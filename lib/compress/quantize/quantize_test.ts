@@ -6,6 +6,7 @@ import { divergence, tinyCalibration } from "../testing.ts";
 import { BalancedModel } from "./balance.ts";
 import { feedbackFor, roundWithFeedback } from "./compensate.ts";
 import { codeRange, nearestScales, roundToGrid, searchScales } from "./grid.ts";
+import { withLoudChannelsTogether } from "./reorder.ts";
 
 const errorOf = (weight, { codes, scales, blockSize }) => ({
   ...weight,
@@ -55,7 +56,7 @@ Deno.test("compensation cuts the output error on correlated inputs that it has n
 });
 
 for (const name of ["gpt2", "llama", "qwen2", "qwen3"]) {
-  Deno.test(`balancing changes ${name}'s weights but not its predictions`, async () => {
+  Deno.test(`balancing and reordering change ${name}'s weights but not its predictions`, async () => {
     await using tiny = await tinyCalibration(name);
     const { model, calibration } = tiny;
     const balanced = new BalancedModel(model, await calibration.activations(), false);
@@ -64,6 +65,8 @@ for (const name of ["gpt2", "llama", "qwen2", "qwen3"]) {
     ) {
       assert.notDeepEqual(balanced.read(tensor), model.read(tensor));
     }
-    assert.ok(Math.abs(await divergence(model, balanced, calibration.windows[0])) < 1e-6);
+    for (const changed of [balanced, withLoudChannelsTogether(balanced)]) {
+      assert.ok(Math.abs(await divergence(model, changed, calibration.windows[0])) < 1e-6);
+    }
   });
 }

@@ -3,7 +3,7 @@ import { headName, type TensorSpec, type Transformer } from "../../model/transfo
 import type { Blocks, Weights } from "../../model/weights.ts";
 import { matrix } from "../../onnx/algebra.ts";
 import type { Layout } from "../variant.ts";
-import { BalancedModel } from "./balance.ts";
+import type { CalibratedModel } from "./balance.ts";
 import { type Feedback, feedbackFor, roundWithFeedback } from "./compensate.ts";
 import { nearestScales, roundToGrid, searchScales } from "./grid.ts";
 
@@ -13,16 +13,16 @@ export function needsFeedback(bits: number): boolean {
 }
 
 /**
- * A model as a file writer takes it, quantized a tensor at a time. A `BalancedModel` brings its
- * statistics, and gets error compensation; any other gets a scale search unless `nearest` is set.
+ * A model as a file writer takes it, quantized a tensor at a time. A calibrated one
+ * gets error compensation; any other gets a scale search unless `nearest` is set.
  */
 export function quantizedWeights(
-  model: Transformer,
+  model: Transformer | CalibratedModel,
   types: Layout["types"],
   nearest = false,
 ): Weights {
   const calibrated = (spec: TensorSpec) =>
-    model instanceof BalancedModel &&
+    "gram" in model &&
       (spec.kind === "matrix" || spec.name === headName(model.shape))
       ? model
       : undefined;
@@ -48,6 +48,6 @@ export function quantizedWeights(
     typeOf: (spec) => types[spec.name],
     blocks,
     importance: (spec) => calibrated(spec)?.squares(siteOf(spec.name)),
-    embeddingRestore: model instanceof BalancedModel ? model.embeddingRestore : undefined,
+    embeddingRestore: "gram" in model ? model.embeddingRestore : undefined,
   };
 }
