@@ -10,6 +10,8 @@ import { compile } from "./compile.ts";
 import { resolveTarget } from "./target.ts";
 
 const SHORT = { calibrationTokens: 2048 };
+/** What the sample scored when it was stored. */
+const SAMPLE_PERPLEXITY = 462.09;
 
 for (
   const [name, runtime] of [["gpt2", "onnx"], ["llama", "onnx"], ["qwen3", "onnx"], [
