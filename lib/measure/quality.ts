@@ -1,4 +1,3 @@
-import { InputError } from "../base/errors.ts";
 import { digest, readText } from "../base/files.ts";
 import { userPath } from "../base/paths.ts";
 import { progress } from "../base/progress.ts";
@@ -9,24 +8,23 @@ import { usableThreads } from "../host/limits.ts";
 import { knownHost } from "../host/profile.ts";
 import { sum } from "../learn/stats.ts";
 import { defaultText } from "../model/corpus.ts";
-import { type Predictions, type Scores, scoreWindows } from "./quality_scores.ts";
 import {
-  type Estimate,
-  estimateLoss,
-  estimateMean,
-  type Interval,
-  type TextLosses,
-  through,
-} from "./quality_summary.ts";
+  DEFAULT_WINDOW_TOKENS,
+  type Reading,
+  readingOf,
+  sameTokens,
+  scoredTokens,
+  stretchesOf,
+} from "./quality_reading.ts";
+import { type Predictions, type Scores, scoreWindows } from "./quality_scores.ts";
+import { estimateLoss, named, type Quality, summarize } from "./quality_summary.ts";
 import { qualityRow } from "./rows.ts";
 import { appendRows, findQuality } from "./store.ts";
 
-export const DEFAULT_WINDOW_TOKENS = 1024;
+export type { Quality };
+
 /** How much of the built-in text is read. A user's file is read whole. */
 export const DEFAULT_TEXT_TOKENS = 4096;
-const MIN_TOKENS = 32;
-/** A baseline's predictions are held for this many logits at a time, at two bytes each. */
-const STRETCH_VALUES = 2 ** 28;
 /** No tokenizer averages more, so a long text is cut here before it is tokenized. */
 const MAX_CHARACTERS_PER_TOKEN = 32;
 
@@ -43,35 +41,9 @@ export interface QualityOptions {
   divergence?: boolean;
 }
 
-export interface Quality {
-  perplexity: number;
-  perplexity_interval: Interval;
-  /** Those that were scored: all but each window's first. */
-  tokens: number;
-  window_tokens: number;
-  bits_per_byte: number;
-  baseline_perplexity?: number;
-  /** The rise in perplexity over the baseline: 0.05 is 5%. */
-  quality_loss?: number;
-  quality_loss_interval?: Interval;
-  /** These need a baseline with the same tokenizer. KL is in nats a token. */
-  kl?: number;
-  kl_interval?: Interval;
-  top1_agreement?: number;
-  top1_agreement_interval?: Interval;
-}
-
 /** Scores a variant on a text, through the engine that serves it. */
 export async function evaluate(variant: Variant, options: QualityOptions = {}): Promise<Quality> {
   return await (await Evaluator.open(options)).evaluate(variant);
-}
-
-/** A text as one model reads it. */
-interface Reading {
-  windows: number[][];
-  windowTokens: number;
-  vocabSize: number;
-  spans: TextLosses["spans"];
 }
 
 /** Scores any number of variants on one text. A baseline's work is done once for all of them. */
@@ -124,12 +96,16 @@ export class Evaluator {
     const { baseline } = this.options;
     if (!baseline) {
       return await this.#withModel(variant, settings, async (model) => {
-        const reading = this.#read(model);
+        const reading = readingOf(model, this.text, this.options);
         return summarize(reading, await this.#score("Scoring", model, reading.windows));
       });
     }
     this.#baseline ??= {
-      reading: await this.#withModel(baseline, {}, (model) => this.#read(model)),
+      reading: await this.#withModel(
+        baseline,
+        {},
+        (model) => readingOf(model, this.text, this.options),
+      ),
       losses: [],
     };
     const reference = this.#baseline.reading;
@@ -147,7 +123,7 @@ export class Evaluator {
         continue;
       }
       await this.#withModel(variant, settings, async (model) => {
-        reading ??= this.#read(model, reference.windowTokens);
+        reading ??= readingOf(model, this.text, this.options, reference.windowTokens);
         const label = stretches.length > 1
           ? `Scoring part ${stretch + 1} of ${stretches.length}`
           : "Scoring";
@@ -217,76 +193,10 @@ export class Evaluator {
     using bar = progress(label, scoredTokens(windows));
     return await scoreWindows(engine, windows, { ...options, onTokens: bar.advance });
   }
-
-  #read({ engine, tokenizer }: LoadedModel, mostTokens = Infinity): Reading {
-    const { window, maxTokens, text: path } = this.options;
-    if (window !== undefined && (window < 2 || window > engine.contextTokens)) {
-      throw new InputError(
-        `--window must be from 2 to the model's context of ${engine.contextTokens}, not ${window}`,
-      );
-    }
-    const tokens = tokenizer.encode(this.text).slice(0, maxTokens);
-    if (tokens.length < MIN_TOKENS) {
-      throw new InputError(
-        `Too little text: ${
-          path ?? "--max-tokens"
-        } gives ${tokens.length} tokens, and ${MIN_TOKENS} are the least`,
-      );
-    }
-    const windowTokens = Math.min(
-      mostTokens,
-      window ?? Math.min(DEFAULT_WINDOW_TOKENS, engine.contextTokens),
-    );
-    const windows = Array.from(
-      { length: Math.ceil((tokens.length - 1) / windowTokens) },
-      (_, index) => tokens.slice(index * windowTokens, (index + 1) * windowTokens),
-    );
-    let end = 0;
-    const spans = tokens.map((
-      token,
-    ): [number, number] => [end, end += tokenizer.tokenBytes(token).length])
-      .filter((_, index) => index % windowTokens);
-    return { windows, windowTokens, vocabSize: engine.vocabSize, spans };
-  }
-}
-
-function scoredTokens(windows: number[][]): number {
-  return sum(windows.map(({ length }) => length - 1));
-}
-
-function stretchesOf({ windows, windowTokens, vocabSize }: Reading): number[][][] {
-  const size = Math.max(1, Math.floor(STRETCH_VALUES / vocabSize / windowTokens));
-  return [...Map.groupBy(windows, (_, index) => Math.floor(index / size)).values()];
-}
-
-function sameTokens(a: Reading, b: Reading): boolean {
-  return a.vocabSize === b.vocabSize && digest(a.windows) === digest(b.windows);
 }
 
 function append(scores: Scores, more: Scores): void {
   for (const key of ["losses", "kls", "agreements"] as const) {
     scores[key] = scores[key].concat(more[key]);
   }
-}
-
-function summarize({ windowTokens, spans }: Reading, { losses, kls, agreements }: Scores): Quality {
-  return {
-    ...named("perplexity", through(estimateMean(losses), Math.exp)),
-    tokens: losses.length,
-    window_tokens: windowTokens,
-    bits_per_byte: sum(losses) / Math.LN2 / sum(spans.map(([from, to]) => to - from)),
-    ...kls.length && {
-      ...named("kl", through(estimateMean(kls), (kl) => Math.max(0, kl))),
-      ...named(
-        "top1_agreement",
-        through(estimateMean(agreements), (share) => Math.max(0, Math.min(1, share))),
-      ),
-    },
-  };
-}
-
-function named<Key extends string>(key: Key, { value, interval }: Estimate) {
-  return { [key]: value, [`${key}_interval`]: interval } as
-    & Record<Key, number>
-    & Record<`${Key}_interval`, Interval>;
 }

@@ -1,4 +1,6 @@
 import { mean, sum } from "../learn/stats.ts";
+import type { Reading } from "./quality_reading.ts";
+import type { Scores } from "./quality_scores.ts";
 
 /** Neighbouring tokens err together, so the noise is judged between runs of this many. */
 const RUN_TOKENS = 64;
@@ -7,7 +9,25 @@ const MIN_RUNS = 16;
 /** `[low, high]`, at 95%. */
 export type Interval = [number, number];
 
-export interface Estimate {
+export interface Quality {
+  perplexity: number;
+  perplexity_interval: Interval;
+  /** Those that were scored: all but each window's first. */
+  tokens: number;
+  window_tokens: number;
+  bits_per_byte: number;
+  baseline_perplexity?: number;
+  /** The rise in perplexity over the baseline: 0.05 is 5%. */
+  quality_loss?: number;
+  quality_loss_interval?: Interval;
+  /** These need a baseline with the same tokenizer. KL is in nats a token. */
+  kl?: number;
+  kl_interval?: Interval;
+  top1_agreement?: number;
+  top1_agreement_interval?: Interval;
+}
+
+interface Estimate {
   value: number;
   interval: Interval;
 }
@@ -29,7 +49,7 @@ export function estimateMean(values: readonly number[]): Estimate {
 }
 
 /** Carries an estimate through a function that never decreases. */
-export function through(
+function through(
   { value, interval: [low, high] }: Estimate,
   change: (value: number) => number,
 ): Estimate {
@@ -37,10 +57,9 @@ export function through(
 }
 
 /** A model's loss on each scored token of a text, and where in the text's bytes that token ends. */
-export interface TextLosses {
+interface TextLosses {
   losses: number[];
-  /** The bytes that each scored token covers, from and to. */
-  spans: [number, number][];
+  spans: Reading["spans"];
 }
 
 /**
@@ -62,4 +81,29 @@ export function estimateLoss(baseline: TextLosses, other: TextLosses): Estimate 
   });
   const broken = other.losses.some((loss) => !Number.isFinite(loss));
   return through(estimateMean(rises), (rise) => broken ? NaN : Math.expm1(rise));
+}
+
+export function summarize(
+  { windowTokens, spans }: Reading,
+  { losses, kls, agreements }: Scores,
+): Quality {
+  return {
+    ...named("perplexity", through(estimateMean(losses), Math.exp)),
+    tokens: losses.length,
+    window_tokens: windowTokens,
+    bits_per_byte: sum(losses) / Math.LN2 / sum(spans.map(([from, to]) => to - from)),
+    ...kls.length && {
+      ...named("kl", through(estimateMean(kls), (kl) => Math.max(0, kl))),
+      ...named(
+        "top1_agreement",
+        through(estimateMean(agreements), (share) => Math.max(0, Math.min(1, share))),
+      ),
+    },
+  };
+}
+
+export function named<Key extends string>(key: Key, { value, interval }: Estimate) {
+  return { [key]: value, [`${key}_interval`]: interval } as
+    & Record<Key, number>
+    & Record<`${Key}_interval`, Interval>;
 }

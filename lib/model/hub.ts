@@ -63,8 +63,14 @@ function repoFolder(id: string): string {
 function connection(): { hubUrl: string; accessToken?: string } {
   return {
     hubUrl: (Deno.env.get("HF_ENDPOINT") || hub.HUB_URL).replace(/\/+$/, ""),
-    accessToken: Deno.env.get("HF_TOKEN") || undefined,
+    accessToken: Deno.env.get("HF_TOKEN") || savedToken(),
   };
+}
+
+/** What `hf auth login` left beside the cache. */
+function savedToken(): string | undefined {
+  const path = join(Deno.env.get("HF_HOME") || dirname(hub.getHFHubCachePath()), "token");
+  return existsSync(path) ? Deno.readTextFileSync(path).trim() : undefined;
 }
 
 async function listRepo(id: string): Promise<{ revision: string; files: hub.ListFileEntry[] }> {

@@ -60,6 +60,7 @@ async function mockHub() {
       HF_HUB_CACHE: hub.cache,
       HF_HUB_OFFLINE: "",
       HF_TOKEN: "",
+      HF_HOME: path,
     }),
   );
   return Object.assign(hub, { [Symbol.asyncDispose]: () => stack.disposeAsync() });

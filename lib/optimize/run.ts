@@ -1,24 +1,22 @@
 import { note } from "../base/progress.ts";
 import { formatBytes, formatPercent } from "../base/units.ts";
 import { describeRecipe } from "../compress/recipe.ts";
-import type { Variant } from "../compress/variant.ts";
 import { describeLoad, type HostLoad } from "../host/load.ts";
 import { knownHost } from "../host/profile.ts";
 import type { Question } from "../measure/accuracy.ts";
 import { DEFAULT_TEXT_TOKENS, Evaluator } from "../measure/quality.ts";
 import { race } from "../measure/race.ts";
-import { settingsFor } from "../measure/workload.ts";
 import { releaseKernels } from "../onnx/algebra.ts";
 import { figuresOf, misses, ranked } from "../policy/budget.ts";
 import { loadPredictor, type Predictor } from "../policy/predictor.ts";
 import type { Result } from "../policy/result.ts";
-import { conclude, type Unjudged } from "./conclusion.ts";
+import { conclude } from "./conclusion.ts";
 import { ladder, type Rung } from "./ladder.ts";
 import { DEFAULT_BUILDS, type Request } from "./options.ts";
 import { forecast, nextToBuild, type Proposal, type Speeds, type Tried } from "./search.ts";
 import { type Tuning, tunings } from "./settings.ts";
 import type { Source } from "./sources.ts";
-import { type Evidence, Examiner } from "./trials.ts";
+import { Examiner, outcomeOf, type Trial } from "./trials.ts";
 
 const RACE_LIMIT_S = 12;
 /** They are all in memory at once, beside the baseline. */
@@ -27,13 +25,6 @@ const FINALISTS = 3;
 const HOPELESS_RATIO = 1.25;
 const MAX_TUNINGS = 2;
 
-interface Trial extends Evidence {
-  rung: Rung;
-  variant: Variant;
-  tuning: Tuning;
-  expectedLoss: number;
-}
-
 /** One search: predict every rung, build the most promising, learn from it, and go on. */
 export class Run {
   #predictor!: Predictor;
@@ -41,23 +32,22 @@ export class Run {
   #trials: Trial[] = [];
   #rungs: Rung[] = [];
   #owners = new Map<Rung, Source>();
-  #buildsLeft: number;
 
   constructor(private request: Request, private sources: Source[], private questions: Question[]) {
-    this.#buildsLeft = request.max_builds ?? DEFAULT_BUILDS;
   }
 
   async result(): Promise<Omit<Result, "report">> {
     const { request } = this;
     await this.#tryAnchors();
     const candidates = await this.#gatherRungs();
-    await this.#search(true);
+    await this.#search(request.max_builds ?? DEFAULT_BUILDS, true);
     await this.#tune();
+    const met = !this.#missed();
     let standings = await this.#race();
-    // The race may show the leader to be too slow after all.
-    if (this.#missed() && await this.#search(false)) standings = await this.#race();
+    // The race may show the leader to be too slow after all, and that earns one more build.
+    if (met && this.#missed() && await this.#search(1, false)) standings = await this.#race();
     const result = conclude(
-      this.#trials.map((trial) => this.#outcome(trial)),
+      this.#trials.map((trial) => outcomeOf(trial, request.workload)),
       0,
       request.budget,
       standings.tied,
@@ -132,10 +122,10 @@ export class Run {
   }
 
   /** Gives whether it built anything. `everyRuntime` keeps a build for a runtime that had none. */
-  async #search(everyRuntime: boolean): Promise<boolean> {
+  async #search(builds: number, everyRuntime: boolean): Promise<boolean> {
     const { budget } = this.request;
     const before = this.#trials.length;
-    for (let extra = everyRuntime ? 0 : 2; this.#buildsLeft + extra > 0; this.#buildsLeft--) {
+    for (let left = builds; left > 0; left--) {
       const tried = this.#tried();
       const speeds = new Map(this.#rungs.map((rung) => [rung, this.#speeds(rung)]));
       const speedsOf = (rung: Rung) => speeds.get(rung)!;
@@ -148,7 +138,7 @@ export class Run {
       const otherRuntime: Proposal | undefined =
         ranked(forecast(unseen, tried, speedsOf), ({ figures }) => figures, budget)[0];
       const promising = nextToBuild(rungs, tried, speedsOf, budget);
-      const lastBuild = this.#buildsLeft === 1 && this.#trials.length > before &&
+      const lastBuild = left === 1 && this.#trials.length > before &&
         !this.#missed();
       const next = lastBuild ? otherRuntime ?? promising : promising ?? otherRuntime;
       if (!next) break;
@@ -197,7 +187,7 @@ export class Run {
   #bestFirst(): Trial[] {
     return ranked(
       this.#trials.filter(({ check }) => !check.fault),
-      (trial) => figuresOf(this.#outcome(trial)),
+      (trial) => figuresOf(outcomeOf(trial, this.request.workload)),
       this.request.budget,
     );
   }
@@ -237,7 +227,7 @@ export class Run {
   #tried(): Tried[] {
     return this.#trials.map((trial) => ({
       rung: trial.rung,
-      figures: figuresOf(this.#outcome(trial)),
+      figures: figuresOf(outcomeOf(trial, this.request.workload)),
       faulty: !!trial.check.fault,
     }));
   }
@@ -246,20 +236,5 @@ export class Run {
     return this.#tried().every(({ figures, faulty }) =>
       faulty || misses(figures, this.request.budget.limits).length
     );
-  }
-
-  #outcome({ variant, tuning, expectedLoss, timing, quality, check }: Trial): Unjudged {
-    const { path, model, runtime, precision, prune, bytes } = variant;
-    const settings = settingsFor(tuning.settings, this.request.workload);
-    // Under another tokenizer only the loss, which is taken per byte, can be compared.
-    const perplexity = quality.kl === undefined
-      ? quality.baseline_perplexity! * (1 + quality.quality_loss!)
-      : quality.perplexity;
-    return {
-      ...{ path, model, runtime, precision, prune, threads: settings.threads, settings, bytes },
-      predicted: tuning.prediction ? { ...tuning.prediction, quality_loss: expectedLoss } : null,
-      measured: { ...timing, ...quality, oes: 1000 / (timing.decode_ms_per_token * perplexity) },
-      check,
-    };
   }
 }

@@ -12,17 +12,46 @@ import type { Evaluator } from "../measure/quality.ts";
 import { isDisturbed, type Measured } from "../measure/rows.ts";
 import { findTiming } from "../measure/store.ts";
 import { measure } from "../measure/timing.ts";
+import { settingsFor, type Workload } from "../measure/workload.ts";
 import type { Outcome } from "../policy/result.ts";
+import type { Unjudged } from "./conclusion.ts";
+import type { Rung } from "./ladder.ts";
 import type { Request } from "./options.ts";
+import type { Tuning } from "./settings.ts";
 
 /** Enough to steer the search. The finalists are timed again, together. */
 const SEARCH_EFFORT = { rounds: 2, seconds: 0.5 };
 
 /** All that running a variant shows. */
-export interface Evidence {
+interface Evidence {
   timing: Measured;
   quality: Omit<NonNullable<Outcome["measured"]>, keyof Measured | "oes">;
   check: NonNullable<Outcome["check"]>;
+}
+
+export interface Trial extends Evidence {
+  rung: Rung;
+  variant: Variant;
+  tuning: Tuning;
+  expectedLoss: number;
+}
+
+export function outcomeOf(
+  { variant, tuning, expectedLoss, timing, quality, check }: Trial,
+  workload: Workload,
+): Unjudged {
+  const { path, model, runtime, precision, prune, bytes } = variant;
+  const settings = settingsFor(tuning.settings, workload);
+  // Under another tokenizer only the loss, which is taken per byte, can be compared.
+  const perplexity = quality.kl === undefined
+    ? quality.baseline_perplexity! * (1 + quality.quality_loss!)
+    : quality.perplexity;
+  return {
+    ...{ path, model, runtime, precision, prune, threads: settings.threads, settings, bytes },
+    predicted: tuning.prediction ? { ...tuning.prediction, quality_loss: expectedLoss } : null,
+    measured: { ...timing, ...quality, oes: 1000 / (timing.decode_ms_per_token * perplexity) },
+    check,
+  };
 }
 
 /** Measures variants against one baseline, and remembers whatever it can for the next run. */
