@@ -8,7 +8,7 @@ import { layoutBytes } from "../compress/recipe.ts";
 import type { Variant } from "../compress/variant.ts";
 import { type Host, thisHost } from "../host/identity.ts";
 import { usableThreads } from "../host/limits.ts";
-import { DEFAULT_TEXT_TOKENS, Evaluator, type Quality } from "../measure/quality.ts";
+import { Evaluator, type Quality } from "../measure/quality.ts";
 import { race } from "../measure/race.ts";
 import { DEFAULT_WORKLOAD } from "../measure/workload.ts";
 import { parameterCount } from "../model/transformer.ts";
@@ -18,6 +18,7 @@ const GPT2 = "openai-community/gpt2";
 const DISTILGPT2 = "distilbert/distilgpt2";
 const SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
+const QUANTIZATION_TEXT_TOKENS = 2048;
 const PRUNING_TEXT_TOKENS = 8192;
 
 export interface CompressionOptions {
@@ -91,7 +92,7 @@ export async function benchQuantization(
     for (const each of [undefined, text]) {
       const evaluator = await Evaluator.open({
         text: each,
-        maxTokens: DEFAULT_TEXT_TOKENS,
+        maxTokens: QUANTIZATION_TEXT_TOKENS,
         baseline: await compile(model),
         threads,
       });
