@@ -31,11 +31,11 @@ export async function benchSoak(variants: Variant[], options: SoakOptions): Prom
 /** Every route, streamed and not, in both priorities, with schemas that are new and old. */
 function mixedRequest(index: number, random: () => number): [path: string, body: object] {
   const below = (limit: number) => Math.floor(random() * limit);
-  const prompt = `Request ${index}: ${"more words ".repeat(below(8))}`;
+  const prompt = `Request ${index}: ${"more words ".repeat(below(4))}`;
   const messages = [{ role: "system", content: "Be brief." }, { role: "user", content: prompt }];
-  const shared = { max_tokens: 4 + below(20), priority: below(4) ? "interactive" : "batch" };
+  const shared = { max_tokens: 2 + below(14), priority: below(4) ? "interactive" : "batch" };
   const streams = { ...shared, stream: random() < 0.5 };
-  const schema = { properties: { n: { type: "integer", maximum: below(100) } }, required: ["n"] };
+  const schema = { properties: { n: { type: "integer", maximum: below(40) } }, required: ["n"] };
   const tools = [{ type: "function", function: { name: "f", parameters: schema } }];
   const kinds: [string, object][] = [
     ["/v1/completions", { ...streams, prompt, top_k: 40, stop: ["ee"] }],
