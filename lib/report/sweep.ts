@@ -42,9 +42,9 @@ export function scenariosOf(rows: readonly Row[]): Scenario[] {
 }
 
 /** The scenario with the variant that `optimize` would pick from it, or with none if none fits. */
-export function chosen(scenario: Scenario, budget: Budget): Scenario {
-  const [best] = ranked(scenario.variants, figuresOf, budget);
-  const choice = misses(figuresOf(best), budget.limits).length ? null : best;
+export function chosen<T extends Field>(scenario: T, budget: Budget): T {
+  const [best] = ranked(scenario.variants.filter(({ check }) => !check?.fault), figuresOf, budget);
+  const choice = best && !misses(figuresOf(best), budget.limits).length ? best : null;
   return { ...scenario, choice, limits: budget.limits };
 }
 

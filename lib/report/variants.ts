@@ -5,10 +5,12 @@ import type { Outcome } from "../policy/result.ts";
 import { type Cell, figure, mebibytes, percent, ranged } from "./table.ts";
 
 /** What the charts and tables need of a variant, whether from a choice or from a sweep. */
-export type Entry = Pick<
-  Outcome,
-  keyof Recipe | "model" | "settings" | "bytes" | "measured" | "predicted"
->;
+export type Entry =
+  & Pick<
+    Outcome,
+    keyof Recipe | "model" | "settings" | "bytes" | "measured" | "predicted"
+  >
+  & Partial<Pick<Outcome, "check">>;
 
 /** Without the owner or the folders. */
 export function shortName(model: string): string {
