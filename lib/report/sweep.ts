@@ -74,6 +74,7 @@ export function latestTimings(rows: readonly TimingRow[]): TimingRow[] {
     .map((same) => same.findLast(({ measured }) => !isDisturbed(measured)) ?? same.at(-1)!);
 }
 
+const isOne = (ratio: number) => Math.abs(ratio - 1) < 1e-9;
 const qualityOf = (row: QualityRow) => row.quality as unknown as Quality;
 
 /** Equal counts of scored tokens and bytes mean one text and one tokenizer, whatever the model. */
@@ -104,7 +105,7 @@ function scenarioOf(timings: TimingRow[], scores: QualityRow[]): Scenario | unde
       const { latencyMs, memoryBytes, loss } = figuresOf(each);
       return [latencyMs, memoryBytes, loss];
     }),
-    baseline: variants.find(({ measured }) => measured!.perplexity === baseOf(best)),
+    baseline: variants.find(({ measured }) => isOne(measured!.perplexity / baseOf(best))),
     host: timings.at(-1)!.host,
     workload: timings[0].workload,
     reference: best.variant.model,
@@ -115,11 +116,11 @@ function scenarioOf(timings: TimingRow[], scores: QualityRow[]): Scenario | unde
 /** A sweep scores each model against itself. KL and agreement do not carry over to another. */
 function against(perplexity: number, quality: Quality): Quality {
   const ratio = (quality.baseline_perplexity ?? quality.perplexity) / perplexity;
-  const shift = (loss: number) => ratio === 1 ? loss : (1 + loss) * ratio - 1;
+  const shift = (loss: number) => isOne(ratio) ? loss : (1 + loss) * ratio - 1;
   const { quality_loss = 0, quality_loss_interval: [low, high] = [0, 0] } = quality;
   return {
     ...quality,
-    ...ratio !== 1 && { kl: undefined, kl_interval: undefined, top1_agreement: undefined },
+    ...!isOne(ratio) && { kl: undefined, kl_interval: undefined, top1_agreement: undefined },
     quality_loss: shift(quality_loss),
     quality_loss_interval: [shift(low), shift(high)],
   };

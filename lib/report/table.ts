@@ -31,6 +31,8 @@ export const mebibytes = (bytes?: number | null, interval?: readonly number[] | 
 export function figure(value: number): string {
   if (!Number.isFinite(value)) return "–";
   const size = Math.abs(value);
+  // What is left when a model is compared with itself.
+  if (size < 1e-10) return "0";
   if (size >= 100 || Number.isInteger(value)) return Math.round(value).toLocaleString("en-US");
   return size < 1e-4 ? value.toExponential(1) : value.toPrecision(3);
 }
@@ -113,7 +115,7 @@ export class Table {
     const body = this.rows.map((row) => {
       const cells = this.#headings.map((heading, at) => {
         const cell = row[heading];
-        const range = isRanged(cell) && cell.interval[0] < cell.interval[1] &&
+        const range = isRanged(cell) && new Set(cell.interval.map(figure)).size > 1 &&
           markup` <small>${cell.interval.map(figure).join(" to ")}</small>`;
         return markup`<td class="${kinds[at]}">${textOf(cell)}${range}</td>`;
       });

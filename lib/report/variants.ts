@@ -56,7 +56,8 @@ export function summaryOf(entry: Entry, all: readonly Entry[] = []): string {
 }
 
 export function signedPercent(share: number): string {
-  return Number.isFinite(share) ? `${share < 0 ? "" : "+"}${formatPercent(share)}` : "unknown";
+  if (!Number.isFinite(share)) return "unknown";
+  return `${share <= -0.0005 ? "-" : "+"}${formatPercent(Math.abs(share))}`;
 }
 
 export function speedCells({ measured }: Entry): Record<string, Cell> {

@@ -35,12 +35,17 @@ export const FLEET_PAGE: Topic = {
   question: "What is best on each kind of host?",
   shippedOnly: true,
   sections(evidence) {
-    const { results } = benchmark<FleetBenchmark>(evidence, "fleet") ?? {};
+    const { results, options } = benchmark<FleetBenchmark>(evidence, "fleet") ?? {};
     const missing = [notMeasured("lathe bench fleet")];
     return [
       ...results
         ? [
-          { blocks: ["The kinds of host here are one machine under different CPU masks."] },
+          {
+            blocks: [
+              "The kinds of host here are one machine under different CPU masks. The options were " +
+              `${Object.entries(options ?? {}).map((pair) => pair.join(" ")).join(", ")}.`,
+            ],
+          },
           ...fleetSections(results),
         ]
         : [{ blocks: missing }],

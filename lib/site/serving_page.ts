@@ -17,6 +17,17 @@ function servingBlocks(result: ServingResult) {
     charts.overheadTable(result),
     "When an answer repeats its prompt, the server can guess several tokens and check them at once.",
     charts.speculationChart(result),
+    new Table(
+      "Speculation",
+      result.rows.flatMap((row) =>
+        row.speculation.map((each) => ({
+          "Served": charts.servedName(row),
+          "Workload": each.workload,
+          "Times the plain speed": each.speedup,
+          [`Same output, of ${result.rounds} rounds`]: each.same_output_rounds,
+        }))
+      ),
+    ),
   ];
 }
 
