@@ -4,7 +4,7 @@ import type { Runtime } from "../engine/engine.ts";
 import type { Checkpoint } from "../model/checkpoint.ts";
 import { defaultText } from "../model/corpus.ts";
 import { loadTokenizer } from "../model/tokenizer.ts";
-import { parameterCount, type Transformer } from "../model/transformer.ts";
+import { parameterCount, tensorSpecs, type Transformer } from "../model/transformer.ts";
 import type { Weights } from "../model/weights.ts";
 import { Calibration } from "./calibrate/statistics.ts";
 import { type ArrayStore, cachedStore } from "./calibrate/store.ts";
@@ -18,7 +18,7 @@ import { BalancedModel } from "./quantize/balance.ts";
 import { withLoudChannelsTogether } from "./quantize/reorder.ts";
 import { fourBitCosts } from "./quantize/sensitivity.ts";
 import { needsFeedback, quantizedWeights } from "./quantize/weights.ts";
-import { expectedLayout, layoutOf, mixShare, pruneRules } from "./recipe.ts";
+import { layoutOf, mixShare, pruneRules } from "./recipe.ts";
 import type { Layout, Recipe } from "./variant.ts";
 
 /** Turns one checkpoint into the weights of any recipe, sharing calibration among them. */
@@ -119,12 +119,10 @@ export class Compressor {
   }
 
   async #prepare(recipe: Recipe, plan?: Plan): Promise<Prepared> {
-    const { shape } = this.checkpoint;
+    const { shape, types } = layoutOf(this.checkpoint.shape, recipe);
     // A small model's Gram matrices are cheap, and the next variant will want them.
     const withGrams = !!plan || parameterCount(shape) <= LARGE_MODEL_PARAMETERS ||
-      Object.values(expectedLayout(shape, recipe).types).some(({ grid }) =>
-        grid && needsFeedback(grid.bits)
-      );
+      tensorSpecs(shape).some((spec) => needsFeedback(shape, spec, types[spec.name]));
     const calibration = await this.#calibration(withGrams);
     if (plan) return { ...await repair(calibration, plan), calibration };
     return { model: this.checkpoint, statistics: await calibration.activations(), calibration };

@@ -31,7 +31,7 @@ const ROUNDING_PRIOR = 1.5;
 const PRUNING_PRIOR = 7;
 const UNCOMPENSATED_FACTOR = 2;
 const TYPICAL_FOUR_BIT_KL = 0.06;
-const LOUD_HEAD_KL = { grid: 0.01, other: 0.06 };
+const LOUD_HEAD_KL = { grid: 0.007, other: 0.06 };
 /** The kernels round activations to 8 bits whatever the weights have. */
 const LEAST_FACTOR = 0.02;
 

@@ -1,15 +1,25 @@
 import { siteOf } from "../../model/sublayers.ts";
-import { headName, type TensorSpec, type Transformer } from "../../model/transformer.ts";
-import type { Blocks, Weights } from "../../model/weights.ts";
+import {
+  headName,
+  type Shape,
+  type TensorSpec,
+  type Transformer,
+} from "../../model/transformer.ts";
+import type { Blocks, Weights, WeightType } from "../../model/weights.ts";
 import { matrix } from "../../onnx/algebra.ts";
+import { hasLoudHead } from "../recipe.ts";
 import type { Layout } from "../variant.ts";
 import type { CalibratedModel } from "./balance.ts";
 import { type Feedback, feedbackFor, roundWithFeedback } from "./compensate.ts";
 import { nearestScales, roundToGrid, searchScales } from "./grid.ts";
 
-/** At 8 bits the kernels' rounding of activations costs as much as the weights', so more is futile. */
-export function needsFeedback(bits: number): boolean {
-  return bits < 8;
+/**
+ * At 8 bits the kernels' rounding of activations costs as much as the weights', so compensation is
+ * futile, except in a loud head that could not be balanced.
+ */
+export function needsFeedback(shape: Shape, spec: TensorSpec, type: WeightType): boolean {
+  const unbalanced = hasLoudHead(shape) && spec.kind === "embedding" && type.name === "Q8_0";
+  return !!type.grid && (type.grid.bits < 8 || unbalanced);
 }
 
 /**
@@ -32,7 +42,7 @@ export function quantizedWeights(
     const { grid } = types[spec.name];
     if (!grid) return undefined;
     const weight = matrix(spec.dims[0], spec.dims[1], model.read(spec.name));
-    if (nearest || !needsFeedback(grid.bits)) {
+    if (nearest || !needsFeedback(model.shape, spec, types[spec.name])) {
       return roundToGrid(weight, grid, nearestScales(weight, grid));
     }
     const balanced = calibrated(spec);
