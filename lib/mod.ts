@@ -4,6 +4,7 @@
  *
  * @module
  */
+import { InputError } from "./base/errors.ts";
 import type { CompileOptions } from "./compress/compile.ts";
 import type { Variant } from "./compress/variant.ts";
 import type { HostProfile } from "./host/profile.ts";
@@ -18,7 +19,7 @@ import {
   displayedResult,
 } from "./report/display.ts";
 
-export { InputError } from "./base/errors.ts";
+export { InputError };
 export type { Options as OptimizeOptions, Result as OptimizeResult };
 
 /** As `lathe profile`. */
@@ -52,6 +53,31 @@ export async function evaluate(
   return displayedFigures(
     await evaluateTarget(target, { ...options, maxTokens: options.max_tokens }),
   );
+}
+
+/** As `lathe serve`: the targets, or else the last choice. Resolves once the models are warm. */
+export async function serve(
+  { targets, host, port, slots, api_key: apiKey }: {
+    targets?: string[];
+    host?: string;
+    port?: number;
+    slots?: number;
+    api_key?: string;
+  } = {},
+): Promise<{ url: string; close(): Promise<void> }> {
+  const result = targets ? undefined : await (await import("./optimize/choice.ts")).lastChoice();
+  if (!targets && !result) {
+    throw new InputError("Nothing to serve: give targets, or optimize first");
+  }
+  const server = await (await import("./server/serve.ts")).serve({
+    targets,
+    result,
+    host,
+    port,
+    slots,
+    apiKey,
+  });
+  return { url: server.url, close: () => server.close() };
 }
 
 /** As `lathe plan`, with the fields of `POST /recommend`. */
