@@ -1,4 +1,5 @@
 import { InputError } from "../base/errors.ts";
+import { ownCpuMs } from "../host/load.ts";
 import { crossValidate } from "../learn/cross_validation.ts";
 import { rounded } from "../measure/footprint.ts";
 import { isDisturbed, ROW, type Row, SYNTHETIC } from "../measure/rows.ts";
@@ -78,7 +79,7 @@ function coldStart(home: Observation[], rows: Observation[]) {
   };
 }
 
-/** From the text of the rows, as `train` does. */
+/** From the text of the rows, as `train` does. In CPU time, which other work hardly changes. */
 function timeTraining(rows: readonly Row[]) {
   const timed = (copies: number) => {
     // Each copy is of other shapes, so that none is merged away as a repeat.
@@ -89,12 +90,12 @@ function timeTraining(rows: readonly Row[]) {
           JSON.stringify(row, (key, value) => key === "vocab_size" ? value + copy : value)
         ),
     ).flat();
-    const startMs = performance.now();
+    const startMs = ownCpuMs();
     const policy = trainPolicy(lines.map((line) => ROW.parse(JSON.parse(line))));
-    return { policy, seconds: rounded((performance.now() - startMs) / 1000, 3) };
+    return { policy, seconds: rounded((ownCpuMs() - startMs) / 1000, 3) };
   };
   const [once, tenfold] = [timed(1), timed(10)];
-  const startMs = performance.now();
+  const startMs = ownCpuMs();
   const cases = observations(rows);
   const predictor = new Predictor(once.policy, { ...cases[0].host });
   for (const each of cases) predictor.predictCase(each);
@@ -103,6 +104,6 @@ function timeTraining(rows: readonly Row[]) {
     rows: rows.length,
     training_s: once.seconds,
     tenfold_training_s: tenfold.seconds,
-    prediction_ms: rounded((performance.now() - startMs) / cases.length, 2),
+    prediction_ms: rounded((ownCpuMs() - startMs) / cases.length, 2),
   };
 }

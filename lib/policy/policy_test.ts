@@ -142,7 +142,7 @@ Deno.test("the verdict follows the usable memory", () => {
   assert.deepEqual(verdicts, ["fits", "tight", "does not fit"]);
 });
 
-Deno.test("the shipped policy is what the shipped rows train, and is sane anywhere", async () => {
+Deno.test("the shipped policy counts every shipped row, and is sane for any shape", async () => {
   await using _home = await tempHome();
   const { policy } = await currentPolicy();
   const quiet = observations(SHIPPED).filter(({ measured: { host_load } }) => !host_load.busy);
