@@ -1,7 +1,7 @@
 import type { Layout } from "../compress/variant.ts";
 import type { EngineSettings, Runtime } from "../engine/engine.ts";
 import { type Host, thisHost } from "../host/identity.ts";
-import { type HostSpeeds, knownHost } from "../host/profile.ts";
+import { type HostSpeeds, knownHost, speedsWith } from "../host/profile.ts";
 import { footprintOf, rounded } from "../measure/footprint.ts";
 import { isDisturbed, type Row } from "../measure/rows.ts";
 import { hostRows } from "../measure/store.ts";
@@ -80,9 +80,18 @@ export async function loadPredictor(
   return new Predictor(policy, { ...speeds, ...host }, await hostRows(), source);
 }
 
+/** One profile is a noisy draw. The policy has many of a CPU that it knows under other limits. */
+function steadiedSpeeds(host: Host & HostSpeeds, { hosts }: Policy): HostSpeeds {
+  const [twin] = hosts.filter(({ cpu, features, threads }) =>
+    cpu === host.cpu && `${features}` === `${host.features}` && threads >= host.threads
+  ).sort((a, b) => b.rows - a.rows);
+  return twin ? { ...twin, ...speedsWith(twin, host.threads), threads: host.threads } : host;
+}
+
 export class Predictor {
   readonly provenance: Provenance;
   #strangeness: number;
+  #speeds: HostSpeeds;
   #learned: Record<string, ReturnType<typeof learnFrom>> = {};
 
   /** Rows of other hosts, and those that the policy was trained on, are left out. */
@@ -94,6 +103,7 @@ export class Predictor {
   ) {
     const trained = policy.hosts.find(({ key }) => key === host.key);
     this.#strangeness = trained ? KNOWN_HOST_STRANGENESS : 1;
+    this.#speeds = trained ? host : steadiedSpeeds(host, policy);
     const local = observations(rows)
       .filter((row) => row.host.key === host.key && row.time > (trained?.last_time ?? ""))
       .filter(({ settings }) => settings.threads <= host.threads)
@@ -152,7 +162,7 @@ export class Predictor {
 
   #unadapted(target: Target, each: Case) {
     const model = this.policy.runtimes[each.runtime].models[target];
-    const { value, costs } = applyModel(model, target, each, this.host);
+    const { value, costs } = applyModel(model, target, each, this.#speeds);
     return { model, value, costs, traits: traitsOf(target, each, costs, model, this.#strangeness) };
   }
 
