@@ -2,7 +2,7 @@ import type { TopLevelSpec } from "vega-lite";
 import { embedded, type Markup, markup } from "./markup.ts";
 
 /** Okabe and Ito's colours, which stay apart for colour-blind readers, less black. */
-export const COLORS = ["#0a80c4", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#999999"];
+const COLORS = ["#0a80c4", "#e69f00", "#56b4e9", "#d55e00", "#009e73", "#cc79a7", "#999999"];
 const PICTURE_WIDTH = 640;
 
 /** Vega's own ticks on a log axis leave long stretches bare. Those out of range are not drawn. */

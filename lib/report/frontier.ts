@@ -83,7 +83,7 @@ export function frontierChart(field: Field, title = "Speed against quality", ser
     title: null,
     scale: { domain: ["whole", "pruned"], range: ["circle", "triangle-up"] },
   };
-  const opacity = { condition: { test: "datum.within", value: 1 }, value: 0.3 };
+  const opacity = { condition: { test: "datum.within", value: 1 }, value: 0.45 };
   const fillOpacity = { condition: { test: "datum.frontier", value: 1 }, value: 0 };
   const tooltip = [
     { field: "name", title: "Variant" },

@@ -78,6 +78,12 @@ export const SERVING_PAGE: Topic = {
   shippedOnly: true,
   sections: (evidence) => [
     ...benchmarkSection(evidence, "serving", "Interactive and batch, raw and JSON", servingBlocks),
+    {
+      title: "Peers",
+      blocks: [
+        "No other server was measured over HTTP. The runtimes page has decoding beside llama-bench.",
+      ],
+    },
     ...benchmarkSection(evidence, "schemas", "Which schemas are enforced?", schemaBlocks),
     ...benchmarkSection(evidence, "soak", "A long, rough load", soakBlocks),
     ...benchmarkSection(evidence, "adapt", "When the host gets busy", adaptBlocks),
