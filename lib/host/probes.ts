@@ -70,19 +70,19 @@ async function speedsAt(threads: number, stream: Float32Array, limitMs: number):
   };
 }
 
-/** A pass is so short that one stall spoils it, and nothing makes it faster than the host is. */
-function best(passes: Speeds[]): Speeds {
-  const most = (name: keyof Speeds) => Math.max(...passes.map((speeds) => speeds[name]));
+/** A pass is so short that one stall spoils it. Bandwidth is shared, so its best is not typical. */
+function typical(passes: Speeds[]): Speeds {
+  const sorted = (name: keyof Speeds) => passes.map((speeds) => speeds[name]).sort((a, b) => a - b);
   return {
-    bandwidth_gb_per_s: most("bandwidth_gb_per_s"),
-    gflops: most("gflops"),
-    int8_gops: most("int8_gops"),
+    bandwidth_gb_per_s: sorted("bandwidth_gb_per_s")[PASSES >> 1],
+    gflops: sorted("gflops")[PASSES - 1],
+    int8_gops: sorted("int8_gops")[PASSES - 1],
   };
 }
 
 const [threads, cacheBytes] = Deno.args.map(Number);
 // Far more than the last cache holds, but never a threat to a small container.
-const wantedBytes = Math.min(2 ** 30, Math.max(2 ** 28, 8 * cacheBytes));
+const wantedBytes = Math.min(2 ** 30, Math.max(2 ** 28, 16 * cacheBytes));
 const rows = Math.ceil(Math.min(wantedBytes, availableMemoryBytes() / 4) / 4 / ROW_VALUES);
 const stream = new Float32Array(Math.max(16, rows) * ROW_VALUES).fill(1);
 const loadSince = watchLoad();
@@ -93,4 +93,4 @@ for (let pass = 0; pass < PASSES; pass++) {
   alone.push(threads === 1 ? all[pass] : await speedsAt(1, stream, 10));
 }
 const load = loadSince(threads);
-console.log(JSON.stringify({ ...best(all), one_thread: best(alone), load }));
+console.log(JSON.stringify({ ...typical(all), one_thread: typical(alone), load }));
