@@ -6,6 +6,9 @@ import { correctedKl, type Rung } from "./ladder.ts";
 /** A smaller predicted gain is within the noise, and not worth a build. */
 const LEAST_GAIN = { speed: 0.03, oes: 0.03, memory: 0.03, quality: 0.002 };
 
+/** Repairing a pruned model takes several times as long as any other build. */
+const PRUNED_GAIN_FACTOR = 4;
+
 export interface Speeds {
   decode_ms_per_token: number;
   first_token_ms: number;
@@ -92,13 +95,24 @@ function promising(
   tried: readonly Tried[],
   budget: Budget,
 ): Proposal | undefined {
-  const sound = tried.filter(({ faulty }) => !faulty);
-  const [best] = ranked<Proposal>([...sound, ...proposals], ({ figures }) => figures, budget);
-  if (!best || !proposals.includes(best)) return undefined;
-  const [held] = ranked(sound, ({ figures }) => figures, budget);
-  if (!held || misses(held.figures, budget.limits).length) return best;
-  const gain = 1 - costOf(best.figures, budget.objective) / costOf(held.figures, budget.objective);
-  return gain > LEAST_GAIN[budget.objective] ? best : undefined;
+  const [held] = ranked(tried.filter(({ faulty }) => !faulty), ({ figures }) => figures, budget);
+  const met = held && !misses(held.figures, budget.limits).length;
+  const worthBuilding = proposals.filter(({ rung: { model, recipe }, figures }) => {
+    if (!met) return true;
+    const repaired = tried.some(({ rung }) =>
+      rung.model === model && rung.recipe.prune === recipe.prune &&
+      rung.recipe.runtime === recipe.runtime
+    );
+    const gain = 1 - costOf(figures, budget.objective) / costOf(held.figures, budget.objective);
+    return gain >
+      LEAST_GAIN[budget.objective] * (recipe.prune && !repaired ? PRUNED_GAIN_FACTOR : 1);
+  });
+  const [best] = ranked<Proposal>(
+    [...held ? [held] : [], ...worthBuilding],
+    ({ figures }) => figures,
+    budget,
+  );
+  return best === held ? undefined : best;
 }
 
 /** Two mixes can come to the same tensors. */

@@ -28,6 +28,9 @@ export interface Source {
 /** The usual bits per weight of what a given file can be rounded to. */
 const REQUANTIZED_BITS = { q8: 8.5, q6: 6.6, q5_k_m: 5.7, q4_k_m: 4.9, q4: 4.6, q3_k_m: 3.9 };
 
+/** Under a tighter limit so little can be pruned that a typical loss stands in for the ranking. */
+const LOSS_WORTH_RANKING = 0.08;
+
 export async function openSource(name: string, request: Request): Promise<Source> {
   if (isGgufTarget(name) || isVariantPath(name)) {
     return await givenSource(await resolveTarget(name));
@@ -43,9 +46,12 @@ export async function openSource(name: string, request: Request): Promise<Source
     anchors: anchorsOf(model, shape, request.runtime),
     build: (recipe) => compiler.compile(recipe),
     async rungs() {
-      const rungs = [];
       // Pruning without calibration loses far more than it saves.
-      for (const recipe of searchedRecipes(request.runtime, calibrated)) {
+      const { max_quality_loss = Infinity } = request.budget.limits;
+      const ranks = calibrated && max_quality_loss > LOSS_WORTH_RANKING;
+      const guessed = calibrated && !ranks ? expectedRungs(model, shape, request.runtime) : [];
+      const rungs: (Rung | undefined)[] = guessed.filter(({ recipe }) => recipe.prune);
+      for (const recipe of searchedRecipes(request.runtime, ranks)) {
         rungs.push(await calibratedRung(compiler, recipe).catch(unlessImpossible));
       }
       return rungs.filter((rung) => rung !== undefined);
