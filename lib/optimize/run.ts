@@ -133,7 +133,8 @@ export class Run {
         speedsOf(rung).peak_memory_bytes <= this.#predictor.host.memory_bytes
       );
       const unseen = rungs.filter(({ recipe }) =>
-        everyRuntime && !tried.some(({ rung }) => rung.recipe.runtime === recipe.runtime)
+        everyRuntime &&
+        !tried.slice(before).some(({ rung }) => rung.recipe.runtime === recipe.runtime)
       );
       const otherRuntime: Proposal | undefined =
         ranked(forecast(unseen, tried, speedsOf), ({ figures }) => figures, budget)[0];
