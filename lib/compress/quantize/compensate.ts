@@ -5,7 +5,7 @@ import { cholesky, damped } from "../../onnx/cholesky.ts";
 import { scaleRows } from "../calibrate/moments.ts";
 import { codeRange, searchScales, toCode } from "./grid.ts";
 
-/** How far the statistics are distrusted. The usual 1% overfits, and doubles the KL on other text. */
+/** How far the statistics are distrusted. A few percent, as is usual, overfits the text. */
 const DAMPING = 0.3;
 /** Inputs that JavaScript rounds between two matrix products. */
 const RUN = 16;
