@@ -110,12 +110,12 @@ export class Run {
       const source = this.#owners.get(anchor.rung)!;
       const rungs = (await source.rungs()).filter(({ bytes }) => bytes < anchor.rung.bytes);
       candidates += rungs.length;
+      for (const rung of rungs) this.#owners.set(rung, source);
       for (const group of Map.groupBy(rungs, ({ recipe }) => recipe.runtime).values()) {
         this.#rungs.push(
-          ...ladder(group, (rung) => this.#speeds(rung, source).decode_ms_per_token),
+          ...ladder(group, (rung) => this.#speeds(rung).decode_ms_per_token),
         );
       }
-      for (const rung of rungs) this.#owners.set(rung, source);
     }
     note(`Predicted ${candidates} variants`);
     return candidates;
@@ -211,9 +211,10 @@ export class Run {
   }
 
   /** Where the policy knows no such architecture, speed and memory are taken to follow the size. */
-  #speeds(rung: Rung, source = this.#owners.get(rung)): Speeds {
+  #speeds(rung: Rung): Speeds {
     const { prediction } = this.#tunings(rung)[0];
     if (prediction) return prediction;
+    const source = this.#owners.get(rung);
     const { timing, variant } = this.#trials.find((trial) =>
       this.#owners.get(trial.rung) === source
     )!;
