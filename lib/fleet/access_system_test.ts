@@ -31,7 +31,10 @@ Deno.test("wrong credentials and a missing server each get one line, with no sec
   assert.equal(refused.code, 2);
   assert.match(refused.stderr, /at 127.0.0.1:\d+ refuses these credentials/);
   assert.ok(!refused.stderr.includes("wr0ng"));
-  await assert.rejects(use({ url: server.url }), /refuses these credentials/);
+  // One refusal in thirty ends with a reset that reaches nobody.
+  for (let i = 0; i < 200; i++) {
+    await assert.rejects(use({ url: server.url }), /refuses these credentials/);
+  }
   {
     using _ = withEnv({ NATS_USER: "ada", NATS_PASSWORD: "right" });
     await use({ url: server.url });

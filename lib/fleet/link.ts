@@ -20,6 +20,12 @@ const MAX_PEM_BYTES = 2 ** 22;
 /** JetStream's code for a cluster that is between leaders. */
 const UNAVAILABLE = 10008;
 
+// The client takes its listeners off a socket that it gives up, though the server's reset may still
+// be on its way. That would end the process, possibly after the link itself has ended.
+addEventListener("error", (event) => {
+  if (event.error?.code === "ECONNRESET") event.preventDefault();
+});
+
 /** A connection to NATS that outlives restarts of the server. Take it with `await using`. */
 export class Link implements AsyncDisposable {
   readonly js: JetStreamClient;
