@@ -8,13 +8,14 @@ const names = readdirSync(folder)
   .sort();
 
 const bench = new Command("bench")
-  .description("Run one of the benchmarks behind the figures in the docs")
+  .description("Run one of the benchmarks behind the figures in the docs (default: peers)")
   .addHelpText("after", "\nExample:\n  lathe bench decode --out decode.json");
 
 // A benchmark is the default export of the file of its name. Only the one that is asked for loads.
 const asked = Deno.args[0] === "bench" ? Deno.args[1] : undefined;
 for (const name of asked && names.includes(asked) ? [asked] : names) {
-  bench.addCommand((await import(new URL(`${name}.ts`, folder).href)).default);
+  const { default: each } = await import(new URL(`${name}.ts`, folder).href);
+  bench.addCommand(each, { isDefault: name === "peers" });
 }
 
 export default bench;

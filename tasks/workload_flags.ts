@@ -22,6 +22,7 @@ export interface SettingFlags {
   contextTokens?: number;
   flashAttention?: "on" | "off";
   cacheType?: EngineSettings["cacheType"];
+  int8Batches?: boolean;
 }
 
 export function addWorkloadFlags(command: Command): Command {
@@ -42,13 +43,19 @@ export function workloadFrom(flags: WorkloadFlags): Workload {
   };
 }
 
+export const INT8_BATCHES = new Option(
+  "--int8-batches",
+  "ONNX only: faster prompts, on a second copy of the weights in int8",
+);
+
 /** The engine settings besides `--threads`. */
 export function addSettingFlags(command: Command): Command {
   const cacheType = new Option("--cache-type <type>", "GGUF only: the key/value cache's type");
   return command
     .option("--context-tokens <n>", "the room for each sequence", wholeNumber(1, MAX_TOKENS))
     .addOption(new Option("--flash-attention <state>", "GGUF only").choices(["on", "off"]))
-    .addOption(cacheType.choices(["f32", "f16", "q8_0"]));
+    .addOption(cacheType.choices(["f32", "f16", "q8_0"]))
+    .addOption(INT8_BATCHES);
 }
 
 export function settingsFrom(flags: SettingFlags): EngineSettings {
@@ -57,5 +64,6 @@ export function settingsFrom(flags: SettingFlags): EngineSettings {
     contextTokens: flags.contextTokens,
     flashAttention: flags.flashAttention && flags.flashAttention === "on",
     cacheType: flags.cacheType,
+    int8Batches: flags.int8Batches,
   };
 }

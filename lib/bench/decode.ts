@@ -1,14 +1,11 @@
-import { existsSync } from "node:fs";
-import { join } from "node:path";
-import { InputError } from "../base/errors.ts";
 import { progress } from "../base/progress.ts";
 import type { Variant } from "../compress/variant.ts";
 import { argmax, type Engine, prefill } from "../engine/engine.ts";
 import { loadGguf } from "../gguf/engine.ts";
 import { type Host, thisHost } from "../host/identity.ts";
-import { causeOfEnd } from "../host/subprocess.ts";
 import { median } from "../learn/stats.ts";
 import { rounded } from "../measure/footprint.ts";
+import { llamaBench } from "./llama_tools.ts";
 
 const OUTPUT_TOKENS = 64;
 /** `depth` tokens are in the cache at the start. On a CPU, flash attention suits short contexts. */
@@ -40,13 +37,6 @@ export interface DecodeResult {
   rows: DecodeRow[];
 }
 
-export function llamaBenchPath(): string {
-  const folder = Deno.env.get("LLAMA_CPP_BIN");
-  const path = folder && join(folder, `llama-bench${Deno.build.os === "windows" ? ".exe" : ""}`);
-  if (path && existsSync(path)) return path;
-  throw new InputError("Set LLAMA_CPP_BIN to a folder that holds llama-bench");
-}
-
 /** Times Lathe's engine and llama-bench on the same files and settings, turn and turn about. */
 export async function benchDecode(
   variants: readonly Variant[],
@@ -65,7 +55,8 @@ export async function benchDecode(
             await using loaded = await loadGguf(path, { ...settings, cacheType: "f16" });
             ours.push(await timeDecode(loaded.engine, depth, OUTPUT_TOKENS));
           },
-          async () => void theirs.push(await llamaBench(path, depth, settings)),
+          async () =>
+            void theirs.push(await llamaBench(path, settings, { d: depth, n: OUTPUT_TOKENS })),
         ];
         for (const side of round % 2 ? sides.reverse() : sides) await side();
         bar.advance();
@@ -102,27 +93,4 @@ export async function timeDecode(
   const elapsedMs = performance.now() - startMs;
   if (!logits.every(Number.isFinite)) throw new Error("The model's logits are not finite");
   return 1000 * outputTokens / elapsedMs;
-}
-
-async function llamaBench(
-  path: string,
-  depth: number,
-  { threads, flashAttention }: { threads: number; flashAttention: boolean },
-): Promise<number> {
-  const flags = {
-    m: path,
-    t: threads,
-    p: 0,
-    n: OUTPUT_TOKENS,
-    d: depth,
-    r: 1,
-    fa: flashAttention ? "on" : "off",
-    ngl: 0,
-    o: "json",
-  };
-  const args = Object.entries(flags).flatMap(([name, value]) => [`-${name}`, `${value}`]);
-  const result = await new Deno.Command(llamaBenchPath(), { args }).output();
-  const [stdout, stderr] = [result.stdout, result.stderr].map((s) => new TextDecoder().decode(s));
-  if (!result.success) throw new Error(`llama-bench failed: ${causeOfEnd(result, stderr)}`);
-  return JSON.parse(stdout)[0].avg_ts;
 }

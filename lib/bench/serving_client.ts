@@ -92,7 +92,7 @@ export async function streamed(url: string, body: object, signal?: AbortSignal):
   return {
     text: events.map(({ choices }) => choices[0]?.text ?? "").join(""),
     tokens: events.at(-1).usage.completion_tokens,
-    finishReason: events.at(-2).choices[0].finish_reason,
+    finishReason: events.findLast(({ choices }) => choices.length).choices[0].finish_reason,
     firstTokenMs,
     totalMs,
   };

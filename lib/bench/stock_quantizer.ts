@@ -1,13 +1,12 @@
 import { existsSync } from "node:fs";
-import { join } from "node:path";
 import { writeAtomically } from "../base/atomic.ts";
 import { homePath } from "../base/paths.ts";
 import { compile } from "../compress/compile.ts";
 import { DEFAULT_CALIBRATION_TOKENS } from "../compress/method.ts";
 import { resolveTarget } from "../compress/target.ts";
 import type { Variant } from "../compress/variant.ts";
-import { causeOfEnd } from "../host/subprocess.ts";
 import { defaultText } from "../model/corpus.ts";
+import { llamaTool, runTool } from "./llama_tools.ts";
 
 const WINDOW_TOKENS = 1024;
 
@@ -20,59 +19,22 @@ export async function stockQuantized(
   type: string,
   threads: number,
 ): Promise<Variant | undefined> {
-  const [imatrix, quantize] = ["llama-imatrix", "llama-quantize"].map((name) =>
-    join(Deno.env.get("LLAMA_CPP_BIN") ?? "", name)
-  );
-  if (!Deno.env.get("LLAMA_CPP_BIN") || ![imatrix, quantize].every(existsSync)) return undefined;
+  if (!llamaTool("llama-imatrix") || !llamaTool("llama-quantize")) return undefined;
   const source = await compile(model, { runtime: "gguf", precision: "f32" });
-  const made = async (name: string, write: (scratch: string) => Promise<void>) => {
+  const text = defaultText("calibration").slice(0, 8 * DEFAULT_CALIBRATION_TOKENS);
+  const made = async (name: string, write: (scratch: string) => Promise<unknown>) => {
     const path = homePath("bench", source.id, name);
-    if (!existsSync(path)) await writeAtomically(path, write);
+    if (!existsSync(path)) await writeAtomically(path, async (to) => void await write(to));
     return path;
   };
-  const text = await made(
-    "text.txt",
-    (to) =>
-      Deno.writeTextFile(to, defaultText("calibration").slice(0, 8 * DEFAULT_CALIBRATION_TOKENS)),
-  );
+  const textPath = await made("text.txt", (to) => Deno.writeTextFile(to, text));
   const chunks = DEFAULT_CALIBRATION_TOKENS / WINDOW_TOKENS;
-  const matrix = await made(
-    "imatrix.gguf",
-    (to) =>
-      run(
-        imatrix,
-        "-m",
-        source.path,
-        "-f",
-        text,
-        "-o",
-        to,
-        "--output-format",
-        "gguf",
-        "-c",
-        WINDOW_TOKENS,
-        "-b",
-        WINDOW_TOKENS,
-        "--chunks",
-        chunks,
-        "-t",
-        threads,
-        "--no-ppl",
-      ),
-  );
-  return await resolveTarget(
-    await made(
-      `${type}.gguf`,
-      (to) => run(quantize, "--imatrix", matrix, source.path, to, type, threads),
-    ),
-  );
-}
-
-async function run(program: string, ...args: (string | number)[]): Promise<void> {
-  const result = await new Deno.Command(program, { args: args.map(String) }).output();
-  if (!result.success) {
-    throw new Error(
-      `${program} failed: ${causeOfEnd(result, new TextDecoder().decode(result.stderr))}`,
-    );
-  }
+  const matrix = await made("imatrix.gguf", (to) =>
+    runTool("llama-imatrix", [
+      ...["-m", source.path, "-f", textPath, "-o", to, "--output-format", "gguf", "--no-ppl"],
+      ...["-c", WINDOW_TOKENS, "-b", WINDOW_TOKENS, "--chunks", chunks, "-t", threads],
+    ]));
+  const quantize = (to: string) =>
+    runTool("llama-quantize", ["--imatrix", matrix, source.path, to, type, threads]);
+  return await resolveTarget(await made(`${type}.gguf`, quantize));
 }

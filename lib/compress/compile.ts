@@ -164,7 +164,7 @@ export class Compiler {
     const neededBytes = workingBytes(
       shape,
       method === "calibrated",
-      this.settings.calibrationTokens,
+      this.settings,
     );
     if (neededBytes > availableMemoryBytes()) {
       throw new Error(
@@ -197,9 +197,12 @@ const CALIBRATION_EFFICIENCY = 0.5;
 function workingBytes(
   shape: Shape,
   calibrated: boolean,
-  tokens = DEFAULT_CALIBRATION_TOKENS,
+  { calibrationTokens: tokens = DEFAULT_CALIBRATION_TOKENS, calibration }: Settings,
 ): number {
   const largest = Math.max(...tensorSpecs(shape).map(elementCount));
   const widest = Math.max(...shape.layers.map(({ mlpWidth }) => mlpWidth));
-  return 4 * (2 * largest + (calibrated ? 4 * widest ** 2 + 2 * tokens * shape.width : 0));
+  if (!calibrated) return 8 * largest;
+  const statistics = 4 * (2 * largest + 4 * widest ** 2 + 2 * tokens * shape.width);
+  // To write its own text, the whole model runs in 8 bits.
+  return Math.max(statistics, calibration === undefined ? 1.2 * parameterCount(shape) : 0);
 }

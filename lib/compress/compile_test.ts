@@ -11,7 +11,7 @@ import { resolveTarget } from "./target.ts";
 
 const SHORT = { calibrationTokens: 2048 };
 /** What the sample scored when it was stored. */
-const SAMPLE_PERPLEXITY = 462.09;
+const SAMPLE_PERPLEXITY = 461.95;
 
 for (
   const [name, runtime] of [["gpt2", "onnx"], ["llama", "onnx"], ["qwen3", "onnx"], [

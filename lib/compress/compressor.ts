@@ -6,6 +6,7 @@ import { defaultText } from "../model/corpus.ts";
 import { loadTokenizer } from "../model/tokenizer.ts";
 import { parameterCount, tensorSpecs, type Transformer } from "../model/transformer.ts";
 import type { Weights } from "../model/weights.ts";
+import { withOwnText } from "./calibrate/own_text.ts";
 import { Calibration } from "./calibrate/statistics.ts";
 import { type ArrayStore, cachedStore } from "./calibrate/store.ts";
 import { calibrationWindows } from "./calibrate/windows.ts";
@@ -140,13 +141,14 @@ export class Compressor {
     const { calibration: path, calibrationTokens } = this.settings;
     const text = path === undefined ? defaultText("calibration") : await readText(userPath(path));
     const tokenizer = await loadTokenizer(this.checkpoint.folder);
-    return calibrationWindows(
+    const windows = calibrationWindows(
       text,
       path ?? "the default text",
       tokenizer,
       this.checkpoint.shape,
       calibrationTokens,
     );
+    return path === undefined ? await withOwnText(this.checkpoint, windows) : windows;
   }
 }
 

@@ -49,6 +49,8 @@ export interface EngineSettings {
   flashAttention?: boolean;
   /** llama.cpp only. */
   cacheType?: "f32" | "f16" | "q8_0";
+  /** ONNX only. Prompts and batches run on a second copy of the quantized weights, in plain int8. */
+  int8Batches?: boolean;
 }
 
 export const DEFAULT_CONTEXT_TOKENS = 4096;

@@ -63,7 +63,7 @@ export class Scheduler {
       ...decoding.map((job) => this.#work(job, 1, speculate && active.length === 1)),
       ...this.#prefill(active.filter((job) => this.#unfed(job) > 1), decoding.length),
     ];
-    this.#pool.age();
+
     return work.sort((a, b) => a.feed.sequence - b.feed.sequence);
   }
 
@@ -107,15 +107,18 @@ export class Scheduler {
     }
   }
 
-  /** Shares one chunk out, shortest prompt first, so that each gets through and none waits long. */
+  /** Shares one chunk between the shortest prompt and the oldest: thin slices would be slow. */
   #prefill(jobs: Job[], decoding: number): Work[] {
-    const leaders = jobs.filter((job, index) =>
+    const ready = jobs.filter((job, index) =>
       !job.reusesPrefix ||
       !jobs.slice(0, index).some((earlier) =>
         sharedPrefix(earlier.tokens, job.tokens) >=
           this.#pool.of(job).tokens.length + WORTH_WAITING_TOKENS
       )
-    ).sort((a, b) => this.#unfed(a) - this.#unfed(b));
+    );
+    const shortest = ready.toSorted((a, b) => this.#unfed(a) - this.#unfed(b));
+    const leaders = [...new Set([...shortest.slice(0, 1), ...ready.slice(0, 1), ...shortest])]
+      .slice(0, 2);
     const chunk = !jobs.some(isInteractive)
       ? CHUNK_TOKENS.batch
       : decoding || leaders.length > 1

@@ -13,11 +13,7 @@ interface Sequence {
   owner?: Owner;
   /** Its owner was preempted, and will come back for it unless someone else needs it first. */
   parked: boolean;
-  idleSinceStep: number;
 }
-
-/** On ONNX every cached token slows every step, so only this many outlast the steps of grace. */
-const [MAX_IDLE_TOKENS, GRACE_STEPS] = [256, 8];
 
 export function sharedPrefix(a: readonly number[], b: readonly number[]): number {
   let length = 0;
@@ -28,12 +24,11 @@ export function sharedPrefix(a: readonly number[], b: readonly number[]): number
 /** Lends the engine's sequences to jobs, and keeps what they leave behind as a prefix cache. */
 export class SequencePool {
   readonly #all: Sequence[];
-  #step = 0;
 
   constructor(private readonly engine: Engine) {
     this.#all = Array.from(
       { length: engine.sequences },
-      (_, id) => ({ id, tokens: [], parked: false, idleSinceStep: 0 }),
+      (_, id) => ({ id, tokens: [], parked: false }),
     );
   }
 
@@ -76,7 +71,7 @@ export class SequencePool {
   release(owner: Owner): void {
     const sequence = this.#all.find((sequence) => sequence.owner === owner);
     if (!sequence) return;
-    Object.assign(sequence, { owner: undefined, parked: false, idleSinceStep: this.#step });
+    Object.assign(sequence, { owner: undefined, parked: false });
     if (!owner.reusesPrefix) this.cut(sequence, 0);
   }
 
@@ -84,19 +79,6 @@ export class SequencePool {
     if (tokens >= sequence.tokens.length) return;
     this.engine.truncate(sequence.id, tokens);
     sequence.tokens.length = tokens;
-  }
-
-  /** Call once a step. */
-  age(): void {
-    this.#step++;
-    if (this.engine.runtime !== "onnx") return;
-    let room = MAX_IDLE_TOKENS;
-    const idle = this.#all.filter(({ owner, tokens }) => !owner && tokens.length);
-    for (const sequence of idle.sort((a, b) => b.idleSinceStep - a.idleSinceStep)) {
-      if (this.#step - sequence.idleSinceStep <= GRACE_STEPS) continue;
-      this.cut(sequence, room);
-      room -= sequence.tokens.length;
-    }
   }
 }
 

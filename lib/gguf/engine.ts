@@ -26,6 +26,7 @@ export async function loadGguf(path: string, settings: EngineSettings): Promise<
   const file = await openTriedGguf(path);
   const contextTokens = Math.min(askedTokens, file.number("context_length") || Infinity);
   const cacheTokens = alignUp(sequences * contextTokens, CACHE_PAD_TOKENS);
+  if (settings.int8Batches) throw new InputError("--int8-batches is for ONNX variants only");
   const { cacheType, flashAttention } = attention(file, settings);
   const { devices, gpuLayers, gpuShare } = place(file, settings, cacheTokens, cacheType);
 

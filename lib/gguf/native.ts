@@ -10,7 +10,7 @@ import {
   THREADPOOL_PARAMS,
 } from "./abi.ts";
 import { libraryFile, mainBuildFolder } from "./binaries.ts";
-import { watchMappings } from "./huge_pages.ts";
+import { watchMappings } from "../host/huge_pages.ts";
 import { cString, pointerList, pointerTo } from "./struct.ts";
 
 export type Native = Deno.DynamicLibrary<

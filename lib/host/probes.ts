@@ -1,5 +1,6 @@
 // A program: prints the speeds that ONNX Runtime's kernels reach here. It has its own process so
 // that its large buffer and its thread pools end with it.
+import "./no_telemetry.ts";
 import ort from "onnxruntime-node";
 import { Graph } from "../onnx/proto.ts";
 import { availableMemoryBytes } from "./limits.ts";

@@ -1,6 +1,6 @@
 import { seededRandom } from "../base/random.ts";
 import { argmax, type Engine, type Feed, prefill } from "../engine/engine.ts";
-import { median } from "../learn/stats.ts";
+import { mean, median } from "../learn/stats.ts";
 import type { Workload } from "./workload.ts";
 
 /** One request, from its prompt to its last token. */
@@ -8,6 +8,8 @@ export interface Round {
   firstTokenMs: number;
   /** The median step, so that one interruption does not count. */
   decodeMs: number;
+  /** The mean step, which is what other tools report. */
+  meanDecodeMs: number;
 }
 
 const WARM_UP_TOKENS = 8;
@@ -61,6 +63,6 @@ export async function prepareRounds(
       next = (await engine.step(oneEach(next))).map(argmax);
       stepsMs.push(nowMs() - startMs);
     }
-    return { firstTokenMs, decodeMs: median(stepsMs) };
+    return { firstTokenMs, decodeMs: median(stepsMs), meanDecodeMs: mean(stepsMs) };
   };
 }

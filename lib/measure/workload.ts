@@ -26,6 +26,7 @@ export const SETTINGS = z.object({
   gpu_layers: z.union([z.int().min(0), z.enum(["auto", "all"])]),
   flash_attention: z.boolean().optional(),
   cache_type: z.enum(["f32", "f16", "q8_0"]).optional(),
+  int8_batches: z.boolean().optional(),
 });
 export type Settings = z.infer<typeof SETTINGS>;
 
@@ -43,6 +44,7 @@ export function settingsFor(settings: EngineSettings, workload: Workload): Setti
     gpu_layers: settings.gpuLayers ?? 0,
     flash_attention: settings.flashAttention,
     cache_type: settings.cacheType,
+    int8_batches: settings.int8Batches || undefined,
   });
   if (!error) return data;
   throw new InputError(`Bad setting: ${error.issues[0].path}: ${error.issues[0].message}`);
@@ -56,6 +58,7 @@ export function engineSettings(settings: Settings): EngineSettings {
     gpuLayers: settings.gpu_layers,
     flashAttention: settings.flash_attention,
     cacheType: settings.cache_type,
+    int8Batches: settings.int8_batches,
   };
 }
 

@@ -1,3 +1,4 @@
+import "../host/no_telemetry.ts";
 import ort from "onnxruntime-node";
 import { usableThreads } from "../host/limits.ts";
 import { Graph } from "./proto.ts";

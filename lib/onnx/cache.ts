@@ -1,93 +1,111 @@
 import type { Shape } from "../model/transformer.ts";
+import type { Tensor } from "./session.ts";
 
-const MIN_CELLS = 64;
+const LEAST_TOKENS = 128;
 
-/**
- * Keys and values for all sequences, one cell a token, in the order that they came.
- * Any run of cells is a view that the graph reads in place, and sequences may share cells.
- */
-export class CellCache {
-  /** For each sequence, its cells by position. They ascend. */
-  readonly cellsOf: number[][];
-  /** Keys, then values, for each layer. */
-  #planes: { values: Float32Array; cellWidth: number }[];
-  #holders = new Uint16Array(MIN_CELLS);
-  #end = 0;
-  #live = 0;
+/** The keys or the values of one layer, as [rows, kvHeads, capacity, headWidth]. */
+interface Plane {
+  name: string;
+  kvHeads: number;
+  values: Float32Array;
+}
 
-  constructor({ layers, headWidth }: Shape, sequences: number) {
-    this.cellsOf = Array.from({ length: sequences }, () => []);
-    this.#planes = layers.flatMap(({ kvHeads }) => [kvHeads * headWidth, kvHeads * headWidth])
-      .map((cellWidth) => ({ cellWidth, values: new Float32Array(MIN_CELLS * cellWidth) }));
-  }
+/** Keys and values, a row for each sequence. The graph reads and extends a run of rows in place. */
+export class RowCache {
+  /** The tokens that each sequence holds. */
+  readonly lengths: number[];
+  /** The tokens that a row has room for. Tensors from before a change of it are stale. */
+  capacity = 0;
+  readonly #planes: Plane[];
+  /** The sequence in each row. */
+  readonly #rows: number[];
 
-  /** The shortest run that holds these sequences. Never empty, since the graph needs a cell. */
-  span(sequences: readonly number[]): { first: number; count: number } {
-    // A step pays for the holes in its run, so close them once they are a fifth of the cache.
-    if (this.#end - this.#live > Math.max(MIN_CELLS / 2, this.#live / 4)) this.#compact();
-    const held = sequences.map((sequence) => this.cellsOf[sequence]).filter(({ length }) => length);
-    if (!held.length) return { first: 0, count: 1 };
-    const first = Math.min(...held.map((cells) => cells[0]));
-    return { first, count: Math.max(...held.map((cells) => cells.at(-1)!)) + 1 - first };
-  }
-
-  view(plane: number, first: number, count: number): Float32Array {
-    const { values, cellWidth } = this.#planes[plane];
-    return values.subarray(first * cellWidth, (first + count) * cellWidth);
-  }
-
-  /** `cell` is one token's row of every plane, end to end. */
-  append(sequence: number, cell: Float32Array): void {
-    if (this.#end === this.#holders.length) this.#grow();
-    let offset = 0;
-    for (const { values, cellWidth } of this.#planes) {
-      values.set(cell.subarray(offset, offset += cellWidth), this.#end * cellWidth);
-    }
-    this.#holders[this.#end] = 1;
-    this.#live++;
-    this.cellsOf[sequence].push(this.#end++);
-  }
-
-  truncate(sequence: number, tokens: number): void {
-    for (const cell of this.cellsOf[sequence].splice(tokens)) {
-      if (--this.#holders[cell] === 0) this.#live--;
-    }
-    while (this.#end && !this.#holders[this.#end - 1]) this.#end--;
-  }
-
-  fork(from: number, to: number, tokens: number): void {
-    const shared = this.cellsOf[from].slice(0, tokens);
-    for (const cell of shared) this.#holders[cell]++;
-    this.truncate(to, 0);
-    this.cellsOf[to] = shared;
+  constructor({ layers }: Shape, private headWidth: number, sequences: number) {
+    this.lengths = new Array(sequences).fill(0);
+    this.#rows = this.lengths.map((_, sequence) => sequence);
+    this.#planes = layers.flatMap(({ kvHeads }, layer) =>
+      [`keys.${layer}`, `values.${layer}`]
+        .map((name) => ({ name, kvHeads, values: new Float32Array() }))
+    );
   }
 
   /** Pages that are never written are never resident, so doubling wastes no memory. */
-  #grow(): void {
-    const holders = new Uint16Array(2 * this.#holders.length);
-    holders.set(this.#holders);
-    this.#holders = holders;
+  reserve(tokens: number, mostTokens: number): void {
+    if (tokens <= this.capacity) return;
+    const capacity = Math.min(
+      mostTokens,
+      Math.max(LEAST_TOKENS, 2 ** Math.ceil(Math.log2(tokens))),
+    );
     for (const plane of this.#planes) {
-      const values = new Float32Array(holders.length * plane.cellWidth);
-      values.set(plane.values);
+      const values = new Float32Array(
+        this.#rows.length * plane.kvHeads * capacity * this.headWidth,
+      );
+      this.#rows.forEach((sequence, row) => {
+        for (let head = 0; head < plane.kvHeads; head++) {
+          const at = (row * plane.kvHeads + head) * capacity * this.headWidth;
+          values.set(this.#held(plane, row, head, this.lengths[sequence]), at);
+        }
+      });
+      // The collector is in no hurry, since it does not see how large the old one is.
+      (plane.values.buffer as ArrayBuffer).transfer(0);
       plane.values = values;
+    }
+    this.capacity = capacity;
+  }
+
+  /** Moves as few of these sequences as it takes to make their rows one run, and gives that run. */
+  gather(sequences: readonly number[]): { first: number; order: number[] } {
+    const run = (first: number) => this.#rows.slice(first, first + sequences.length);
+    const strangers = (first: number) => run(first).filter((each) => !sequences.includes(each));
+    let first = Math.min(
+      this.#rows.length - sequences.length,
+      ...sequences.map((sequence) => this.#rows.indexOf(sequence)),
+    );
+    for (let next = first + 1; strangers(first).length; next++) {
+      if (next + sequences.length > this.#rows.length) break;
+      if (strangers(next).length < strangers(first).length) first = next;
+    }
+    const outside = sequences.filter((sequence) => !run(first).includes(sequence));
+    strangers(first).forEach((stranger, index) => this.#swap(stranger, outside[index]));
+    return { first, order: run(first) };
+  }
+
+  tensors(first: number, rows: number): [string, Tensor][] {
+    return this.#planes.map(({ name, kvHeads, values }) => {
+      const rowValues = kvHeads * this.capacity * this.headWidth;
+      const run = values.subarray(first * rowValues, (first + rows) * rowValues);
+      return [name, [run, [rows, kvHeads, this.capacity, this.headWidth]]];
+    });
+  }
+
+  fork(from: number, to: number, tokens: number): void {
+    this.lengths[to] = Math.min(tokens, this.lengths[from]);
+    const [source, target] = [from, to].map((sequence) => this.#rows.indexOf(sequence));
+    for (const plane of this.#planes) {
+      for (let head = 0; head < plane.kvHeads; head++) {
+        this.#held(plane, target, head, this.lengths[to])
+          .set(this.#held(plane, source, head, this.lengths[to]));
+      }
     }
   }
 
-  #compact(): void {
-    const movedTo = new Int32Array(this.#end);
-    let next = 0;
-    for (let cell = 0; cell < this.#end; cell++) {
-      if (!this.#holders[cell]) continue;
-      if (cell !== next) {
-        for (const { values, cellWidth } of this.#planes) {
-          values.copyWithin(next * cellWidth, cell * cellWidth, (cell + 1) * cellWidth);
-        }
+  #swap(a: number, b: number): void {
+    const [short, long] = [a, b].sort((a, b) => this.lengths[a] - this.lengths[b]);
+    const [shortRow, longRow] = [short, long].map((sequence) => this.#rows.indexOf(sequence));
+    const spare = new Float32Array(this.lengths[short] * this.headWidth);
+    for (const plane of this.#planes) {
+      for (let head = 0; head < plane.kvHeads; head++) {
+        const held = (row: number, of: number) => this.#held(plane, row, head, this.lengths[of]);
+        spare.set(held(shortRow, short));
+        held(shortRow, long).set(held(longRow, long));
+        held(longRow, short).set(spare);
       }
-      this.#holders[next] = this.#holders[cell];
-      movedTo[cell] = next++;
     }
-    this.#end = next;
-    for (const cells of this.cellsOf) cells.forEach((cell, i) => cells[i] = movedTo[cell]);
+    [this.#rows[shortRow], this.#rows[longRow]] = [long, short];
+  }
+
+  #held({ kvHeads, values }: Plane, row: number, head: number, tokens: number): Float32Array {
+    const start = (row * kvHeads + head) * this.capacity * this.headWidth;
+    return values.subarray(start, start + tokens * this.headWidth);
   }
 }

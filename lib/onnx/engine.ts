@@ -1,5 +1,4 @@
 import { join } from "node:path";
-import ort from "onnxruntime-node";
 import { InputError, messageOf } from "../base/errors.ts";
 import {
   checkFeeds,
@@ -9,14 +8,15 @@ import {
   type Feed,
   logitRows,
 } from "../engine/engine.ts";
+import { watchMappings } from "../host/huge_pages.ts";
 import { ropeTables } from "../model/rope.ts";
-import { cacheValuesPerToken, type Shape } from "../model/transformer.ts";
-import { CellCache } from "./cache.ts";
-import { GRAPH_FILE, windowsOf } from "./format.ts";
+import type { Shape } from "../model/transformer.ts";
+import { RowCache } from "./cache.ts";
+import { GRAPH_FILE, INT8_TOKENS, paddedHeadWidth, STEP_TOKENS } from "./format.ts";
+import { type Binding, Session, type Tensor } from "./session.ts";
 
-/** New tokens attend to each other under a mask, which wastes more the longer a step is. */
-const STEP_TOKENS = 256;
-const HIDDEN = -1e30;
+/** Decoding repeats a few shapes of run, and binding one anew costs a tenth of a step. */
+const KEPT_PASSES = 32;
 
 /** Loads what `writeOnnx` wrote. A step blocks its thread. */
 export async function loadOnnx(
@@ -32,18 +32,35 @@ export async function loadOnnx(
     throw new InputError("Flash attention and the cache type are settings of GGUF variants only");
   }
   const path = join(folder, GRAPH_FILE);
-  const session = await ort.InferenceSession.create(path, {
-    intraOpNumThreads: threads,
-    interOpNumThreads: 1,
-    // The graph is fused already, and a memory plan would be made anew for every context length.
-    graphOptimizationLevel: "basic",
-    enableMemPattern: false,
-    logSeverityLevel: 4,
-    extra: { session: { set_denormal_as_zero: "1" } },
-  }).catch((error) => {
+  using sessions = new DisposableStack();
+  try {
+    const main = sessions.use(withHugePages(() => new Session(path, threads)));
+    let batch = main;
+    if (settings.int8Batches) {
+      using twin = (await import("./int8_twin.ts")).writeInt8Twin(folder);
+      // Its threads must not spin while the other session's work.
+      batch = sessions.use(withHugePages(() => new Session(twin.path, threads, { rests: true })));
+    }
+    return new OnnxEngine({ main, batch }, sessions.move(), shape, settings);
+  } catch (error) {
     throw new InputError(`Cannot load ${path}: ${messageOf(error).split("\n")[0]}`);
-  });
-  return new OnnxEngine(session, shape, settings);
+  }
+}
+
+function withHugePages(open: () => Session): Session {
+  const advise = watchMappings();
+  const session = open();
+  advise({ filled: true });
+  return session;
+}
+
+/** One shape of run, bound to its memory. */
+interface Pass {
+  binding: Binding;
+  tokens: Int32Array;
+  positions: Int32Array;
+  last: Int32Array;
+  total: Int32Array;
 }
 
 class OnnxEngine implements Engine {
@@ -53,10 +70,14 @@ class OnnxEngine implements Engine {
   readonly vocabSize: number;
   readonly contextTokens: number;
   readonly sequences: number;
-  #cache: CellCache;
+  readonly #cache: RowCache;
+  readonly #passes = new Map<string, Pass>();
+  #logits = new Float32Array();
+  #turns: Record<string, Tensor> = {};
 
   constructor(
-    private session: ort.InferenceSession,
+    private sessions: { main: Session; batch: Session },
+    private owned: Disposable,
     private shape: Shape,
     settings: EngineSettings,
   ) {
@@ -66,30 +87,35 @@ class OnnxEngine implements Engine {
       shape.contextTokens,
     );
     this.sequences = settings.sequences ?? 1;
-    this.#cache = new CellCache(shape, this.sequences);
+    this.#cache = new RowCache(shape, paddedHeadWidth(shape), this.sequences);
   }
 
+  /** The fused attention takes one token each of many sequences, or many tokens of one. */
+  // deno-lint-ignore require-await
   async step(feeds: readonly Feed[]): Promise<Float32Array[]> {
     checkFeeds(this, feeds);
-    const outputs = await this.session.run(this.#inputs(feeds));
-    const cells = outputs.cells.data as Float32Array;
-    const logits = outputs.logits.data as Float32Array;
-    const cellWidth = cacheValuesPerToken(this.shape);
-    let [cellOffset, logitOffset] = [0, 0];
-    return feeds.map((feed) => {
-      for (const _ of feed.tokens) {
-        this.#cache.append(feed.sequence, cells.subarray(cellOffset, cellOffset += cellWidth));
+    this.#reserve(feeds);
+    const results = new Map<Feed, Float32Array>();
+    let offset = 0;
+    for (const group of Map.groupBy(feeds, (feed) => feed.tokens.length > 1 && feed).values()) {
+      const { first, order } = this.#cache.gather(group.map(({ sequence }) => sequence));
+      const ordered = order.map((sequence) => group.find((feed) => feed.sequence === sequence)!);
+      const rows = Math.max(...group.map(logitRows));
+      this.#run(ordered, this.#pass(first, group.length, group[0].tokens.length, rows, offset));
+      for (const feed of ordered) {
+        results.set(feed, this.#logits.subarray(offset, offset + logitRows(feed) * this.vocabSize));
+        offset += rows * this.vocabSize;
       }
-      return logits.subarray(logitOffset, logitOffset += logitRows(feed) * this.vocabSize);
-    });
+    }
+    return feeds.map((feed) => results.get(feed)!);
   }
 
   length(sequence: number): number {
-    return this.#cache.cellsOf[sequence].length;
+    return this.#cache.lengths[sequence];
   }
 
   truncate(sequence: number, tokens: number): void {
-    this.#cache.truncate(sequence, tokens);
+    this.#cache.lengths[sequence] = Math.min(tokens, this.length(sequence));
   }
 
   fork(from: number, to: number, tokens: number): void {
@@ -97,67 +123,75 @@ class OnnxEngine implements Engine {
   }
 
   [Symbol.asyncDispose](): Promise<void> {
-    return this.session.release();
+    this.#unbind();
+    return Promise.resolve(this.owned[Symbol.dispose]());
   }
 
-  #inputs(feeds: readonly Feed[]): Record<string, ort.Tensor> {
-    const { layers, headWidth, rope } = this.shape;
-    const { first, count } = this.#cache.span(feeds.map(({ sequence }) => sequence));
-    const [tokens, positions, rows]: number[][] = [[], [], []];
-    for (const feed of feeds) {
-      const firstWanted = feed.tokens.length - logitRows(feed);
+  #reserve(feeds: readonly Feed[]): void {
+    const tokens = Math.max(
+      ...feeds.map((feed) => this.length(feed.sequence) + feed.tokens.length),
+    );
+    const values = feeds.reduce((sum, feed) => sum + (logitRows(feed) || 1), 0) * this.vocabSize;
+    if (tokens > this.#cache.capacity || values > this.#logits.length) this.#unbind();
+    if (values > this.#logits.length) this.#logits = new Float32Array(values);
+    if (tokens <= this.#cache.capacity) return;
+    this.#cache.reserve(tokens, this.contextTokens);
+    this.#turns = turnsOf(this.shape, this.#cache.capacity);
+  }
+
+  #run(feeds: readonly Feed[], { binding, tokens, positions, last, total }: Pass): void {
+    feeds.forEach((feed, row) => {
+      const held = this.length(feed.sequence);
       feed.tokens.forEach((token, index) => {
-        if (index >= firstWanted) rows.push(tokens.length);
-        positions.push(this.length(feed.sequence) + index);
-        tokens.push(token);
+        tokens[row + index] = token;
+        last[row] = positions[row + index] = held + index;
       });
-    }
-    const inputs: Record<string, ort.Tensor> = {
-      tokens: new ort.Tensor(Int32Array.from(tokens), [1, tokens.length]),
-      rows: new ort.Tensor(Int32Array.from(rows)),
-      split: new ort.Tensor(BigInt64Array.from([count, tokens.length], BigInt)),
-    };
-    if (rope) {
-      for (const [name, table] of Object.entries(ropeTables(rope, headWidth, positions))) {
-        inputs[name] = new ort.Tensor(table, [tokens.length, headWidth / 2]);
-      }
-    } else {
-      inputs.positions = new ort.Tensor(Int32Array.from(positions), [1, tokens.length]);
-    }
-    for (const window of windowsOf(this.shape)) {
-      inputs[`mask.${window}`] = this.#mask(feeds, tokens.length, first, count, window || Infinity);
-    }
-    layers.forEach(({ kvHeads }, layer) => {
-      const dims = [count, kvHeads, headWidth];
-      inputs[`keys.${layer}`] = new ort.Tensor(this.#cache.view(2 * layer, first, count), dims);
-      inputs[`values.${layer}`] = new ort.Tensor(
-        this.#cache.view(2 * layer + 1, first, count),
-        dims,
-      );
     });
-    return inputs;
+    total[0] = Math.max(...last) + 1;
+    binding.run();
+    feeds.forEach(({ sequence }, row) => this.#cache.lengths[sequence] = last[row] + 1);
   }
 
-  /** Opens to each token the earlier tokens of its own sequence, cached or new, in its window. */
-  #mask(feeds: readonly Feed[], newTokens: number, first: number, count: number, window: number) {
-    const group = this.shape.layers[0].heads / this.shape.layers[0].kvHeads;
-    const columns = count + newTokens;
-    const mask = new Float32Array(newTokens * group * columns).fill(HIDDEN);
-    let feedStart = 0;
-    for (const { sequence, tokens } of feeds) {
-      const cells = this.#cache.cellsOf[sequence];
-      for (let index = 0; index < tokens.length; index++) {
-        const row = (feedStart + index) * group * columns;
-        const oldest = Math.max(0, cells.length + index + 1 - window);
-        for (let at = oldest; at < cells.length; at++) mask[row + cells[at] - first] = 0;
-        const fresh = row + count + feedStart;
-        mask.fill(0, fresh + Math.max(0, oldest - cells.length), fresh + index + 1);
-        for (let copy = 1; copy < group; copy++) {
-          mask.copyWithin(row + copy * columns, row, row + columns);
-        }
-      }
-      feedStart += tokens.length;
-    }
-    return new ort.Tensor(mask, [newTokens * group, columns]);
+  /** For `count` cache rows from `first`, of `length` new tokens each, the last `rows` with logits. */
+  #pass(first: number, count: number, length: number, rows: number, offset: number): Pass {
+    const key = [first, count, length, rows, offset].join();
+    if (this.#passes.has(key)) return this.#passes.get(key)!;
+    if (this.#passes.size >= KEPT_PASSES) this.#unbind();
+    const [tokens, positions, last, total] = [count * length, count * length, count, 1]
+      .map((size) => new Int32Array(size));
+    const planes = this.#cache.tensors(first, count);
+    const logits = this.#logits.subarray(offset, offset + count * rows * this.vocabSize);
+    const binding = this.sessions[count * length >= INT8_TOKENS ? "batch" : "main"].bind({
+      tokens: [tokens, [count, length]],
+      ...this.shape.rope ? this.#turns : { positions: [positions, [count, length]] },
+      last: [last, [count]],
+      total: [total, [1]],
+      rows: [Int32Array.from({ length: rows }, (_, row) => length - rows + row), [rows]],
+      ...Object.fromEntries(planes),
+    }, {
+      logits: [logits, [count, rows, this.vocabSize]],
+      ...Object.fromEntries(planes.map(([name, tensor]) => [`next.${name}`, tensor])),
+    });
+    return this.#passes.set(key, { binding, tokens, positions, last, total }).get(key)!;
   }
+
+  #unbind(): void {
+    for (const { binding } of this.#passes.values()) binding[Symbol.dispose]();
+    this.#passes.clear();
+  }
+}
+
+/** The rotary tables for each place in the cache, with zeros for the padding of a head. */
+function turnsOf(shape: Shape, places: number): Record<string, Tensor> {
+  if (!shape.rope) return {};
+  const [pairs, padded] = [shape.headWidth / 2, paddedHeadWidth(shape) / 2];
+  const positions = Array.from({ length: places }, (_, place) => place);
+  const tables = Object.entries(ropeTables(shape.rope, shape.headWidth, positions));
+  return Object.fromEntries(tables.map(([name, table]) => {
+    const values = new Float32Array(places * padded);
+    for (const at of positions) {
+      values.set(table.subarray(at * pairs, (at + 1) * pairs), at * padded);
+    }
+    return [name, [values, [places, padded]]];
+  }));
 }

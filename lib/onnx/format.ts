@@ -4,6 +4,10 @@ import type { FileFormat, WeightType } from "../model/weights.ts";
 export const GRAPH_FILE = "model.onnx";
 export const WEIGHTS_FILE = "weights.bin";
 
+export const STEP_TOKENS = 256;
+/** From so many tokens a run the int8 kernels win. No draft of the speculator's is that long. */
+export const INT8_TOKENS = 17;
+
 const F32: WeightType = { name: "f32", bitsPerWeight: 32 };
 const SCALE_BITS = 16;
 const MIN_BLOCK = 16;
@@ -34,7 +38,7 @@ export const ONNX_FORMAT: FileFormat = {
   prunesHeads: () => true,
 };
 
-/** The graph takes one mask for each of these. Zero stands for no window. */
-export function windowsOf(shape: Shape): number[] {
-  return [...new Set(shape.layers.map(({ windowTokens }) => windowTokens ?? 0))];
+/** The fused attention takes only such widths, so a narrow or odd head is padded with zeros. */
+export function paddedHeadWidth({ headWidth }: Shape): number {
+  return Math.ceil(headWidth / 16) * 16;
 }

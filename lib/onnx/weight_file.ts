@@ -15,12 +15,6 @@ export interface StoredMatrix {
   quantized?: Grid & { scales: string };
 }
 
-/** One of the tensors that a stored matrix stacks, with its rows in `rowOrder` if that is given. */
-export interface Part {
-  name: string;
-  rowOrder?: number[];
-}
-
 /** Streams weights into the file beside the graph, which protobuf's 2 GB cap does not bind. */
 export class WeightFile {
   #specs: Map<string, TensorSpec>;
@@ -30,34 +24,32 @@ export class WeightFile {
     this.#specs = new Map(tensorSpecs(weights.shape).map((spec) => [spec.name, spec]));
   }
 
-  /** The parts end to end as one f32 constant, or "" (an omitted input) if the model has none. */
-  vector(...parts: Part[]): string {
-    if (!this.#specs.has(parts[0].name)) return "";
-    const values = parts.flatMap(({ name, rowOrder }) => [
-      ...reorder(this.weights.read(name), rowOrder),
-    ]);
+  /** The tensors end to end as one f32 constant, or "" (an omitted input) if the model has none. */
+  vector(...names: string[]): string {
+    if (!this.#specs.has(names[0])) return "";
+    const values = names.flatMap((name) => [...this.weights.read(name)]);
     return this.graph.constant("float32", [values.length], Float32Array.from(values));
   }
 
-  /** Stacks the parts, which must be of one type, so that one kernel call serves them all. */
-  async matrix(...parts: Part[]): Promise<StoredMatrix> {
-    const specs = parts.map(({ name }) => this.#specs.get(name)!);
+  /** Stacks the tensors, which must be of one type, so that one kernel call serves them all. */
+  async matrix(...names: string[]): Promise<StoredMatrix> {
+    const specs = names.map((name) => this.#specs.get(name)!);
     const { name: typeName, grid } = this.weights.typeOf(specs[0]);
     const scales: Float16Array[] = [];
     const offset = this.#align();
-    for (const [index, spec] of specs.entries()) {
+    for (const spec of specs) {
       if (this.weights.typeOf(spec).name !== typeName) {
         throw new Error(`${spec.name} must have the type of ${specs[0].name}`);
       }
-      const { rowOrder } = parts[index];
+
       if (!grid) {
-        this.#append(reorder(this.weights.read(spec.name), rowOrder));
+        this.#append(this.weights.read(spec.name));
         continue;
       }
       const blocks = await this.weights.blocks(spec);
       if (!blocks) throw new Error(`${spec.name} was not quantized`);
-      this.#append(reorder(pack(blocks), rowOrder));
-      scales.push(new Float16Array(reorder(blocks.scales, rowOrder)));
+      this.#append(pack(blocks));
+      scales.push(new Float16Array(blocks.scales));
     }
     const rows = specs.reduce((sum, { dims }) => sum + dims[0], 0);
     const columns = specs[0].dims[1];
@@ -100,14 +92,4 @@ function pack({ bits, codes }: Blocks): Uint8Array {
       bytes[i] = codes[2 * i] + 8 | codes[2 * i + 1] + 8 << 4;
     }}
   return bytes;
-}
-
-function reorder<T extends Float32Array | Uint8Array>(matrix: T, rowOrder?: number[]): T {
-  if (!rowOrder) return matrix;
-  const result = matrix.slice() as T;
-  const stride = matrix.length / rowOrder.length;
-  rowOrder.forEach((from, to) =>
-    result.set(matrix.subarray(from * stride, (from + 1) * stride), to * stride)
-  );
-  return result;
 }

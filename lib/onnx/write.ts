@@ -2,19 +2,19 @@ import { join } from "node:path";
 import { FAMILIES } from "../model/families.ts";
 import type { LayerShape, Shape } from "../model/transformer.ts";
 import type { Weights } from "../model/weights.ts";
-import { GRAPH_FILE, WEIGHTS_FILE, windowsOf } from "./format.ts";
+import { GRAPH_FILE, paddedHeadWidth, WEIGHTS_FILE } from "./format.ts";
 import { Graph } from "./proto.ts";
-import { type Part, type StoredMatrix, WeightFile } from "./weight_file.ts";
+import { type StoredMatrix, WeightFile } from "./weight_file.ts";
 
 /**
- * Writes the graph of one step over T new tokens, of any sequences, and C cached cells.
+ * Writes the graph of one run over B sequences, with S new tokens each. B or S must be 1.
  *
- * Inputs: `tokens` [1, T]; `positions` [1, T], or `cos` and `sin` [T, headWidth / 2];
- * `keys.L` and `values.L` [C, kvHeads, headWidth]; `mask.W` [T × group, C + T] for each window W,
- * where 0 is no window; `split`, which is [C, T]; `rows` [R], the tokens that get logits.
- * Outputs: `logits` [1, R, vocab]; `cells` [T, …], the new keys and values of each layer in turn.
- *
- * The binding copies outputs but not inputs, so the cache is never concatenated or returned.
+ * Inputs: `tokens` [B, S]; `positions` [B, S], or `cos` and `sin` [C, headWidth / 2];
+ * `keys.L` and `values.L` [B, kvHeads, C, headWidth], with room for C tokens; `last` [B], the
+ * position of each sequence's last new token; `total`, the greatest of those plus one; `rows` [R],
+ * the new tokens that get logits.
+ * Outputs: `logits` [B, R, vocab]; `next.keys.L` and `next.values.L`, which are to be given the
+ * memory of their inputs, so that the cache is extended in place.
  */
 export async function writeOnnx(folder: string, weights: Weights): Promise<void> {
   const graph = new Graph();
@@ -25,7 +25,6 @@ export async function writeOnnx(folder: string, weights: Weights): Promise<void>
 
 class StepGraph {
   #shape: Shape;
-  #cells: string[] = [];
 
   constructor(private graph: Graph, private file: WeightFile, private weights: Weights) {
     this.#shape = weights.shape;
@@ -34,9 +33,9 @@ class StepGraph {
   async build(): Promise<void> {
     const { graph, file } = this;
     const shape = this.#shape;
-    for (const window of windowsOf(shape)) graph.input(`mask.${window}`, "float32");
-    graph.input("split", "int64", [2]);
-    const table = await file.matrix({ name: "token_embd.weight" });
+    graph.input("last", "int32", ["B"]);
+    graph.input("total", "int32", [1]);
+    const table = await file.matrix("token_embd.weight");
     let residual = await this.#embed(table);
     let update = "";
     for (const [index, layer] of shape.layers.entries()) {
@@ -48,15 +47,14 @@ class StepGraph {
     }
     const [normed] = this.#addAndNorm("output_norm", residual, update);
     const wanted = graph.op("Gather", [normed, graph.input("rows", "int32")], { axis: 1 });
-    const head = shape.tiedHead ? table : await file.matrix({ name: "output.weight" });
+    const head = shape.tiedHead ? table : await file.matrix("output.weight");
     graph.output("logits", this.#multiply(wanted, head, ""));
-    graph.output("cells", graph.op("Concat", this.#cells, { axis: 1 }));
   }
 
   async #embed(table: StoredMatrix): Promise<string> {
     const { graph } = this;
     const { width, rope } = this.#shape;
-    let rows = this.#lookUp(table, graph.input("tokens", "int32", [1, "T"]));
+    let rows = this.#lookUp(table, graph.input("tokens", "int32", ["B", "S"]));
     const restore = this.weights.embeddingRestore;
     if (restore) {
       rows = graph.op("Mul", [rows, graph.constant("float32", [width], restore.scale)]);
@@ -66,8 +64,8 @@ class StepGraph {
       for (const name of ["cos", "sin"]) graph.input(name, "float32");
       return rows;
     }
-    const positions = await this.file.matrix({ name: "position_embd.weight" });
-    const places = graph.input("positions", "int32", [1, "T"]);
+    const positions = await this.file.matrix("position_embd.weight");
+    const places = graph.input("positions", "int32", ["B", "S"]);
     return graph.op("Add", [rows, this.#lookUp(positions, places)]);
   }
 
@@ -105,9 +103,8 @@ class StepGraph {
     });
   }
 
-  async #linear(input: string, ...parts: Part[]): Promise<string> {
-    const suffixed = (suffix: string) =>
-      parts.map((part) => ({ ...part, name: part.name + suffix }));
+  async #linear(input: string, ...modules: string[]): Promise<string> {
+    const suffixed = (suffix: string) => modules.map((name) => name + suffix);
     const matrix = await this.file.matrix(...suffixed(".weight"));
     return this.#multiply(input, matrix, this.file.vector(...suffixed(".bias")));
   }
@@ -118,7 +115,7 @@ class StepGraph {
     const rms = FAMILIES[family].norm === "rms";
     const type = `${rms ? "Simplified" : ""}LayerNormalization`;
     const parameters = (rms ? ["weight"] : ["weight", "bias"])
-      .map((kind) => this.file.vector({ name: `${name}.${kind}` }));
+      .map((kind) => this.file.vector(`${name}.${kind}`));
     const options = { epsilon: { float: normEpsilon } };
     if (!update) return [this.graph.op(type, [residual, ...parameters], options), residual];
     const [normed, , , sum] = this.graph
@@ -128,85 +125,72 @@ class StepGraph {
 
   async #attention(index: number, layer: LayerShape, input: string): Promise<string> {
     const { graph } = this;
-    const { headWidth } = this.#shape;
-    const { heads, kvHeads } = layer;
+    const { headWidth, rope } = this.#shape;
+    const { heads, kvHeads, windowTokens } = layer;
+    const padded = paddedHeadWidth(this.#shape);
     const block = `blk.${index}`;
-    const [queries, keys, values] = await this.#project(block, layer, input);
-    this.#cells.push(keys, values);
-    const cached = (kind: string) =>
-      graph.input(`${kind}.${index}`, "float32", ["C", kvHeads, headWidth]);
-
-    // transBatch reads [tokens, heads, width] as [heads, tokens, width] in place.
-    const score = (against: string) =>
-      graph.op("com.microsoft.FusedMatMul", [queries, against], {
-        transBatchA: 1,
-        transBatchB: 1,
-        transB: 1,
-        alpha: { float: headWidth ** -0.5 },
-      });
-    const mix = (shares: string, from: string) =>
-      graph.op("com.microsoft.FusedMatMul", [shares, from], { transBatchB: 1 });
-    const scores = graph.op("Concat", [score(cached("keys")), score(keys)], { axis: 2 });
-    const masked = graph.op("Add", [scores, `mask.${layer.windowTokens ?? 0}`]);
-    const [old, fresh] = graph.ops("Split", [graph.op("Softmax", [masked]), "split"], 2, {
-      axis: 2,
-    });
-    let mixed = graph.op("Add", [mix(old, cached("values")), mix(fresh, values)]);
-    if (heads > kvHeads) mixed = this.#reshape(mixed, kvHeads, -1, heads / kvHeads * headWidth);
-    const byToken = graph.op("Transpose", [mixed], { perm: [1, 0, 2] });
-    const merged = this.#reshape(byToken, 1, -1, heads * headWidth);
-    return await this.#linear(merged, { name: `${block}.attn_output` });
+    const planes = [`keys.${index}`, `values.${index}`];
+    const [mixed, ...extended] = graph.ops(
+      "com.microsoft.GroupQueryAttention",
+      [
+        this.#resized(await this.#project(block, layer, input), headWidth, padded),
+        "",
+        "",
+        ...planes.map((name) => graph.input(name, "float32", ["B", kvHeads, "C", padded])),
+        "last",
+        "total",
+        ...rope ? ["cos", "sin"] : [],
+      ],
+      3,
+      {
+        num_heads: heads,
+        kv_num_heads: kvHeads,
+        scale: { float: headWidth ** -0.5 },
+        do_rotary: rope ? 1 : 0,
+        local_window_size: windowTokens ?? -1,
+      },
+    );
+    planes.forEach((name, i) => graph.output(`next.${name}`, extended[i]));
+    const merged = this.#resized(mixed, padded, headWidth);
+    return await this.#linear(merged, `${block}.attn_output`);
   }
 
-  /** Queries [T × group, kvHeads, headWidth]; keys and values [T, kvHeads, headWidth]. */
-  async #project(block: string, { heads, kvHeads }: LayerShape, input: string): Promise<string[]> {
+  /** Queries, keys and values, end to end for each token. */
+  async #project(block: string, { heads, kvHeads }: LayerShape, input: string): Promise<string> {
     const { graph } = this;
-    const { headWidth, family, rope, normEpsilon } = this.#shape;
-    // Queries that share a key head become extra rows for it, so the cache is read once.
-    const rowOrder = Array.from({ length: heads * headWidth }, (_, row) => {
-      const slot = Math.floor(row / headWidth);
-      const head = slot % kvHeads * (heads / kvHeads) + Math.floor(slot / kvHeads);
-      return head * headWidth + row % headWidth;
-    });
-    const fused = await this.#linear(
-      input,
-      { name: `${block}.attn_q`, rowOrder },
-      { name: `${block}.attn_k` },
-      { name: `${block}.attn_v` },
-    );
-    const byHead = this.#reshape(fused, -1, heads + 2 * kvHeads, headWidth);
+    const { headWidth, family, normEpsilon } = this.#shape;
+    const names = ["attn_q", "attn_k", "attn_v"].map((name) => `${block}.${name}`);
+    const fused = await this.#linear(input, ...names);
+    if (!FAMILIES[family].qkNorm) return fused;
+    const byHead = this.#reshape(fused, 0, 0, -1, headWidth);
     const parts = graph.ops("Split", [byHead, graph.integers(heads, kvHeads, kvHeads)], 3, {
-      axis: 1,
+      axis: 2,
     });
-    for (const [i, name] of ["attn_q", "attn_k"].entries()) {
-      if (FAMILIES[family].qkNorm) {
-        const gain = this.file.vector({ name: `${block}.${name}_norm.weight` });
-        const options = { epsilon: { float: normEpsilon } };
-        parts[i] = graph.op("SimplifiedLayerNormalization", [parts[i], gain], options);
-      }
-      if (rope) {
-        // Token t reads row t of cos and sin, which the engine computes for its position.
-        const flat = this.#reshape(parts[i], 1, -1, (i ? kvHeads : heads) * headWidth);
-        const turned = graph.op("com.microsoft.RotaryEmbedding", [
-          flat,
-          graph.integers(0),
-          "cos",
-          "sin",
-        ]);
-        parts[i] = this.#reshape(turned, -1, kvHeads, headWidth);
-      }
+    for (const i of [0, 1]) {
+      const gain = this.file.vector(`${names[i]}_norm.weight`);
+      const options = { epsilon: { float: normEpsilon } };
+      parts[i] = graph.op("SimplifiedLayerNormalization", [parts[i], gain], options);
     }
-    return parts;
+    return this.#reshape(graph.op("Concat", parts, { axis: 2 }), 0, 0, -1);
+  }
+
+  /** Pads or cuts every head. Rotation pairs a head's halves, so each half changes on its own. */
+  #resized(heads: string, from: number, to: number): string {
+    if (from === to) return heads;
+    const parts = this.#shape.rope ? 2 : 1;
+    const pads = this.graph.integers(0, 0, 0, 0, 0, 0, 0, (to - from) / parts);
+    const resized = this.graph.op("Pad", [this.#reshape(heads, 0, 0, -1, from / parts), pads]);
+    return this.#reshape(resized, 0, 0, -1);
   }
 
   async #mlp(block: string, { mlpWidth }: LayerShape, input: string): Promise<string> {
     const { graph } = this;
-    const up = { name: `${block}.ffn_up` };
+    const up = `${block}.ffn_up`;
     let hidden: string;
     if (FAMILIES[this.#shape.family].mlp === "gelu") {
       hidden = graph.op("com.microsoft.FastGelu", [await this.#linear(input, up)]);
     } else {
-      const both = await this.#linear(input, { name: `${block}.ffn_gate` }, up);
+      const both = await this.#linear(input, `${block}.ffn_gate`, up);
       const [gate, value] = graph.ops("Split", [both, graph.integers(mlpWidth, mlpWidth)], 2, {
         axis: 2,
       });
@@ -214,7 +198,7 @@ class StepGraph {
       const opened = graph.op("com.microsoft.QuickGelu", [gate], { alpha: { float: 1 } });
       hidden = graph.op("Mul", [opened, value]);
     }
-    return await this.#linear(hidden, { name: `${block}.ffn_down` });
+    return await this.#linear(hidden, `${block}.ffn_down`);
   }
 
   #reshape(value: string, ...dims: number[]): string {

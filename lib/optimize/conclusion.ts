@@ -104,10 +104,10 @@ export function conclude(
 }
 
 export function describeOutcome(outcome: Outcome): string {
-  const { flash_attention, cache_type } = outcome.settings;
+  const { flash_attention, cache_type, int8_batches } = outcome.settings;
   return `${describeRecipe(outcome)}${flash_attention ? " flash" : ""}${
     cache_type ? ` ${cache_type} cache` : ""
-  }`;
+  }${int8_batches ? " int8 batches" : ""}`;
 }
 
 function whyItWon(

@@ -6,6 +6,7 @@ import type { Request } from "./options.ts";
 
 /** Below this much context the cache is too small a part of a step for its type to matter. */
 const LONG_CONTEXT_TOKENS = 256;
+const LEAST_INT8_GAIN = 0.1;
 
 export interface Tuning {
   settings: EngineSettings;
@@ -13,18 +14,43 @@ export interface Tuning {
   prediction?: Prediction;
 }
 
-/** The ways to run a rung, those predicted fastest first. The first leaves the cache's type alone. */
+/**
+ * The ways to run a rung, those predicted fastest first. The first leaves the cache's type alone.
+ * They agree on int8 batches, which no race of decoding speeds could decide.
+ */
 export function tunings(rung: Rung, predictor: Predictor, request: Request): Tuning[] {
   const { layout, recipe: { runtime } } = rung;
-  const all = settingOptions(runtime, request).map((settings) => ({
+  const predicted = (settings: EngineSettings): Tuning => ({
     settings,
     prediction: layout &&
       predictor.predict({ layout, runtime, settings, workload: request.workload }),
-  })).sort((a, b) =>
+  });
+  const all = settingOptions(runtime, request).map(predicted).sort((a, b) =>
     (a.prediction?.decode_ms_per_token ?? 0) - (b.prediction?.decode_ms_per_token ?? 0)
   );
   const first = all.find(({ settings }) => !settings.cacheType)!;
-  return [first, ...all.filter((tuning) => tuning !== first)];
+  const plain = [first, ...all.filter((tuning) => tuning !== first)];
+  if (runtime !== "onnx") return plain;
+  const int8 = plain.map(({ settings }) => predicted({ ...settings, int8Batches: true }));
+  return paysOff(int8[0].prediction!, first.prediction!, request) ? int8 : plain;
+}
+
+/** Int8 batches cost memory and a little quality, so the first token or the request must gain. */
+export function paysOff(
+  int8: Prediction,
+  plain: Prediction,
+  { budget: { objective, limits }, workload }: Pick<Request, "budget" | "workload">,
+): boolean {
+  const requestMs = (each: Prediction) =>
+    each.first_token_ms + workload.output_tokens * each.decode_ms_per_token;
+  if (int8.verdict !== "fits" || int8.peak_memory_bytes > (limits.max_memory_bytes ?? Infinity)) {
+    return false;
+  }
+  if (plain.first_token_ms > (limits.max_first_token_ms ?? Infinity)) {
+    return int8.first_token_ms < plain.first_token_ms;
+  }
+  return (objective === "speed" || objective === "oes") &&
+    requestMs(int8) <= (1 - LEAST_INT8_GAIN) * requestMs(plain);
 }
 
 function settingOptions(runtime: Runtime, { threads, workload }: Request): EngineSettings[] {

@@ -62,7 +62,7 @@ export function planSyntheticSweep(seed = 1): Job[] {
     const shape = shapeFromConfig(config, "a synthetic model");
     const large = millions > LARGE_MILLIONS;
     return (["onnx", "gguf"] as const).flatMap((runtime) =>
-      Array.from({ length: large ? 2 : VARIANTS_PER_SHAPE[runtime] }, (): JobSpec => {
+      Array.from({ length: large ? 2 : VARIANTS_PER_SHAPE[runtime] }, (_, index): JobSpec => {
         const threads = !large && random() < 0.35 ? 1 : "all";
         const tokens = PROMPT_WORK * (threads === 1 ? 1 : 2) / parameterCount(shape, "matrix");
         const workloads = workloadsWithin(tokens, millions, random);
@@ -78,7 +78,12 @@ export function planSyntheticSweep(seed = 1): Job[] {
             precision: precision[runtime]((name) => !large || !name.startsWith("f")),
             prune: pick([0, 0, 0, 0, 0, 0, 0.2, 0.4], random),
           },
-          settings: { threads, sequences, context_tokens, ...runtime === "gguf" && attention() },
+          settings: {
+            threads,
+            sequences,
+            context_tokens,
+            ...runtime === "gguf" ? attention() : index === 1 && { int8_batches: true },
+          },
           workloads,
           effort: EFFORT,
         };

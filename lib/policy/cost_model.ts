@@ -3,6 +3,7 @@ import { type HostSpeeds, type Speeds, speedsWith } from "../host/profile.ts";
 import type { Terms } from "../learn/ridge.ts";
 import type { Footprint } from "../measure/footprint.ts";
 import type { Settings, Workload } from "../measure/workload.ts";
+import { INT8_TOKENS, STEP_TOKENS as ONNX_STEP_TOKENS } from "../onnx/format.ts";
 
 export const TARGETS = ["decode_ms_per_token", "first_token_ms", "peak_memory_bytes"] as const;
 export type Target = typeof TARGETS[number];
@@ -25,7 +26,7 @@ export interface Cost {
   names: string[];
 }
 
-const STEP_TOKENS: Record<Runtime, number> = { onnx: 256, gguf: 512 };
+const STEP_TOKENS: Record<Runtime, number> = { onnx: ONNX_STEP_TOKENS, gguf: 512 };
 const CACHE_VALUE_BYTES = { f32: 4, f16: 2, q8_0: 34 / 32 };
 /** llama.cpp attends over whole runs of this many cells. */
 const GGUF_CELL_RUN = 256;
@@ -96,30 +97,38 @@ function timeCosts(target: Target, each: Case, speeds: Speeds, serial: Speeds): 
   const add = (kind: string, amount: number, ...details: string[]) =>
     costs.push(cost(kind, amount, ...details, ...threads));
 
-  for (const { type, bits, layers, head } of model.weights) {
-    const productMs = (weights: number) =>
-      2 * weights / (bits < 16 ? speeds.int8_gops : speeds.gflops) / 1e6;
-    add("stream", readMs((steps * layers + head) * bits / 8), type);
-    for (const [weights, rows] of [[layers, tokens], [head, logitRows]]) {
-      // One row has its own kernel. More rows cost a set-up, and then less for each.
-      add(rows === 1 ? "vector" : "setup", productMs(weights), type);
-      // A narrow matrix gives its kernel little to spread the fixed costs over.
-      add(
-        rows === 1 ? "vector ends" : "row ends",
-        floatMs(150 * weights * rows / model.width),
-        type,
-      );
-      if (rows === 1) continue;
-      add("rows", productMs(weights) * (rows - rows % ROW_GROUP), type);
-      add("odd rows", productMs(weights) * (rows % ROW_GROUP), type);
+  // llama.cpp takes a step as one batch. ONNX Runtime takes a prompt and the other sequences apart.
+  const runs = runtime === "onnx" && !decoding
+    ? [
+      { count: steps, tokens: prompt, logitRows: 1 },
+      ...others ? [{ count: steps, tokens: steps * others, logitRows: steps * others }] : [],
+    ]
+    : [{ count: steps, tokens, logitRows }];
+  const multiply = (type: string, bits: number, weights: number, rows: number, count: number) => {
+    const productMs = 2 * weights / (bits < 16 ? speeds.int8_gops : speeds.gflops) / 1e6;
+    add("stream", readMs(count * weights * bits / 8), type);
+    // One row has its own kernel. More rows cost a set-up, and then less for each.
+    add(rows === 1 ? "vector" : "setup", productMs, type);
+    // A narrow matrix gives its kernel little to spread the fixed costs over.
+    add(rows === 1 ? "vector ends" : "row ends", floatMs(150 * weights * rows / model.width), type);
+    if (rows === 1) return;
+    add("rows", productMs * (rows - rows % ROW_GROUP), type);
+    add("odd rows", productMs * (rows % ROW_GROUP), type);
+  };
+  for (const run of runs) {
+    const int8 = settings.int8_batches && run.tokens / run.count >= INT8_TOKENS;
+    for (const { type, bits, layers, head } of model.weights) {
+      if (int8 && bits < 16) multiply("int8", 8, layers, run.tokens, run.count);
+      else multiply(type, bits, layers, run.tokens, run.count);
+      multiply(type, bits, head, run.logitRows, 1);
     }
   }
 
-  // Both engines keep one cache for all sequences, and mask it: every token meets every cell.
+  // llama.cpp keeps one cache for all sequences, and masks it: every token meets every cell.
   const { flash, mode, valueBytes } = attentionOf(each);
   const ownCells = decoding ? prompt + output / 2 : prompt / 2;
   const cells = decoding ? concurrency * ownCells : others * prompt + prompt * (1 + 1 / steps) / 2;
-  const met = runtime === "gguf" ? Math.ceil(cells / GGUF_CELL_RUN) * GGUF_CELL_RUN : cells;
+  const met = runtime === "gguf" ? Math.ceil(cells / GGUF_CELL_RUN) * GGUF_CELL_RUN : ownCells;
   const heads = model.layers * model.heads;
   const batch = decoding ? others ? ["batch"] : [] : tokens >= 64 ? ["long"] : [];
   const grouped = model.heads > model.kv_heads ? ["grouped"] : [];
@@ -130,7 +139,7 @@ function timeCosts(target: Target, each: Case, speeds: Speeds, serial: Speeds): 
   add("scores", floatMs(64 * heads * tokens * met), flash ? "flash" : "plain");
 
   const style = model.family === "gpt2" ? "gpt2" : "llama";
-  add("layer", serialMs(2e6 * model.layers * steps), style);
+  add("layer", serialMs(2e6 * model.layers * steps * runs.length), style);
   add("head", serialMs(2e4 * heads * steps));
   add("elements", floatMs(100 * model.layers * tokens * (model.mlp_width + model.width)), style);
   add("logits", serialMs(100 * model.vocab_size * logitRows));
@@ -152,6 +161,7 @@ function memoryCosts(each: Case): Cost[] {
     add("repacking", layers / model.layers * bits / 8, type);
     add("output head", head * bits / 8, type, model.tied_head ? "tied" : "untied");
     add("tables", tables * bits / 8, type);
+    if (settings.int8_batches && bits < 16) add("int8 copy", layers + head * bits / 8, type);
   }
   const { flash, valueBytes } = attentionOf(each);
   const cells = concurrency * (prompt + output);

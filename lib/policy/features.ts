@@ -41,7 +41,11 @@ export function extentsOf({ footprint, settings, workload }: Case): Record<strin
 /** The kernels that a case runs on: its weight types and its kind of attention. */
 export function kernelsOf(each: Case): string[] {
   const used = each.footprint.weights.filter(({ layers, head }) => layers + head > 0);
-  return [...used.map(({ type }) => `${type} weights`), `${attentionOf(each).mode} attention`];
+  return [
+    ...used.map(({ type }) => `${type} weights`),
+    `${attentionOf(each).mode} attention`,
+    ...each.settings.int8_batches ? ["int8 batches"] : [],
+  ];
 }
 
 /** What the forest sees, by name. Stored forests depend on this order. */

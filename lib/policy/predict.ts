@@ -38,6 +38,9 @@ export async function predictModel(model: string, options: PredictOptions = {}):
   if (runtime === "onnx" && (settings.flashAttention || (settings.cacheType ?? "f32") !== "f32")) {
     throw new InputError("--flash-attention and --cache-type need --runtime gguf");
   }
+  if (runtime === "gguf" && settings.int8Batches) {
+    throw new InputError("--int8-batches needs --runtime onnx");
+  }
   if (settings.cacheType === "q8_0" && settings.flashAttention === false) {
     throw new InputError("A q8_0 cache needs flash attention: switch it on, or use an f16 cache");
   }

@@ -14,11 +14,14 @@ export default benchCommand(
   .option("--threads <n>", "threads for both sides", wholeNumber(), usableThreads())
   .option("--rounds <n>", "turns that each side takes", wholeNumber(), 9)
   .action(async (files: string[], flags) => {
-    const { benchDecode, llamaBenchPath } = await import("../../lib/bench/decode.ts");
+    const { benchDecode } = await import("../../lib/bench/decode.ts");
+    const { llamaTool } = await import("../../lib/bench/llama_tools.ts");
     const { compile } = await import("../../lib/compress/compile.ts");
     const { resolveTarget } = await import("../../lib/compress/target.ts");
     const { isGgufTarget } = await import("../../lib/gguf/source.ts");
-    llamaBenchPath();
+    if (!llamaTool("llama-bench")) {
+      throw new InputError("Set LLAMA_CPP_BIN to a folder that holds llama-bench");
+    }
     const variants = [];
     for (const file of files) {
       if (!isGgufTarget(file)) throw new InputError(`${file} is not a GGUF file`);

@@ -1,0 +1,111 @@
+// Lathe and its peers behind one face, so that the benchmark can give them turns.
+import type { Layout, Variant } from "../compress/variant.ts";
+import { sum } from "../learn/stats.ts";
+import { footprintOf } from "../measure/footprint.ts";
+import { TimedProcess } from "../measure/timed_process.ts";
+import type { Settings } from "../measure/workload.ts";
+import { cacheValuesPerToken } from "../model/transformer.ts";
+import { readBytes } from "../policy/cost_model.ts";
+import { llamaBench, type LlamaSettings } from "./llama_tools.ts";
+import type { PyTorch } from "./pytorch_peer.ts";
+import { streamed } from "./serving_client.ts";
+
+export const CLIENTS = 8;
+export const OUTPUT_TOKENS = 64;
+const SAMPLING = { temperature: 0.8, top_k: 40, top_p: 1, min_p: 0 };
+
+export const TESTS = {
+  "1 client, context 32": { kind: "serve", promptTokens: 32, clients: 1 },
+  "1 client, context 512": { kind: "serve", promptTokens: 512, clients: 1 },
+  "8 clients": { kind: "serve", promptTokens: 32, clients: CLIENTS },
+  "prefill of 512": { kind: "prefill", promptTokens: 512, clients: 1 },
+  "engine, context 32": { kind: "decode", promptTokens: 32, clients: 1 },
+  "engine, context 512": { kind: "decode", promptTokens: 512, clients: 1 },
+} as const;
+export type Test = typeof TESTS[keyof typeof TESTS];
+
+export interface Contender {
+  name: string;
+  /** Of those that share a name, each test reports the fastest. */
+  setting?: string;
+  kinds: Test["kind"][];
+  /** What a decoding step reads: all weights once, and this much for each cached token. */
+  reads: { weightBytes: number; tokenBytes: number };
+  /** Gives tokens a second. */
+  run(test: Test, prompts: number[][]): Promise<number>;
+}
+
+export function readsOf(layout: Layout, cacheValueBytes: number): Contender["reads"] {
+  return {
+    weightBytes: readBytes(footprintOf(layout)),
+    tokenBytes: cacheValueBytes * cacheValuesPerToken(layout.shape),
+  };
+}
+
+/** One client counts from its first token. Several count from the start, prompts included. */
+function rate(clients: number, tokens: number, times: { firstTokenMs: number; totalMs: number }) {
+  return clients === 1
+    ? 1000 * (tokens - 1) / (times.totalMs - times.firstTokenMs)
+    : 1000 * tokens / times.totalMs;
+}
+
+export function overHttp(url: string): Pick<Contender, "kinds" | "run"> {
+  return {
+    kinds: ["serve"],
+    async run({ clients }, prompts) {
+      const startMs = performance.now();
+      const body = { ...SAMPLING, max_tokens: OUTPUT_TOKENS, ignore_eos: true };
+      const all = await Promise.all(prompts.map((prompt) => streamed(url, { ...body, prompt })));
+      const tokens = sum(all.map((each) => each.tokens));
+      if (tokens !== clients * OUTPUT_TOKENS) throw new Error(`${url} gave only ${tokens} tokens`);
+      const whole = { firstTokenMs: 0, totalMs: performance.now() - startMs };
+      return rate(clients, tokens, clients === 1 ? all[0] : whole);
+    },
+  };
+}
+
+export async function ownEngine(
+  variant: Variant,
+  settings: Settings,
+): Promise<Pick<Contender, "kinds" | "run"> & AsyncDisposable> {
+  const timed = await TimedProcess.start(variant, settings);
+  return {
+    kinds: ["prefill", "decode"],
+    async run({ kind, promptTokens }) {
+      const output_tokens = kind === "prefill" ? 1 : OUTPUT_TOKENS;
+      await timed.prepare({ prompt_tokens: promptTokens, output_tokens, concurrency: 1 });
+      const { firstTokenMs, meanDecodeMs } = await timed.round();
+      return kind === "prefill" ? 1000 * promptTokens / firstTokenMs : 1000 / meanDecodeMs;
+    },
+    [Symbol.asyncDispose]: () => timed[Symbol.asyncDispose](),
+  };
+}
+
+export function underLlamaBench(
+  path: string,
+  settings: LlamaSettings,
+): Pick<Contender, "kinds" | "run"> {
+  return {
+    kinds: ["prefill", "decode"],
+    run: ({ kind, promptTokens }) =>
+      llamaBench(
+        path,
+        settings,
+        kind === "prefill" ? { p: promptTokens } : { d: promptTokens, n: OUTPUT_TOKENS },
+      ),
+  };
+}
+
+/** It has no server, so it is spared HTTP and detokenizing. */
+export function underPyTorch(peer: PyTorch): Pick<Contender, "kinds" | "run"> {
+  return {
+    kinds: ["serve", "prefill"],
+    async run({ kind, clients }, [prompt]) {
+      const output_tokens = kind === "prefill" ? 1 : OUTPUT_TOKENS;
+      const times = await peer.generate({ ...SAMPLING, prompt, clients, output_tokens });
+      return kind === "prefill"
+        ? 1000 * prompt.length / times.firstTokenMs
+        : rate(clients, clients * output_tokens, times);
+    },
+  };
+}

@@ -1,0 +1,70 @@
+// llama.cpp's own programs, as peers. `LLAMA_CPP_BIN` names their folder.
+import { existsSync } from "node:fs";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { causeOfEnd } from "../host/subprocess.ts";
+
+export interface LlamaSettings {
+  threads: number;
+  flashAttention: boolean;
+}
+
+export function llamaTool(name: string): string | undefined {
+  const folder = Deno.env.get("LLAMA_CPP_BIN");
+  const path = folder && join(folder, `${name}${Deno.build.os === "windows" ? ".exe" : ""}`);
+  return path && existsSync(path) ? path : undefined;
+}
+
+/** Gives what the tool printed. */
+export async function runTool(name: string, args: (string | number)[]): Promise<string> {
+  const result = await new Deno.Command(llamaTool(name)!, { args: args.map(String) }).output();
+  const [stdout, stderr] = [result.stdout, result.stderr].map((s) => new TextDecoder().decode(s));
+  if (!result.success) throw new Error(`${name} failed: ${causeOfEnd(result, stderr)}`);
+  return stdout;
+}
+
+/** Tokens a second: of a prompt of `p`, or of `n` generated after `d` are in the cache. */
+export async function llamaBench(
+  path: string,
+  { threads, flashAttention }: LlamaSettings,
+  work: { p: number } | { d: number; n: number },
+): Promise<number> {
+  const fa = flashAttention ? "on" : "off";
+  const flags = { m: path, t: threads, fa, p: 0, n: 0, r: 1, ngl: 0, o: "json", ...work };
+  const args = Object.entries(flags).flatMap(([name, value]) => [`-${name}`, value]);
+  return JSON.parse(await runTool("llama-bench", args))[0].avg_ts;
+}
+
+/** Runs llama-server on a free loopback port, with its prompt cache off. */
+export async function startLlamaServer(
+  path: string,
+  { threads, flashAttention }: LlamaSettings,
+  { slots, contextTokens }: { slots: number; contextTokens: number },
+): Promise<{ url: string } & AsyncDisposable> {
+  const probe = Deno.listen({ hostname: "127.0.0.1", port: 0 });
+  const { port } = probe.addr;
+  probe.close();
+  const args = [
+    ...["-m", path, "-t", threads, "-fa", flashAttention ? "on" : "off", "-ngl", 0],
+    ...["-np", slots, "-c", slots * contextTokens, "--cache-ram", 0, "--log-disable"],
+    ...["--host", "127.0.0.1", "--port", port],
+  ].map(String);
+  const streams = { stdin: "null", stdout: "null", stderr: "piped" } as const;
+  const child = new Deno.Command(llamaTool("llama-server")!, { args, ...streams }).spawn();
+  let cause: string | undefined;
+  const ended = Promise.all([child.status, new Response(child.stderr).text()])
+    .then((end) => cause = causeOfEnd(...end));
+  const url = `http://127.0.0.1:${port}`;
+  const health = () => fetch(`${url}/health`).then((reply) => reply.json(), () => ({}));
+  while ((await health()).status !== "ok") {
+    if (cause) throw new Error(`llama-server failed: ${cause}`);
+    await sleep(50);
+  }
+  return {
+    url,
+    async [Symbol.asyncDispose]() {
+      if (!cause) child.kill("SIGKILL");
+      await ended;
+    },
+  };
+}
