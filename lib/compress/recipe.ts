@@ -10,7 +10,7 @@ import {
   tensorSpecs,
 } from "../model/transformer.ts";
 import { type FileFormat, storedBytes, type WeightType } from "../model/weights.ts";
-import { ONNX_FORMAT } from "../onnx/format.ts";
+import { inTwoStages, ONNX_FORMAT } from "../onnx/format.ts";
 import { planPruning, prunedShape, type PruneRules, uniformRankings } from "./prune/plan.ts";
 import type { Layout, Recipe } from "./variant.ts";
 
@@ -45,7 +45,10 @@ export function checkRecipe(
   return { runtime, precision: name, prune };
 }
 
-/** `mix25` keeps 25% of the weights at 8 bits, those that gain most from it, and the rest at 4. */
+/**
+ * `mix25` keeps 25% of the weights at 8 bits, those that gain most from it, and the rest at 4. On
+ * ONNX the head is not among them: it runs in two stages.
+ */
 export function mixShare(precision: string): number | undefined {
   const percent = /^mix([1-9]\d?)$/.exec(precision)?.[1];
   return percent ? Number(percent) / 100 : undefined;
@@ -82,7 +85,8 @@ export function layoutOf(
   { calibrated = true, gains }: { calibrated?: boolean; gains?: Record<string, number> } = {},
 ): Layout {
   const share = mixShare(precision);
-  const precise = share === undefined ? undefined : preciseSites(shape, share, gains);
+  const twoStage = share !== undefined && runtime === "onnx" ? "output_norm" : undefined;
+  const precise = share === undefined ? undefined : preciseSites(shape, share, gains, twoStage);
   function typeOf(spec: TensorSpec): WeightType {
     const own = !precise
       ? precision
@@ -90,6 +94,7 @@ export function layoutOf(
       ? "q8"
       : MIXED_WITH[runtime];
     const type = FORMATS[runtime].typeOf(shape, own, spec);
+    if (twoStage && spec.name === headName(shape)) return inTwoStages(type);
     // Compensated Q5_0 takes loud channels far better than Q6_K, which is also larger.
     const loudHead = hasLoudHead(shape) && spec.name === headName(shape) && type.name === "Q6_K";
     return calibrated && loudHead && /^q[45]$/.test(own) ? weightType("Q5_0") : type;
@@ -113,11 +118,12 @@ export function preciseSites(
   shape: Shape,
   share: number,
   gains?: Record<string, number>,
+  except?: string,
 ): Set<string> {
   const sizes = new Map<string, number>();
   for (const spec of tensorSpecs(shape)) {
     const site = mixedSite(shape, spec);
-    if (site) sizes.set(site, (sizes.get(site) ?? 0) + elementCount(spec));
+    if (site && site !== except) sizes.set(site, (sizes.get(site) ?? 0) + elementCount(spec));
   }
   const rate = (site: string) => gains ? gains[site] / sizes.get(site)! : 1 / sizes.get(site)!;
   let room = share * [...sizes.values()].reduce((sum, size) => sum + size);

@@ -29,14 +29,21 @@ export type Footprint = z.infer<typeof FOOTPRINT>;
 export function footprintOf({ shape, types }: Layout): Footprint {
   const weights = new Map<string, Footprint["weights"][number]>();
   for (const spec of tensorSpecs(shape)) {
-    const { name: type, bitsPerWeight: bits } = types[spec.name];
+    const { name: type, bitsPerWeight, twoStage } = types[spec.name];
+    const bits = twoStage ? bitsPerWeight / 2 : bitsPerWeight;
     if (!weights.has(type)) weights.set(type, { type, bits, layers: 0, head: 0, tables: 0 });
     const use = spec.kind === "matrix"
       ? "layers"
       : spec.name === headName(shape)
       ? "head"
       : "tables";
-    weights.get(type)![use] += elementCount(spec);
+    const own = weights.get(type)!;
+    const held = own.layers + own.head + own.tables;
+    const count = elementCount(spec);
+    // Padding makes the bits of one type differ between matrices.
+    own.bits = rounded((own.bits * held + bits * count) / (held + count), 6);
+    own[use] += count;
+    if (twoStage) own.tables += count;
   }
   const mean = (name: "heads" | "kvHeads" | "mlpWidth") =>
     rounded(sum(shape.layers.map((layer) => layer[name])) / shape.layers.length, 6);

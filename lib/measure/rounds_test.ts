@@ -31,8 +31,8 @@ Deno.test("a round times the prompt in its steps, and then each token", async ()
   const { engine, now } = clockedEngine(1, 45);
   const workload = { prompt_tokens: 40, output_tokens: 5, concurrency: 1 };
   const round = await prepareRounds(engine, workload, now);
-  assert.deepEqual(await round(), { firstTokenMs: 3 * 10 + 40, decodeMs: 11 });
-  assert.deepEqual(await round(), { firstTokenMs: 3 * 10 + 40, decodeMs: 11 });
+  assert.deepEqual(await round(), { firstTokenMs: 3 * 10 + 40, decodeMs: 11, meanDecodeMs: 11 });
+  assert.deepEqual(await round(), { firstTokenMs: 3 * 10 + 40, decodeMs: 11, meanDecodeMs: 11 });
 });
 
 Deno.test("a prompt shares its steps with the sequences that are generating", async () => {
@@ -41,6 +41,10 @@ Deno.test("a prompt shares its steps with the sequences that are generating", as
   const round = await prepareRounds(engine, workload, now);
   await round();
   // Three others leave 13 tokens a step, so the prompt takes four steps.
-  assert.deepEqual(await round(), { firstTokenMs: 4 * (10 + 3) + 40, decodeMs: 14 });
+  assert.deepEqual(await round(), {
+    firstTokenMs: 4 * (10 + 3) + 40,
+    decodeMs: 14,
+    meanDecodeMs: 14,
+  });
   assert.deepEqual(lengths, [41, 41, 41, 41]);
 });

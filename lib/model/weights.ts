@@ -1,17 +1,22 @@
 import type { Shape, TensorSpec, Transformer } from "./transformer.ts";
 import { elementCount, tensorSpecs } from "./transformer.ts";
 
-/** Each run of `blockSize` inputs of a row shares one signed scale, which f16 holds exactly. */
+/**
+ * Each run of `blockSize` inputs of a row shares one signed scale, which f16 holds exactly. A row
+ * that does not fill its last block is padded with zeros.
+ */
 export interface Grid {
   bits: number;
   blockSize: number;
 }
 
-/** A matrix on a grid: weight `i` is `codes[i] * scales[floor(i / blockSize)]`. */
+/** A padded matrix on a grid: weight `i` is `codes[i] * scales[floor(i / blockSize)]`. */
 export interface Blocks extends Grid {
   /** From `-2 ** (bits - 1)` to `2 ** (bits - 1) - 1`; 8-bit codes never use -128. */
   codes: Int8Array;
   scales: Float32Array;
+  /** For a two-stage type: what the codes leave over, on the same grid. */
+  rest?: Blocks;
 }
 
 /** One way that a runtime stores a tensor. */
@@ -21,6 +26,8 @@ export interface WeightType {
   bitsPerWeight: number;
   /** Set where the type is a plain grid, which Lathe's own quantizer can fill. */
   grid?: Grid;
+  /** An ONNX head whose second half, the remainder, is read only for the likeliest tokens. */
+  twoStage?: true;
 }
 
 /** What a file writer is given: a model, and how each of its tensors is to be stored. */
@@ -50,6 +57,10 @@ export interface FileFormat {
   unevenLayers: boolean;
   /** Whether a model of this shape may lose attention heads. */
   prunesHeads(shape: Shape): boolean;
+}
+
+export function paddedColumns(columns: number, { blockSize }: Grid): number {
+  return Math.ceil(columns / blockSize) * blockSize;
 }
 
 export function storedBytes(shape: Shape, typeOf: (spec: TensorSpec) => WeightType): number {

@@ -100,7 +100,8 @@ class OnnxEngine implements Engine {
     for (const group of Map.groupBy(feeds, (feed) => feed.tokens.length > 1 && feed).values()) {
       const { first, order } = this.#cache.gather(group.map(({ sequence }) => sequence));
       const ordered = order.map((sequence) => group.find((feed) => feed.sequence === sequence)!);
-      const rows = Math.max(...group.map(logitRows));
+      // Some kernels divide by the number of rows.
+      const rows = Math.max(1, ...group.map(logitRows));
       this.#run(ordered, this.#pass(first, group.length, group[0].tokens.length, rows, offset));
       for (const feed of ordered) {
         results.set(feed, this.#logits.subarray(offset, offset + logitRows(feed) * this.vocabSize));

@@ -1,5 +1,5 @@
 import type { Shape } from "../model/transformer.ts";
-import type { FileFormat, WeightType } from "../model/weights.ts";
+import { type FileFormat, paddedColumns, type WeightType } from "../model/weights.ts";
 
 export const GRAPH_FILE = "model.onnx";
 export const WEIGHTS_FILE = "weights.bin";
@@ -11,6 +11,8 @@ export const INT8_TOKENS = 17;
 const F32: WeightType = { name: "f32", bitsPerWeight: 32 };
 const SCALE_BITS = 16;
 const MIN_BLOCK = 16;
+/** The 4-bit kernel gains more from whole blocks of 128 than it loses on this much padding. */
+const MOST_PADDING = 1.125;
 
 /** Larger blocks are faster and less exact: the kernels also quantize activations by the block. */
 const GRIDS: Record<string, { bits: number; blockSize: number } | undefined> = {
@@ -26,17 +28,23 @@ export const ONNX_FORMAT: FileFormat = {
     const grid = GRIDS[precision];
     if (!grid || spec.kind === "vector" || spec.kind === "positions") return F32;
     let { bits, blockSize } = grid;
-    while (spec.dims[1] % blockSize) blockSize /= 2;
+    const padding = () => paddedColumns(spec.dims[1], { bits, blockSize }) / spec.dims[1];
+    while (padding() > (precision === "q4_b128" ? MOST_PADDING : 1)) blockSize /= 2;
     if (blockSize < MIN_BLOCK) return F32;
     return {
       name: `q${bits}_b${blockSize}`,
-      bitsPerWeight: bits + SCALE_BITS / blockSize,
+      bitsPerWeight: (bits + SCALE_BITS / blockSize) * padding(),
       grid: { bits, blockSize },
     };
   },
   unevenLayers: true,
   prunesHeads: () => true,
 };
+
+/** A head that is nearly as exact as at 8 bits, and nearly as fast as at 4. */
+export function inTwoStages(type: WeightType): WeightType {
+  return type.grid ? { ...type, bitsPerWeight: 2 * type.bitsPerWeight, twoStage: true } : type;
+}
 
 /** The fused attention takes only such widths, so a narrow or odd head is padded with zeros. */
 export function paddedHeadWidth({ headWidth }: Shape): number {

@@ -20,7 +20,8 @@ export function rowQuantizer(
   let words = new Int32Array();
   return (matrix) => {
     const { rows, columns, bits, blockSize, codes } = matrix;
-    const [blocks, rowBytes] = [columns / blockSize, columns * bits >> 3];
+    const blocks = Math.ceil(columns / blockSize);
+    const [rowBytes, wordCount] = [blocks * blockSize * bits >> 3, rows * blocks * blockSize / 4];
     const scales = new Float32Array(matrix.scales);
     const rowScales = new Float32Array(rows);
     const factors = new Int32Array(scales.length);
@@ -31,7 +32,7 @@ export function rowQuantizer(
       rowScales[row] = most * 2 ** (bits - 1) / greatest;
       for (let at = from; at < to; at++) factors[at] = 65536 * scales[at] / rowScales[row];
     }
-    if (4 * words.length < rows * columns) words = new Int32Array(rows * columns / 4);
+    if (words.length < wordCount) words = new Int32Array(wordCount);
     for (let block = 0; block < blocks; block++) {
       fillBlock(words, codes, factors, rows, rowBytes, blocks, block, blockSize, bits);
     }

@@ -37,9 +37,10 @@ export function writeInt8Twin(folder: string): { path: string } & Disposable {
   const original = Graph.decode(Deno.readFileSync(join(folder, GRAPH_FILE)));
   const byRows = rowQuantizer(saturates(path) ? 63 : 127);
   const twin = original.rewritten((graph, node) => {
-    // The head sees one token of a prompt, so it stays as it is.
-    if (node.type !== "MatMulNBits" || node.output === "logits" || node.integers.N % 4) return;
+    if (node.type !== "MatMulNBits" || node.integers.N % 4) return;
     const [input, codes, scales, , , bias] = node.inputs;
+    // The head sees one token of a prompt, so it stays as it is.
+    if (original.makerOf(input).inputs.includes("rows")) return;
     const { N: rows, K: columns, bits, block_size: blockSize } = node.integers;
     const { values, rowScales } = byRows({
       ...{ rows, columns, bits, blockSize },

@@ -22,7 +22,6 @@ export interface External {
 interface Node {
   type: string;
   inputs: string[];
-  output: string;
   integers: Record<string, number>;
 }
 
@@ -162,9 +161,9 @@ function entriesOf({ location, offset, length }: External): Onnx.IStringStringEn
     .map(([key, value]) => ({ key, value: String(value) }));
 }
 
-function described({ opType, input, output, attribute }: Onnx.INodeProto): Node {
+function described({ opType, input, attribute }: Onnx.INodeProto): Node {
   const integers = Object.fromEntries(attribute!.map(({ name, i }) => [name, Number(i)]));
-  return { type: opType!, inputs: input!, output: output![0], integers };
+  return { type: opType!, inputs: input!, integers };
 }
 
 function valueInfo(name: string, type: DataType, dims?: (number | string)[]): Onnx.IValueInfoProto {

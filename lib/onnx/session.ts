@@ -13,7 +13,7 @@ const API_VERSION = 21;
 const LOG_FATAL = 4;
 const OPTIMIZE_BASIC = 1;
 /** Long enough to span the sampling between two steps. */
-const SPIN_US = +(Deno.env.get("SPIN") ?? 1000);
+const SPIN_US = 1000;
 
 /** Places in `OrtApi` (onnxruntime_c_api.h), to which entries are only ever added at the end. */
 const FUNCTIONS = {
@@ -22,7 +22,6 @@ const FUNCTIONS = {
   CreateSession: [7, ["pointer", "buffer", "pointer", "buffer"]],
   Run: [9, ["pointer", "pointer", "buffer", "buffer", "usize", "buffer", "usize", "buffer"]],
   CreateSessionOptions: [10, ["buffer"]],
-  EnableProfiling: [14, ["pointer", "buffer"]],
   DisableMemPattern: [17, ["pointer"]],
   SetSessionLogSeverityLevel: [22, ["pointer", "i32"]],
   SetSessionGraphOptimizationLevel: [23, ["pointer", "i32"]],
@@ -69,7 +68,6 @@ export class Session implements Disposable {
       for (const [key, value] of Object.entries(entries)) {
         call("AddSessionConfigEntry", options, text(key), text(`${value}`));
       }
-      if (Deno.env.get("PROF")) call("EnableProfiling", options, pathText("/tmp/x/prof"));
       this.#handle = create("CreateSession", environment, pathText(path), options);
     } finally {
       api.ReleaseSessionOptions(options);

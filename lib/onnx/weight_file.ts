@@ -12,7 +12,9 @@ export interface StoredMatrix {
   rows: number;
   columns: number;
   data: External;
-  quantized?: Grid & { scales: string };
+  quantized?: Grid & { blocks: number; scales: string };
+  /** The second stage of a head. */
+  rest?: StoredMatrix;
 }
 
 /** Streams weights into the file beside the graph, which protobuf's 2 GB cap does not bind. */
@@ -35,36 +37,36 @@ export class WeightFile {
   async matrix(...names: string[]): Promise<StoredMatrix> {
     const specs = names.map((name) => this.#specs.get(name)!);
     const { name: typeName, grid } = this.weights.typeOf(specs[0]);
-    const scales: Float16Array[] = [];
-    const offset = this.#align();
-    for (const spec of specs) {
-      if (this.weights.typeOf(spec).name !== typeName) {
-        throw new Error(`${spec.name} must have the type of ${specs[0].name}`);
-      }
-
-      if (!grid) {
-        this.#append(this.weights.read(spec.name));
-        continue;
-      }
-      const blocks = await this.weights.blocks(spec);
-      if (!blocks) throw new Error(`${spec.name} was not quantized`);
-      this.#append(pack(blocks));
-      scales.push(new Float16Array(blocks.scales));
-    }
+    const stray = specs.find((spec) => this.weights.typeOf(spec).name !== typeName);
+    if (stray) throw new Error(`${stray.name} must have the type of ${specs[0].name}`);
     const rows = specs.reduce((sum, { dims }) => sum + dims[0], 0);
     const columns = specs[0].dims[1];
-    const matrix = { rows, columns, data: this.#since(offset) };
-    if (!grid) return matrix;
-
-    const scalesOffset = this.#align();
-    for (const part of scales) this.#append(part);
-    const dims = [rows, columns / grid.blockSize];
-    const halves = this.graph.constant("float16", dims, this.#since(scalesOffset));
-    // The runtime folds this cast when it loads the graph.
+    if (!grid) {
+      const offset = this.#align();
+      for (const name of names) this.#append(this.weights.read(name));
+      return { rows, columns, data: this.#since(offset) };
+    }
+    const parts: Blocks[] = [];
+    for (const spec of specs) parts.push((await this.weights.blocks(spec))!);
+    const { rest } = parts[0];
     return {
-      ...matrix,
-      quantized: { ...grid, scales: this.graph.op("Cast", [halves], { to: 1 }) },
+      ...this.#blocks(rows, columns, parts),
+      rest: rest && this.#blocks(rows, columns, [rest]),
     };
+  }
+
+  #blocks(rows: number, columns: number, parts: Blocks[]): StoredMatrix {
+    const { bits, blockSize } = parts[0];
+    const offset = this.#align();
+    for (const part of parts) this.#append(pack(part));
+    const data = this.#since(offset);
+    const scalesOffset = this.#align();
+    for (const { scales } of parts) this.#append(new Float16Array(scales));
+    const blocks = Math.ceil(columns / blockSize);
+    const halves = this.graph.constant("float16", [rows, blocks], this.#since(scalesOffset));
+    // The runtime folds this cast when it loads the graph.
+    const scales = this.graph.op("Cast", [halves], { to: 1 });
+    return { rows, columns, data, quantized: { bits, blockSize, blocks, scales } };
   }
 
   #append(data: ArrayBufferView): void {

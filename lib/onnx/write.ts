@@ -6,6 +6,8 @@ import { GRAPH_FILE, paddedHeadWidth, WEIGHTS_FILE } from "./format.ts";
 import { Graph } from "./proto.ts";
 import { type StoredMatrix, WeightFile } from "./weight_file.ts";
 
+const SHORTLIST_TOKENS = 128;
+
 /**
  * Writes the graph of one run over B sequences, with S new tokens each. B or S must be 1.
  *
@@ -48,13 +50,27 @@ class StepGraph {
     const [normed] = this.#addAndNorm("output_norm", residual, update);
     const wanted = graph.op("Gather", [normed, graph.input("rows", "int32")], { axis: 1 });
     const head = shape.tiedHead ? table : await file.matrix("output.weight");
-    graph.output("logits", this.#multiply(wanted, head, ""));
+    const logits = this.#multiply(wanted, head, "");
+    graph.output("logits", head.rest ? this.#refine(logits, wanted, head.rest) : logits);
+  }
+
+  /** Adds the remainder of the head's weights for the likeliest tokens. */
+  #refine(logits: string, hidden: string, rest: StoredMatrix): string {
+    const { graph } = this;
+    const count = graph.integers(Math.min(SHORTLIST_TOKENS, rest.rows));
+    const [, best] = graph.ops("TopK", [logits, count], 2, { sorted: 0 });
+    const column = graph.op("Unsqueeze", [hidden, graph.integers(3)]);
+    const products = graph.op("MatMul", [this.#lookUp(rest, best), column]);
+    const changes = graph.op("Squeeze", [products, graph.integers(3)]);
+    return graph.op("ScatterElements", [logits, best, changes], { axis: 2, reduction: "add" });
   }
 
   async #embed(table: StoredMatrix): Promise<string> {
     const { graph } = this;
     const { width, rope } = this.#shape;
-    let rows = this.#lookUp(table, graph.input("tokens", "int32", ["B", "S"]));
+    const tokens = graph.input("tokens", "int32", ["B", "S"]);
+    let rows = this.#lookUp(table, tokens);
+    if (table.rest) rows = graph.op("Add", [rows, this.#lookUp(table.rest, tokens)]);
     const restore = this.weights.embeddingRestore;
     if (restore) {
       rows = graph.op("Mul", [rows, graph.constant("float32", [width], restore.scale)]);
@@ -74,14 +90,16 @@ class StepGraph {
     if (!quantized) {
       return graph.op("Gather", [graph.constant("float32", [rows, columns], data), indices]);
     }
-    const { bits, blockSize, scales } = quantized;
-    const codes = graph.constant("uint8", [rows, columns * bits / 8], data);
-    return graph.op("com.microsoft.GatherBlockQuantized", [codes, indices, scales], {
+    const { bits, blockSize, blocks, scales } = quantized;
+    const codes = graph.constant("uint8", [rows, blocks * blockSize * bits / 8], data);
+    const found = graph.op("com.microsoft.GatherBlockQuantized", [codes, indices, scales], {
       bits,
       block_size: blockSize,
       gather_axis: 0,
       quantize_axis: 1,
     });
+    if (blocks * blockSize === columns) return found;
+    return graph.op("Slice", [found, ...[0, columns, -1].map((each) => graph.integers(each))]);
   }
 
   #multiply(input: string, { rows, columns, data, quantized }: StoredMatrix, bias: string): string {
@@ -91,8 +109,8 @@ class StepGraph {
       const product = graph.op("com.microsoft.FusedMatMul", [input, matrix], { transB: 1 });
       return bias ? graph.op("Add", [product, bias]) : product;
     }
-    const { bits, blockSize, scales } = quantized;
-    const codes = graph.constant("uint8", [rows, columns / blockSize, blockSize * bits / 8], data);
+    const { bits, blockSize, blocks, scales } = quantized;
+    const codes = graph.constant("uint8", [rows, blocks, blockSize * bits / 8], data);
     return graph.op("com.microsoft.MatMulNBits", [input, codes, scales, "", "", bias], {
       K: columns,
       N: rows,

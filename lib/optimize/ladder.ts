@@ -34,6 +34,7 @@ const TYPICAL_FOUR_BIT_KL = 0.06;
 const LOUD_HEAD_KL = { grid: 0.007, other: 0.06 };
 /** The kernels round activations to 8 bits whatever the weights have. */
 const LEAST_FACTOR = 0.02;
+const TWO_STAGE_FACTOR = 0.15;
 
 const MIXES = [90, 80, 70, 60, 50, 40, 30, 20, 15, 10, 5].map((percent) => `mix${percent}`);
 export const SEARCHED_PRECISIONS: Record<Runtime, string[]> = {
@@ -71,8 +72,9 @@ export function klFromBits(bitsPerWeight: number): number {
 }
 
 /** A type's rounding error, as a multiple of that of compensated 4-bit blocks of 32. */
-function errorFactor({ bitsPerWeight, grid }: WeightType, calibrated: boolean): number {
+function errorFactor({ bitsPerWeight, grid, twoStage }: WeightType, calibrated: boolean): number {
   if (bitsPerWeight >= 16) return 0;
+  if (twoStage) return TWO_STAGE_FACTOR;
   const bits = grid?.bits ?? bitsPerWeight - 0.5;
   const coarseness = ((grid?.blockSize ?? 32) / 32) ** 0.25;
   return Math.max(

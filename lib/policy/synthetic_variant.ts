@@ -9,7 +9,7 @@ import { SYNTHETIC } from "../measure/rows.ts";
 import { writeSyntheticCheckpoint } from "../model/synthetic.ts";
 import { TOKENIZER_FILES } from "../model/tokenizer.ts";
 import { elementCount, parameterCount, type Shape, tensorSpecs } from "../model/transformer.ts";
-import { storedBytes, type Weights } from "../model/weights.ts";
+import { paddedColumns, storedBytes, type Weights } from "../model/weights.ts";
 
 /** A prime, so that no two rows of a matrix start at the same place in the pattern. */
 const PATTERN_VALUES = 8191;
@@ -83,17 +83,18 @@ function patternWeights({ shape, types }: Layout): Weights {
       return types[name].bitsPerWeight < 16 ? result : tiled(result, pattern(1 / 64));
     },
     blocks(spec) {
-      const [{ grid }, count] = [types[spec.name], elementCount(spec)];
-      return Promise.resolve(
-        grid && {
-          ...grid,
-          codes: tiled(new Int8Array(count), pattern(7.9)),
-          scales: tiled(
-            new Float32Array(count / grid.blockSize),
-            pattern(2 ** -8).map(Math.f16round),
-          ),
-        },
-      );
+      const { grid, twoStage } = types[spec.name];
+      if (!grid) return Promise.resolve(undefined);
+      const count = spec.dims[0] * paddedColumns(spec.dims[1], grid);
+      const draw = () => ({
+        ...grid,
+        codes: tiled(new Int8Array(count), pattern(7.9)),
+        scales: tiled(
+          new Float32Array(count / grid.blockSize),
+          pattern(2 ** -8).map(Math.f16round),
+        ),
+      });
+      return Promise.resolve({ ...draw(), rest: twoStage && draw() });
     },
   };
 }

@@ -5,8 +5,14 @@ import {
   type TensorSpec,
   type Transformer,
 } from "../../model/transformer.ts";
-import type { Blocks, Weights, WeightType } from "../../model/weights.ts";
-import { matrix } from "../../onnx/algebra.ts";
+import {
+  type Blocks,
+  type Grid,
+  paddedColumns,
+  type Weights,
+  type WeightType,
+} from "../../model/weights.ts";
+import { type Matrix, matrix, rowRange } from "../../onnx/algebra.ts";
 import { hasLoudHead } from "../recipe.ts";
 import type { Layout } from "../variant.ts";
 import type { CalibratedModel } from "./balance.ts";
@@ -39,16 +45,27 @@ export function quantizedWeights(
   let latest: { site: string; feedback: Feedback } | undefined;
 
   async function blocks(spec: TensorSpec): Promise<Blocks | undefined> {
-    const { grid } = types[spec.name];
+    const { grid, twoStage } = types[spec.name];
     if (!grid) return undefined;
-    const weight = matrix(spec.dims[0], spec.dims[1], model.read(spec.name));
+    const [rows, columns] = spec.dims;
+    const weight = padded(matrix(rows, columns, model.read(spec.name)), rows, grid);
+    const first = await round(spec, weight, grid);
+    return twoStage ? { ...first, rest: remainder(weight, first) } : first;
+  }
+
+  async function round(spec: TensorSpec, weight: Matrix, grid: Grid): Promise<Blocks> {
     if (nearest || !needsFeedback(model.shape, spec, types[spec.name])) {
       return roundToGrid(weight, grid, nearestScales(weight, grid));
     }
     const balanced = calibrated(spec);
     if (!balanced) return roundToGrid(weight, grid, searchScales(weight, grid));
     const site = siteOf(spec.name);
-    if (latest?.site !== site) latest = { site, feedback: await feedbackFor(balanced.gram(site)) };
+    if (latest?.site !== site) {
+      latest = {
+        site,
+        feedback: await feedbackFor(padded(balanced.gram(site), weight.columns, grid)),
+      };
+    }
     return await roundWithFeedback(weight, grid, latest.feedback);
   }
 
@@ -60,4 +77,24 @@ export function quantizedWeights(
     importance: (spec) => calibrated(spec)?.squares(siteOf(spec.name)),
     embeddingRestore: "gram" in model ? model.embeddingRestore : undefined,
   };
+}
+
+/** With zeros, to so many rows and to whole blocks. */
+function padded(from: Matrix, rows: number, grid: Grid): Matrix {
+  const columns = paddedColumns(from.columns, grid);
+  if (columns === from.columns) return from;
+  const result = matrix(rows, columns);
+  for (let row = 0; row < from.rows; row++) {
+    result.values.set(rowRange(from, row, row + 1).values, row * columns);
+  }
+  return result;
+}
+
+/** Overwrites `weight`. */
+function remainder(weight: Matrix, { codes, scales, bits, blockSize }: Blocks): Blocks {
+  const { values } = weight;
+  for (let block = 0, at = 0; block < scales.length; block++) {
+    for (const end = at + blockSize; at < end; at++) values[at] -= codes[at] * scales[block];
+  }
+  return roundToGrid(weight, { bits, blockSize }, nearestScales(weight, { bits, blockSize }));
 }
