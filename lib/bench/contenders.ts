@@ -101,7 +101,12 @@ export function underPyTorch(peer: PyTorch): Pick<Contender, "kinds" | "run"> {
   return {
     kinds: ["serve", "prefill"],
     async run({ kind, clients }, [prompt]) {
-      const output_tokens = kind === "prefill" ? 1 : OUTPUT_TOKENS;
+      // One client's rate does not depend on the length, and this peer is slow.
+      const output_tokens = kind === "prefill"
+        ? 1
+        : clients === 1
+        ? OUTPUT_TOKENS / 4
+        : OUTPUT_TOKENS;
       const times = await peer.generate({ ...SAMPLING, prompt, clients, output_tokens });
       return kind === "prefill"
         ? 1000 * prompt.length / times.firstTokenMs

@@ -4,15 +4,14 @@ import type { Variant } from "../compress/variant.ts";
 import { type Host, thisHost } from "../host/identity.ts";
 import { median, quantile, sum } from "../learn/stats.ts";
 import { rounded } from "../measure/footprint.ts";
+import { defaultText } from "../model/corpus.ts";
 import { DEFAULT_SLOTS } from "../server/limits.ts";
 import { cpuMsOf, post, readMetric, type RunningServer, startServer } from "./serving_client.ts";
 import { streamed } from "./serving_client.ts";
 
 const SAMPLING = { temperature: 0.8, top_k: 40 };
 const OUTPUT_TOKENS = 192;
-const PASSAGE = "The harbour office opens at seven on weekdays and at nine on Saturdays. Boats " +
-  "longer than twelve metres must radio ahead, and pay the mooring fee before noon. Fresh water " +
-  "is free at the north quay, while fuel is sold only beside the old customs house.";
+const PASSAGE_WORDS = 60;
 const PEOPLE = {
   type: "array",
   minItems: 8,
@@ -53,6 +52,9 @@ async function benchVariant({ path, model, runtime, precision }: Variant, rounds
   }
   await using plain = await startServer([path, "--no-speculation"]);
   await using usual = await startServer([path]);
+  const passages = defaultText("evaluation").split("\n\n", rounds).map((passage) =>
+    passage.split(/\s+/, PASSAGE_WORDS).join(" ")
+  );
   return {
     model,
     runtime,
@@ -61,11 +63,21 @@ async function benchVariant({ path, model, runtime, precision }: Variant, rounds
     overhead: await overhead(plain, rounds),
     preemption: [await preemption(usual, 32, rounds), await preemption(usual, 2, rounds)],
     speculation: [
-      await speculation(usual, plain, "repeats its prompt", rounds, {
-        prompt: `${PASSAGE}\n\n${PASSAGE}\n\nThe harbour`,
-        temperature: 0,
-      }),
-      await speculation(usual, plain, "new text", rounds, { prompt: PASSAGE, ...SAMPLING }),
+      await speculation(
+        usual,
+        plain,
+        "repeats its prompt",
+        passages.map((passage) => ({
+          prompt: `${passage}\n\n${passage}\n\n${passage.split(" ", 4).join(" ")}`,
+          temperature: 0,
+        })),
+      ),
+      await speculation(
+        usual,
+        plain,
+        "new text",
+        passages.map((prompt) => ({ prompt, ...SAMPLING })),
+      ),
     ],
   };
 }
@@ -140,12 +152,11 @@ async function speculation(
   on: RunningServer,
   off: RunningServer,
   workload: string,
-  rounds: number,
-  body: { prompt: string; temperature: number },
+  bodies: { prompt: string; temperature: number }[],
 ) {
   const ratios: number[] = [];
   let same = 0;
-  for (let round = 0; round < rounds; round++) {
+  for (const body of bodies) {
     const runs = [];
     for (const { url } of [on, off]) {
       // The other server's threads spin for a while after their last step.
@@ -156,6 +167,6 @@ async function speculation(
     ratios.push(withoutMs / withMs);
     same += Number(runs[0].text === runs[1].text);
   }
-  const same_output_rounds = body.temperature === 0 ? same : null;
+  const same_output_rounds = bodies[0].temperature === 0 ? same : null;
   return { workload, speedup: rounded(median(ratios)), same_output_rounds };
 }

@@ -11,7 +11,7 @@ export async function variantsToServe(
   const variants = [];
   for (const target of targets) variants.push(await resolveTarget(target));
   for (const runtime of targets.length ? [] : ["onnx", "gguf"] as const) {
-    variants.push(await compile(model, { runtime, precision, method: "nearest" }));
+    variants.push(await compile(model, { runtime, precision }));
   }
   return variants;
 }

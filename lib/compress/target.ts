@@ -45,6 +45,8 @@ export async function loadVariant(
   }
   const { loadOnnx } = await import("../onnx/engine.ts");
   const tokenizer = await (await import("../model/tokenizer.ts")).loadTokenizer(variant.path);
-  const engine = await loadOnnx(variant.path, variant.layout!.shape, settings);
+  const { shape, types } = variant.layout!;
+  const int8Batches = settings.int8Batches && Object.values(types).some(({ grid }) => grid);
+  const engine = await loadOnnx(variant.path, shape, { ...settings, int8Batches });
   return { engine, tokenizer, [Symbol.asyncDispose]: () => engine[Symbol.asyncDispose]() };
 }

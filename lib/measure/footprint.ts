@@ -2,6 +2,7 @@ import { z } from "zod";
 import type { Layout } from "../compress/variant.ts";
 import { sum } from "../learn/stats.ts";
 import { elementCount, headName, tensorSpecs } from "../model/transformer.ts";
+import { REST_BITS } from "../model/weights.ts";
 
 const count = z.number().nonnegative();
 const size = z.number().positive();
@@ -30,7 +31,7 @@ export function footprintOf({ shape, types }: Layout): Footprint {
   const weights = new Map<string, Footprint["weights"][number]>();
   for (const spec of tensorSpecs(shape)) {
     const { name: type, bitsPerWeight, twoStage } = types[spec.name];
-    const bits = twoStage ? bitsPerWeight / 2 : bitsPerWeight;
+    const bits = twoStage ? bitsPerWeight - REST_BITS : bitsPerWeight;
     if (!weights.has(type)) weights.set(type, { type, bits, layers: 0, head: 0, tables: 0 });
     const use = spec.kind === "matrix"
       ? "layers"

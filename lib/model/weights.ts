@@ -15,9 +15,11 @@ export interface Blocks extends Grid {
   /** From `-2 ** (bits - 1)` to `2 ** (bits - 1) - 1`; 8-bit codes never use -128. */
   codes: Int8Array;
   scales: Float32Array;
-  /** For a two-stage type: what the codes leave over, on the same grid. */
+  /** For a two-stage type: what the codes leave over, in 8 bits, unpadded and with a scale a row. */
   rest?: Blocks;
 }
+
+export const REST_BITS = 8;
 
 /** One way that a runtime stores a tensor. */
 export interface WeightType {
@@ -26,7 +28,7 @@ export interface WeightType {
   bitsPerWeight: number;
   /** Set where the type is a plain grid, which Lathe's own quantizer can fill. */
   grid?: Grid;
-  /** An ONNX head whose second half, the remainder, is read only for the likeliest tokens. */
+  /** An ONNX head whose remainder, of `REST_BITS` a weight, is read only for the likeliest tokens. */
   twoStage?: true;
 }
 

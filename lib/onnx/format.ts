@@ -1,5 +1,5 @@
 import type { Shape } from "../model/transformer.ts";
-import { type FileFormat, paddedColumns, type WeightType } from "../model/weights.ts";
+import { type FileFormat, paddedColumns, REST_BITS, type WeightType } from "../model/weights.ts";
 
 export const GRAPH_FILE = "model.onnx";
 export const WEIGHTS_FILE = "weights.bin";
@@ -43,7 +43,9 @@ export const ONNX_FORMAT: FileFormat = {
 
 /** A head that is nearly as exact as at 8 bits, and nearly as fast as at 4. */
 export function inTwoStages(type: WeightType): WeightType {
-  return type.grid ? { ...type, bitsPerWeight: 2 * type.bitsPerWeight, twoStage: true } : type;
+  return type.grid
+    ? { ...type, bitsPerWeight: type.bitsPerWeight + REST_BITS, twoStage: true }
+    : type;
 }
 
 /** The fused attention takes only such widths, so a narrow or odd head is padded with zeros. */

@@ -3,7 +3,7 @@ import type { TensorSpec } from "../model/transformer.ts";
 import { tensorSpecs } from "../model/transformer.ts";
 import type { Blocks, Grid, Weights } from "../model/weights.ts";
 import { WEIGHTS_FILE } from "./format.ts";
-import type { External, Graph } from "./proto.ts";
+import type { DataType, External, Graph } from "./proto.ts";
 
 const ALIGNMENT_BYTES = 64;
 
@@ -14,7 +14,7 @@ export interface StoredMatrix {
   data: External;
   quantized?: Grid & { blocks: number; scales: string };
   /** The second stage of a head. */
-  rest?: StoredMatrix;
+  rest?: { codes: string; scales: string };
 }
 
 /** Streams weights into the file beside the graph, which protobuf's 2 GB cap does not bind. */
@@ -51,8 +51,17 @@ export class WeightFile {
     const { rest } = parts[0];
     return {
       ...this.#blocks(rows, columns, parts),
-      rest: rest && this.#blocks(rows, columns, [rest]),
+      rest: rest && {
+        codes: this.#constant("int8", [rows, columns], rest.codes),
+        scales: this.#constant("float32", [rows, 1], rest.scales),
+      },
     };
+  }
+
+  #constant(type: DataType, dims: number[], data: ArrayBufferView): string {
+    const offset = this.#align();
+    this.#append(data);
+    return this.graph.constant(type, dims, this.#since(offset));
   }
 
   #blocks(rows: number, columns: number, parts: Blocks[]): StoredMatrix {

@@ -51,18 +51,27 @@ class StepGraph {
     const wanted = graph.op("Gather", [normed, graph.input("rows", "int32")], { axis: 1 });
     const head = shape.tiedHead ? table : await file.matrix("output.weight");
     const logits = this.#multiply(wanted, head, "");
-    graph.output("logits", head.rest ? this.#refine(logits, wanted, head.rest) : logits);
+    graph.output("logits", head.rest ? this.#refine(logits, wanted, head) : logits);
   }
 
   /** Adds the remainder of the head's weights for the likeliest tokens. */
-  #refine(logits: string, hidden: string, rest: StoredMatrix): string {
+  #refine(logits: string, hidden: string, head: StoredMatrix): string {
     const { graph } = this;
-    const count = graph.integers(Math.min(SHORTLIST_TOKENS, rest.rows));
+    const count = graph.integers(Math.min(SHORTLIST_TOKENS, head.rows));
     const [, best] = graph.ops("TopK", [logits, count], 2, { sorted: 0 });
+    const [codes, scales] = this.#restOf(head, best);
     const column = graph.op("Unsqueeze", [hidden, graph.integers(3)]);
-    const products = graph.op("MatMul", [this.#lookUp(rest, best), column]);
+    const products = graph.op("Mul", [graph.op("MatMul", [codes, column]), scales]);
     const changes = graph.op("Squeeze", [products, graph.integers(3)]);
     return graph.op("ScatterElements", [logits, best, changes], { axis: 2, reduction: "add" });
+  }
+
+  /** `GatherBlockQuantized` would take ten times as long. */
+  #restOf({ rest }: StoredMatrix, indices: string): string[] {
+    const [codes, scales] = [rest!.codes, rest!.scales].map((of) =>
+      this.graph.op("Gather", [of, indices])
+    );
+    return [this.graph.op("Cast", [codes], { to: 1 }), scales];
   }
 
   async #embed(table: StoredMatrix): Promise<string> {
@@ -70,7 +79,7 @@ class StepGraph {
     const { width, rope } = this.#shape;
     const tokens = graph.input("tokens", "int32", ["B", "S"]);
     let rows = this.#lookUp(table, tokens);
-    if (table.rest) rows = graph.op("Add", [rows, this.#lookUp(table.rest, tokens)]);
+    if (table.rest) rows = graph.op("Add", [rows, graph.op("Mul", this.#restOf(table, tokens))]);
     const restore = this.weights.embeddingRestore;
     if (restore) {
       rows = graph.op("Mul", [rows, graph.constant("float32", [width], restore.scale)]);

@@ -9,7 +9,13 @@ import { SYNTHETIC } from "../measure/rows.ts";
 import { writeSyntheticCheckpoint } from "../model/synthetic.ts";
 import { TOKENIZER_FILES } from "../model/tokenizer.ts";
 import { elementCount, parameterCount, type Shape, tensorSpecs } from "../model/transformer.ts";
-import { paddedColumns, storedBytes, type Weights } from "../model/weights.ts";
+import {
+  type Grid,
+  paddedColumns,
+  REST_BITS,
+  storedBytes,
+  type Weights,
+} from "../model/weights.ts";
 
 /** A prime, so that no two rows of a matrix start at the same place in the pattern. */
 const PATTERN_VALUES = 8191;
@@ -85,16 +91,17 @@ function patternWeights({ shape, types }: Layout): Weights {
     blocks(spec) {
       const { grid, twoStage } = types[spec.name];
       if (!grid) return Promise.resolve(undefined);
-      const count = spec.dims[0] * paddedColumns(spec.dims[1], grid);
-      const draw = () => ({
-        ...grid,
-        codes: tiled(new Int8Array(count), pattern(7.9)),
-        scales: tiled(
+      const [rows, columns] = spec.dims;
+      const draw = (grid: Grid) => {
+        const count = rows * paddedColumns(columns, grid);
+        const scales = tiled(
           new Float32Array(count / grid.blockSize),
           pattern(2 ** -8).map(Math.f16round),
-        ),
-      });
-      return Promise.resolve({ ...draw(), rest: twoStage && draw() });
+        );
+        return { ...grid, codes: tiled(new Int8Array(count), pattern(7.9)), scales };
+      };
+      const rest = twoStage && draw({ bits: REST_BITS, blockSize: columns });
+      return Promise.resolve({ ...draw(grid), rest });
     },
   };
 }

@@ -4,6 +4,7 @@ import type { ServingResult } from "../bench/serving.ts";
 import type { SoakResult } from "../bench/soak.ts";
 import { picker, tiles } from "../report/markup.ts";
 import { figure, Table } from "../report/table.ts";
+import { peersBlocks } from "./peers_section.ts";
 import * as charts from "./serving_charts.ts";
 import { benchmarkSection, type Topic } from "./topic.ts";
 
@@ -77,13 +78,8 @@ export const SERVING_PAGE: Topic = {
   question: "How does the server behave under load?",
   shippedOnly: true,
   sections: (evidence) => [
+    ...benchmarkSection(evidence, "peers", "Beside llama.cpp and PyTorch", peersBlocks),
     ...benchmarkSection(evidence, "serving", "Interactive and batch, raw and JSON", servingBlocks),
-    {
-      title: "Peers",
-      blocks: [
-        "No other server was measured over HTTP. The runtimes page has decoding beside llama-bench.",
-      ],
-    },
     ...benchmarkSection(evidence, "schemas", "Which schemas are enforced?", schemaBlocks),
     ...benchmarkSection(evidence, "soak", "A long, rough load", soakBlocks),
     ...benchmarkSection(evidence, "adapt", "When the host gets busy", adaptBlocks),

@@ -1,17 +1,16 @@
 import { Option } from "commander";
 import { existsSync } from "node:fs";
-import { writeTextAtomically } from "../../lib/base/atomic.ts";
+
 import { readJson } from "../../lib/base/files.ts";
 import { userPath } from "../../lib/base/paths.ts";
 import { formatPercent } from "../../lib/base/units.ts";
-import { command, print, table } from "../cli.ts";
+import { benchCommand, publish, table } from "../cli.ts";
 
-export default command(
+export default benchCommand(
   "planner",
   "Score the GPU planner on GPUs that it has not seen, and time /recommend",
   "bench planner --out planner.json",
 )
-  .option("--out <file>", "also write the result to this file", userPath)
   .addOption(
     new Option("--only <part>", "run one part, and keep the other in --out").choices([
       "accuracy",
@@ -26,15 +25,14 @@ export default command(
     // Latency goes first, while the process is still cold.
     const latency = flags.only === "accuracy" ? undefined : await benchPlannerLatency();
     const accuracy = flags.only === "latency" ? undefined : benchPlannerAccuracy();
-    const keep = flags.only && flags.out && existsSync(flags.out);
+    const keep = flags.only && flags.out && existsSync(userPath(flags.out));
     const result = {
       format: 1,
-      ...keep ? await readJson(flags.out!) as object : {},
+      ...keep ? await readJson(userPath(flags.out!)) as object : {},
       ...latency && { hardware: thisHost(), recommend_latency: latency },
       ...accuracy,
     };
-    if (flags.out) await writeTextAtomically(flags.out, `${JSON.stringify(result, null, 1)}\n`);
-    print(flags, result, () => {
+    await publish(flags, result, () => {
       const sections = [];
       if (accuracy) {
         const { by_gpu, held_out_gpu: all } = accuracy;

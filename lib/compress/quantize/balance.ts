@@ -208,7 +208,7 @@ function balance(activationSquares: Float32Array, weightSquares: Float32Array): 
   return scales.map((scale) => Math.max(1 / MAX_FACTOR, Math.min(MAX_FACTOR, scale / typical)));
 }
 
-function columnSquares(matrices: Matrix[]): Float32Array {
+export function columnSquares(matrices: Matrix[]): Float32Array {
   const sums = new Float64Array(matrices[0].columns);
   for (const { columns, values } of matrices) {
     for (let at = 0; at < values.length; at += columns) {

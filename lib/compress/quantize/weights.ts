@@ -9,10 +9,11 @@ import {
   type Blocks,
   type Grid,
   paddedColumns,
+  REST_BITS,
   type Weights,
   type WeightType,
 } from "../../model/weights.ts";
-import { type Matrix, matrix, rowRange } from "../../onnx/algebra.ts";
+import { indices, type Matrix, matrix, rowRange, select } from "../../onnx/algebra.ts";
 import { hasLoudHead } from "../recipe.ts";
 import type { Layout } from "../variant.ts";
 import type { CalibratedModel } from "./balance.ts";
@@ -50,7 +51,7 @@ export function quantizedWeights(
     const [rows, columns] = spec.dims;
     const weight = padded(matrix(rows, columns, model.read(spec.name)), rows, grid);
     const first = await round(spec, weight, grid);
-    return twoStage ? { ...first, rest: remainder(weight, first) } : first;
+    return twoStage ? { ...first, rest: remainder(weight, columns, first) } : first;
   }
 
   async function round(spec: TensorSpec, weight: Matrix, grid: Grid): Promise<Blocks> {
@@ -90,11 +91,13 @@ function padded(from: Matrix, rows: number, grid: Grid): Matrix {
   return result;
 }
 
-/** Overwrites `weight`. */
-function remainder(weight: Matrix, { codes, scales, bits, blockSize }: Blocks): Blocks {
-  const { values } = weight;
-  for (let block = 0, at = 0; block < scales.length; block++) {
-    for (const end = at + blockSize; at < end; at++) values[at] -= codes[at] * scales[block];
+function remainder(weight: Matrix, columns: number, { codes, scales, blockSize }: Blocks): Blocks {
+  const rest = select(weight, undefined, indices(0, columns));
+  for (let row = 0, to = 0; row < rest.rows; row++) {
+    for (let at = row * weight.columns, end = at + columns; at < end; at++) {
+      rest.values[to++] -= codes[at] * scales[at / blockSize | 0];
+    }
   }
-  return roundToGrid(weight, { bits, blockSize }, nearestScales(weight, { bits, blockSize }));
+  const grid = { bits: REST_BITS, blockSize: columns };
+  return roundToGrid(rest, grid, nearestScales(rest, grid));
 }
