@@ -68,7 +68,7 @@ function adapted(line, { http, nats }, folder) {
     .replace("optimize MODEL", "optimize owner/model").replace("=…", "=secret")
     .replace("10.0.0.5:4222", `127.0.0.1:${nats}`).replace("0.0.0.0", "127.0.0.1")
     .replace("/var/lib/nats", `${folder}/nats --addr 127.0.0.1 --port ${nats}`)
-    .replace("localhost:8000", `localhost:${http} --fail --silent --noproxy localhost`);
+    .replace("curl localhost:8000", `curl --fail --silent --noproxy localhost localhost:${http}`);
   const extra = Object.entries({ ...SHORTER, serve: `--port ${http}` })
     .find(([start]) => command.includes(`lathe ${start}`))?.[1];
   return `${command} ${extra ?? ""}`;
@@ -95,7 +95,8 @@ Deno.test("the manual's examples run", async (test) => {
 
   for (const { page, language, text } of blocksOf("sh", "console")) {
     const lines = text.trim().split("\n").filter((line) => !ELSEWHERE.test(line));
-    await test.step(`${page}: ${lines[0] ?? "nothing"}`, async () => {
+    if (!lines.length) continue;
+    await test.step(`${page}: ${lines[0]}`, async () => {
       if (language === "console") {
         const printed = await succeeds(lines[0].slice("$ ".length));
         for (const line of lines.slice(1, -1)) assert.ok(printed.includes(line), line);

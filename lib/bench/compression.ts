@@ -19,7 +19,7 @@ const DISTILGPT2 = "distilbert/distilgpt2";
 const SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
 const QUANTIZATION_TEXT_TOKENS = 2048;
-const PRUNING_TEXT_TOKENS = 8192;
+const PRUNING_TEXT_TOKENS = 32768;
 
 export interface CompressionOptions {
   /** The path of WikiText-2's raw test split. Its first half is scored, and its second calibrates. */

@@ -1,4 +1,4 @@
-import type { Shape } from "../model/transformer.ts";
+import { headName, type Shape } from "../model/transformer.ts";
 import { type FileFormat, paddedColumns, REST_BITS, type WeightType } from "../model/weights.ts";
 
 export const GRAPH_FILE = "model.onnx";
@@ -24,8 +24,10 @@ const GRIDS: Record<string, { bits: number; blockSize: number } | undefined> = {
 
 export const ONNX_FORMAT: FileFormat = {
   precisions: Object.keys(GRIDS),
-  typeOf(_shape, precision, spec) {
-    const grid = GRIDS[precision];
+  typeOf(shape, precision, spec) {
+    // The head suffers most from 4 bits. At such a width llama.cpp's Q4_0 gives it 8 too.
+    const spared = precision === "q4" && spec.name === headName(shape) && shape.width % 256;
+    const grid = GRIDS[spared ? "q8" : precision];
     if (!grid || spec.kind === "vector" || spec.kind === "positions") return F32;
     let { bits, blockSize } = grid;
     const padding = () => paddedColumns(spec.dims[1], { bits, blockSize }) / spec.dims[1];

@@ -48,7 +48,7 @@ let shared: { api: Api; environment: Deno.PointerValue; cpu: Deno.PointerValue }
 
 /** A graph that is ready to run. A run blocks its thread. */
 export class Session implements Disposable {
-  readonly #handle: Deno.PointerValue;
+  #handle: Deno.PointerValue;
 
   /** With `rests`, its threads sleep as soon as a run ends. */
   constructor(path: string, threads: number, { rests = false } = {}) {
@@ -76,11 +76,13 @@ export class Session implements Disposable {
 
   /** A tensor that is both an input and an output is updated in place. */
   bind(inputs: Record<string, Tensor>, outputs: Record<string, Tensor>): Binding {
+    if (!this.#handle) throw new Error("The model has been unloaded");
     return new Binding(this.#handle, inputs, outputs);
   }
 
   [Symbol.dispose](): void {
     shared!.api.ReleaseSession(this.#handle);
+    this.#handle = null;
   }
 }
 
