@@ -31,6 +31,8 @@ export interface BudgetsResult {
     exhaustive_best: string | null;
     /** How much worse the choice is than the best, on the objective. Null if either is missing. */
     regret: number | null;
+    /** The same by the second timing, where the best has lost the luck that helped to pick it. */
+    regret_retimed: number | null;
     /** Whether a second, separate timing bears out that the choice meets the budget. */
     confirmed: boolean | null;
   })[];
@@ -69,14 +71,19 @@ export async function benchBudgets(): Promise<BudgetsResult> {
     const [choice, best] = [built, entries].map((list) =>
       ranked(list, figures, budget).find((entry) => !misses(figures(entry), budget.limits).length)
     );
-    const cost = (entry: Entry) => costOf(figures(entry), budget.objective);
+    const regretBy = (timing: number) =>
+      choice && best
+        ? costOf(figures(choice, timing), budget.objective) /
+            costOf(figures(best, timing), budget.objective) - 1
+        : null;
     const again = choice && figures(choice, 1);
     rows.push({
       ...budget,
       built: built.length,
       choice: name(choice),
       exhaustive_best: name(best),
-      regret: choice && best ? cost(choice) / cost(best) - 1 : null,
+      regret: regretBy(0),
+      regret_retimed: regretBy(1),
       confirmed: again
         ? !misses(
           { ...again, bounds: { ...again.bounds, max_latency_ms: again.latencyMs } },

@@ -6,8 +6,17 @@ import { correctedKl, type Rung } from "./ladder.ts";
 /** A smaller predicted gain is within the noise, and not worth a build. */
 const LEAST_GAIN = { speed: 0.03, oes: 0.03, memory: 0.03, quality: 0.002 };
 
-/** Repairing a pruned model takes several times as long as any other build. */
-const PRUNED_GAIN_FACTOR = 4;
+/** How far off, as a log ratio, one variant's predicted time may be beside another's. */
+const SPEED_DOUBT = 0.1;
+/** In those doubts. Builds that are left go to ever longer shots. */
+const HOPES = [0, 1, 2];
+
+/**
+ * Repairing a pruned model takes several times as long as any other build. Under a tight limit on
+ * loss little can be pruned, so it must then promise this much without the benefit of any doubt.
+ */
+const LEAST_REPAIR_GAIN = 0.12;
+export const TIGHT_LOSS = 0.08;
 
 export interface Speeds {
   decode_ms_per_token: number;
@@ -33,7 +42,7 @@ export function forecast(
   rungs: readonly Rung[],
   tried: readonly Tried[],
   speedsOf: (rung: Rung) => Speeds,
-  hopeful = false,
+  hope = 0,
 ): Proposal[] {
   // The noise in a measured loss grows with its root, by a factor that the text's length sets.
   const noisy = tried.filter(({ figures }) =>
@@ -62,7 +71,7 @@ export function forecast(
         correctedKl(
           rung,
           kin.slice(1).map((each) => ({ rung: each.rung, rise: of(each.figures) - offset })),
-          hopeful,
+          hope,
         );
     };
     const [rise, damage] = [
@@ -70,10 +79,14 @@ export function forecast(
       expected(({ damage }) => damage),
     ];
     const margin = noise * Math.exp(rise) * Math.sqrt(Math.max(0, damage));
-    return {
-      rung,
-      figures: predictedFigures(speedsOf(rung), Math.expm1(rise), { margin, damage }),
+    const speeds = speedsOf(rung);
+    const luck = Math.exp(-hope * SPEED_DOUBT);
+    const hoped = {
+      ...speeds,
+      decode_ms_per_token: luck * speeds.decode_ms_per_token,
+      first_token_ms: luck * speeds.first_token_ms,
     };
+    return { rung, figures: predictedFigures(hoped, Math.expm1(rise), { margin, damage }) };
   });
 }
 
@@ -84,16 +97,17 @@ export function nextToBuild(
   speedsOf: (rung: Rung) => Speeds,
   budget: Budget,
 ): Proposal | undefined {
-  const expected = forecast(rungs, tried, speedsOf);
-  const best = promising(expected, tried, budget) ??
-    promising(forecast(rungs, tried, speedsOf, true), tried, budget);
-  return expected.find(({ rung }) => rung === best?.rung);
+  for (const hope of HOPES) {
+    const best = promising(forecast(rungs, tried, speedsOf, hope), tried, budget, hope);
+    if (best) return forecast([best.rung], tried, speedsOf)[0];
+  }
 }
 
 function promising(
   proposals: readonly Proposal[],
   tried: readonly Tried[],
   budget: Budget,
+  hope: number,
 ): Proposal | undefined {
   const [held] = ranked(tried.filter(({ faulty }) => !faulty), ({ figures }) => figures, budget);
   const met = held && !misses(held.figures, budget.limits).length;
@@ -104,8 +118,9 @@ function promising(
       rung.recipe.runtime === recipe.runtime
     );
     const gain = 1 - costOf(figures, budget.objective) / costOf(held.figures, budget.objective);
-    return gain >
-      LEAST_GAIN[budget.objective] * (recipe.prune && !repaired ? PRUNED_GAIN_FACTOR : 1);
+    const tight = (budget.limits.max_quality_loss ?? Infinity) <= TIGHT_LOSS;
+    if (tight && recipe.prune && !repaired) return !hope && gain > LEAST_REPAIR_GAIN;
+    return gain > LEAST_GAIN[budget.objective];
   });
   const [best] = ranked<Proposal>(
     [...held ? [held] : [], ...worthBuilding],

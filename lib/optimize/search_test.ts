@@ -62,8 +62,9 @@ Deno.test("with priors that are off by up to 3 times, four builds come near the 
           ranked(list, (each) => each.figures, budget)[0].figures
         );
         assert.deepEqual(misses(found, budget.limits), []);
-        // The search gives up a gain of up to 12% rather than repair another pruned model.
-        assert.ok(costOf(found, objective) <= 1.15 * costOf(best, objective));
+        // Under a tight limit the search gives up 12% rather than repair a pruned model.
+        const slack = lossPercent <= 8 ? 1.15 : 1.1;
+        assert.ok(costOf(found, objective) <= slack * costOf(best, objective));
       },
     ),
     { seed: 1 },

@@ -10,6 +10,7 @@ import { isGgufTarget } from "../gguf/source.ts";
 import type { Shape } from "../model/transformer.ts";
 import { klFromBits, type Rung, rungOf, SEARCHED_PRECISIONS, SEARCHED_PRUNES } from "./ladder.ts";
 import type { Request } from "./options.ts";
+import { TIGHT_LOSS } from "./search.ts";
 
 /** Something that the user named, and the variants that can be made of it. */
 export interface Source {
@@ -28,9 +29,6 @@ export interface Source {
 /** The usual bits per weight of what a given file can be rounded to. */
 const REQUANTIZED_BITS = { q8: 8.5, q6: 6.6, q5_k_m: 5.7, q4_k_m: 4.9, q4: 4.6, q3_k_m: 3.9 };
 
-/** Under a tighter limit so little can be pruned that a typical loss stands in for the ranking. */
-const LOSS_WORTH_RANKING = 0.08;
-
 export async function openSource(name: string, request: Request): Promise<Source> {
   if (isGgufTarget(name) || isVariantPath(name)) {
     return await givenSource(await resolveTarget(name));
@@ -48,7 +46,8 @@ export async function openSource(name: string, request: Request): Promise<Source
     async rungs() {
       // Pruning without calibration loses far more than it saves.
       const { max_quality_loss = Infinity } = request.budget.limits;
-      const ranks = calibrated && max_quality_loss > LOSS_WORTH_RANKING;
+      // Under a tight limit a typical loss stands in for the ranking.
+      const ranks = calibrated && max_quality_loss > TIGHT_LOSS;
       const guessed = calibrated && !ranks ? expectedRungs(model, shape, request.runtime) : [];
       const rungs: (Rung | undefined)[] = guessed.filter(({ recipe }) => recipe.prune);
       for (const recipe of searchedRecipes(request.runtime, ranks)) {

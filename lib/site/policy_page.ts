@@ -127,6 +127,7 @@ function budgetBlocks({ rows, variants }: BudgetsResult) {
         "Choice": row.choice ?? "none",
         "Best of the sweep": row.exhaustive_best ?? "none",
         "Worse by (%)": percent(row.regret),
+        "Worse when timed again (%)": percent(row.regret_retimed),
         "Held when timed again": row.confirmed,
       })),
     ),
