@@ -83,7 +83,13 @@ async function listRepo(id: string): Promise<{ revision: string; files: hub.List
     fetch: ((url, init) => fetch(url, { ...init, signal })) as typeof fetch,
   };
   try {
-    const { sha } = await hub.modelInfo({ ...options, name: id, additionalFields: ["sha"] });
+    // Left alone it asks for HEAD, which mirrors do not know.
+    const { sha } = await hub.modelInfo({
+      ...options,
+      name: id,
+      revision: "main",
+      additionalFields: ["sha"],
+    });
     if (!hub.REGEX_COMMIT_HASH.test(sha)) throw new Error("its answer names no commit");
     const entries = await Array.fromAsync(
       hub.listFiles({

@@ -46,6 +46,7 @@ async function mockHub() {
             : undefined,
         })));
       }
+      if (pathname.endsWith("/revision/HEAD")) return new Response(null, { status: 404 });
       if (pathname.startsWith("/api/")) return Response.json({ id: "me/tiny", sha: COMMIT });
       const name = pathname.split("/").at(-1);
       hub.fetched.push(name);
