@@ -13,7 +13,8 @@ const HOPES = [0, 1, 2];
 
 /**
  * Repairing a pruned model takes several times as long as any other build. Under a tight limit on
- * loss little can be pruned, so it must then promise this much without the benefit of any doubt.
+ * loss little can be pruned, so it must then promise this much over all else, with no benefit of
+ * the doubt.
  */
 const LEAST_REPAIR_GAIN = 0.12;
 export const TIGHT_LOSS = 0.08;
@@ -111,22 +112,25 @@ function promising(
 ): Proposal | undefined {
   const [held] = ranked(tried.filter(({ faulty }) => !faulty), ({ figures }) => figures, budget);
   const met = held && !misses(held.figures, budget.limits).length;
-  const worthBuilding = proposals.filter(({ rung: { model, recipe }, figures }) => {
-    if (!met) return true;
-    const repaired = tried.some(({ rung }) =>
+  const cost = ({ figures }: Proposal) => costOf(figures, budget.objective);
+  const bestOf = (rivals: Proposal[]) =>
+    ranked<Proposal>([...held ? [held] : [], ...rivals], ({ figures }) => figures, budget)[0];
+  const tight = (budget.limits.max_quality_loss ?? Infinity) <= TIGHT_LOSS;
+  const isDear = ({ rung: { model, recipe } }: Proposal) =>
+    met && tight && recipe.prune > 0 &&
+    !tried.some(({ rung }) =>
       rung.model === model && rung.recipe.prune === recipe.prune &&
       rung.recipe.runtime === recipe.runtime
     );
-    const gain = 1 - costOf(figures, budget.objective) / costOf(held.figures, budget.objective);
-    const tight = (budget.limits.max_quality_loss ?? Infinity) <= TIGHT_LOSS;
-    if (tight && recipe.prune && !repaired) return !hope && gain > LEAST_REPAIR_GAIN;
-    return gain > LEAST_GAIN[budget.objective];
-  });
-  const [best] = ranked<Proposal>(
-    [...held ? [held] : [], ...worthBuilding],
-    ({ figures }) => figures,
-    budget,
+  const cheap = bestOf(
+    proposals.filter((each) =>
+      !isDear(each) && (!met || cost(each) < (1 - LEAST_GAIN[budget.objective]) * cost(held))
+    ),
   );
+  const dear = proposals.filter((each) =>
+    !hope && isDear(each) && cost(each) < (1 - LEAST_REPAIR_GAIN) * cost(cheap)
+  );
+  const best = cheap && bestOf([cheap, ...dear]);
   return best === held ? undefined : best;
 }
 
