@@ -3,13 +3,13 @@ import assert from "node:assert/strict";
 import { readdirSync, readFileSync } from "node:fs";
 import { copyFile, mkdir, writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { shippedPath } from "../lib/base/paths.ts";
-import { tempHome } from "../lib/base/testing.ts";
-import { compile } from "../lib/compress/compile.ts";
-import { denoLine, Spawned } from "../lib/fleet/testing.ts";
-import { defaultText } from "../lib/model/corpus.ts";
-import { writeSyntheticCheckpoint } from "../lib/model/synthetic.ts";
-import { TINY_CONFIGS } from "../lib/model/testing.ts";
+import { shippedPath } from "./base/paths.ts";
+import { tempHome } from "./base/testing.ts";
+import { compile } from "./compress/compile.ts";
+import { denoLine, Spawned } from "./fleet/testing.ts";
+import { defaultText } from "./model/corpus.ts";
+import { writeSyntheticCheckpoint } from "./model/synthetic.ts";
+import { TINY_CONFIGS } from "./model/testing.ts";
 
 const STAND_INS = {
   "openai-community/gpt2": TINY_CONFIGS.gpt2,
@@ -117,7 +117,7 @@ Deno.test("the manual's examples run", async (test) => {
   });
   for (const { page, text } of blocksOf("ts")) {
     await test.step(`${page}: the program`, async () => {
-      const library = JSON.stringify(import.meta.resolve("../lib/mod.ts"));
+      const library = JSON.stringify(import.meta.resolve("./mod.ts"));
       await writeFile(join(home.path, "example.ts"), text.replace('"lathe"', library));
       const deno = `'${Deno.execPath()}' run -A -c '${shippedPath("deno.json")}'`;
       assert.doesNotMatch(await succeeds(`${deno} example.ts`), /undefined|NaN/);
