@@ -3,6 +3,7 @@ import { type FileFormat, paddedColumns, REST_BITS, type WeightType } from "../m
 
 export const GRAPH_FILE = "model.onnx";
 export const WEIGHTS_FILE = "weights.bin";
+export const ALIGNMENT_BYTES = 64;
 
 export const STEP_TOKENS = 256;
 /** From so many tokens a run the int8 kernels win. No draft of the speculator's is that long. */

@@ -2,12 +2,11 @@
 // many tokens the plain int8 product is twice as fast, and it needs one scale for a whole row.
 import { dirname, join } from "node:path";
 import { readExactly, writeAll } from "../base/files.ts";
-import { GRAPH_FILE, WEIGHTS_FILE } from "./format.ts";
+import { ALIGNMENT_BYTES, GRAPH_FILE, WEIGHTS_FILE } from "./format.ts";
 import { rowQuantizer } from "./int8_rows.ts";
 import { type External, Graph } from "./proto.ts";
 import { Session } from "./session.ts";
 
-const ALIGNMENT_BYTES = 64;
 /** Keeps a token whose activations are all zero from dividing by zero. */
 const LEAST_PEAK = 1e-20;
 

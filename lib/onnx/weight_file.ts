@@ -2,10 +2,8 @@ import { writeAll } from "../base/files.ts";
 import type { TensorSpec } from "../model/transformer.ts";
 import { tensorSpecs } from "../model/transformer.ts";
 import type { Blocks, Grid, Weights } from "../model/weights.ts";
-import { WEIGHTS_FILE } from "./format.ts";
+import { ALIGNMENT_BYTES, WEIGHTS_FILE } from "./format.ts";
 import type { DataType, External, Graph } from "./proto.ts";
-
-const ALIGNMENT_BYTES = 64;
 
 /** A matrix that is in the file. */
 export interface StoredMatrix {
