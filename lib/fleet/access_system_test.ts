@@ -141,7 +141,12 @@ Deno.test("TLS checks the server's certificate and name, and presents the client
     const url = server.url.replace("nats:", "tls:");
     await use({ url, ...files });
     await assert.rejects(use({ url, ...files, ca: pem("stranger") }), refusal);
-    await assert.rejects(use({ url, ca: files.ca }), refusal);
+    // The refusal races with our first write, and either may win.
+    const unsigned = { ca: files.ca, cert: pem("stranger"), key: pem("stranger-key") };
+    for (let i = 0; i < 20; i++) {
+      await assert.rejects(use({ url, ca: files.ca }), refusal);
+      await assert.rejects(use({ url, ...unsigned }), refusal);
+    }
     await assert.rejects(use({ url: server.url }), refusal);
   }
   await using server = await serve("misnamed");

@@ -50,11 +50,9 @@ export class Link implements AsyncDisposable {
   static async open(access: FleetAccess, patienceS: number): Promise<Link> {
     const address = parseAddress(access.url);
     const options = await connectionOptions(access, address);
-    const alert = Promise.withResolvers<never>();
-    using _ = onTlsAlert(alert.reject);
-    const nc = await Promise.race([nats.connect(options), alert.promise]).catch((error) => {
-      throw explain(error, address);
-    });
+    // A client that may reconnect waits out its timeout when the server hangs up, and hides why.
+    await (await dial({ ...options, reconnect: false }, address)).close();
+    const nc = await dial(options, address);
     if (!nc.info?.jetstream) {
       await nc.close();
       throw new InputError(`${nameOf(address)} has JetStream off: start it with --jetstream`);
@@ -129,6 +127,16 @@ export class Link implements AsyncDisposable {
       }
     }
   }
+}
+
+async function dial(options: nats.NodeConnectionOptions, address: Address) {
+  const alert = Promise.withResolvers<never>();
+  using _ = onTlsAlert(alert.reject);
+  return await Promise.race([nats.connect(options), alert.promise]).catch((error) => {
+    // The server's alert is lost if our first write finds the socket closed.
+    const hungUp = options.tls && /^(read|write) E|closed/.test(messageOf(error));
+    throw explain(hungUp ? new Error("it hung up after the TLS handshake") : error, address);
+  });
 }
 
 async function connectionOptions(access: FleetAccess, address: Address) {
