@@ -2,28 +2,37 @@ import { Compiler } from "../compress/compile.ts";
 import { describeRecipe } from "../compress/recipe.ts";
 import type { Variant } from "../compress/variant.ts";
 import { type Host, thisHost } from "../host/identity.ts";
-import { knownHost } from "../host/profile.ts";
+import { type HostProfile, knownHost } from "../host/profile.ts";
+import { type Drift, driftOf } from "../measure/drift.ts";
 import { Evaluator, type Quality } from "../measure/quality.ts";
 import { race } from "../measure/race.ts";
 import { type Measured, SYNTHETIC, timingRow } from "../measure/rows.ts";
 import { shippedRows } from "../measure/store.ts";
+import { measure } from "../measure/timing.ts";
 import { DEFAULT_WORKLOAD, settingsFor } from "../measure/workload.ts";
 import { ladder, type Rung } from "../optimize/ladder.ts";
 import { DEFAULT_BUILDS, type Options, parseOptions } from "../optimize/options.ts";
 import { nextToBuild, type Tried } from "../optimize/search.ts";
 import { calibratedRung } from "../optimize/sources.ts";
 import { planSweep, SWEEP_DEFAULTS } from "../optimize/sweep_plan.ts";
+import { SEARCH_EFFORT } from "../optimize/trials.ts";
 import { costOf, figuresOf, misses, ranked } from "../policy/budget.ts";
 import type { Policy } from "../policy/policy.ts";
 import { Predictor } from "../policy/predictor.ts";
 import type { Budget } from "../policy/result.ts";
 import { trainPolicy } from "../policy/train.ts";
 
+/** Gives each variant about as many rounds as a finalist of `optimize` gets. */
+const RACE_LIMIT_S = 120;
+
 export interface BudgetsResult {
   format: 1;
   hardware: Host;
   /** Of the exhaustive sweep. */
   variants: number;
+  drift: Drift;
+  /** The variants whose second timing stayed under the bound that the first gave them. */
+  bounds_held: number;
   rows: (Budget & {
     /** The unchanged models among them. */
     built: number;
@@ -42,6 +51,8 @@ interface Entry {
   rung: Rung;
   variant: Variant;
   quality: Quality;
+  /** A short one, as while a search goes on. With the first race, it shows the host's drift. */
+  brief: Measured;
   /** The search sees the first. The second only checks it. */
   timings: Measured[];
 }
@@ -52,12 +63,21 @@ interface Entry {
  * trained on synthetic weights alone.
  */
 export async function benchBudgets(): Promise<BudgetsResult> {
-  const entries = await exhaustiveSweep();
+  return await replay(await exhaustiveSweep());
+}
+
+export async function replay(entries: Entry[]): Promise<BudgetsResult> {
+  const host = await knownHost();
+  const drift = driftOf(
+    entries.flatMap(({ variant, brief, timings: [first] }) =>
+      [brief, first].map((measured) => rowOf(host, variant, measured))
+    ),
+  );
   const policy = trainPolicy(
     (await shippedRows()).filter(({ variant }) => variant.method === SYNTHETIC),
   );
   const figures = ({ quality, timings }: Entry, timing = 0) =>
-    figuresOf({ measured: { ...timings[timing], ...quality, oes: 0 }, predicted: null });
+    figuresOf({ measured: { ...timings[timing], ...quality, oes: 0 }, predicted: null, drift });
   const name = (entry?: Entry) =>
     entry ? `${entry.variant.model} ${describeRecipe(entry.variant)}` : null;
   const rows = [];
@@ -92,7 +112,16 @@ export async function benchBudgets(): Promise<BudgetsResult> {
         : null,
     });
   }
-  return { format: 1, hardware: thisHost(), variants: entries.length, rows };
+  const bounds_held =
+    entries.filter((entry) => figures(entry, 1).latencyMs <= figures(entry).bounds.max_latency_ms)
+      .length;
+  return { format: 1, hardware: thisHost(), variants: entries.length, drift, bounds_held, rows };
+}
+
+function rowOf(host: HostProfile, variant: Variant, measured: Measured) {
+  const workload = DEFAULT_WORKLOAD;
+  const settings = settingsFor({ threads: host.threads }, workload);
+  return timingRow(host, variant, { settings, workload, measured });
 }
 
 function budgetsAround({ decode_ms_per_token: ms, peak_memory_bytes: bytes }: Measured): Budget[] {
@@ -109,7 +138,8 @@ function budgetsAround({ decode_ms_per_token: ms, peak_memory_bytes: bytes }: Me
   return all.map((options) => parseOptions(options).budget);
 }
 
-async function exhaustiveSweep(): Promise<Entry[]> {
+export async function exhaustiveSweep(): Promise<Entry[]> {
+  const settings = { threads: thisHost().threads };
   const entries: Entry[] = [];
   let evaluator: Evaluator | undefined;
   for (
@@ -129,16 +159,14 @@ async function exhaustiveSweep(): Promise<Entry[]> {
         rung: await calibratedRung(compiler, recipe),
         variant,
         quality: await evaluator.remembered(variant),
+        brief: await measure(variant, settings, DEFAULT_WORKLOAD, SEARCH_EFFORT),
         timings: [],
       });
     }
   }
-  const entrants = entries.map(({ variant }) => ({
-    variant,
-    settings: { threads: thisHost().threads },
-  }));
+  const entrants = entries.map(({ variant }) => ({ variant, settings }));
   for (const _ of ["for the search", "for the check"]) {
-    const { results } = await race(entrants, DEFAULT_WORKLOAD, { timeLimitS: 45 });
+    const { results } = await race(entrants, DEFAULT_WORKLOAD, { timeLimitS: RACE_LIMIT_S });
     results.forEach(({ measured }, index) => entries[index].timings.push(measured));
   }
   return entries;
@@ -157,9 +185,7 @@ async function search(
     anchor
   );
   const speeds = () => {
-    const rows = built.map(({ variant, timings: [measured] }) =>
-      timingRow(host, variant, { settings: settingsFor(settings, workload), workload, measured })
-    );
+    const rows = built.map(({ variant, timings: [measured] }) => rowOf(host, variant, measured));
     const predictor = new Predictor(policy, host, rows);
     return ({ layout, recipe }: Rung) =>
       predictor.predict({ layout: layout!, runtime: recipe.runtime, settings, workload });

@@ -26,6 +26,18 @@ export function calibrateInterval(residuals: readonly number[], coverage = 0.9):
 }
 
 /**
+ * As `calibrateInterval`, for logarithms of ratios, with both ends the same share away from the
+ * prediction. Of all intervals with that coverage, its farther end is the nearest.
+ */
+export function calibrateShare(logRatios: readonly number[], coverage = 0.9): Interval {
+  const shares = logRatios.map((log) => Math.abs(Math.expm1(log)));
+  const { high: share } = calibrateInterval(shares, 2 * coverage - 1);
+  // Nothing lies 100% below a prediction, so a share that large tells nothing of the lower end.
+  const low = share < 1 ? Math.log1p(-share) : Math.min(0, ...logRatios);
+  return { coverage, low, high: Math.log1p(share) };
+}
+
+/**
  * The ends for a quantity whose residuals were logarithms of ratios.
  *
  * @param widening Above 1 for a case that is less like the training data than the residuals were.

@@ -3,7 +3,7 @@ import * as fc from "fast-check";
 import { seededRandom } from "../base/random.ts";
 import { crossValidate } from "./cross_validation.ts";
 import { aggregate, FOREST, permutationImportance, predictForest, trainForest } from "./forest.ts";
-import { calibrateInterval, ratioBounds } from "./intervals.ts";
+import { calibrateInterval, calibrateShare, ratioBounds } from "./intervals.ts";
 import { paretoFront } from "./pareto.ts";
 import { fitRidge, predictRidge } from "./ridge.ts";
 import { mean, median, quantile } from "./stats.ts";
@@ -87,6 +87,18 @@ Deno.test("an interval covers the share of new cases that it states, even from f
     return Number(low <= actual && actual <= high);
   });
   assert.ok(Math.abs(mean(hits) - 0.8) < 0.02);
+});
+
+Deno.test("an interval of equal shares covers as much, and reaches less far", () => {
+  const random = seededRandom(2);
+  const draw = () => -0.15 * Math.log(1 - random()) - 0.1;
+  const residuals = Array.from({ length: 2000 }, draw);
+  const [low, high] = ratioBounds(1, calibrateShare(residuals));
+  assert.ok(Math.abs(low + high - 2) < 1e-9);
+  assert.ok(high < ratioBounds(1, calibrateInterval(residuals))[1]);
+  const later = Array.from({ length: 4000 }, () => Math.exp(draw()));
+  assert.ok(Math.abs(mean(later.map((value) => +(low <= value && value <= high))) - 0.9) < 0.02);
+  assert.equal(calibrateShare([-0.5, 2]).low, -0.5);
 });
 
 Deno.test("quantile() interpolates between ranks, in numeric order", () => {

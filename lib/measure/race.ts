@@ -33,7 +33,7 @@ export interface RaceOptions {
 export interface RaceResult {
   /** In the order of the entrants. */
   results: (Standing & { measured: Measured })[];
-  /** False if time ran out first, so that some ties may be only for want of rounds. */
+  /** False if time or rounds ran out first, so that some ties may be only for want of rounds. */
   settled: boolean;
   /** False if memory was short, and the entrants ran one after another. */
   interleaved: boolean;
@@ -42,8 +42,10 @@ export interface RaceResult {
 }
 
 const MIN_ROUNDS = 3;
-/** Lets the threads of the last entrant stop spinning. */
-const PAUSE_MS = 15;
+/** By then a gap that is still unclear is too small to matter. */
+const MAX_ROUNDS = 20;
+/** Lets the threads of the last entrant stop spinning. llama.cpp's go on for tens of milliseconds. */
+const PAUSE_MS = 80;
 
 /** Times entrants in turns until their ranking is clear, and stores the results. */
 export async function race(
@@ -102,7 +104,7 @@ async function runHeat(
   using bar = progress("Timing", limitMs);
   const loadSince = watchLoad();
   const startMs = performance.now();
-  for (let done = 1;; done++) {
+  for (let done = 1; done <= MAX_ROUNDS; done++) {
     // The order turns about, so that a steady drift favours no one.
     for (const { timed, rounds, costs, weight } of done % 2 ? lanes : lanes.toReversed()) {
       const turnMs = performance.now();

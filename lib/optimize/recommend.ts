@@ -4,6 +4,8 @@ import { digest } from "../base/files.ts";
 import { isVariantPath } from "../compress/variant.ts";
 import { isGgufTarget } from "../gguf/source.ts";
 import { knownHost } from "../host/profile.ts";
+import { driftOf } from "../measure/drift.ts";
+import { hostRows } from "../measure/store.ts";
 import { settingsFor } from "../measure/workload.ts";
 import { modelName, readShape } from "../model/checkpoint.ts";
 import { figuresOf } from "../policy/budget.ts";
@@ -30,6 +32,7 @@ export async function recommend(options: Options = {}): Promise<Result> {
   );
   const predictor = await loadPredictor();
   const host = await knownHost();
+  const drift = driftOf(await hostRows());
   const given = (name: string) => isGgufTarget(name) || isVariantPath(name);
   const models = request.models.map((name) => given(name) ? name : modelName(name));
 
@@ -49,7 +52,8 @@ export async function recommend(options: Options = {}): Promise<Result> {
     { baseline, variants },
   ) => [baseline, ...variants.filter(wanted)]);
   const outcomes: Unjudged[] = [
-    ...new Map(measured.map((each) => [digest(each.path, each.settings), each])).values(),
+    ...new Map(measured.map((each) => [digest(each.path, each.settings), { ...each, drift }]))
+      .values(),
   ];
 
   const speeds = (rung: Rung) => tunings(rung, predictor, request)[0];
@@ -67,6 +71,7 @@ export async function recommend(options: Options = {}): Promise<Result> {
       predicted,
       measured: null,
       check: null,
+      drift,
     };
   };
   const warnings = [];

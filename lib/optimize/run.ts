@@ -1,16 +1,19 @@
 import { note } from "../base/progress.ts";
 import { formatBytes, formatPercent } from "../base/units.ts";
 import { describeRecipe } from "../compress/recipe.ts";
+import type { Runtime } from "../engine/engine.ts";
 import { describeLoad, type HostLoad } from "../host/load.ts";
 import { knownHost } from "../host/profile.ts";
 import type { Question } from "../measure/accuracy.ts";
+import { type Drift, driftOf } from "../measure/drift.ts";
 import { DEFAULT_TEXT_TOKENS, Evaluator } from "../measure/quality.ts";
 import { race } from "../measure/race.ts";
+import { hostRows } from "../measure/store.ts";
 import { releaseKernels } from "../onnx/algebra.ts";
 import { figuresOf, misses, ranked } from "../policy/budget.ts";
 import { loadPredictor, type Predictor } from "../policy/predictor.ts";
 import type { Result } from "../policy/result.ts";
-import { conclude } from "./conclusion.ts";
+import { conclude, type Unjudged } from "./conclusion.ts";
 import { ladder, type Rung } from "./ladder.ts";
 import { DEFAULT_BUILDS, type Request } from "./options.ts";
 import { forecast, nextToBuild, type Proposal, type Speeds, type Tried } from "./search.ts";
@@ -18,7 +21,7 @@ import { type Tuning, tunings } from "./settings.ts";
 import type { Source } from "./sources.ts";
 import { Examiner, outcomeOf, type Trial } from "./trials.ts";
 
-const RACE_LIMIT_S = 12;
+const RACE_LIMIT_S = 20;
 /** They are all in memory at once, beside the baseline. */
 const FINALISTS = 3;
 /** Other settings of the leader are raced too, unless they are predicted to be this much slower. */
@@ -28,6 +31,7 @@ const MAX_TUNINGS = 2;
 /** One search: predict every rung, build the most promising, learn from it, and go on. */
 export class Run {
   #predictor!: Predictor;
+  #drift!: Drift;
   #examiner!: Examiner;
   #trials: Trial[] = [];
   #rungs: Rung[] = [];
@@ -47,7 +51,7 @@ export class Run {
     // The race may show the leader to be too slow after all, and that earns one more build.
     if (met && this.#missed() && await this.#search(1, false)) standings = await this.#race();
     const result = conclude(
-      this.#trials.map((trial) => outcomeOf(trial, request.workload)),
+      this.#trials.map((trial) => this.#outcome(trial)),
       0,
       request.budget,
       standings.tied,
@@ -76,7 +80,7 @@ export class Run {
     const runtimes = new Set(
       sources.flatMap(({ anchors }) => anchors.map(({ recipe }) => recipe.runtime)),
     );
-    this.#predictor = await loadPredictor({ probe: [...runtimes] });
+    await this.#learn([...runtimes]);
     const anchors = sources.map((source) => {
       const fits = (verdict: string) =>
         source.anchors.find((rung) =>
@@ -180,7 +184,7 @@ export class Run {
       timeLimitS: RACE_LIMIT_S,
     });
     field.forEach((trial, lane) => trial.timing = results[lane].measured);
-    this.#predictor = await loadPredictor();
+    await this.#learn();
     const laneOf = (index: number) => field.indexOf(this.#trials[index]);
     return { tied: (a, b) => results[laneOf(a)]?.tied_with.includes(laneOf(b)), load: host_load };
   }
@@ -188,7 +192,7 @@ export class Run {
   #bestFirst(): Trial[] {
     return ranked(
       this.#trials.filter(({ check }) => !check.fault),
-      (trial) => figuresOf(outcomeOf(trial, this.request.workload)),
+      (trial) => figuresOf(this.#outcome(trial)),
       this.request.budget,
     );
   }
@@ -203,7 +207,17 @@ export class Run {
     note(
       `  ${timing.decode_ms_per_token} ms a token, ${formatPercent(quality.quality_loss!)} loss`,
     );
-    this.#predictor = await loadPredictor();
+    await this.#learn();
+  }
+
+  /** Takes in all that has been measured so far. */
+  async #learn(probe: Runtime[] = []): Promise<void> {
+    this.#predictor = await loadPredictor({ probe });
+    this.#drift = driftOf(await hostRows());
+  }
+
+  #outcome(trial: Trial): Unjudged {
+    return outcomeOf(trial, this.request.workload, this.#drift);
   }
 
   #tunings(rung: Rung): Tuning[] {
@@ -229,7 +243,7 @@ export class Run {
   #tried(): Tried[] {
     return this.#trials.map((trial) => ({
       rung: trial.rung,
-      figures: figuresOf(outcomeOf(trial, this.request.workload)),
+      figures: figuresOf(this.#outcome(trial)),
       faulty: !!trial.check.fault,
     }));
   }

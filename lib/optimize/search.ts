@@ -87,7 +87,8 @@ export function forecast(
       decode_ms_per_token: luck * speeds.decode_ms_per_token,
       first_token_ms: luck * speeds.first_token_ms,
     };
-    return { rung, figures: predictedFigures(hoped, Math.expm1(rise), { margin, damage }) };
+    const doubts = { margin, damage, drift: tried[0]?.figures.drift };
+    return { rung, figures: predictedFigures(hoped, Math.expm1(rise), doubts) };
   });
 }
 

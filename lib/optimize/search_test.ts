@@ -92,6 +92,21 @@ Deno.test("the nearest value of an impossible budget can be met", () => {
   assert.match(message, /meets --max-latency-ms 0.001; the nearest/);
 });
 
+Deno.test("a host's drift keeps room under a limit on time, in what is built and in what is offered", () => {
+  const drift = { decode: 0.3, first_token: 0 };
+  const limits = { max_latency_ms: 1.1 * speedsOf(chain[3]).decode_ms_per_token };
+  const next = (doubts) => {
+    const tried = [{ rung: chain[0], figures: predictedFigures(speedsOf(chain[0]), 0, doubts) }];
+    return nextToBuild(chain, tried, speedsOf, { objective: "quality", limits }).figures;
+  };
+  assert.ok(1.3 * next({}).latencyMs > limits.max_latency_ms);
+  assert.ok(1.3 * next({ drift }).latencyMs <= limits.max_latency_ms);
+
+  const missed = predictedFigures(speedsOf(chain[3]), 0, { drift });
+  assert.deepEqual(misses(missed, limits), ["max_latency_ms"]);
+  assert.ok(infeasibilityOf(missed, limits).nearest > 1.1 * missed.bounds.max_latency_ms);
+});
+
 Deno.test("the default loss limit guards only the objectives that would trade quality away unasked", () => {
   const budgets = [{}, { objective: "oes" }, { max_memory: "2 GiB" }, {
     objective: "speed",

@@ -38,7 +38,7 @@ const PROMPT_WORK = 2.2e10;
 const REPEAT_EVERY = 4;
 /** In repeats, so that the first comes a minute or more after its job. */
 const REPEAT_DELAY = 6;
-const EFFORT = { rounds: 1, seconds: 0.3 };
+const EFFORT = { rounds: 2, seconds: 1 };
 
 /**
  * Timing jobs for models with synthetic weights, spread over depth, width, vocabulary, family,

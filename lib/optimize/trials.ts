@@ -7,6 +7,7 @@ import type { Variant } from "../compress/variant.ts";
 import type { EngineSettings } from "../engine/engine.ts";
 import { knownHost } from "../host/profile.ts";
 import { accuracyOf, answerAll, type Question } from "../measure/accuracy.ts";
+import type { Drift } from "../measure/drift.ts";
 import { faultOf, write, type Writing } from "../measure/generation.ts";
 import type { Evaluator } from "../measure/quality.ts";
 import { isDisturbed, type Measured } from "../measure/rows.ts";
@@ -20,7 +21,7 @@ import type { Request } from "./options.ts";
 import type { Tuning } from "./settings.ts";
 
 /** Enough to steer the search. The finalists are timed again, together. */
-const SEARCH_EFFORT = { rounds: 2, seconds: 0.5 };
+export const SEARCH_EFFORT = { rounds: 2, seconds: 0.5 };
 
 /** All that running a variant shows. */
 interface Evidence {
@@ -39,6 +40,7 @@ export interface Trial extends Evidence {
 export function outcomeOf(
   { variant, tuning, expectedLoss, timing, quality, check }: Trial,
   workload: Workload,
+  drift: Drift,
 ): Unjudged {
   const { path, model, runtime, precision, prune, bytes } = variant;
   const settings = settingsFor(tuning.settings, workload);
@@ -51,6 +53,7 @@ export function outcomeOf(
     predicted: tuning.prediction ? { ...tuning.prediction, quality_loss: expectedLoss } : null,
     measured: { ...timing, ...quality, oes: 1000 / (timing.decode_ms_per_token * perplexity) },
     check,
+    drift,
   };
 }
 

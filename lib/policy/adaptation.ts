@@ -1,6 +1,7 @@
 import { CholeskyDecomposition, Matrix } from "ml-matrix";
 import { digest } from "../base/files.ts";
 import { predictRidge as dot, type Terms } from "../learn/ridge.ts";
+import { sum } from "../learn/stats.ts";
 import type { Case, Cost, Target } from "./cost_model.ts";
 import { caseKey, shapeName, sharesOf } from "./features.ts";
 import type { Model } from "./policy.ts";
@@ -63,28 +64,35 @@ export function priorVariance(traits: Traits): number {
   return dot(traits, traits);
 }
 
+export interface Lesson {
+  /** The log of how likely the surprises were under their traits, up to a constant. */
+  evidence: number;
+  apply(traits: Traits): { logRatio: number; variance: number };
+}
+
 /** Bayesian linear regression on the traits, in its dual form: there are fewer rows than traits. */
-export function learnFrom(
-  surprises: readonly Surprise[],
-): (traits: Traits) => { logRatio: number; variance: number } {
+export function learnFrom(surprises: readonly Surprise[]): Lesson {
   const luck = (a: Surprise, b: Surprise) =>
     a.noise * b.noise * (Number(a === b) + Math.exp(-Math.abs(a.timeMs - b.timeMs) / SPELL_MS)) / 2;
   const covariance = surprises.map((a) =>
     surprises.map((b) => dot(a.traits, b.traits) + luck(a, b))
   );
-  const inverse = surprises.length
-    ? new CholeskyDecomposition(symmetric(covariance)).solve(Matrix.eye(surprises.length))
-      .to2DArray()
-    : [];
-  return (traits) => {
-    const likeness = surprises.map((each) => dot(each.traits, traits));
-    let [logRatio, variance] = [0, priorVariance(traits)];
-    inverse.forEach((line, row) => {
-      const weight = line.reduce((sum, value, column) => sum + value * likeness[column], 0);
-      logRatio += weight * surprises[row].logRatio;
-      variance -= weight * likeness[row];
-    });
-    return { logRatio, variance };
+  const factored = surprises.length ? new CholeskyDecomposition(symmetric(covariance)) : undefined;
+  const inverse = factored?.solve(Matrix.eye(surprises.length)).to2DArray() ?? [];
+  const solve = (values: number[]) =>
+    inverse.map((line) => line.reduce((total, value, at) => total + value * values[at], 0));
+  const weights = solve(surprises.map(({ logRatio }) => logRatio));
+  return {
+    evidence: -sum(
+      surprises.map(({ logRatio }, row) =>
+        logRatio * weights[row] / 2 + Math.log(factored!.lowerTriangularMatrix.get(row, row))
+      ),
+    ),
+    apply(traits) {
+      const likeness = surprises.map((each) => dot(each.traits, traits));
+      const along = (values: number[]) => sum(values.map((value, row) => value * likeness[row]));
+      return { logRatio: along(weights), variance: priorVariance(traits) - along(solve(likeness)) };
+    },
   };
 }
 

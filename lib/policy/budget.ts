@@ -1,4 +1,5 @@
 import { formatBytes, formatPercent } from "../base/units.ts";
+import { type Drift, NO_DRIFT } from "../measure/drift.ts";
 import type { Budget, Infeasibility, Limits, Objective, Outcome } from "./result.ts";
 
 /** What a choice rests on, whether measured or predicted. */
@@ -11,6 +12,8 @@ export interface Figures {
   damage: number;
   /** What each limit is compared with: the bad end of the noise. */
   bounds: Required<Limits>;
+  /** What the bounds on time allow for. */
+  drift: Drift;
 }
 
 const LIMITS: Record<keyof Limits, { flag: string; format: (value: number) => string }> = {
@@ -28,9 +31,9 @@ export function describeLimit(limit: keyof Limits, value: number): string {
 }
 
 export function figuresOf(
-  { measured, predicted }: Pick<Outcome, "measured" | "predicted">,
+  { measured, predicted, drift = NO_DRIFT }: Pick<Outcome, "measured" | "predicted" | "drift">,
 ): Figures {
-  if (!measured) return predictedFigures(predicted!, predicted!.quality_loss);
+  if (!measured) return predictedFigures(predicted!, predicted!.quality_loss, { drift });
   // A NaN from a broken variant must rank last, not vanish from comparisons.
   const known = (value: number | null | undefined) => Number.isFinite(value) ? value! : Infinity;
   const loss = known(measured.quality_loss);
@@ -39,9 +42,16 @@ export function figuresOf(
     memoryBytes: measured.peak_memory_bytes,
     loss,
     damage: known(measured.kl ?? Math.log1p(loss)),
+    drift,
     bounds: {
-      max_latency_ms: measured.decode_ms_quartiles[1],
-      max_first_token_ms: measured.first_token_ms_quartiles[1],
+      max_latency_ms: Math.max(
+        measured.decode_ms_quartiles[1],
+        measured.decode_ms_per_token * (1 + drift.decode),
+      ),
+      max_first_token_ms: Math.max(
+        measured.first_token_ms_quartiles[1],
+        measured.first_token_ms * (1 + drift.first_token),
+      ),
       max_memory_bytes: measured.peak_memory_bytes,
       max_quality_loss: known(measured.quality_loss_interval?.[1]),
       max_kl: known(measured.kl_interval?.[1]),
@@ -54,16 +64,17 @@ export function figuresOf(
 export function predictedFigures(
   speed: { decode_ms_per_token: number; first_token_ms: number; peak_memory_bytes: number },
   loss: number,
-  { margin = 0, damage = Math.log1p(loss) } = {},
+  { margin = 0, damage = Math.log1p(loss), drift = NO_DRIFT } = {},
 ): Figures {
   return {
     latencyMs: speed.decode_ms_per_token,
     memoryBytes: speed.peak_memory_bytes,
     loss,
     damage,
+    drift,
     bounds: {
-      max_latency_ms: speed.decode_ms_per_token,
-      max_first_token_ms: speed.first_token_ms,
+      max_latency_ms: speed.decode_ms_per_token * (1 + drift.decode),
+      max_first_token_ms: speed.first_token_ms * (1 + drift.first_token),
       max_memory_bytes: speed.peak_memory_bytes,
       max_quality_loss: loss + margin,
       max_kl: 1.1 * damage,
@@ -115,9 +126,12 @@ export function ranked<T>(
 
 /** Says what the nearest miss would need. */
 export function infeasibilityOf(nearest: Figures, limits: Limits): Infeasibility {
+  // A run that is given this value times the variant anew, and the host drifts meanwhile.
+  const { decode, first_token } = nearest.drift;
+  const room: Limits = { max_latency_ms: decode / 2, max_first_token_ms: first_token / 2 };
   const needs = misses(nearest, limits).map((limit) => ({
     limit,
-    value: roundUp(nearest.bounds[limit]),
+    value: roundUp(nearest.bounds[limit] * (1 + (room[limit] ?? 0))),
   }));
   const [{ limit, value }] = needs;
   const asked = needs.map(({ limit }) => describeLimit(limit, limits[limit]!)).join(" with ");

@@ -110,6 +110,16 @@ Deno.test("three measurements adapt a policy to a slower host, and narrow its in
   assert.ok(width(new Predictor(POLICY, HOST)) < width(adapted) && width(adapted) < width(cold));
 });
 
+Deno.test("a known CPU is not moved by a probe's bad luck, but is by a machine that is slower", () => {
+  const after = (host, slowness) =>
+    new Predictor(POLICY, host, simulate(4, 1, host, slowness)).predict(question(12, 768))
+      .decode_ms_per_token;
+  const moved = (host, slowness) => after(host, slowness) / after(host, 1);
+  const unknownCpu = { ...STRANGER, cpu: "another" };
+  assert.ok(moved(STRANGER, 1.05) < moved(unknownCpu, 1.05) - 0.01);
+  assert.ok(moved(STRANGER, 2) > 1.85);
+});
+
 Deno.test("rows of another host, and rows that were trained on, adapt nothing", () => {
   const predictor = new Predictor(POLICY, HOST, [...TRAINING, ...simulate(5, 2, STRANGER, 9)]);
   assert.equal(predictor.provenance.local_rows, 0);

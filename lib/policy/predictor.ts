@@ -6,9 +6,16 @@ import { footprintOf, rounded } from "../measure/footprint.ts";
 import { isDisturbed, type Row } from "../measure/rows.ts";
 import { hostRows } from "../measure/store.ts";
 import { checkContext, settingsFor, type Workload } from "../measure/workload.ts";
-import { learnFrom, modelDeviation, priorVariance, traitsOf, Z_90 } from "./adaptation.ts";
+import {
+  learnFrom,
+  type Lesson,
+  modelDeviation,
+  priorVariance,
+  traitsOf,
+  Z_90,
+} from "./adaptation.ts";
 import { type Case, readBytes, type Target, TARGETS } from "./cost_model.ts";
-import { extentsOf, kernelsOf, observations } from "./features.ts";
+import { extentsOf, kernelsOf, type Observation, observations } from "./features.ts";
 import { applyModel, currentPolicy, type Policy } from "./policy.ts";
 
 export interface Question {
@@ -81,18 +88,17 @@ export async function loadPredictor(
 }
 
 /** One profile is a noisy draw. The policy has many of a CPU that it knows under other limits. */
-function steadiedSpeeds(host: Host & HostSpeeds, { hosts }: Policy): HostSpeeds {
+function speedsOfTwin(host: Host, { hosts }: Policy): HostSpeeds | undefined {
   const [twin] = hosts.filter(({ cpu, features, threads }) =>
     cpu === host.cpu && `${features}` === `${host.features}` && threads >= host.threads
   ).sort((a, b) => b.rows - a.rows);
-  return twin ? { ...twin, ...speedsWith(twin, host.threads), threads: host.threads } : host;
+  return twin && { ...twin, ...speedsWith(twin, host.threads), threads: host.threads };
 }
 
 export class Predictor {
   readonly provenance: Provenance;
-  #strangeness: number;
   #speeds: HostSpeeds;
-  #learned: Record<string, ReturnType<typeof learnFrom>> = {};
+  #lessons: Record<string, Lesson & { strangeness: number }> = {};
 
   /** Rows of other hosts, and those that the policy was trained on, are left out. */
   constructor(
@@ -102,20 +108,21 @@ export class Predictor {
     source = "given",
   ) {
     const trained = policy.hosts.find(({ key }) => key === host.key);
-    this.#strangeness = trained ? KNOWN_HOST_STRANGENESS : 1;
-    this.#speeds = trained ? host : steadiedSpeeds(host, policy);
+    const familiar = trained ?? speedsOfTwin(host, policy);
+    this.#speeds = familiar ?? host;
+    // A known CPU may sit in another kind of machine. The rows decide, and without any the first.
+    const guesses = trained
+      ? [KNOWN_HOST_STRANGENESS, 1]
+      : familiar
+      ? [1, KNOWN_HOST_STRANGENESS]
+      : [1];
     const local = observations(rows)
       .filter((row) => row.host.key === host.key && row.time > (trained?.last_time ?? ""))
       .filter(({ settings }) => settings.threads <= host.threads)
       .slice(-MAX_LOCAL_ROWS);
     for (const target of TARGETS) {
-      this.#learned[target] = learnFrom(local.map((row) => {
-        const { value, traits, model } = this.#unadapted(target, row);
-        const disturbed = target !== "peak_memory_bytes" && isDisturbed(row.measured);
-        const noise = disturbed ? DISTURBED_NOISE : 0.85 * Math.min(0.2, modelDeviation(model));
-        const logRatio = Math.log(row.measured[target] / value);
-        return { traits, logRatio, noise: noise + 1e-3, timeMs: Date.parse(row.time) };
-      }));
+      this.#lessons[target] = guesses.map((strangeness) => this.#learn(target, local, strangeness))
+        .reduce((best, lesson) => lesson.evidence > best.evidence ? lesson : best);
     }
     this.provenance = {
       hash: policy.hash,
@@ -160,15 +167,27 @@ export class Predictor {
     };
   }
 
-  #unadapted(target: Target, each: Case) {
+  #learn(target: Target, rows: Observation[], strangeness: number) {
+    const surprises = rows.map((row) => {
+      const { value, traits, model } = this.#unadapted(target, row, strangeness);
+      const disturbed = target !== "peak_memory_bytes" && isDisturbed(row.measured);
+      const noise = disturbed ? DISTURBED_NOISE : 0.85 * Math.min(0.2, modelDeviation(model));
+      const logRatio = Math.log(row.measured[target] / value);
+      return { traits, logRatio, noise: noise + 1e-3, timeMs: Date.parse(row.time) };
+    });
+    return { ...learnFrom(surprises), strangeness };
+  }
+
+  #unadapted(target: Target, each: Case, strangeness: number) {
     const model = this.policy.runtimes[each.runtime].models[target];
     const { value, costs } = applyModel(model, target, each, this.#speeds);
-    return { model, value, costs, traits: traitsOf(target, each, costs, model, this.#strangeness) };
+    return { model, value, costs, traits: traitsOf(target, each, costs, model, strangeness) };
   }
 
   #adapted(target: Target, each: Case, doubt: number) {
-    const { model, value, costs, traits } = this.#unadapted(target, each);
-    const { logRatio, variance } = this.#learned[target](traits);
+    const lesson = this.#lessons[target];
+    const { model, value, costs, traits } = this.#unadapted(target, each, lesson.strangeness);
+    const { logRatio, variance } = lesson.apply(traits);
     const ownDoubt = target === "peak_memory_bytes" ? MEMORY_DOUBT * doubt : doubt;
     // A strange host or question widens the calibrated interval, and measurements narrow it.
     const calibrated = priorVariance(traitsOf(target, each, costs, model, KNOWN_HOST_STRANGENESS));

@@ -1,6 +1,7 @@
 import type { Recipe } from "../compress/variant.ts";
 import type { HostProfile } from "../host/profile.ts";
 import type { Accuracy } from "../measure/accuracy.ts";
+import type { Drift } from "../measure/drift.ts";
 import type { Quality } from "../measure/quality.ts";
 import type { Measured } from "../measure/rows.ts";
 import type { Settings, Workload } from "../measure/workload.ts";
@@ -48,6 +49,8 @@ export interface Outcome extends Recipe {
   /** Null only in a recommendation, for a variant that was never measured on this host. */
   measured: (Measured & Quality & Partial<Accuracy> & { oes: number }) | null;
   check: GenerationCheck | null;
+  /** The room that its times had to leave under a limit. Absent: none. */
+  drift?: Drift;
   /** The limits that it does not clearly meet. */
   misses: (keyof Limits)[];
 }

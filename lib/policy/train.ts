@@ -3,7 +3,7 @@ import type { Runtime } from "../engine/engine.ts";
 import type { Speeds } from "../host/profile.ts";
 import { crossValidate } from "../learn/cross_validation.ts";
 import { predictForest, trainForest } from "../learn/forest.ts";
-import { calibrateInterval } from "../learn/intervals.ts";
+import { calibrateInterval, calibrateShare } from "../learn/intervals.ts";
 import { fitRidge, predictRidge, type Terms } from "../learn/ridge.ts";
 import { median, quantile, shuffled, sum } from "../learn/stats.ts";
 import { rounded } from "../measure/footprint.ts";
@@ -124,7 +124,8 @@ function trainModel(target: Target, examples: Example[], shapes: number): Model 
     factors,
     forest: fitForest(examples, factors, 24),
     forest_weight: weight,
-    interval: calibrateInterval(residuals, 0.9),
+    // Running out of memory is worse than running slow, so there each tail is held to its 5%.
+    interval: (target === "peak_memory_bytes" ? calibrateInterval : calibrateShare)(residuals, 0.9),
     median_error: rounded(median(errors), 3),
     p90_error: rounded(quantile(errors, 0.9), 3),
   };
