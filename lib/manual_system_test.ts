@@ -5,6 +5,7 @@ import { copyFile, mkdir, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { shippedPath } from "./base/paths.ts";
 import { tempHome } from "./base/testing.ts";
+import { freePort } from "./bench/serving_client.ts";
 import { compile } from "./compress/compile.ts";
 import { denoLine, Spawned } from "./fleet/testing.ts";
 import { defaultText } from "./model/corpus.ts";
@@ -34,11 +35,6 @@ function blocksOf(...languages) {
       .filter(([, language]) => languages.includes(language))
       .map(([, language, text]) => ({ page, language, text }))
   );
-}
-
-function freePort() {
-  using listener = Deno.listen({ hostname: "127.0.0.1", port: 0 });
-  return listener.addr.port;
 }
 
 async function furnish(folder) {

@@ -3,6 +3,7 @@ import type { Variant } from "../compress/variant.ts";
 import { type Host, thisHost } from "../host/identity.ts";
 import { allowedCpus } from "../host/limits.ts";
 import { rounded } from "../measure/footprint.ts";
+import { lastChoice } from "../optimize/choice.ts";
 import type { Change } from "../server/adapter.ts";
 import { startServer, streamed } from "./serving_client.ts";
 
@@ -14,16 +15,23 @@ export interface AdaptResult {
   hardware: Host;
   calm_s: number;
   busy_s: number;
-  rows: {
-    model: string;
-    runtime: string;
-    precision: string;
+  rows: (Served & {
     fixed: Run;
     adapting: Run;
     /** Adapting over fixed, in the last third of the busy time. */
     speedup: number;
-  }[];
+  })[];
 }
+
+interface Served {
+  model: string;
+  runtime: string;
+  precision: string;
+  /** The limit on latency of a choice. */
+  limit_ms?: number;
+}
+
+type Case = Served & { args: string[] };
 
 interface Run {
   calm_tokens_per_s: number;
@@ -36,17 +44,33 @@ interface Run {
 }
 
 /** One client asks without pause, and partway through another process starts to hog one core. */
-export async function benchAdapt(variants: Variant[], busyS: number): Promise<AdaptResult> {
+export async function benchAdapt(
+  variants: Variant[],
+  busyS: number,
+  withChoice = false,
+): Promise<AdaptResult> {
   const cpus = allowedCpus() ?? [];
   if (cpus.length < 2) throw new InputError("This benchmark needs Linux, taskset and two cores");
+  const cases: Case[] = variants.map((variant) => ({ ...variant, args: [variant.path] }));
+  if (withChoice) cases.push(await choiceCase());
   const rows = [];
-  for (const { path, model, runtime, precision } of variants) {
-    const fixed = await run([path], cpus[0], busyS);
-    const adapting = await run([path, "--adapt"], cpus[0], busyS);
+  for (const { args, model, runtime, precision, limit_ms } of cases) {
+    const fixed = await run(args, cpus[0], busyS);
+    const adapting = await run([...args, "--adapt"], cpus[0], busyS);
     const speedup = rounded(adapting.settled_tokens_per_s / fixed.settled_tokens_per_s);
-    rows.push({ model, runtime, precision, fixed, adapting, speedup });
+    rows.push({ model, runtime, precision, limit_ms, fixed, adapting, speedup });
   }
   return { format: 1, hardware: thisHost(), calm_s: CALM_S, busy_s: busyS, rows };
+}
+
+/** Only a choice has a frontier to move along. */
+async function choiceCase(): Promise<Case> {
+  const result = await lastChoice();
+  const limit_ms = result?.limits.max_latency_ms;
+  if (!result?.choice || !limit_ms) {
+    throw new InputError("--choice needs a run of `lathe optimize --max-latency-ms N` first");
+  }
+  return { ...result.choice, limit_ms, args: [] };
 }
 
 async function run(args: string[], cpu: number, busyS: number): Promise<Run> {

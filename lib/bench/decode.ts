@@ -1,6 +1,7 @@
 import { progress } from "../base/progress.ts";
 import type { Variant } from "../compress/variant.ts";
 import { argmax, type Engine, prefill } from "../engine/engine.ts";
+import { decodeOnThisThread } from "../gguf/decoder.ts";
 import { loadGguf } from "../gguf/engine.ts";
 import { type Host, thisHost } from "../host/identity.ts";
 import { median } from "../learn/stats.ts";
@@ -8,6 +9,7 @@ import { rounded } from "../measure/footprint.ts";
 import { llamaBench } from "./llama_tools.ts";
 
 const OUTPUT_TOKENS = 64;
+const WARM_UP_TOKENS = 4;
 /** `depth` tokens are in the cache at the start. On a CPU, flash attention suits short contexts. */
 const CASES = [{ depth: 32, flashAttention: true }, { depth: 512, flashAttention: false }];
 
@@ -26,6 +28,8 @@ export interface DecodeRow {
   /** The median over rounds of Lathe's speed over llama-bench's, and its extremes. */
   ratio: number;
   ratio_range: [number, number];
+  /** The figures above are as the server steps. In a program's own process a thread does. */
+  threaded_ratio: number;
 }
 
 export interface DecodeResult {
@@ -47,16 +51,20 @@ export async function benchDecode(
   for (const { path, model, precision } of variants) {
     for (const { depth, flashAttention } of CASES) {
       const settings = { threads, flashAttention, contextTokens: depth + OUTPUT_TOKENS };
-      const [ours, theirs]: number[][] = [[], []];
+      const [ours, threaded, theirs]: number[][] = [[], [], []];
+      const timeOurs = async (blocks: boolean) => {
+        decodeOnThisThread(blocks);
+        // Loaded afresh and warmed as llama-bench's is, so that no idle thread spins in its turn.
+        await using loaded = await loadGguf(path, { ...settings, cacheType: "f16" });
+        decodeOnThisThread(false);
+        await timeDecode(loaded.engine, 1, WARM_UP_TOKENS);
+        return await timeDecode(loaded.engine, depth, OUTPUT_TOKENS);
+      };
       for (let round = 0; round < rounds; round++) {
         const sides = [
-          async () => {
-            // Loaded afresh as llama-bench's is, so that no idle thread spins in its turn.
-            await using loaded = await loadGguf(path, { ...settings, cacheType: "f16" });
-            ours.push(await timeDecode(loaded.engine, depth, OUTPUT_TOKENS));
-          },
-          async () =>
-            void theirs.push(await llamaBench(path, settings, { d: depth, n: OUTPUT_TOKENS })),
+          async () => ours.push(await timeOurs(true)),
+          async () => theirs.push(await llamaBench(path, settings, { d: depth, n: OUTPUT_TOKENS })),
+          async () => threaded.push(await timeOurs(false)),
         ];
         for (const side of round % 2 ? sides.reverse() : sides) await side();
         bar.advance();
@@ -71,6 +79,7 @@ export async function benchDecode(
         llama_bench_tokens_per_s: rounded(median(theirs)),
         ratio: rounded(median(ratios), 3),
         ratio_range: [Math.min(...ratios), Math.max(...ratios)],
+        threaded_ratio: rounded(median(threaded.map((speed, round) => speed / theirs[round])), 3),
       });
     }
   }

@@ -3,6 +3,7 @@ import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { causeOfEnd } from "../host/subprocess.ts";
+import { freePort } from "./serving_client.ts";
 
 export interface LlamaSettings {
   threads: number;
@@ -41,9 +42,7 @@ export async function startLlamaServer(
   { threads, flashAttention }: LlamaSettings,
   { slots, contextTokens }: { slots: number; contextTokens: number },
 ): Promise<{ url: string } & AsyncDisposable> {
-  const probe = Deno.listen({ hostname: "127.0.0.1", port: 0 });
-  const { port } = probe.addr;
-  probe.close();
+  const port = freePort();
   const args = [
     ...["-m", path, "-t", threads, "-fa", flashAttention ? "on" : "off", "-ngl", 0],
     ...["-np", slots, "-c", slots * contextTokens, "--cache-ram", 0, "--log-disable"],

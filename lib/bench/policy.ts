@@ -73,6 +73,7 @@ function coldStart(home: Observation[], rows: Observation[]) {
   return {
     hardware: host,
     probe_rows: probes.length,
+    repeat_noise: repeatNoise(tests),
     with_probes: accuracyOf(trials),
     profile_only: accuracyOf(trialsWith([])),
     trials,

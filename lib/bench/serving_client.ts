@@ -57,6 +57,12 @@ export async function startServer(args: string[]): Promise<RunningServer> {
   };
 }
 
+/** For a program that cannot tell which port it took. */
+export function freePort(): number {
+  using listener = Deno.listen({ hostname: "127.0.0.1", port: 0 });
+  return listener.addr.port;
+}
+
 function linesOf(stream: ReadableStream<Uint8Array>): AsyncIterable<string> {
   return createInterface({ input: Readable.from(stream) });
 }

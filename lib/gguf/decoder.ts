@@ -1,22 +1,45 @@
 import { once } from "node:events";
 import { Worker } from "node:worker_threads";
+import { DECODE_FUNCTIONS } from "./abi.ts";
 import { libraryFile, mainBuildFolder } from "./binaries.ts";
 
 export interface Decoder extends Disposable {
   /** Gives the status of `llama_decode`. One call at a time. */
-  decode(batch: Uint8Array): Promise<number>;
+  decode(batch: Uint8Array<ArrayBuffer>): Promise<number>;
+}
+
+let mayBlock = false;
+
+/** For a process that has nothing to do but step an engine. It saves two wake-ups a step. */
+export function decodeOnThisThread(blocks = true): void {
+  mayBlock = blocks;
+}
+
+export function startDecoder(context: Deno.PointerValue): Decoder {
+  const library = libraryFile(mainBuildFolder(), "llama");
+  return (mayBlock ? blockingDecoder : threadDecoder)(library, context);
+}
+
+export function blockingDecoder(library: string, context: Deno.PointerValue): Decoder {
+  const { llama_decode, llama_synchronize } = Deno.dlopen(library, DECODE_FUNCTIONS).symbols;
+  return {
+    decode(batch) {
+      const status = llama_decode(context, batch);
+      // A GPU is still at work when llama_decode returns.
+      llama_synchronize(context);
+      return Promise.resolve(status);
+    },
+    [Symbol.dispose]() {},
+  };
 }
 
 /**
  * Runs a context's steps on one thread of its own. Non-blocking FFI calls take turns among the
  * threads of a pool, which then wake on the core where a ggml thread spins, and stall the step.
  */
-export function startDecoder(context: Deno.PointerValue): Decoder {
+function threadDecoder(library: string, context: Deno.PointerValue): Decoder {
   const worker = new Worker(new URL("decoder_main.ts", import.meta.url), {
-    workerData: {
-      library: libraryFile(mainBuildFolder(), "llama"),
-      address: Deno.UnsafePointer.value(context),
-    },
+    workerData: { library, address: Deno.UnsafePointer.value(context) },
   });
   let failure: Error | undefined;
   worker.on("error", (error: Error) => failure = error);

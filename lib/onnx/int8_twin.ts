@@ -1,11 +1,12 @@
 // The block kernels are the fastest for one token, where reading the weights is all the work. For
 // many tokens the plain int8 product is twice as fast, and it needs one scale for a whole row.
 import { dirname, join } from "node:path";
-import { readExactly, writeAll } from "../base/files.ts";
-import { ALIGNMENT_BYTES, GRAPH_FILE, WEIGHTS_FILE } from "./format.ts";
+import { readExactly } from "../base/files.ts";
+import { GRAPH_FILE, WEIGHTS_FILE } from "./format.ts";
 import { rowQuantizer } from "./int8_rows.ts";
 import { type External, Graph } from "./proto.ts";
 import { Session } from "./session.ts";
+import { appendAligned } from "./weight_file.ts";
 
 /** Keeps a token whose activations are all zero from dividing by zero. */
 const LEAST_PEAK = 1e-20;
@@ -25,13 +26,7 @@ export function writeInt8Twin(folder: string): { path: string } & Disposable {
     readExactly(source, offset, bytes);
     return bytes;
   };
-  const append = (data: ArrayBufferView): External => {
-    const end = target.seekSync(0, Deno.SeekMode.End);
-    const offset = Math.ceil(end / ALIGNMENT_BYTES) * ALIGNMENT_BYTES;
-    target.seekSync(offset, Deno.SeekMode.Start);
-    writeAll(target, data);
-    return { location: WEIGHTS_FILE, offset, length: data.byteLength };
-  };
+  const append = (data: ArrayBufferView) => appendAligned(target, [data]);
 
   const original = Graph.decode(Deno.readFileSync(join(folder, GRAPH_FILE)));
   const byRows = rowQuantizer(saturates(path) ? 63 : 127);

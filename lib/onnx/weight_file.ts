@@ -18,7 +18,6 @@ export interface StoredMatrix {
 /** Streams weights into the file beside the graph, which protobuf's 2 GB cap does not bind. */
 export class WeightFile {
   #specs: Map<string, TensorSpec>;
-  #sizeBytes = 0;
 
   constructor(private file: Deno.FsFile, private graph: Graph, private weights: Weights) {
     this.#specs = new Map(tensorSpecs(weights.shape).map((spec) => [spec.name, spec]));
@@ -40,9 +39,8 @@ export class WeightFile {
     const rows = specs.reduce((sum, { dims }) => sum + dims[0], 0);
     const columns = specs[0].dims[1];
     if (!grid) {
-      const offset = this.#align();
-      for (const name of names) this.#append(this.weights.read(name));
-      return { rows, columns, data: this.#since(offset) };
+      const tensors = names.values().map((name) => this.weights.read(name));
+      return { rows, columns, data: appendAligned(this.file, tensors) };
     }
     const parts: Blocks[] = [];
     for (const spec of specs) parts.push((await this.weights.blocks(spec))!);
@@ -57,40 +55,31 @@ export class WeightFile {
   }
 
   #constant(type: DataType, dims: number[], data: ArrayBufferView): string {
-    const offset = this.#align();
-    this.#append(data);
-    return this.graph.constant(type, dims, this.#since(offset));
+    return this.graph.constant(type, dims, appendAligned(this.file, [data]));
   }
 
   #blocks(rows: number, columns: number, parts: Blocks[]): StoredMatrix {
     const { bits, blockSize } = parts[0];
-    const offset = this.#align();
-    for (const part of parts) this.#append(pack(part));
-    const data = this.#since(offset);
-    const scalesOffset = this.#align();
-    for (const { scales } of parts) this.#append(new Float16Array(scales));
+    const data = appendAligned(this.file, parts.values().map(pack));
+    const place = appendAligned(this.file, parts.map(({ scales }) => new Float16Array(scales)));
     const blocks = Math.ceil(columns / blockSize);
-    const halves = this.graph.constant("float16", [rows, blocks], this.#since(scalesOffset));
+    const halves = this.graph.constant("float16", [rows, blocks], place);
     // The runtime folds this cast when it loads the graph.
     const scales = this.graph.op("Cast", [halves], { to: 1 });
     return { rows, columns, data, quantized: { bits, blockSize, blocks, scales } };
   }
+}
 
-  #append(data: ArrayBufferView): void {
-    writeAll(this.file, data);
-    this.#sizeBytes += data.byteLength;
-  }
-
-  #align(): number {
-    this.#append(
-      new Uint8Array((ALIGNMENT_BYTES - this.#sizeBytes % ALIGNMENT_BYTES) % ALIGNMENT_BYTES),
-    );
-    return this.#sizeBytes;
-  }
-
-  #since(offset: number): External {
-    return { location: WEIGHTS_FILE, offset, length: this.#sizeBytes - offset };
-  }
+/** Writes the parts end to end, from the file's next aligned place. */
+export function appendAligned(file: Deno.FsFile, parts: Iterable<ArrayBufferView>): External {
+  const offset = Math.ceil(file.seekSync(0, Deno.SeekMode.End) / ALIGNMENT_BYTES) * ALIGNMENT_BYTES;
+  file.seekSync(offset, Deno.SeekMode.Start);
+  for (const part of parts) writeAll(file, part);
+  return {
+    location: WEIGHTS_FILE,
+    offset,
+    length: file.seekSync(0, Deno.SeekMode.Current) - offset,
+  };
 }
 
 /** Unsigned codes about the kernels' default zero point; at 4 bits, the low nibble comes first. */

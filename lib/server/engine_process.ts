@@ -6,6 +6,7 @@ import { InputError, messageOf } from "../base/errors.ts";
 import { loadVariant } from "../compress/target.ts";
 import type { LoadedModel } from "../engine/engine.ts";
 import { Sampler } from "../generate/sampler.ts";
+import { decodeOnThisThread } from "../gguf/decoder.ts";
 import { type Host, localHost } from "./host.ts";
 import { encodeMessage, type FromEngine, type HostSpec, type ToEngine } from "./messages.ts";
 
@@ -37,6 +38,7 @@ async function warm({ engine, tokenizer }: LoadedModel): Promise<void> {
 }
 
 async function load({ variant, settings, ...options }: HostSpec): Promise<void> {
+  decodeOnThisThread();
   const model = await loadVariant(variant, settings);
   await warm(model);
   usage = process.cpuUsage();

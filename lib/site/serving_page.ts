@@ -2,8 +2,10 @@ import type { AdaptResult } from "../bench/adapt.ts";
 import type { SchemasResult } from "../bench/schemas.ts";
 import type { ServingResult } from "../bench/serving.ts";
 import type { SoakResult } from "../bench/soak.ts";
+
 import { picker, tiles } from "../report/markup.ts";
 import { figure, Table } from "../report/table.ts";
+import { counted } from "../report/variants.ts";
 import { peersBlocks } from "./peers_section.ts";
 import * as charts from "./serving_charts.ts";
 import { benchmarkSection, type Topic } from "./topic.ts";
@@ -65,7 +67,12 @@ function adaptBlocks({ rows }: AdaptResult) {
         "Fixed (tokens/s)": fixed.settled_tokens_per_s,
         "Adapting (tokens/s)": adapting.settled_tokens_per_s,
         "Ratio": speedup,
-        "Changed at (s)": adapting.changes.map(({ at_s }) => figure(at_s)).join(", ") || "never",
+        "Changes":
+          adapting.changes.map(({ at_s, to }) =>
+            `${charts.servedName({ ...row, ...to })} on ${counted(to.threads, "thread")} at ${
+              figure(at_s)
+            } s`
+          ).join(", ") || "none",
         "Requests dropped": adapting.dropped,
       })),
     ),
