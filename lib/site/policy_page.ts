@@ -60,6 +60,7 @@ export function accuracyTable(result: PolicyResult, target: Target): Table {
       "Rows": scores.rows,
       ...errors(scores[target]),
       "Within the 90% interval (%)": percent(scores[target].coverage),
+      "Its farther end, typically (%)": percent(scores[target].median_reach),
       "Plain formula's median error (%)": percent(scores[target].formula.median_error),
     })),
     ...noise.pairs

@@ -37,7 +37,8 @@ function decodeBlocks({ rows, rounds }: DecodeResult) {
     `${shortName(row.model)}\n${row.precision}, context ${row.context_tokens}`;
   return [
     `The same files and settings, in turns, over ${rounds} rounds. Lathe's figure includes ` +
-    "choosing each token, and llama-bench's does not.",
+    "choosing each token, and llama-bench's does not. It steps in place, as the server does; " +
+    "other callers hand each step to a thread.",
     bars(
       "Decoding beside llama-bench",
       "Tokens a second",
@@ -54,6 +55,7 @@ function decodeBlocks({ rows, rounds }: DecodeResult) {
         "Lathe (tokens/s)": row.lathe_tokens_per_s,
         "llama-bench (tokens/s)": row.llama_bench_tokens_per_s,
         "Ratio: median and range": ranged(row.ratio, row.ratio_range),
+        "Ratio on a thread": row.threaded_ratio,
       })),
     ),
   ];

@@ -34,7 +34,7 @@ export default benchCommand(
     const result = await benchDecode(variants, { threads, rounds });
     await publish(flags, result, ({ rows }) =>
       table([
-        ["model", "context", "flash", "Lathe tokens/s", "llama-bench", "ratio"],
+        ["model", "context", "flash", "Lathe tokens/s", "llama-bench", "ratio", "on a thread"],
         ...rows.map((row) => [
           `${row.model} ${row.precision}`,
           `${row.context_tokens}`,
@@ -42,6 +42,7 @@ export default benchCommand(
           row.lathe_tokens_per_s.toFixed(1),
           row.llama_bench_tokens_per_s.toFixed(1),
           formatPercent(row.ratio, 0),
+          formatPercent(row.threaded_ratio, 0),
         ]),
       ]));
   });
