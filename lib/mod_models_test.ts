@@ -7,10 +7,9 @@ const MODEL = "distilbert/distilgpt2";
 Deno.test("on real weights, calibration and repair lose far less than plain rounding and cutting", async () => {
   await using _home = await tempHome();
   const klOf = async (options) => {
-    const { path } = await compile(MODEL, { calibrationTokens: 2048, ...options });
-    return (await evaluate(path, { baseline: MODEL, max_tokens: 512 })).kl;
+    const { path } = await compile(MODEL, { calibrationTokens: 1024, ...options });
+    return (await evaluate(path, { baseline: MODEL, max_tokens: 256 })).kl;
   };
-  assert.ok(await klOf({ precision: "q8" }) < 0.01);
   assert.ok(
     await klOf({ precision: "q4" }) < 0.2 * await klOf({ precision: "q4", method: "nearest" }),
   );

@@ -41,6 +41,7 @@ for (const [name, precision] of [["gpt2", "q4"], ["qwen2", "q8"]]) {
     assert.deepEqual(await logits(true, 16), await logits(false, 16));
     const [own, plain] = [await logits(true, 40), await logits(false, 40)];
     const error = Math.hypot(...own.map((each, i) => each - plain[i])) / Math.hypot(...plain);
-    assert.ok(error > 0 && error < 0.05, `${error}`);
+    // A CPU without VNNI gets weights of 7 bits, and the bound must hold there too.
+    assert.ok(error > 0 && error < 0.08, `${error}`);
   });
 }
