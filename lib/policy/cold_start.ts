@@ -30,7 +30,7 @@ const PROBES = [
 ];
 
 /** Times small synthetic models on each runtime's real kernels, once for each host. */
-export async function probeHost(runtimes: readonly Runtime[]): Promise<void> {
+export async function probeHost(runtimes: readonly Runtime[], limitMs = LIMIT_MS): Promise<void> {
   const good = observations(await hostRows())
     .filter(({ variant, measured }) => variant.model === PROBE_MODEL && !isDisturbed(measured));
   for (const runtime of runtimes) {
@@ -40,15 +40,15 @@ export async function probeHost(runtimes: readonly Runtime[]): Promise<void> {
     note(`Timing the ${runtime} runtime on this host, once`);
     try {
       await writeTextAtomically(attempt, "");
-      await appendRows(await probeRuntime(runtime));
+      await appendRows(await probeRuntime(runtime, limitMs));
     } catch (error) {
       warn(`cannot probe the ${runtime} runtime, so predictions are rougher: ${messageOf(error)}`);
     }
   }
 }
 
-export async function probeRuntime(runtime: Runtime): Promise<TimingRow[]> {
-  const signal = AbortSignal.timeout(LIMIT_MS);
+export async function probeRuntime(runtime: Runtime, limitMs = LIMIT_MS): Promise<TimingRow[]> {
+  const signal = AbortSignal.timeout(limitMs);
   const { syntheticVariant, writeSyntheticVariant } = await import("./synthetic_variant.ts");
   const rows: TimingRow[] = [];
   for (const { precision, layers, workloads } of PROBES) {
