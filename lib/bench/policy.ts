@@ -1,4 +1,5 @@
 import { InputError } from "../base/errors.ts";
+import { thisHost } from "../host/identity.ts";
 import { ownCpuMs } from "../host/load.ts";
 import { crossValidate } from "../learn/cross_validation.ts";
 import { rounded } from "../measure/footprint.ts";
@@ -102,6 +103,7 @@ function timeTraining(rows: readonly Row[]) {
   for (const each of cases) predictor.predictCase(each);
   return {
     policy: once.policy,
+    cpu: thisHost().cpu,
     rows: rows.length,
     training_s: once.seconds,
     tenfold_training_s: tenfold.seconds,

@@ -47,7 +47,7 @@ export function accuracyTable(result: PolicyResult, target: Target): Table {
     ["Real weights, trained on synthetic", result.real_from_synthetic],
   ];
   for (const { hardware, with_probes, profile_only } of result.cold_start) {
-    const host = `Unseen host, ${counted(hardware.threads, "thread")}`;
+    const host = `Unseen host (${hardware.cpu}, ${counted(hardware.threads, "thread")})`;
     tests.push([`${host}, after probes`, with_probes], [`${host}, profile only`, profile_only]);
   }
   const errors = (scores: { median_error: number; p90_error: number }) => ({
@@ -91,7 +91,10 @@ function accuracyBlocks(result: PolicyResult) {
         formatPercent(heldOut[target].median_error),
         `median error in ${NAMES[target].name.toLowerCase()}`,
       ]),
-      [`${figure(training.training_s)} s`, `to train on ${counted(training.rows, "row")}`],
+      [
+        `${figure(training.training_s)} s`,
+        `to train on ${counted(training.rows, "row")}, on ${training.cpu}`,
+      ],
     ]),
     `Each of ${heldOut.shapes} model shapes is predicted by a policy that was trained without it. ` +
     "Most have synthetic weights. The plain formula is bytes over bandwidth for latency, " +

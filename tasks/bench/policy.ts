@@ -30,7 +30,7 @@ function asText(result: ReturnType<typeof benchPolicy>): string {
     ["Real from synthetic", result.real_from_synthetic],
   ];
   for (const { hardware, with_probes, profile_only } of result.cold_start) {
-    tests.push([`Cold start, threads ${hardware.threads}`, with_probes]);
+    tests.push([`Cold start: ${hardware.cpu}, threads ${hardware.threads}`, with_probes]);
     tests.push(["  without probes", profile_only]);
   }
   const percents = (...shares: number[]) => shares.map((share) => formatPercent(share));
