@@ -23,10 +23,9 @@ export function fitRidge(
   outlierFrom: number,
 ): Terms {
   const names = [...new Set(examples.flatMap(({ terms }) => Object.keys(terms)))];
-  const columnOf = new Map(names.map((name, column) => [name, column]));
   const rows = examples.map(({ terms, target, weight }) => ({
-    columns: Int32Array.from(Object.keys(terms), (name) => columnOf.get(name)!),
-    values: Float64Array.from(Object.values(terms)),
+    columns: Object.keys(terms).map((name) => names.indexOf(name)),
+    values: Object.values(terms),
     target,
     weight,
   }));
@@ -45,12 +44,8 @@ export function fitRidge(
       for (let i = 0; i < columns.length; i++) {
         const [line, scaled] = [gram[columns[i]], pull * values[i]];
         moments[columns[i]] += scaled * target;
-        for (let j = 0; j <= i; j++) line[columns[j]] += pull * (values[i] * values[j]);
+        for (let j = 0; j < columns.length; j++) line[columns[j]] += pull * (values[i] * values[j]);
       }
-    }
-    // Each pair of terms was added once, on either side of the diagonal.
-    for (let i = 0; i < names.length; i++) {
-      for (let j = 0; j < i; j++) gram[j][i] = gram[i][j] += gram[j][i];
     }
     solution = new CholeskyDecomposition(new Matrix(gram))
       .solve(Matrix.columnVector(moments))

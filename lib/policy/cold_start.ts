@@ -47,7 +47,7 @@ export async function probeHost(runtimes: readonly Runtime[], limitMs = LIMIT_MS
   }
 }
 
-export async function probeRuntime(runtime: Runtime, limitMs = LIMIT_MS): Promise<TimingRow[]> {
+export async function probeRuntime(runtime: Runtime, limitMs: number): Promise<TimingRow[]> {
   const signal = AbortSignal.timeout(limitMs);
   const { syntheticVariant, writeSyntheticVariant } = await import("./synthetic_variant.ts");
   const rows: TimingRow[] = [];
