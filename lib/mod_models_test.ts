@@ -10,6 +10,7 @@ Deno.test("on real weights, calibration and repair lose far less than plain roun
     const { path } = await compile(MODEL, { calibrationTokens: 1024, ...options });
     return (await evaluate(path, { baseline: MODEL, max_tokens: 256 })).kl;
   };
+  assert.ok(await klOf({ precision: "q8" }) < 0.01);
   assert.ok(
     await klOf({ precision: "q4" }) < 0.2 * await klOf({ precision: "q4", method: "nearest" }),
   );
