@@ -6,7 +6,7 @@ import { join } from "node:path";
 import { shippedPath } from "./base/paths.ts";
 import { tempHome } from "./base/testing.ts";
 import { freePort } from "./bench/serving_client.ts";
-import { compile } from "./compress/compile.ts";
+import { compile } from "./variant/compile.ts";
 import { denoLine, Spawned } from "./fleet/testing.ts";
 import { defaultText } from "./model/corpus.ts";
 import { writeSyntheticCheckpoint } from "./model/synthetic.ts";

@@ -5,13 +5,13 @@
  * @module
  */
 import { InputError } from "./base/errors.ts";
-import type { CompileOptions } from "./compress/compile.ts";
-import type { Variant } from "./compress/variant.ts";
+import type { CompileOptions } from "./variant/compile.ts";
+import type { Variant } from "./variant/variant.ts";
 import type { HostProfile } from "./host/profile.ts";
 import type { Quality } from "./measure/quality.ts";
 import type { Options } from "./optimize/options.ts";
 import type { recommendGpus } from "./planner/plan.ts";
-import type { Result } from "./policy/result.ts";
+import type { Result } from "./optimize/result.ts";
 import {
   displayedFigures,
   displayedHost,
@@ -37,7 +37,7 @@ export async function compile(
   model: string,
   options: Pick<CompileOptions, "runtime" | "precision" | "prune" | "method" | "calibration"> = {},
 ): Promise<Omit<Variant, "layout">> {
-  const { layout: _, ...variant } = await (await import("./compress/compile.ts")).compile(
+  const { layout: _, ...variant } = await (await import("./variant/compile.ts")).compile(
     model,
     options,
   );

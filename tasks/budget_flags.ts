@@ -1,6 +1,6 @@
 import { type Command, Option } from "commander";
 import { OPTIONS, type Options } from "../lib/optimize/options.ts";
-import { OBJECTIVES } from "../lib/policy/result.ts";
+import { OBJECTIVES } from "../lib/optimize/result.ts";
 import { bytes, positiveNumber, share } from "./cli.ts";
 
 export function addBudgetFlags(command: Command): Command {

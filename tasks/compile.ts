@@ -1,5 +1,5 @@
 import { formatBytes } from "../lib/base/units.ts";
-import { describeRecipe } from "../lib/compress/recipe.ts";
+import { describeRecipe } from "../lib/variant/recipe.ts";
 import { command, print, table } from "./cli.ts";
 import { addMethodFlags, addRecipeFlags } from "./recipe_flags.ts";
 
@@ -12,7 +12,7 @@ export default addMethodFlags(addRecipeFlags(
 ))
   .argument("<model>", "a Hub id or a checkpoint folder")
   .action(async (model, flags) => {
-    const { compile } = await import("../lib/compress/compile.ts");
+    const { compile } = await import("../lib/variant/compile.ts");
     const { layout: _, ...variant } = await compile(model, flags);
     print(flags, variant, () =>
       table([

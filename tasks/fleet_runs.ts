@@ -9,7 +9,7 @@ import { exportRows, storePath } from "../lib/measure/store.ts";
 import type { Job } from "../lib/optimize/job.ts";
 import type { Options } from "../lib/optimize/options.ts";
 import type { SweepResult } from "../lib/optimize/sweep.ts";
-import type { Result } from "../lib/policy/result.ts";
+import type { Result } from "../lib/optimize/result.ts";
 import { print } from "./cli.ts";
 import { accessFrom } from "./fleet_flags.ts";
 

@@ -22,7 +22,7 @@ export default addSettingFlags(addWorkloadFlags(base))
   .option("--rounds <n>", "time at least this many requests", wholeNumber(), DEFAULT_EFFORT.rounds)
   .option("--seconds <s>", "time for at least this long", positiveNumber, DEFAULT_EFFORT.seconds)
   .action(async (target: string, flags) => {
-    const { resolveTarget } = await import("../lib/compress/target.ts");
+    const { resolveTarget } = await import("../lib/variant/target.ts");
     const variant = await resolveTarget(target, { gpuLayers: flags.gpuLayers });
     const settings = { ...settingsFrom(flags), gpuLayers: flags.gpuLayers };
     const { threads } = settings;

@@ -3,7 +3,7 @@ import { warn } from "../lib/base/progress.ts";
 import { formatBytes, formatPercent } from "../lib/base/units.ts";
 import { describeOutcome } from "../lib/optimize/conclusion.ts";
 import { DEFAULT_BUILDS, DEFAULT_MODEL } from "../lib/optimize/options.ts";
-import type { Outcome, Result } from "../lib/policy/result.ts";
+import type { Outcome, Result } from "../lib/optimize/result.ts";
 import { addBudgetFlags, optionsFrom } from "./budget_flags.ts";
 import { command, print, share, table, wholeNumber } from "./cli.ts";
 import { addFleetFlags } from "./fleet_flags.ts";

@@ -1,6 +1,6 @@
 import { warn } from "../lib/base/progress.ts";
 import { formatBytes } from "../lib/base/units.ts";
-import type { Gpu } from "../lib/gguf/gpus.ts";
+import type { Gpu } from "../lib/runtimes/llama_cpp/gpus.ts";
 import { describeLoad } from "../lib/host/load.ts";
 import { type HostProfile, profileHost, type Speeds } from "../lib/host/profile.ts";
 import { command, print, table } from "./cli.ts";
@@ -11,7 +11,9 @@ export default command("profile", "Show what this machine is, and measure its sp
     const disturbance = describeLoad(profile.load);
     if (disturbance) warn(`${disturbance}, so these speeds are too low`);
     // A card may lack its driver, so llama.cpp is asked too. It has no build for some systems.
-    const usable_gpus = await import("../lib/gguf/gpus.ts").then(({ listGpus }) => listGpus())
+    const usable_gpus = await import("../lib/runtimes/llama_cpp/gpus.ts").then(({ listGpus }) =>
+      listGpus()
+    )
       .catch(() => []);
     print(flags, { ...profile, usable_gpus }, asText);
   });

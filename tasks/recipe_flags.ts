@@ -1,7 +1,7 @@
 import { type Command, Option } from "commander";
 import { DEFAULT_CALIBRATION_TOKENS, METHODS } from "../lib/compress/method.ts";
-import { checkRecipe } from "../lib/compress/recipe.ts";
-import type { Recipe } from "../lib/compress/variant.ts";
+import { checkRecipe } from "../lib/variant/recipe.ts";
+import type { Recipe } from "../lib/variant/variant.ts";
 import { share, wholeNumber } from "./cli.ts";
 
 export function addRecipeFlags(command: Command): Command {

@@ -2,7 +2,7 @@ import { existsSync } from "node:fs";
 import process from "node:process";
 import { InvalidArgumentError, Option } from "commander";
 import { InputError } from "../lib/base/errors.ts";
-import type { Result } from "../lib/policy/result.ts";
+import type { Result } from "../lib/optimize/result.ts";
 import { DEFAULT_MAX_QUEUE, DEFAULT_SLOTS, MAX_SLOTS } from "../lib/server/limits.ts";
 import type { ServeOptions } from "../lib/server/serve.ts";
 import { addBudgetFlags, hasBudget, optionsFrom } from "./budget_flags.ts";

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { join } from "node:path";
 import { runLathe, tempHome } from "../lib/base/testing.ts";
 import { startServer } from "../lib/bench/serving_client.ts";
-import { tinyGguf } from "../lib/gguf/testing.ts";
+import { tinyGguf } from "../lib/runtimes/gguf/testing.ts";
 import { tinyCheckpoint } from "../lib/model/testing.ts";
 import { serve } from "../lib/server/serve.ts";
 import { caller, until } from "../lib/server/testing.ts";

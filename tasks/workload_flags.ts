@@ -1,5 +1,5 @@
 import { type Command, Option } from "commander";
-import type { EngineSettings } from "../lib/engine/engine.ts";
+import type { EngineSettings } from "../lib/runtimes/engine.ts";
 import { usableThreads } from "../lib/host/limits.ts";
 import {
   DEFAULT_WORKLOAD,

@@ -1,5 +1,5 @@
 import { InputError } from "../base/errors.ts";
-import type { Variant } from "../compress/variant.ts";
+import type { Variant } from "../variant/variant.ts";
 import { type Host, thisHost } from "../host/identity.ts";
 import { allowedCpus } from "../host/limits.ts";
 import { rounded } from "../measure/footprint.ts";

@@ -2,7 +2,7 @@ import { join } from "node:path";
 import { InputError } from "../base/errors.ts";
 import { thisHost } from "../host/identity.ts";
 import { profileHost } from "../host/profile.ts";
-import { median } from "../learn/stats.ts";
+import { median } from "../math/stats.ts";
 import { rounded } from "../measure/footprint.ts";
 import { STREAM_SOURCE } from "./bandwidth_stream.ts";
 

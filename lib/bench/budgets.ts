@@ -1,6 +1,6 @@
-import { Compiler } from "../compress/compile.ts";
-import { describeRecipe } from "../compress/recipe.ts";
-import type { Variant } from "../compress/variant.ts";
+import { Compiler } from "../variant/compile.ts";
+import { describeRecipe } from "../variant/recipe.ts";
+import type { Variant } from "../variant/variant.ts";
 import { type Host, thisHost } from "../host/identity.ts";
 import { type HostProfile, knownHost } from "../host/profile.ts";
 import { type Drift, driftOf } from "../measure/drift.ts";
@@ -16,10 +16,10 @@ import { nextToBuild, type Tried } from "../optimize/search.ts";
 import { calibratedRung } from "../optimize/sources.ts";
 import { planSweep, SWEEP_DEFAULTS } from "../optimize/sweep_plan.ts";
 import { SEARCH_EFFORT } from "../optimize/trials.ts";
-import { costOf, figuresOf, misses, ranked } from "../policy/budget.ts";
+import { costOf, figuresOf, misses, ranked } from "../optimize/budget.ts";
 import type { Policy } from "../policy/policy.ts";
 import { Predictor } from "../policy/predictor.ts";
-import type { Budget } from "../policy/result.ts";
+import type { Budget } from "../optimize/result.ts";
 import { trainPolicy } from "../policy/train.ts";
 
 /** Gives each variant about as many rounds as a finalist of `optimize` gets. */

@@ -1,8 +1,8 @@
-import { compile } from "../compress/compile.ts";
-import { loadVariant } from "../compress/target.ts";
-import { prefill } from "../engine/engine.ts";
+import { compile } from "../variant/compile.ts";
+import { loadVariant } from "../variant/target.ts";
+import { prefill } from "../runtimes/engine.ts";
 import { type Host, thisHost } from "../host/identity.ts";
-import { median } from "../learn/stats.ts";
+import { median } from "../math/stats.ts";
 import { rounded } from "../measure/footprint.ts";
 
 const CONTEXTS = [64, 512];

@@ -1,10 +1,10 @@
 import { progress } from "../base/progress.ts";
-import type { Variant } from "../compress/variant.ts";
-import { argmax, type Engine, prefill } from "../engine/engine.ts";
-import { decodeOnThisThread } from "../gguf/decoder.ts";
-import { loadGguf } from "../gguf/engine.ts";
+import type { Variant } from "../variant/variant.ts";
+import { argmax, type Engine, prefill } from "../runtimes/engine.ts";
+import { decodeOnThisThread } from "../runtimes/llama_cpp/decoder.ts";
+import { loadGguf } from "../runtimes/llama_cpp/engine.ts";
 import { type Host, thisHost } from "../host/identity.ts";
-import { median } from "../learn/stats.ts";
+import { median } from "../math/stats.ts";
 import { rounded } from "../measure/footprint.ts";
 import { llamaBench } from "./llama_tools.ts";
 

@@ -6,7 +6,7 @@ import { denoLine, LocalServer, Spawned } from "../fleet/testing.ts";
 import { type Host, thisHost } from "../host/identity.ts";
 import { allowedCpus } from "../host/limits.ts";
 import type { Options } from "../optimize/options.ts";
-import type { Result } from "../policy/result.ts";
+import type { Result } from "../optimize/result.ts";
 import type { Coordination } from "./fleet_coordination.ts";
 
 export interface FleetBenchmark {

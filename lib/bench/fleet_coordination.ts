@@ -7,7 +7,7 @@ import { Files } from "../fleet/files.ts";
 import { sweepFleet, sweepTasks } from "../fleet/sweep.ts";
 import { LocalServer, type Spawned, standInJobs, standInWorker } from "../fleet/testing.ts";
 import { field, read } from "../host/limits.ts";
-import { sum } from "../learn/stats.ts";
+import { sum } from "../math/stats.ts";
 import { rounded } from "../measure/footprint.ts";
 import type { Row } from "../measure/rows.ts";
 import { readRows, rowsIn } from "../measure/store.ts";

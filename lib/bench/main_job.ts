@@ -2,7 +2,7 @@ import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { basename } from "node:path";
 import { homePath, shippedPath } from "../base/paths.ts";
 import { type Host, thisHost } from "../host/identity.ts";
-import type { Result } from "../policy/result.ts";
+import type { Result } from "../optimize/result.ts";
 
 const POLL_MS = 500;
 

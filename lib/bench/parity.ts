@@ -1,8 +1,8 @@
 import { readJson } from "../base/files.ts";
 import { shippedPath } from "../base/paths.ts";
-import { compile } from "../compress/compile.ts";
-import { loadVariant } from "../compress/target.ts";
-import type { Runtime } from "../engine/engine.ts";
+import { compile } from "../variant/compile.ts";
+import { loadVariant } from "../variant/target.ts";
+import type { Runtime } from "../runtimes/engine.ts";
 import { type Host, thisHost } from "../host/identity.ts";
 import { continueTokens } from "../measure/generation.ts";
 import { evaluate, Evaluator } from "../measure/quality.ts";

@@ -1,4 +1,4 @@
-import { median } from "../learn/stats.ts";
+import { median } from "../math/stats.ts";
 import { rounded } from "../measure/footprint.ts";
 import { type Contender, OUTPUT_TOKENS, type Test } from "./contenders.ts";
 

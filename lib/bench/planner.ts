@@ -1,6 +1,6 @@
 import { progress } from "../base/progress.ts";
-import { crossValidate } from "../learn/cross_validation.ts";
-import { mean, median, quantile, relativeError } from "../learn/stats.ts";
+import { crossValidate } from "../math/cross_validation.ts";
+import { mean, median, quantile, relativeError } from "../math/stats.ts";
 import { shippedCatalog, shippedResults } from "../planner/catalog.ts";
 import type { Observation } from "../planner/efficiency.ts";
 import { roundYears } from "../planner/features.ts";

@@ -1,7 +1,7 @@
 import { InputError } from "../base/errors.ts";
 import { thisHost } from "../host/identity.ts";
 import { ownCpuMs } from "../host/load.ts";
-import { crossValidate } from "../learn/cross_validation.ts";
+import { crossValidate } from "../math/cross_validation.ts";
 import { rounded } from "../measure/footprint.ts";
 import { isDisturbed, ROW, type Row, SYNTHETIC } from "../measure/rows.ts";
 import { PROBE_MODEL } from "../policy/cold_start.ts";

@@ -1,5 +1,5 @@
 import { type HostSpeeds, speedsWith } from "../host/profile.ts";
-import { mean, median, quantile, relativeError, sum } from "../learn/stats.ts";
+import { mean, median, quantile, relativeError, sum } from "../math/stats.ts";
 import { rounded } from "../measure/footprint.ts";
 import { readBytes, type Target, TARGETS } from "../policy/cost_model.ts";
 import { caseKey, type Observation, shapeName } from "../policy/features.ts";

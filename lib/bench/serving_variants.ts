@@ -1,6 +1,6 @@
-import { compile } from "../compress/compile.ts";
-import { resolveTarget } from "../compress/target.ts";
-import type { Variant } from "../compress/variant.ts";
+import { compile } from "../variant/compile.ts";
+import { resolveTarget } from "../variant/target.ts";
+import type { Variant } from "../variant/variant.ts";
 
 /** The targets, or without any, the model in `precision` on both runtimes. */
 export async function variantsToServe(

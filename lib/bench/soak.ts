@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { seededRandom } from "../base/random.ts";
-import type { Variant } from "../compress/variant.ts";
+import type { Variant } from "../variant/variant.ts";
 import { type Host, thisHost } from "../host/identity.ts";
-import { median, quantile, sum } from "../learn/stats.ts";
+import { median, quantile, sum } from "../math/stats.ts";
 import { rounded } from "../measure/footprint.ts";
 import { childrenOf, post, readMetric, residentBytes, startServer } from "./serving_client.ts";
 

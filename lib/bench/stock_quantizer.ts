@@ -1,10 +1,10 @@
 import { existsSync } from "node:fs";
 import { writeAtomically } from "../base/atomic.ts";
 import { homePath } from "../base/paths.ts";
-import { compile } from "../compress/compile.ts";
+import { compile } from "../variant/compile.ts";
 import { DEFAULT_CALIBRATION_TOKENS } from "../compress/method.ts";
-import { resolveTarget } from "../compress/target.ts";
-import type { Variant } from "../compress/variant.ts";
+import { resolveTarget } from "../variant/target.ts";
+import type { Variant } from "../variant/variant.ts";
 import { defaultText } from "../model/corpus.ts";
 import { llamaTool, runTool } from "./llama_tools.ts";
 

@@ -1,6 +1,6 @@
 import { readText } from "../base/files.ts";
 import { userPath } from "../base/paths.ts";
-import type { Runtime } from "../engine/engine.ts";
+import type { Runtime } from "../runtimes/engine.ts";
 import type { Checkpoint } from "../model/checkpoint.ts";
 import { defaultText } from "../model/corpus.ts";
 import { loadTokenizer } from "../model/tokenizer.ts";
@@ -19,8 +19,8 @@ import { BalancedModel } from "./quantize/balance.ts";
 import { withLoudChannelsTogether } from "./quantize/reorder.ts";
 import { fourBitCosts } from "./quantize/sensitivity.ts";
 import { needsFeedback, quantizedWeights } from "./quantize/weights.ts";
-import { layoutOf, mixShare, pruneRules } from "./recipe.ts";
-import type { Layout, Recipe } from "./variant.ts";
+import { layoutOf, mixShare, pruneRules } from "../variant/recipe.ts";
+import type { Layout, Recipe } from "../variant/variant.ts";
 
 /** Turns one checkpoint into the weights of any recipe, sharing calibration among them. */
 export class Compressor {

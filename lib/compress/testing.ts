@@ -5,7 +5,7 @@ import { sublayersOf } from "../model/sublayers.ts";
 import { tinyCheckpoint, type TinyName } from "../model/testing.ts";
 import { loadTokenizer } from "../model/tokenizer.ts";
 import { headName, type Transformer } from "../model/transformer.ts";
-import type { Matrix } from "../onnx/algebra.ts";
+import type { Matrix } from "../math/matrix.ts";
 import { applyLinear, embed, LoadedSublayer, readLinear, readNorm } from "./calibrate/forward.ts";
 import { Calibration } from "./calibrate/statistics.ts";
 import { calibrationWindows } from "./calibrate/windows.ts";

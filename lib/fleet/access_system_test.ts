@@ -6,7 +6,7 @@ import { randomFillSync } from "node:crypto";
 import { basename, join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { runLathe, tempFolder, tempHome, withEnv } from "../base/testing.ts";
-import { openGguf } from "../gguf/file.ts";
+import { openGguf } from "../runtimes/gguf/file.ts";
 import { fileHash } from "../model/file_hash.ts";
 import { openLink } from "./campaign.ts";
 import { Files } from "./files.ts";
@@ -172,7 +172,7 @@ Deno.test("files arrive whole through a restart of the server, and damage is ref
   assert.equal(basename(received), "big é.txt");
   assert.equal(Buffer.compare(await Deno.readFile(received), bytes), 0);
 
-  const split = new URL("../gguf/testdata/tiny-Q4_0-00002-of-00002.gguf", import.meta.url);
+  const split = new URL("../runtimes/gguf/testdata/tiny-Q4_0-00002-of-00002.gguf", import.meta.url);
   const model = await files.receive(await files.sendModel(fileURLToPath(split)));
   assert.equal(openGguf(model).bytes, openGguf(fileURLToPath(split)).bytes);
   assert.equal(await files.sendModel("https://huggingface.co/a/b/tree/main"), "a/b");

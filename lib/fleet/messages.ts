@@ -5,7 +5,7 @@ import { HOST, ROW } from "../measure/rows.ts";
 import { parseHubId } from "../model/hub.ts";
 import { describeJob, type Job, parseJob } from "../optimize/job.ts";
 import { OPTIONS, type Options } from "../optimize/options.ts";
-import { type Result, RESULT_FORMAT } from "../policy/result.ts";
+import { type Result, RESULT_FORMAT } from "../optimize/result.ts";
 
 export const FLEET_FORMAT = 1;
 

@@ -3,7 +3,7 @@ import { digest, readText } from "../base/files.ts";
 import { homePath, userPath } from "../base/paths.ts";
 import { readQuestions } from "../measure/accuracy.ts";
 import { OPTIONS, type Options, parseOptions } from "../optimize/options.ts";
-import type { Result } from "../policy/result.ts";
+import type { Result } from "../optimize/result.ts";
 import { type Campaign, type FleetOptions, openLink } from "./campaign.ts";
 import { dispatch } from "./dispatch.ts";
 import { Files } from "./files.ts";

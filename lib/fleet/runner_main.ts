@@ -3,7 +3,7 @@ import { mkdir } from "node:fs/promises";
 import { dirname, sep } from "node:path";
 import { homePath, userPath } from "../base/paths.ts";
 import { showProgress } from "../base/progress.ts";
-import { resolveTarget } from "../compress/target.ts";
+import { resolveTarget } from "../variant/target.ts";
 import { hostRows } from "../measure/store.ts";
 import { type JobMemo, runJob } from "../optimize/job_run.ts";
 import type { Options } from "../optimize/options.ts";

@@ -1,4 +1,4 @@
-import type { LoadedModel } from "../engine/engine.ts";
+import type { LoadedModel } from "../runtimes/engine.ts";
 import { chatEncoder, type ChatPrompt } from "../model/chat.ts";
 import type { Constraint, ConstraintCompiler } from "./grammar/constraint.ts";
 import { Job } from "./job.ts";

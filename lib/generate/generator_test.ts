@@ -1,10 +1,10 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
 import { tempHome } from "../base/testing.ts";
-import { compile } from "../compress/compile.ts";
-import { loadVariant } from "../compress/target.ts";
-import { argmax, type Feed, type LoadedModel, prefill } from "../engine/engine.ts";
-import { babbles, type Script, scriptedModel } from "../engine/scripted.ts";
+import { compile } from "../variant/compile.ts";
+import { loadVariant } from "../variant/target.ts";
+import { argmax, type Feed, type LoadedModel, prefill } from "../runtimes/engine.ts";
+import { babbles, type Script, scriptedModel } from "../runtimes/scripted.ts";
 import { tinyCheckpoint } from "../model/testing.ts";
 import { Generator } from "./generator.ts";
 import type { GenerationRequest } from "./protocol.ts";

@@ -1,4 +1,4 @@
-import type { Engine, Feed } from "../engine/engine.ts";
+import type { Engine, Feed } from "../runtimes/engine.ts";
 import type { Job } from "./job.ts";
 import type { CountName } from "./protocol.ts";
 import { SequencePool, sharedPrefix } from "./sequences.ts";

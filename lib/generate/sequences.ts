@@ -1,4 +1,4 @@
-import type { Engine } from "../engine/engine.ts";
+import type { Engine } from "../runtimes/engine.ts";
 
 /** What the pool needs to know of a job. */
 export interface Owner {

@@ -2,7 +2,7 @@
 // that its large buffer and its thread pools end with it.
 import "./no_telemetry.ts";
 import ort from "onnxruntime-node";
-import { Graph } from "../onnx/proto.ts";
+import { Graph } from "../base/onnx_graph.ts";
 import { availableMemoryBytes } from "./limits.ts";
 import { watchLoad } from "./load.ts";
 import type { Speeds } from "./profile.ts";

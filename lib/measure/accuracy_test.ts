@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { join } from "node:path";
 import { tempFolder } from "../base/testing.ts";
-import { assertClose } from "../engine/suite.ts";
+import { assertClose } from "../runtimes/suite.ts";
 import { accuracyOf, holds, readQuestions } from "./accuracy.ts";
 
 Deno.test("prompts read as people save them, and a bad line is named", async () => {

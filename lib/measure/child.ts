@@ -3,8 +3,8 @@
 import process from "node:process";
 import { createInterface } from "node:readline";
 import { InputError, messageOf } from "../base/errors.ts";
-import { loadVariant } from "../compress/target.ts";
-import type { Engine } from "../engine/engine.ts";
+import { loadVariant } from "../variant/target.ts";
+import type { Engine } from "../runtimes/engine.ts";
 import { field, read } from "../host/limits.ts";
 import { ownCpuMs } from "../host/load.ts";
 import { prepareRounds, type Round } from "./rounds.ts";

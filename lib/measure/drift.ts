@@ -1,5 +1,5 @@
 import { digest } from "../base/files.ts";
-import { mean } from "../learn/stats.ts";
+import { mean } from "../math/stats.ts";
 import { rounded } from "./footprint.ts";
 import { isDisturbed, type Row } from "./rows.ts";
 

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { seededRandom } from "../base/random.ts";
-import { mean } from "../learn/stats.ts";
+import { mean } from "../math/stats.ts";
 import { driftOf } from "./drift.ts";
 import { shippedRows } from "./store.ts";
 

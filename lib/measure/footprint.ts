@@ -1,6 +1,6 @@
 import { z } from "zod";
-import type { Layout } from "../compress/variant.ts";
-import { sum } from "../learn/stats.ts";
+import type { Layout } from "../variant/variant.ts";
+import { sum } from "../math/stats.ts";
 import { elementCount, headName, tensorSpecs } from "../model/transformer.ts";
 import { REST_BITS } from "../model/weights.ts";
 

@@ -1,7 +1,7 @@
-import { type LoadedModel, prefill } from "../engine/engine.ts";
+import { type LoadedModel, prefill } from "../runtimes/engine.ts";
 import type { Sampling } from "../generate/protocol.ts";
 import { Sampler } from "../generate/sampler.ts";
-import { mean } from "../learn/stats.ts";
+import { mean } from "../math/stats.ts";
 
 const PROMPTS = [
   "The history of the printing press begins",

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { tempHome } from "../base/testing.ts";
-import { loadVariant, resolveTarget } from "../compress/target.ts";
+import { loadVariant, resolveTarget } from "../variant/target.ts";
 import { tinyCheckpoint } from "../model/testing.ts";
 import { faultOf, write } from "./generation.ts";
 

@@ -1,12 +1,12 @@
 import { digest, readText } from "../base/files.ts";
 import { userPath } from "../base/paths.ts";
 import { progress } from "../base/progress.ts";
-import { loadVariant } from "../compress/target.ts";
-import type { Variant } from "../compress/variant.ts";
-import type { EngineSettings, LoadedModel } from "../engine/engine.ts";
+import { loadVariant } from "../variant/target.ts";
+import type { Variant } from "../variant/variant.ts";
+import type { EngineSettings, LoadedModel } from "../runtimes/engine.ts";
 import { usableThreads } from "../host/limits.ts";
 import { knownHost } from "../host/profile.ts";
-import { sum } from "../learn/stats.ts";
+import { sum } from "../math/stats.ts";
 import { defaultText } from "../model/corpus.ts";
 import {
   DEFAULT_WINDOW_TOKENS,

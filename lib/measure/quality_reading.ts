@@ -1,7 +1,7 @@
 import { InputError } from "../base/errors.ts";
 import { digest } from "../base/files.ts";
-import type { LoadedModel } from "../engine/engine.ts";
-import { sum } from "../learn/stats.ts";
+import type { LoadedModel } from "../runtimes/engine.ts";
+import { sum } from "../math/stats.ts";
 
 export const DEFAULT_WINDOW_TOKENS = 1024;
 const MIN_TOKENS = 32;

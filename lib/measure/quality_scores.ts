@@ -1,5 +1,5 @@
-import type { Engine } from "../engine/engine.ts";
-import { type Matrix, matrix, runKernel } from "../onnx/algebra.ts";
+import type { Engine } from "../runtimes/engine.ts";
+import { type Matrix, matrix, runKernel } from "../math/matrix.ts";
 
 /** Rows of logits for a large vocabulary are big, so a step holds about this many values. */
 const STEP_VALUES = 2 ** 23;

@@ -1,4 +1,4 @@
-import { mean, sum } from "../learn/stats.ts";
+import { mean, sum } from "../math/stats.ts";
 import type { Reading } from "./quality_reading.ts";
 import type { Scores } from "./quality_scores.ts";
 

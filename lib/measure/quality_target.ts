@@ -1,4 +1,4 @@
-import { resolveTarget } from "../compress/target.ts";
+import { resolveTarget } from "../variant/target.ts";
 import { Evaluator, type Quality, type QualityOptions } from "./quality.ts";
 
 /** As `evaluate`, for a target and a baseline as a user names them. */

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { join } from "node:path";
 import { seededRandom } from "../base/random.ts";
 import { tempHome } from "../base/testing.ts";
-import { compile } from "../compress/compile.ts";
+import { compile } from "../variant/compile.ts";
 import { divergence } from "../compress/testing.ts";
 import { openCheckpoint } from "../model/checkpoint.ts";
 import { writeSyntheticCheckpoint } from "../model/synthetic.ts";

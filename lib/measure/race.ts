@@ -1,11 +1,11 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { progress } from "../base/progress.ts";
-import type { Variant } from "../compress/variant.ts";
-import type { EngineSettings } from "../engine/engine.ts";
+import type { Variant } from "../variant/variant.ts";
+import type { EngineSettings } from "../runtimes/engine.ts";
 import { availableMemoryBytes } from "../host/limits.ts";
 import { type HostLoad, watchLoad } from "../host/load.ts";
 import { knownHost } from "../host/profile.ts";
-import { sum } from "../learn/stats.ts";
+import { sum } from "../math/stats.ts";
 import { rank, type Standing } from "./ranking.ts";
 import type { Round } from "./rounds.ts";
 import { type Measured, timingRow } from "./rows.ts";

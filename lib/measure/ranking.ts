@@ -1,4 +1,4 @@
-import { mean, median, sum } from "../learn/stats.ts";
+import { mean, median, sum } from "../math/stats.ts";
 
 /** Costs that are surely closer than this are a tie, however many rounds could part them. */
 const TIE_SHARE = 0.02;

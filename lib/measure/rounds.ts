@@ -1,6 +1,6 @@
 import { seededRandom } from "../base/random.ts";
-import { argmax, type Engine, type Feed, prefill } from "../engine/engine.ts";
-import { mean, median } from "../learn/stats.ts";
+import { argmax, type Engine, type Feed, prefill } from "../runtimes/engine.ts";
+import { mean, median } from "../math/stats.ts";
 import type { Workload } from "./workload.ts";
 
 /** One request, from its prompt to its last token. */

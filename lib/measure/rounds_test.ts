@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
-import { checkFeeds, logitRows } from "../engine/engine.ts";
-import type { Engine } from "../engine/engine.ts";
+import { checkFeeds, logitRows } from "../runtimes/engine.ts";
+import type { Engine } from "../runtimes/engine.ts";
 import { prepareRounds } from "./rounds.ts";
 
 /** A step takes 10 ms, and 1 ms more for each token, on a clock of its own. */

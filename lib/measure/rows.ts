@@ -1,6 +1,6 @@
 import { basename, isAbsolute } from "node:path";
 import { z } from "zod";
-import type { Variant } from "../compress/variant.ts";
+import type { Variant } from "../variant/variant.ts";
 import type { HostProfile } from "../host/profile.ts";
 import { FOOTPRINT, footprintOf } from "./footprint.ts";
 import { SETTINGS, type Settings, WORKLOAD, type Workload } from "./workload.ts";

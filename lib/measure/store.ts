@@ -6,8 +6,8 @@ import { digest, MAX_TEXT_BYTES, readExactly, writeAll } from "../base/files.ts"
 import { homePath, shippedPath } from "../base/paths.ts";
 import { warn } from "../base/progress.ts";
 import { formatBytes } from "../base/units.ts";
-import type { Variant } from "../compress/variant.ts";
-import type { EngineSettings } from "../engine/engine.ts";
+import type { Variant } from "../variant/variant.ts";
+import type { EngineSettings } from "../runtimes/engine.ts";
 import { thisHost } from "../host/identity.ts";
 import { isDisturbed, MEASUREMENT_FORMAT, ROW, type Row, type TimingRow } from "./rows.ts";
 import { settingsFor, WORKLOAD, type Workload } from "./workload.ts";

@@ -1,8 +1,8 @@
 import { createInterface } from "node:readline";
 import { Readable } from "node:stream";
 import { InputError } from "../base/errors.ts";
-import type { Variant } from "../compress/variant.ts";
-import type { EngineSettings } from "../engine/engine.ts";
+import type { Variant } from "../variant/variant.ts";
+import type { EngineSettings } from "../runtimes/engine.ts";
 import { causeOfEnd, ownProgram } from "../host/subprocess.ts";
 import type { Round } from "./rounds.ts";
 import { checkContext, engineSettings, type Settings, type Workload } from "./workload.ts";

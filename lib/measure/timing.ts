@@ -1,8 +1,8 @@
-import type { Variant } from "../compress/variant.ts";
-import type { EngineSettings } from "../engine/engine.ts";
+import type { Variant } from "../variant/variant.ts";
+import type { EngineSettings } from "../runtimes/engine.ts";
 import { type HostLoad, watchLoad } from "../host/load.ts";
 import { knownHost } from "../host/profile.ts";
-import { median, quantile } from "../learn/stats.ts";
+import { median, quantile } from "../math/stats.ts";
 import { rounded } from "./footprint.ts";
 import type { Round } from "./rounds.ts";
 import { type Measured, type TimingRow, timingRow } from "./rows.ts";

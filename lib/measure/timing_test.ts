@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { join } from "node:path";
 import { InputError } from "../base/errors.ts";
 import { runLathe, tempHome } from "../base/testing.ts";
-import { compile } from "../compress/compile.ts";
+import { compile } from "../variant/compile.ts";
 import { tinyCheckpoint } from "../model/testing.ts";
 import { race } from "./race.ts";
 import { findTiming } from "./store.ts";

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { InputError } from "../base/errors.ts";
-import { DEFAULT_CONTEXT_TOKENS, type EngineSettings } from "../engine/engine.ts";
+import { DEFAULT_CONTEXT_TOKENS, type EngineSettings } from "../runtimes/engine.ts";
 
 export const MAX_CONCURRENCY = 128;
 export const MAX_TOKENS = 2 ** 20;

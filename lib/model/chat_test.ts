@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
-import { scriptedModel } from "../engine/scripted.ts";
+import { scriptedModel } from "../runtimes/scripted.ts";
 import { type Chat, chatEncoder } from "./chat.ts";
 
 const { tokenizer } = scriptedModel({ script: () => 0 });

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import * as fc from "fast-check";
 import { InputError } from "../base/errors.ts";
 import { tempFolder } from "../base/testing.ts";
-import { assertClose } from "../engine/suite.ts";
+import { assertClose } from "../runtimes/suite.ts";
 import { openCheckpoint } from "./checkpoint.ts";
 import { shapeFromConfig } from "./config.ts";
 import { listTensors, readTensor, writeSafetensors } from "./safetensors.ts";

@@ -1,9 +1,9 @@
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import { tempHome } from "../base/testing.ts";
-import recorded from "../gguf/testdata/real_tokens.json" with { type: "json" };
-import { plainGguf, variedCheckpoint } from "../gguf/testing.ts";
-import { loadGgufTokenizer } from "../gguf/tokenizer.ts";
+import recorded from "../runtimes/gguf/testdata/real_tokens.json" with { type: "json" };
+import { plainGguf, variedCheckpoint } from "../runtimes/gguf/testing.ts";
+import { loadGgufTokenizer } from "../runtimes/llama_cpp/tokenizer.ts";
 import { openCheckpoint } from "./checkpoint.ts";
 import { loadTokenizer } from "./tokenizer.ts";
 

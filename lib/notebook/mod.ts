@@ -9,11 +9,11 @@ import { parameterCount } from "../model/transformer.ts";
 import * as optimizer from "../optimize/optimize.ts";
 import { type Options, parseOptions } from "../optimize/options.ts";
 import * as planner from "../planner/plan.ts";
-import type { Budget } from "../policy/result.ts";
+import type { Budget } from "../optimize/result.ts";
 import { displayedHost, displayedPlan, displayedResult } from "../report/display.ts";
 import { scenariosOf } from "../report/sweep.ts";
 
-export { median, relativeError } from "../learn/stats.ts";
+export { median, relativeError } from "../math/stats.ts";
 export { shippedRows } from "../measure/store.ts";
 export { sweep } from "../optimize/sweep.ts";
 export { planSweep } from "../optimize/sweep_plan.ts";

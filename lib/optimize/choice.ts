@@ -4,7 +4,7 @@ import { writeTextAtomically } from "../base/atomic.ts";
 import { InputError } from "../base/errors.ts";
 import { readJson } from "../base/files.ts";
 import { homePath } from "../base/paths.ts";
-import { type Result, RESULT_FORMAT } from "../policy/result.ts";
+import { type Result, RESULT_FORMAT } from "./result.ts";
 
 /** The result of the last `optimize` that made a choice. */
 export function lastChoice(): Promise<Result | undefined> {

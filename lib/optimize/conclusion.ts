@@ -1,21 +1,8 @@
 import { formatBytes, formatPercent } from "../base/units.ts";
-import { describeRecipe } from "../compress/recipe.ts";
-import { paretoFront } from "../learn/pareto.ts";
-import {
-  costOf,
-  describeLimit,
-  figuresOf,
-  infeasibilityOf,
-  misses,
-  ranked,
-} from "../policy/budget.ts";
-import {
-  type Budget,
-  type Limits,
-  type Outcome,
-  type Result,
-  RESULT_FORMAT,
-} from "../policy/result.ts";
+import { describeRecipe } from "../variant/recipe.ts";
+import { paretoFront } from "../math/pareto.ts";
+import { costOf, describeLimit, figuresOf, infeasibilityOf, misses, ranked } from "./budget.ts";
+import { type Budget, type Limits, type Outcome, type Result, RESULT_FORMAT } from "./result.ts";
 import { DEFAULT_QUALITY_LOSS } from "./options.ts";
 
 const SUPERLATIVES = {

@@ -2,7 +2,7 @@ import { z } from "zod";
 import { InputError } from "../base/errors.ts";
 import { digest } from "../base/files.ts";
 import { METHODS } from "../compress/method.ts";
-import { checkRecipe } from "../compress/recipe.ts";
+import { checkRecipe } from "../variant/recipe.ts";
 import { MAX_THREADS, SETTINGS, WORKLOAD } from "../measure/workload.ts";
 import { shapeFromConfig } from "../model/config.ts";
 

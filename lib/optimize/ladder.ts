@@ -1,7 +1,7 @@
-import { hasLoudHead, layoutBytes, mixedSite } from "../compress/recipe.ts";
-import type { Layout, Recipe } from "../compress/variant.ts";
-import type { Runtime } from "../engine/engine.ts";
-import { sum } from "../learn/stats.ts";
+import { hasLoudHead, layoutBytes, mixedSite } from "../variant/recipe.ts";
+import type { Layout, Recipe } from "../variant/variant.ts";
+import type { Runtime } from "../runtimes/engine.ts";
+import { sum } from "../math/stats.ts";
 import { elementCount, headName, parameterCount, tensorSpecs } from "../model/transformer.ts";
 import type { WeightType } from "../model/weights.ts";
 

@@ -5,7 +5,7 @@ import { homePath, userPath } from "../base/paths.ts";
 import { thisHost } from "../host/identity.ts";
 import { readQuestions } from "../measure/accuracy.ts";
 import { checkContext } from "../measure/workload.ts";
-import type { Result } from "../policy/result.ts";
+import type { Result } from "./result.ts";
 import { lastChoice, readResult, resultPath, saveResult } from "./choice.ts";
 import { type Options, parseOptions, type Request } from "./options.ts";
 import { openSource, type Source } from "./sources.ts";

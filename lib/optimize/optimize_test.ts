@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { homePath } from "../base/paths.ts";
 import { runLathe, tempHome } from "../base/testing.ts";
-import { compile } from "../compress/compile.ts";
+import { compile } from "../variant/compile.ts";
 import { tinyCheckpoint } from "../model/testing.ts";
 import { lastChoice, readResult } from "./choice.ts";
 import { optimize } from "./optimize.ts";

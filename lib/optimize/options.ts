@@ -3,7 +3,7 @@ import { InputError, messageOf } from "../base/errors.ts";
 import { parseBytes, parseShare } from "../base/units.ts";
 import { METHODS } from "../compress/method.ts";
 import { DEFAULT_WORKLOAD, MAX_THREADS, WORKLOAD, type Workload } from "../measure/workload.ts";
-import { type Budget, OBJECTIVES } from "../policy/result.ts";
+import { type Budget, OBJECTIVES } from "./result.ts";
 
 export const DEFAULT_MODEL = "openai-community/gpt2";
 export const DEFAULT_QUALITY_LOSS = 0.05;

@@ -1,16 +1,16 @@
 import { existsSync } from "node:fs";
 import { InputError } from "../base/errors.ts";
 import { digest } from "../base/files.ts";
-import { isVariantPath } from "../compress/variant.ts";
-import { isGgufTarget } from "../gguf/source.ts";
+import { isVariantPath } from "../variant/variant.ts";
+import { isGgufTarget } from "../runtimes/gguf/source.ts";
 import { knownHost } from "../host/profile.ts";
 import { driftOf } from "../measure/drift.ts";
 import { hostRows } from "../measure/store.ts";
 import { settingsFor } from "../measure/workload.ts";
 import { modelName, readShape } from "../model/checkpoint.ts";
-import { figuresOf } from "../policy/budget.ts";
+import { figuresOf } from "./budget.ts";
 import { loadPredictor } from "../policy/predictor.ts";
-import type { Result } from "../policy/result.ts";
+import type { Result } from "./result.ts";
 import { lastChoice, storedResults } from "./choice.ts";
 import { conclude, type Unjudged } from "./conclusion.ts";
 import { ladder, type Rung, rungOf } from "./ladder.ts";
@@ -18,7 +18,7 @@ import { type Options, parseOptions } from "./options.ts";
 import { forecast } from "./search.ts";
 import { tunings } from "./settings.ts";
 import { anchorsOf, expectedRungs } from "./sources.ts";
-import { expectedLayout } from "../compress/recipe.ts";
+import { expectedLayout } from "../variant/recipe.ts";
 
 /**
  * Answers as `optimize` would, but builds and times nothing. A variant that an earlier run measured

@@ -1,6 +1,6 @@
-import { sum } from "../learn/stats.ts";
-import { costOf, type Figures, misses, predictedFigures, ranked } from "../policy/budget.ts";
-import type { Budget } from "../policy/result.ts";
+import { sum } from "../math/stats.ts";
+import { costOf, type Figures, misses, predictedFigures, ranked } from "./budget.ts";
+import type { Budget } from "./result.ts";
 import { correctedKl, type Rung } from "./ladder.ts";
 
 /** A smaller predicted gain is within the noise, and not worth a build. */

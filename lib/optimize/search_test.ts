@@ -1,8 +1,8 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
 import { shapeFromConfig } from "../model/config.ts";
-import { costOf, infeasibilityOf, misses, predictedFigures, ranked } from "../policy/budget.ts";
-import { OBJECTIVES } from "../policy/result.ts";
+import { costOf, infeasibilityOf, misses, predictedFigures, ranked } from "./budget.ts";
+import { OBJECTIVES } from "./result.ts";
 import { ladder } from "./ladder.ts";
 import { parseOptions } from "./options.ts";
 import { forecast, nextToBuild } from "./search.ts";

@@ -1,4 +1,4 @@
-import type { EngineSettings, Runtime } from "../engine/engine.ts";
+import type { EngineSettings, Runtime } from "../runtimes/engine.ts";
 import { usableThreads } from "../host/limits.ts";
 import type { Prediction, Predictor } from "../policy/predictor.ts";
 import type { Rung } from "./ladder.ts";

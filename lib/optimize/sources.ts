@@ -1,12 +1,12 @@
 import { PruningError } from "../compress/prune/plan.ts";
-import { Compiler } from "../compress/compile.ts";
-import { expectedLayout, layoutOf, mixShare } from "../compress/recipe.ts";
-import { requantized } from "../compress/requantized.ts";
-import { resolveTarget } from "../compress/target.ts";
-import { isVariantPath, type Recipe, type Variant } from "../compress/variant.ts";
-import type { Runtime } from "../engine/engine.ts";
-import { GGUF_FORMAT } from "../gguf/format.ts";
-import { isGgufTarget } from "../gguf/source.ts";
+import { Compiler } from "../variant/compile.ts";
+import { expectedLayout, layoutOf, mixShare } from "../variant/recipe.ts";
+import { requantized } from "../variant/requantized.ts";
+import { resolveTarget } from "../variant/target.ts";
+import { isVariantPath, type Recipe, type Variant } from "../variant/variant.ts";
+import type { Runtime } from "../runtimes/engine.ts";
+import { GGUF_FORMAT } from "../runtimes/gguf/format.ts";
+import { isGgufTarget } from "../runtimes/gguf/source.ts";
 import type { Shape } from "../model/transformer.ts";
 import { klFromBits, type Rung, rungOf, SEARCHED_PRECISIONS, SEARCHED_PRUNES } from "./ladder.ts";
 import type { Request } from "./options.ts";
@@ -115,7 +115,7 @@ async function givenSource(variant: Variant): Promise<Source> {
   const { model, runtime, precision, prune, layout, bytes, bits_per_weight } = variant;
   const anchor = { model, recipe: { runtime, precision, prune }, layout, bytes, priorKl: 0 };
   const roundable = runtime === "gguf" &&
-    (await import("../gguf/requantize.ts")).canRequantize(precision);
+    (await import("../runtimes/llama_cpp/requantize.ts")).canRequantize(precision);
   const lower = Object.entries(REQUANTIZED_BITS).filter(([name]) => roundable && name !== precision)
     .map(([precision, bits]): Rung => {
       const recipe = { runtime, precision, prune };

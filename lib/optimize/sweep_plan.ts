@@ -1,8 +1,8 @@
 import { InputError } from "../base/errors.ts";
 import type { Method } from "../compress/method.ts";
-import { checkRecipe } from "../compress/recipe.ts";
-import type { Recipe } from "../compress/variant.ts";
-import { DEFAULT_CONTEXT_TOKENS, type Runtime } from "../engine/engine.ts";
+import { checkRecipe } from "../variant/recipe.ts";
+import type { Recipe } from "../variant/variant.ts";
+import { DEFAULT_CONTEXT_TOKENS, type Runtime } from "../runtimes/engine.ts";
 import { checkContext, DEFAULT_WORKLOAD, type Workload } from "../measure/workload.ts";
 import { modelName, readShape } from "../model/checkpoint.ts";
 import { type Job, JOB_FORMAT, makeJob } from "./job.ts";

@@ -1,6 +1,6 @@
 import { seededRandom } from "../base/random.ts";
-import type { Runtime } from "../engine/engine.ts";
-import { shuffled } from "../learn/stats.ts";
+import type { Runtime } from "../runtimes/engine.ts";
+import { shuffled } from "../math/stats.ts";
 import type { Settings, Workload } from "../measure/workload.ts";
 import { shapeFromConfig } from "../model/config.ts";
 import { parameterCount } from "../model/transformer.ts";

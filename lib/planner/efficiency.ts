@@ -1,7 +1,7 @@
 import { z } from "zod";
-import { FOREST, predictForest, trainForest } from "../learn/forest.ts";
-import { fitRidge, predictRidge, type Terms } from "../learn/ridge.ts";
-import { median } from "../learn/stats.ts";
+import { FOREST, predictForest, trainForest } from "../math/forest.ts";
+import { fitRidge, predictRidge, type Terms } from "../math/ridge.ts";
+import { median } from "../math/stats.ts";
 import { type Case, type Feature, FEATURES } from "./features.ts";
 
 /** Comparable submissions differ by a few percent; a row 10% off is more likely badly tuned. */

@@ -5,7 +5,7 @@ import { writeTextAtomically } from "../base/atomic.ts";
 import { digest } from "../base/files.ts";
 import { homePath, shippedPath } from "../base/paths.ts";
 import { note, warn } from "../base/progress.ts";
-import { median } from "../learn/stats.ts";
+import { median } from "../math/stats.ts";
 import { type Additions, additionsPath, readAdditions } from "./additions.ts";
 import {
   type Catalog,

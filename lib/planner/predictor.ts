@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { ratioBounds } from "../learn/intervals.ts";
+import { ratioBounds } from "../math/intervals.ts";
 import { type Model, PRECISIONS, RESULT } from "./catalog.ts";
 import { EFFICIENCY, logEfficiency } from "./efficiency.ts";
 import { type Case, isVendorStack } from "./features.ts";

@@ -1,4 +1,4 @@
-import { paretoFront } from "../learn/pareto.ts";
+import { paretoFront } from "../math/pareto.ts";
 import { assess, type Candidate, rejectionOf } from "./assess.ts";
 import type { Model } from "./catalog.ts";
 import { explainInfeasibility } from "./infeasibility.ts";

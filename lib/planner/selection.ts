@@ -1,5 +1,5 @@
-import { crossValidate } from "../learn/cross_validation.ts";
-import { mean } from "../learn/stats.ts";
+import { crossValidate } from "../math/cross_validation.ts";
+import { mean } from "../math/stats.ts";
 import {
   efficiencyParts,
   fitEfficiency,

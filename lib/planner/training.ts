@@ -1,7 +1,7 @@
 import { digest } from "../base/files.ts";
-import { crossValidate } from "../learn/cross_validation.ts";
-import { calibrateInterval } from "../learn/intervals.ts";
-import { median } from "../learn/stats.ts";
+import { crossValidate } from "../math/cross_validation.ts";
+import { calibrateInterval } from "../math/intervals.ts";
+import { median } from "../math/stats.ts";
 import { type Catalog, hasSpecs, type Result } from "./catalog.ts";
 import { type Efficiency, fitEfficiency, logEfficiency, type Observation } from "./efficiency.ts";
 import { isVendorStack, roundYears } from "./features.ts";

@@ -1,7 +1,7 @@
 import { CholeskyDecomposition, Matrix } from "ml-matrix";
 import { digest } from "../base/files.ts";
-import { predictRidge as dot, type Terms } from "../learn/ridge.ts";
-import { sum } from "../learn/stats.ts";
+import { predictRidge as dot, type Terms } from "../math/ridge.ts";
+import { sum } from "../math/stats.ts";
 import type { Case, Cost, Target } from "./cost_model.ts";
 import { caseKey, shapeName, sharesOf } from "./features.ts";
 import type { Model } from "./policy.ts";

@@ -4,7 +4,7 @@ import { writeAtomically, writeTextAtomically } from "../base/atomic.ts";
 import { messageOf } from "../base/errors.ts";
 import { homePath } from "../base/paths.ts";
 import { note, warn } from "../base/progress.ts";
-import type { Runtime } from "../engine/engine.ts";
+import type { Runtime } from "../runtimes/engine.ts";
 import { thisHost } from "../host/identity.ts";
 import { usableThreads } from "../host/limits.ts";
 import { isDisturbed, type TimingRow } from "../measure/rows.ts";

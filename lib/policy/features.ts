@@ -1,6 +1,6 @@
 import { digest } from "../base/files.ts";
-import type { Terms } from "../learn/ridge.ts";
-import { sum } from "../learn/stats.ts";
+import type { Terms } from "../math/ridge.ts";
+import { sum } from "../math/stats.ts";
 import type { Footprint } from "../measure/footprint.ts";
 import type { TimingRow } from "../measure/rows.ts";
 import { attentionOf, type Case, type Cost, estimate, readBytes, scaled } from "./cost_model.ts";

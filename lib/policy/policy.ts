@@ -5,7 +5,7 @@ import { InputError } from "../base/errors.ts";
 import { digest, readJson } from "../base/files.ts";
 import { homePath, shippedPath } from "../base/paths.ts";
 import type { HostSpeeds } from "../host/profile.ts";
-import { FOREST, predictForest } from "../learn/forest.ts";
+import { FOREST, predictForest } from "../math/forest.ts";
 import { HOST } from "../measure/rows.ts";
 import { type Case, costsOf, estimate, type Target, TARGETS } from "./cost_model.ts";
 import { forestFeatures } from "./features.ts";

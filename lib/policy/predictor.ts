@@ -1,5 +1,5 @@
-import type { Layout } from "../compress/variant.ts";
-import type { EngineSettings, Runtime } from "../engine/engine.ts";
+import type { Layout } from "../variant/variant.ts";
+import type { EngineSettings, Runtime } from "../runtimes/engine.ts";
 import { type Host, thisHost } from "../host/identity.ts";
 import { type HostSpeeds, knownHost, speedsWith } from "../host/profile.ts";
 import { footprintOf, rounded } from "../measure/footprint.ts";

@@ -3,8 +3,8 @@ import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { digest } from "../base/files.ts";
 import { seededRandom } from "../base/random.ts";
-import { expectedLayout } from "../compress/recipe.ts";
-import type { Layout, Recipe, Variant } from "../compress/variant.ts";
+import { expectedLayout } from "../variant/recipe.ts";
+import type { Layout, Recipe, Variant } from "../variant/variant.ts";
 import { SYNTHETIC } from "../measure/rows.ts";
 import { writeSyntheticCheckpoint } from "../model/synthetic.ts";
 import { TOKENIZER_FILES } from "../model/tokenizer.ts";
@@ -36,11 +36,11 @@ export async function writeSyntheticVariant(
   const speck = { model_type: "gpt2", n_embd: 1, n_head: 1, n_layer: 1, n_positions: 1 };
   await writeSyntheticCheckpoint(tokenizerFolder, { ...speck, vocab_size: shape.vocabSize });
   if (recipe.runtime === "gguf") {
-    const { writeGguf } = await import("../gguf/write.ts");
+    const { writeGguf } = await import("../runtimes/gguf/write.ts");
     const { precision } = recipe;
     await writeGguf(join(folder, "model.gguf"), weights, { name, precision, tokenizerFolder });
   } else {
-    await (await import("../onnx/write.ts")).writeOnnx(folder, weights);
+    await (await import("../runtimes/onnx/write.ts")).writeOnnx(folder, weights);
     for (const file of TOKENIZER_FILES.filter((file) => existsSync(join(tokenizerFolder, file)))) {
       await copyFile(join(tokenizerFolder, file), join(folder, file));
     }

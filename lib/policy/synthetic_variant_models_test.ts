@@ -1,8 +1,8 @@
 import assert from "node:assert/strict";
 import { join } from "node:path";
 import { tempHome } from "../base/testing.ts";
-import { compile } from "../compress/compile.ts";
-import type { Variant } from "../compress/variant.ts";
+import { compile } from "../variant/compile.ts";
+import type { Variant } from "../variant/variant.ts";
 import { measure } from "../measure/timing.ts";
 import { syntheticVariant, writeSyntheticVariant } from "./synthetic_variant.ts";
 

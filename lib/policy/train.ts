@@ -1,11 +1,11 @@
 import { seededRandom } from "../base/random.ts";
-import type { Runtime } from "../engine/engine.ts";
+import type { Runtime } from "../runtimes/engine.ts";
 import type { Speeds } from "../host/profile.ts";
-import { crossValidate } from "../learn/cross_validation.ts";
-import { predictForest, trainForest } from "../learn/forest.ts";
-import { calibrateInterval, calibrateShare } from "../learn/intervals.ts";
-import { fitRidge, predictRidge, type Terms } from "../learn/ridge.ts";
-import { median, quantile, shuffled, sum } from "../learn/stats.ts";
+import { crossValidate } from "../math/cross_validation.ts";
+import { predictForest, trainForest } from "../math/forest.ts";
+import { calibrateInterval, calibrateShare } from "../math/intervals.ts";
+import { fitRidge, predictRidge, type Terms } from "../math/ridge.ts";
+import { median, quantile, shuffled, sum } from "../math/stats.ts";
 import { rounded } from "../measure/footprint.ts";
 import { isDisturbed, type Row } from "../measure/rows.ts";
 import {

@@ -1,8 +1,8 @@
 import { writeTextAtomically } from "../base/atomic.ts";
 import { formatBytes } from "../base/units.ts";
 import type { Workload } from "../measure/workload.ts";
-import { describeLimit, figuresOf } from "../policy/budget.ts";
-import type { Limits, Outcome, Result } from "../policy/result.ts";
+import { describeLimit, figuresOf } from "../optimize/budget.ts";
+import type { Limits, Outcome, Result } from "../optimize/result.ts";
 import { FRONTIER_KEY, frontierChart } from "./frontier.ts";
 import { type Block, list, texts, tiles } from "./markup.ts";
 import { type Page, renderPage } from "./page.ts";

@@ -1,5 +1,5 @@
 import type { Recommendation } from "../planner/schemas.ts";
-import type { Result } from "../policy/result.ts";
+import type { Result } from "../optimize/result.ts";
 import type { Chart } from "./chart.ts";
 import type { Profile } from "./host.ts";
 import type { Cell, Table } from "./table.ts";

@@ -1,6 +1,6 @@
 import { formatBytes } from "../base/units.ts";
-import { figuresOf, ranked } from "../policy/budget.ts";
-import { OBJECTIVES } from "../policy/result.ts";
+import { figuresOf, ranked } from "../optimize/budget.ts";
+import { OBJECTIVES } from "../optimize/result.ts";
 import { type Field, frontierChart, frontierPoints } from "./frontier.ts";
 import { type Block, embedded, markup } from "./markup.ts";
 import { figure } from "./table.ts";

@@ -1,7 +1,7 @@
 import { writeTextAtomically } from "../base/atomic.ts";
 import { formatBytes } from "../base/units.ts";
-import { figuresOf } from "../policy/budget.ts";
-import type { Result } from "../policy/result.ts";
+import { figuresOf } from "../optimize/budget.ts";
+import type { Result } from "../optimize/result.ts";
 import { describeBudget, describeWorkload, variantTable } from "./choice_page.ts";
 import { frontierChart } from "./frontier.ts";
 import { list } from "./markup.ts";

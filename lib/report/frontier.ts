@@ -1,5 +1,5 @@
-import { figuresOf } from "../policy/budget.ts";
-import type { Limits } from "../policy/result.ts";
+import { figuresOf } from "../optimize/budget.ts";
+import type { Limits } from "../optimize/result.ts";
 import { Chart, logTicks } from "./chart.ts";
 import { type Entry, isSame, nameOf, shortName, summaryOf } from "./variants.ts";
 

@@ -1,5 +1,5 @@
 import { digest } from "../base/files.ts";
-import { paretoFront } from "../learn/pareto.ts";
+import { paretoFront } from "../math/pareto.ts";
 import type { Quality } from "../measure/quality.ts";
 import {
   isDisturbed,
@@ -9,8 +9,8 @@ import {
   type TimingRow,
 } from "../measure/rows.ts";
 import type { Workload } from "../measure/workload.ts";
-import { figuresOf, misses, ranked } from "../policy/budget.ts";
-import type { Budget } from "../policy/result.ts";
+import { figuresOf, misses, ranked } from "../optimize/budget.ts";
+import type { Budget } from "../optimize/result.ts";
 import type { Field } from "./frontier.ts";
 import { mebibytes, Table } from "./table.ts";
 import { type Entry, nameOf, qualityCells, speedCells } from "./variants.ts";

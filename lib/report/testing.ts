@@ -1,6 +1,6 @@
 import { ROW, type Row } from "../measure/rows.ts";
-import { figuresOf, misses } from "../policy/budget.ts";
-import type { Limits, Outcome, Result } from "../policy/result.ts";
+import { figuresOf, misses } from "../optimize/budget.ts";
+import type { Limits, Outcome, Result } from "../optimize/result.ts";
 
 /** What a name or a generated text must survive being. */
 export const AWKWARD = `=1+1 "é", <b id=x>&amp;<!--<script>'`;

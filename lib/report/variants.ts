@@ -1,7 +1,7 @@
 import { formatBytes, formatPercent } from "../base/units.ts";
-import type { Recipe } from "../compress/variant.ts";
-import { figuresOf } from "../policy/budget.ts";
-import type { Outcome } from "../policy/result.ts";
+import type { Recipe } from "../variant/variant.ts";
+import { figuresOf } from "../optimize/budget.ts";
+import type { Outcome } from "../optimize/result.ts";
 import { type Cell, figure, mebibytes, percent, ranged } from "./table.ts";
 
 /** What the charts and tables need of a variant, whether from a choice or from a sweep. */

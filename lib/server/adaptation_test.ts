@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import type { Outcome, Result } from "../policy/result.ts";
+import type { Outcome, Result } from "../optimize/result.ts";
 import { Adaptation, type Position, type Reading } from "./adaptation.ts";
 import { adapt, type Change, eligibleOutcomes } from "./adapter.ts";
 import { scriptedDeployment, scriptedServer, until } from "./testing.ts";

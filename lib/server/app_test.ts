@@ -4,7 +4,7 @@ import OpenAI from "openai";
 import { zodResponseFormat } from "openai/helpers/zod";
 import { z } from "zod";
 import { seededRandom } from "../base/random.ts";
-import { babbles, says } from "../engine/scripted.ts";
+import { babbles, says } from "../runtimes/scripted.ts";
 import { DispatchStats } from "./dispatch.ts";
 import { CHAT, COMPLETION } from "./openai_schemas.ts";
 import { ReplyReader } from "./reply.ts";

@@ -3,10 +3,10 @@
 import assert from "node:assert/strict";
 import { join } from "node:path";
 import { tempFolder, tempHome } from "../base/testing.ts";
-import { compile } from "../compress/compile.ts";
-import { loadVariant } from "../compress/target.ts";
-import type { Feed } from "../engine/engine.ts";
-import { babbles, says, type Script } from "../engine/scripted.ts";
+import { compile } from "../variant/compile.ts";
+import { loadVariant } from "../variant/target.ts";
+import type { Feed } from "../runtimes/engine.ts";
+import { babbles, says, type Script } from "../runtimes/scripted.ts";
 import { CHUNK_TOKENS } from "../generate/scheduler.ts";
 import { tinyCheckpoint } from "../model/testing.ts";
 import { scriptedServer, type TestOptions, until } from "./testing.ts";

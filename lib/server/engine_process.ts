@@ -3,10 +3,10 @@
 import process from "node:process";
 import { MessageChannel, receiveMessageOnPort, Worker } from "node:worker_threads";
 import { InputError, messageOf } from "../base/errors.ts";
-import { loadVariant } from "../compress/target.ts";
-import type { LoadedModel } from "../engine/engine.ts";
+import { loadVariant } from "../variant/target.ts";
+import type { LoadedModel } from "../runtimes/engine.ts";
 import { Sampler } from "../generate/sampler.ts";
-import { decodeOnThisThread } from "../gguf/decoder.ts";
+import { decodeOnThisThread } from "../runtimes/llama_cpp/decoder.ts";
 import { type Host, localHost } from "./host.ts";
 import { encodeMessage, type FromEngine, type HostSpec, type ToEngine } from "./messages.ts";
 

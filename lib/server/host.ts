@@ -1,4 +1,4 @@
-import type { LoadedModel } from "../engine/engine.ts";
+import type { LoadedModel } from "../runtimes/engine.ts";
 import { Generator, type GeneratorOptions } from "../generate/generator.ts";
 import type { GenerationRequest, Report } from "../generate/protocol.ts";
 import { messageOf } from "../base/errors.ts";

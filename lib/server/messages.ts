@@ -1,6 +1,6 @@
 // What the server and a model's process say to each other: a JSON value a line.
-import type { Variant } from "../compress/variant.ts";
-import type { EngineSettings } from "../engine/engine.ts";
+import type { Variant } from "../variant/variant.ts";
+import type { EngineSettings } from "../runtimes/engine.ts";
 import type { GenerationRequest, Report } from "../generate/protocol.ts";
 import type { HostInfo, HostOptions } from "./host.ts";
 

@@ -6,7 +6,7 @@ import { knownHost } from "../host/profile.ts";
 import { parseHubId } from "../model/hub.ts";
 import { lastChoice } from "../optimize/choice.ts";
 import { OPTIONS, type Options } from "../optimize/options.ts";
-import type { Outcome, Result } from "../policy/result.ts";
+import type { Outcome, Result } from "../optimize/result.ts";
 import type { Change } from "./adapter.ts";
 import { ApiError, invalid } from "./errors.ts";
 import { route } from "./routing.ts";

@@ -1,11 +1,11 @@
 import { basename, isAbsolute } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { InputError, messageOf } from "../base/errors.ts";
-import { resolveTarget } from "../compress/target.ts";
-import type { Variant } from "../compress/variant.ts";
-import type { EngineSettings } from "../engine/engine.ts";
+import { resolveTarget } from "../variant/target.ts";
+import type { Variant } from "../variant/variant.ts";
+import type { EngineSettings } from "../runtimes/engine.ts";
 import { usableThreads } from "../host/limits.ts";
-import type { Outcome, Result } from "../policy/result.ts";
+import type { Outcome, Result } from "../optimize/result.ts";
 import type { Alternative, Change } from "./adapter.ts";
 import type { Log } from "./app.ts";
 import { type Access, isLoopback } from "./guard.ts";

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { zodResponseFormat } from "openai/helpers/zod";
 import { z } from "zod";
 import { tempHome } from "../base/testing.ts";
-import { compile } from "../compress/compile.ts";
+import { compile } from "../variant/compile.ts";
 import { serve } from "./serve.ts";
 import { caller } from "./testing.ts";
 

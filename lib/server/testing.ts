@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
 import OpenAI from "openai";
-import { scriptedModel, type ScriptedOptions } from "../engine/scripted.ts";
+import { scriptedModel, type ScriptedOptions } from "../runtimes/scripted.ts";
 import { type AppOptions, createApp } from "./app.ts";
 import { localHost } from "./host.ts";
 import { sumSamples } from "./metrics.ts";

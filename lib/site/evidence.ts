@@ -7,7 +7,7 @@ import type { MainJobResult } from "../bench/main_job.ts";
 import type { Row } from "../measure/rows.ts";
 import { rowsIn, shippedRows } from "../measure/store.ts";
 import { readResult, storedResults } from "../optimize/choice.ts";
-import type { Result } from "../policy/result.ts";
+import type { Result } from "../optimize/result.ts";
 
 const BENCHMARK_FORMAT = 1;
 

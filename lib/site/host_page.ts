@@ -1,5 +1,5 @@
 import type { benchBandwidth } from "../bench/bandwidth.ts";
-import { median } from "../learn/stats.ts";
+import { median } from "../math/stats.ts";
 import { SYNTHETIC, type TimingRow } from "../measure/rows.ts";
 import type { Chart } from "../report/chart.ts";
 import { computeChart, describeHost, hostTable, type Profile } from "../report/host.ts";

@@ -1,7 +1,7 @@
 import { formatPercent } from "../base/units.ts";
 import type { benchPlannerAccuracy } from "../bench/planner.ts";
-import { median } from "../learn/stats.ts";
-import { paretoFront } from "../learn/pareto.ts";
+import { median } from "../math/stats.ts";
+import { paretoFront } from "../math/pareto.ts";
 import { type Planner, shippedPlanner } from "../planner/planner.ts";
 import { recommend } from "../planner/recommend.ts";
 import { type GpuResult, RECOMMEND_REQUEST } from "../planner/schemas.ts";

@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { writeTextAtomically } from "../base/atomic.ts";
 import { parseOptions } from "../optimize/options.ts";
-import type { Budget } from "../policy/result.ts";
+import type { Budget } from "../optimize/result.ts";
 import type { Chart } from "../report/chart.ts";
 import { choicePage, describeBudget, describeWorkload } from "../report/choice_page.ts";
 import { FRONTIER_KEY, frontierChart } from "../report/frontier.ts";

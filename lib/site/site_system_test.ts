@@ -4,7 +4,7 @@ import { delimiter, join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { chromium, type Page } from "playwright-core";
 import { tempFolder } from "../base/testing.ts";
-import { OBJECTIVES } from "../policy/result.ts";
+import { OBJECTIVES } from "../optimize/result.ts";
 import { chosen, scenariosOf } from "../report/sweep.ts";
 import { AWKWARD, madeUpResult, madeUpRows } from "../report/testing.ts";
 import { summaryOf } from "../report/variants.ts";

@@ -16,9 +16,9 @@ export default benchCommand(
   .action(async (files: string[], flags) => {
     const { benchDecode } = await import("../../lib/bench/decode.ts");
     const { llamaTool } = await import("../../lib/bench/llama_tools.ts");
-    const { compile } = await import("../../lib/compress/compile.ts");
-    const { resolveTarget } = await import("../../lib/compress/target.ts");
-    const { isGgufTarget } = await import("../../lib/gguf/source.ts");
+    const { compile } = await import("../../lib/variant/compile.ts");
+    const { resolveTarget } = await import("../../lib/variant/target.ts");
+    const { isGgufTarget } = await import("../../lib/runtimes/gguf/source.ts");
     if (!llamaTool("llama-bench")) {
       throw new InputError("Set LLAMA_CPP_BIN to a folder that holds llama-bench");
     }

@@ -1,13 +1,13 @@
 import assert from "node:assert/strict";
 import { seededRandom } from "../../base/random.ts";
-import { assertClose } from "../../engine/suite.ts";
+import { assertClose } from "../../runtimes/suite.ts";
 import { sublayersOf } from "../../model/sublayers.ts";
 import { TINY_NAMES, tinyReference } from "../../model/testing.ts";
-import { rowRange, select } from "../../onnx/algebra.ts";
-import { randomMatrix } from "../../onnx/testing.ts";
+import { rowRange, select } from "../../math/matrix.ts";
+import { randomMatrix } from "../../runtimes/onnx/testing.ts";
 import { divergence, logShares, normalized, tinyCalibration } from "../testing.ts";
 import { addTo, LoadedSublayer } from "./forward.ts";
-import { multiply } from "../../onnx/algebra.ts";
+import { multiply } from "../../math/matrix.ts";
 
 for (const name of TINY_NAMES) {
   Deno.test(`calibration runs ${name} as Transformers does`, async () => {

@@ -1,7 +1,7 @@
 import { FAMILIES } from "../../model/families.ts";
 import type { Sublayer } from "../../model/sublayers.ts";
 import { tensorSpecs, type Transformer } from "../../model/transformer.ts";
-import { type Matrix, matrix, multiply, select } from "../../onnx/algebra.ts";
+import { type Matrix, matrix, multiply, select } from "../../math/matrix.ts";
 import { activate, attend, normalize, type Traced } from "./mixers.ts";
 
 export interface Linear {

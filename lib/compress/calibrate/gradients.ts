@@ -2,7 +2,7 @@ import { progress } from "../../base/progress.ts";
 import { seededRandom } from "../../base/random.ts";
 import { sublayersOf } from "../../model/sublayers.ts";
 import { headName, type Transformer } from "../../model/transformer.ts";
-import { type Matrix, matrix, multiply, rowRange, runKernel, select } from "../../onnx/algebra.ts";
+import { type Matrix, matrix, multiply, rowRange, runKernel, select } from "../../math/matrix.ts";
 import { addTo, embed, LoadedSublayer, readNorm } from "./forward.ts";
 import { Moments } from "./moments.ts";
 import type { ArrayStore } from "./store.ts";

@@ -1,8 +1,8 @@
 import { FAMILIES } from "../../model/families.ts";
 import { ropeTables } from "../../model/rope.ts";
 import type { LayerShape, Shape } from "../../model/transformer.ts";
-import { indices, type Matrix, matrix, type Operand, runKernel } from "../../onnx/algebra.ts";
-import type { Graph } from "../../onnx/proto.ts";
+import { indices, type Matrix, matrix, type Operand, runKernel } from "../../math/matrix.ts";
+import type { Graph } from "../../base/onnx_graph.ts";
 
 /** A result, and the way from a gradient of it back to gradients of what it was made from. */
 export interface Traced<Inputs> {

@@ -1,5 +1,5 @@
-import { median } from "../../learn/stats.ts";
-import { GramSum, type Matrix, matrix, select } from "../../onnx/algebra.ts";
+import { median } from "../../math/stats.ts";
+import { GramSum, type Matrix, matrix, select } from "../../math/matrix.ts";
 import type { ArrayStore } from "./store.ts";
 
 /** Weighted means over tokens of x, of x², and on request of xxᵀ. */

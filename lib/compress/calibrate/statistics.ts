@@ -3,7 +3,7 @@ import { progress } from "../../base/progress.ts";
 import type { Checkpoint } from "../../model/checkpoint.ts";
 import { sublayersOf } from "../../model/sublayers.ts";
 import type { Shape, Transformer } from "../../model/transformer.ts";
-import type { Matrix } from "../../onnx/algebra.ts";
+import type { Matrix } from "../../math/matrix.ts";
 import { ALGORITHM_VERSION } from "../method.ts";
 import { embed, LoadedSublayer, readNorm } from "./forward.ts";
 import { saveGradients } from "./gradients.ts";

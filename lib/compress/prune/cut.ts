@@ -1,5 +1,5 @@
 import { tensorSpecs, type Transformer } from "../../model/transformer.ts";
-import { indices, matrix, select } from "../../onnx/algebra.ts";
+import { indices, matrix, select } from "../../math/matrix.ts";
 import { type Plan, prunedShape } from "./plan.ts";
 
 /** Where a tensor of the pruned model comes from. Rows or columns that are left out all stay. */

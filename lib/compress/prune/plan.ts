@@ -1,6 +1,6 @@
 import { InputError } from "../../base/errors.ts";
 import { formatPercent } from "../../base/units.ts";
-import { sum } from "../../learn/stats.ts";
+import { sum } from "../../math/stats.ts";
 import { FAMILIES } from "../../model/families.ts";
 import { type Sublayer, sublayersOf } from "../../model/sublayers.ts";
 import { parameterCount, type Shape } from "../../model/transformer.ts";

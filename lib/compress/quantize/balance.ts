@@ -2,7 +2,7 @@ import { FAMILIES } from "../../model/families.ts";
 import { siteOf, type Sublayer, sublayersOf } from "../../model/sublayers.ts";
 import { headName, type Transformer } from "../../model/transformer.ts";
 import type { Weights } from "../../model/weights.ts";
-import { type Matrix, matrix } from "../../onnx/algebra.ts";
+import { type Matrix, matrix } from "../../math/matrix.ts";
 import { readLinear } from "../calibrate/forward.ts";
 import { loadGram, scaleColumns, scaleRows } from "../calibrate/moments.ts";
 import type { ArrayStore } from "../calibrate/store.ts";

@@ -1,7 +1,7 @@
 import { transpose } from "../../model/layouts.ts";
 import type { Blocks, Grid } from "../../model/weights.ts";
-import { indices, type Matrix, matrix, multiply, rowRange, select } from "../../onnx/algebra.ts";
-import { cholesky, damped } from "../../onnx/cholesky.ts";
+import { indices, type Matrix, matrix, multiply, rowRange, select } from "../../math/matrix.ts";
+import { cholesky, damped } from "../../math/cholesky.ts";
 import { scaleRows } from "../calibrate/moments.ts";
 import { codeRange, searchScales, toCode } from "./grid.ts";
 

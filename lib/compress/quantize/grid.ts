@@ -1,5 +1,5 @@
 import type { Blocks, Grid } from "../../model/weights.ts";
-import type { Matrix } from "../../onnx/algebra.ts";
+import type { Matrix } from "../../math/matrix.ts";
 
 /** The least and greatest code. The integer kernels cannot take -128. */
 export function codeRange(bits: number): [number, number] {

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
-import { multiply } from "../../onnx/algebra.ts";
-import { plainProduct, randomMatrix } from "../../onnx/testing.ts";
+import { multiply } from "../../math/matrix.ts";
+import { plainProduct, randomMatrix } from "../../runtimes/onnx/testing.ts";
 import { divergence, tinyCalibration } from "../testing.ts";
 import { BalancedModel } from "./balance.ts";
 import { feedbackFor, roundWithFeedback } from "./compensate.ts";

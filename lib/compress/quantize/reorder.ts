@@ -1,6 +1,6 @@
-import { sum } from "../../learn/stats.ts";
+import { sum } from "../../math/stats.ts";
 import { headName, tensorSpecs } from "../../model/transformer.ts";
-import { indices, matrix, select } from "../../onnx/algebra.ts";
+import { indices, matrix, select } from "../../math/matrix.ts";
 import { type CalibratedModel, columnSquares } from "./balance.ts";
 
 const BLOCK = 32;

@@ -1,7 +1,7 @@
 import { progress } from "../../base/progress.ts";
 import { tensorSpecs } from "../../model/transformer.ts";
-import { matrix } from "../../onnx/algebra.ts";
-import { mixedSite } from "../recipe.ts";
+import { matrix } from "../../math/matrix.ts";
+import { mixedSite } from "../../variant/recipe.ts";
 import type { BalancedModel } from "./balance.ts";
 import { feedbackFor } from "./compensate.ts";
 import { nearestScales } from "./grid.ts";

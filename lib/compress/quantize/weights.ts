@@ -13,9 +13,9 @@ import {
   type Weights,
   type WeightType,
 } from "../../model/weights.ts";
-import { indices, type Matrix, matrix, rowRange, select } from "../../onnx/algebra.ts";
-import { hasLoudHead } from "../recipe.ts";
-import type { Layout } from "../variant.ts";
+import { indices, type Matrix, matrix, rowRange, select } from "../../math/matrix.ts";
+import { hasLoudHead } from "../../variant/recipe.ts";
+import type { Layout } from "../../variant/variant.ts";
 import type { CalibratedModel } from "./balance.ts";
 import { type Feedback, feedbackFor, roundWithFeedback } from "./compensate.ts";
 import { nearestScales, roundToGrid, searchScales } from "./grid.ts";

@@ -1,0 +1,88 @@
+import type { Recipe } from "../variant/variant.ts";
+import type { HostProfile } from "../host/profile.ts";
+import type { Accuracy } from "../measure/accuracy.ts";
+import type { Drift } from "../measure/drift.ts";
+import type { Quality } from "../measure/quality.ts";
+import type { Measured } from "../measure/rows.ts";
+import type { Settings, Workload } from "../measure/workload.ts";
+import type { Prediction, Provenance } from "../policy/predictor.ts";
+
+export const RESULT_FORMAT = 1;
+
+export const OBJECTIVES = ["speed", "oes", "memory", "quality"] as const;
+export type Objective = typeof OBJECTIVES[number];
+
+/** An absent limit does not bind. Losses are shares: 0.05 is 5%. */
+export interface Limits {
+  max_latency_ms?: number;
+  max_first_token_ms?: number;
+  max_memory_bytes?: number;
+  max_quality_loss?: number;
+  max_kl?: number;
+  max_accuracy_loss?: number;
+}
+
+export interface Budget {
+  objective: Objective;
+  limits: Limits;
+}
+
+/** What a variant wrote from the same prompts and seeds as the baseline. */
+export interface GenerationCheck {
+  /** Why it may not be handed over, or null if it may. */
+  fault: string | null;
+  /** The share of its runs of four tokens that it had written before. */
+  repetition: number;
+  samples: { prompt: string; output: string }[];
+}
+
+/** A variant with its settings, and all that is known of it. */
+export interface Outcome extends Recipe {
+  /** Null if it has not been built. */
+  path: string | null;
+  model: string;
+  threads: number;
+  settings: Settings;
+  bytes: number;
+  /** Null for a GGUF file of an architecture that the policy does not know. */
+  predicted: (Prediction & { quality_loss: number }) | null;
+  /** Null only in a recommendation, for a variant that was never measured on this host. */
+  measured: (Measured & Quality & Partial<Accuracy> & { oes: number }) | null;
+  check: GenerationCheck | null;
+  /** The room that its times had to leave under a limit. Absent: none. */
+  drift?: Drift;
+  /** The limits that it does not clearly meet. */
+  misses: (keyof Limits)[];
+}
+
+export interface Infeasibility {
+  message: string;
+  /** Null if the limits were met, but by nothing that passed the generation check. */
+  limit: keyof Limits | null;
+  requested: number | null;
+  /** The tightest value of that limit that a variant meets. */
+  nearest: number | null;
+}
+
+/** What `optimize` answers and stores. Exactly one of `choice` and `infeasibility` is null. */
+export interface Result extends Budget {
+  format: typeof RESULT_FORMAT;
+  choice: Outcome | null;
+  infeasibility: Infeasibility | null;
+  baseline: Outcome;
+  /** The variants that no other beats on latency, memory and quality at once. Fastest first. */
+  frontier: Outcome[];
+  /** All that were measured, the baseline among them. Fastest first. */
+  variants: Outcome[];
+  /** How many variants were predicted, to find the few that were built. */
+  candidates: number;
+  /** In sentences: why the choice won, any tie, and whether pruning paid. */
+  reasons: string[];
+  warnings: string[];
+  /** The path of the HTML page. Null in a recommendation. */
+  report: string | null;
+  workload: Workload;
+  host: HostProfile;
+  provenance: Provenance;
+  time: string;
+}

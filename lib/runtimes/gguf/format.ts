@@ -1,0 +1,142 @@
+import { InputError } from "../../base/errors.ts";
+import { FAMILIES } from "../../model/families.ts";
+import type { Shape, TensorSpec } from "../../model/transformer.ts";
+import type { FileFormat, WeightType } from "../../model/weights.ts";
+import { ggmlType } from "./types.ts";
+
+/** The type of most matrices, and the value in `enum llama_ftype`. Most precise first. */
+const PRECISIONS: Record<string, { type: string; fileType: number }> = {
+  f32: { type: "F32", fileType: 0 },
+  f16: { type: "F16", fileType: 1 },
+  q8: { type: "Q8_0", fileType: 7 },
+  q6: { type: "Q6_K", fileType: 18 },
+  q5_k_m: { type: "Q5_K", fileType: 17 },
+  q5_k_s: { type: "Q5_K", fileType: 16 },
+  q5: { type: "Q5_0", fileType: 8 },
+  q4_k_m: { type: "Q4_K", fileType: 15 },
+  q4_k_s: { type: "Q4_K", fileType: 14 },
+  q4: { type: "Q4_0", fileType: 2 },
+  q3_k_l: { type: "Q3_K", fileType: 13 },
+  q3_k_m: { type: "Q3_K", fileType: 12 },
+  q3_k_s: { type: "Q3_K", fileType: 11 },
+  q2_k: { type: "Q2_K", fileType: 10 },
+};
+
+const ALIASES = new Map(Object.entries({
+  q8_0: "q8",
+  q6_k: "q6",
+  q5_0: "q5",
+  q4_0: "q4",
+  q5_k: "q5_k_m",
+  q4_k: "q4_k_m",
+  q3_k: "q3_k_m",
+}));
+
+/** What stands in for a K-quant when rows are not a multiple of 256 long. */
+const NARROW_ROW_TYPES: Record<string, string> = {
+  Q2_K: "Q4_0",
+  Q3_K: "Q4_0",
+  Q4_K: "Q5_0",
+  Q5_K: "Q5_1",
+  Q6_K: "Q8_0",
+};
+
+const GRID_BITS: Record<string, number> = { Q4_0: 4, Q5_0: 5, Q8_0: 8 };
+
+/** Holds the name of a precision that `general.file_type` has no value for, such as a mix. */
+export const PRECISION_KEY = "lathe.precision";
+
+export const GGUF_FORMAT: FileFormat = {
+  precisions: Object.keys(PRECISIONS),
+  typeOf(shape, precision, spec) {
+    const wanted = wantedType(shape, precision, spec);
+    const fits = (name?: string) => name && spec.dims.at(-1)! % ggmlType(name).blockSize === 0;
+    return weightType([wanted, NARROW_ROW_TYPES[wanted]].find(fits) ?? "F16");
+  },
+  unevenLayers: false,
+  // The other loaders take the width of all heads together to be the model's width.
+  prunesHeads: (shape) => ["llama", "qwen3"].includes(FAMILIES[shape.family].ggufArchitecture),
+};
+
+/** Lathe's name for a precision that may be spelled as llama.cpp does: `Q4_0` is `q4`. */
+export function canonicalPrecision(text: string): string {
+  const name = text.toLowerCase();
+  return ALIASES.get(name) ?? name;
+}
+
+/** The value of `general.file_type`, or nothing for a precision that llama.cpp has no name for. */
+export function fileTypeOf(precision: string): number | undefined {
+  return Object.hasOwn(PRECISIONS, precision) ? PRECISIONS[precision].fileType : undefined;
+}
+
+export function precisionNamed(precision: string): { type: string; fileType: number } {
+  if (Object.hasOwn(PRECISIONS, precision)) return PRECISIONS[precision];
+  throw new InputError(
+    `GGUF has no precision "${precision}": use ${GGUF_FORMAT.precisions.join(", ")}`,
+  );
+}
+
+/** The name under which a file keeps one of our tensors: GPT-2's Q, K and V share one. */
+export function storedName(shape: Shape, name: string): string {
+  const fused = FAMILIES[shape.family].layout === "gpt2";
+  return fused ? name.replace(/\.attn_[qkv]\./, ".attn_qkv.") : name;
+}
+
+export function weightType(name: string): WeightType {
+  const { blockSize, blockBytes } = ggmlType(name);
+  const bits = GRID_BITS[name];
+  const bitsPerWeight = 8 * blockBytes / blockSize;
+  return { name, bitsPerWeight, ...(bits ? { grid: { bits, blockSize } } : {}) };
+}
+
+/** Makes llama-quantize's choices, so that a precision means here what it means everywhere. */
+function wantedType(shape: Shape, precision: string, spec: TensorSpec): string {
+  const { type } = precisionNamed(precision);
+  if (spec.kind === "vector" || spec.kind === "positions") return "F32";
+  if (["F32", "F16", "Q8_0"].includes(type)) return type;
+  if (spec.kind === "head" || (spec.kind === "embedding" && shape.tiedHead)) return "Q6_K";
+  if (spec.kind === "embedding") return type;
+
+  const [, layer, role] = storedName(shape, spec.name).split(".");
+  if (role === "attn_v" || role === "attn_qkv") {
+    return valueType(shape, precision, Number(layer), type);
+  }
+  if (role === "ffn_down") return downType(shape, precision, Number(layer)) ?? type;
+  if (role !== "attn_output") return type;
+  return { q2_k: "Q3_K", q3_k_m: "Q4_K", q3_k_l: "Q5_K" }[precision] ?? type;
+}
+
+function valueType(shape: Shape, precision: string, layer: number, usual: string): string {
+  const { heads, kvHeads } = shape.layers[layer];
+  const sensitive = isSensitive(layer, shape.layers.length) ? "Q6_K" : usual;
+  const type = {
+    q2_k: heads >= 4 * kvHeads ? "Q4_K" : "Q3_K",
+    q3_k_m: layer < 2 ? "Q5_K" : "Q4_K",
+    q3_k_l: "Q5_K",
+    q4_k_s: layer < 4 ? "Q5_K" : usual,
+    q4_k_m: sensitive,
+    q5_k_m: sensitive,
+  }[precision] ?? usual;
+  // In the 70B class V is so small a share of the weights that more bits cost next to nothing.
+  const is70b = shape.layers.length === 80 && (heads !== kvHeads || shape.family === "qwen2");
+  return is70b && (type === "Q3_K" || type === "Q4_K") ? "Q5_K" : type;
+}
+
+function downType(shape: Shape, precision: string, layer: number): string | undefined {
+  const layers = shape.layers.length;
+  const sensitive = isSensitive(layer, layers) ? "Q6_K" : undefined;
+  return {
+    q2_k: "Q3_K",
+    q3_k_m: layer < Math.floor(layers / 16) ? "Q5_K" : "Q4_K",
+    q3_k_l: "Q5_K",
+    q4_k_s: layer < Math.floor(layers / 8) ? "Q5_K" : undefined,
+    q4_k_m: sensitive,
+    q5_k_m: sensitive,
+  }[precision];
+}
+
+/** The first and last eighth of the layers, and every third one between. */
+function isSensitive(layer: number, layers: number): boolean {
+  const first = Math.floor(layers / 8);
+  return layer < first || layer >= Math.floor(7 * layers / 8) || (layer - first) % 3 === 2;
+}

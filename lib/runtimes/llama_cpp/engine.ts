@@ -1,0 +1,137 @@
+import { InputError } from "../../base/errors.ts";
+import { formatBytes } from "../../base/units.ts";
+import { DEFAULT_CONTEXT_TOKENS, type EngineSettings, type LoadedModel } from "../engine.ts";
+import { usableMemoryBytes } from "../../host/limits.ts";
+import { CONTEXT_PARAMS, FLASH_ATTENTION, MAX_SEQUENCES, MAX_THREADS } from "./abi.ts";
+import { LlamaEngine } from "./context.ts";
+import type { GgufFile } from "../gguf/file.ts";
+import { gpuDevices } from "./gpus.ts";
+import { alignUp } from "../gguf/header.ts";
+import { loadModel, native, threadPool } from "./native.ts";
+import { footprint, layersToOffload } from "./placement.ts";
+import { tokenizerOf, vocabularyOptions } from "./tokenizer.ts";
+import { openTriedGguf, tryInChild } from "./trial.ts";
+import { type GgmlType, ggmlType } from "../gguf/types.ts";
+
+const STEP_TOKENS = 512;
+/** llama.cpp sizes its cache in multiples of this. */
+const CACHE_PAD_TOKENS = 256;
+
+/** Loads a GGUF file, or a model's splits from the path of any of them. */
+export async function loadGguf(path: string, settings: EngineSettings): Promise<LoadedModel> {
+  const { threads, sequences = 1, contextTokens: askedTokens = DEFAULT_CONTEXT_TOKENS } = settings;
+  checkRange("threads", threads, 1, MAX_THREADS);
+  checkRange("sequences", sequences, 1, MAX_SEQUENCES);
+  checkRange("context tokens", askedTokens, 1, 2 ** 31);
+  const file = await openTriedGguf(path);
+  const contextTokens = Math.min(askedTokens, file.number("context_length") || Infinity);
+  const cacheTokens = alignUp(sequences * contextTokens, CACHE_PAD_TOKENS);
+  if (settings.int8Batches) throw new InputError("--int8-batches is for ONNX variants only");
+  const { cacheType, flashAttention } = attention(file, settings);
+  const { devices, gpuLayers, gpuShare } = place(file, settings, cacheTokens, cacheType);
+
+  const lib = native();
+  const cannot = (what: string) =>
+    new Error(
+      `llama.cpp cannot ${what} of ${path}, most likely for lack of ` +
+        `${gpuLayers ? "GPU memory: lower --gpu-layers" : "memory: shorten the context"} ` +
+        `(LATHE_DEBUG=1 shows its log)`,
+    );
+  using stack = new DisposableStack();
+  const model = await loadModel(lib, file.paths, {
+    ...vocabularyOptions(file),
+    devices,
+    gpuLayers,
+  });
+  if (!model) {
+    await tryInChild(file, "weights");
+    throw cannot("load the weights");
+  }
+  stack.defer(() => lib.llama_model_free(model));
+  const tokenizer = stack.use(tokenizerOf(file, model));
+  const { pool } = stack.use(threadPool(lib, threads));
+  const params = CONTEXT_PARAMS.fill({
+    n_ctx: cacheTokens,
+    n_batch: STEP_TOKENS,
+    n_ubatch: STEP_TOKENS,
+    n_seq_max: sequences,
+    n_threads: threads,
+    n_threads_batch: threads,
+    flash_attn_type: flashAttention,
+    type_k: cacheType.id,
+    type_v: cacheType.id,
+    // Any mix of sequences and lengths then takes one pass over the weights.
+    kv_unified: true,
+  }, lib.llama_context_default_params());
+  const context = await lib.llama_init_from_model(model, params);
+  if (!context) throw cannot("make the context");
+  stack.defer(() => lib.llama_free(context));
+  lib.llama_attach_threadpool(context, pool, pool);
+
+  const vocabSize = lib.llama_vocab_n_tokens(lib.llama_model_get_vocab(model));
+  const sizes = { vocabSize, contextTokens, sequences, gpuShare };
+  const engine = new LlamaEngine({ model, context }, sizes, stack.move());
+  return { engine, tokenizer, [Symbol.asyncDispose]: () => engine[Symbol.asyncDispose]() };
+}
+
+function checkRange(name: string, value: number, min: number, max: number): void {
+  if (!Number.isInteger(value) || value < min || value > max) {
+    throw new InputError(`llama.cpp takes ${min} to ${max} ${name}, not ${value}`);
+  }
+}
+
+function attention(
+  file: GgufFile,
+  { cacheType: asked, flashAttention }: EngineSettings,
+): { cacheType: GgmlType; flashAttention: number } {
+  // An f32 file is a baseline, so nothing is rounded unless a setting asks for it.
+  const exact = file.tensors.every(({ type }) => type.name === "F32") && !flashAttention;
+  const name = asked ?? (exact ? "f32" : "f16");
+  if (!["f32", "f16", "q8_0"].includes(name)) {
+    throw new InputError(`The cache type must be f32, f16 or q8_0, not ${name}`);
+  }
+  const cacheType = ggmlType(name.toUpperCase());
+  if (name === "q8_0" && flashAttention === false) {
+    throw new InputError("A q8_0 cache needs flash attention: switch it on, or use an f16 cache");
+  }
+  const headWidth = file.number("attention.key_length") ??
+    file.number("embedding_length")! / file.number("attention.head_count")!;
+  if (headWidth % cacheType.blockSize) {
+    throw new InputError(
+      `A ${name} cache needs a head width that is a multiple of ${cacheType.blockSize}, and ` +
+        `${file.paths[0]} has ${headWidth}: use an f16 cache`,
+    );
+  }
+  // Flash attention would round an f32 cache to f16 at every step.
+  const mode = flashAttention ? "on" : flashAttention === false || name === "f32" ? "off" : "auto";
+  return { cacheType, flashAttention: FLASH_ATTENTION[mode] };
+}
+
+function place(
+  file: GgufFile,
+  { gpuLayers: asked = 0 }: EngineSettings,
+  cacheTokens: number,
+  cacheType: GgmlType,
+): { devices: Deno.PointerValue[]; gpuLayers: number; gpuShare: number } {
+  if (asked !== "auto" && asked !== "all") checkRange("GPU layers", asked, 0, 2 ** 31);
+  const found = asked === 0 ? [] : gpuDevices();
+  const discrete = found.filter(({ gpu }) => !gpu.integrated);
+  const gpus = discrete.length ? discrete : found.slice(0, 1);
+  const needs = footprint(file, { tokens: cacheTokens, type: cacheType }, STEP_TOKENS);
+  const gpuLayers = layersToOffload(asked, needs, gpus.map(({ gpu }) => gpu.free_memory_bytes));
+
+  const hostBytes = needs.movableBytes.slice(0, gpuLayers)
+    .reduce((left, bytes) => left - bytes, needs.totalBytes);
+  if (hostBytes > usableMemoryBytes()) {
+    throw new InputError(
+      `${file.paths[0]} needs ${formatBytes(hostBytes)} with a cache of ${cacheTokens} tokens, ` +
+        `and this machine allows ${formatBytes(usableMemoryBytes())}: use a lower precision, a ` +
+        `shorter context or fewer slots`,
+    );
+  }
+  return {
+    devices: gpuLayers ? gpus.map(({ device }) => device) : [],
+    gpuLayers,
+    gpuShare: gpuLayers / needs.movableBytes.length,
+  };
+}

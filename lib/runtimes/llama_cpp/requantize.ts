@@ -1,0 +1,49 @@
+import { dirname } from "node:path";
+import { requireDiskSpace, writeAtomically } from "../../base/atomic.ts";
+import { InputError } from "../../base/errors.ts";
+import { usableThreads } from "../../host/limits.ts";
+import { elementCount } from "../../model/transformer.ts";
+import { QUANTIZE_PARAMS } from "./abi.ts";
+import { precisionOf } from "../gguf/describe.ts";
+import { precisionNamed, weightType } from "../gguf/format.ts";
+import { native } from "./native.ts";
+import { cString } from "./struct.ts";
+import { openTriedGguf } from "./trial.ts";
+
+const SOURCES = ["f32", "f16", "bf16", "q8"];
+const BUFFER_BYTES = 256 * 2 ** 20;
+
+/** Whether a file of this precision is close enough to its weights to be rounded again. */
+export function canRequantize(precision: string): boolean {
+  return SOURCES.includes(precision);
+}
+
+/** Writes one file at `to`, as llama-quantize would, from a file or splits of any architecture. */
+export async function requantizeGguf(from: string, to: string, precision: string): Promise<void> {
+  const { type, fileType } = precisionNamed(precision);
+  const file = await openTriedGguf(from);
+  if (!canRequantize(precisionOf(file))) {
+    throw new InputError(
+      `${from} is ${precisionOf(file)}, and rounding it again would add to its error: ` +
+        `start from a file in ${SOURCES.join(", ")}`,
+    );
+  }
+  const weights = file.tensors.reduce((sum, tensor) => sum + elementCount(tensor), 0);
+  // One bit more than the main type covers the tensors that are kept more precise.
+  await requireDiskSpace(dirname(to), weights * (weightType(type).bitsPerWeight + 1) / 8, to);
+  const lib = native();
+  const params = QUANTIZE_PARAMS.fill({
+    nthread: usableThreads(),
+    ftype: fileType,
+    allow_requantize: true,
+    max_buf_size: BUFFER_BYTES,
+  }, lib.llama_model_quantize_default_params());
+  await writeAtomically(to, async (scratch) => {
+    if (await lib.llama_model_quantize(cString(file.paths[0]), cString(scratch), params)) {
+      throw new InputError(
+        `llama.cpp cannot quantize ${from} to ${precision}: its weights hold NaN or infinity, or ` +
+          `have a shape that the type cannot hold (LATHE_DEBUG=1 shows which)`,
+      );
+    }
+  });
+}

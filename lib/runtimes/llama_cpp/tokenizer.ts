@@ -1,0 +1,103 @@
+import type { Tokenizer } from "../../model/tokenizer.ts";
+import type { GgufFile } from "../gguf/file.ts";
+import { loadModel, type ModelOptions, native, tokenize } from "./native.ts";
+import { openTriedGguf } from "./trial.ts";
+
+/** Two steps of tokenizer.json that GGUF has no key for. llama.cpp's own tools skip them. */
+export const NFC_KEY = "lathe.tokenizer.nfc";
+export const PREFIX_ONCE_KEY = "lathe.tokenizer.space_prefix_once";
+
+/** From `enum llama_token_attr`. */
+const ATTRIBUTE = { unknown: 1, unused: 2, control: 8, userDefined: 16 };
+/** llama.cpp splits for these by hand. For others, std::regex overflows the stack on a long run. */
+const SPLIT_WITHOUT_REGEX = ["gpt-2", "smollm", "llama-bpe", "qwen2", "deepseek-r1-qwen"];
+const MAX_RUN = 1024;
+const RUN = new RegExp(
+  [String.raw`[\p{L}\p{M}]`, String.raw`\p{N}`, String.raw`\s`, String.raw`[^\s\p{L}\p{N}]`]
+    .map((kind) => `${kind}{1,${MAX_RUN}}`).join("|"),
+  "gu",
+);
+
+/** A file's tokenizer without its weights. */
+export async function loadGgufTokenizer(path: string): Promise<Tokenizer & Disposable> {
+  const file = await openTriedGguf(path);
+  const options = { ...vocabularyOptions(file), only: "vocabulary" } as const;
+  const model = await loadModel(native(), file.paths, options);
+  if (!model) throw new Error(`llama.cpp cannot load the vocabulary of ${path}`);
+  const stack = new DisposableStack();
+  stack.defer(() => native().llama_model_free(model));
+  const tokenizer = stack.use(tokenizerOf(file, model));
+  return { ...tokenizer, [Symbol.dispose]: () => stack.dispose() };
+}
+
+/** What a model must be loaded with for `tokenizerOf`. */
+export function vocabularyOptions(file: GgufFile): ModelOptions {
+  return { noSpacePrefix: file.metadata.get(PREFIX_ONCE_KEY) === true };
+}
+
+/** Dispose of it before the model is freed: later calls then throw rather than crash. */
+export function tokenizerOf(file: GgufFile, model: Deno.PointerValue): Tokenizer & Disposable {
+  const lib = native();
+  let live = lib.llama_model_get_vocab(model);
+  const vocab = () => {
+    if (!live) throw new Error(`The tokenizer of ${file.paths[0]} was used after its model closed`);
+    return live;
+  };
+  const setting = (key: string) => file.metadata.get(`tokenizer.ggml.${key}`);
+  const attributes = Int32Array.from(
+    { length: lib.llama_vocab_n_tokens(live) },
+    (_, id) => lib.llama_vocab_get_attr(live, id),
+  );
+  const isSpecial = (id: number) => (attributes[id] & (ATTRIBUTE.control | ATTRIBUTE.unknown)) > 0;
+
+  // Where a BPE file names no such token, llama.cpp makes up the id 11.
+  const isBpe = setting("model") === "gpt2";
+  const real = (role: string, id: number) =>
+    id < 0 || (isBpe && setting(`${role}_token_id`) === undefined) ? undefined : id;
+  const bosId = real("bos", lib.llama_vocab_bos(live));
+  const eosId = real("eos", lib.llama_vocab_eos(live));
+  const madeUpEos = eosId === undefined ? lib.llama_vocab_eos(live) : undefined;
+
+  const cutsRuns = isBpe && !SPLIT_WITHOUT_REGEX.includes(setting("pre") as string);
+  const split = (text: string, parseSpecial: boolean) =>
+    cutsRuns
+      ? cutLongRuns(text).flatMap((piece) => tokenize(lib, vocab(), piece, parseSpecial))
+      : tokenize(lib, vocab(), text, parseSpecial);
+  const template = file.metadata.get("tokenizer.chat_template");
+  let piece = new Uint8Array(64);
+  return {
+    vocabSize: attributes.findLastIndex((bits) => !(bits & ATTRIBUTE.unused)) + 1,
+    encode(text, { parseSpecial = false } = {}) {
+      if (file.metadata.get(NFC_KEY)) text = text.normalize("NFC");
+      const ids = split(text, parseSpecial);
+      if (!file.metadata.get(PREFIX_ONCE_KEY) || !text || /^[ ▁]/.test(text)) return ids;
+      const startsAdded = isSpecial(ids[0]) || attributes[ids[0]] & ATTRIBUTE.userDefined;
+      return startsAdded ? ids : split(` ${text}`, parseSpecial);
+    },
+    tokenBytes(id) {
+      if (attributes[id] === undefined) return new Uint8Array();
+      for (;;) {
+        const length = lib.llama_token_to_piece(vocab(), id, piece, piece.length, 0, true);
+        if (length >= 0) return piece.slice(0, length);
+        piece = new Uint8Array(-length);
+      }
+    },
+    isSpecial,
+    bosId,
+    eosId,
+    stopIds: [...attributes.keys()]
+      .filter((id) => id !== madeUpEos && lib.llama_vocab_is_eog(live, id)),
+    addsBos: bosId !== undefined && lib.llama_vocab_get_add_bos(live),
+    chatTemplate: typeof template === "string" ? template : undefined,
+    [Symbol.dispose]: () => void (live = null),
+  };
+}
+
+function cutLongRuns(text: string): string[] {
+  const pieces = [];
+  let start = 0;
+  for (const { 0: run, index } of text.length > MAX_RUN ? text.matchAll(RUN) : []) {
+    if (run.length >= MAX_RUN) pieces.push(text.slice(start, start = index + run.length));
+  }
+  return [...pieces, text.slice(start)];
+}

@@ -1,0 +1,68 @@
+import { existsSync, statSync } from "node:fs";
+import { fileURLToPath } from "node:url";
+import { writeTextAtomically } from "../../base/atomic.ts";
+import { InputError } from "../../base/errors.ts";
+import { digest } from "../../base/files.ts";
+import { homePath } from "../../base/paths.ts";
+import { mainBuildFolder } from "./binaries.ts";
+import { type GgufFile, openGguf } from "../gguf/file.ts";
+
+/** A smaller file has a small vocabulary, and is quicker to try again than to remember. */
+const REMEMBER_BYTES = 32 * 2 ** 20;
+const TIMEOUT_MS = 120_000;
+const passed = new Set<string>();
+
+/**
+ * Opens a model that llama.cpp is known to accept. llama.cpp aborts on many faults that a sound
+ * header can hold, such as zero layers or a token listed twice, so it meets each new file in a
+ * process of its own first. That reads no weights.
+ */
+export async function openTriedGguf(path: string): Promise<GgufFile> {
+  const file = openGguf(path);
+  const states = file.paths.map((each) => statSync(each))
+    .map(({ dev, ino, size, mtimeMs, ctimeMs }) => [dev, ino, size, mtimeMs, ctimeMs]);
+  const key = digest(mainBuildFolder(), states);
+  const memo = homePath("tried", key);
+  if (passed.has(key) || existsSync(memo)) return file;
+
+  await tryInChild(file, "shapes");
+  passed.add(key);
+  // A home that cannot be written only costs the trial again.
+  if (file.bytes >= REMEMBER_BYTES) await writeTextAtomically(memo, "").catch(() => {});
+  return file;
+}
+
+/** Throws llama.cpp's reason for refusing a model, which only a child's log can tell. */
+export async function tryInChild(file: GgufFile, depth: "shapes" | "weights"): Promise<void> {
+  const script = fileURLToPath(new URL("trial_main.ts", import.meta.url));
+  const program = [script, mainBuildFolder(), depth, ...file.paths];
+  const { success, signal, stderr } = await new Deno.Command(Deno.execPath(), {
+    args: ["run", "-A", "--no-config", "--no-lock", ...program],
+    // Or an abort would try to attach a debugger.
+    env: { GGML_NO_BACKTRACE: "1", NO_COLOR: "1" },
+    signal: AbortSignal.timeout(TIMEOUT_MS),
+  }).output();
+  if (!success) {
+    const fault = faultIn(new TextDecoder().decode(stderr)) ?? `it crashes on it (${signal})`;
+    throw new InputError(`llama.cpp cannot run ${file.paths[0]}: ${fault}`);
+  }
+}
+
+/** Most telling first. */
+const FAULTS: [RegExp, string][] = [
+  [/GGML_ASSERT\((id_to_token\.size\(\) ==).*\) failed/, "its vocabulary lists a token twice"],
+  [/tensor '(.+)' has invalid data/, "it is damaged, with NaN or infinity in $1"],
+  [/GGML_ASSERT\((.*)\) failed/, "it fails the check $1"],
+  [/gguf_init_from\w*: (.+)/, "$1"],
+  [/error loading model(?: \w+)?: (?:error loading model \w+: |\w+_\w+: )?(.+)/, "$1"],
+  [/failed to initialize the context: (.+)/, "$1"],
+  [/what\(\): +(unordered_map::at|_Map_base::at)/, "its vocabulary cannot spell every byte"],
+  [/^(?:error:|.*\.(?:c|cpp):\d+:| *what\(\):) +(.+)/m, "$1"],
+];
+
+function faultIn(log: string): string | undefined {
+  for (const [pattern, message] of FAULTS) {
+    const detail = pattern.exec(log)?.[1].replace(/[\p{Cc} ]+/gu, " ").slice(0, 300);
+    if (detail) return message.replace("$1", () => detail);
+  }
+}

@@ -1,0 +1,57 @@
+import { headName, type Shape } from "../../model/transformer.ts";
+import { type FileFormat, paddedColumns, REST_BITS, type WeightType } from "../../model/weights.ts";
+
+export const GRAPH_FILE = "model.onnx";
+export const WEIGHTS_FILE = "weights.bin";
+export const ALIGNMENT_BYTES = 64;
+
+export const STEP_TOKENS = 256;
+/** From so many tokens a run the int8 kernels win. No draft of the speculator's is that long. */
+export const INT8_TOKENS = 17;
+
+const F32: WeightType = { name: "f32", bitsPerWeight: 32 };
+const SCALE_BITS = 16;
+const MIN_BLOCK = 16;
+/** The 4-bit kernel gains more from whole blocks of 128 than it loses on this much padding. */
+const MOST_PADDING = 1.125;
+
+/** Larger blocks are faster and less exact: the kernels also quantize activations by the block. */
+const GRIDS: Record<string, { bits: number; blockSize: number } | undefined> = {
+  f32: undefined,
+  q8: { bits: 8, blockSize: 128 },
+  q4: { bits: 4, blockSize: 32 },
+  q4_b128: { bits: 4, blockSize: 128 },
+};
+
+export const ONNX_FORMAT: FileFormat = {
+  precisions: Object.keys(GRIDS),
+  typeOf(shape, precision, spec) {
+    // The head suffers most from 4 bits. At such a width llama.cpp's Q4_0 gives it 8 too.
+    const spared = precision === "q4" && spec.name === headName(shape) && shape.width % 256;
+    const grid = GRIDS[spared ? "q8" : precision];
+    if (!grid || spec.kind === "vector" || spec.kind === "positions") return F32;
+    let { bits, blockSize } = grid;
+    const padding = () => paddedColumns(spec.dims[1], { bits, blockSize }) / spec.dims[1];
+    while (padding() > (precision === "q4_b128" ? MOST_PADDING : 1)) blockSize /= 2;
+    if (blockSize < MIN_BLOCK) return F32;
+    return {
+      name: `q${bits}_b${blockSize}`,
+      bitsPerWeight: (bits + SCALE_BITS / blockSize) * padding(),
+      grid: { bits, blockSize },
+    };
+  },
+  unevenLayers: true,
+  prunesHeads: () => true,
+};
+
+/** A head that is nearly as exact as at 8 bits, and nearly as fast as at 4. */
+export function inTwoStages(type: WeightType): WeightType {
+  return type.grid
+    ? { ...type, bitsPerWeight: type.bitsPerWeight + REST_BITS, twoStage: true }
+    : type;
+}
+
+/** The fused attention takes only such widths, so a narrow or odd head is padded with zeros. */
+export function paddedHeadWidth({ headWidth }: Shape): number {
+  return Math.ceil(headWidth / 16) * 16;
+}

@@ -1,0 +1,234 @@
+import { join } from "node:path";
+import { FAMILIES } from "../../model/families.ts";
+import type { LayerShape, Shape } from "../../model/transformer.ts";
+import type { Weights } from "../../model/weights.ts";
+import { GRAPH_FILE, paddedHeadWidth, WEIGHTS_FILE } from "./format.ts";
+import { Graph } from "../../base/onnx_graph.ts";
+import { type StoredMatrix, WeightFile } from "./weight_file.ts";
+
+const SHORTLIST_TOKENS = 128;
+
+/**
+ * Writes the graph of one run over B sequences, with S new tokens each. B or S must be 1.
+ *
+ * Inputs: `tokens` [B, S]; `positions` [B, S], or `cos` and `sin` [C, headWidth / 2];
+ * `keys.L` and `values.L` [B, kvHeads, C, headWidth], with room for C tokens; `last` [B], the
+ * position of each sequence's last new token; `total`, the greatest of those plus one; `rows` [R],
+ * the new tokens that get logits.
+ * Outputs: `logits` [B, R, vocab]; `next.keys.L` and `next.values.L`, which are to be given the
+ * memory of their inputs, so that the cache is extended in place.
+ */
+export async function writeOnnx(folder: string, weights: Weights): Promise<void> {
+  const graph = new Graph();
+  using file = await Deno.create(join(folder, WEIGHTS_FILE));
+  await new StepGraph(graph, new WeightFile(file, graph, weights), weights).build();
+  await Deno.writeFile(join(folder, GRAPH_FILE), graph.encode());
+}
+
+class StepGraph {
+  #shape: Shape;
+
+  constructor(private graph: Graph, private file: WeightFile, private weights: Weights) {
+    this.#shape = weights.shape;
+  }
+
+  async build(): Promise<void> {
+    const { graph, file } = this;
+    const shape = this.#shape;
+    graph.input("last", "int32", ["B"]);
+    graph.input("total", "int32", [1]);
+    const table = await file.matrix("token_embd.weight");
+    let residual = await this.#embed(table);
+    let update = "";
+    for (const [index, layer] of shape.layers.entries()) {
+      let normed: string;
+      [normed, residual] = this.#addAndNorm(`blk.${index}.attn_norm`, residual, update);
+      update = await this.#attention(index, layer, normed);
+      [normed, residual] = this.#addAndNorm(`blk.${index}.ffn_norm`, residual, update);
+      update = await this.#mlp(`blk.${index}`, layer, normed);
+    }
+    const [normed] = this.#addAndNorm("output_norm", residual, update);
+    const wanted = graph.op("Gather", [normed, graph.input("rows", "int32")], { axis: 1 });
+    const head = shape.tiedHead ? table : await file.matrix("output.weight");
+    const logits = this.#multiply(wanted, head, "");
+    graph.output("logits", head.rest ? this.#refine(logits, wanted, head) : logits);
+  }
+
+  /** Adds the remainder of the head's weights for the likeliest tokens. */
+  #refine(logits: string, hidden: string, head: StoredMatrix): string {
+    const { graph } = this;
+    const count = graph.integers(Math.min(SHORTLIST_TOKENS, head.rows));
+    const [, best] = graph.ops("TopK", [logits, count], 2, { sorted: 0 });
+    const [codes, scales] = this.#restOf(head, best);
+    const column = graph.op("Unsqueeze", [hidden, graph.integers(3)]);
+    const products = graph.op("Mul", [graph.op("MatMul", [codes, column]), scales]);
+    const changes = graph.op("Squeeze", [products, graph.integers(3)]);
+    return graph.op("ScatterElements", [logits, best, changes], { axis: 2, reduction: "add" });
+  }
+
+  /** `GatherBlockQuantized` would take ten times as long. */
+  #restOf({ rest }: StoredMatrix, indices: string): string[] {
+    const [codes, scales] = [rest!.codes, rest!.scales].map((of) =>
+      this.graph.op("Gather", [of, indices])
+    );
+    return [this.graph.op("Cast", [codes], { to: 1 }), scales];
+  }
+
+  async #embed(table: StoredMatrix): Promise<string> {
+    const { graph } = this;
+    const { width, rope } = this.#shape;
+    const tokens = graph.input("tokens", "int32", ["B", "S"]);
+    let rows = this.#lookUp(table, tokens);
+    if (table.rest) rows = graph.op("Add", [rows, graph.op("Mul", this.#restOf(table, tokens))]);
+    const restore = this.weights.embeddingRestore;
+    if (restore) {
+      rows = graph.op("Mul", [rows, graph.constant("float32", [width], restore.scale)]);
+      rows = graph.op("Add", [rows, graph.constant("float32", [width], restore.shift)]);
+    }
+    if (rope) {
+      for (const name of ["cos", "sin"]) graph.input(name, "float32");
+      return rows;
+    }
+    const positions = await this.file.matrix("position_embd.weight");
+    const places = graph.input("positions", "int32", ["B", "S"]);
+    return graph.op("Add", [rows, this.#lookUp(positions, places)]);
+  }
+
+  #lookUp({ rows, columns, data, quantized }: StoredMatrix, indices: string): string {
+    const { graph } = this;
+    if (!quantized) {
+      return graph.op("Gather", [graph.constant("float32", [rows, columns], data), indices]);
+    }
+    const { bits, blockSize, blocks, scales } = quantized;
+    const codes = graph.constant("uint8", [rows, blocks * blockSize * bits / 8], data);
+    const found = graph.op("com.microsoft.GatherBlockQuantized", [codes, indices, scales], {
+      bits,
+      block_size: blockSize,
+      gather_axis: 0,
+      quantize_axis: 1,
+    });
+    if (blocks * blockSize === columns) return found;
+    return graph.op("Slice", [found, ...[0, columns, -1].map((each) => graph.integers(each))]);
+  }
+
+  #multiply(input: string, { rows, columns, data, quantized }: StoredMatrix, bias: string): string {
+    const { graph } = this;
+    if (!quantized) {
+      const matrix = graph.constant("float32", [rows, columns], data);
+      const product = graph.op("com.microsoft.FusedMatMul", [input, matrix], { transB: 1 });
+      return bias ? graph.op("Add", [product, bias]) : product;
+    }
+    const { bits, blockSize, blocks, scales } = quantized;
+    const codes = graph.constant("uint8", [rows, blocks, blockSize * bits / 8], data);
+    return graph.op("com.microsoft.MatMulNBits", [input, codes, scales, "", "", bias], {
+      K: columns,
+      N: rows,
+      bits,
+      block_size: blockSize,
+      // Activations become int8 too, which is what reaches the integer kernels.
+      accuracy_level: 4,
+    });
+  }
+
+  async #linear(input: string, ...modules: string[]): Promise<string> {
+    const suffixed = (suffix: string) => modules.map((name) => name + suffix);
+    const matrix = await this.file.matrix(...suffixed(".weight"));
+    return this.#multiply(input, matrix, this.file.vector(...suffixed(".bias")));
+  }
+
+  /** Gives the norm of `residual + update`, and that sum. */
+  #addAndNorm(name: string, residual: string, update: string): [string, string] {
+    const { family, normEpsilon } = this.#shape;
+    const rms = FAMILIES[family].norm === "rms";
+    const type = `${rms ? "Simplified" : ""}LayerNormalization`;
+    const parameters = (rms ? ["weight"] : ["weight", "bias"])
+      .map((kind) => this.file.vector(`${name}.${kind}`));
+    const options = { epsilon: { float: normEpsilon } };
+    if (!update) return [this.graph.op(type, [residual, ...parameters], options), residual];
+    const [normed, , , sum] = this.graph
+      .ops(`com.microsoft.Skip${type}`, [residual, update, ...parameters], [1, 0, 0, 1], options);
+    return [normed, sum];
+  }
+
+  async #attention(index: number, layer: LayerShape, input: string): Promise<string> {
+    const { graph } = this;
+    const { headWidth, rope } = this.#shape;
+    const { heads, kvHeads, windowTokens } = layer;
+    const padded = paddedHeadWidth(this.#shape);
+    const block = `blk.${index}`;
+    const planes = [`keys.${index}`, `values.${index}`];
+    const [mixed, ...extended] = graph.ops(
+      "com.microsoft.GroupQueryAttention",
+      [
+        this.#resized(await this.#project(block, layer, input), headWidth, padded),
+        "",
+        "",
+        ...planes.map((name) => graph.input(name, "float32", ["B", kvHeads, "C", padded])),
+        "last",
+        "total",
+        ...rope ? ["cos", "sin"] : [],
+      ],
+      3,
+      {
+        num_heads: heads,
+        kv_num_heads: kvHeads,
+        scale: { float: headWidth ** -0.5 },
+        do_rotary: rope ? 1 : 0,
+        local_window_size: windowTokens ?? -1,
+      },
+    );
+    planes.forEach((name, i) => graph.output(`next.${name}`, extended[i]));
+    const merged = this.#resized(mixed, padded, headWidth);
+    return await this.#linear(merged, `${block}.attn_output`);
+  }
+
+  /** Queries, keys and values, end to end for each token. */
+  async #project(block: string, { heads, kvHeads }: LayerShape, input: string): Promise<string> {
+    const { graph } = this;
+    const { headWidth, family, normEpsilon } = this.#shape;
+    const names = ["attn_q", "attn_k", "attn_v"].map((name) => `${block}.${name}`);
+    const fused = await this.#linear(input, ...names);
+    if (!FAMILIES[family].qkNorm) return fused;
+    const byHead = this.#reshape(fused, 0, 0, -1, headWidth);
+    const parts = graph.ops("Split", [byHead, graph.integers(heads, kvHeads, kvHeads)], 3, {
+      axis: 2,
+    });
+    for (const i of [0, 1]) {
+      const gain = this.file.vector(`${names[i]}_norm.weight`);
+      const options = { epsilon: { float: normEpsilon } };
+      parts[i] = graph.op("SimplifiedLayerNormalization", [parts[i], gain], options);
+    }
+    return this.#reshape(graph.op("Concat", parts, { axis: 2 }), 0, 0, -1);
+  }
+
+  /** Pads or cuts every head. Rotation pairs a head's halves, so each half changes on its own. */
+  #resized(heads: string, from: number, to: number): string {
+    if (from === to) return heads;
+    const parts = this.#shape.rope ? 2 : 1;
+    const pads = this.graph.integers(0, 0, 0, 0, 0, 0, 0, (to - from) / parts);
+    const resized = this.graph.op("Pad", [this.#reshape(heads, 0, 0, -1, from / parts), pads]);
+    return this.#reshape(resized, 0, 0, -1);
+  }
+
+  async #mlp(block: string, { mlpWidth }: LayerShape, input: string): Promise<string> {
+    const { graph } = this;
+    const up = `${block}.ffn_up`;
+    let hidden: string;
+    if (FAMILIES[this.#shape.family].mlp === "gelu") {
+      hidden = graph.op("com.microsoft.FastGelu", [await this.#linear(input, up)]);
+    } else {
+      const both = await this.#linear(input, `${block}.ffn_gate`, up);
+      const [gate, value] = graph.ops("Split", [both, graph.integers(mlpWidth, mlpWidth)], 2, {
+        axis: 2,
+      });
+      // QuickGelu is x · sigmoid(alpha · x), so this is SiLU in one node.
+      const opened = graph.op("com.microsoft.QuickGelu", [gate], { alpha: { float: 1 } });
+      hidden = graph.op("Mul", [opened, value]);
+    }
+    return await this.#linear(hidden, `${block}.ffn_down`);
+  }
+
+  #reshape(value: string, ...dims: number[]): string {
+    return this.graph.op("Reshape", [value, this.graph.integers(...dims)]);
+  }
+}

@@ -1,0 +1,208 @@
+import { existsSync, readdirSync, statSync } from "node:fs";
+import { join } from "node:path";
+import { requireDiskSpace, writeAtomically } from "../base/atomic.ts";
+import { digest, readText } from "../base/files.ts";
+import { homePath, userPath } from "../base/paths.ts";
+import { note, progress } from "../base/progress.ts";
+import { formatBytes, formatDuration } from "../base/units.ts";
+import { availableMemoryBytes } from "../host/limits.ts";
+import { type Checkpoint, openCheckpoint } from "../model/checkpoint.ts";
+import { loadTokenizer, TOKENIZER_FILES } from "../model/tokenizer.ts";
+import { elementCount, parameterCount, type Shape, tensorSpecs } from "../model/transformer.ts";
+import type { Weights } from "../model/weights.ts";
+import type { Compressor } from "../compress/compressor.ts";
+import {
+  ALGORITHM_VERSION,
+  calibrationFlops,
+  DEFAULT_CALIBRATION_TOKENS,
+  LARGE_MODEL_PARAMETERS,
+  type Method,
+  methodFor,
+  type Settings,
+} from "../compress/method.ts";
+import { checkRecipe, describeRecipe, expectedLayout, layoutBytes } from "./recipe.ts";
+import { readManifest, type Recipe, type Variant, writeManifest } from "./variant.ts";
+
+export type CompileOptions = Partial<Recipe> & Settings;
+
+/** Builds a variant of a Hub model or checkpoint folder, or finds it in the cache. */
+export async function compile(model: string, options: CompileOptions = {}): Promise<Variant> {
+  const recipe = checkRecipe(options);
+  return await (await Compiler.open(model, options)).compile(recipe);
+}
+
+/** Builds any number of variants of one checkpoint. */
+export class Compiler {
+  #compressor?: Promise<Compressor>;
+
+  private constructor(
+    readonly checkpoint: Checkpoint,
+    readonly method: Method,
+    private settings: Settings,
+    private textDigest?: string,
+  ) {}
+
+  static async open(model: string, settings: Settings = {}): Promise<Compiler> {
+    const text = settings.calibration === undefined
+      ? undefined
+      : await readText(userPath(settings.calibration));
+    const checkpoint = await openCheckpoint(model);
+    return new Compiler(
+      checkpoint,
+      methodFor(checkpoint.shape, settings),
+      settings,
+      text && digest(text),
+    );
+  }
+
+  /** Loads ONNX Runtime, which a cached variant does not need. */
+  compressor(): Promise<Compressor> {
+    return this.#compressor ??= import("../compress/compressor.ts")
+      .then(({ Compressor }) => new Compressor(this.checkpoint, this.method, this.settings));
+  }
+
+  /** The id that the recipe's variant has or will have. */
+  idOf(recipe: Recipe): string {
+    const method = this.#methodOf(recipe);
+    const tokens = this.settings.calibrationTokens ?? DEFAULT_CALIBRATION_TOKENS;
+    const text = method === "calibrated" ? [this.textDigest, tokens] : [];
+    const { runtime, precision, prune } = recipe;
+    return digest(
+      ALGORITHM_VERSION,
+      this.checkpoint.fingerprint,
+      runtime,
+      precision,
+      prune,
+      method,
+      text,
+    );
+  }
+
+  async cached(recipe: Recipe): Promise<Variant | undefined> {
+    const folder = this.#folderOf(recipe);
+    // The same weights may have come under another name before.
+    return existsSync(folder)
+      ? { ...await readManifest(folder), model: this.checkpoint.model }
+      : undefined;
+  }
+
+  async compile(recipe: Recipe): Promise<Variant> {
+    const cached = await this.cached(recipe);
+    if (cached) return cached;
+    await this.#checkRoom(recipe);
+    await loadTokenizer(this.checkpoint.folder);
+    const { weights, layout } = await (await this.compressor()).weights(recipe);
+    await writeAtomically(this.#folderOf(recipe), async (folder) => {
+      await Deno.mkdir(folder);
+      const bytes = await this.#write(folder, recipe, weights);
+      const parameters = parameterCount(layout.shape);
+      await writeManifest(folder, {
+        id: this.idOf(recipe),
+        model: this.checkpoint.model,
+        ...recipe,
+        method: this.#methodOf(recipe),
+        bytes,
+        parameters,
+        bits_per_weight: 8 * layoutBytes(layout) / parameters,
+        layout,
+      });
+    });
+    return (await this.cached(recipe))!;
+  }
+
+  #methodOf({ precision, prune }: Recipe): string {
+    return !prune && /^f\d+$/.test(precision) ? "exact" : this.method;
+  }
+
+  #folderOf(recipe: Recipe): string {
+    return homePath("variants", this.idOf(recipe));
+  }
+
+  /** Gives the size of the model's own files. */
+  async #write(folder: string, recipe: Recipe, weights: Weights): Promise<number> {
+    const { model, folder: source } = this.checkpoint;
+    const specs = tensorSpecs(weights.shape);
+    const unread = new Map(specs.map((spec) => [spec.name, elementCount(spec)]));
+    using bar = progress(`Writing ${describeRecipe(recipe)}`, parameterCount(weights.shape));
+    const counted = <T>(name: string, result: T): T => {
+      bar.advance(unread.get(name) ?? 0);
+      unread.delete(name);
+      return result;
+    };
+    const watched: Weights = {
+      ...weights,
+      read: (name) => counted(name, weights.read(name)),
+      blocks: async (spec) => counted(spec.name, await weights.blocks(spec)),
+    };
+    if (recipe.runtime === "gguf") {
+      const { writeGguf } = await import("../runtimes/gguf/write.ts");
+      const name = model.split(/[\\/]/).at(-1)!;
+      await writeGguf(join(folder, "model.gguf"), watched, {
+        name,
+        precision: recipe.precision,
+        tokenizerFolder: source,
+      });
+    } else {
+      await (await import("../runtimes/onnx/write.ts")).writeOnnx(folder, watched);
+    }
+    const bytes = readdirSync(folder).reduce(
+      (sum, file) => sum + statSync(join(folder, file)).size,
+      0,
+    );
+    for (const file of recipe.runtime === "onnx" ? TOKENIZER_FILES : []) {
+      const path = join(source, file);
+      if (existsSync(path)) await Deno.writeFile(join(folder, file), await Deno.readFile(path));
+    }
+    return bytes;
+  }
+
+  async #checkRoom(recipe: Recipe): Promise<void> {
+    const { shape, model } = this.checkpoint;
+    const what = `${describeRecipe(recipe)} of ${model}`;
+    await requireDiskSpace(homePath("variants"), layoutBytes(expectedLayout(shape, recipe)), what);
+    const method = this.#methodOf(recipe);
+    const neededBytes = workingBytes(
+      shape,
+      method === "calibrated",
+      this.settings,
+    );
+    if (neededBytes > availableMemoryBytes()) {
+      throw new Error(
+        `Not enough memory to compile ${what}: it needs about ${formatBytes(neededBytes)} and ` +
+          `${formatBytes(availableMemoryBytes())} is free${
+            method === "calibrated" ? "; try --method quick" : ""
+          }`,
+      );
+    }
+    if (
+      method === "exact" || method === "nearest" || parameterCount(shape) <= LARGE_MODEL_PARAMETERS
+    ) return;
+    const { gflops } = await (await import("../host/profile.ts")).knownHost();
+    const flops = calibrationFlops(shape, recipe.prune > 0, this.settings.calibrationTokens);
+    const time = `about ${
+      formatDuration(flops / (CALIBRATION_EFFICIENCY * gflops * 1e9))
+    } on this machine`;
+    note(
+      method === "calibrated"
+        ? `Calibration will take ${time}. --method quick skips it, and loses more quality.`
+        : `Using the quick method. --method calibrated loses less quality, and adds ${time}.`,
+    );
+  }
+}
+
+/** The share of the host's best matrix speed that calibration keeps up. */
+const CALIBRATION_EFFICIENCY = 0.5;
+
+/** Copies of the largest tensor, and for calibration of a Gram matrix and the residual stream. */
+function workingBytes(
+  shape: Shape,
+  calibrated: boolean,
+  { calibrationTokens: tokens = DEFAULT_CALIBRATION_TOKENS, calibration }: Settings,
+): number {
+  const largest = Math.max(...tensorSpecs(shape).map(elementCount));
+  const widest = Math.max(...shape.layers.map(({ mlpWidth }) => mlpWidth));
+  if (!calibrated) return 8 * largest;
+  const statistics = 4 * (2 * largest + 4 * widest ** 2 + 2 * tokens * shape.width);
+  // To write its own text, the whole model runs in 8 bits.
+  return Math.max(statistics, calibration === undefined ? 1.2 * parameterCount(shape) : 0);
+}

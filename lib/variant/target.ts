@@ -1,0 +1,52 @@
+import { existsSync } from "node:fs";
+import { basename, dirname } from "node:path";
+import { userPath } from "../base/paths.ts";
+import type { EngineSettings, LoadedModel } from "../runtimes/engine.ts";
+import { isGgufTarget, locateGguf } from "../runtimes/gguf/source.ts";
+import { isVariantPath, readManifest, type Variant } from "./variant.ts";
+
+/**
+ * The variant that a `TARGET` names: a compiled path, a GGUF file, or a model, which means its f32
+ * form. A model that is to run on a GPU means its f16 form.
+ */
+export async function resolveTarget(
+  target: string,
+  { gpuLayers = 0 }: Pick<EngineSettings, "gpuLayers"> = {},
+): Promise<Variant> {
+  const path = userPath(target);
+  const folder = basename(path) === "model.gguf" && existsSync(path) ? dirname(path) : path;
+  if (isVariantPath(folder)) return await readManifest(folder);
+  if (isGgufTarget(target)) {
+    const file = await locateGguf(target);
+    const described = await (await import("../runtimes/gguf/describe.ts")).describeGguf(file);
+    const bits_per_weight = 8 * described.bytes / described.parameters;
+    const model = existsSync(path) ? file : target;
+    return {
+      bits_per_weight,
+      ...described,
+      path: file,
+      model,
+      runtime: "gguf",
+      prune: 0,
+      method: "given",
+    };
+  }
+  const { compile } = await import("./compile.ts");
+  return await compile(target, gpuLayers === 0 ? {} : { runtime: "gguf", precision: "f16" });
+}
+
+/** Loads a variant on its runtime, and only that runtime. */
+export async function loadVariant(
+  variant: Variant,
+  settings: EngineSettings,
+): Promise<LoadedModel> {
+  if (variant.runtime === "gguf") {
+    return await (await import("../runtimes/llama_cpp/engine.ts")).loadGguf(variant.path, settings);
+  }
+  const { loadOnnx } = await import("../runtimes/onnx/engine.ts");
+  const tokenizer = await (await import("../model/tokenizer.ts")).loadTokenizer(variant.path);
+  const { shape, types } = variant.layout!;
+  const int8Batches = settings.int8Batches && Object.values(types).some(({ grid }) => grid);
+  const engine = await loadOnnx(variant.path, shape, { ...settings, int8Batches });
+  return { engine, tokenizer, [Symbol.asyncDispose]: () => engine[Symbol.asyncDispose]() };
+}
