@@ -1,6 +1,6 @@
 import { formatBytes } from "../lib/base/units.ts";
 import { command, print, table } from "./cli.ts";
-import { type Answer, predictModel } from "../lib/policy/predict.ts";
+import { type ModelPrediction, predictModel } from "../lib/policy/predict.ts";
 import { addRecipeFlags, recipeFrom } from "./recipe_flags.ts";
 import { addSettingFlags, addWorkloadFlags, settingsFrom, workloadFrom } from "./workload_flags.ts";
 
@@ -23,7 +23,7 @@ export default addSettingFlags(addWorkloadFlags(addRecipeFlags(base)))
     print(flags, answer, asText);
   });
 
-function asText(answer: Answer): string {
+function asText(answer: ModelPrediction): string {
   const ms = (value: number) => `${Number(value.toPrecision(3))} ms`;
   const line = (name: string, value: number, ends: number[], format: (n: number) => string) => [
     name,

@@ -1,5 +1,5 @@
 /** What to add to a prediction to get the ends of its interval. It always holds the prediction. */
-export interface Interval {
+export interface ResidualInterval {
   coverage: number;
   low: number;
   high: number;
@@ -11,7 +11,7 @@ export interface Interval {
  *
  * @param residuals Actual minus predicted, each from a model that never saw that row's group.
  */
-export function calibrateInterval(residuals: readonly number[], coverage = 0.9): Interval {
+export function calibrateInterval(residuals: readonly number[], coverage = 0.9): ResidualInterval {
   if (!residuals.length || !residuals.every(Number.isFinite)) {
     throw new RangeError("An interval needs at least one residual, and all must be finite");
   }
@@ -29,7 +29,7 @@ export function calibrateInterval(residuals: readonly number[], coverage = 0.9):
  * As `calibrateInterval`, for logarithms of ratios, with both ends the same share away from the
  * prediction. Of all intervals with that coverage, its farther end is the nearest.
  */
-export function calibrateShare(logRatios: readonly number[], coverage = 0.9): Interval {
+export function calibrateShare(logRatios: readonly number[], coverage = 0.9): ResidualInterval {
   const shares = logRatios.map((log) => Math.abs(Math.expm1(log)));
   const { high: share } = calibrateInterval(shares, 2 * coverage - 1);
   // Nothing lies 100% below a prediction, so a share that large tells nothing of the lower end.
@@ -42,6 +42,10 @@ export function calibrateShare(logRatios: readonly number[], coverage = 0.9): In
  *
  * @param widening Above 1 for a case that is less like the training data than the residuals were.
  */
-export function ratioBounds(value: number, interval: Interval, widening = 1): [number, number] {
+export function ratioBounds(
+  value: number,
+  interval: ResidualInterval,
+  widening = 1,
+): [number, number] {
   return [value * Math.exp(interval.low * widening), value * Math.exp(interval.high * widening)];
 }

@@ -1,31 +1,32 @@
+// Adapts a policy to this host, by Bayesian regression on how local measurements differ from it.
 import { CholeskyDecomposition, Matrix } from "ml-matrix";
 import { digest } from "../base/files.ts";
 import { predictRidge as dot, type Terms } from "../math/ridge.ts";
 import { sum } from "../math/stats.ts";
 import type { Case, Cost, Target } from "./cost_model.ts";
 import { caseKey, shapeName, sharesOf } from "./features.ts";
-import type { Model } from "./policy.ts";
+import type { TargetModel } from "./policy.ts";
 
 /** A normal variable lies within this many deviations of its mean nine times in ten. */
 export const Z_90 = 1.645;
 
 /** How a measurement on this host differed from the policy, as the log of their ratio. */
-export interface Surprise {
-  traits: Traits;
+export interface Residual {
+  effects: Effects;
   logRatio: number;
   /** The deviation that chance alone would give it. */
   noise: number;
   timeMs: number;
 }
 
-/** Neighbours on a shared host come and go in about this time, so nearby rows share their luck. */
-const SPELL_MS = 30_000;
+/** Neighbours on a shared host come and go in about this time, so nearby rows share their noise. */
+const NOISE_CORRELATION_MS = 30_000;
 
 /** Ways in which a case may differ from the policy, each scaled by its expected deviation. */
-export type Traits = Terms;
+export type Effects = Terms;
 
 /** The deviation of a model's own error, on the hosts that it was trained on. */
-export function modelDeviation({ interval }: Model): number {
+export function modelDeviation({ interval }: TargetModel): number {
   return (interval.high - interval.low) / (2 * Z_90);
 }
 
@@ -33,19 +34,19 @@ export function modelDeviation({ interval }: Model): number {
  * Another host may be off as a whole, on one runtime, on one kernel or on one kind of work. On any
  * host, the model's own error is partly common to a shape and to a variant.
  *
- * @param strangeness 1 for a new host, and less for one that the policy was trained on.
+ * @param uncertainty 1 for a new host, and less for one that the policy was trained on.
  */
-export function traitsOf(
+export function effectsOf(
   target: Target,
   each: Case,
   costs: readonly Cost[],
-  model: Model,
-  strangeness: number,
-): Traits {
-  const host = strangeness * (target === "peak_memory_bytes" ? 0.04 : 0.15);
+  model: TargetModel,
+  uncertainty: number,
+): Effects {
+  const host = uncertainty * (target === "peak_memory_bytes" ? 0.04 : 0.15);
   const own = Math.min(0.2, modelDeviation(model));
   const { runtime, footprint, settings } = each;
-  const traits: Traits = {
+  const effects: Effects = {
     host,
     [runtime]: host,
     [`${runtime} threads ${settings.threads}`]: host / 2,
@@ -55,43 +56,47 @@ export function traitsOf(
   };
   const namesOf = ({ kind, detail }: Cost) => [`kind ${kind}`, `detail ${detail ?? kind}`];
   for (const [name, share] of Object.entries(sharesOf(costs, model.factors, namesOf))) {
-    traits[`${runtime} ${name}`] = host * share;
+    effects[`${runtime} ${name}`] = host * share;
   }
-  return traits;
+  return effects;
 }
 
-export function priorVariance(traits: Traits): number {
-  return dot(traits, traits);
+export function priorVariance(effects: Effects): number {
+  return dot(effects, effects);
 }
 
-export interface Lesson {
-  /** The log of how likely the surprises were under their traits, up to a constant. */
-  evidence: number;
-  apply(traits: Traits): { logRatio: number; variance: number };
+export interface Posterior {
+  /** The log of how likely the residuals were under their effects, up to a constant. */
+  logEvidence: number;
+  apply(effects: Effects): { logRatio: number; variance: number };
 }
 
-/** Bayesian linear regression on the traits, in its dual form: there are fewer rows than traits. */
-export function learnFrom(surprises: readonly Surprise[]): Lesson {
-  const luck = (a: Surprise, b: Surprise) =>
-    a.noise * b.noise * (Number(a === b) + Math.exp(-Math.abs(a.timeMs - b.timeMs) / SPELL_MS)) / 2;
-  const covariance = surprises.map((a) =>
-    surprises.map((b) => dot(a.traits, b.traits) + luck(a, b))
+/** Bayesian linear regression on the effects, in its dual form: there are fewer rows than effects. */
+export function fitPosterior(residuals: readonly Residual[]): Posterior {
+  const noiseCovariance = (a: Residual, b: Residual) =>
+    a.noise * b.noise *
+    (Number(a === b) + Math.exp(-Math.abs(a.timeMs - b.timeMs) / NOISE_CORRELATION_MS)) / 2;
+  const covariance = residuals.map((a) =>
+    residuals.map((b) => dot(a.effects, b.effects) + noiseCovariance(a, b))
   );
-  const factored = surprises.length ? new CholeskyDecomposition(symmetric(covariance)) : undefined;
-  const inverse = factored?.solve(Matrix.eye(surprises.length)).to2DArray() ?? [];
+  const factored = residuals.length ? new CholeskyDecomposition(symmetric(covariance)) : undefined;
+  const inverse = factored?.solve(Matrix.eye(residuals.length)).to2DArray() ?? [];
   const solve = (values: number[]) =>
     inverse.map((line) => line.reduce((total, value, at) => total + value * values[at], 0));
-  const weights = solve(surprises.map(({ logRatio }) => logRatio));
+  const weights = solve(residuals.map(({ logRatio }) => logRatio));
   return {
-    evidence: -sum(
-      surprises.map(({ logRatio }, row) =>
+    logEvidence: -sum(
+      residuals.map(({ logRatio }, row) =>
         logRatio * weights[row] / 2 + Math.log(factored!.lowerTriangularMatrix.get(row, row))
       ),
     ),
-    apply(traits) {
-      const likeness = surprises.map((each) => dot(each.traits, traits));
-      const along = (values: number[]) => sum(values.map((value, row) => value * likeness[row]));
-      return { logRatio: along(weights), variance: priorVariance(traits) - along(solve(likeness)) };
+    apply(effects) {
+      const covariances = residuals.map((each) => dot(each.effects, effects));
+      const along = (values: number[]) => sum(values.map((value, row) => value * covariances[row]));
+      return {
+        logRatio: along(weights),
+        variance: priorVariance(effects) - along(solve(covariances)),
+      };
     },
   };
 }

@@ -1,3 +1,4 @@
+// The stored policy: its format, and where it is read from.
 import { existsSync } from "node:fs";
 import { z } from "zod";
 import { writeTextAtomically } from "../base/atomic.ts";
@@ -13,7 +14,7 @@ import { forestFeatures } from "./features.ts";
 export const POLICY_FORMAT = 1;
 
 /** Predicts one target on one runtime. */
-const MODEL = z.object({
+const TARGET_MODEL = z.object({
   /** Logarithms of what scales each physical cost. */
   factors: z.record(z.string(), z.number()),
   /** Gives the logarithm of the ratio of the truth to the scaled costs. */
@@ -25,14 +26,14 @@ const MODEL = z.object({
   median_error: z.number().optional(),
   p90_error: z.number().optional(),
 });
-export type Model = z.infer<typeof MODEL>;
+export type TargetModel = z.infer<typeof TARGET_MODEL>;
 
 const RUNTIME_POLICY = z.object({
   rows: z.int(),
   shapes: z.int(),
   ranges: z.record(z.string(), z.tuple([z.number(), z.number()])),
   kernels: z.array(z.string()),
-  models: z.record(z.enum(TARGETS), MODEL),
+  models: z.record(z.enum(TARGETS), TARGET_MODEL),
 });
 export type RuntimePolicy = z.infer<typeof RUNTIME_POLICY>;
 
@@ -44,7 +45,7 @@ const CONTENTS = z.object({
 export type Policy = z.infer<typeof CONTENTS> & { format: number; hash: string };
 
 /** Adds the format and the hash, which follows the contents alone. */
-export function sealed(contents: z.infer<typeof CONTENTS>): Policy {
+export function withHash(contents: z.infer<typeof CONTENTS>): Policy {
   const ordered = CONTENTS.parse(contents);
   return { format: POLICY_FORMAT, hash: digest(ordered), ...ordered };
 }
@@ -64,7 +65,7 @@ export async function readPolicy(path: string): Promise<Policy> {
   const file = await readJson(path) as Partial<Policy> | null;
   refuseNewer(file, path);
   const { data, error } = CONTENTS.safeParse(file);
-  const policy = data && sealed(data);
+  const policy = data && withHash(data);
   if (policy && file?.format === POLICY_FORMAT && policy.hash === file.hash) return policy;
   const fault = error ? `at ${error.issues[0].path.join(".") || "the top"}` : "(its hash is wrong)";
   throw new InputError(`The policy ${path} is damaged ${fault}: run \`lathe train\`, or delete it`);
@@ -85,7 +86,7 @@ function refuseNewer(file: Partial<Policy> | null, path: string): void {
 }
 
 /** A model's answer before anything is known of the host but its speeds. */
-export function applyModel(model: Model, target: Target, each: Case, host: HostSpeeds) {
+export function applyModel(model: TargetModel, target: Target, each: Case, host: HostSpeeds) {
   const costs = costsOf(target, each, host);
   const features = Object.values(forestFeatures(each, costs, model.factors));
   const correction = model.forest ? model.forest_weight * predictForest(model.forest, features) : 0;

@@ -14,7 +14,7 @@ import { parameterCount } from "../model/transformer.ts";
 import { TARGETS } from "./cost_model.ts";
 import { type Observation, observations } from "./features.ts";
 import { currentPolicy, localPolicyPath, readPolicy, writePolicy } from "./policy.ts";
-import { Predictor, type Question } from "./predictor.ts";
+import { type PredictionQuery, Predictor } from "./predictor.ts";
 import { trainPolicy } from "./train.ts";
 
 const SHIPPED = await shippedRows();
@@ -33,7 +33,12 @@ function llama(layers: number, width: number) {
   };
 }
 
-function question(layers: number, width: number, precision = "q4", prompt_tokens = 32): Question {
+function question(
+  layers: number,
+  width: number,
+  precision = "q4",
+  prompt_tokens = 32,
+): PredictionQuery {
   const shape = shapeFromConfig(llama(layers, width), "test");
   return {
     layout: expectedLayout(shape, { runtime: "onnx", precision, prune: 0 }),

@@ -1,3 +1,4 @@
+// What `lathe predict` answers for a model or a built variant.
 import { existsSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
 import { InputError } from "../base/errors.ts";
@@ -22,7 +23,7 @@ export interface PredictOptions {
   probe?: boolean;
 }
 
-export interface Answer extends Prediction, Recipe, Workload {
+export interface ModelPrediction extends Prediction, Recipe, Workload {
   model: string;
   parameters: number;
   threads: number;
@@ -31,7 +32,10 @@ export interface Answer extends Prediction, Recipe, Workload {
 }
 
 /** Predicts for a model from its config alone, or for a built variant. */
-export async function predictModel(model: string, options: PredictOptions = {}): Promise<Answer> {
+export async function predictModel(
+  model: string,
+  options: PredictOptions = {},
+): Promise<ModelPrediction> {
   const { settings = { threads: usableThreads() }, workload = DEFAULT_WORKLOAD } = options;
   const { name, recipe, layout, estimatedShape } = await describe(model, options.recipe);
   const { runtime } = recipe;

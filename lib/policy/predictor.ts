@@ -7,18 +7,18 @@ import { isDisturbed, type Row } from "../measure/rows.ts";
 import { hostRows } from "../measure/store.ts";
 import { checkContext, settingsFor, type Workload } from "../measure/workload.ts";
 import {
-  learnFrom,
-  type Lesson,
+  effectsOf,
+  fitPosterior,
   modelDeviation,
+  type Posterior,
   priorVariance,
-  traitsOf,
   Z_90,
 } from "./adaptation.ts";
 import { type Case, readBytes, type Target, TARGETS } from "./cost_model.ts";
 import { extentsOf, kernelsOf, type Observation, observations } from "./features.ts";
 import { applyModel, currentPolicy, type Policy } from "./policy.ts";
 
-export interface Question {
+export interface PredictionQuery {
   layout: Layout;
   runtime: Runtime;
   settings: EngineSettings;
@@ -59,14 +59,14 @@ export interface Provenance {
 
 const MAX_LOCAL_ROWS = 120;
 /** Even a host that the policy knows has better and worse days. */
-const KNOWN_HOST_STRANGENESS = 0.15;
+const KNOWN_HOST_UNCERTAINTY = 0.15;
 // Deviations of a log ratio. These are judgements, since no row can show them.
 const DISTURBED_NOISE = 0.4;
 const ESTIMATED_SHAPE_DEVIATION = 0.04;
 const UNSEEN_KERNEL_DEVIATION = 0.25;
 const DEVIATION_PER_DOUBLING = 0.06;
 /** Memory follows from sizes far more surely than time does. */
-const MEMORY_DOUBT = 0.3;
+const MEMORY_DEVIATION_SHARE = 0.3;
 const LEAST_MEMORY_OVERHEAD = 1.02;
 /** The rest is for the system and for other programs. */
 const COMFORTABLE_MEMORY_SHARE = 0.85;
@@ -88,17 +88,17 @@ export async function loadPredictor(
 }
 
 /** One profile is a noisy draw. The policy has many of a CPU that it knows under other limits. */
-function speedsOfTwin(host: Host, { hosts }: Policy): HostSpeeds | undefined {
-  const [twin] = hosts.filter(({ cpu, features, threads }) =>
+function speedsOfSameCpu(host: Host, { hosts }: Policy): HostSpeeds | undefined {
+  const [same] = hosts.filter(({ cpu, features, threads }) =>
     cpu === host.cpu && `${features}` === `${host.features}` && threads >= host.threads
   ).sort((a, b) => b.rows - a.rows);
-  return twin && { ...twin, ...speedsWith(twin, host.threads), threads: host.threads };
+  return same && { ...same, ...speedsWith(same, host.threads), threads: host.threads };
 }
 
 export class Predictor {
   readonly provenance: Provenance;
   #speeds: HostSpeeds;
-  #lessons: Record<string, Lesson & { strangeness: number }> = {};
+  #posteriors: Record<string, Posterior & { uncertainty: number }> = {};
 
   /** Rows of other hosts, and those that the policy was trained on, are left out. */
   constructor(
@@ -108,21 +108,23 @@ export class Predictor {
     source = "given",
   ) {
     const trained = policy.hosts.find(({ key }) => key === host.key);
-    const familiar = trained ?? speedsOfTwin(host, policy);
+    const familiar = trained ?? speedsOfSameCpu(host, policy);
     this.#speeds = familiar ?? host;
     // A known CPU may sit in another kind of machine. The rows decide, and without any the first.
-    const guesses = trained
-      ? [KNOWN_HOST_STRANGENESS, 1]
+    const uncertainties = trained
+      ? [KNOWN_HOST_UNCERTAINTY, 1]
       : familiar
-      ? [1, KNOWN_HOST_STRANGENESS]
+      ? [1, KNOWN_HOST_UNCERTAINTY]
       : [1];
     const local = observations(rows)
       .filter((row) => row.host.key === host.key && row.time > (trained?.last_time ?? ""))
       .filter(({ settings }) => settings.threads <= host.threads)
       .slice(-MAX_LOCAL_ROWS);
     for (const target of TARGETS) {
-      this.#lessons[target] = guesses.map((strangeness) => this.#learn(target, local, strangeness))
-        .reduce((best, lesson) => lesson.evidence > best.evidence ? lesson : best);
+      this.#posteriors[target] = uncertainties.map((uncertainty) =>
+        this.#learn(target, local, uncertainty)
+      )
+        .reduce((best, posterior) => posterior.logEvidence > best.logEvidence ? posterior : best);
     }
     this.provenance = {
       hash: policy.hash,
@@ -135,7 +137,7 @@ export class Predictor {
     };
   }
 
-  predict({ layout, runtime, settings, workload, estimatedShape }: Question): Prediction {
+  predict({ layout, runtime, settings, workload, estimatedShape }: PredictionQuery): Prediction {
     const stored = settingsFor(settings, workload);
     checkContext(workload, layout.shape.contextTokens);
     const each = { runtime, footprint: footprintOf(layout), settings: stored, workload };
@@ -144,14 +146,14 @@ export class Predictor {
 
   /** As `predict`, for what a stored row holds. */
   predictCase(each: Case, estimatedShape = false): Prediction {
-    const doubts = this.#doubts(each);
-    const doubt = Math.hypot(
-      ...doubts.map(({ deviation }) => deviation),
+    const extrapolations = this.#extrapolations(each);
+    const deviation = Math.hypot(
+      ...extrapolations.map(({ deviation }) => deviation),
       estimatedShape ? ESTIMATED_SHAPE_DEVIATION : 0,
     );
-    const [decode, first, memory] = TARGETS.map((target) => this.#adapted(target, each, doubt));
+    const [decode, first, memory] = TARGETS.map((target) => this.#adapted(target, each, deviation));
     const limit = this.host.memory_bytes;
-    const snug = memory.interval[1] > COMFORTABLE_MEMORY_SHARE * limit;
+    const tight = memory.interval[1] > COMFORTABLE_MEMORY_SHARE * limit;
     return {
       decode_ms_per_token: decode.value,
       decode_ms_interval: decode.interval,
@@ -161,37 +163,39 @@ export class Predictor {
       decode_tokens_per_s: rounded(1000 * each.workload.concurrency / decode.value),
       peak_memory_bytes: memory.value,
       peak_memory_interval: memory.interval,
-      verdict: memory.value > limit ? "does not fit" : snug ? "tight" : "fits",
-      outside_training: doubts.map(({ reason }) => reason),
+      verdict: memory.value > limit ? "does not fit" : tight ? "tight" : "fits",
+      outside_training: extrapolations.map(({ reason }) => reason),
       policy: this.policy.hash,
     };
   }
 
-  #learn(target: Target, rows: Observation[], strangeness: number) {
-    const surprises = rows.map((row) => {
-      const { value, traits, model } = this.#unadapted(target, row, strangeness);
+  #learn(target: Target, rows: Observation[], uncertainty: number) {
+    const residuals = rows.map((row) => {
+      const { value, effects, model } = this.#unadapted(target, row, uncertainty);
       const disturbed = target !== "peak_memory_bytes" && isDisturbed(row.measured);
       const noise = disturbed ? DISTURBED_NOISE : 0.85 * Math.min(0.2, modelDeviation(model));
       const logRatio = Math.log(row.measured[target] / value);
-      return { traits, logRatio, noise: noise + 1e-3, timeMs: Date.parse(row.time) };
+      return { effects, logRatio, noise: noise + 1e-3, timeMs: Date.parse(row.time) };
     });
-    return { ...learnFrom(surprises), strangeness };
+    return { ...fitPosterior(residuals), uncertainty };
   }
 
-  #unadapted(target: Target, each: Case, strangeness: number) {
+  #unadapted(target: Target, each: Case, uncertainty: number) {
     const model = this.policy.runtimes[each.runtime].models[target];
     const { value, costs } = applyModel(model, target, each, this.#speeds);
-    return { model, value, costs, traits: traitsOf(target, each, costs, model, strangeness) };
+    return { model, value, costs, effects: effectsOf(target, each, costs, model, uncertainty) };
   }
 
-  #adapted(target: Target, each: Case, doubt: number) {
-    const lesson = this.#lessons[target];
-    const { model, value, costs, traits } = this.#unadapted(target, each, lesson.strangeness);
-    const { logRatio, variance } = lesson.apply(traits);
-    const ownDoubt = target === "peak_memory_bytes" ? MEMORY_DOUBT * doubt : doubt;
-    // A strange host or question widens the calibrated interval, and measurements narrow it.
-    const calibrated = priorVariance(traitsOf(target, each, costs, model, KNOWN_HOST_STRANGENESS));
-    const change = Z_90 ** 2 * (variance - calibrated + ownDoubt ** 2);
+  #adapted(target: Target, each: Case, deviation: number) {
+    const posterior = this.#posteriors[target];
+    const { model, value, costs, effects } = this.#unadapted(target, each, posterior.uncertainty);
+    const { logRatio, variance } = posterior.apply(effects);
+    const ownDeviation = target === "peak_memory_bytes"
+      ? MEMORY_DEVIATION_SHARE * deviation
+      : deviation;
+    // An unknown host or question widens the calibrated interval, and measurements narrow it.
+    const calibrated = priorVariance(effectsOf(target, each, costs, model, KNOWN_HOST_UNCERTAINTY));
+    const change = Z_90 ** 2 * (variance - calibrated + ownDeviation ** 2);
     const reach = (end: number) => Math.sqrt(Math.max(end ** 2 + change, end ** 2 / 2));
     // Factors that were fitted on small models must not shrink a large one below its own weights.
     const least = target === "peak_memory_bytes" ? readBytes(each.footprint) : 0;
@@ -201,10 +205,12 @@ export class Predictor {
     return { value: at(0), interval: [at(-reach(low)), at(reach(high))] as [number, number] };
   }
 
-  #doubts(each: Case): { reason: string; deviation: number }[] {
+  #extrapolations(each: Case): { reason: string; deviation: number }[] {
     const { ranges, kernels, rows } = this.policy.runtimes[each.runtime];
     if (!rows) return [{ reason: `the ${each.runtime} runtime was never measured`, deviation: 0 }];
-    const doubts = kernelsOf(each).filter((kernel) => !kernels.includes(kernel)).map((kernel) => (
+    const extrapolations = kernelsOf(each).filter((kernel) => !kernels.includes(kernel)).map((
+      kernel,
+    ) => (
       { reason: `${kernel}: never measured`, deviation: UNSEEN_KERNEL_DEVIATION }
     ));
     for (const [name, size] of Object.entries(extentsOf(each))) {
@@ -213,14 +219,16 @@ export class Predictor {
       if (doublings <= 0) continue;
       const [asked, from, to] = [size, low, high].map((each) => each.toLocaleString("en-US"));
       const reason = `${name}: ${asked}, trained from ${from} to ${to}`;
-      doubts.push({ reason, deviation: DEVIATION_PER_DOUBLING * doublings });
+      extrapolations.push({ reason, deviation: DEVIATION_PER_DOUBLING * doublings });
     }
     const { threads, gpu_layers } = each.settings;
     if (threads > this.host.threads) {
       const reason = `threads: ${threads} on ${this.host.threads} usable cores will be slower`;
-      doubts.push({ reason, deviation: 1 });
+      extrapolations.push({ reason, deviation: 1 });
     }
-    if (gpu_layers !== 0) doubts.push({ reason: "GPU: this is for the CPU alone", deviation: 1 });
-    return doubts;
+    if (gpu_layers !== 0) {
+      extrapolations.push({ reason: "GPU: this is for the CPU alone", deviation: 1 });
+    }
+    return extrapolations;
   }
 }

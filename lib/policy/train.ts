@@ -27,14 +27,14 @@ import {
   shapeName,
   sharesOf,
 } from "./features.ts";
-import { type Model, type Policy, type RuntimePolicy, sealed } from "./policy.ts";
+import { type Policy, type RuntimePolicy, type TargetModel, withHash } from "./policy.ts";
 
 /** For each runtime. More distinct cases than this are sampled, which bounds the training time. */
 const MAX_CASES = 600;
 const FOLDS = 5;
 /** With fewer shapes nothing can be held out, and the interval stays as wide as physics alone. */
 const MIN_SHAPES = 3;
-const UNTRAINED: Model = {
+const UNTRAINED: TargetModel = {
   factors: {},
   forest_weight: 0,
   interval: { coverage: 0.9, low: -1, high: 1 },
@@ -49,7 +49,7 @@ const DETAIL_PENALTY = 4;
 const OUTLIER_LOG_RATIO = 0.1;
 const FOREST_OPTIONS = { maxDepth: 5, leafRows: 8, maxRowsPerTree: 100 };
 
-interface Example {
+interface CostExample {
   each: Case;
   costs: Cost[];
   value: number;
@@ -61,7 +61,7 @@ export function trainPolicy(rows: readonly Row[]): Policy {
   const hosts = [...Map.groupBy(usable, ({ host }) => host.key).values()].map(typicalHost);
   const train = (runtime: Runtime) =>
     trainRuntime(usable.filter((row) => row.runtime === runtime), hosts);
-  return sealed({ hosts, runtimes: { onnx: train("onnx"), gguf: train("gguf") } });
+  return withHash({ hosts, runtimes: { onnx: train("onnx"), gguf: train("gguf") } });
 }
 
 /** One profile is a noisy draw, so a host's speeds are the medians over its rows. */
@@ -90,7 +90,7 @@ function trainRuntime(rows: Observation[], hosts: Policy["hosts"]): RuntimePolic
     ranges[name] = [Math.min(low, size), Math.max(high, size)];
   }
   const models = TARGETS.map((target) => {
-    const examples = cases.map((same): Example => ({
+    const examples = cases.map((same): CostExample => ({
       each: same[0],
       costs: costsOf(target, same[0], hosts.find(({ key }) => key === same[0].host.key)!),
       value: median(same.map(({ measured }) => measured[target])),
@@ -101,7 +101,7 @@ function trainRuntime(rows: Observation[], hosts: Policy["hosts"]): RuntimePolic
   return { rows: rows.length, shapes, ranges, kernels, models: Object.fromEntries(models) };
 }
 
-function trainModel(target: Target, examples: Example[], shapes: number): Model {
+function trainModel(target: Target, examples: CostExample[], shapes: number): TargetModel {
   if (!examples.length) return UNTRAINED;
   const factors = fitFactors(examples, PENALTY[target], {}, 6);
   if (shapes < MIN_SHAPES) return { ...UNTRAINED, factors };
@@ -132,7 +132,7 @@ function trainModel(target: Target, examples: Example[], shapes: number): Model 
 }
 
 /** Gauss-Newton on the log of the estimate, whose slope in a factor is the share that it scales. */
-function fitFactors(examples: Example[], penalty: number, start: Terms, steps: number): Terms {
+function fitFactors(examples: CostExample[], penalty: number, start: Terms, steps: number): Terms {
   let factors = start;
   for (let step = 0; step < steps; step++) {
     const linearized = examples.map(({ costs, value }) => {
@@ -156,14 +156,14 @@ function fitFactors(examples: Example[], penalty: number, start: Terms, steps: n
   return factors;
 }
 
-function residualOf({ each, costs, value }: Example, factors: Terms) {
+function residualOf({ each, costs, value }: CostExample, factors: Terms) {
   return {
     features: Object.values(forestFeatures(each, costs, factors)).map((size) => rounded(size, 2)),
     target: Math.log(value / estimate(costs, factors)),
   };
 }
 
-function fitForest(examples: Example[], factors: Terms, trees: number) {
+function fitForest(examples: CostExample[], factors: Terms, trees: number) {
   const residuals = examples.map((example) => residualOf(example, factors));
   return trainForest(residuals, { ...FOREST_OPTIONS, trees });
 }
