@@ -1,4 +1,5 @@
-import { GramSum, indices, type Matrix, matrix, multiply, rowRange, select } from "./matrix.ts";
+import { indices, type Matrix, matrix, rowRange, select } from "./matrix.ts";
+import { GramSum, multiply } from "./products.ts";
 
 /** JavaScript works on blocks of this size, in f64; all the rest is matrix products. */
 const BLOCK = 128;

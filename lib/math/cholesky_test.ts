@@ -1,7 +1,8 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
 import { assertClose } from "../runtimes/suite.ts";
-import { GramSum, rowRange } from "./matrix.ts";
+import { rowRange } from "./matrix.ts";
+import { GramSum } from "./products.ts";
 import { cholesky, invert } from "./cholesky.ts";
 import { plainProduct, randomMatrix } from "../runtimes/onnx/testing.ts";
 

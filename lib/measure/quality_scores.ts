@@ -1,5 +1,6 @@
 import type { Engine } from "../runtimes/engine.ts";
-import { type Matrix, matrix, runKernel } from "../math/matrix.ts";
+import { type Matrix, matrix } from "../math/matrix.ts";
+import { runKernel } from "../math/products.ts";
 
 /** Rows of logits for a large vocabulary are big, so a step holds about this many values. */
 const STEP_VALUES = 2 ** 23;

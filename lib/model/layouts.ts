@@ -1,3 +1,4 @@
+import { transpose } from "../math/matrix.ts";
 import { FAMILIES } from "./families.ts";
 import type { Shape, TensorSpec } from "./transformer.ts";
 
@@ -64,23 +65,4 @@ export function sourceOf(shape: Shape, spec: TensorSpec): Source {
   }
   if (third < 0) return { name, dims: spec.dims, extract: (stored) => stored };
   return { name, dims: [storedOutputs], extract: (stored) => stored.slice(first, first + outputs) };
-}
-
-/** `stride` is the distance between the rows of `matrix`. Works in tiles that stay in cache. */
-export function transpose(
-  matrix: Float32Array,
-  rows: number,
-  columns: number,
-  stride = columns,
-): Float32Array {
-  const result = new Float32Array(rows * columns);
-  for (let top = 0; top < rows; top += 16) {
-    const bottom = Math.min(rows, top + 16);
-    for (let column = 0; column < columns; column++) {
-      for (let row = top; row < bottom; row++) {
-        result[column * rows + row] = matrix[row * stride + column];
-      }
-    }
-  }
-  return result;
 }

@@ -9,7 +9,7 @@ import { type Drift, driftOf } from "../measure/drift.ts";
 import { DEFAULT_TEXT_TOKENS, Evaluator } from "../measure/quality.ts";
 import { race } from "../measure/race.ts";
 import { hostRows } from "../measure/store.ts";
-import { releaseKernels } from "../math/matrix.ts";
+import { releaseKernels } from "../math/products.ts";
 import { figuresOf, misses, ranked } from "./budget.ts";
 import { loadPredictor, type Predictor } from "../policy/predictor.ts";
 import type { Result } from "./result.ts";

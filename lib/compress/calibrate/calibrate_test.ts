@@ -3,11 +3,11 @@ import { seededRandom } from "../../base/random.ts";
 import { assertClose } from "../../runtimes/suite.ts";
 import { sublayersOf } from "../../model/sublayers.ts";
 import { TINY_NAMES, tinyReference } from "../../model/testing.ts";
-import { rowRange, select } from "../../math/matrix.ts";
+import { addTo, rowRange, select } from "../../math/matrix.ts";
+import { multiply } from "../../math/products.ts";
 import { randomMatrix } from "../../runtimes/onnx/testing.ts";
 import { divergence, logShares, normalized, tinyCalibration } from "../testing.ts";
-import { addTo, LoadedSublayer } from "./forward.ts";
-import { multiply } from "../../math/matrix.ts";
+import { LoadedSublayer } from "./forward.ts";
 
 for (const name of TINY_NAMES) {
   Deno.test(`calibration runs ${name} as Transformers does`, async () => {

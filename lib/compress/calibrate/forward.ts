@@ -1,7 +1,8 @@
 import { FAMILIES } from "../../model/families.ts";
 import type { Sublayer } from "../../model/sublayers.ts";
 import { tensorSpecs, type Transformer } from "../../model/transformer.ts";
-import { type Matrix, matrix, multiply, select } from "../../math/matrix.ts";
+import { addTo, type Matrix, matrix, select } from "../../math/matrix.ts";
+import { multiply } from "../../math/products.ts";
 import { activate, attend, normalize, type Traced } from "./mixers.ts";
 
 export interface Linear {
@@ -38,13 +39,6 @@ export function embed(model: Transformer, windows: readonly number[][]): Matrix[
     const rows = select(table, tokens);
     return positions ? addTo(rows, positions) : rows;
   });
-}
-
-/** Adds `factor` times the start of `update` to `x`, in place. */
-export function addTo(x: Matrix, update: Matrix, factor = 1): Matrix {
-  const [values, added] = [x.values, update.values];
-  for (let i = 0; i < values.length; i++) values[i] += factor * added[i];
-  return x;
 }
 
 /**

@@ -2,8 +2,9 @@ import { progress } from "../../base/progress.ts";
 import { seededRandom } from "../../base/random.ts";
 import { sublayersOf } from "../../model/sublayers.ts";
 import { headName, type Transformer } from "../../model/transformer.ts";
-import { type Matrix, matrix, multiply, rowRange, runKernel, select } from "../../math/matrix.ts";
-import { addTo, embed, LoadedSublayer, readNorm } from "./forward.ts";
+import { addTo, type Matrix, matrix, rowRange, select } from "../../math/matrix.ts";
+import { multiply, runKernel } from "../../math/products.ts";
+import { embed, LoadedSublayer, readNorm } from "./forward.ts";
 import { Moments } from "./moments.ts";
 import type { ArrayStore } from "./store.ts";
 

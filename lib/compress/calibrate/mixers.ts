@@ -1,7 +1,8 @@
 import { FAMILIES } from "../../model/families.ts";
 import { ropeTables } from "../../model/rope.ts";
 import type { LayerShape, Shape } from "../../model/transformer.ts";
-import { indices, type Matrix, matrix, type Operand, runKernel } from "../../math/matrix.ts";
+import { indices, type Matrix, matrix } from "../../math/matrix.ts";
+import { type Operand, runKernel } from "../../math/products.ts";
 import type { Graph } from "../../base/onnx_graph.ts";
 
 /** A result, and the way from a gradient of it back to gradients of what it was made from. */

@@ -1,5 +1,6 @@
 import { median } from "../../math/stats.ts";
-import { GramSum, type Matrix, matrix, select } from "../../math/matrix.ts";
+import { type Matrix, matrix, scaleRows, select, subtractOuter } from "../../math/matrix.ts";
+import { GramSum } from "../../math/products.ts";
 import type { ArrayStore } from "./store.ts";
 
 /** Weighted means over tokens of x, of x², and on request of xxᵀ. */
@@ -58,31 +59,6 @@ export function loadGram(store: ArrayStore, site: string, centered: boolean): Ma
   const mean = store.load(`${site}.mean`);
   const gram = matrix(mean.length, mean.length, store.load(`${site}.gram`));
   return centered ? subtractOuter(gram, mean, mean) : gram;
-}
-
-export function subtractOuter(x: Matrix, left: Float32Array, right: Float32Array): Matrix {
-  const { rows, columns, values } = x;
-  for (let row = 0; row < rows; row++) {
-    for (let i = 0; i < columns; i++) values[row * columns + i] -= left[row] * right[i];
-  }
-  return x;
-}
-
-export function scaleRows(x: Matrix, factors: ArrayLike<number>): Matrix {
-  const { rows, columns, values } = x;
-  for (let row = 0; row < rows; row++) {
-    const factor = factors[row];
-    for (let at = row * columns, end = at + columns; at < end; at++) values[at] *= factor;
-  }
-  return x;
-}
-
-export function scaleColumns(x: Matrix, factors: Float32Array): Matrix {
-  const { columns, values } = x;
-  for (let at = 0; at < values.length; at += columns) {
-    for (let i = 0; i < columns; i++) values[at + i] *= factors[i];
-  }
-  return x;
 }
 
 /**

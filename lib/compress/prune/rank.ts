@@ -1,12 +1,20 @@
 import { progress } from "../../base/progress.ts";
 import { FAMILIES } from "../../model/families.ts";
-import { transpose } from "../../model/layouts.ts";
+import {
+  indices,
+  type Matrix,
+  matrix,
+  rowRange,
+  scaleRows,
+  select,
+  transpose,
+} from "../../math/matrix.ts";
+import { multiply } from "../../math/products.ts";
 import { type Sublayer, sublayersOf } from "../../model/sublayers.ts";
 import type { Transformer } from "../../model/transformer.ts";
-import { indices, type Matrix, matrix, multiply, rowRange, select } from "../../math/matrix.ts";
 import { damped, invert } from "../../math/cholesky.ts";
 import { readLinear } from "../calibrate/forward.ts";
-import { loadGram, scaleRows } from "../calibrate/moments.ts";
+import { loadGram } from "../calibrate/moments.ts";
 import type { Calibration } from "../calibrate/statistics.ts";
 import { cachedStore } from "../calibrate/store.ts";
 import { type Ranking, unitCount } from "./plan.ts";

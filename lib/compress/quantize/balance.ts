@@ -2,9 +2,16 @@ import { FAMILIES } from "../../model/families.ts";
 import { siteOf, type Sublayer, sublayersOf } from "../../model/sublayers.ts";
 import { headName, type Transformer } from "../../model/transformer.ts";
 import type { Weights } from "../../model/weights.ts";
-import { type Matrix, matrix } from "../../math/matrix.ts";
+import {
+  addToRows,
+  columnSquares,
+  type Matrix,
+  matrix,
+  scaleColumns,
+  scaleRows,
+} from "../../math/matrix.ts";
 import { readLinear } from "../calibrate/forward.ts";
-import { loadGram, scaleColumns, scaleRows } from "../calibrate/moments.ts";
+import { loadGram } from "../calibrate/moments.ts";
 import type { ArrayStore } from "../calibrate/store.ts";
 
 /** Keeps a nearly dead channel from being blown up past what f16 scales and caches can hold. */
@@ -206,22 +213,4 @@ function balance(activationSquares: Float32Array, weightSquares: Float32Array): 
   );
   const typical = scales.toSorted()[scales.length >> 1];
   return scales.map((scale) => Math.max(1 / MAX_FACTOR, Math.min(MAX_FACTOR, scale / typical)));
-}
-
-export function columnSquares(matrices: Matrix[]): Float32Array {
-  const sums = new Float64Array(matrices[0].columns);
-  for (const { columns, values } of matrices) {
-    for (let at = 0; at < values.length; at += columns) {
-      for (let i = 0; i < columns; i++) sums[i] += values[at + i] * values[at + i];
-    }
-  }
-  return new Float32Array(sums);
-}
-
-function addToRows(x: Matrix, row: Float32Array, sign: number): Matrix {
-  const { columns, values } = x;
-  for (let at = 0; at < values.length; at += columns) {
-    for (let i = 0; i < columns; i++) values[at + i] += sign * row[i];
-  }
-  return x;
 }

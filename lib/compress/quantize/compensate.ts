@@ -1,8 +1,15 @@
-import { transpose } from "../../model/layouts.ts";
+import {
+  indices,
+  type Matrix,
+  matrix,
+  rowRange,
+  scaleRows,
+  select,
+  transpose,
+} from "../../math/matrix.ts";
+import { multiply } from "../../math/products.ts";
 import type { Blocks, Grid } from "../../model/weights.ts";
-import { indices, type Matrix, matrix, multiply, rowRange, select } from "../../math/matrix.ts";
 import { cholesky, damped } from "../../math/cholesky.ts";
-import { scaleRows } from "../calibrate/moments.ts";
 import { codeRange, searchScales, toCode } from "./grid.ts";
 
 /** How far the statistics are distrusted. A few percent, as is usual, overfits the text. */

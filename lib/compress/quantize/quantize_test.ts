@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
-import { multiply } from "../../math/matrix.ts";
+import { multiply } from "../../math/products.ts";
 import { plainProduct, randomMatrix } from "../../runtimes/onnx/testing.ts";
 import { divergence, tinyCalibration } from "../testing.ts";
 import { BalancedModel } from "./balance.ts";

@@ -1,7 +1,7 @@
 import { sum } from "../../math/stats.ts";
 import { headName, tensorSpecs } from "../../model/transformer.ts";
-import { indices, matrix, select } from "../../math/matrix.ts";
-import { type CalibratedModel, columnSquares } from "./balance.ts";
+import { columnSquares, indices, matrix, select } from "../../math/matrix.ts";
+import { type CalibratedModel } from "./balance.ts";
 
 const BLOCK = 32;
 

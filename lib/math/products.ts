@@ -1,0 +1,119 @@
+// Matrix products, on ONNX Runtime's threaded kernels.
+import "../host/no_telemetry.ts";
+import ort from "onnxruntime-node";
+import { usableThreads } from "../host/limits.ts";
+import { Graph } from "../base/onnx_graph.ts";
+import { type Matrix, matrix } from "./matrix.ts";
+
+/** An input of a kernel: values and their dimensions, or a list of integers. */
+export type Operand = Matrix | [Float32Array, number[]] | { integers: number[] };
+
+const sessions = new Map<string, Promise<ort.InferenceSession>>();
+
+/** Runs a small graph on ONNX Runtime's kernels. `build` is called once for each `key`. */
+export async function runKernel(
+  key: string,
+  operands: Operand[],
+  build: (graph: Graph, ...inputs: string[]) => string[],
+): Promise<Float32Array[]> {
+  const tensors = operands.map((operand) => {
+    if (Array.isArray(operand)) return new ort.Tensor(...operand);
+    if ("integers" in operand) return new ort.Tensor(BigInt64Array.from(operand.integers, BigInt));
+    return new ort.Tensor(operand.values, [operand.rows, operand.columns]);
+  });
+  if (!sessions.has(key)) {
+    const graph = new Graph();
+    const inputs = tensors.map(({ type }, index) => graph.input(`in${index}`, type));
+    build(graph, ...inputs).forEach((value, index) => graph.output(`out${index}`, value));
+    sessions.set(
+      key,
+      ort.InferenceSession.create(graph.encode(), {
+        intraOpNumThreads: usableThreads(),
+        enableMemPattern: false,
+        logSeverityLevel: 4,
+        // Each session has its own threads, and idle ones must not spin on the others' cores.
+        extra: { session: { intra_op: { allow_spinning: "0" }, set_denormal_as_zero: "1" } },
+      }),
+    );
+  }
+  const session = await sessions.get(key)!;
+  const outputs = await session.run(Object.fromEntries(tensors.map((each, i) => [`in${i}`, each])));
+  return session.outputNames.map((name) => outputs[name].data as Float32Array);
+}
+
+/** Gives back the working memory that kernels keep between calls. */
+export async function releaseKernels(): Promise<void> {
+  const open = [...sessions.values()];
+  sessions.clear();
+  for (const session of open) await (await session).release();
+}
+
+export interface MultiplyOptions {
+  transposeA?: boolean;
+  transposeB?: boolean;
+  /** Added to the product. One row is added to every row. */
+  plus?: Matrix;
+  /** Negates the product, so the result is `plus - a b`. */
+  negate?: boolean;
+}
+
+export async function multiply(
+  a: Matrix,
+  b: Matrix,
+  options: MultiplyOptions = {},
+): Promise<Matrix> {
+  const { transposeA = false, transposeB = false, plus, negate = false } = options;
+  const [values] = await runKernel(
+    `multiply ${transposeA} ${transposeB} ${!!plus} ${negate}`,
+    plus ? [a, b, plus] : [a, b],
+    (graph, ...inputs) => [
+      graph.op("Gemm", inputs, {
+        transA: +transposeA,
+        transB: +transposeB,
+        alpha: { float: negate ? -1 : 1 },
+      }),
+    ],
+  );
+  return matrix(transposeA ? a.columns : a.rows, transposeB ? b.rows : b.columns, values);
+}
+
+/** Sums `xᵀx` over batches of rows. Only strips of the upper triangle are computed. */
+export class GramSum {
+  #strips: { from: number; sum: Matrix }[] = [];
+
+  constructor(private size: number) {
+    const height = Math.max(256, Math.ceil(size / 6));
+    for (let from = 0; from < size; from += height) {
+      this.#strips.push({ from, sum: matrix(Math.min(height, size - from), size - from) });
+    }
+  }
+
+  async add(x: Matrix): Promise<void> {
+    for (const { from, sum } of this.#strips) {
+      const bounds = [from, from + sum.rows, this.size].map((bound) => ({ integers: [bound] }));
+      [sum.values] = await runKernel(
+        "gram",
+        [x, sum, ...bounds],
+        (graph, x, sum, from, to, end) => {
+          const columns = (last: string) => graph.op("Slice", [x, from, last, graph.integers(1)]);
+          return [graph.op("Gemm", [columns(to), columns(end), sum], { transA: 1 })];
+        },
+      );
+    }
+  }
+
+  total(factor = 1): Matrix {
+    const { size } = this;
+    const values = new Float32Array(size * size);
+    for (const { from, sum } of this.#strips) {
+      for (let row = 0; row < sum.rows; row++) {
+        for (let column = row; column < sum.columns; column++) {
+          const value = factor * sum.values[row * sum.columns + column];
+          values[(from + row) * size + from + column] = value;
+          values[(from + column) * size + from + row] = value;
+        }
+      }
+    }
+    return matrix(size, size, values);
+  }
+}
