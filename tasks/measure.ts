@@ -23,8 +23,8 @@ export default addSettingFlags(addWorkloadFlags(base))
   .option("--seconds <s>", "time for at least this long", positiveNumber, DEFAULT_EFFORT.seconds)
   .action(async (target: string, flags) => {
     const { resolveTarget } = await import("../lib/variant/target.ts");
-    const variant = await resolveTarget(target, { gpuLayers: flags.gpuLayers });
-    const settings = { ...settingsFrom(flags), gpuLayers: flags.gpuLayers };
+    const settings = { ...settingsFrom(flags), gpu_layers: flags.gpuLayers };
+    const variant = await resolveTarget(target, settings);
     const { threads } = settings;
     if (threads > usableThreads()) {
       warn(`--threads ${threads} is more than the ${usableThreads()} usable here: expect it slow`);

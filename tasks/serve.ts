@@ -58,7 +58,7 @@ export default addBudgetFlags(addSettingFlags(addWorkloadFlags(serveCommand)))
       corsOrigins: flags.corsOrigin,
       slots: flags.slots,
       maxQueue: flags.maxQueue,
-      settings: { ...settingsFrom(flags), threads: flags.threads, gpuLayers: flags.gpuLayers },
+      settings: { ...settingsFrom(flags), threads: flags.threads, gpu_layers: flags.gpuLayers },
       speculate: flags.speculation,
       adapt: flags.adapt,
       log,

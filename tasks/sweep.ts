@@ -7,7 +7,7 @@ import { METHODS } from "../lib/compress/method.ts";
 import { usableThreads } from "../lib/host/limits.ts";
 import { isDisturbed } from "../lib/measure/rows.ts";
 import { exportRows } from "../lib/measure/store.ts";
-import { MAX_CONCURRENCY, MAX_THREADS, MAX_TOKENS } from "../lib/measure/workload.ts";
+import { MAX_SEQUENCES, MAX_THREADS, MAX_TOKENS } from "../lib/runtimes/engine.ts";
 import { describeJob, type Job } from "../lib/optimize/job.ts";
 import type { SweepResult } from "../lib/optimize/sweep.ts";
 import { planSweep, SWEEP_DEFAULTS } from "../lib/optimize/sweep_plan.ts";
@@ -34,7 +34,7 @@ const grid = [
   new Option("--prompt-tokens <list>", usual("promptTokens")).argParser(listOf(tokens)),
   new Option("--output-tokens <n>", usual("outputTokens")).argParser(tokens),
   new Option("--concurrency <list>", usual("concurrency"))
-    .argParser(listOf(wholeNumber(1, MAX_CONCURRENCY))),
+    .argParser(listOf(wholeNumber(1, MAX_SEQUENCES))),
   new Option("--rounds <n>", `requests to time ${usual("rounds")}`).argParser(wholeNumber(1, 100)),
   new Option("--quality-tokens <n>", `text to score; 0 for none ${usual("qualityTokens")}`)
     .argParser(wholeNumber(0, MAX_TOKENS)),

@@ -1,13 +1,12 @@
 import { type Command, Option } from "commander";
-import type { EngineSettings } from "../lib/runtimes/engine.ts";
 import { usableThreads } from "../lib/host/limits.ts";
 import {
-  DEFAULT_WORKLOAD,
-  MAX_CONCURRENCY,
+  type EngineSettings,
+  MAX_SEQUENCES,
   MAX_THREADS,
   MAX_TOKENS,
-  type Workload,
-} from "../lib/measure/workload.ts";
+} from "../lib/runtimes/engine.ts";
+import { DEFAULT_WORKLOAD, type Workload } from "../lib/measure/workload.ts";
 import { wholeNumber } from "./cli.ts";
 
 export interface WorkloadFlags {
@@ -21,7 +20,7 @@ export interface SettingFlags {
   threads?: number;
   contextTokens?: number;
   flashAttention?: "on" | "off";
-  cacheType?: EngineSettings["cacheType"];
+  cacheType?: EngineSettings["cache_type"];
   int8Batches?: boolean;
 }
 
@@ -32,7 +31,7 @@ export function addWorkloadFlags(command: Command): Command {
     .option("--threads <n>", "threads (default: all that are usable)", wholeNumber(1, MAX_THREADS))
     .option("--prompt-tokens <n>", "the length of a prompt", tokens, prompt_tokens)
     .option("--output-tokens <n>", "tokens generated for each prompt", tokens, output_tokens)
-    .option("--concurrency <n>", "requests at once", wholeNumber(1, MAX_CONCURRENCY), concurrency);
+    .option("--concurrency <n>", "requests at once", wholeNumber(1, MAX_SEQUENCES), concurrency);
 }
 
 export function workloadFrom(flags: WorkloadFlags): Workload {
@@ -61,9 +60,9 @@ export function addSettingFlags(command: Command): Command {
 export function settingsFrom(flags: SettingFlags): EngineSettings {
   return {
     threads: flags.threads ?? usableThreads(),
-    contextTokens: flags.contextTokens,
-    flashAttention: flags.flashAttention && flags.flashAttention === "on",
-    cacheType: flags.cacheType,
-    int8Batches: flags.int8Batches,
+    context_tokens: flags.contextTokens,
+    flash_attention: flags.flashAttention && flags.flashAttention === "on",
+    cache_type: flags.cacheType,
+    int8_batches: flags.int8Batches,
   };
 }

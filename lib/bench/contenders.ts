@@ -3,7 +3,7 @@ import type { Layout, Variant } from "../variant/variant.ts";
 import { sum } from "../math/stats.ts";
 import { footprintOf } from "../measure/footprint.ts";
 import { TimedProcess } from "../measure/timed_process.ts";
-import type { Settings } from "../measure/workload.ts";
+import type { FullSettings } from "../runtimes/engine.ts";
 import { cacheValuesPerToken } from "../model/transformer.ts";
 import { readBytes } from "../policy/cost_model.ts";
 import { llamaBench, type LlamaSettings } from "./llama_tools.ts";
@@ -66,7 +66,7 @@ export function overHttp(url: string): Pick<Contender, "kinds" | "run"> {
 
 export async function ownEngine(
   variant: Variant,
-  settings: Settings,
+  settings: FullSettings,
 ): Promise<Pick<Contender, "kinds" | "run"> & AsyncDisposable> {
   const timed = await TimedProcess.start(variant, settings);
   return {

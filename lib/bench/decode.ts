@@ -11,7 +11,7 @@ import { llamaBench } from "./llama_tools.ts";
 const OUTPUT_TOKENS = 64;
 const WARM_UP_TOKENS = 4;
 /** `depth` tokens are in the cache at the start. On a CPU, flash attention suits short contexts. */
-const CASES = [{ depth: 32, flashAttention: true }, { depth: 512, flashAttention: false }];
+const CASES = [{ depth: 32, flash_attention: true }, { depth: 512, flash_attention: false }];
 
 export interface DecodeOptions {
   threads: number;
@@ -49,13 +49,13 @@ export async function benchDecode(
   const rows: DecodeRow[] = [];
   using bar = progress("Timing", variants.length * CASES.length * rounds);
   for (const { path, model, precision } of variants) {
-    for (const { depth, flashAttention } of CASES) {
-      const settings = { threads, flashAttention, contextTokens: depth + OUTPUT_TOKENS };
+    for (const { depth, flash_attention } of CASES) {
+      const settings = { threads, flash_attention, context_tokens: depth + OUTPUT_TOKENS };
       const [ours, threaded, theirs]: number[][] = [[], [], []];
       const timeOurs = async (blocks: boolean) => {
         decodeOnThisThread(blocks);
         // Loaded afresh and warmed as llama-bench's is, so that no idle thread spins in its turn.
-        await using loaded = await loadGguf(path, { ...settings, cacheType: "f16" });
+        await using loaded = await loadGguf(path, { ...settings, cache_type: "f16" });
         decodeOnThisThread(false);
         await timeDecode(loaded.engine, 1, WARM_UP_TOKENS);
         return await timeDecode(loaded.engine, depth, OUTPUT_TOKENS);
@@ -74,7 +74,7 @@ export async function benchDecode(
         model,
         precision,
         context_tokens: depth,
-        flash_attention: flashAttention,
+        flash_attention,
         lathe_tokens_per_s: rounded(median(ours)),
         llama_bench_tokens_per_s: rounded(median(theirs)),
         ratio: rounded(median(ratios), 3),

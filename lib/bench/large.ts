@@ -84,7 +84,7 @@ export async function compileLarge(folder: string): Promise<Compiled> {
 export async function runLarge({ variant, peakBytes }: Compiled): Promise<LargeResult> {
   const { threads, bandwidth_gb_per_s } = await profileHost();
   const startMs = performance.now();
-  await using model = await loadGguf(variant.path, { threads, contextTokens: 512 });
+  await using model = await loadGguf(variant.path, { threads, context_tokens: 512 });
   const loadMs = performance.now() - startMs;
   const speeds = [];
   for (let round = 0; round < RUN.rounds; round++) {

@@ -7,7 +7,7 @@ import { freePort } from "./serving_client.ts";
 
 export interface LlamaSettings {
   threads: number;
-  flashAttention: boolean;
+  flash_attention: boolean;
 }
 
 export function llamaTool(name: string): string | undefined {
@@ -27,10 +27,10 @@ export async function runTool(name: string, args: (string | number)[]): Promise<
 /** Tokens a second: of a prompt of `p`, or of `n` generated after `d` are in the cache. */
 export async function llamaBench(
   path: string,
-  { threads, flashAttention }: LlamaSettings,
+  { threads, flash_attention }: LlamaSettings,
   work: { p: number } | { d: number; n: number },
 ): Promise<number> {
-  const fa = flashAttention ? "on" : "off";
+  const fa = flash_attention ? "on" : "off";
   const flags = { m: path, t: threads, fa, p: 0, n: 0, r: 1, ngl: 0, o: "json", ...work };
   const args = Object.entries(flags).flatMap(([name, value]) => [`-${name}`, value]);
   return JSON.parse(await runTool("llama-bench", args))[0].avg_ts;
@@ -39,12 +39,12 @@ export async function llamaBench(
 /** Runs llama-server on a free loopback port, with its prompt cache off. */
 export async function startLlamaServer(
   path: string,
-  { threads, flashAttention }: LlamaSettings,
+  { threads, flash_attention }: LlamaSettings,
   { slots, contextTokens }: { slots: number; contextTokens: number },
 ): Promise<{ url: string } & AsyncDisposable> {
   const port = freePort();
   const args = [
-    ...["-m", path, "-t", threads, "-fa", flashAttention ? "on" : "off", "-ngl", 0],
+    ...["-m", path, "-t", threads, "-fa", flash_attention ? "on" : "off", "-ngl", 0],
     ...["-np", slots, "-c", slots * contextTokens, "--cache-ram", 0, "--log-disable"],
     ...["--host", "127.0.0.1", "--port", port],
   ].map(String);

@@ -134,12 +134,12 @@ async function llamaCpp(
       missing[name] = "LLAMA_CPP_BIN does not hold it, with llama-imatrix and llama-quantize";
       continue;
     }
-    for (const flashAttention of [true, false]) {
-      const settings = { threads, flashAttention };
+    for (const flash_attention of [true, false]) {
+      const settings = { threads, flash_attention };
       const room = { slots: CLIENTS, contextTokens: CONTEXT_TOKENS };
       field.push({
         name,
-        setting: `flash attention ${flashAttention ? "on" : "off"}`,
+        setting: `flash attention ${flash_attention ? "on" : "off"}`,
         reads: readsOf(stock.layout!, 2),
         ...name === "llama-bench"
           ? contenders.underLlamaBench(stock.path, settings)

@@ -71,20 +71,20 @@ export class Evaluator {
   /** As `evaluate`, but from this host's measurement store if it is there, and into it if not. */
   async remembered(
     variant: Variant,
-    { cacheType, int8Batches }: Partial<EngineSettings> = {},
+    { cache_type, int8_batches }: Partial<EngineSettings> = {},
   ): Promise<Quality> {
     const { baseline, divergence } = this.options;
     const evaluation = digest(
       this.key,
       baseline?.id,
-      ...cacheType || divergence === false ? [cacheType, divergence] : [],
-      ...int8Batches ? ["int8"] : [],
+      ...cache_type || divergence === false ? [cache_type, divergence] : [],
+      ...int8_batches ? ["int8"] : [],
     );
     const stored = await findQuality(variant, evaluation);
     if (stored) return stored as unknown as Quality;
     const quality = await this.evaluate(
       variant,
-      cacheType ? { cacheType, flashAttention: true } : { int8Batches },
+      cache_type ? { cache_type, flash_attention: true } : { int8_batches },
     );
     if (Number.isFinite(quality.perplexity)) {
       await appendRows([qualityRow(await knownHost(), variant, evaluation, quality)]);
@@ -117,7 +117,7 @@ export class Evaluator {
     let reading: Reading | undefined;
     for (const [stretch, windows] of stretches.entries()) {
       const against = await this.#predict(stretch, windows);
-      if (variant.id === baseline.id && !settings.cacheType && !settings.int8Batches) {
+      if (variant.id === baseline.id && !settings.cache_type && !settings.int8_batches) {
         reading = reference;
         const losses = this.#baseline.losses[stretch];
         append(scores, { losses, kls: losses.map(() => 0), agreements: losses.map(() => 1) });
@@ -180,7 +180,7 @@ export class Evaluator {
       ...settings,
       threads,
       sequences: 1,
-      contextTokens: window,
+      context_tokens: window,
     });
     return await use(model);
   }

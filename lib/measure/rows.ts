@@ -3,7 +3,8 @@ import { z } from "zod";
 import type { Variant } from "../variant/variant.ts";
 import type { HostProfile } from "../host/profile.ts";
 import { FOOTPRINT, footprintOf } from "./footprint.ts";
-import { SETTINGS, type Settings, WORKLOAD, type Workload } from "./workload.ts";
+import { type FullSettings, SETTINGS } from "../runtimes/engine.ts";
+import { WORKLOAD, type Workload } from "./workload.ts";
 
 export const MEASUREMENT_FORMAT = 1;
 /** The `method` of a variant with random weights. */
@@ -90,7 +91,7 @@ export type QualityRow = Extract<Row, { kind: "quality" }>;
 export function timingRow(
   host: HostProfile,
   variant: Variant,
-  run: { settings: Settings; workload: Workload; measured: Measured },
+  run: { settings: FullSettings; workload: Workload; measured: Measured },
 ): TimingRow {
   const footprint = variant.layout && footprintOf(variant.layout);
   return { ...common(host, variant), kind: "timing", footprint, ...run };

@@ -2,10 +2,10 @@ import { createInterface } from "node:readline";
 import { Readable } from "node:stream";
 import { InputError } from "../base/errors.ts";
 import type { Variant } from "../variant/variant.ts";
-import type { EngineSettings } from "../runtimes/engine.ts";
 import { causeOfEnd, ownProgram } from "../host/subprocess.ts";
 import type { Round } from "./rounds.ts";
-import { checkContext, engineSettings, type Settings, type Workload } from "./workload.ts";
+import type { EngineSettings } from "../runtimes/engine.ts";
+import { checkContext, type Workload } from "./workload.ts";
 
 export interface Request {
   load?: { variant: Variant; settings: EngineSettings };
@@ -46,14 +46,14 @@ export class TimedProcess implements AsyncDisposable {
 
   static async start(
     variant: Variant,
-    settings: Settings,
+    settings: EngineSettings,
     signal?: AbortSignal,
   ): Promise<TimedProcess> {
     const startMs = performance.now();
     await using onFailure = new AsyncDisposableStack();
     const name = `${variant.model} (${variant.runtime} ${variant.precision})`;
     const timed = onFailure.use(new TimedProcess(name, signal));
-    const reply = await timed.#ask({ load: { variant, settings: engineSettings(settings) } });
+    const reply = await timed.#ask({ load: { variant, settings } });
     timed.#contextTokens = reply.contextTokens;
     timed.loadMs = performance.now() - startMs;
     onFailure.move();

@@ -3,7 +3,8 @@ import { InputError } from "../base/errors.ts";
 import { digest } from "../base/files.ts";
 import { METHODS } from "../compress/method.ts";
 import { checkRecipe } from "../variant/recipe.ts";
-import { MAX_THREADS, SETTINGS, WORKLOAD } from "../measure/workload.ts";
+import { MAX_THREADS, SETTINGS } from "../runtimes/engine.ts";
+import { WORKLOAD } from "../measure/workload.ts";
 import { shapeFromConfig } from "../model/config.ts";
 
 export const JOB_FORMAT = 1;

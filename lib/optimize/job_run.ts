@@ -12,7 +12,6 @@ import { knownHost } from "../host/profile.ts";
 import { Evaluator } from "../measure/quality.ts";
 import { qualityRow, type Row } from "../measure/rows.ts";
 import { timeWorkloads } from "../measure/timing.ts";
-import { engineSettings } from "../measure/workload.ts";
 import { shapeFromConfig } from "../model/config.ts";
 import { syntheticVariant, writeSyntheticVariant } from "../policy/synthetic_variant.ts";
 import type { Job } from "./job.ts";
@@ -73,8 +72,7 @@ async function compilerFor({ model, method }: Job, memo: JobMemo): Promise<Compi
 
 function time({ settings, workloads, effort }: Job & { kind: "timing" }, variant: Variant) {
   const threads = settings.threads === "all" ? usableThreads() : settings.threads;
-  const given = engineSettings({ ...settings, threads, gpu_layers: 0 });
-  return timeWorkloads(variant, given, workloads, effort);
+  return timeWorkloads(variant, { ...settings, threads }, workloads, effort);
 }
 
 async function score(job: Job & { kind: "quality" }, variant: Variant, memo: JobMemo) {

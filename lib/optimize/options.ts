@@ -2,7 +2,8 @@ import { z } from "zod";
 import { InputError, messageOf } from "../base/errors.ts";
 import { parseBytes, parseShare } from "../base/units.ts";
 import { METHODS } from "../compress/method.ts";
-import { DEFAULT_WORKLOAD, MAX_THREADS, WORKLOAD, type Workload } from "../measure/workload.ts";
+import { MAX_THREADS } from "../runtimes/engine.ts";
+import { DEFAULT_WORKLOAD, WORKLOAD, type Workload } from "../measure/workload.ts";
 import { type Budget, OBJECTIVES } from "./result.ts";
 
 export const DEFAULT_MODEL = "openai-community/gpt2";

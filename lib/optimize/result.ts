@@ -4,7 +4,8 @@ import type { Accuracy } from "../measure/accuracy.ts";
 import type { Drift } from "../measure/drift.ts";
 import type { Quality } from "../measure/quality.ts";
 import type { Measured } from "../measure/rows.ts";
-import type { Settings, Workload } from "../measure/workload.ts";
+import type { FullSettings } from "../runtimes/engine.ts";
+import type { Workload } from "../measure/workload.ts";
 import type { Prediction, Provenance } from "../policy/predictor.ts";
 
 export const RESULT_FORMAT = 1;
@@ -42,7 +43,7 @@ export interface Outcome extends Recipe {
   path: string | null;
   model: string;
   threads: number;
-  settings: Settings;
+  settings: FullSettings;
   bytes: number;
   /** Null for a GGUF file of an architecture that the policy does not know. */
   predicted: (Prediction & { quality_loss: number }) | null;

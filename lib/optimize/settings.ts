@@ -28,10 +28,10 @@ export function tunings(rung: Rung, predictor: Predictor, request: Request): Tun
   const all = settingOptions(runtime, request).map(predicted).sort((a, b) =>
     (a.prediction?.decode_ms_per_token ?? 0) - (b.prediction?.decode_ms_per_token ?? 0)
   );
-  const first = all.find(({ settings }) => !settings.cacheType)!;
+  const first = all.find(({ settings }) => !settings.cache_type)!;
   const plain = [first, ...all.filter((tuning) => tuning !== first)];
   if (runtime !== "onnx") return plain;
-  const int8 = plain.map(({ settings }) => predicted({ ...settings, int8Batches: true }));
+  const int8 = plain.map(({ settings }) => predicted({ ...settings, int8_batches: true }));
   return paysOff(int8[0].prediction!, first.prediction!, request) ? int8 : plain;
 }
 
@@ -60,9 +60,9 @@ function settingOptions(runtime: Runtime, { threads, workload }: Request): Engin
     : [...new Set([most, Math.ceil(most / 2), Math.ceil(most / 4)])];
   const long = workload.prompt_tokens + workload.output_tokens >= LONG_CONTEXT_TOKENS;
   const attention: Partial<EngineSettings>[] = runtime === "onnx" ? [{}] : [
-    { flashAttention: false },
-    { flashAttention: true },
-    ...long ? [{ flashAttention: true, cacheType: "q8_0" as const }] : [],
+    { flash_attention: false },
+    { flash_attention: true },
+    ...long ? [{ flash_attention: true, cache_type: "q8_0" as const }] : [],
   ];
   return counts.flatMap((threads) => attention.map((rest) => ({ threads, ...rest })));
 }

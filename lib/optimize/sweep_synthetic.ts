@@ -1,7 +1,7 @@
 import { seededRandom } from "../base/random.ts";
-import type { Runtime } from "../runtimes/engine.ts";
 import { shuffled } from "../math/stats.ts";
-import type { Settings, Workload } from "../measure/workload.ts";
+import type { FullSettings, Runtime } from "../runtimes/engine.ts";
+import type { Workload } from "../measure/workload.ts";
 import { shapeFromConfig } from "../model/config.ts";
 import { parameterCount } from "../model/transformer.ts";
 import { type Job, JOB_FORMAT, type JobSpec, makeJob } from "./job.ts";
@@ -21,7 +21,7 @@ const PRECISIONS: Record<Runtime, string[]> = {
     ...["q3_k_m", "f16", "q5_k_m", "mix50", "q2_k"],
   ],
 };
-const ATTENTION: Pick<Settings, "flash_attention" | "cache_type">[] = [
+const ATTENTION: Pick<FullSettings, "flash_attention" | "cache_type">[] = [
   { flash_attention: true, cache_type: "f16" },
   { flash_attention: false, cache_type: "f16" },
   { flash_attention: true, cache_type: "q8_0" },

@@ -93,7 +93,7 @@ export class Examiner {
 
   /** Kept apart from the measurements, which get shared, since it holds generated text. */
   #behaviour(variant: Variant, settings: EngineSettings): Promise<Behaviour> {
-    const key = digest(variant.id, settings.cacheType ?? settings.int8Batches, this.questions);
+    const key = digest(variant.id, settings.cache_type ?? settings.int8_batches, this.questions);
     const find = async () => {
       const path = homePath("checks", `${(await knownHost()).key}-${key}.json`);
       if (existsSync(path)) return JSON.parse(await Deno.readTextFile(path));

@@ -66,7 +66,7 @@ export async function probeRuntime(runtime: Runtime, limitMs: number): Promise<T
     await withScratch(async (folder) => {
       await writeSyntheticVariant(folder, PROBE_MODEL, shape, recipe);
       const variant = syntheticVariant(folder, PROBE_MODEL, shape, recipe);
-      const settings = { threads: usableThreads(), sequences: 4, contextTokens: 256 };
+      const settings = { threads: usableThreads(), sequences: 4, context_tokens: 256 };
       rows.push(...await timeWorkloads(variant, settings, workloads, EFFORT, signal));
     }).catch((error) => {
       if (!signal.aborted) throw error;

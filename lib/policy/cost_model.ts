@@ -1,8 +1,8 @@
-import type { Runtime } from "../runtimes/engine.ts";
 import { type HostSpeeds, type Speeds, speedsWith } from "../host/profile.ts";
 import type { Terms } from "../math/ridge.ts";
 import type { Footprint } from "../measure/footprint.ts";
-import type { Settings, Workload } from "../measure/workload.ts";
+import type { FullSettings, Runtime } from "../runtimes/engine.ts";
+import type { Workload } from "../measure/workload.ts";
 import { INT8_TOKENS, STEP_TOKENS as ONNX_STEP_TOKENS } from "../runtimes/onnx/format.ts";
 
 export const TARGETS = ["decode_ms_per_token", "first_token_ms", "peak_memory_bytes"] as const;
@@ -12,7 +12,7 @@ export type Target = typeof TARGETS[number];
 export interface Case {
   runtime: Runtime;
   footprint: Footprint;
-  settings: Settings;
+  settings: FullSettings;
   workload: Workload;
 }
 

@@ -39,13 +39,15 @@ export async function predictModel(
   const { settings = { threads: usableThreads() }, workload = DEFAULT_WORKLOAD } = options;
   const { name, recipe, layout, estimatedShape } = await describe(model, options.recipe);
   const { runtime } = recipe;
-  if (runtime === "onnx" && (settings.flashAttention || (settings.cacheType ?? "f32") !== "f32")) {
+  if (
+    runtime === "onnx" && (settings.flash_attention || (settings.cache_type ?? "f32") !== "f32")
+  ) {
     throw new InputError("--flash-attention and --cache-type need --runtime gguf");
   }
-  if (runtime === "gguf" && settings.int8Batches) {
+  if (runtime === "gguf" && settings.int8_batches) {
     throw new InputError("--int8-batches needs --runtime onnx");
   }
-  if (settings.cacheType === "q8_0" && settings.flashAttention === false) {
+  if (settings.cache_type === "q8_0" && settings.flash_attention === false) {
     throw new InputError("A q8_0 cache needs flash attention: switch it on, or use an f16 cache");
   }
   const question = { layout, runtime, settings, workload, estimatedShape };

@@ -1,3 +1,4 @@
+import { z } from "zod";
 import type { Tokenizer } from "../model/tokenizer.ts";
 
 export type Runtime = "onnx" | "gguf";
@@ -36,22 +37,28 @@ export interface Engine extends AsyncDisposable {
   fork(from: number, to: number, tokens: number): void;
 }
 
-/** How to run a variant. Plain JSON. A runtime refuses a value that it cannot honour. */
-export interface EngineSettings {
-  threads: number;
-  /** Default 1. */
-  sequences?: number;
-  /** Default `DEFAULT_CONTEXT_TOKENS`. Either way the model's own limit caps it. */
-  contextTokens?: number;
-  /** Default 0. */
-  gpuLayers?: number | "auto" | "all";
-  /** llama.cpp only. */
-  flashAttention?: boolean;
-  /** llama.cpp only. */
-  cacheType?: "f32" | "f16" | "q8_0";
+export const MAX_SEQUENCES = 128;
+export const MAX_TOKENS = 2 ** 20;
+export const MAX_THREADS = 1024;
+
+/** How to run a variant, as it is stored and sent. An engine refuses what it cannot honour. */
+export const SETTINGS = z.object({
+  threads: z.int().min(1).max(MAX_THREADS),
+  sequences: z.int().min(1).max(MAX_SEQUENCES),
+  /** For each sequence. The model's own limit caps it. */
+  context_tokens: z.int().min(1).max(2 * MAX_TOKENS),
+  gpu_layers: z.union([z.int().min(0), z.enum(["auto", "all"])]),
+  /** GGUF only. */
+  flash_attention: z.boolean().optional(),
+  /** GGUF only. */
+  cache_type: z.enum(["f32", "f16", "q8_0"]).optional(),
   /** ONNX only. Prompts and batches run on a second copy of the quantized weights, in plain int8. */
-  int8Batches?: boolean;
-}
+  int8_batches: z.boolean().optional(),
+});
+export type FullSettings = z.infer<typeof SETTINGS>;
+
+/** By default: one sequence of `DEFAULT_CONTEXT_TOKENS`, and no layer on a GPU. */
+export type EngineSettings = Pick<FullSettings, "threads"> & Partial<FullSettings>;
 
 export const DEFAULT_CONTEXT_TOKENS = 4096;
 

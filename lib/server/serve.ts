@@ -78,7 +78,7 @@ export async function serve(options: ServeOptions): Promise<Server> {
     memoryBytes: outcome?.measured?.peak_memory_bytes,
     async deploy(threads) {
       const variant = outcome ? await resolveTarget(outcome.path!) : served;
-      return deploy(variant, outcome ? await settingsOf(outcome) : {}, flags, { threads });
+      return deploy(variant, outcome ? settingsOf(outcome) : {}, flags, { threads });
     },
   });
 
@@ -86,7 +86,7 @@ export async function serve(options: ServeOptions): Promise<Server> {
   for (const target of result ? [result.choice!.path!] : targets) {
     variants.push(await resolveTarget(target, flags));
   }
-  const chosen = result ? await settingsOf(result.choice!) : {};
+  const chosen = result ? settingsOf(result.choice!) : {};
   const names = namesOf(variants);
   const models = variants.map((variant, index) =>
     new ServedModel({
@@ -153,8 +153,7 @@ function listen(hostname: string, port: number, handle: (request: Request) => un
 }
 
 /** The choice may have been made with more cores than there are now. */
-async function settingsOf(outcome: Outcome): Promise<EngineSettings> {
-  const settings = (await import("../measure/workload.ts")).engineSettings(outcome.settings);
+function settingsOf({ settings }: Outcome): EngineSettings {
   return { ...settings, threads: Math.min(settings.threads, usableThreads()) };
 }
 

@@ -11,7 +11,7 @@ import { isVariantPath, readManifest, type Variant } from "./variant.ts";
  */
 export async function resolveTarget(
   target: string,
-  { gpuLayers = 0 }: Pick<EngineSettings, "gpuLayers"> = {},
+  { gpu_layers = 0 }: Pick<EngineSettings, "gpu_layers"> = {},
 ): Promise<Variant> {
   const path = userPath(target);
   const folder = basename(path) === "model.gguf" && existsSync(path) ? dirname(path) : path;
@@ -32,7 +32,7 @@ export async function resolveTarget(
     };
   }
   const { compile } = await import("./compile.ts");
-  return await compile(target, gpuLayers === 0 ? {} : { runtime: "gguf", precision: "f16" });
+  return await compile(target, gpu_layers === 0 ? {} : { runtime: "gguf", precision: "f16" });
 }
 
 /** Loads a variant on its runtime, and only that runtime. */
@@ -46,7 +46,7 @@ export async function loadVariant(
   const { loadOnnx } = await import("../runtimes/onnx/engine.ts");
   const tokenizer = await (await import("../model/tokenizer.ts")).loadTokenizer(variant.path);
   const { shape, types } = variant.layout!;
-  const int8Batches = settings.int8Batches && Object.values(types).some(({ grid }) => grid);
-  const engine = await loadOnnx(variant.path, shape, { ...settings, int8Batches });
+  const int8_batches = settings.int8_batches && Object.values(types).some(({ grid }) => grid);
+  const engine = await loadOnnx(variant.path, shape, { ...settings, int8_batches });
   return { engine, tokenizer, [Symbol.asyncDispose]: () => engine[Symbol.asyncDispose]() };
 }

@@ -19,14 +19,14 @@ const CACHE_PAD_TOKENS = 256;
 
 /** Loads a GGUF file, or a model's splits from the path of any of them. */
 export async function loadGguf(path: string, settings: EngineSettings): Promise<LoadedModel> {
-  const { threads, sequences = 1, contextTokens: askedTokens = DEFAULT_CONTEXT_TOKENS } = settings;
+  const { threads, sequences = 1, context_tokens: askedTokens = DEFAULT_CONTEXT_TOKENS } = settings;
   checkRange("threads", threads, 1, MAX_THREADS);
   checkRange("sequences", sequences, 1, MAX_SEQUENCES);
   checkRange("context tokens", askedTokens, 1, 2 ** 31);
   const file = await openTriedGguf(path);
   const contextTokens = Math.min(askedTokens, file.number("context_length") || Infinity);
   const cacheTokens = alignUp(sequences * contextTokens, CACHE_PAD_TOKENS);
-  if (settings.int8Batches) throw new InputError("--int8-batches is for ONNX variants only");
+  if (settings.int8_batches) throw new InputError("--int8-batches is for ONNX variants only");
   const { cacheType, flashAttention } = attention(file, settings);
   const { devices, gpuLayers, gpuShare } = place(file, settings, cacheTokens, cacheType);
 
@@ -82,16 +82,16 @@ function checkRange(name: string, value: number, min: number, max: number): void
 
 function attention(
   file: GgufFile,
-  { cacheType: asked, flashAttention }: EngineSettings,
+  { cache_type: asked, flash_attention: flash }: EngineSettings,
 ): { cacheType: GgmlType; flashAttention: number } {
   // An f32 file is a baseline, so nothing is rounded unless a setting asks for it.
-  const exact = file.tensors.every(({ type }) => type.name === "F32") && !flashAttention;
+  const exact = file.tensors.every(({ type }) => type.name === "F32") && !flash;
   const name = asked ?? (exact ? "f32" : "f16");
   if (!["f32", "f16", "q8_0"].includes(name)) {
     throw new InputError(`The cache type must be f32, f16 or q8_0, not ${name}`);
   }
   const cacheType = ggmlType(name.toUpperCase());
-  if (name === "q8_0" && flashAttention === false) {
+  if (name === "q8_0" && flash === false) {
     throw new InputError("A q8_0 cache needs flash attention: switch it on, or use an f16 cache");
   }
   const headWidth = file.number("attention.key_length") ??
@@ -103,13 +103,13 @@ function attention(
     );
   }
   // Flash attention would round an f32 cache to f16 at every step.
-  const mode = flashAttention ? "on" : flashAttention === false || name === "f32" ? "off" : "auto";
+  const mode = flash ? "on" : flash === false || name === "f32" ? "off" : "auto";
   return { cacheType, flashAttention: FLASH_ATTENTION[mode] };
 }
 
 function place(
   file: GgufFile,
-  { gpuLayers: asked = 0 }: EngineSettings,
+  { gpu_layers: asked = 0 }: EngineSettings,
   cacheTokens: number,
   cacheType: GgmlType,
 ): { devices: Deno.PointerValue[]; gpuLayers: number; gpuShare: number } {

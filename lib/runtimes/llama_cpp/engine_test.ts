@@ -33,9 +33,9 @@ Deno.test("each attention setting takes effect and stays near Transformers", asy
   for (
     const [settings, tolerance] of [
       [{}, 2e-4],
-      [{ cacheType: "f16", flashAttention: false }, 0.01],
-      [{ flashAttention: true, threads: 2 }, 0.02],
-      [{ cacheType: "q8_0" }, 0.1],
+      [{ cache_type: "f16", flash_attention: false }, 0.01],
+      [{ flash_attention: true, threads: 2 }, 0.02],
+      [{ cache_type: "q8_0" }, 0.1],
     ]
   ) {
     await using model = await loadGguf(path, { threads: 1, ...settings });
@@ -52,12 +52,12 @@ Deno.test("settings that cannot be honoured are refused before anything loads", 
   const path = await plainGguf(long, folder.path);
   for (
     const [settings, message] of [
-      [{ cacheType: "q8_0" }, /multiple of 32, and .* has 16/],
-      [{ cacheType: "q8_0", flashAttention: false }, /needs flash attention/],
+      [{ cache_type: "q8_0" }, /multiple of 32, and .* has 16/],
+      [{ cache_type: "q8_0", flash_attention: false }, /needs flash attention/],
       [{ sequences: 257 }, /1 to 256 sequences/],
       [{ threads: 0 }, /1 to 512 threads/],
-      [{ gpuLayers: -1 }, /GPU layers/],
-      [{ sequences: 256, contextTokens: 2 ** 24 }, /needs 2.00 TiB .* fewer slots/],
+      [{ gpu_layers: -1 }, /GPU layers/],
+      [{ sequences: 256, context_tokens: 2 ** 24 }, /needs 2.00 TiB .* fewer slots/],
     ]
   ) {
     await assert.rejects(loadGguf(path, { threads: 1, ...settings }), {

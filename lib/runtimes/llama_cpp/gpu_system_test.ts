@@ -19,16 +19,16 @@ Deno.test("listGpus() finds the device and its free memory", () => {
 Deno.test("offloaded layers give the CPU's logits, to within the GPU's rounding", async () => {
   await using folder = await tempFolder();
   const path = await tinyGguf(folder.path, "llama", "f16");
-  const run = async (gpuLayers) => {
-    await using model = await loadGguf(path, { threads: 1, gpuLayers, flashAttention: false });
+  const run = async (gpu_layers) => {
+    await using model = await loadGguf(path, { threads: 1, gpu_layers, flash_attention: false });
     // A token at a time: the software driver takes most of a minute to build the batch kernels.
     for (const token of [5, 17, 300]) await prefill(model.engine, 0, [token]);
     return { share: model.engine.gpuShare, row: (await prefill(model.engine, 0, [42])).slice() };
   };
   const cpu = await run(0);
   assert.equal(cpu.share, 0);
-  for (const [gpuLayers, share] of [[2, 2 / 3], ["all", 1], ["auto", 1]]) {
-    const gpu = await run(gpuLayers);
+  for (const [gpu_layers, share] of [[2, 2 / 3], ["all", 1], ["auto", 1]]) {
+    const gpu = await run(gpu_layers);
     assert.equal(gpu.share, share);
     assertClose(gpu.row, cpu.row, 0.02);
     assert.notDeepEqual(gpu.row, cpu.row);

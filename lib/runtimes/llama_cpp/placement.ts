@@ -43,7 +43,7 @@ export function footprint(
 
 /** How many layers to offload. The head counts as one, as it does for llama.cpp's `-ngl`. */
 export function layersToOffload(
-  asked: NonNullable<EngineSettings["gpuLayers"]>,
+  asked: NonNullable<EngineSettings["gpu_layers"]>,
   { movableBytes }: Footprint,
   freeBytesByGpu: readonly number[],
 ): number {

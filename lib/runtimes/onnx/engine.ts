@@ -24,11 +24,11 @@ export async function loadOnnx(
   shape: Shape,
   settings: EngineSettings,
 ): Promise<Engine> {
-  const { threads, gpuLayers = 0, cacheType = "f32", flashAttention = false } = settings;
-  if (gpuLayers !== 0 && gpuLayers !== "auto") {
+  const { threads, gpu_layers = 0, cache_type = "f32", flash_attention = false } = settings;
+  if (gpu_layers !== 0 && gpu_layers !== "auto") {
     throw new InputError("ONNX variants run on the CPU only: use a GGUF variant with --gpu-layers");
   }
-  if (cacheType !== "f32" || flashAttention) {
+  if (cache_type !== "f32" || flash_attention) {
     throw new InputError("Flash attention and the cache type are settings of GGUF variants only");
   }
   const path = join(folder, GRAPH_FILE);
@@ -36,7 +36,7 @@ export async function loadOnnx(
   try {
     const main = sessions.use(withHugePages(() => new Session(path, threads)));
     let batch = main;
-    if (settings.int8Batches) {
+    if (settings.int8_batches) {
       using twin = (await import("./int8_twin.ts")).writeInt8Twin(folder);
       // Its threads must not spin while the other session's work.
       batch = sessions.use(withHugePages(() => new Session(twin.path, threads, { rests: true })));
@@ -83,7 +83,7 @@ class OnnxEngine implements Engine {
   ) {
     this.vocabSize = shape.vocabSize;
     this.contextTokens = Math.min(
-      settings.contextTokens ?? DEFAULT_CONTEXT_TOKENS,
+      settings.context_tokens ?? DEFAULT_CONTEXT_TOKENS,
       shape.contextTokens,
     );
     this.sequences = settings.sequences ?? 1;

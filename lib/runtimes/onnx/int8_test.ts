@@ -32,8 +32,8 @@ for (const [name, precision] of [["gpt2", "q4"], ["qwen2", "q8"]]) {
     await using home = await tempHome();
     const model = await tinyCheckpoint(home.path, name);
     const variant = await compile(model, { precision, method: "nearest" });
-    const logits = async (int8Batches, length) => {
-      await using loaded = await loadVariant(variant, { threads: 1, int8Batches });
+    const logits = async (int8_batches, length) => {
+      await using loaded = await loadVariant(variant, { threads: 1, int8_batches });
       const tokens = Array.from({ length }, (_, index) => 7 * index);
       await loaded.engine.step([{ sequence: 0, tokens, logits: "none" }]);
       return (await loaded.engine.step([{ sequence: 0, tokens: [1], logits: "last" }]))[0];
