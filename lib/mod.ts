@@ -29,7 +29,8 @@ export async function profile(): Promise<HostProfile> {
 
 /** As `lathe optimize`, with its flags as snake_case keys. An impossible budget is not an error. */
 export async function optimize(options: Options = {}): Promise<Result> {
-  return displayedResult(await (await import("./optimize/optimize.ts")).optimize(options));
+  const { optimizeAndReport } = await import("./report/reported_choice.ts");
+  return displayedResult(await optimizeAndReport(options));
 }
 
 /** As `lathe compile`. */

@@ -33,7 +33,7 @@ export default addFleetFlags(addMethodFlags(addWorkloadFlags(addBudgetFlags(
     if (flags.fleet !== undefined) {
       return await optimizeOnFleet(optionsFrom(models, flags), flags, describe);
     }
-    const result = await (await import("../lib/optimize/optimize.ts")).optimize(
+    const result = await (await import("../lib/report/reported_choice.ts")).optimizeAndReport(
       optionsFrom(models, flags),
     );
     print(flags, result, describe);

@@ -1,5 +1,5 @@
 import type { Imported } from "../lib/planner/imports.ts";
-import type { GpuResult, Prediction, Recommendation } from "../lib/planner/schemas.ts";
+import type { GpuPrediction, GpuResult, Recommendation } from "../lib/planner/schemas.ts";
 import { table } from "./cli.ts";
 
 function whole(value: number): string {
@@ -10,7 +10,7 @@ export function dollars(value: number | null): string {
   return value === null ? "-" : value >= 0.1 ? value.toFixed(2) : value.toPrecision(2);
 }
 
-function range({ throughput_interval_tok_per_sec: [low, high] }: Prediction): string {
+function range({ throughput_interval_tok_per_sec: [low, high] }: GpuPrediction): string {
   return `${whole(low)} to ${whole(high)}`;
 }
 
@@ -74,7 +74,7 @@ function asFlags(advice: string): string {
   return advice.replace(/(?<=Set |and )\w+(?= to )/g, (field) => `--${field.replaceAll("_", "-")}`);
 }
 
-export function predictionText(p: Prediction): string {
+export function predictionText(p: GpuPrediction): string {
   const cards = p.vram_fits ? "" : `; ${p.min_gpus} cards would hold it`;
   return [
     `${p.model_name} on ${p.gpu_id} in ${p.precision} (${p.scenario}, ${p.framework})`,

@@ -104,8 +104,10 @@ async function choose(
   const last = await (await import("../lib/optimize/choice.ts")).lastChoice();
   if (hasBudget(flags)) {
     const earlier = last ? [last.baseline, ...last.variants].map(({ model }) => model) : [];
-    const { optimize } = await import("../lib/optimize/optimize.ts");
-    return await optimize(optionsFrom(targets.length ? targets : [...new Set(earlier)], flags));
+    const { optimizeAndReport } = await import("../lib/report/reported_choice.ts");
+    return await optimizeAndReport(
+      optionsFrom(targets.length ? targets : [...new Set(earlier)], flags),
+    );
   }
   if (!last) {
     throw new InputError(

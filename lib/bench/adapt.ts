@@ -4,7 +4,7 @@ import { type Host, thisHost } from "../host/identity.ts";
 import { allowedCpus } from "../host/limits.ts";
 import { rounded } from "../measure/footprint.ts";
 import { lastChoice } from "../optimize/choice.ts";
-import type { Change } from "../server/adapter.ts";
+import type { Change } from "../server/adapt_loop.ts";
 import { startServer, streamed } from "./serving_client.ts";
 
 const OUTPUT_TOKENS = 16;

@@ -2,9 +2,9 @@ import { progress } from "../base/progress.ts";
 import { crossValidate } from "../math/cross_validation.ts";
 import { mean, median, quantile, relativeError } from "../math/stats.ts";
 import { shippedCatalog, shippedResults } from "../planner/catalog.ts";
-import type { Observation } from "../planner/efficiency.ts";
+import type { MeasuredCase } from "../planner/efficiency.ts";
 import { roundYears } from "../planner/features.ts";
-import { estimate, type Predictor } from "../planner/predictor.ts";
+import { estimate, type GpuPredictor } from "../planner/predictor.ts";
 import { rooflineTokensPerS } from "../planner/roofline.ts";
 import { observe, trainPredictor } from "../planner/training.ts";
 import { plannerRoutes } from "../server/planner_routes.ts";
@@ -91,7 +91,7 @@ export async function benchPlannerLatency(requests = 700) {
 }
 
 /** Without `round`, the predictor picks one as it does for users. */
-function predictCase(predictor: Predictor, row: Observation, round?: string) {
+function predictCase(predictor: GpuPredictor, row: MeasuredCase, round?: string) {
   const { tokensPerS, interval } = estimate(predictor, { ...row, round });
   return {
     ...describe(row),
@@ -101,7 +101,7 @@ function predictCase(predictor: Predictor, row: Observation, round?: string) {
 }
 
 /** The roofline times the median efficiency of the model and scenario. It has no interval. */
-function baselineCase(training: readonly Observation[], row: Observation): HeldOutCase {
+function baselineCase(training: readonly MeasuredCase[], row: MeasuredCase): HeldOutCase {
   const sameModel = training.filter(({ benchmark }) => benchmark === row.benchmark);
   const alike = sameModel.filter(({ scenario }) => scenario === row.scenario);
   const logs = (alike.length ? alike : sameModel).flatMap((each) => each.logEfficiencies);
@@ -109,7 +109,7 @@ function baselineCase(training: readonly Observation[], row: Observation): HeldO
   return { ...describe(row), predicted_tokens_per_s: predicted, interval: [] };
 }
 
-function describe(row: Observation) {
+function describe(row: MeasuredCase) {
   const { gpu, benchmark, scenario, framework, precision, round } = row;
   const roofline = rooflineTokensPerS(row);
   return {

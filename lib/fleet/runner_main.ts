@@ -24,7 +24,7 @@ async function run({ task, paths }: Order): Promise<Output> {
 }
 
 async function choose(options: Options, received: string[]): Promise<Output> {
-  const result = await (await import("../optimize/optimize.ts")).optimize(options);
+  const result = await (await import("../report/reported_choice.ts")).optimizeAndReport(options);
   const ids = new Set<string>();
   for (const { path } of result.variants) ids.add((await resolveTarget(path!)).id);
   const rows = (await hostRows()).filter((row) => !row.job_id && ids.has(row.variant.id));

@@ -6,11 +6,11 @@ import type { Row } from "../measure/rows.ts";
 import { shippedRows } from "../measure/store.ts";
 import { readShape } from "../model/checkpoint.ts";
 import { parameterCount } from "../model/transformer.ts";
-import * as optimizer from "../optimize/optimize.ts";
 import { type Options, parseOptions } from "../optimize/options.ts";
 import * as planner from "../planner/plan.ts";
 import type { Budget } from "../optimize/result.ts";
 import { displayedHost, displayedPlan, displayedResult } from "../report/display.ts";
+import { optimizeAndReport } from "../report/reported_choice.ts";
 import { scenariosOf } from "../report/sweep.ts";
 
 export { median, relativeError } from "../math/stats.ts";
@@ -38,7 +38,7 @@ export { timingTable } from "../site/sweep_page.ts";
 export { dataFrame } from "./frame.ts";
 
 export const profileHost = () => host.profileHost().then(displayedHost);
-export const optimize = (options: Options) => optimizer.optimize(options).then(displayedResult);
+export const optimize = (options: Options) => optimizeAndReport(options).then(displayedResult);
 export const recommendGpus = (...args: Parameters<typeof planner.recommendGpus>) =>
   planner.recommendGpus(...args).then(displayedPlan);
 

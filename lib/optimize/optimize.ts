@@ -43,9 +43,6 @@ export async function optimize(options: Options = {}): Promise<Result> {
     await Deno.remove(report).catch(() => {});
   }
   await saveResult(key, result);
-  if (!existsSync(result.report!)) {
-    await (await import("../report/choice_page.ts")).writeChoicePage(result.report!, result);
-  }
   return result;
 }
 

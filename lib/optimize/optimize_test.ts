@@ -7,7 +7,7 @@ import { runLathe, tempHome } from "../base/testing.ts";
 import { compile } from "../variant/compile.ts";
 import { tinyCheckpoint } from "../model/testing.ts";
 import { lastChoice, readResult } from "./choice.ts";
-import { optimize } from "./optimize.ts";
+import { optimizeAndReport as optimize } from "../report/reported_choice.ts";
 import { recommend } from "./recommend.ts";
 
 Deno.test("the main job, on a tiny model", async (t) => {

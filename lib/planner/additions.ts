@@ -1,3 +1,4 @@
+// Stores the user's imported GPUs, prices and results.
 import { existsSync, mkdirSync } from "node:fs";
 import { z } from "zod";
 import { writeTextAtomically } from "../base/atomic.ts";

@@ -1,12 +1,12 @@
-import type { Gpu, Model } from "./catalog.ts";
+import type { GpuSpec, ModelSpec } from "./catalog.ts";
 import type { Planner } from "./planner.ts";
 import { cannotRun, predictOn, type Rejection } from "./predict.ts";
-import type { RecommendRequest, Workload } from "./schemas.ts";
+import type { GpuWorkload, RecommendRequest } from "./schemas.ts";
 
-export type Candidate = ReturnType<typeof assess>;
+export type AssessedGpu = ReturnType<typeof assess>;
 
 /** A prediction with the GPU's own figures beside it. */
-export function assess(planner: Planner, gpu: Gpu, model: Model, workload: Workload) {
+export function assess(planner: Planner, gpu: GpuSpec, model: ModelSpec, workload: GpuWorkload) {
   const prediction = predictOn(planner, gpu, model, workload);
   const price = planner.prices.get(gpu.gpu_id);
   return {
@@ -23,8 +23,8 @@ export function assess(planner: Planner, gpu: Gpu, model: Model, workload: Workl
 
 /** The first limit that a GPU misses. */
 export function rejectionOf(
-  gpu: Gpu,
-  candidate: Candidate,
+  gpu: GpuSpec,
+  candidate: AssessedGpu,
   request: RecommendRequest,
 ): Rejection | undefined {
   const { budget_per_gpu_hr: budget, min_throughput_tok_per_sec: minimum } = request;

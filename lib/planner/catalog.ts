@@ -1,3 +1,4 @@
+// The shipped tables of GPUs, prices, models and MLPerf results.
 import { z } from "zod";
 import { shippedPath } from "../base/paths.ts";
 import { type Column, parseTable, type Row } from "../base/table.ts";
@@ -25,7 +26,7 @@ export const GPU = z.object({
   /** Separated by `|`. */
   aliases: z.string().optional(),
 });
-export type Gpu = z.infer<typeof GPU>;
+export type GpuSpec = z.infer<typeof GPU>;
 
 /** One provider's quote, in US dollars. */
 export const PRICE = z.object({
@@ -48,7 +49,7 @@ export const RESULT = z.object({
   precision: z.enum(PRECISIONS),
   tokens_per_s_per_gpu: z.number().positive(),
 });
-export type Result = z.infer<typeof RESULT>;
+export type MlperfResult = z.infer<typeof RESULT>;
 
 export const MODEL = z.object({
   name: z.string(),
@@ -60,12 +61,12 @@ export const MODEL = z.object({
   max_weight_bits: z.number().positive(),
   aliases: z.string().optional(),
 });
-export type Model = z.infer<typeof MODEL>;
+export type ModelSpec = z.infer<typeof MODEL>;
 
 export interface Catalog {
-  gpus: Gpu[];
+  gpus: GpuSpec[];
   prices: Price[];
-  models: Model[];
+  models: ModelSpec[];
 }
 
 export function shippedCatalog(): Catalog {
@@ -76,22 +77,22 @@ export function shippedCatalog(): Catalog {
   };
 }
 
-export function shippedResults(): Result[] {
+export function shippedResults(): MlperfResult[] {
   return shippedTable("results.csv", RESULT);
 }
 
-export function gpuNames(gpu: Gpu): string[] {
+export function gpuNames(gpu: GpuSpec): string[] {
   const names = [gpu.gpu_id, gpu.name, ...gpu.aliases?.split("|") ?? []];
   return [...names, ...names.map((name) => `${name} ${gpu.vram_gb}GB`)];
 }
 
-export function modelNames(model: Model): string[] {
+export function modelNames(model: ModelSpec): string[] {
   const hubIds = model.aliases?.split("|") ?? [];
   return [model.name, ...hubIds, ...hubIds.map((id) => id.split("/")[1])];
 }
 
 /** Whether enough is known of a GPU to give it a roofline. */
-export function hasSpecs(gpu: Gpu): boolean {
+export function hasSpecs(gpu: GpuSpec): boolean {
   return Boolean(gpu.bandwidth_gb_per_s && gpu.fp16_tflops);
 }
 

@@ -1,20 +1,21 @@
+// Learns what share of its roofline a GPU reaches.
 import { z } from "zod";
 import { FOREST, predictForest, trainForest } from "../math/forest.ts";
 import { fitRidge, predictRidge, type Terms } from "../math/ridge.ts";
 import { median } from "../math/stats.ts";
-import { type Case, type Feature, FEATURES } from "./features.ts";
+import { type BenchmarkCase, type Feature, FEATURES } from "./features.ts";
 
 /** Comparable submissions differ by a few percent; a row 10% off is more likely badly tuned. */
 const OUTLIER_FROM = 0.1;
 const FOREST_OPTIONS = { trees: 40, maxDepth: 7, leafRows: 4, maxRowsPerTree: 140 };
 
-/** Submissions that agree in everything that a `Case` holds, as one row. */
-export interface Observation extends Case {
+/** Submissions that agree in everything that a `BenchmarkCase` holds, as one row. */
+export interface MeasuredCase extends BenchmarkCase {
   /** Of measured throughput over the roofline, for each submission. */
   logEfficiencies: number[];
 }
 
-export interface Settings {
+export interface FitSettings {
   features: Feature[];
   penalty: number;
   /** How much of the forest's correction is applied. */
@@ -37,7 +38,7 @@ export const EFFICIENCY = z.object({
 });
 export type Efficiency = z.infer<typeof EFFICIENCY>;
 
-export function fitEfficiency(rows: readonly Observation[], settings: Settings): Efficiency {
+export function fitEfficiency(rows: readonly MeasuredCase[], settings: FitSettings): Efficiency {
   const ranges: Efficiency["ranges"] = {};
   for (const feature of settings.features) {
     const values = rows.map(FEATURES[feature]).filter(Number.isFinite);
@@ -65,7 +66,7 @@ export function fitEfficiency(rows: readonly Observation[], settings: Settings):
 }
 
 /** The trend, and the forest's whole correction to it. */
-export function efficiencyParts(fit: Efficiency, input: Case): [number, number] {
+export function efficiencyParts(fit: Efficiency, input: BenchmarkCase): [number, number] {
   return [
     predictRidge(fit.coefficients, termsOf(fit.ranges, input)),
     fit.forest ? predictForest(fit.forest, forestFeatures(input)) : 0,
@@ -73,12 +74,12 @@ export function efficiencyParts(fit: Efficiency, input: Case): [number, number] 
 }
 
 /** At most 0, so that no prediction passes its roofline. */
-export function logEfficiency(fit: Efficiency, input: Case): number {
+export function logEfficiency(fit: Efficiency, input: BenchmarkCase): number {
   const [trend, correction] = efficiencyParts(fit, input);
   return Math.min(0, trend + fit.forest_weight * correction);
 }
 
-function termsOf(ranges: Efficiency["ranges"], input: Case): Terms {
+function termsOf(ranges: Efficiency["ranges"], input: BenchmarkCase): Terms {
   // Each benchmark has its own prompt lengths and deadlines, and so its own level.
   const terms: Terms = {
     level: 1,
@@ -93,7 +94,7 @@ function termsOf(ranges: Efficiency["ranges"], input: Case): Terms {
   return terms;
 }
 
-function forestFeatures(input: Case): number[] {
+function forestFeatures(input: BenchmarkCase): number[] {
   return [
     Math.log(input.model.total_params_b),
     ["Offline", "Server", "Interactive"].indexOf(input.scenario),

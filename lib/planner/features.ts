@@ -1,17 +1,17 @@
-import type { Framework, Gpu, Result } from "./catalog.ts";
-import { type Deployment, weightsGb, weightsPerKiloflop } from "./roofline.ts";
+import type { Framework, GpuSpec, MlperfResult } from "./catalog.ts";
+import { type ModelOnGpu, weightsGb, weightsPerKiloflop } from "./roofline.ts";
 
 /** All that efficiency may depend on. The GPU's identity is no feature, only its figures are. */
-export interface Case extends Deployment {
+export interface BenchmarkCase extends ModelOnGpu {
   /** The MLPerf model whose prompts and answers are assumed: the model itself, if it is one. */
   benchmark: string;
-  scenario: Result["scenario"];
+  scenario: MlperfResult["scenario"];
   framework: Framework;
   round: string;
 }
 
 /** Nearly all results come from the stack that the vendor itself tunes. */
-export function isVendorStack(gpu: Gpu, framework: Framework): boolean {
+export function isVendorStack(gpu: GpuSpec, framework: Framework): boolean {
   if (gpu.vendor === "amd") return framework === "vllm" || framework === "rocm_other";
   return gpu.vendor === "nvidia" && framework === "tensorrt";
 }
@@ -23,7 +23,7 @@ export function roundYears(round: string): number {
 }
 
 /** Weights that fill a card leave no room for a large batch, or force sharding. */
-function crowding({ gpu, model, precision }: Case): number {
+function crowding({ gpu, model, precision }: BenchmarkCase): number {
   return Math.min(1, weightsGb(model, precision) / gpu.vram_gb);
 }
 
@@ -42,6 +42,6 @@ export const FEATURES = {
     c.scenario === "Offline" ? 0 : Math.log1p(
       Math.min(weightsGb(c.model, c.precision), c.gpu.vram_gb) / c.gpu.bandwidth_gb_per_s! * 50,
     ),
-} satisfies Record<string, (c: Case) => number>;
+} satisfies Record<string, (c: BenchmarkCase) => number>;
 
 export type Feature = keyof typeof FEATURES;

@@ -1,10 +1,10 @@
-import { assess, type Candidate, rejectionOf } from "./assess.ts";
-import { type Gpu, type Model, PRECISIONS } from "./catalog.ts";
+import { assess, type AssessedGpu, rejectionOf } from "./assess.ts";
+import { type GpuSpec, type ModelSpec, PRECISIONS } from "./catalog.ts";
 import type { Planner } from "./planner.ts";
 import { largestBatch } from "./roofline.ts";
 import {
-  type Infeasibility,
   MAX_GPU_COUNT,
+  type NoGpuFits,
   type RecommendRequest,
   type Rejected,
   REJECTIONS,
@@ -22,10 +22,10 @@ type Change = Partial<RecommendRequest>;
 
 export function explainInfeasibility(
   planner: Planner,
-  model: Model,
+  model: ModelSpec,
   request: RecommendRequest,
   filtered: readonly Rejected[],
-): Infeasibility {
+): NoGpuFits {
   const reasons = REJECTIONS.map((category) => ({
     category,
     gpu_ids: filtered.filter((gpu) => gpu.reject_category === category).map((gpu) => gpu.gpu_id),
@@ -39,8 +39,8 @@ export function explainInfeasibility(
 }
 
 /** Each is tried before it is offered. Several fields change together only if no single one will do. */
-function relaxations(planner: Planner, model: Model, request: RecommendRequest): string[] {
-  const passes = (gpu: Gpu, change: Change) => {
+function relaxations(planner: Planner, model: ModelSpec, request: RecommendRequest): string[] {
+  const passes = (gpu: GpuSpec, change: Change) => {
     const changed = { ...request, ...change };
     return !rejectionOf(gpu, assess(planner, gpu, model, changed), changed);
   };
@@ -73,7 +73,7 @@ function relaxations(planner: Planner, model: Model, request: RecommendRequest):
 }
 
 /** What would have to give for one GPU: more cards or a smaller batch, with the limits that it misses. */
-function smallestChanges(figures: Candidate, request: RecommendRequest): Change[] {
+function smallestChanges(figures: AssessedGpu, request: RecommendRequest): Change[] {
   const { price_per_gpu_hr: price, pred_throughput_tok_per_sec: throughput } = figures;
   const limits: Change = {};
   if (request.budget_per_gpu_hr && (price ?? Infinity) > request.budget_per_gpu_hr) {

@@ -1,14 +1,15 @@
+// Reads MLPerf Inference's summary_results.json.
 import { z } from "zod";
 import { InputError } from "../base/errors.ts";
 import { readJson } from "../base/files.ts";
 import {
   type Catalog,
   type Framework,
-  type Gpu,
   gpuNames,
+  type GpuSpec,
   hasSpecs,
+  type MlperfResult,
   RESULT,
-  type Result,
 } from "./catalog.ts";
 import { findNamed } from "./names.ts";
 import { defaultPrecision, rooflineTokensPerS } from "./roofline.ts";
@@ -40,8 +41,8 @@ const SUBMISSION = z.object({
 });
 type Submission = z.infer<typeof SUBMISSION>;
 
-export interface Summary {
-  results: Result[];
+interface Summary {
+  results: MlperfResult[];
   /** How many rows were left out, by reason. */
   skipped: Record<string, number>;
 }
@@ -59,7 +60,7 @@ export async function readSummary(path: string, catalog: Catalog): Promise<Summa
           : "it holds no list of results"),
     );
   }
-  const results = new Map<string, Result>();
+  const results = new Map<string, MlperfResult>();
   const skipped = new Map<string, number>();
   for (const { data, error } of rows) {
     let outcome = error
@@ -75,13 +76,13 @@ export async function readSummary(path: string, catalog: Catalog): Promise<Summa
 }
 
 /** Equal for one run that was filed twice. */
-export function resultKey(result: Result): string {
+export function resultKey(result: MlperfResult): string {
   const { round, submitter, platform, model, scenario, tokens_per_s_per_gpu } = result;
   return [round, submitter, platform, model, scenario, tokens_per_s_per_gpu.toPrecision(5)].join();
 }
 
 /** A result, or the reason why the row is none. */
-function resultOf(row: Submission, catalog: Catalog): Result | string {
+function resultOf(row: Submission, catalog: Catalog): MlperfResult | string {
   const benchmark = row.Model.replace(/-99(\.9)?$/, "");
   // v5.0 files the Interactive scenario as a benchmark of its own.
   const name = benchmark.replace(/-interactive$/, "");
@@ -128,7 +129,7 @@ function resultOf(row: Submission, catalog: Catalog): Result | string {
   };
 }
 
-function frameworkOf(software: string, gpu: Gpu): Framework {
+function frameworkOf(software: string, gpu: GpuSpec): Framework {
   if (/tensorrt|trt-?llm/i.test(software)) return "tensorrt";
   if (/vllm/i.test(software)) return "vllm";
   return gpu.vendor === "amd" ? "rocm_other" : "other";

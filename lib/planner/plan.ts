@@ -1,22 +1,23 @@
+// The planner as the command line and the public API call it.
 import { z } from "zod";
 import { resolveModel } from "./hub_model.ts";
 import { type Planner, plannerWith } from "./planner.ts";
 import { predict } from "./predict.ts";
 import { recommend } from "./recommend.ts";
 import {
+  type GpuPrediction,
+  type GpuWorkload,
   type META,
   parseRequest,
   PREDICT_REQUEST,
-  type Prediction,
   RECOMMEND_REQUEST,
   type Recommendation,
   type RecommendRequest,
-  type Workload,
 } from "./schemas.ts";
 
 type WithMeta<T> = T & { meta: z.infer<typeof META> };
 
-export interface PlanOptions {
+interface PlanOptions {
   /** CSV files of prices or GPUs, for this call only. Later ones win. */
   tables?: readonly string[];
 }
@@ -37,9 +38,9 @@ export async function recommendGpus(
 
 /** Predicts for one GPU, as `POST /predict` does. `model_name` may also be a Hub id or a folder. */
 export async function predictGpu(
-  request: Partial<Workload> & { model_name: string; gpu_id: string },
+  request: Partial<GpuWorkload> & { model_name: string; gpu_id: string },
   { tables = [] }: PlanOptions = {},
-): Promise<WithMeta<Prediction>> {
+): Promise<WithMeta<GpuPrediction>> {
   const checked = parseRequest(PREDICT_REQUEST.extend(ANY_MODEL), request);
   const planner = await plannerWith(tables);
   const model = await resolveModel(planner.models, checked.model_name);

@@ -1,3 +1,4 @@
+// Loads the catalog and the trained predictor.
 import { createHash } from "node:crypto";
 import { statSync } from "node:fs";
 import type { z } from "zod";
@@ -9,13 +10,13 @@ import { median } from "../math/stats.ts";
 import { type Additions, additionsPath, readAdditions } from "./additions.ts";
 import {
   type Catalog,
-  type Gpu,
+  type GpuSpec,
   hasSpecs,
-  type Model,
+  type ModelSpec,
   shippedCatalog,
   shippedResults,
 } from "./catalog.ts";
-import { PREDICTOR, type Predictor } from "./predictor.ts";
+import { type GpuPredictor, PREDICTOR } from "./predictor.ts";
 import type { GPU_LISTING, Version } from "./schemas.ts";
 import { observe, trainPredictor } from "./training.ts";
 import { overlay, readUserTable } from "./user_tables.ts";
@@ -24,11 +25,11 @@ export const SHIPPED_PREDICTOR = shippedPath("data", "gpu", "predictor.json");
 
 /** All that an answer needs, in memory. */
 export interface Planner {
-  gpus: Gpu[];
-  models: Model[];
+  gpus: GpuSpec[];
+  models: ModelSpec[];
   /** The median of each GPU's quotes, since providers differ up to sixfold. */
   prices: Map<string, { usdPerHour: number; quotes: number }>;
-  predictor: Predictor;
+  predictor: GpuPredictor;
   version: Version;
 }
 
@@ -91,7 +92,7 @@ export function listGpus(planner: Planner): z.infer<typeof GPU_LISTING>[] {
  */
 export function predictorFor(
   additions: Additions,
-): { predictor: Predictor; saved?: Promise<void> } {
+): { predictor: GpuPredictor; saved?: Promise<void> } {
   const shippedText = Deno.readTextFileSync(SHIPPED_PREDICTOR);
   if (!additions.results.length) return { predictor: PREDICTOR.parse(JSON.parse(shippedText)) };
   // Results were measured on GPUs as they are sold, whatever figures the user has set for them.
@@ -113,7 +114,7 @@ export function predictorFor(
   return { predictor, saved };
 }
 
-function assemble({ gpus, models, prices }: Catalog, predictor: Predictor): Planner {
+function assemble({ gpus, models, prices }: Catalog, predictor: GpuPredictor): Planner {
   const quotes = [...Map.groupBy(prices, (price) => price.gpu_id)];
   const dates = [...Map.groupBy(prices, (price) => price.date)];
   return {

@@ -1,5 +1,13 @@
+// One model on one GPU: throughput, memory and caveats.
 import { InputError } from "../base/errors.ts";
-import { type Gpu, gpuNames, hasSpecs, type Model, modelNames, PRECISIONS } from "./catalog.ts";
+import {
+  gpuNames,
+  type GpuSpec,
+  hasSpecs,
+  modelNames,
+  type ModelSpec,
+  PRECISIONS,
+} from "./catalog.ts";
 import { requireNamed } from "./names.ts";
 import type { Planner } from "./planner.ts";
 import { estimate, nearestBenchmark } from "./predictor.ts";
@@ -11,22 +19,22 @@ import {
   rooflineTokensPerS,
   weightBits,
 } from "./roofline.ts";
-import type { Caveat, Prediction, Rejected, Workload } from "./schemas.ts";
+import type { Caveat, GpuPrediction, GpuWorkload, Rejected } from "./schemas.ts";
 
 const SUFFICIENT_ROWS = 100;
 const SCARCE_STACK_ROWS = 30;
 
 export type Rejection = Pick<Rejected, "reject_category" | "reject_reason">;
 
-export function knownModel(planner: Planner, name: string): Model {
+export function knownModel(planner: Planner, name: string): ModelSpec {
   return requireNamed(planner.models, modelNames, name, "model");
 }
 
 export function predict(
   planner: Planner,
-  request: Workload & { gpu_id: string },
+  request: GpuWorkload & { gpu_id: string },
   model = knownModel(planner, request.model_name),
-): Prediction {
+): GpuPrediction {
   const gpu = requireNamed(planner.gpus, gpuNames, request.gpu_id, "GPU");
   const obstacle = cannotRun(gpu, request);
   if (obstacle) throw new InputError(obstacle.reject_reason);
@@ -34,7 +42,7 @@ export function predict(
 }
 
 /** Why no throughput can be predicted, if that is so. */
-export function cannotRun(gpu: Gpu, { precision }: Workload): Rejection | undefined {
+export function cannotRun(gpu: GpuSpec, { precision }: GpuWorkload): Rejection | undefined {
   if (!hasSpecs(gpu)) {
     return {
       reject_category: "other",
@@ -53,10 +61,10 @@ export function cannotRun(gpu: Gpu, { precision }: Workload): Rejection | undefi
 /** Throughputs are 0 where `cannotRun` has a reason. */
 export function predictOn(
   planner: Planner,
-  gpu: Gpu,
-  model: Model,
-  workload: Workload,
-): Prediction {
+  gpu: GpuSpec,
+  model: ModelSpec,
+  workload: GpuWorkload,
+): GpuPrediction {
   const { scenario, accuracy_tier, framework } = workload;
   const precision = workload.precision ?? defaultPrecision(gpu);
   const deployment = { gpu, model, precision };
@@ -72,7 +80,7 @@ export function predictOn(
     ceiling: batchCeilingTokensPerS(deployment, workload),
   };
   const rows = planner.predictor.row_counts[`gpu ${gpu.gpu_id}`] ?? 0;
-  const prediction: Prediction = {
+  const prediction: GpuPrediction = {
     gpu_id: gpu.gpu_id,
     model_name: model.name,
     scenario,
@@ -104,9 +112,9 @@ export function predictOn(
 
 function* caveats(
   { predictor: { row_counts: counts } }: Planner,
-  gpu: Gpu,
-  benchmark: Model,
-  prediction: Prediction,
+  gpu: GpuSpec,
+  benchmark: ModelSpec,
+  prediction: GpuPrediction,
 ): Generator<Caveat> {
   const { model_name, framework, precision } = prediction;
   if (prediction.extrapolated) {

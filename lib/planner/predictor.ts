@@ -1,8 +1,9 @@
+// The trained predictor's stored form, and its estimates of throughput.
 import { z } from "zod";
 import { ratioBounds } from "../math/intervals.ts";
-import { type Model, PRECISIONS, RESULT } from "./catalog.ts";
+import { type ModelSpec, PRECISIONS, RESULT } from "./catalog.ts";
 import { EFFICIENCY, logEfficiency } from "./efficiency.ts";
-import { type Case, isVendorStack } from "./features.ts";
+import { type BenchmarkCase, isVendorStack } from "./features.ts";
 import { rooflineTokensPerS } from "./roofline.ts";
 
 export const PREDICTOR_FORMAT = 1;
@@ -39,7 +40,7 @@ export const PREDICTOR = z.object({
   row_counts: z.record(z.string(), z.number()),
   intervals: z.object({ gpu: INTERVAL, other_stack: INTERVAL, model: INTERVAL }),
 });
-export type Predictor = z.infer<typeof PREDICTOR>;
+export type GpuPredictor = z.infer<typeof PREDICTOR>;
 
 export interface Estimate {
   tokensPerS: number;
@@ -50,8 +51,8 @@ export interface Estimate {
 
 /** Throughput per GPU at full load. Without a round, the newest software that was measured. */
 export function estimate(
-  predictor: Predictor,
-  input: Omit<Case, "round"> & { round?: string },
+  predictor: GpuPredictor,
+  input: Omit<BenchmarkCase, "round"> & { round?: string },
 ): Estimate {
   const { gpu, model, precision, scenario, benchmark } = input;
   const closeness = (anchor: Anchor) =>
@@ -80,8 +81,8 @@ export function estimate(
 }
 
 /** The one of `benchmarks` that is nearest in total size, active size and cache size. */
-export function nearestBenchmark(model: Model, benchmarks: readonly Model[]): Model {
-  const distance = (other: Model) =>
+export function nearestBenchmark(model: ModelSpec, benchmarks: readonly ModelSpec[]): ModelSpec {
+  const distance = (other: ModelSpec) =>
     Math.hypot(
       Math.log(other.total_params_b / model.total_params_b),
       Math.log(other.active_params_b / model.active_params_b),

@@ -1,6 +1,6 @@
 import { paretoFront } from "../math/pareto.ts";
-import { assess, type Candidate, rejectionOf } from "./assess.ts";
-import type { Model } from "./catalog.ts";
+import { assess, type AssessedGpu, rejectionOf } from "./assess.ts";
+import type { ModelSpec } from "./catalog.ts";
 import { explainInfeasibility } from "./infeasibility.ts";
 import type { Planner } from "./planner.ts";
 import { knownModel } from "./predict.ts";
@@ -18,7 +18,7 @@ const RANKS = {
 export function recommend(
   planner: Planner,
   request: RecommendRequest,
-  model: Model = knownModel(planner, request.model_name),
+  model: ModelSpec = knownModel(planner, request.model_name),
 ): Recommendation {
   const feasible: GpuResult[] = [];
   const filtered: Rejected[] = [];
@@ -53,7 +53,7 @@ export function recommend(
   };
 }
 
-function withCosts(candidate: Candidate, throughput: number): GpuResult {
+function withCosts(candidate: AssessedGpu, throughput: number): GpuResult {
   const { price_per_gpu_hr: price, watts, throughput_interval_tok_per_sec: [low, high] } =
     candidate;
   const cost = (tokensPerS: number) => price! / (tokensPerS * 3600) * 1e6;

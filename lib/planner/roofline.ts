@@ -1,4 +1,4 @@
-import type { Gpu, Model, Precision } from "./catalog.ts";
+import type { GpuSpec, ModelSpec, Precision } from "./catalog.ts";
 
 /** Activations and the runtime's own buffers, as a share of weights and cache. */
 const OVERHEAD = 0.1;
@@ -13,44 +13,44 @@ const FORMATS = {
   bf16: { peak: "fp16_tflops", weightBits: 16, cacheBytes: 2 },
 } as const;
 
-export interface Deployment {
-  gpu: Gpu;
-  model: Model;
+export interface ModelOnGpu {
+  gpu: GpuSpec;
+  model: ModelSpec;
   precision: Precision;
 }
 
-export interface Load {
+interface BatchShape {
   batch_size: number;
   input_tokens: number;
   output_tokens: number;
   gpu_count: number;
 }
 
-export function peakTflops(gpu: Gpu, precision: Precision): number | undefined {
+export function peakTflops(gpu: GpuSpec, precision: Precision): number | undefined {
   if (precision === "bf16" && gpu.architecture === "turing") return undefined;
   return gpu[FORMATS[precision].peak];
 }
 
 /** The narrowest float that the GPU computes in, which is what MLPerf's submitters run. */
-export function defaultPrecision(gpu: Gpu): Precision {
+export function defaultPrecision(gpu: GpuSpec): Precision {
   return gpu.fp4_tflops ? "fp4" : gpu.fp8_tflops ? "fp8" : "fp16";
 }
 
-export function weightBits(model: Model, precision: Precision): number {
+export function weightBits(model: ModelSpec, precision: Precision): number {
   return Math.min(model.max_weight_bits, FORMATS[precision].weightBits);
 }
 
-export function weightsGb(model: Model, precision: Precision): number {
+export function weightsGb(model: ModelSpec, precision: Precision): number {
   return model.total_params_b * weightBits(model, precision) / 8;
 }
 
 /** Output tokens a second that no batch can pass: each costs two operations per active weight. */
-export function rooflineTokensPerS({ gpu, model, precision }: Deployment): number {
+export function rooflineTokensPerS({ gpu, model, precision }: ModelOnGpu): number {
   return peakTflops(gpu, precision)! * 1e3 / (2 * model.active_params_b);
 }
 
 /** How many weights the GPU can read in the time of a thousand operations. */
-export function weightsPerKiloflop({ gpu, precision }: Deployment): number {
+export function weightsPerKiloflop({ gpu, precision }: ModelOnGpu): number {
   return gpu.bandwidth_gb_per_s! / (FORMATS[precision].weightBits / 8) /
     peakTflops(gpu, precision)!;
 }
@@ -59,7 +59,7 @@ export function weightsPerKiloflop({ gpu, precision }: Deployment): number {
  * The tighter bound, per GPU, for one batch size and one pair of lengths: prompts take arithmetic
  * too, and every step reads the active weights and the batch's cache from memory.
  */
-export function batchCeilingTokensPerS(deployment: Deployment, load: Load): number {
+export function batchCeilingTokensPerS(deployment: ModelOnGpu, load: BatchShape): number {
   const { gpu, model, precision } = deployment;
   const { batch_size: batch, input_tokens: input, output_tokens: output } = load;
   const stepGb = model.active_params_b * weightBits(model, precision) / 8 +
@@ -69,7 +69,7 @@ export function batchCeilingTokensPerS(deployment: Deployment, load: Load): numb
   return Math.min(byMemory, byArithmetic);
 }
 
-export function memoryFit(deployment: Deployment, load: Load) {
+export function memoryFit(deployment: ModelOnGpu, load: BatchShape) {
   const weights = weightsGb(deployment.model, deployment.precision);
   const cache = cacheGb(deployment, load.batch_size * (load.input_tokens + load.output_tokens));
   const total = (weights + cache) * (1 + OVERHEAD);
@@ -96,6 +96,6 @@ export function largestBatch(fit: ReturnType<typeof memoryFit>, batchSize: numbe
   return Math.floor((roomGb - fit.model_size_gb) / fit.kv_cache_gb * batchSize);
 }
 
-function cacheGb({ model, precision }: Deployment, tokens: number): number {
+function cacheGb({ model, precision }: ModelOnGpu, tokens: number): number {
   return model.kv_values_per_token * FORMATS[precision].cacheBytes * tokens / 1e9;
 }

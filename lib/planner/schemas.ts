@@ -40,7 +40,7 @@ const WORKLOAD = z.object({
   precision: z.enum(PRECISIONS).nullish().describe("Default: each GPU's narrowest float"),
   gpu_count: whole(1, MAX_GPU_COUNT).default(1).describe("Cards that share one copy of the model"),
 });
-export type Workload = z.infer<typeof WORKLOAD>;
+export type GpuWorkload = z.infer<typeof WORKLOAD>;
 
 export const PREDICT_REQUEST = WORKLOAD.extend({
   gpu_id: z.string().max(100).meta({ example: "h200_sxm" }),
@@ -109,7 +109,7 @@ export const PREDICTION = z.object({
   extrapolated: z.boolean().describe("MLPerf has no results for this model"),
   caveats: z.array(CAVEAT),
 });
-export type Prediction = z.infer<typeof PREDICTION>;
+export type GpuPrediction = z.infer<typeof PREDICTION>;
 
 const GPU_RESULT = PREDICTION.extend({
   gpu_name: z.string(),
@@ -138,7 +138,7 @@ const INFEASIBILITY = z.object({
   relaxable: z.array(z.string()),
   reasons: z.array(z.object({ category: z.enum(REJECTIONS), gpu_ids: z.array(z.string()) })),
 });
-export type Infeasibility = z.infer<typeof INFEASIBILITY>;
+export type NoGpuFits = z.infer<typeof INFEASIBILITY>;
 
 export const RECOMMENDATION = z.object({
   frontier: z.array(GPU_RESULT),

@@ -1,19 +1,20 @@
+// Chooses the fit's features and penalty by cross-validation.
 import { crossValidate } from "../math/cross_validation.ts";
 import { mean } from "../math/stats.ts";
 import {
   efficiencyParts,
   fitEfficiency,
+  type FitSettings,
   logEfficiency,
-  type Observation,
-  type Settings,
+  type MeasuredCase,
 } from "./efficiency.ts";
 import { type Feature, FEATURES } from "./features.ts";
 
 const PENALTIES = [0.1, 1, 3];
 const FOREST_WEIGHTS = [0, 0.5, 1];
 
-export interface HeldOutRow {
-  row: Observation;
+interface HeldOutRow {
+  row: MeasuredCase;
   /** Log efficiency, from a fit that saw nothing of the row's group. */
   predicted: number;
 }
@@ -23,10 +24,10 @@ export interface HeldOutRow {
  * error on GPUs left out of `rows`. Also gives the held-out predictions of the winner.
  */
 export function chooseSettings(
-  rows: readonly Observation[],
-): { settings: Settings; heldOut: HeldOutRow[] } {
-  const byGpu = (row: Observation) => row.gpu.gpu_id;
-  const trial = (settings: Settings) => ({
+  rows: readonly MeasuredCase[],
+): { settings: FitSettings; heldOut: HeldOutRow[] } {
+  const byGpu = (row: MeasuredCase) => row.gpu.gpu_id;
+  const trial = (settings: FitSettings) => ({
     settings,
     heldOut: crossValidate(rows, byGpu, (training) => {
       const fit = fitEfficiency(training, settings);

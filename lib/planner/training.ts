@@ -2,17 +2,17 @@ import { digest } from "../base/files.ts";
 import { crossValidate } from "../math/cross_validation.ts";
 import { calibrateInterval } from "../math/intervals.ts";
 import { median } from "../math/stats.ts";
-import { type Catalog, hasSpecs, type Result } from "./catalog.ts";
-import { type Efficiency, fitEfficiency, logEfficiency, type Observation } from "./efficiency.ts";
+import { type Catalog, hasSpecs, type MlperfResult } from "./catalog.ts";
+import { type Efficiency, fitEfficiency, logEfficiency, type MeasuredCase } from "./efficiency.ts";
 import { isVendorStack, roundYears } from "./features.ts";
-import { type Anchor, nearestBenchmark, type Predictor, PREDICTOR_FORMAT } from "./predictor.ts";
+import { type Anchor, type GpuPredictor, nearestBenchmark, PREDICTOR_FORMAT } from "./predictor.ts";
 import { rooflineTokensPerS } from "./roofline.ts";
 import { chooseSettings, logResiduals } from "./selection.ts";
 
 const COVERAGE = 0.9;
 
 /** Joins results to their GPUs and models, and merges the submissions of one case and round. */
-export function observe(results: readonly Result[], catalog: Catalog): Observation[] {
+export function observe(results: readonly MlperfResult[], catalog: Catalog): MeasuredCase[] {
   const cases = Map.groupBy(
     results,
     (r) => [r.gpu_id, r.model, r.scenario, r.framework, r.precision, r.round].join(),
@@ -30,7 +30,7 @@ export function observe(results: readonly Result[], catalog: Catalog): Observati
 }
 
 /** Everything, the choice of features included, is decided from `rows` alone. Takes seconds. */
-export function trainPredictor(rows: readonly Observation[]): Predictor {
+export function trainPredictor(rows: readonly MeasuredCase[]): GpuPredictor {
   const { settings, heldOut } = chooseSettings(rows);
   const efficiency = fitEfficiency(rows, settings);
   const modelsHeldOut = crossValidate(rows, (row) => row.benchmark, (training) => {
@@ -61,10 +61,10 @@ export function trainPredictor(rows: readonly Observation[]): Predictor {
   };
 }
 
-function anchorsOf(oldestFirst: readonly Observation[], efficiency: Efficiency): Anchor[] {
+function anchorsOf(oldestFirst: readonly MeasuredCase[], efficiency: Efficiency): Anchor[] {
   const tuned = oldestFirst.filter((row) => isVendorStack(row.gpu, row.framework));
   // Other stacks range from as fast to many times slower, so they count only if there is no better.
-  const usable = (row: Observation) =>
+  const usable = (row: MeasuredCase) =>
     tuned.includes(row) || !tuned.some(({ gpu, model }) => gpu === row.gpu && model === row.model);
   const cases = Map.groupBy(
     oldestFirst.filter((row) => row.scenario !== "Interactive" && usable(row)),
@@ -88,7 +88,7 @@ function anchorsOf(oldestFirst: readonly Observation[], efficiency: Efficiency):
   });
 }
 
-function countRows(rows: readonly Observation[]): Record<string, number> {
+function countRows(rows: readonly MeasuredCase[]): Record<string, number> {
   const counts: Record<string, number> = {};
   for (const { gpu, precision, framework, logEfficiencies } of rows) {
     const keys = [

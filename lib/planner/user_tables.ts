@@ -1,6 +1,6 @@
 import { InputError } from "../base/errors.ts";
 import { readTable } from "../base/table.ts";
-import { type Gpu, gpuNames, type Price } from "./catalog.ts";
+import { gpuNames, type GpuSpec, type Price } from "./catalog.ts";
 import { findNamed, unknownName } from "./names.ts";
 
 const MAX_GPUS = 200;
@@ -35,8 +35,8 @@ const COLUMNS = {
   aliases: { type: "text" },
 } as const;
 
-export interface UserTable {
-  gpus: Gpu[];
+interface UserTable {
+  gpus: GpuSpec[];
   prices: Price[];
 }
 
@@ -44,8 +44,8 @@ export interface UserTable {
  * Reads prices, specifications or both. A row for one of `known` changes only the cells that it
  * fills; any other row describes a new GPU.
  */
-export async function readUserTable(path: string, known: readonly Gpu[]): Promise<UserTable> {
-  const gpus: Gpu[] = [];
+export async function readUserTable(path: string, known: readonly GpuSpec[]): Promise<UserTable> {
+  const gpus: GpuSpec[] = [];
   const prices: Price[] = [];
   let all = known;
   const today = new Date().toISOString().slice(0, 10);
@@ -81,8 +81,8 @@ export async function readUserTable(path: string, known: readonly Gpu[]): Promis
         name: gpu_id,
         vendor: "other",
         ...gpu,
-        ...specs as Partial<Gpu>,
-      } as Gpu;
+        ...specs as Partial<GpuSpec>,
+      } as GpuSpec;
       merged.vendor = merged.vendor.toLowerCase();
       merged.architecture &&= merged.architecture.toLowerCase().replaceAll(" ", "_");
       if (!gpus.includes(gpu!)) {

@@ -105,7 +105,7 @@ export function variantTable(result: Result): Table {
   );
 }
 
-export function predictionTable({ variants }: Result): Table {
+function predictionTable({ variants }: Result): Table {
   return new Table(
     "Predictions",
     variants.filter(({ predicted }) => predicted).map((each) => {

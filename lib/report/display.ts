@@ -1,3 +1,4 @@
+// How results show themselves in a notebook.
 import type { Recommendation } from "../planner/schemas.ts";
 import type { Result } from "../optimize/result.ts";
 import type { Chart } from "./chart.ts";
@@ -12,7 +13,7 @@ type View = string | Table | Chart;
  * Lets a result show itself in a notebook. It stays the same plain data to everything else, and
  * nothing is loaded until it is shown.
  */
-export function displayed<T extends object>(result: T, views: () => Promise<View[]>): T {
+function displayed<T extends object>(result: T, views: () => Promise<View[]>): T {
   const display = async () => {
     const { markupOf } = await import("./markup.ts");
     const parts = await views();

@@ -1,7 +1,7 @@
 import { formatBytes } from "../base/units.ts";
 import { figuresOf, ranked } from "../optimize/budget.ts";
 import { OBJECTIVES } from "../optimize/result.ts";
-import { type Field, frontierChart, frontierPoints } from "./frontier.ts";
+import { type Comparison, frontierChart, frontierPoints } from "./frontier.ts";
 import { type Block, embedded, markup } from "./markup.ts";
 import { figure } from "./table.ts";
 
@@ -33,15 +33,15 @@ const STOP_RATIO = 1.07;
 /**
  * A frontier with filters, and sliders for the budget that move the choice.
  *
- * @param fields By the labels under which the reader picks one.
+ * @param comparisons By the labels under which the reader picks one.
  */
-export function explorer(fields: readonly (readonly [string, Field])[]): Block {
-  const scenarios = fields.map(([, field]) => ({
-    points: frontierPoints(field),
-    bounds: field.variants.map((each) => figuresOf(each).bounds),
+export function explorer(comparisons: readonly (readonly [string, Comparison])[]): Block {
+  const scenarios = comparisons.map(([, comparison]) => ({
+    points: frontierPoints(comparison),
+    bounds: comparison.variants.map((each) => figuresOf(each).bounds),
     rankings: Object.fromEntries(OBJECTIVES.map((objective) => [
       objective,
-      ranked([...field.variants.keys()], (at) => figuresOf(field.variants[at]), {
+      ranked([...comparison.variants.keys()], (at) => figuresOf(comparison.variants[at]), {
         objective,
         limits: {},
       }),
@@ -90,7 +90,7 @@ export function explorer(fields: readonly (readonly [string, Field])[]): Block {
     markup: () =>
       markup`<figure class="explorer">
 <div class="controls"><label class="wide">Host and workload<select name="scenario">${
-        fields.map(([label], at) => option(label, at))
+        comparisons.map(([label], at) => option(label, at))
       }</select></label></div>
 <div class="controls">${filters}</div>
 <div class="controls"><label>Objective<select name="objective">${

@@ -1,18 +1,18 @@
 import { figuresOf } from "../optimize/budget.ts";
 import type { Limits } from "../optimize/result.ts";
 import { Chart, logTicks } from "./chart.ts";
-import { type Entry, isSame, nameOf, shortName, summaryOf } from "./variants.ts";
+import { isSame, nameOf, shortName, summaryOf, type VariantSummary } from "./variants.ts";
 
 /** The variants of one host and workload, which can be compared. */
-export interface Field {
-  variants: readonly Entry[];
-  frontier: readonly Entry[];
-  baseline?: Entry;
-  choice?: Entry | null;
+export interface Comparison {
+  variants: readonly VariantSummary[];
+  frontier: readonly VariantSummary[];
+  baseline?: VariantSummary;
+  choice?: VariantSummary | null;
   limits?: Limits;
 }
 
-export function frontierPoints({ variants, frontier, baseline, choice }: Field) {
+export function frontierPoints({ variants, frontier, baseline, choice }: Comparison) {
   const finite = (value?: number | null) => Number.isFinite(value) ? +value!.toPrecision(5) : null;
   return variants.map((entry) => {
     const { latencyMs, memoryBytes, loss } = figuresOf(entry);
@@ -49,7 +49,11 @@ export const FRONTIER_KEY = "Lower and further left is better. Solid points are 
 const LOSS_TICKS = [-50, -20, -10, -5, -2, 0, 2, 5, 10, 20, 50, 100, 200, 500, 1e3, 1e4, 1e5, 1e6];
 
 /** @param series All that may come to be shown, so that each keeps its colour under a filter. */
-export function frontierChart(field: Field, title = "Speed against quality", series?: string[]) {
+export function frontierChart(
+  field: Comparison,
+  title = "Speed against quality",
+  series?: string[],
+) {
   const points = frontierPoints(field);
   const { max_latency_ms, max_quality_loss } = field.limits ?? {};
   const limits = [{ latency: max_latency_ms }, { loss: 100 * (max_quality_loss ?? NaN) }]

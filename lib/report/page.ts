@@ -11,7 +11,7 @@ export interface Page {
   sections: Section[];
 }
 
-export interface Link {
+export interface NavLink {
   file: string;
   label: string;
   current: boolean;
@@ -22,7 +22,10 @@ const POLICY = "default-src 'none'; script-src 'unsafe-inline' 'unsafe-eval'; " 
   "style-src 'unsafe-inline'; img-src data:";
 
 /** One file that needs no other, and no network. */
-export async function renderPage({ title, sections }: Page, links: Link[] = []): Promise<string> {
+export async function renderPage(
+  { title, sections }: Page,
+  links: NavLink[] = [],
+): Promise<string> {
   const body = markup`${
     sections.map(({ title, blocks }) =>
       markup`<section>${title && markup`<h2>${title}</h2>`}\n${

@@ -1,7 +1,7 @@
 import { Chart, logTicks } from "./chart.ts";
 import { figure } from "./table.ts";
 
-export interface Bar {
+interface Bar {
   label: string;
   series?: string;
   value: number;
@@ -59,7 +59,7 @@ export function bars(title: string, unit: string, items: readonly Bar[]): Chart 
   });
 }
 
-export interface Dot {
+interface Dot {
   x: number;
   y: number;
   series: string;
@@ -67,7 +67,7 @@ export interface Dot {
   xInterval?: readonly number[];
 }
 
-export interface Axes {
+interface Axes {
   x: string;
   y: string;
   log?: "x" | "y" | "xy";

@@ -1,3 +1,4 @@
+// Groups stored measurements into scenarios that can be compared.
 import { digest } from "../base/files.ts";
 import { paretoFront } from "../math/pareto.ts";
 import type { Quality } from "../measure/quality.ts";
@@ -11,12 +12,12 @@ import {
 import type { Workload } from "../measure/workload.ts";
 import { figuresOf, misses, ranked } from "../optimize/budget.ts";
 import type { Budget } from "../optimize/result.ts";
-import type { Field } from "./frontier.ts";
+import type { Comparison } from "./frontier.ts";
 import { mebibytes, Table } from "./table.ts";
-import { type Entry, nameOf, qualityCells, speedCells } from "./variants.ts";
+import { nameOf, qualityCells, speedCells, type VariantSummary } from "./variants.ts";
 
 /** Variants that were timed on one host under one workload, and scored on one text. */
-export interface Scenario extends Field {
+export interface Scenario extends Comparison {
   host: Row["host"];
   workload: Workload;
   /** The model whose uncompressed perplexity the losses are taken from: the best there is. */
@@ -42,14 +43,14 @@ export function scenariosOf(rows: readonly Row[]): Scenario[] {
 }
 
 /** The scenario with the variant that `optimize` would pick from it, or with none if none fits. */
-export function chosen<T extends Field>(scenario: T, budget: Budget): T {
+export function chosen<T extends Comparison>(scenario: T, budget: Budget): T {
   const [best] = ranked(scenario.variants.filter(({ check }) => !check?.fault), figuresOf, budget);
   const choice = best && !misses(figuresOf(best), budget.limits).length ? best : null;
   return { ...scenario, choice, limits: budget.limits };
 }
 
 export function scenarioTable(
-  { variants, frontier }: Field,
+  { variants, frontier }: Comparison,
   title = "Variants",
   shown = variants,
 ): Table {
@@ -91,7 +92,7 @@ function scenarioOf(timings: TimingRow[], scores: QualityRow[]): Scenario | unde
       baseOf(a) - baseOf(b) || a.quality.perplexity - b.quality.perplexity
     )[0];
   const byVariant = new Map(scores.map((row) => [row.variant.id, qualityOf(row)]));
-  const variants = timings.flatMap(({ variant, settings, measured }): Entry[] => {
+  const variants = timings.flatMap(({ variant, settings, measured }): VariantSummary[] => {
     const quality = byVariant.get(variant.id);
     if (!quality) return [];
     const oes = 1000 / (measured.decode_ms_per_token * quality.perplexity);

@@ -1,3 +1,4 @@
+// Variants' names and table cells.
 import { formatBytes, formatPercent } from "../base/units.ts";
 import type { Recipe } from "../variant/variant.ts";
 import { figuresOf } from "../optimize/budget.ts";
@@ -5,7 +6,7 @@ import type { Outcome } from "../optimize/result.ts";
 import { type Cell, figure, mebibytes, percent, ranged } from "./table.ts";
 
 /** What the charts and tables need of a variant, whether from a choice or from a sweep. */
-export type Entry =
+export type VariantSummary =
   & Pick<
     Outcome,
     keyof Recipe | "model" | "settings" | "bytes" | "measured" | "predicted"
@@ -26,11 +27,11 @@ export function counted(count: number, noun: string): string {
 }
 
 /** Names a variant among `all`, with the settings in which it may differ from them. */
-export function nameOf(entry: Entry, all: readonly Entry[] = []): string {
+export function nameOf(entry: VariantSummary, all: readonly VariantSummary[] = []): string {
   const { threads, gpu_layers, cache_type, flash_attention } = entry.settings;
-  const base = (each: Entry) => `${shortName(each.model)} ${recipeName(each)}`;
+  const base = (each: VariantSummary) => `${shortName(each.model)} ${recipeName(each)}`;
   const twins = all.filter((each) => base(each) === base(entry));
-  const varies = (key: keyof Entry["settings"], among = twins) =>
+  const varies = (key: keyof VariantSummary["settings"], among = twins) =>
     among.some(({ settings }) => settings[key] !== entry.settings[key]);
   const flash = flash_attention === undefined ? "auto" : flash_attention ? "on" : "off";
   return [
@@ -44,13 +45,13 @@ export function nameOf(entry: Entry, all: readonly Entry[] = []): string {
 }
 
 /** Results pass through JSON, so one variant is not always one object. */
-export function isSame(a: Entry, b: Entry | null | undefined): boolean {
-  const key = ({ model, runtime, precision, prune, settings }: Entry) =>
+export function isSame(a: VariantSummary, b: VariantSummary | null | undefined): boolean {
+  const key = ({ model, runtime, precision, prune, settings }: VariantSummary) =>
     JSON.stringify([model, runtime, precision, prune, settings]);
   return !!b && key(a) === key(b);
 }
 
-export function summaryOf(entry: Entry, all: readonly Entry[] = []): string {
+export function summaryOf(entry: VariantSummary, all: readonly VariantSummary[] = []): string {
   const { latencyMs, memoryBytes, loss } = figuresOf(entry);
   return `${nameOf(entry, all)}: ${figure(latencyMs)} ms per token, ${formatBytes(memoryBytes)}, ` +
     `perplexity ${signedPercent(loss)}${entry.measured ? "" : " (predicted)"}`;
@@ -61,7 +62,7 @@ export function signedPercent(share: number): string {
   return `${share <= -0.0005 ? "-" : "+"}${formatPercent(Math.abs(share))}`;
 }
 
-export function speedCells({ measured }: Entry): Record<string, Cell> {
+export function speedCells({ measured }: VariantSummary): Record<string, Cell> {
   return {
     "ms per token": ranged(measured?.decode_ms_per_token, measured?.decode_ms_quartiles),
     "First token (ms)": ranged(measured?.first_token_ms, measured?.first_token_ms_quartiles),
@@ -69,7 +70,7 @@ export function speedCells({ measured }: Entry): Record<string, Cell> {
   };
 }
 
-export function qualityCells({ measured }: Entry): Record<string, Cell> {
+export function qualityCells({ measured }: VariantSummary): Record<string, Cell> {
   return {
     "Perplexity": ranged(measured?.perplexity, measured?.perplexity_interval),
     "Loss (%)": percent(measured?.quality_loss, measured?.quality_loss_interval),

@@ -15,13 +15,13 @@ const BUSY_CORE = 0.35;
 const RESERVE_BYTES = 128 * 2 ** 20;
 
 /** A built variant within the quality limits, as it was measured. */
-export interface Candidate {
+export interface VariantCost {
   threads: number;
   latencyMs?: number;
   memoryBytes?: number;
 }
 
-export interface Reading {
+export interface LoadReading {
   usableThreads: number;
   /** CPUs' worth of time that other processes took. */
   otherCpus: number;
@@ -38,7 +38,7 @@ export interface Position {
   threads: number;
 }
 
-export interface Move extends Position {
+interface Move extends Position {
   reason: string;
   /** Towards the choice. */
   up: boolean;
@@ -58,7 +58,7 @@ export class Adaptation {
 
   /** The first candidate is the choice, and the rest follow in order of preference. */
   constructor(
-    private readonly candidates: readonly Candidate[],
+    private readonly candidates: readonly VariantCost[],
     private readonly limitMs?: number,
     threads = candidates[0].threads,
   ) {
@@ -66,7 +66,7 @@ export class Adaptation {
   }
 
   /** A move, once enough readings in a row call for it. Call `moved` when it has been made. */
-  observe(reading: Reading): Move | undefined {
+  observe(reading: LoadReading): Move | undefined {
     this.#readings++;
     if (reading.latencyMs !== undefined) {
       this.#recentMs = [...this.#recentMs, reading.latencyMs].slice(-DOWN_READINGS);
@@ -88,7 +88,7 @@ export class Adaptation {
     return move;
   }
 
-  moved(move: Move, reading: Reading): void {
+  moved(move: Move, reading: LoadReading): void {
     const double = (key: "up" | "down") =>
       this.#patience[key] = Math.min(MAX_PATIENCE, 2 * this.#patience[key]);
     if (move.undo) this.#patience.down = Math.min(MAX_PATIENCE, 8 * this.#patience.down);
@@ -100,7 +100,7 @@ export class Adaptation {
     [this.#readings, this.#recentMs, this.#wanted] = [0, [], undefined];
   }
 
-  #isForced({ usableThreads, availableBytes }: Reading): boolean {
+  #isForced({ usableThreads, availableBytes }: LoadReading): boolean {
     return usableThreads < this.position.threads || availableBytes < RESERVE_BYTES;
   }
 
@@ -110,7 +110,7 @@ export class Adaptation {
   }
 
   /** Each move that was made for speed is judged once, by the first readings after it. */
-  #undo(reading: Reading): Move | undefined {
+  #undo(reading: LoadReading): Move | undefined {
     const [last, afterMs] = [this.#last, this.#medianMs()];
     if (last?.beforeMs === undefined || afterMs === undefined) return undefined;
     const { beforeMs, move, from, forced } = last;
@@ -121,7 +121,7 @@ export class Adaptation {
     return { ...from, reason, up: false, undo: true };
   }
 
-  #forMemory({ availableBytes }: Reading): Move | undefined {
+  #forMemory({ availableBytes }: LoadReading): Move | undefined {
     if (availableBytes >= RESERVE_BYTES) return undefined;
     const size = (index: number) => this.candidates[index].memoryBytes ?? Infinity;
     const now = size(this.position.index);
@@ -132,7 +132,7 @@ export class Adaptation {
     return this.#to(index, `Only ${formatBytes(availableBytes)} of memory is free`);
   }
 
-  #forCores({ usableThreads, otherCpus, active, latencyMs }: Reading): Move | undefined {
+  #forCores({ usableThreads, otherCpus, active, latencyMs }: LoadReading): Move | undefined {
     const { index, threads } = this.position;
     const { threads: most, latencyMs: measuredMs } = this.candidates[index];
     if (usableThreads < threads) {
@@ -149,7 +149,7 @@ export class Adaptation {
   }
 
   /** Every variant is taken to be slowed as much as the one that is running. */
-  #forLatency({ latencyMs, availableBytes }: Reading): Move | undefined {
+  #forLatency({ latencyMs, availableBytes }: LoadReading): Move | undefined {
     const { index: now } = this.position;
     const measured = (index: number) => this.candidates[index].latencyMs ?? NaN;
     const slowdown = (latencyMs ?? NaN) / measured(now);

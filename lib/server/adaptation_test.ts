@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import type { Outcome, Result } from "../optimize/result.ts";
-import { Adaptation, type Position, type Reading } from "./adaptation.ts";
-import { adapt, type Change, eligibleOutcomes } from "./adapter.ts";
+import { Adaptation, type LoadReading, type Position } from "./adaptation.ts";
+import { adapt, type Change, eligibleOutcomes } from "./adapt_loop.ts";
 import { scriptedDeployment, scriptedServer, until } from "./testing.ts";
 
 const GIB = 2 ** 30;
@@ -15,7 +15,7 @@ const CALM = { usableThreads: 2, otherCpus: 0, availableBytes: 8 * GIB, active: 
 /** Gives each move as `reading:variant/threads`. */
 function simulate(
   readings: number,
-  host: (time: number, at: Position) => Partial<Reading> & { slowdown?: number },
+  host: (time: number, at: Position) => Partial<LoadReading> & { slowdown?: number },
   limitMs?: number,
 ): string[] {
   const adaptation = new Adaptation(CANDIDATES, limitMs);

@@ -1,3 +1,4 @@
+// The statistics of `GET /metrics/dispatch`.
 import { z } from "zod";
 
 /** Each bin is this much wider than the last, so that its middle is within 1% of all of it. */

@@ -7,13 +7,13 @@ import { loadVariant } from "../variant/target.ts";
 import type { LoadedModel } from "../runtimes/engine.ts";
 import { Sampler } from "../generate/sampler.ts";
 import { decodeOnThisThread } from "../runtimes/llama_cpp/decoder.ts";
-import { type Host, localHost } from "./host.ts";
+import { localHost, type ModelHost } from "./host.ts";
 import { encodeMessage, type FromEngine, type HostSpec, type ToEngine } from "./messages.ts";
 
 /** Each report wakes the server and its client, on cores that the engine is using. */
 const STREAM_GAP_MS = 40;
 
-let host: Host;
+let host: ModelHost;
 let usage = process.cpuUsage();
 
 function send(message: FromEngine): void {

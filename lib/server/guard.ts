@@ -1,3 +1,4 @@
+// Who may call: the API key, and the checks on Host and Origin.
 import { Buffer } from "node:buffer";
 import { createHash, timingSafeEqual } from "node:crypto";
 import { isIP } from "node:net";

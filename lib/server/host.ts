@@ -11,14 +11,14 @@ export interface HostInfo {
 }
 
 /** A loaded model with its generator, wherever they run. Only plain JSON goes in and out. */
-export interface Host {
+export interface ModelHost {
   info: HostInfo;
   submit(id: number, request: GenerationRequest): void;
   cancel(id: number): void;
   close(): Promise<void>;
 }
 
-export interface HostListener {
+interface HostListener {
   /** `cpuMs` is what a process of its own has used since its last report. */
   report(report: Report, cpuMs?: number): void;
   /** The last call that a host makes. */
@@ -26,12 +26,16 @@ export interface HostListener {
 }
 
 /** Resolves once the model is loaded and warm. */
-export type Launch = (listener: HostListener) => Promise<Host>;
+export type Launch = (listener: HostListener) => Promise<ModelHost>;
 
 export type HostOptions = Omit<GeneratorOptions, "report" | "crash">;
 
 /** Runs a model on the calling thread, which its steps may block. */
-export function localHost(model: LoadedModel, options: HostOptions, listener: HostListener): Host {
+export function localHost(
+  model: LoadedModel,
+  options: HostOptions,
+  listener: HostListener,
+): ModelHost {
   const generator = new Generator(model, {
     ...options,
     report: (report) => listener.report(report),

@@ -1,10 +1,10 @@
 import { Counter, Gauge, Histogram, Registry } from "prom-client";
 import type { CountName } from "../generate/protocol.ts";
 import { DispatchStats } from "./dispatch.ts";
-import type { Outcome, ServedModel } from "./served_model.ts";
+import type { RequestOutcome, ServedModel } from "./served_model.ts";
 
 const BUCKETS_S = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30];
-const OUTCOMES: Outcome[] = ["completed", "cached", "cancelled", "refused", "failed"];
+const OUTCOMES: RequestOutcome[] = ["completed", "cached", "cancelled", "refused", "failed"];
 const COUNTS: Record<CountName, string> = {
   prompt_tokens: "Prompt tokens of the choices that started",
   cached_tokens: "Prompt tokens that a cached prefix spared",

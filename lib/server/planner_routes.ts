@@ -15,11 +15,10 @@ import {
   PREDICTION,
   RECOMMEND_REQUEST,
   RECOMMENDATION,
-  type Version,
 } from "../planner/schemas.ts";
+import { LIMITS } from "./limits.ts";
 
 const MAX_BATCH = 50;
-const MAX_BODY_BYTES = 2 ** 20;
 const PREDICTED = PREDICTION.extend({ meta: META });
 
 function json<Schema extends z.ZodType>(description: string, schema: Schema) {
@@ -43,8 +42,8 @@ function post<Body extends z.ZodType, Answer extends z.ZodType>(
     summary,
     tags: ["GPU planner"],
     middleware: bodyLimit({
-      maxSize: MAX_BODY_BYTES,
-      onError: (c) => c.json({ detail: `The body is over ${MAX_BODY_BYTES} bytes` }, 413),
+      maxSize: LIMITS.bodyBytes,
+      onError: (c) => c.json({ detail: `The body is over ${LIMITS.bodyBytes} bytes` }, 413),
     }),
     request: { body: { ...json("The workload", body), required: true } },
     responses: {
@@ -116,11 +115,6 @@ export function plannerRoutes(): OpenAPIHono {
     },
   );
   return app;
-}
-
-/** The planner's part of `GET /version`. */
-export function plannerVersion(): Version {
-  return currentPlanner().version;
 }
 
 function requestId(c: Context): string {

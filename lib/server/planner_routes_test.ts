@@ -1,7 +1,8 @@
 import assert from "node:assert/strict";
 import { OpenAPIHono } from "@hono/zod-openapi";
 import { tempHome } from "../base/testing.ts";
-import { plannerRoutes, plannerVersion } from "./planner_routes.ts";
+import { currentPlanner } from "../planner/planner.ts";
+import { plannerRoutes } from "./planner_routes.ts";
 
 const words = (text: string) => text.split(/\s+/);
 const PREDICTION_KEYS = words(`gpu_id model_name scenario accuracy_tier framework
@@ -35,7 +36,10 @@ Deno.test("the routes answer with GPU Perf Prophet's keys, defaults and ids", as
   const { body, headers } = await send("/predict", { ...REQUEST, batch_size: "32", extra: 1 });
   assert.deepEqual(lacks(body, PREDICTION_KEYS), []);
   assert.deepEqual([body.scenario, body.accuracy_tier, body.framework], ["Offline", "99", "vllm"]);
-  assert.deepEqual(body.meta, { request_id: headers.get("x-request-id"), ...plannerVersion() });
+  assert.deepEqual(body.meta, {
+    request_id: headers.get("x-request-id"),
+    ...currentPlanner().version,
+  });
   assert.equal(body.meta.pricing_snapshot_date, "2026-08-22");
   assert.match(body.meta.model_artifact_sha256, /^[0-9a-f]{64}$/);
 

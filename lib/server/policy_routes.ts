@@ -7,7 +7,7 @@ import { parseHubId } from "../model/hub.ts";
 import { lastChoice } from "../optimize/choice.ts";
 import { OPTIONS, type Options } from "../optimize/options.ts";
 import type { Outcome, Result } from "../optimize/result.ts";
-import type { Change } from "./adapter.ts";
+import type { Change } from "./adapt_loop.ts";
 import { ApiError, invalid } from "./errors.ts";
 import { route } from "./routing.ts";
 import type { ServedModel } from "./served_model.ts";

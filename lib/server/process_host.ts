@@ -1,6 +1,6 @@
 import { InputError } from "../base/errors.ts";
 import { causeOfEnd, ownProgram } from "../host/subprocess.ts";
-import type { Host, Launch } from "./host.ts";
+import type { Launch, ModelHost } from "./host.ts";
 import { encodeMessage, type FromEngine, type HostSpec, readMessages } from "./messages.ts";
 import type { ToEngine } from "./messages.ts";
 
@@ -14,7 +14,7 @@ export function inOwnProcess(spec: HostSpec): Launch {
     const input = child.stdin.getWriter();
     // A write fails only if the process has ended, which is reported below.
     const send = (message: ToEngine) => void input.write(encodeMessage(message)).catch(() => {});
-    const ready = Promise.withResolvers<Host>();
+    const ready = Promise.withResolvers<ModelHost>();
     let state: "loading" | "running" | "closed" = "loading";
     let failure: Error | undefined;
 

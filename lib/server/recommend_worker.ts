@@ -1,3 +1,4 @@
+// Runs one `POST /policy/recommend` off the HTTP thread.
 import { InputError, messageOf } from "../base/errors.ts";
 import { recommend } from "../optimize/recommend.ts";
 

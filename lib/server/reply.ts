@@ -9,7 +9,7 @@ const CALL = new RegExp(
   "gys",
 );
 
-export interface ReplyParts {
+interface ReplyParts {
   reasoning: string;
   content: string;
   calls: { name: string; arguments: string }[];

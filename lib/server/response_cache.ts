@@ -4,7 +4,7 @@ import type { Accepted, Delta, GenerationRequest } from "../generate/protocol.ts
 const MAX_ENTRIES = 1024;
 const MAX_CHARACTERS = 8 * 2 ** 20;
 
-export interface Answer {
+export interface CachedAnswer {
   accepted: Accepted;
   deltas: Delta[];
 }
@@ -21,7 +21,7 @@ export class ResponseCache {
   readonly #entries = new Map<string, string>();
   #characters = 0;
 
-  get(key: string): Answer | undefined {
+  get(key: string): CachedAnswer | undefined {
     const json = this.#entries.get(key);
     if (json === undefined) return undefined;
     this.#entries.delete(key);
@@ -29,7 +29,7 @@ export class ResponseCache {
     return JSON.parse(json);
   }
 
-  set(key: string, answer: Answer): void {
+  set(key: string, answer: CachedAnswer): void {
     const json = JSON.stringify(answer);
     if (json.length > MAX_CHARACTERS / 8 || this.#entries.has(key)) return;
     this.#entries.set(key, json);

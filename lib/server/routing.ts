@@ -1,3 +1,4 @@
+// Reads and validates a route's JSON body, and describes the route in OpenAPI.
 import type { OpenAPIHono } from "@hono/zod-openapi";
 import type { Context } from "hono";
 import { z } from "zod";

@@ -6,7 +6,7 @@ import type { Variant } from "../variant/variant.ts";
 import type { EngineSettings } from "../runtimes/engine.ts";
 import { usableThreads } from "../host/limits.ts";
 import type { Outcome, Result } from "../optimize/result.ts";
-import type { Alternative, Change } from "./adapter.ts";
+import type { Alternative, Change } from "./adapt_loop.ts";
 import type { Log } from "./app.ts";
 import { type Access, isLoopback } from "./guard.ts";
 import { DEFAULT_MAX_QUEUE, DEFAULT_SLOTS } from "./limits.ts";
@@ -121,7 +121,7 @@ export async function serve(options: ServeOptions): Promise<Server> {
     http = listen(host, port, app.fetch);
     await Promise.all(models.map(({ ready }) => ready));
     for (const [index, model] of changes ? models.entries() : []) {
-      const { adapt, eligibleOutcomes } = await import("./adapter.ts");
+      const { adapt, eligibleOutcomes } = await import("./adapt_loop.ts");
       const alternatives = (result ? eligibleOutcomes(result) : [undefined]).map((outcome) =>
         alternative(variants[index], outcome)
       );

@@ -4,14 +4,14 @@ import { messageOf } from "../base/errors.ts";
 import type { Accepted, GenerationRequest, Report } from "../generate/protocol.ts";
 import { ApiError, cancelled } from "./errors.ts";
 import { Exchange } from "./exchange.ts";
-import type { Host, HostInfo, Launch } from "./host.ts";
+import type { HostInfo, Launch, ModelHost } from "./host.ts";
 import { cacheKey, ResponseCache } from "./response_cache.ts";
 
 /** A crash this soon after a start doubles the pause before the next one, up to the same time. */
 const STABLE_MS = 10_000;
 const FIRST_PAUSE_MS = 100;
 
-export type Outcome = "completed" | "cached" | "cancelled" | "refused" | "failed";
+export type RequestOutcome = "completed" | "cached" | "cancelled" | "refused" | "failed";
 
 /** What is served under a name. */
 export interface Deployment {
@@ -20,7 +20,7 @@ export interface Deployment {
   details: { runtime: string; precision: string; prune: number; threads: number };
 }
 
-export interface ModelOptions {
+export interface ServedModelOptions {
   name: string;
   /** Other names that it answers to. They are never shown, since they may be paths. */
   aliases?: string[];
@@ -35,7 +35,7 @@ export interface Generation {
 }
 
 interface Instance {
-  host: Promise<Host>;
+  host: Promise<ModelHost>;
   info?: HostInfo;
   exchanges: Map<number, Exchange>;
   cache: ResponseCache;
@@ -45,7 +45,7 @@ interface Instance {
 
 interface Events {
   report: [report: Report, info: HostInfo, cpuMs: number];
-  outcome: [outcome: Outcome];
+  outcome: [outcome: RequestOutcome];
   crash: [cause: string];
 }
 
@@ -62,7 +62,7 @@ export class ServedModel extends EventEmitter<Events> {
   #startedMs = -Infinity;
   #pauseMs = 0;
 
-  constructor(readonly options: ModelOptions, public deployment: Deployment) {
+  constructor(readonly options: ServedModelOptions, public deployment: Deployment) {
     super();
     this.#current = this.#start(deployment.launch);
     this.ready = this.#current.host;
@@ -214,7 +214,7 @@ function unavailable(error: unknown): ApiError {
   return new ApiError(503, "model_unavailable", `The model did not load: ${messageOf(error)}`);
 }
 
-function outcomeOf(error: ApiError | null): Outcome {
+function outcomeOf(error: ApiError | null): RequestOutcome {
   if (!error) return "completed";
   return error.code === "cancelled" ? "cancelled" : error.status < 500 ? "refused" : "failed";
 }

@@ -1,8 +1,8 @@
 import type { OpenAPIHono } from "@hono/zod-openapi";
 import { z } from "zod";
+import { currentPlanner } from "../planner/planner.ts";
 import { DISPATCH, DispatchStats } from "./dispatch.ts";
 import { Metrics } from "./metrics.ts";
-import { plannerVersion } from "./planner_routes.ts";
 import { route } from "./routing.ts";
 import type { ServedModel } from "./served_model.ts";
 
@@ -31,7 +31,7 @@ export function addStatusRoutes(
     summary: "The versions of Lathe, Deno and the GPU planner's data",
     tag,
     answer: z.looseObject({ version: z.string(), deno: z.string() }),
-  }, () => ({ version, deno: Deno.version.deno, ...plannerVersion() }));
+  }, () => ({ version, deno: Deno.version.deno, ...currentPlanner().version }));
   route(app, {
     method: "get",
     path: "/metrics",

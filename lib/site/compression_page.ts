@@ -5,7 +5,7 @@ import { notMeasured, picker, source } from "../report/markup.ts";
 import { scatter } from "../report/plots.ts";
 import { type Scenario, scenariosOf } from "../report/sweep.ts";
 import { mebibytes, Table } from "../report/table.ts";
-import { type Entry, qualityCells, recipeName, shortName } from "../report/variants.ts";
+import { qualityCells, recipeName, shortName, type VariantSummary } from "../report/variants.ts";
 import { describeScenario } from "./sweep_page.ts";
 import { calibrationBlocks, pruningBlocks, quantizationBlocks } from "./compression_benchmarks.ts";
 import { benchmarkSection, type Topic } from "./topic.ts";
@@ -20,7 +20,10 @@ export function ladderOf(rows: readonly Row[], model: string): Scenario | undefi
   return { ...scenario, variants };
 }
 
-export function ladderTable({ variants, reference }: Scenario, keep = (_: Entry) => true): Table {
+export function ladderTable(
+  { variants, reference }: Scenario,
+  keep = (_: VariantSummary) => true,
+): Table {
   return new Table(
     `Variants of ${shortName(reference)}`,
     variants.filter(keep).map((each) => ({
@@ -34,7 +37,7 @@ export function ladderTable({ variants, reference }: Scenario, keep = (_: Entry)
 
 export function pruningChart({ variants }: Scenario, of: "quality" | "speed"): Chart {
   const y = of === "quality" ? "Perplexity" : "Milliseconds per token";
-  const value = ({ measured }: Entry) =>
+  const value = ({ measured }: VariantSummary) =>
     of === "quality" ? (measured as Quality).perplexity : measured!.decode_ms_per_token;
   return scatter(
     `What pruning does to ${of}`,

@@ -1,3 +1,4 @@
+// Reads the host for `serve --adapt`, and makes the moves that adaptation.ts decides.
 import { existsSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf } from "../base/errors.ts";
@@ -7,7 +8,7 @@ import { watchLoad } from "../host/load.ts";
 import { median } from "../math/stats.ts";
 import { figuresOf, misses, ranked } from "../optimize/budget.ts";
 import type { Outcome, Result } from "../optimize/result.ts";
-import { Adaptation, type Candidate, type Reading } from "./adaptation.ts";
+import { Adaptation, type LoadReading, type VariantCost } from "./adaptation.ts";
 import type { Log } from "./app.ts";
 import type { Deployment, ServedModel } from "./served_model.ts";
 
@@ -22,11 +23,11 @@ export interface Change {
   reason: string;
 }
 
-export interface Alternative extends Candidate {
+export interface Alternative extends VariantCost {
   deploy(threads: number): Promise<Deployment>;
 }
 
-export interface AdapterOptions {
+interface AdaptOptions {
   /** The first is what runs now. */
   alternatives: Alternative[];
   limitMs?: number;
@@ -35,7 +36,7 @@ export interface AdapterOptions {
   signal: AbortSignal;
   readingMs?: number;
   /** Starts a reading of the host, to be ended with the CPU time that the engine took meanwhile. */
-  watchHost?: () => (engineCpuMs: number) => Omit<Reading, "active" | "latencyMs">;
+  watchHost?: () => (engineCpuMs: number) => Omit<LoadReading, "active" | "latencyMs">;
 }
 
 /** The choice, then the frontier's built variants that keep every limit but those on speed. */
@@ -49,7 +50,7 @@ export function eligibleOutcomes(result: Result): Outcome[] {
 }
 
 /** Keeps a model within its budget until the signal fires. */
-export async function adapt(model: ServedModel, options: AdapterOptions): Promise<void> {
+export async function adapt(model: ServedModel, options: AdaptOptions): Promise<void> {
   const { alternatives, changes, log, signal, readingMs = READING_MS } = options;
   const adaptation = new Adaptation(
     alternatives,
@@ -91,7 +92,7 @@ export async function adapt(model: ServedModel, options: AdapterOptions): Promis
   }
 }
 
-function watchHost(): ReturnType<Required<AdapterOptions>["watchHost"]> {
+function watchHost(): ReturnType<Required<AdaptOptions>["watchHost"]> {
   const load = watchLoad();
   return (engineCpuMs) => ({
     usableThreads: usableThreads(),
