@@ -1,59 +1,26 @@
-import { createRoute, OpenAPIHono, z } from "@hono/zod-openapi";
-import type { Context } from "hono";
+import { OpenAPIHono, z } from "@hono/zod-openapi";
 import { bodyLimit } from "hono/body-limit";
 import { HTTPException } from "hono/http-exception";
 import { InputError } from "../base/errors.ts";
 import { withMeta } from "../planner/plan.ts";
-import { currentPlanner, listGpus } from "../planner/planner.ts";
+import { currentPlanner, listGpus, type Planner } from "../planner/planner.ts";
 import { predict } from "../planner/predict.ts";
 import { recommend } from "../planner/recommend.ts";
-import {
-  GPU_LISTING,
-  invalidRequest,
-  META,
-  PREDICT_REQUEST,
-  PREDICTION,
-  RECOMMEND_REQUEST,
-  RECOMMENDATION,
-} from "../planner/schemas.ts";
+import { GPU_LISTING, invalidRequest, META, PREDICT_REQUEST } from "../planner/schemas.ts";
+import { PREDICTION, RECOMMEND_REQUEST, RECOMMENDATION } from "../planner/schemas.ts";
 import { LIMITS } from "./limits.ts";
 
-const MAX_BATCH = 50;
+const BATCH = z.array(PREDICT_REQUEST).max(50);
 const PREDICTED = PREDICTION.extend({ meta: META });
+const RANKED = RECOMMENDATION.extend({ meta: META });
+const REFUSAL = json(
+  "An invalid value, an unknown id or an unsupported precision",
+  z.object({ detail: z.string() }),
+);
+const tags = ["GPU planner"];
 
-function json<Schema extends z.ZodType>(description: string, schema: Schema) {
+function json(description: string, schema: z.ZodType) {
   return { description, content: { "application/json": { schema } } };
-}
-
-function get<Answer extends z.ZodType>(path: string, summary: string, answer: Answer) {
-  const responses = { 200: json(summary, answer) };
-  return createRoute({ method: "get", path, summary, tags: ["GPU planner"], responses });
-}
-
-function post<Body extends z.ZodType, Answer extends z.ZodType>(
-  path: string,
-  summary: string,
-  body: Body,
-  answer: Answer,
-) {
-  return createRoute({
-    method: "post",
-    path,
-    summary,
-    tags: ["GPU planner"],
-    middleware: bodyLimit({
-      maxSize: LIMITS.bodyBytes,
-      onError: (c) => c.json({ detail: `The body is over ${LIMITS.bodyBytes} bytes` }, 413),
-    }),
-    request: { body: { ...json("The workload", body), required: true } },
-    responses: {
-      200: json(summary, answer),
-      422: json(
-        "An invalid value, an unknown id or an unsupported precision",
-        z.object({ detail: z.string() }),
-      ),
-    },
-  });
 }
 
 /** The GPU Perf Prophet API, and more keys. It needs no language model. */
@@ -72,53 +39,50 @@ export function plannerRoutes(): OpenAPIHono {
     }
     throw error;
   });
-  app.openapi(
-    get("/gpus", "The GPUs that the planner knows", z.object({ gpus: z.array(GPU_LISTING) })),
-    (c) => c.json({ gpus: listGpus(currentPlanner()) }, 200),
+  const list = (key: string, summary: string, item: z.ZodType, items: () => unknown[]) => {
+    const responses = { 200: json(summary, z.object({ [key]: z.array(item) })) };
+    const spec = { method: "get", path: `/${key}`, summary, tags, responses } as const;
+    app.openapi(spec, (c) => c.json({ [key]: items() }, 200));
+  };
+  const post = <Body>(
+    [path, summary]: string[],
+    [body, answer]: [z.ZodType<Body>, z.ZodType],
+    handle: (planner: Planner, body: Body, requestId: string) => object,
+  ) =>
+    app.openapi({
+      method: "post",
+      path,
+      summary,
+      tags,
+      middleware: bodyLimit({
+        maxSize: LIMITS.bodyBytes,
+        onError: (c) => c.json({ detail: `The body is over ${LIMITS.bodyBytes} bytes` }, 413),
+      }),
+      request: { body: { ...json("The workload", body), required: true } },
+      responses: { 200: json(summary, answer), 422: REFUSAL },
+    }, (c) => {
+      const id: string = c.get("requestId") ?? crypto.randomUUID();
+      c.header("X-Request-ID", id);
+      return c.json(handle(currentPlanner(), c.req.valid("json") as Body, id), 200);
+    });
+
+  list("gpus", "The GPUs that the planner knows", GPU_LISTING, () => listGpus(currentPlanner()));
+  const modelNames = () => currentPlanner().models.map(({ name }) => name).sort();
+  list("models", "The models that the planner knows", z.string(), modelNames);
+  post(
+    ["/predict", "Throughput and memory on one GPU"],
+    [PREDICT_REQUEST, PREDICTED],
+    (planner, body, id) => withMeta(planner, predict(planner, body), id),
   );
-  app.openapi(
-    get("/models", "The models that the planner knows", z.object({ models: z.array(z.string()) })),
-    (c) => c.json({ models: currentPlanner().models.map(({ name }) => name).sort() }, 200),
+  post(
+    ["/predict/batch", "Several predictions"],
+    [BATCH, z.array(PREDICTED)],
+    (planner, batch, id) => batch.map((body) => withMeta(planner, predict(planner, body), id)),
   );
-  app.openapi(
-    post("/predict", "Throughput and memory on one GPU", PREDICT_REQUEST, PREDICTED),
-    (c) => {
-      const planner = currentPlanner();
-      return c.json(withMeta(planner, predict(planner, c.req.valid("json")), requestId(c)), 200);
-    },
-  );
-  app.openapi(
-    post(
-      "/predict/batch",
-      "Several predictions",
-      z.array(PREDICT_REQUEST).max(MAX_BATCH),
-      z.array(PREDICTED),
-    ),
-    (c) => {
-      const [planner, id] = [currentPlanner(), requestId(c)];
-      return c.json(
-        c.req.valid("json").map((item) => withMeta(planner, predict(planner, item), id)),
-        200,
-      );
-    },
-  );
-  app.openapi(
-    post(
-      "/recommend",
-      "Every GPU, ranked",
-      RECOMMEND_REQUEST,
-      RECOMMENDATION.extend({ meta: META }),
-    ),
-    (c) => {
-      const planner = currentPlanner();
-      return c.json(withMeta(planner, recommend(planner, c.req.valid("json")), requestId(c)), 200);
-    },
+  post(
+    ["/recommend", "Every GPU, ranked"],
+    [RECOMMEND_REQUEST, RANKED],
+    (planner, body, id) => withMeta(planner, recommend(planner, body), id),
   );
   return app;
-}
-
-function requestId(c: Context): string {
-  const id: string = c.get("requestId") ?? crypto.randomUUID();
-  c.header("X-Request-ID", id);
-  return id;
 }
