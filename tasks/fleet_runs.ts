@@ -3,7 +3,7 @@ import type { OptionValues as Flags } from "commander";
 import { InputError } from "../lib/base/errors.ts";
 import { userPath } from "../lib/base/paths.ts";
 import { warn } from "../lib/base/progress.ts";
-import type { Files } from "../lib/fleet/files.ts";
+import type { FileStore } from "../lib/fleet/file_store.ts";
 import type { Task } from "../lib/fleet/messages.ts";
 import { exportRows, storePath } from "../lib/measure/store.ts";
 import type { Job } from "../lib/optimize/job.ts";
@@ -77,8 +77,8 @@ export async function gatherFromFleet(flags: Flags): Promise<void> {
   await (await import("../lib/fleet/merge.ts")).gatherRows(accessFrom(flags));
 }
 
-async function cancel(flags: Flags, tasksOf: (files: Files) => Promise<Task[]>): Promise<void> {
-  const { cancel } = await import("../lib/fleet/campaign.ts");
+async function cancel(flags: Flags, tasksOf: (files: FileStore) => Promise<Task[]>): Promise<void> {
+  const { cancel } = await import("../lib/fleet/task_set.ts");
   const cancelled = await cancel(fleetFrom(flags), tasksOf);
   print(flags, { cancelled }, () => `Jobs taken off the queue: ${cancelled}`);
 }

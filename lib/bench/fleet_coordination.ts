@@ -1,9 +1,9 @@
 import { join } from "node:path";
 import { showProgress } from "../base/progress.ts";
 import { tempHome } from "../base/testing.ts";
-import { openLink } from "../fleet/campaign.ts";
+import { connect } from "../fleet/task_set.ts";
 import { dispatch } from "../fleet/dispatch.ts";
-import { Files } from "../fleet/files.ts";
+import { FileStore } from "../fleet/file_store.ts";
 import { sweepFleet, sweepTasks } from "../fleet/sweep.ts";
 import { LocalServer, type Spawned, standInJobs, standInWorker } from "../fleet/testing.ts";
 import { field, read } from "../host/limits.ts";
@@ -82,10 +82,10 @@ export async function benchCoordination(jobCount: number, workerCount: number) {
 }
 
 async function queued(jobs: Job[], url: string, path: string, onDone: (jobs: number) => void) {
-  await using link = await openLink({ url });
+  await using connection = await connect({ url });
   let done = 0;
-  await dispatch(link, {
-    tasks: await sweepTasks(jobs, new Files(link)),
+  await dispatch(connection, {
+    tasks: await sweepTasks(jobs, new FileStore(connection)),
     label: String,
     needs: () => Promise.resolve([...jobs.keys()]),
     async store(_, answers) {

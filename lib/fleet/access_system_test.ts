@@ -8,14 +8,14 @@ import { fileURLToPath } from "node:url";
 import { runLathe, tempFolder, tempHome, withEnv } from "../base/testing.ts";
 import { openGguf } from "../runtimes/gguf/file.ts";
 import { fileHash } from "../model/file_hash.ts";
-import { openLink } from "./campaign.ts";
-import { Files } from "./files.ts";
-import { Shelf } from "./queue.ts";
+import { connect } from "./task_set.ts";
+import { FileStore } from "./file_store.ts";
+import { TaskStream } from "./queue.ts";
 import { LocalServer, Spawned } from "./testing.ts";
 
 async function use(access) {
-  await using link = await openLink(access);
-  assert.deepEqual(await (await Shelf.open(link, "jobs")).list(), []);
+  await using connection = await connect(access);
+  assert.deepEqual(await (await TaskStream.open(connection, "jobs")).list(), []);
 }
 
 async function configured(folder, config) {
@@ -156,8 +156,8 @@ Deno.test("TLS checks the server's certificate and name, and presents the client
 Deno.test("files arrive whole through a restart of the server, and damage is refused", async () => {
   await using home = await tempHome();
   await using server = await LocalServer.start(home.path);
-  await using link = await openLink({ url: server.url });
-  const files = new Files(link);
+  await using connection = await connect({ url: server.url });
+  const files = new FileStore(connection);
   const through = async (work) => {
     const [done] = await Promise.all([
       work,
@@ -178,7 +178,7 @@ Deno.test("files arrive whole through a restart of the server, and damage is ref
   assert.equal(await files.sendModel("https://huggingface.co/a/b/tree/main"), "a/b");
   assert.equal(await files.sendModel("hf.co/a/b:Q4_0"), "a/b:Q4_0");
 
-  const store = await new Objm(link.js).open("lathe");
+  const store = await new Objm(connection.js).open("lathe");
   await store.putBlob({ name: name.slice("sha256:".length) }, Uint8Array.of(1));
   await assert.rejects(files.receive(name), /is damaged/);
   await assert.rejects(files.receive(`sha256:${"0".repeat(64)}`), /is missing/);

@@ -1,3 +1,4 @@
+// Reads a fleet's URL, and keeps its secrets out of all that is printed.
 import { InputError } from "../base/errors.ts";
 
 /** Where a fleet's NATS server is, and how to get in. The last four are paths. */

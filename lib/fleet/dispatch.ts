@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { note, warn } from "../base/progress.ts";
-import { type Campaign, type KindReport, WAIT_S } from "./campaign.ts";
-import type { Link } from "./link.ts";
-import { type Answer, readAnswer, taskId } from "./messages.ts";
-import { BATCH, inBatches, Shelf, type Slot } from "./queue.ts";
+import { type KindReport, type TaskSet, WAIT_S } from "./task_set.ts";
+import type { Connection } from "./connection.ts";
+import { type JobResult, readJobResult, taskId } from "./messages.ts";
+import { BATCH, inBatches, type TaskKey, TaskStream } from "./queue.ts";
 import { describeKind, HEARTBEAT_MS, Roster } from "./roster.ts";
 
 const FIRST_WAIT_S = 5;
@@ -20,17 +20,20 @@ interface Kind extends KindReport {
 }
 
 /**
- * Has each kind of host run the tasks. All state is on the server or stored by the campaign, so a
+ * Has each kind of host run the tasks. All state is on the server or stored by the task set, so a
  * coordinator that is started again finds its queued jobs and their results.
  */
 export async function dispatch(
-  link: Link,
-  campaign: Campaign,
+  connection: Connection,
+  taskSet: TaskSet,
   waitS?: number,
 ): Promise<KindReport[]> {
-  using roster = new Roster(link);
-  const [jobs, results] = [await Shelf.open(link, "jobs"), await Shelf.open(link, "results")];
-  return await new Dispatcher(link, campaign, roster, jobs, results).run(waitS);
+  using roster = new Roster(connection);
+  const [jobs, results] = [
+    await TaskStream.open(connection, "jobs"),
+    await TaskStream.open(connection, "results"),
+  ];
+  return await new Dispatcher(connection, taskSet, roster, jobs, results).run(waitS);
 }
 
 class Dispatcher {
@@ -42,24 +45,26 @@ class Dispatcher {
   #shown: string[] = [];
 
   constructor(
-    private link: Link,
-    private campaign: Campaign,
+    private connection: Connection,
+    private taskSet: TaskSet,
     private roster: Roster,
-    private jobs: Shelf,
-    private results: Shelf,
+    private jobs: TaskStream,
+    private results: TaskStream,
   ) {
-    this.#ids = campaign.tasks.map(taskId);
+    this.#ids = taskSet.tasks.map(taskId);
     this.#indexes = new Map(this.#ids.map((id, index) => [id, index]));
   }
 
   async run(waitS?: number): Promise<KindReport[]> {
-    await this.#callRoll(waitS ?? FIRST_WAIT_S);
-    const deadlineMs = performance.now() + 1000 * (this.campaign.timeLimitS ?? Infinity);
+    await this.#awaitWorkers(waitS ?? FIRST_WAIT_S);
+    const deadlineMs = performance.now() + 1000 * (this.taskSet.timeLimitS ?? Infinity);
     let wake = () => {};
-    const bell = this.link.nc.subscribe(this.results.subjects, { callback: () => wake() });
+    const subscription = this.connection.nc.subscribe(this.results.subjects, {
+      callback: () => wake(),
+    });
     try {
       while (true) {
-        const rung = new Promise<void>((resolve) => wake = resolve);
+        const woken = new Promise<void>((resolve) => wake = resolve);
         const late = performance.now() > deadlineMs;
         const joined = !late && await this.#admit();
         const quiet = performance.now() - this.#answeredMs > AUDIT_MS;
@@ -68,11 +73,11 @@ class Dispatcher {
         if (!this.#waiting(waitS ?? WAIT_S)) break;
         this.#showWorkers();
         const timer = setTimeout(wake, HEARTBEAT_MS);
-        await rung;
+        await woken;
         clearTimeout(timer);
       }
     } finally {
-      bell.unsubscribe();
+      subscription.unsubscribe();
     }
     const kinds = [...this.#kinds.values()];
     for (const { key, held } of kinds.some(({ stranded }) => stranded) ? [] : kinds) {
@@ -82,7 +87,7 @@ class Dispatcher {
   }
 
   /** Results that wait on the server are worth collecting even if their workers have left. */
-  async #callRoll(waitS: number): Promise<void> {
+  async #awaitWorkers(waitS: number): Promise<void> {
     const deadlineMs = performance.now() + 1000 * waitS;
     await sleep(1.5 * HEARTBEAT_MS);
     if ((await this.results.list()).some(({ task }) => this.#indexes.has(task))) return;
@@ -114,7 +119,7 @@ class Dispatcher {
 
   async #kind(key: string): Promise<Kind> {
     if (!this.#kinds.has(key)) {
-      const open = new Set(await this.campaign.needs(key));
+      const open = new Set(await this.taskSet.needs(key));
       const report = { key, workers: new Map(), failures: [], stranded: false };
       this.#kinds.set(key, { ...report, open, total: open.size, seenMs: 0, held: new Map() });
     }
@@ -129,7 +134,7 @@ class Dispatcher {
       const missing = [...seenMs ? open : []].filter((at) => !queued.has(key + this.#ids[at]));
       await inBatches(
         missing,
-        (at) => this.jobs.put({ kind: key, task: this.#ids[at] }, this.campaign.tasks[at]),
+        (at) => this.jobs.put({ kind: key, task: this.#ids[at] }, this.taskSet.tasks[at]),
       );
     }
     this.#answeredMs = performance.now();
@@ -137,37 +142,37 @@ class Dispatcher {
 
   async #collect(): Promise<void> {
     const ours = (await this.results.list()).filter(({ task }) => this.#indexes.has(task));
-    for (const [key, slots] of Map.groupBy(ours, ({ kind }) => kind)) {
+    for (const [key, taskKeys] of Map.groupBy(ours, ({ kind }) => kind)) {
       const kind = await this.#kind(key);
-      const fresh = slots.filter(({ task }) => !kind.held.has(task));
+      const fresh = taskKeys.filter(({ task }) => !kind.held.has(task));
       for (let at = 0; at < fresh.length; at += BATCH) {
         await this.#take(kind, fresh.slice(at, at + BATCH));
       }
     }
   }
 
-  async #take(kind: Kind, slots: Slot[]): Promise<void> {
-    const found = await Promise.all(slots.map(async (slot) => {
-      const message = await this.results.get(slot);
-      const index = this.#indexes.get(slot.task)!;
+  async #take(kind: Kind, taskKeys: TaskKey[]): Promise<void> {
+    const found = await Promise.all(taskKeys.map(async (taskKey) => {
+      const message = await this.results.get(taskKey);
+      const index = this.#indexes.get(taskKey.task)!;
       return message
-        ? [{ slot, index, seq: message.seq, answer: readAnswer(slot, message.text) }]
+        ? [{ taskKey, index, seq: message.seq, answer: readJobResult(taskKey, message.text) }]
         : [];
     }));
     const answers = found.flat();
-    await this.campaign.store(kind.key, answers.filter(({ answer }) => answer.error === undefined));
-    await Promise.all(answers.map(({ slot, index, seq, answer }) => {
+    await this.taskSet.store(kind.key, answers.filter(({ answer }) => answer.error === undefined));
+    await Promise.all(answers.map(({ taskKey, index, seq, answer }) => {
       kind.host ??= answer.result?.host ?? answer.rows[0]?.host;
       if (kind.open.delete(index)) this.#count(kind, index, answer);
-      return this.campaign.holds && answer.error === undefined
-        ? kind.held.set(slot.task, seq)
-        : this.results.remove(slot, seq);
+      return this.taskSet.holds && answer.error === undefined
+        ? kind.held.set(taskKey.task, seq)
+        : this.results.remove(taskKey, seq);
     }));
   }
 
-  #count(kind: Kind, index: number, { job_id, worker, tries, error, bad_input }: Answer): void {
+  #count(kind: Kind, index: number, { job_id, worker, tries, error, bad_input }: JobResult): void {
     this.#answeredMs = this.#statusMs = performance.now();
-    const label = this.campaign.label(index);
+    const label = this.taskSet.label(index);
     if (error === undefined) {
       kind.workers.set(worker, (kind.workers.get(worker) ?? 0) + 1);
       note(`${worker} [${kind.total - kind.open.size}/${kind.total} of its kind] ${label}`);
@@ -193,7 +198,7 @@ class Dispatcher {
     const nowMs = performance.now();
     for (const kind of this.#kinds.values()) {
       // While the server was away, nobody could be heard.
-      if (kind.seenMs) kind.seenMs = Math.max(kind.seenMs, this.link.reconnectedMs);
+      if (kind.seenMs) kind.seenMs = Math.max(kind.seenMs, this.connection.reconnectedMs);
       if (kind.seenMs && present.has(kind.key)) kind.seenMs = nowMs;
       kind.stranded = kind.open.size > 0 && (!kind.seenMs || nowMs - kind.seenMs > 1000 * waitS);
     }

@@ -4,11 +4,11 @@ import { join } from "node:path";
 import { tempHome, withEnv } from "../base/testing.ts";
 import { thisHost } from "../host/identity.ts";
 import { hostRows } from "../measure/store.ts";
-import { cancel, openLink } from "./campaign.ts";
-import { Files } from "./files.ts";
+import { cancel, connect } from "./task_set.ts";
+import { FileStore } from "./file_store.ts";
 import { gatherRows } from "./merge.ts";
-import { readAnswer, taskId } from "./messages.ts";
-import { Shelf } from "./queue.ts";
+import { readJobResult, taskId } from "./messages.ts";
+import { TaskStream } from "./queue.ts";
 import { sweepFleet, sweepTasks } from "./sweep.ts";
 import { LocalServer, standInJobs, standInWorker, until } from "./testing.ts";
 import { MAX_TRIES } from "./worker.ts";
@@ -20,13 +20,16 @@ async function startFleet(...names) {
   const home = stack.use(await tempHome()).path;
   const server = stack.use(await LocalServer.start(home));
   const access = { url: server.url };
-  const link = stack.use(await openLink(access));
-  const [jobs, results] = [await Shelf.open(link, "jobs"), await Shelf.open(link, "results")];
+  const connection = stack.use(await connect(access));
+  const [jobs, results] = [
+    await TaskStream.open(connection, "jobs"),
+    await TaskStream.open(connection, "results"),
+  ];
   const workers = names.map((name) => stack.use(standInWorker(server.url, name, 3)));
   for (const worker of workers) await worker.says(/is ready/);
   /** Leaves jobs as a coordinator that was killed does. */
   const abandon = async (planned) => {
-    for (const task of await sweepTasks(planned, new Files(link))) {
+    for (const task of await sweepTasks(planned, new FileStore(connection))) {
       await jobs.put({ kind, task: taskId(task) }, task);
     }
   };
@@ -100,10 +103,10 @@ Deno.test("a job that keeps failing is reported after its tries, and the others 
 
   // A local path is refused at once.
   const [task] = await sweepTasks(standInJobs(["ends"], "../up"), undefined);
-  const slot = { kind, task: taskId(task) };
-  await fleet.jobs.put(slot, task);
-  await until(() => fleet.results.get(slot));
-  const { error, tries } = readAnswer(slot, (await fleet.results.get(slot)).text);
+  const taskKey = { kind, task: taskId(task) };
+  await fleet.jobs.put(taskKey, task);
+  await until(() => fleet.results.get(taskKey));
+  const { error, tries } = readJobResult(taskKey, (await fleet.results.get(taskKey)).text);
   assert.match(`${tries} ${error}`, /^1 Bad job: a model must be on the Hub/);
 });
 

@@ -6,7 +6,7 @@ import { tempHome, withEnv } from "../base/testing.ts";
 import { tinyCheckpoint } from "../model/testing.ts";
 import { makeJob } from "../optimize/job.ts";
 import { parseAddress, redact } from "./address.ts";
-import { parseAnnouncement, parseTask, readAnswer, storedIn, taskId } from "./messages.ts";
+import { parseAnnouncement, parseTask, readJobResult, storedIn, taskId } from "./messages.ts";
 import { Runner } from "./runner.ts";
 import { standInJobs } from "./testing.ts";
 
@@ -92,11 +92,11 @@ Deno.test("messages of format 1 still read, and a newer format is refused by nam
   const sample = JSON.parse(await Deno.readTextFile(new URL("testdata/v1.json", import.meta.url)));
   const [task, answer, announcement] = [sample.task, sample.answer, sample.announcement]
     .map((message) => JSON.stringify(message));
-  const slot = { kind: parseAnnouncement(announcement).host.key, task: taskId(parseTask(task)) };
-  assert.equal(slot.task, sample.task_id);
-  assert.deepEqual(readAnswer(slot, answer), sample.answer);
-  assert.match(readAnswer({ ...slot, kind: "other" }, answer).error, /limits have changed/);
-  assert.match(readAnswer(slot, '{"format":2}').error, /fleet format 2.*upgrade/);
+  const taskKey = { kind: parseAnnouncement(announcement).host.key, task: taskId(parseTask(task)) };
+  assert.equal(taskKey.task, sample.task_id);
+  assert.deepEqual(readJobResult(taskKey, answer), sample.answer);
+  assert.match(readJobResult({ ...taskKey, kind: "other" }, answer).error, /limits have changed/);
+  assert.match(readJobResult(taskKey, '{"format":2}').error, /fleet format 2.*upgrade/);
   assert.throws(() => parseTask('{"format":2}'), /fleet format 2.*upgrade/);
 });
 

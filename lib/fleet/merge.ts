@@ -1,3 +1,4 @@
+// Brings the rows that workers measured into the local store.
 import { existsSync } from "node:fs";
 import { mkdir } from "node:fs/promises";
 import { homePath } from "../base/paths.ts";
@@ -5,9 +6,9 @@ import { note } from "../base/progress.ts";
 import type { Row } from "../measure/rows.ts";
 import { exportRows, readRows, storePath } from "../measure/store.ts";
 import type { FleetAccess } from "./address.ts";
-import { openLink } from "./campaign.ts";
-import { readAnswer } from "./messages.ts";
-import { Shelf } from "./queue.ts";
+import { connect } from "./task_set.ts";
+import { readJobResult } from "./messages.ts";
+import { TaskStream } from "./queue.ts";
 
 /** The local rows of a kind of host. */
 export async function rowsOfKind(kind: string): Promise<readonly Row[]> {
@@ -28,13 +29,13 @@ export async function mergeRows(
 
 /** Copies in the rows of all results that wait on the server, and leaves them for their owner. */
 export async function gatherRows(access: FleetAccess): Promise<void> {
-  await using link = await openLink(access);
-  const results = await Shelf.open(link, "results");
-  const slots = await results.list();
-  for (const [kind, own] of Map.groupBy(slots, ({ kind }) => kind)) {
+  await using connection = await connect(access);
+  const results = await TaskStream.open(connection, "results");
+  const taskKeys = await results.list();
+  for (const [kind, own] of Map.groupBy(taskKeys, ({ kind }) => kind)) {
     const rows: Row[] = [];
-    for (const slot of own) {
-      const answer = readAnswer(slot, (await results.get(slot))?.text ?? "");
+    for (const taskKey of own) {
+      const answer = readJobResult(taskKey, (await results.get(taskKey))?.text ?? "");
       if (answer.error === undefined) rows.push(...answer.rows);
     }
     await mergeRows(kind, (held) => {
@@ -47,5 +48,5 @@ export async function gatherRows(access: FleetAccess): Promise<void> {
       });
     });
   }
-  note(`Results that were waiting on the fleet: ${slots.length}`);
+  note(`Results that were waiting on the fleet: ${taskKeys.length}`);
 }

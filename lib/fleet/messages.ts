@@ -1,3 +1,4 @@
+// The messages between coordinators and workers, and the checks on those that come in.
 import { z } from "zod";
 import { InputError, messageOf } from "../base/errors.ts";
 import { digest } from "../base/files.ts";
@@ -43,7 +44,7 @@ const RESULT = z.looseObject({
   warnings: z.array(line),
 }).transform((result) => result as unknown as Result);
 
-const ANSWER = z.object({
+const JOB_RESULT = z.object({
   format,
   job_id: id,
   worker: line,
@@ -54,8 +55,8 @@ const ANSWER = z.object({
   error: line.optional(),
   bad_input: z.boolean().optional(),
 });
-export type Answer = z.infer<typeof ANSWER>;
-export type Output = Pick<Answer, "rows" | "result">;
+export type JobResult = z.infer<typeof JOB_RESULT>;
+export type Output = Pick<JobResult, "rows" | "result">;
 
 /** What a worker says of itself every second. */
 const ANNOUNCEMENT = z.object({
@@ -94,17 +95,17 @@ export function parseTask(text: string): Task {
 }
 
 /** An answer that cannot be used becomes a failure, or its job would be waited for without end. */
-export function readAnswer(slot: { kind: string; task: string }, text: string): Answer {
+export function readJobResult(taskKey: { kind: string; task: string }, text: string): JobResult {
   try {
-    const answer = parse(ANSWER, "result", text);
+    const answer = parse(JOB_RESULT, "result", text);
     const hosts = [...answer.rows, ...answer.result ? [answer.result] : []].map(({ host }) => host);
-    if (hosts.every(({ key }) => key === slot.kind)) return answer;
+    if (hosts.every(({ key }) => key === taskKey.kind)) return answer;
     return { ...answer, error: "The worker's CPU or memory limits have changed: start it again" };
   } catch (fault) {
     const error = messageOf(fault);
     return {
       format: FLEET_FORMAT,
-      job_id: slot.task,
+      job_id: taskKey.task,
       worker: "a worker",
       tries: 1,
       rows: [],

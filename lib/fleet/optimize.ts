@@ -4,14 +4,14 @@ import { homePath, userPath } from "../base/paths.ts";
 import { readQuestions } from "../measure/accuracy.ts";
 import { OPTIONS, type Options, parseOptions } from "../optimize/options.ts";
 import type { Result } from "../optimize/result.ts";
-import { type Campaign, type FleetOptions, openLink } from "./campaign.ts";
+import { connect, type FleetOptions, type TaskSet } from "./task_set.ts";
 import { dispatch } from "./dispatch.ts";
-import { Files } from "./files.ts";
+import { FileStore } from "./file_store.ts";
 import { mergeRows } from "./merge.ts";
 import { FILE_OPTIONS, FLEET_FORMAT, type Task, taskId } from "./messages.ts";
 import { describeKind } from "./roster.ts";
 
-export interface FleetChoice {
+interface FleetChoice {
   /** One for each kind of host. The paths in it are those on the worker that it names. */
   results: (Result & { worker: string })[];
   /** The kinds of host that gave no result. */
@@ -23,10 +23,10 @@ export interface FleetChoice {
 /** Runs `optimize` on one worker of each kind of host, and stores here what they measured. */
 export async function optimizeFleet(options: Options, fleet: FleetOptions): Promise<FleetChoice> {
   parseOptions(options);
-  await using link = await openLink(fleet);
-  const task = await optimizeTask(options, new Files(link));
+  await using connection = await connect(fleet);
+  const task = await optimizeTask(options, new FileStore(connection));
   const found = new Map<string, FleetChoice["results"][number]>();
-  const campaign: Campaign = {
+  const taskSet: TaskSet = {
     tasks: [task],
     label: () => "optimize",
     needs: () => Promise.resolve([0]),
@@ -38,7 +38,7 @@ export async function optimizeFleet(options: Options, fleet: FleetOptions): Prom
     },
     holds: true,
   };
-  const kinds = await dispatch(link, campaign, fleet.waitS);
+  const kinds = await dispatch(connection, taskSet, fleet.waitS);
   const failures = kinds.filter(({ key }) => !found.has(key)).map(({ key, host, failures }) => ({
     host: key,
     description: host ? describeKind(host) : key,
@@ -59,7 +59,7 @@ export async function optimizeFleet(options: Options, fleet: FleetOptions): Prom
 }
 
 /** The options as they travel: each local file is checked, sent, and named by its contents. */
-export async function optimizeTask(options: Options, files: Files): Promise<Task> {
+export async function optimizeTask(options: Options, files: FileStore): Promise<Task> {
   const { models } = parseOptions(options);
   const { model: _, ...sent } = OPTIONS.parse(options);
   for (const key of FILE_OPTIONS) {

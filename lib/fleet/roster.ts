@@ -1,7 +1,7 @@
 import { messageOf } from "../base/errors.ts";
 import { warn } from "../base/progress.ts";
 import { formatBytes } from "../base/units.ts";
-import type { Link } from "./link.ts";
+import type { Connection } from "./connection.ts";
 import { type Announcement, parseAnnouncement } from "./messages.ts";
 
 export const ANNOUNCEMENTS = "lathe.workers";
@@ -15,16 +15,16 @@ export class Roster implements Disposable {
   #heard = new Map<string, { worker: Announcement; atMs: number }>();
   #subscription;
 
-  constructor(link: Link) {
+  constructor(connection: Connection) {
     const warned = new Set<string>();
-    this.#subscription = link.nc.subscribe(ANNOUNCEMENTS, {
+    this.#subscription = connection.nc.subscribe(ANNOUNCEMENTS, {
       callback: (error, message) => {
         if (error) return;
         try {
           const worker = parseAnnouncement(message.string());
           this.#heard.set(worker.id, { worker, atMs: performance.now() });
         } catch (error) {
-          const fault = link.redact(messageOf(error));
+          const fault = connection.redact(messageOf(error));
           if (!warned.has(fault)) warn(`A worker is left out. ${fault}`);
           warned.add(fault);
         }

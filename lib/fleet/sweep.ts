@@ -5,15 +5,15 @@ import { isDisturbed, type Row } from "../measure/rows.ts";
 import { describeJob, type Job, makeJob } from "../optimize/job.ts";
 import { type JobMemo, variantIdOf } from "../optimize/job_run.ts";
 import type { RunOptions, SweepResult } from "../optimize/sweep.ts";
-import { type Campaign, type FleetOptions, type KindReport, openLink } from "./campaign.ts";
+import { connect, type FleetOptions, type KindReport, type TaskSet } from "./task_set.ts";
 import { dispatch } from "./dispatch.ts";
-import { Files } from "./files.ts";
+import { FileStore } from "./file_store.ts";
 import { mergeRows, rowsOfKind } from "./merge.ts";
 import { FLEET_FORMAT, type Task } from "./messages.ts";
 import { describeKind, type HostKind } from "./roster.ts";
 
 /** The counts are over all kinds of host, and `path` is the folder with a file for each. */
-export interface FleetSweep extends SweepResult {
+interface FleetSweep extends SweepResult {
   failures: (SweepResult["failures"][number] & { host: string; tries: number })[];
   hosts: (Omit<SweepResult, "path" | "failures" | "rows"> & {
     key: string;
@@ -30,25 +30,25 @@ export async function sweepFleet(
   fleet: FleetOptions,
   options: Omit<RunOptions, "prepareOnly"> = {},
 ): Promise<FleetSweep> {
-  await using link = await openLink(fleet);
-  const ledger = new Ledger(jobs, await localVariantIds(jobs), options);
-  const campaign: Campaign = {
-    tasks: await sweepTasks(jobs, new Files(link)),
+  await using connection = await connect(fleet);
+  const progress = new SweepProgress(jobs, await localVariantIds(jobs), options);
+  const taskSet: TaskSet = {
+    tasks: await sweepTasks(jobs, new FileStore(connection)),
     label: (index) => describeJob(jobs[index]),
-    needs: (kind) => ledger.needs(kind),
+    needs: (kind) => progress.needs(kind),
     store: (kind, answers) =>
       mergeRows(kind, (held) => {
-        const finished = ledger.finished(held);
-        return answers.filter(({ index }) => ledger.wants(kind, index, finished[index]))
+        const finished = progress.finished(held);
+        return answers.filter(({ index }) => progress.wants(kind, index, finished[index]))
           .flatMap(({ answer }) => answer.rows);
       }),
     timeLimitS: options.timeLimitS,
   };
-  return await summarize(jobs, ledger, await dispatch(link, campaign, fleet.waitS));
+  return await summarize(jobs, progress, await dispatch(connection, taskSet, fleet.waitS));
 }
 
 /** The jobs as they travel: a folder is sent, and then named by its contents. */
-export async function sweepTasks(jobs: readonly Job[], files: Files): Promise<Task[]> {
+export async function sweepTasks(jobs: readonly Job[], files: FileStore): Promise<Task[]> {
   const names = new Map<string, string>();
   for (const { model } of jobs.filter(isLocal)) {
     if (!names.has(model)) names.set(model, await files.sendModel(model));
@@ -60,10 +60,10 @@ export async function sweepTasks(jobs: readonly Job[], files: Files): Promise<Ta
 }
 
 /** Which jobs each kind of host has finished, by the rows in the local store. */
-class Ledger {
+class SweepProgress {
   readonly resumed = new Map<string, number>();
   /** The time of the disturbed row of each job that is to be timed again, by kind and job. */
-  #spoiled = new Map<string, string>();
+  #disturbed = new Map<string, string>();
 
   constructor(
     private jobs: readonly Job[],
@@ -87,7 +87,7 @@ class Ledger {
   async needs(kind: string): Promise<number[]> {
     const open = this.finished(await rowsOfKind(kind)).flatMap((rows, index) => {
       const busy = rows?.some((row) => row.kind === "timing" && isDisturbed(row.measured));
-      if (busy && this.options.retimeBusy) this.#spoiled.set(`${kind} ${index}`, rows![0].time);
+      if (busy && this.options.retimeBusy) this.#disturbed.set(`${kind} ${index}`, rows![0].time);
       return this.wants(kind, index, rows) ? [index] : [];
     });
     this.resumed.set(kind, this.jobs.length - open.length);
@@ -95,7 +95,7 @@ class Ledger {
   }
 
   wants(kind: string, index: number, rows?: Row[]): boolean {
-    return !rows || this.#spoiled.get(`${kind} ${index}`) === rows[0].time;
+    return !rows || this.#disturbed.get(`${kind} ${index}`) === rows[0].time;
   }
 }
 
@@ -111,12 +111,12 @@ function isLocal(job: Job): boolean {
   return isAbsolute(job.model);
 }
 
-async function summarize(jobs: readonly Job[], ledger: Ledger, kinds: KindReport[]) {
+async function summarize(jobs: readonly Job[], progress: SweepProgress, kinds: KindReport[]) {
   const [rows, hosts]: [Row[][], FleetSweep["hosts"]] = [[], []];
   for (const { key, host, workers, stranded } of kinds) {
-    const finished = ledger.finished(await rowsOfKind(key));
-    const done = finished.filter((own, index) => !ledger.wants(key, index, own)).length;
-    const resumed = ledger.resumed.get(key)!;
+    const finished = progress.finished(await rowsOfKind(key));
+    const done = finished.filter((own, index) => !progress.wants(key, index, own)).length;
+    const resumed = progress.resumed.get(key)!;
     const counts = { resumed, completed: done - resumed, remaining: jobs.length - done };
     rows.push(finished.flatMap((own) => own ?? []));
     hosts.push({

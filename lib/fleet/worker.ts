@@ -6,10 +6,10 @@ import { note, warn } from "../base/progress.ts";
 import { profileHost } from "../host/profile.ts";
 import { HOST } from "../measure/rows.ts";
 import type { FleetAccess } from "./address.ts";
-import { Files } from "./files.ts";
-import { Link } from "./link.ts";
+import { FileStore } from "./file_store.ts";
+import { Connection } from "./connection.ts";
 import * as messages from "./messages.ts";
-import { Shelf, slotOf } from "./queue.ts";
+import { taskKeyOf, TaskStream } from "./queue.ts";
 import { ANNOUNCEMENTS, describeKind, HEARTBEAT_MS, type HostKind } from "./roster.ts";
 import { Runner } from "./runner.ts";
 
@@ -18,7 +18,7 @@ const RETRY_DELAY_MS = 500;
 /** A worker that gets no job for this long frees its child's memory. */
 const PULL_MS = 5000;
 
-export interface WorkerOptions {
+interface WorkerOptions {
   name?: string;
   /** A job goes to another worker when its own has been silent for this long. */
   leaseS: number;
@@ -30,7 +30,7 @@ export interface WorkerOptions {
   program?: string;
 }
 
-export interface WorkerSummary {
+interface WorkerSummary {
   name: string;
   host: HostKind;
   completed: number;
@@ -39,7 +39,7 @@ export interface WorkerSummary {
 
 /** Takes jobs for this kind of host, one at a time, until it is stopped. */
 export async function work(access: FleetAccess, options: WorkerOptions): Promise<WorkerSummary> {
-  await using link = await Link.open(access, Infinity);
+  await using connection = await Connection.open(access, Infinity);
   await using runner = new Runner(options.program);
   const host = HOST.parse(options.host ?? await profileHost());
   const summary = {
@@ -48,7 +48,7 @@ export async function work(access: FleetAccess, options: WorkerOptions): Promise
     completed: 0,
     failed_tries: 0,
   };
-  await new Worker(link, runner, options, summary).run();
+  await new Worker(connection, runner, options, summary).run();
   return summary;
 }
 
@@ -57,31 +57,31 @@ class Worker {
   #current?: { message: JsMsg; label: string };
 
   constructor(
-    private link: Link,
+    private connection: Connection,
     private runner: Runner,
     private options: WorkerOptions,
     private summary: WorkerSummary,
   ) {}
 
   async run(): Promise<void> {
-    const { link, options: { signal } } = this;
+    const { connection, options: { signal } } = this;
     const stop = () => {
-      if (!link.nc.isClosed()) this.#current?.message.nak();
-      link[Symbol.asyncDispose]();
+      if (!connection.nc.isClosed()) this.#current?.message.nak();
+      connection[Symbol.asyncDispose]();
     };
     signal.addEventListener("abort", stop);
-    const heartbeat = setInterval(() => this.#beat(), HEARTBEAT_MS);
+    const heartbeat = setInterval(() => this.#heartbeat(), HEARTBEAT_MS);
     try {
       for (let first = true; !signal.aborted; first = false) {
         // Set up again after any fault, since a server may come back without its streams.
-        const jobs = await Shelf.open(link, "jobs");
-        const results = await Shelf.open(link, "results");
+        const jobs = await TaskStream.open(connection, "jobs");
+        const results = await TaskStream.open(connection, "results");
         const consumer = await jobs.consumer(this.summary.host.key, this.options.leaseS);
         if (first) note(`${this.summary.name} is ready: ${describeKind(this.summary.host)}`);
-        this.#beat();
+        this.#heartbeat();
         await this.#pull(consumer, results).catch(async (error) => {
-          if (link.broken) return;
-          if (link.connected) warn(link.redact(messageOf(error)));
+          if (connection.broken) return;
+          if (connection.connected) warn(connection.redact(messageOf(error)));
           await sleep(RETRY_DELAY_MS);
         });
       }
@@ -93,8 +93,8 @@ class Worker {
     }
   }
 
-  #beat(): void {
-    if (!this.link.connected || this.link.nc.isClosed()) return;
+  #heartbeat(): void {
+    if (!this.connection.connected || this.connection.nc.isClosed()) return;
     const current = this.#current;
     current?.message.working();
     const announcement: messages.Announcement = {
@@ -103,15 +103,17 @@ class Worker {
       name: this.summary.name,
       host: this.summary.host,
       busy: current && {
-        task: slotOf(current.message.subject).task,
-        doing: this.link.redact([current.label, this.runner.doing].filter(Boolean).join(": ")),
+        task: taskKeyOf(current.message.subject).task,
+        doing: this.connection.redact(
+          [current.label, this.runner.doing].filter(Boolean).join(": "),
+        ),
       },
     };
-    this.link.nc.publish(ANNOUNCEMENTS, JSON.stringify(announcement));
+    this.connection.nc.publish(ANNOUNCEMENTS, JSON.stringify(announcement));
   }
 
-  async #pull(consumer: Consumer, results: Shelf): Promise<void> {
-    const files = new Files(this.link);
+  async #pull(consumer: Consumer, results: TaskStream): Promise<void> {
+    const files = new FileStore(this.connection);
     while (!this.options.signal.aborted) {
       const message = await consumer.next({ expires: PULL_MS });
       if (!message) return await this.runner.rest();
@@ -125,13 +127,13 @@ class Worker {
   }
 
   /** The result is on the server before the job leaves it, so a kill at any point loses nothing. */
-  async #handle(message: JsMsg, results: Shelf, files: Files): Promise<void> {
-    const slot = slotOf(message.subject);
+  async #handle(message: JsMsg, results: TaskStream, files: FileStore): Promise<void> {
+    const taskKey = taskKeyOf(message.subject);
     const tries = message.info.deliveryCount;
-    if (tries > 1 && await results.get(slot)) return message.ack();
-    const answer: messages.Answer = {
+    if (tries > 1 && await results.get(taskKey)) return message.ack();
+    const answer: messages.JobResult = {
       format: messages.FLEET_FORMAT,
-      job_id: slot.task,
+      job_id: taskKey.task,
       worker: this.summary.name,
       tries: Math.min(tries, MAX_TRIES),
       rows: [],
@@ -141,23 +143,23 @@ class Worker {
       task = messages.parseTask(message.string());
       if (task.kind === "sweep") answer.job_id = task.job_id;
       if (tries > MAX_TRIES) throw new Error("Its worker died or fell silent");
-      const label = this.#current!.label = this.link.redact(messages.describeTask(task));
+      const label = this.#current!.label = this.connection.redact(messages.describeTask(task));
       note(tries > 1 ? `${label} (try ${tries} of ${MAX_TRIES})` : label);
       Object.assign(answer, await this.#execute(task, files));
       this.summary.completed++;
     } catch (error) {
       if (this.options.signal.aborted) return;
       this.summary.failed_tries++;
-      answer.error = this.link.redact(messageOf(error));
+      answer.error = this.connection.redact(messageOf(error));
       answer.bad_input = error instanceof InputError;
       warn(answer.error);
       if (task && tries < MAX_TRIES) return message.nak(tries * RETRY_DELAY_MS);
     }
-    await results.put(slot, answer);
+    await results.put(taskKey, answer);
     message.ack();
   }
 
-  async #execute(task: messages.Task, files: Files): Promise<messages.Output> {
+  async #execute(task: messages.Task, files: FileStore): Promise<messages.Output> {
     const paths: Record<string, string> = {};
     for (const name of messages.storedIn(task)) paths[name] = await files.receive(name);
     const { signal, jobTimeoutS } = this.options;
@@ -170,7 +172,7 @@ class Worker {
       const output = await this.runner.run({ task, paths }, limit.signal);
       const bytes = new TextEncoder().encode(JSON.stringify(output)).length;
       // The rest of the answer needs room too.
-      if (bytes + 4096 < (this.link.nc.info?.max_payload ?? Infinity)) return output;
+      if (bytes + 4096 < (this.connection.nc.info?.max_payload ?? Infinity)) return output;
       throw new Error(`Its result has ${bytes} bytes: raise max_payload on the NATS server`);
     } finally {
       clearTimeout(timer);

@@ -1,7 +1,7 @@
 import type { LoadedModel } from "../runtimes/engine.ts";
 import { chatEncoder, type ChatPrompt } from "../model/chat.ts";
 import type { Constraint, ConstraintCompiler } from "./grammar/constraint.ts";
-import { Job } from "./job.ts";
+import { Job } from "./completion.ts";
 import { type Accepted, type GenerationRequest, type Prompt, Refusal } from "./protocol.ts";
 
 /** Tokenizing holds up every other request, so a text that cannot be meant to fit is not tried. */

@@ -2,7 +2,7 @@ import { setImmediate, setTimeout as sleep } from "node:timers/promises";
 import { InputError, messageOf } from "../base/errors.ts";
 import { type LoadedModel, logitRows } from "../runtimes/engine.ts";
 import { Admission } from "./admission.ts";
-import type { Job } from "./job.ts";
+import type { Job } from "./completion.ts";
 import {
   type CountName,
   type Failure,

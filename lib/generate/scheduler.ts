@@ -1,5 +1,5 @@
 import type { Engine, Feed } from "../runtimes/engine.ts";
-import type { Job } from "./job.ts";
+import type { Job } from "./completion.ts";
 import type { CountName } from "./protocol.ts";
 import { SequencePool, sharedPrefix } from "./sequences.ts";
 

@@ -21,13 +21,13 @@ const MAX_PEM_BYTES = 2 ** 22;
 const UNAVAILABLE = 10008;
 
 // The client takes its listeners off a socket that it gives up, though the server's reset may still
-// be on its way. That would end the process, possibly after the link itself has ended.
+// be on its way. That would end the process, possibly after the connection itself has ended.
 addEventListener("error", (event) => {
   if (event.error?.code === "ECONNRESET") event.preventDefault();
 });
 
 /** A connection to NATS that outlives restarts of the server. Take it with `await using`. */
-export class Link implements AsyncDisposable {
+export class Connection implements AsyncDisposable {
   readonly js: JetStreamClient;
   connected = true;
   reconnectedMs = 0;
@@ -47,7 +47,7 @@ export class Link implements AsyncDisposable {
   }
 
   /** @param patienceS How long a server that was reached once may stay away. */
-  static async open(access: FleetAccess, patienceS: number): Promise<Link> {
+  static async open(access: FleetAccess, patienceS: number): Promise<Connection> {
     const address = parseAddress(access.url);
     const options = await connectionOptions(access, address);
     // A client that may reconnect waits out its timeout when the server hangs up, and hides why.
@@ -57,7 +57,7 @@ export class Link implements AsyncDisposable {
       await nc.close();
       throw new InputError(`${nameOf(address)} has JetStream off: start it with --jetstream`);
     }
-    return new Link(nc, await jetstreamManager(nc, { checkAPI: false }), address, patienceS);
+    return new Connection(nc, await jetstreamManager(nc, { checkAPI: false }), address, patienceS);
   }
 
   /** Tries until the server answers, so `operation` must be safe to repeat. */
@@ -85,7 +85,7 @@ export class Link implements AsyncDisposable {
     }
   }
 
-  /** Whether the link is closed, or was refused in a way that waiting does not mend. */
+  /** Whether the connection is closed, or was refused in a way that waiting does not mend. */
   get broken(): boolean {
     return this.#fault !== undefined;
   }

@@ -15,7 +15,7 @@ import { openGguf } from "../runtimes/gguf/file.ts";
 import { isGgufTarget } from "../runtimes/gguf/source.ts";
 import { modelName, openCheckpoint } from "../model/checkpoint.ts";
 import { TOKENIZER_FILES } from "../model/tokenizer.ts";
-import type { Link } from "./link.ts";
+import type { Connection } from "./connection.ts";
 import { FLEET_FORMAT, isOnHub, parse } from "./messages.ts";
 import { KEEP_MS, replicated } from "./queue.ts";
 
@@ -36,10 +36,10 @@ const MANIFEST = z.strictObject({
 });
 
 /** Files and folders in the object store, each named by its contents. */
-export class Files {
+export class FileStore {
   #store?: ObjectStore;
 
-  constructor(private link: Link) {}
+  constructor(private connection: Connection) {}
 
   /** The name under which a worker finds a `TARGET`. Sends only the files that make the model. */
   async sendModel(target: string): Promise<string> {
@@ -112,7 +112,7 @@ export class Files {
 
   async #put(bytes: Uint8Array): Promise<string> {
     const name = sha256(bytes);
-    await this.link.persist(async () => {
+    await this.connection.persist(async () => {
       const store = await this.#open();
       const held = await store.info(name);
       // An old piece is sent again, or it might expire while its jobs wait.
@@ -123,7 +123,7 @@ export class Files {
   }
 
   async #get(name: string): Promise<Uint8Array> {
-    const bytes = await this.link.persist(async () =>
+    const bytes = await this.connection.persist(async () =>
       await deadline((await this.#open()).getBlob(name), PIECE_TIMEOUT_MS).catch((error) => {
         // The client's own check of the digest, which would fail for ever.
         if (!/corrupt/.test(error.message)) throw error;
@@ -137,8 +137,8 @@ export class Files {
 
   async #open(): Promise<ObjectStore> {
     return this.#store ??= await replicated(
-      this.link,
-      (replicas) => new Objm(this.link.js).create(BUCKET, { ttl: nanos(KEEP_MS), replicas }),
+      this.connection,
+      (replicas) => new Objm(this.connection.js).create(BUCKET, { ttl: nanos(KEEP_MS), replicas }),
     );
   }
 }
