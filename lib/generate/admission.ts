@@ -1,14 +1,14 @@
 import type { LoadedModel } from "../runtimes/engine.ts";
 import { chatEncoder, type ChatPrompt } from "../model/chat.ts";
 import type { Constraint, ConstraintCompiler } from "./grammar/constraint.ts";
-import { Job } from "./completion.ts";
+import { Completion } from "./completion.ts";
 import { type Accepted, type GenerationRequest, type Prompt, Refusal } from "./protocol.ts";
 
 /** Tokenizing holds up every other request, so a text that cannot be meant to fit is not tried. */
 const MAX_CHARACTERS_PER_TOKEN = 32;
 const ALWAYS_TOKENIZED_CHARACTERS = 2 ** 16;
 
-/** Checks a request against a model and turns it into jobs, before any of it reaches the engine. */
+/** Checks a request against a model and turns it into completions, before any of it reaches the engine. */
 export class Admission {
   #encodeChat?: ReturnType<typeof chatEncoder>;
   #compiler?: Promise<ConstraintCompiler>;
@@ -18,7 +18,7 @@ export class Admission {
   async admit(
     requestId: number,
     request: GenerationRequest,
-  ): Promise<{ jobs: Job[]; accepted: Accepted }> {
+  ): Promise<{ completions: Completion[]; accepted: Accepted }> {
     const arrivedMs = performance.now();
     const { engine, tokenizer } = this.model;
     const { n = 1, maxTokens = Infinity, constraint: source } = request;
@@ -34,22 +34,22 @@ export class Admission {
     // A stop string inside a JSON value would leave it cut off.
     const free = !source || source.kind === "grammar" ||
       (source.kind === "tools" && !source.required && source.schema === undefined);
-    const jobs = Array.from({ length: prompts.length * n }, (_, choice) => {
-      const { tokens, stop } = prompts[Math.floor(choice / n)];
-      return new Job({
+    const completions = Array.from({ length: prompts.length * n }, (_, index) => {
+      const { tokens, stop } = prompts[Math.floor(index / n)];
+      return new Completion({
         requestId,
-        choice,
+        index,
         request,
         arrivedMs,
         prompt: tokens,
         maxTokens: Math.min(maxTokens, engine.contextTokens - tokens.length),
         stop: free ? [...request.stop ?? [], ...source?.kind === "grammar" ? [] : stop] : [],
-        constraint: constraints[choice],
+        constraint: constraints[index],
       }, tokenizer);
     });
     const promptTokens = prompts.reduce((sum, { tokens }) => sum + tokens.length, 0);
     const thinking = prompts[0].thinking && free;
-    return { jobs, accepted: { type: "accepted", promptTokens, thinking } };
+    return { completions, accepted: { type: "accepted", promptTokens, thinking } };
   }
 
   #encode(prompt: Prompt): ChatPrompt {

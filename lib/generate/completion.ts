@@ -11,9 +11,9 @@ const VISIBLE_SPECIAL = /^<\/?think>$/;
 const visibleBytes = new WeakMap<Tokenizer, Map<number, Uint8Array>>();
 let rawLogits = new Float32Array();
 
-export interface JobOptions {
+interface CompletionOptions {
   requestId: number;
-  choice: number;
+  index: number;
   request: GenerationRequest;
   prompt: number[];
   /** What the context has room for, at most. */
@@ -23,8 +23,8 @@ export interface JobOptions {
   constraint?: Constraint;
 }
 
-/** One choice of one request. All of its state is here, so it can leave its slot and come back. */
-export class Job {
+/** One of a request's answers. All of its state is here, so it can leave its slot and come back. */
+export class Completion {
   /** The prompt, then the output. */
   readonly tokens: number[];
   readonly priority: Priority;
@@ -41,8 +41,8 @@ export class Job {
   #text = "";
   #logprobs: TokenLogprob[] = [];
 
-  constructor(readonly options: JobOptions, private readonly tokenizer: Tokenizer) {
-    const { request, prompt, choice } = options;
+  constructor(readonly options: CompletionOptions, private readonly tokenizer: Tokenizer) {
+    const { request, prompt, index } = options;
     const { seed } = request.sampling;
     this.tokens = [...prompt];
     this.priority = request.priority ?? "interactive";
@@ -50,7 +50,7 @@ export class Job {
     const mustRepeat = seed !== undefined && request.sampling.temperature !== 0;
     this.reusesPrefix = request.cachePrompt ?? !mustRepeat;
     if (!mustRepeat) this.speculator = new Speculator();
-    const own = seed === undefined ? seed : seed + choice % (request.n ?? 1) * 2 ** 40;
+    const own = seed === undefined ? seed : seed + index % (request.n ?? 1) * 2 ** 40;
     this.#sampler = new Sampler({ ...request.sampling, seed: own }, prompt, tokenizer.stopIds);
     this.#stream = new TextStream(options.stop);
     if (request.echo) {
@@ -88,11 +88,11 @@ export class Job {
 
   /** What there is to send since the last call, if anything. */
   takeDelta(): Delta | undefined {
-    const { request, choice, arrivedMs } = this.options;
+    const { request, index, arrivedMs } = this.options;
     // The first token is always announced, even where it is half a character.
     const hasNews = this.#text || this.generated === 1;
     if (!this.finishReason && !(request.stream && hasNews)) return undefined;
-    const delta: Delta = { type: "delta", choice, text: this.#text };
+    const delta: Delta = { type: "delta", index, text: this.#text };
     if (request.logprobs !== undefined) delta.logprobs = this.#logprobs.splice(0);
     this.#text = "";
     if (this.finishReason) {

@@ -1,23 +1,18 @@
 import { setImmediate, setTimeout as sleep } from "node:timers/promises";
-import { InputError, messageOf } from "../base/errors.ts";
-import { type LoadedModel, logitRows } from "../runtimes/engine.ts";
+import { type Feed, type LoadedModel, logitRows } from "../runtimes/engine.ts";
 import { Admission } from "./admission.ts";
-import type { Job } from "./completion.ts";
-import {
-  type CountName,
-  type Failure,
-  type GenerationRequest,
-  Refusal,
-  type Report,
-} from "./protocol.ts";
-import { Scheduler, type Work } from "./scheduler.ts";
-import { Account } from "./speculation.ts";
+import type { Completion } from "./completion.ts";
+import { PendingReport } from "./pending_report.ts";
+import type { GenerationRequest, Report } from "./protocol.ts";
+import { allotTokens, Scheduler } from "./scheduler.ts";
+import { SequencePool } from "./sequences.ts";
+import { Backoff } from "./speculation.ts";
 
 /** Reports that hold only figures are spaced out, since each one wakes another process. */
 const QUIET_REPORT_MS = 100;
 
 export interface GeneratorOptions {
-  /** How many jobs run at once. At most the engine's sequences. */
+  /** How many completions run at once. Sequences beyond these keep the caches of others. */
   slots: number;
   /** Prompt-lookup speculation. Default true. */
   speculate?: boolean;
@@ -30,16 +25,24 @@ export interface GeneratorOptions {
   crash(error: unknown): void;
 }
 
+interface Work {
+  completion: Completion;
+  feed: Feed;
+  /** The guessed tokens at the end of the feed. */
+  draft: number[];
+}
+
 /** Continuous batching over one engine: requests go in, and reports of their tokens come out. */
 export class Generator {
   readonly #admission: Admission;
   readonly #scheduler: Scheduler;
+  readonly #pool: SequencePool;
   /** Requests whose constraints are still compiling. */
   readonly #admitting = new Set<number>();
   readonly #cancelled = new Set<number>();
   /** By the clock, for an engine on which drafts cost more than they usually do. */
-  readonly #drafts = new Account(16, 256);
-  #news = emptyReport();
+  readonly #drafts = new Backoff(16, 256);
+  #pending = new PendingReport();
   #reportedMs = 0;
   #loop?: Promise<void>;
   #closed = false;
@@ -48,19 +51,20 @@ export class Generator {
 
   constructor(private readonly model: LoadedModel, private readonly options: GeneratorOptions) {
     this.#admission = new Admission(model);
-    this.#scheduler = new Scheduler(model.engine, options.slots, this.#count.bind(this));
+    this.#scheduler = new Scheduler(options.slots);
+    this.#pool = new SequencePool(model.engine);
   }
 
   async submit(id: number, request: GenerationRequest): Promise<void> {
     this.#admitting.add(id);
     try {
-      const { jobs, accepted } = await this.#admission.admit(id, request);
-      for (const job of jobs) this.#scheduler.add(job);
+      const { completions, accepted } = await this.#admission.admit(id, request);
+      this.#scheduler.queue.push(...completions);
       if (!this.#admitting.has(id)) this.#cancelled.add(id);
-      this.#news.events.push([id, accepted]);
+      this.#pending.events.push([id, accepted]);
       this.#loop ??= this.#run();
     } catch (error) {
-      this.#news.events.push([id, failureOf(error)]);
+      this.#pending.fail(id, error);
     }
     this.#admitting.delete(id);
     this.#report();
@@ -71,14 +75,14 @@ export class Generator {
     if (!this.#admitting.delete(id) && this.#loop) this.#cancelled.add(id);
   }
 
-  /** Drops every job, and waits for the step in progress. */
+  /** Drops every request, and waits for the step in progress. */
   async close(): Promise<void> {
     this.#closed = true;
     await this.#loop;
   }
 
   async #run(): Promise<void> {
-    const { jobs } = this.#scheduler;
+    const { queue } = this.#scheduler;
     try {
       const { hear, streamGapMs = 0 } = this.options;
       await setImmediate();
@@ -87,11 +91,13 @@ export class Generator {
         if (!hear || hear()) await setImmediate();
         // Only a timer makes the event loop finish the file reads that an admission may wait for.
         if (this.#admitting.size) await sleep(0);
-        for (const job of jobs.filter((job) => this.#isDropped(job))) this.#remove(job);
+        for (const each of [...queue]) {
+          if (this.#closed || this.#cancelled.has(each.options.requestId)) this.#remove(each);
+        }
         this.#cancelled.clear();
-        if (!jobs.length) break;
+        if (!queue.length) break;
         const stepMs = await this.#step();
-        const { events, firstTokenMs } = this.#news;
+        const { events, firstTokenMs } = this.#pending;
         const isUrgent = firstTokenMs.length ||
           events.some(([, event]) => event.type !== "delta" || event.finish);
         const gapMs = performance.now() + stepMs - this.#reportedMs;
@@ -105,16 +111,22 @@ export class Generator {
     }
   }
 
-  #isDropped(job: Job): boolean {
-    return this.#closed || this.#cancelled.has(job.options.requestId);
-  }
-
   async #step(): Promise<number> {
-    const speculate = this.options.speculate !== false && this.#drafts.allowsDraft();
-    const work = this.#scheduler.plan(speculate);
+    const { engine } = this.model;
+    const pool = this.#pool;
+    const { preempted, admitted, active } = this.#scheduler.next();
+    for (const each of preempted) pool.park(each);
+    for (const each of admitted) pool.acquire(each);
+    for (const each of active) pool.borrowPrefix(each);
+    this.#pending.count("preemptions", preempted.length);
+    const speculate = this.options.speculate !== false && this.#drafts.allowsDraft() &&
+      active.length === 1;
+    const shares = allotTokens(active, (each) => pool.of(each).tokens.length, engine.stepTokens);
+    const work = [...shares].map(([each, count]) => this.#prepare(each, count, speculate))
+      .sort((a, b) => a.feed.sequence - b.feed.sequence);
+
     const startMs = performance.now();
-    for (const { job } of work) job.startedMs ??= startMs;
-    const rows = await this.model.engine.step(work.map(({ feed }) => feed));
+    const rows = await engine.step(work.map(({ feed }) => feed));
     const ms = performance.now() - startMs;
     const plain = work.length === 1 && work[0].feed.tokens.length === 1;
     if (plain) {
@@ -122,78 +134,78 @@ export class Generator {
       const before = this.#plainStepMs ?? ms;
       this.#plainStepMs = before + (ms - before) * (ms < before ? 0.5 : 0.1);
     }
-    this.#news.steps.push({ ms, plain });
+    this.#pending.steps.push({ ms, plain });
     work.forEach((each, index) => this.#consume(each, rows[index], ms));
     return ms;
   }
 
+  #prepare(completion: Completion, count: number, speculate: boolean): Work {
+    const { tokens, options: { maxTokens }, generated, speculator } = completion;
+    const { id, tokens: { length: held } } = this.#pool.of(completion);
+    if (completion.startedMs === undefined) {
+      Object.assign(completion, { startedMs: performance.now(), cachedTokens: held });
+      this.#pending.count("prompt_tokens", tokens.length);
+      this.#pending.count("cached_tokens", held);
+    }
+    const room = Math.min(maxTokens - generated, this.model.engine.stepTokens) - 1;
+    const draft = speculate && held + 1 === tokens.length && speculator?.draft(tokens, room) || [];
+    const fed = [...tokens.slice(held, held + count), ...draft];
+    const logits = draft.length ? "all" : held + count === tokens.length ? "last" : "none";
+    return { completion, feed: { sequence: id, tokens: fed, logits }, draft };
+  }
+
   /** Samples from each row for as long as the draft proves right, so a draft changes no output. */
-  #consume(work: Work, rows: Float32Array, stepMs: number): void {
-    const { job, feed, draft } = work;
+  #consume({ completion, feed, draft }: Work, rows: Float32Array, stepMs: number): void {
     const { vocabSize } = this.model.engine;
-    const before = job.generated;
+    const { options: { requestId }, generated: before } = completion;
     let accepted = 0;
     try {
       for (let row = 0; row < logitRows(feed); row++) {
-        const token = job.advance(rows.subarray(row * vocabSize, (row + 1) * vocabSize));
-        if (job.finishReason || token !== draft[row]) break;
+        const token = completion.advance(rows.subarray(row * vocabSize, (row + 1) * vocabSize));
+        if (completion.finishReason || token !== draft[row]) break;
         accepted++;
       }
     } catch (error) {
-      this.#news.events.push([job.options.requestId, failureOf(error)]);
-      this.#cancelled.add(job.options.requestId);
+      this.#pending.fail(requestId, error);
+      this.#cancelled.add(requestId);
     }
-    this.#scheduler.record(work, accepted);
+    this.#pool.extend(completion, feed.tokens, draft.length - accepted);
     if (draft.length) {
-      job.speculator!.settle(draft.length, accepted);
+      completion.speculator!.settle(draft.length, accepted);
       if (this.#plainStepMs) this.#drafts.add(accepted + 1 - stepMs / this.#plainStepMs);
-      this.#count("drafted_tokens", draft.length);
-      this.#count("accepted_draft_tokens", accepted);
+      this.#pending.count("drafted_tokens", draft.length);
+      this.#pending.count("accepted_draft_tokens", accepted);
     }
-    if (job.generated === before) return;
-    this.#time(job, job.generated - before);
-    const delta = job.takeDelta();
-    if (delta) this.#news.events.push([job.options.requestId, delta]);
-    if (job.finishReason) this.#remove(job);
+    if (completion.generated === before) return;
+    this.#time(completion, completion.generated - before);
+    const delta = completion.takeDelta();
+    if (delta) this.#pending.events.push([requestId, delta]);
+    if (completion.finishReason) this.#remove(completion);
   }
 
-  #time(job: Job, tokens: number): void {
+  #time(completion: Completion, tokens: number): void {
     const nowMs = performance.now();
-    if (job.generated === tokens) {
-      job.firstTokenMs = nowMs;
-      this.#news.firstTokenMs.push(nowMs - job.options.arrivedMs);
-    } else {
-      this.#news.interTokenMs.push(...Array(tokens).fill((nowMs - job.lastTokenMs) / tokens));
-    }
-    job.lastTokenMs = nowMs;
-    this.#count("generated_tokens", tokens);
+    const { firstTokenMs, interTokenMs } = this.#pending;
+    if (completion.generated === tokens) {
+      completion.firstTokenMs = nowMs;
+      firstTokenMs.push(nowMs - completion.options.arrivedMs);
+    } else interTokenMs.push(...Array(tokens).fill((nowMs - completion.lastTokenMs) / tokens));
+    completion.lastTokenMs = nowMs;
+    this.#pending.count("generated_tokens", tokens);
   }
 
-  #remove(job: Job): void {
-    this.#scheduler.remove(job);
-    job.options.constraint?.dispose();
-  }
-
-  #count(name: CountName, amount: number): void {
-    this.#news.counts[name] = (this.#news.counts[name] ?? 0) + amount;
+  #remove(completion: Completion): void {
+    this.#scheduler.remove(completion);
+    this.#pool.release(completion);
+    completion.options.constraint?.dispose();
   }
 
   #report(): void {
     if (this.#closed) return;
-    const { jobs, running } = this.#scheduler;
-    const report = { ...this.#news, running: running.size, waiting: jobs.length - running.size };
-    this.#news = emptyReport();
+    const { queue, running: { size: running } } = this.#scheduler;
+    const report = { ...this.#pending, running, waiting: queue.length - running };
+    this.#pending = new PendingReport();
     this.#reportedMs = performance.now();
     this.options.report(report);
   }
-}
-
-function emptyReport(): Omit<Report, "running" | "waiting"> {
-  return { events: [], steps: [], firstTokenMs: [], interTokenMs: [], counts: {} };
-}
-
-function failureOf(error: unknown): Failure {
-  const failure: Failure = { type: "failed", message: messageOf(error) };
-  if (error instanceof Refusal) return { ...failure, code: error.code, param: error.param };
-  return error instanceof InputError ? { ...failure, code: "invalid_value" } : failure;
 }

@@ -32,7 +32,7 @@ export type Prompt = string | number[] | Chat;
 
 export interface GenerationRequest {
   prompts: Prompt[];
-  /** Choices for each prompt. Default 1. */
+  /** Completions for each prompt. Default 1. */
   n?: number;
   /** Default: until the context is full. */
   maxTokens?: number;
@@ -41,13 +41,13 @@ export interface GenerationRequest {
   constraint?: ConstraintSource;
   /** How many alternatives to give with each token's log probability. */
   logprobs?: number;
-  /** Starts each choice's text with its prompt. */
+  /** Starts each completion's text with its prompt. */
   echo?: boolean;
   /** Default interactive. */
   priority?: Priority;
   /** False: neither reuse a cached prefix nor leave one. */
   cachePrompt?: boolean;
-  /** Without it, each choice's text comes in one piece. */
+  /** Without it, each completion's text comes in one piece. */
   stream?: boolean;
 }
 
@@ -70,7 +70,8 @@ export interface Finish {
 
 export interface Delta {
   type: "delta";
-  choice: number;
+  /** Which of the request's completions. */
+  index: number;
   text: string;
   logprobs?: TokenLogprob[];
   finish?: Finish;
@@ -92,7 +93,7 @@ export interface Failure {
 
 export type GenerationEvent = Accepted | Delta | Failure;
 
-export interface StepRecord {
+interface StepRecord {
   ms: number;
   /** Whether it did nothing but give one sequence one token, which is what a budget limits. */
   plain: boolean;

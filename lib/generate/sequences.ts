@@ -1,7 +1,7 @@
 import type { Engine } from "../runtimes/engine.ts";
 
-/** What the pool needs to know of a job. */
-export interface Owner {
+/** What the pool needs to know of a completion. */
+interface Owner {
   readonly tokens: readonly number[];
   readonly reusesPrefix: boolean;
 }
@@ -21,7 +21,7 @@ export function sharedPrefix(a: readonly number[], b: readonly number[]): number
   return length;
 }
 
-/** Lends the engine's sequences to jobs, and keeps what they leave behind as a prefix cache. */
+/** Lends the engine's sequences to completions, and keeps what they leave behind as a prefix cache. */
 export class SequencePool {
   readonly #all: Sequence[];
 
@@ -32,12 +32,12 @@ export class SequencePool {
     );
   }
 
-  /** The sequence of a job that has one. */
+  /** The sequence of a completion that has one. */
   of(owner: Owner): Sequence {
     return this.#all.find((sequence) => sequence.owner === owner)!;
   }
 
-  /** Gives a job the sequence whose contents are the least loss. */
+  /** Gives a completion the sequence whose contents are the least loss. */
   acquire(owner: Owner): void {
     const loss = (sequence: Sequence) => {
       if (sequence.owner === owner) return -Infinity;
@@ -48,14 +48,14 @@ export class SequencePool {
     const sequence = this.#all.filter(({ owner, parked }) => !owner || parked)
       .reduce((best, next) => loss(next) < loss(best) ? next : best);
     const reusable = owner.reusesPrefix || sequence.owner === owner;
-    this.cut(sequence, reusable ? usablePrefix(sequence, owner) : 0);
+    this.#cut(sequence, reusable ? usablePrefix(sequence, owner) : 0);
     Object.assign(sequence, { owner, parked: false });
   }
 
   /** Takes over a longer prefix from any other sequence. */
   borrowPrefix(owner: Owner): void {
-    if (!owner.reusesPrefix) return;
     const own = this.of(owner);
+    if (!owner.reusesPrefix || own.tokens.length + 1 === owner.tokens.length) return;
     for (const donor of this.#all) {
       const length = usablePrefix(donor, owner);
       if (length <= own.tokens.length) continue;
@@ -72,10 +72,16 @@ export class SequencePool {
     const sequence = this.#all.find((sequence) => sequence.owner === owner);
     if (!sequence) return;
     Object.assign(sequence, { owner: undefined, parked: false });
-    if (!owner.reusesPrefix) this.cut(sequence, 0);
+    if (!owner.reusesPrefix) this.#cut(sequence, 0);
   }
 
-  cut(sequence: Sequence, tokens: number): void {
+  /** Records what the engine took in, and takes back the last `rejected` tokens of it. */
+  extend(owner: Owner, fed: readonly number[], rejected: number): void {
+    const sequence = this.of(owner);
+    this.#cut(sequence, sequence.tokens.push(...fed) - rejected);
+  }
+
+  #cut(sequence: Sequence, tokens: number): void {
     if (tokens >= sequence.tokens.length) return;
     this.engine.truncate(sequence.id, tokens);
     sequence.tokens.length = tokens;

@@ -20,7 +20,7 @@ function lookUp(tokens: readonly number[], limit: number): number[] {
 }
 
 /** What drafts have saved and lost, in plain steps. In debt, it calls for ever longer rests. */
-export class Account {
+export class Backoff {
   #balanceSteps = 0;
   #restingSteps = 0;
 
@@ -41,17 +41,17 @@ export class Account {
 
 /** Prompt-lookup drafts for one sequence. It reads no clock, so that a repeat drafts the same. */
 export class Speculator {
-  readonly #account = new Account(1.5, 16);
+  readonly #backoff = new Backoff(1.5, 16);
   #draftTokens = 3;
 
   draft(tokens: readonly number[], room: number): number[] {
-    return this.#account.allowsDraft() ? lookUp(tokens, Math.min(room, this.#draftTokens)) : [];
+    return this.#backoff.allowsDraft() ? lookUp(tokens, Math.min(room, this.#draftTokens)) : [];
   }
 
   settle(drafted: number, accepted: number): void {
     this.#draftTokens = accepted === drafted
       ? Math.min(MAX_DRAFT_TOKENS - 1, 2 * this.#draftTokens + 1)
       : Math.max(3, this.#draftTokens >> 1);
-    this.#account.add(accepted - STEPS_PER_DRAFT_TOKEN * drafted);
+    this.#backoff.add(accepted - STEPS_PER_DRAFT_TOKEN * drafted);
   }
 }

@@ -197,7 +197,7 @@ Deno.test("only repeats that are deterministic come from the cache, which no-cac
 
   const cache = new ResponseCache();
   const accepted = { type: "accepted" as const, promptTokens: 1, thinking: false };
-  const deltas = [{ type: "delta" as const, choice: 0, text: "x".repeat(100_000) }];
+  const deltas = [{ type: "delta" as const, index: 0, text: "x".repeat(100_000) }];
   for (let i = 0; i < 100; i++) cache.set(`${i}`, { accepted, deltas });
   assert.deepEqual([!!cache.get("0"), !!cache.get("99")], [false, true]);
 });

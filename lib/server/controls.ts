@@ -118,14 +118,14 @@ function constraintOf(source: ConstraintSource | undefined, grammar?: string | n
   );
 }
 
-/** Waits for the end, and gives each choice as one delta. */
+/** Waits for the end, and gives each completion as one delta. */
 export async function wholeChoices({ exchange }: Generation): Promise<Required<Delta>[]> {
   for await (const _ of exchange);
-  return Array.from({ length: exchange.choices }, (_, choice) => {
-    const own = exchange.deltas.filter((delta) => delta.choice === choice);
+  return Array.from({ length: exchange.choices }, (_, index) => {
+    const own = exchange.deltas.filter((delta) => delta.index === index);
     return {
       type: "delta",
-      choice,
+      index,
       text: own.map(({ text }) => text).join(""),
       logprobs: own.flatMap(({ logprobs }) => logprobs ?? []),
       finish: own.at(-1)!.finish!,
@@ -138,7 +138,7 @@ export function totals(
   { accepted, exchange, cached }: Generation,
   n = 1,
 ): { usage: z.infer<typeof USAGE>; timings: z.infer<typeof TIMINGS> } {
-  const ends = exchange.deltas.flatMap(({ choice, finish }) => finish ? { choice, ...finish } : []);
+  const ends = exchange.deltas.flatMap(({ index, finish }) => finish ? { index, ...finish } : []);
   const sum = (values: number[]) => values.reduce((a, b) => a + b, 0);
   const tokens = sum(ends.map(({ tokens }) => tokens));
   const decoded = tokens - ends.length;
@@ -148,7 +148,7 @@ export function totals(
       completion_tokens: tokens,
       total_tokens: accepted.promptTokens + tokens,
       prompt_tokens_details: {
-        cached_tokens: sum(ends.map((end) => end.choice % n ? 0 : end.cachedTokens)),
+        cached_tokens: sum(ends.map((end) => end.index % n ? 0 : end.cachedTokens)),
       },
     },
     timings: {

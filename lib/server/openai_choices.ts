@@ -21,15 +21,15 @@ function spell(bytes: number[]): string {
 
 export function completionChoices(scored: boolean): (delta: Delta) => Choice<typeof COMPLETION> {
   const read: { characters: number; decoder: TextDecoder }[] = [];
-  return ({ choice, text, logprobs = [], finish }) => {
+  return ({ index, text, logprobs = [], finish }) => {
     const offsetOf = ({ bytes }: TokenLogprob) => {
-      const own = read[choice] ??= { characters: 0, decoder: new TextDecoder() };
+      const own = read[index] ??= { characters: 0, decoder: new TextDecoder() };
       const offset = own.characters;
       own.characters += [...own.decoder.decode(Uint8Array.from(bytes), { stream: true })].length;
       return offset;
     };
     return {
-      index: choice,
+      index,
       text,
       finish_reason: finish?.reason ?? null,
       logprobs: !scored ? null : {
@@ -53,7 +53,7 @@ export interface ChatStyle {
 /** The choices of a stream's chunks. The last of each has only its finish reason, as OpenAI's. */
 export function chatChunks(style: ChatStyle): (delta: Delta) => Choice<typeof CHAT_CHUNK>[] {
   const readers: ReplyReader[] = [];
-  return ({ choice: index, text, logprobs, finish }) => {
+  return ({ index, text, logprobs, finish }) => {
     const isFirst = !readers[index];
     readers[index] ??= new ReplyReader(style.thinking, style.hasTools);
     const { reasoning, content, calls } = readers[index].read(text, !!finish);
