@@ -1,7 +1,12 @@
 /** Holds what the first release offers. testdata/record.ts wrote the lists; never shorten one. */
+import assert from "node:assert/strict";
+import { cpSync } from "node:fs";
+import { join } from "node:path";
 import { tempHome } from "../../lib/base/testing.ts";
+import { evaluate } from "../../lib/mod.ts";
 import { commands, exports, routes } from "./interface.ts";
-import { assertHolds, Checkout } from "./testing.ts";
+import { ids, keys } from "./outputs.ts";
+import { assertHolds, Checkout, sample } from "./testing.ts";
 
 const lathe = new Checkout();
 
@@ -16,4 +21,30 @@ Deno.test("every route of the first release keeps its request and response keys"
 
 Deno.test("every export of the first release is still there", async () => {
   assertHolds("exports", await exports(lathe));
+});
+
+Deno.test("commands and functions give every JSON key that they gave in the first release", async () => {
+  await using home = await tempHome();
+  assertHolds("keys", await keys(lathe, home.path));
+});
+
+// Equal ids mean equal weights. So a recipe whose algorithm changes gets a new id, and leaves the list.
+Deno.test("a recipe has the variant id that it had in the first release", async () => {
+  await using home = await tempHome();
+  assertHolds("ids", await ids(lathe, home.path));
+});
+
+Deno.test("GGUF variants that the first release stored are listed whole, and score as they did", async () => {
+  await using home = await tempHome();
+  cpSync(sample("variants"), join(home.path, "variants"), { recursive: true });
+  const read = (...path: string[]) => JSON.parse(Deno.readTextFileSync(sample(...path)));
+  const perplexities = read("perplexities.json");
+  const { variants } = JSON.parse(await lathe.run("models", "list", "--json"));
+  assert.deepEqual(variants.map(({ id }) => id).sort(), Object.keys(perplexities).sort());
+  for (const variant of variants) {
+    const { format: _, layout: __, ...stored } = read("variants", variant.id, "variant.json");
+    assert.partialDeepStrictEqual(variant, stored);
+    const { perplexity } = await evaluate(variant.path, { max_tokens: 128 });
+    assert.ok(Math.abs(perplexity / perplexities[variant.id] - 1) < 0.02, `${perplexity}`);
+  }
 });
