@@ -4,6 +4,7 @@ import { formatBytes, formatPercent } from "../lib/base/units.ts";
 import { describeOutcome } from "../lib/optimize/conclusion.ts";
 import { DEFAULT_BUILDS, DEFAULT_MODEL } from "../lib/optimize/options.ts";
 import type { Outcome, Result } from "../lib/optimize/result.ts";
+import { RUNTIME_NAMES } from "../lib/runtimes/registry.ts";
 import { addBudgetFlags, optionsFrom } from "./budget_flags.ts";
 import { command, print, share, table, wholeNumber } from "./cli.ts";
 import { addFleetFlags } from "./fleet_flags.ts";
@@ -26,7 +27,7 @@ export default addFleetFlags(addMethodFlags(addWorkloadFlags(addBudgetFlags(
   .option("--window <n>", "tokens read at once (default: 1024)", wholeNumber(2))
   .option("--prompts <file>", 'JSON Lines of {"prompt", "expected"}, to report accuracy on')
   .option("--max-accuracy-loss <share>", "points of that accuracy, like 5%", share)
-  .addOption(new Option("--runtime <name>", "search only this one").choices(["onnx", "gguf"]))
+  .addOption(new Option("--runtime <name>", "search only this one").choices(RUNTIME_NAMES))
   .option("--max-builds <n>", `variants to try (default: ${DEFAULT_BUILDS})`, wholeNumber(1, 1000))
   .option("--remeasure", "time everything again")
   .action(async (models, flags) => {

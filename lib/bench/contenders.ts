@@ -1,5 +1,6 @@
 // Lathe and its peers behind one face, so that the benchmark can give them turns.
-import type { Layout, Variant } from "../variant/variant.ts";
+import type { Layout } from "../model/weights.ts";
+import type { Variant } from "../variant/variant.ts";
 import { sum } from "../math/stats.ts";
 import { footprintOf } from "../measure/footprint.ts";
 import { TimedProcess } from "../measure/timed_process.ts";

@@ -1,8 +1,8 @@
 import { readJson } from "../base/files.ts";
 import { shippedPath } from "../base/paths.ts";
+import type { RuntimeName } from "../runtimes/registry.ts";
 import { compile } from "../variant/compile.ts";
 import { loadVariant } from "../variant/target.ts";
-import type { Runtime } from "../runtimes/engine.ts";
 import { type Host, thisHost } from "../host/identity.ts";
 import { continueTokens } from "../measure/generation.ts";
 import { evaluate, Evaluator } from "../measure/quality.ts";
@@ -21,7 +21,7 @@ interface Reference {
 
 export interface ParityRow {
   model: string;
-  runtime: Runtime;
+  runtime: RuntimeName;
   perplexity: number;
   transformers_perplexity: number;
   /** As a share of Transformers' figure. */

@@ -14,7 +14,7 @@ import { defaultText } from "../model/corpus.ts";
 import { loadTokenizer } from "../model/tokenizer.ts";
 import { describeOutcome } from "../optimize/conclusion.ts";
 import { optimize } from "../optimize/optimize.ts";
-import { attentionOf } from "../policy/cost_model.ts";
+import { executionOf } from "../policy/cost_model.ts";
 import type { Outcome } from "../optimize/result.ts";
 import * as contenders from "./contenders.ts";
 import { CLIENTS, type Contender, readsOf, TESTS } from "./contenders.ts";
@@ -96,7 +96,7 @@ async function lathe(model: string, choice: Outcome, running: AsyncDisposableSta
   const { runtime, layout } = variant;
   const settings = { ...choice.settings, context_tokens: CONTEXT_TOKENS };
   const footprint = footprintOf(layout!);
-  const { valueBytes } = attentionOf({ runtime, footprint, settings, workload: DEFAULT_WORKLOAD });
+  const { valueBytes } = executionOf({ runtime, footprint, settings, workload: DEFAULT_WORKLOAD });
   const reads = readsOf(layout!, valueBytes);
   // With no target it serves the last choice, with its settings.
   const flags = ["--slots", CLIENTS, "--context-tokens", CONTEXT_TOKENS, "--no-speculation"];

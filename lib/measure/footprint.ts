@@ -1,8 +1,7 @@
 import { z } from "zod";
-import type { Layout } from "../variant/variant.ts";
 import { sum } from "../math/stats.ts";
 import { elementCount, headName, tensorSpecs } from "../model/transformer.ts";
-import { REST_BITS } from "../model/weights.ts";
+import { type Layout, REST_BITS } from "../model/weights.ts";
 
 const count = z.number().nonnegative();
 const size = z.number().positive();

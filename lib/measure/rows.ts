@@ -1,5 +1,6 @@
 import { basename, isAbsolute } from "node:path";
 import { z } from "zod";
+import { RUNTIME_NAME } from "../runtimes/registry.ts";
 import type { Variant } from "../variant/variant.ts";
 import type { HostProfile } from "../host/profile.ts";
 import { FOOTPRINT, footprintOf } from "./footprint.ts";
@@ -30,7 +31,7 @@ export const HOST = SPEEDS.extend({
 const VARIANT = z.object({
   id: z.string(),
   model: z.string(),
-  runtime: z.enum(["onnx", "gguf"]),
+  runtime: RUNTIME_NAME,
   precision: z.string(),
   prune: z.number(),
   method: z.string(),

@@ -32,6 +32,13 @@ export interface WeightType {
   twoStage?: true;
 }
 
+/** What a variant's speed and memory depend on. */
+export interface Layout {
+  shape: Shape;
+  /** For every name in `tensorSpecs(shape)`. */
+  types: Record<string, WeightType>;
+}
+
 /** What a file writer is given: a model, and how each of its tensors is to be stored. */
 export interface Weights extends Transformer {
   typeOf(spec: TensorSpec): WeightType;

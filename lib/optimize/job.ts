@@ -2,6 +2,7 @@ import { z } from "zod";
 import { InputError } from "../base/errors.ts";
 import { digest } from "../base/files.ts";
 import { METHODS } from "../compress/method.ts";
+import { RUNTIME_NAME } from "../runtimes/registry.ts";
 import { checkRecipe } from "../variant/recipe.ts";
 import { MAX_THREADS, SETTINGS } from "../runtimes/engine.ts";
 import { WORKLOAD } from "../measure/workload.ts";
@@ -15,7 +16,7 @@ const COMMON = z.strictObject({
   format: z.literal(JOB_FORMAT),
   /** A Hub id or a checkpoint folder. With `config`, only a label. */
   model: name,
-  recipe: z.strictObject({ runtime: z.enum(["onnx", "gguf"]), precision: name, prune: z.number() }),
+  recipe: z.strictObject({ runtime: RUNTIME_NAME, precision: name, prune: z.number() }),
   method: z.enum(METHODS).optional(),
 });
 

@@ -1,9 +1,10 @@
-import { hasLoudHead, layoutBytes, mixedSite } from "../variant/recipe.ts";
-import type { Layout, Recipe } from "../variant/variant.ts";
-import type { Runtime } from "../runtimes/engine.ts";
+import { hasLoudHead, mixedSite } from "../compress/quantize/mix.ts";
+import { RUNTIMES } from "../runtimes/registry.ts";
+import { layoutBytes } from "../variant/recipe.ts";
+import type { Recipe } from "../variant/variant.ts";
 import { sum } from "../math/stats.ts";
 import { elementCount, headName, parameterCount, tensorSpecs } from "../model/transformer.ts";
-import type { WeightType } from "../model/weights.ts";
+import type { Layout, WeightType } from "../model/weights.ts";
 
 /** A variant that could be built. */
 export interface Rung {
@@ -36,11 +37,9 @@ const LOUD_HEAD_KL = { grid: 0.007, other: 0.06 };
 const LEAST_FACTOR = 0.02;
 const TWO_STAGE_FACTOR = 0.15;
 
-const MIXES = [90, 80, 70, 60, 50, 40, 30, 20, 15, 10, 5].map((percent) => `mix${percent}`);
-export const SEARCHED_PRECISIONS: Record<Runtime, string[]> = {
-  onnx: ["f32", "q8", ...MIXES, "q4", "q4_b128"],
-  gguf: ["f16", "q8", "q6", "q5", ...MIXES, "q4_k_m", "q4", "q3_k_m", "q2_k"],
-};
+export const SEARCHED_MIXES = [90, 80, 70, 60, 50, 40, 30, 20, 15, 10, 5].map((share) =>
+  `mix${share}`
+);
 export const SEARCHED_PRUNES = [0, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.35, 0.4, 0.5, 0.6];
 
 export function rungOf(model: string, recipe: Recipe, layout: Layout, estimates: Estimates): Rung {
@@ -53,7 +52,8 @@ export function rungOf(model: string, recipe: Recipe, layout: Layout, estimates:
     return (estimates.siteCosts?.[site] ?? typical) * sum(factors) / factors.length;
   }));
   const head = types[headName(shape)];
-  const loud = recipe.runtime === "gguf" && hasLoudHead(shape) && head.bitsPerWeight < 16;
+  const loud = !RUNTIMES[recipe.runtime].rescalesTiedTable && hasLoudHead(shape) &&
+    head.bitsPerWeight < 16;
   const priorKl = ROUNDING_PRIOR * rounding +
     (loud ? LOUD_HEAD_KL[head.grid ? "grid" : "other"] : 0) +
     (estimates.pruningCost === undefined

@@ -4,6 +4,7 @@ import { parseBytes, parseShare } from "../base/units.ts";
 import { METHODS } from "../compress/method.ts";
 import { MAX_THREADS } from "../runtimes/engine.ts";
 import { DEFAULT_WORKLOAD, WORKLOAD, type Workload } from "../measure/workload.ts";
+import { RUNTIME_NAME } from "../runtimes/registry.ts";
 import { type Budget, OBJECTIVES } from "./result.ts";
 
 export const DEFAULT_MODEL = "openai-community/gpt2";
@@ -39,7 +40,7 @@ export const OPTIONS = z.strictObject({
   max_accuracy_loss: written(parseShare),
   ...WORKLOAD.shape,
   threads: z.int().min(1).max(MAX_THREADS),
-  runtime: z.enum(["onnx", "gguf"]),
+  runtime: RUNTIME_NAME,
   text: path,
   window: z.int().min(2),
   max_tokens: z.int().min(2),

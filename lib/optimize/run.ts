@@ -1,7 +1,7 @@
 import { note } from "../base/progress.ts";
 import { formatBytes, formatPercent } from "../base/units.ts";
+import type { RuntimeName } from "../runtimes/registry.ts";
 import { describeRecipe } from "../variant/recipe.ts";
-import type { Runtime } from "../runtimes/engine.ts";
 import { describeLoad, type HostLoad } from "../host/load.ts";
 import { knownHost } from "../host/profile.ts";
 import type { Question } from "../measure/accuracy.ts";
@@ -211,7 +211,7 @@ export class Run {
   }
 
   /** Takes in all that has been measured so far. */
-  async #learn(probe: Runtime[] = []): Promise<void> {
+  async #learn(probe: RuntimeName[] = []): Promise<void> {
     this.#predictor = await loadPredictor({ probe });
     this.#drift = driftOf(await hostRows());
   }

@@ -1,11 +1,10 @@
-import type { EngineSettings, Runtime } from "../runtimes/engine.ts";
+import type { EngineSettings } from "../runtimes/engine.ts";
 import { usableThreads } from "../host/limits.ts";
 import type { Prediction, Predictor } from "../policy/predictor.ts";
+import { type RuntimeName, RUNTIMES } from "../runtimes/registry.ts";
 import type { Rung } from "./ladder.ts";
 import type { Request } from "./options.ts";
 
-/** Below this much context the cache is too small a part of a step for its type to matter. */
-const LONG_CONTEXT_TOKENS = 256;
 const LEAST_INT8_GAIN = 0.1;
 
 export interface Tuning {
@@ -30,8 +29,9 @@ export function tunings(rung: Rung, predictor: Predictor, request: Request): Tun
   );
   const first = all.find(({ settings }) => !settings.cache_type)!;
   const plain = [first, ...all.filter((tuning) => tuning !== first)];
-  if (runtime !== "onnx") return plain;
-  const int8 = plain.map(({ settings }) => predicted({ ...settings, int8_batches: true }));
+  const { fasterPrompts } = RUNTIMES[runtime];
+  if (!fasterPrompts) return plain;
+  const int8 = plain.map(({ settings }) => predicted({ ...settings, ...fasterPrompts }));
   return paysOff(int8[0].prediction!, first.prediction!, request) ? int8 : plain;
 }
 
@@ -53,16 +53,11 @@ export function paysOff(
     requestMs(int8) <= (1 - LEAST_INT8_GAIN) * requestMs(plain);
 }
 
-function settingOptions(runtime: Runtime, { threads, workload }: Request): EngineSettings[] {
+function settingOptions(runtime: RuntimeName, { threads, workload }: Request): EngineSettings[] {
   const most = usableThreads();
   const counts = threads
     ? [threads]
     : [...new Set([most, Math.ceil(most / 2), Math.ceil(most / 4)])];
-  const long = workload.prompt_tokens + workload.output_tokens >= LONG_CONTEXT_TOKENS;
-  const attention: Partial<EngineSettings>[] = runtime === "onnx" ? [{}] : [
-    { flash_attention: false },
-    { flash_attention: true },
-    ...long ? [{ flash_attention: true, cache_type: "q8_0" as const }] : [],
-  ];
-  return counts.flatMap((threads) => attention.map((rest) => ({ threads, ...rest })));
+  const others = RUNTIMES[runtime].tunings(workload.prompt_tokens + workload.output_tokens);
+  return counts.flatMap((threads) => others.map((rest) => ({ threads, ...rest })));
 }

@@ -1,14 +1,13 @@
 import { PruningError } from "../compress/prune/plan.ts";
+import { RUNTIME_NAMES, type RuntimeName, RUNTIMES } from "../runtimes/registry.ts";
 import { Compiler } from "../variant/compile.ts";
-import { expectedLayout, layoutOf, mixShare } from "../variant/recipe.ts";
+import { checkRecipe, expectedLayout, layoutOf, mixShare } from "../variant/recipe.ts";
 import { requantized } from "../variant/requantized.ts";
 import { resolveTarget } from "../variant/target.ts";
 import { isVariantPath, type Recipe, type Variant } from "../variant/variant.ts";
-import type { Runtime } from "../runtimes/engine.ts";
-import { GGUF_FORMAT } from "../runtimes/gguf/format.ts";
 import { isGgufTarget } from "../runtimes/gguf/source.ts";
 import type { Shape } from "../model/transformer.ts";
-import { klFromBits, type Rung, rungOf, SEARCHED_PRECISIONS, SEARCHED_PRUNES } from "./ladder.ts";
+import { klFromBits, type Rung, rungOf, SEARCHED_MIXES, SEARCHED_PRUNES } from "./ladder.ts";
 import type { Request } from "./options.ts";
 import { TIGHT_LOSS } from "./search.ts";
 
@@ -70,7 +69,7 @@ export async function calibratedRung(compiler: Compiler, recipe: Recipe): Promis
 }
 
 /** The rungs of a model of which only the config is known. */
-export function expectedRungs(model: string, shape: Shape, runtime?: Runtime): Rung[] {
+export function expectedRungs(model: string, shape: Shape, runtime?: RuntimeName): Rung[] {
   return searchedRecipes(runtime, true).filter(({ precision }) => mixShare(precision) === undefined)
     .flatMap((recipe) => {
       try {
@@ -81,22 +80,19 @@ export function expectedRungs(model: string, shape: Shape, runtime?: Runtime): R
     });
 }
 
-export function anchorsOf(model: string, shape: Shape, only?: Runtime): Rung[] {
-  const forms: [Runtime, string[]][] = [
-    ["onnx", only === "onnx" ? ["f32", "q8", "q4"] : ["f32"]],
-    ["gguf", GGUF_FORMAT.precisions.filter((precision) => only === "gguf" || precision !== "f32")],
-  ];
-  return forms.filter(([runtime]) => !only || runtime === only).flatMap(([runtime, precisions]) =>
-    precisions.map((precision) => {
-      const recipe = { runtime, precision, prune: 0 };
-      return rungOf(model, recipe, expectedLayout(shape, recipe), { calibrated: true });
-    })
+export function anchorsOf(model: string, shape: Shape, only?: RuntimeName): Rung[] {
+  const runtime = only ?? "gguf";
+  const recipes = RUNTIMES[runtime].format.precisions.map((precision) =>
+    checkRecipe(!only && precision === "f32" ? {} : { runtime, precision })
+  );
+  return recipes.map((recipe) =>
+    rungOf(model, recipe, expectedLayout(shape, recipe), { calibrated: true })
   );
 }
 
-function searchedRecipes(only: Runtime | undefined, prunes: boolean): Recipe[] {
-  return (only ? [only] : ["onnx", "gguf"] as const).flatMap((runtime) =>
-    SEARCHED_PRECISIONS[runtime].flatMap((precision) =>
+function searchedRecipes(only: RuntimeName | undefined, prunes: boolean): Recipe[] {
+  return (only ? [only] : RUNTIME_NAMES).flatMap((runtime) =>
+    [...RUNTIMES[runtime].searchedPrecisions, ...SEARCHED_MIXES].flatMap((precision) =>
       (prunes && !precision.startsWith("f") ? SEARCHED_PRUNES : [0]).map((prune) => ({
         runtime,
         precision,
@@ -114,7 +110,7 @@ function unlessImpossible(error: unknown): undefined {
 async function givenSource(variant: Variant): Promise<Source> {
   const { model, runtime, precision, prune, layout, bytes, bits_per_weight } = variant;
   const anchor = { model, recipe: { runtime, precision, prune }, layout, bytes, priorKl: 0 };
-  const roundable = runtime === "gguf" &&
+  const roundable = RUNTIMES[runtime].selfDescribing &&
     (await import("../runtimes/llama_cpp/requantize.ts")).canRequantize(precision);
   const lower = Object.entries(REQUANTIZED_BITS).filter(([name]) => roundable && name !== precision)
     .map(([precision, bits]): Rung => {

@@ -1,15 +1,16 @@
 import { InputError } from "../base/errors.ts";
 import type { Method } from "../compress/method.ts";
+import { RUNTIME_NAMES, RUNTIMES } from "../runtimes/registry.ts";
 import { checkRecipe } from "../variant/recipe.ts";
 import type { Recipe } from "../variant/variant.ts";
-import { DEFAULT_CONTEXT_TOKENS, type Runtime } from "../runtimes/engine.ts";
+import { DEFAULT_CONTEXT_TOKENS } from "../runtimes/engine.ts";
 import { checkContext, DEFAULT_WORKLOAD, type Workload } from "../measure/workload.ts";
 import { modelName, readShape } from "../model/checkpoint.ts";
 import { type Job, JOB_FORMAT, makeJob } from "./job.ts";
 
 export const SWEEP_DEFAULTS = {
   models: ["openai-community/gpt2", "distilbert/distilgpt2"],
-  runtimes: ["onnx", "gguf"] as Runtime[],
+  runtimes: RUNTIME_NAMES,
   precisions: ["f32", "q8", "q4"],
   prunes: [0, 0.1, 0.2, 0.4],
   threads: ["all", 1] as (number | "all")[],
@@ -58,8 +59,9 @@ function recipesOf(all: typeof SWEEP_DEFAULTS, given: SweepOptions): Recipe[] {
   const faults = new Map<string, unknown>();
   const recipes = all.prunes.flatMap((prune) =>
     all.runtimes.flatMap((runtime) => {
-      // llama.cpp takes less of pruning than ONNX does, so there it is swept only on request.
-      if (prune && runtime === "gguf" && !given.prunes && !given.runtimes) return [];
+      // Where layers must stay alike, pruning gains less, so it is swept only on request.
+      const even = RUNTIMES[runtime]?.format.unevenLayers === false;
+      if (prune && even && !given.prunes && !given.runtimes) return [];
       return all.precisions.flatMap((precision) => {
         const key = `${precision} ${prune}`;
         try {

@@ -1,9 +1,10 @@
 import { seededRandom } from "../base/random.ts";
 import { shuffled } from "../math/stats.ts";
-import type { FullSettings, Runtime } from "../runtimes/engine.ts";
+import type { FullSettings } from "../runtimes/engine.ts";
 import type { Workload } from "../measure/workload.ts";
 import { shapeFromConfig } from "../model/config.ts";
 import { parameterCount } from "../model/transformer.ts";
+import { RUNTIME_NAMES, type RuntimeName } from "../runtimes/registry.ts";
 import { type Job, JOB_FORMAT, type JobSpec, makeJob } from "./job.ts";
 
 /** In millions of parameters. Most are small, since a small model's row is cheap. */
@@ -14,13 +15,23 @@ const SIZES = [
 const WIDTHS = [384, 512, 576, 640, 768, 896, 1024, 1280, 1536, 2048];
 const VOCABULARIES = [8192, 32000, 50257, 16384, 49152, 128256, 32000, 50257, 151936];
 const FAMILIES = ["gpt2", "llama", "qwen2", "gpt2", "qwen3", "llama", "mistral"];
-const PRECISIONS: Record<Runtime, string[]> = {
-  onnx: ["q4", "q8", "f32", "q4_b128", "q4", "q8", "mix50", "f32", "q4", "q8", "q4_b128"],
-  gguf: [
-    ...["q4", "q8", "q4_k_m", "f16", "q4", "q8", "q6", "f32", "q4_k_m", "q5", "q4", "q8"],
-    ...["q3_k_m", "f16", "q5_k_m", "mix50", "q2_k"],
-  ],
-};
+const ONNX_PRECISIONS = [
+  "q4",
+  "q8",
+  "f32",
+  "q4_b128",
+  "q4",
+  "q8",
+  "mix50",
+  "f32",
+  "q4",
+  "q8",
+  "q4_b128",
+];
+const GGUF_PRECISIONS = [
+  ...["q4", "q8", "q4_k_m", "f16", "q4", "q8", "q6", "f32", "q4_k_m", "q5", "q4", "q8"],
+  ...["q3_k_m", "f16", "q5_k_m", "mix50", "q2_k"],
+];
 const ATTENTION: Pick<FullSettings, "flash_attention" | "cache_type">[] = [
   { flash_attention: true, cache_type: "f16" },
   { flash_attention: false, cache_type: "f16" },
@@ -30,7 +41,6 @@ const ATTENTION: Pick<FullSettings, "flash_attention" | "cache_type">[] = [
   { flash_attention: true, cache_type: "f16" },
   { flash_attention: false, cache_type: "f32" },
 ];
-const VARIANTS_PER_SHAPE: Record<Runtime, number> = { onnx: 3, gguf: 4 };
 /** Larger models are timed only quantized and on all threads. */
 const LARGE_MILLIONS = 400;
 /** Prompt tokens times weights that one thread is asked to get through in a workload. */
@@ -39,6 +49,13 @@ const REPEAT_EVERY = 4;
 /** In repeats, so that the first comes a minute or more after its job. */
 const REPEAT_DELAY = 6;
 const EFFORT = { rounds: 2, seconds: 1 };
+
+interface RuntimePlan {
+  /** For each shape. */
+  variants: number;
+  precision(suits: (name: string) => boolean): string;
+  settings(index: number): Partial<FullSettings>;
+}
 
 /**
  * Timing jobs for models with synthetic weights, spread over depth, width, vocabulary, family,
@@ -55,14 +72,21 @@ export function planSyntheticSweep(seed = 1): Job[] {
     };
   };
   const [family, vocabulary, attention] = [cycle(FAMILIES), cycle(VOCABULARIES), cycle(ATTENTION)];
-  const precision = { onnx: cycle(PRECISIONS.onnx), gguf: cycle(PRECISIONS.gguf) };
+  const plans: Record<RuntimeName, RuntimePlan> = {
+    onnx: {
+      variants: 3,
+      precision: cycle(ONNX_PRECISIONS),
+      settings: (index) => index === 1 ? { int8_batches: true } : {},
+    },
+    gguf: { variants: 4, precision: cycle(GGUF_PRECISIONS), settings: () => attention() },
+  };
   const specs = SIZES.flatMap((millions) => {
     const vocabSize = vocabulary((size) => size < 1100 * millions);
     const config = configNear(1e6 * millions, family(), vocabSize, random);
     const shape = shapeFromConfig(config, "a synthetic model");
     const large = millions > LARGE_MILLIONS;
-    return (["onnx", "gguf"] as const).flatMap((runtime) =>
-      Array.from({ length: large ? 2 : VARIANTS_PER_SHAPE[runtime] }, (_, index): JobSpec => {
+    return RUNTIME_NAMES.flatMap((runtime) =>
+      Array.from({ length: large ? 2 : plans[runtime].variants }, (_, index): JobSpec => {
         const threads = !large && random() < 0.35 ? 1 : "all";
         const tokens = PROMPT_WORK * (threads === 1 ? 1 : 2) / parameterCount(shape, "matrix");
         const workloads = workloadsWithin(tokens, millions, random);
@@ -75,14 +99,14 @@ export function planSyntheticSweep(seed = 1): Job[] {
           config,
           recipe: {
             runtime,
-            precision: precision[runtime]((name) => !large || !name.startsWith("f")),
+            precision: plans[runtime].precision((name) => !large || !name.startsWith("f")),
             prune: pick([0, 0, 0, 0, 0, 0, 0.2, 0.4], random),
           },
           settings: {
             threads,
             sequences,
             context_tokens,
-            ...runtime === "gguf" ? attention() : index === 1 && { int8_batches: true },
+            ...plans[runtime].settings(index),
           },
           workloads,
           effort: EFFORT,

@@ -4,13 +4,13 @@ import { writeAtomically, writeTextAtomically } from "../base/atomic.ts";
 import { messageOf } from "../base/errors.ts";
 import { homePath } from "../base/paths.ts";
 import { note, warn } from "../base/progress.ts";
-import type { Runtime } from "../runtimes/engine.ts";
 import { thisHost } from "../host/identity.ts";
 import { usableThreads } from "../host/limits.ts";
 import { isDisturbed, type TimingRow } from "../measure/rows.ts";
 import { appendRows, hostRows } from "../measure/store.ts";
 import { timeWorkloads } from "../measure/timing.ts";
 import { shapeFromConfig } from "../model/config.ts";
+import type { RuntimeName } from "../runtimes/registry.ts";
 import { observations } from "./features.ts";
 
 export const PROBE_MODEL = "probe";
@@ -30,7 +30,10 @@ const PROBES = [
 ];
 
 /** Times small synthetic models on each runtime's real kernels, once for each host. */
-export async function probeHost(runtimes: readonly Runtime[], limitMs = LIMIT_MS): Promise<void> {
+export async function probeHost(
+  runtimes: readonly RuntimeName[],
+  limitMs = LIMIT_MS,
+): Promise<void> {
   const good = observations(await hostRows())
     .filter(({ variant, measured }) => variant.model === PROBE_MODEL && !isDisturbed(measured));
   for (const runtime of runtimes) {
@@ -47,7 +50,7 @@ export async function probeHost(runtimes: readonly Runtime[], limitMs = LIMIT_MS
   }
 }
 
-export async function probeRuntime(runtime: Runtime, limitMs: number): Promise<TimingRow[]> {
+export async function probeRuntime(runtime: RuntimeName, limitMs: number): Promise<TimingRow[]> {
   const signal = AbortSignal.timeout(limitMs);
   const { syntheticVariant, writeSyntheticVariant } = await import("./synthetic_variant.ts");
   const rows: TimingRow[] = [];

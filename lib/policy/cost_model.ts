@@ -1,16 +1,16 @@
 import { type HostSpeeds, type Speeds, speedsWith } from "../host/profile.ts";
 import type { Terms } from "../math/ridge.ts";
 import type { Footprint } from "../measure/footprint.ts";
-import type { FullSettings, Runtime } from "../runtimes/engine.ts";
+import type { FullSettings } from "../runtimes/engine.ts";
 import type { Workload } from "../measure/workload.ts";
-import { INT8_TOKENS, STEP_TOKENS as ONNX_STEP_TOKENS } from "../runtimes/onnx/format.ts";
+import { type RuntimeName, RUNTIMES } from "../runtimes/registry.ts";
 
 export const TARGETS = ["decode_ms_per_token", "first_token_ms", "peak_memory_bytes"] as const;
 export type Target = typeof TARGETS[number];
 
 /** All that a prediction is about, short of the host. */
 export interface Case {
-  runtime: Runtime;
+  runtime: RuntimeName;
   footprint: Footprint;
   settings: FullSettings;
   workload: Workload;
@@ -26,11 +26,8 @@ export interface Cost {
   names: string[];
 }
 
-const STEP_TOKENS: Record<Runtime, number> = { onnx: ONNX_STEP_TOKENS, gguf: 512 };
 const CACHE_VALUE_BYTES = { f32: 4, f16: 2, q8_0: 34 / 32 };
-/** llama.cpp attends over whole runs of this many cells. */
-const GGUF_CELL_RUN = 256;
-/** Its matrix kernels take rows in groups of this many, and the others singly. */
+/** Matrix kernels take rows in groups of this many, and the others singly. */
 const ROW_GROUP = 4;
 const KERNEL_KINDS = ["vector", "setup", "rows", "odd rows", "vector ends", "row ends"];
 
@@ -70,21 +67,21 @@ export function readBytes({ weights }: Footprint): number {
   return weights.reduce((sum, { bits, layers, head }) => sum + (layers + head) * bits / 8, 0);
 }
 
-/** The engines' own defaults. */
-export function attentionOf({ runtime, footprint, settings }: Case) {
-  const exact = footprint.weights.every(({ bits }) => bits === 32) && !settings.flash_attention;
-  const cacheType = settings.cache_type ?? (runtime === "onnx" || exact ? "f32" : "f16");
-  const flash = runtime === "gguf" && (settings.flash_attention ?? cacheType !== "f32");
-  const mode = `${flash ? "flash" : "plain"} ${cacheType}`;
-  return { flash, mode, valueBytes: CACHE_VALUE_BYTES[cacheType] };
+export function executionOf({ runtime, footprint, settings }: Case) {
+  const exact = footprint.weights.every(({ bits }) => bits === 32);
+  const execution = RUNTIMES[runtime].execution(settings, exact);
+  const attention = execution.flashAttention ? "flash" : "plain";
+  const mode = `${attention} ${execution.cacheType}`;
+  return { ...execution, attention, mode, valueBytes: CACHE_VALUE_BYTES[execution.cacheType] };
 }
 
 function timeCosts(target: Target, each: Case, speeds: Speeds, serial: Speeds): Cost[] {
-  const { runtime, footprint: model, settings, workload } = each;
+  const { footprint: model, settings, workload } = each;
+  const execution = executionOf(each);
   const { prompt_tokens: prompt, output_tokens: output, concurrency } = workload;
   const decoding = target === "decode_ms_per_token";
   const others = concurrency - 1;
-  const steps = decoding ? 1 : Math.ceil(prompt / Math.max(1, STEP_TOKENS[runtime] - others));
+  const steps = decoding ? 1 : Math.ceil(prompt / Math.max(1, execution.stepTokens - others));
   // Totals over the steps: tokens through the layers, and rows through the head.
   const tokens = decoding ? concurrency : prompt + steps * others;
   const logitRows = decoding ? concurrency : 1 + steps * others;
@@ -97,8 +94,7 @@ function timeCosts(target: Target, each: Case, speeds: Speeds, serial: Speeds): 
   const add = (kind: string, amount: number, ...details: string[]) =>
     costs.push(cost(kind, amount, ...details, ...threads));
 
-  // llama.cpp takes a step as one batch. ONNX Runtime takes a prompt and the other sequences apart.
-  const runs = runtime === "onnx" && !decoding
+  const runs = execution.promptsApart && !decoding
     ? [
       { count: steps, tokens: prompt, logitRows: 1 },
       ...others ? [{ count: steps, tokens: steps * others, logitRows: steps * others }] : [],
@@ -116,7 +112,7 @@ function timeCosts(target: Target, each: Case, speeds: Speeds, serial: Speeds): 
     add("odd rows", productMs * (rows % ROW_GROUP), type);
   };
   for (const run of runs) {
-    const int8 = settings.int8_batches && run.tokens / run.count >= INT8_TOKENS;
+    const int8 = run.tokens / run.count >= (execution.int8FromTokens ?? Infinity);
     for (const { type, bits, layers, head } of model.weights) {
       if (int8 && bits < 16) multiply("int8", 8, layers, run.tokens, run.count);
       else multiply(type, bits, layers, run.tokens, run.count);
@@ -124,11 +120,11 @@ function timeCosts(target: Target, each: Case, speeds: Speeds, serial: Speeds): 
     }
   }
 
-  // llama.cpp keeps one cache for all sequences, and masks it: every token meets every cell.
-  const { flash, mode, valueBytes } = attentionOf(each);
+  // A shared cache is masked: every token meets every cell.
+  const { flashAttention: flash, mode, valueBytes, sharedCacheRun: run } = execution;
   const ownCells = decoding ? prompt + output / 2 : prompt / 2;
   const cells = decoding ? concurrency * ownCells : others * prompt + prompt * (1 + 1 / steps) / 2;
-  const met = runtime === "gguf" ? Math.ceil(cells / GGUF_CELL_RUN) * GGUF_CELL_RUN : ownCells;
+  const met = run ? Math.ceil(cells / run) * run : ownCells;
   const heads = model.layers * model.heads;
   const batch = decoding ? others ? ["batch"] : [] : tokens >= 64 ? ["long"] : [];
   const grouped = model.heads > model.kv_heads ? ["grouped"] : [];
@@ -136,7 +132,7 @@ function timeCosts(target: Target, each: Case, speeds: Speeds, serial: Speeds): 
   add("cache", readMs(steps * cells * cacheValues(model) * valueBytes), ...details);
   const attended = flash && decoding ? ownCells : flash ? ownCells + 32 : met;
   add("attention", floatMs(8 * heads * model.head_width * tokens * attended), ...details);
-  add("scores", floatMs(64 * heads * tokens * met), flash ? "flash" : "plain");
+  add("scores", floatMs(64 * heads * tokens * met), execution.attention);
 
   const style = model.family === "gpt2" ? "gpt2" : "llama";
   add("layer", serialMs(2e6 * model.layers * steps * runs.length), style);
@@ -148,7 +144,8 @@ function timeCosts(target: Target, each: Case, speeds: Speeds, serial: Speeds): 
 }
 
 function memoryCosts(each: Case): Cost[] {
-  const { runtime, footprint: model, settings, workload } = each;
+  const { footprint: model, settings, workload } = each;
+  const execution = executionOf(each);
   const { prompt_tokens: prompt, output_tokens: output, concurrency } = workload;
   const costs: Cost[] = [];
   const add = (...parts: Parameters<typeof cost>) => costs.push(cost(...parts));
@@ -161,19 +158,17 @@ function memoryCosts(each: Case): Cost[] {
     add("repacking", layers / model.layers * bits / 8, type);
     add("output head", head * bits / 8, type, model.tied_head ? "tied" : "untied");
     add("tables", tables * bits / 8, type);
-    if (settings.int8_batches && bits < 16) add("int8 copy", layers + head * bits / 8, type);
+    if (execution.int8FromTokens && bits < 16) add("int8 copy", layers + head * bits / 8, type);
   }
-  const { flash, valueBytes } = attentionOf(each);
   const cells = concurrency * (prompt + output);
-  // llama.cpp clears its whole cache at the start, and the ONNX engine grows its own as needed.
-  const heldCells = runtime === "gguf"
+  const heldCells = execution.sharedCacheRun
     ? settings.sequences * Math.min(settings.context_tokens, model.context_tokens)
     : cells;
-  const stepTokens = Math.min(STEP_TOKENS[runtime], prompt + concurrency - 1);
-  add("cache", heldCells * cacheValues(model) * valueBytes);
+  const stepTokens = Math.min(execution.stepTokens, prompt + concurrency - 1);
+  add("cache", heldCells * cacheValues(model) * execution.valueBytes);
   add("new cells", 4 * stepTokens * cacheValues(model));
   add("activations", 16 * stepTokens * (model.mlp_width + model.width));
-  add("scores", 8 * model.heads * stepTokens * cells, flash ? "flash" : "plain");
+  add("scores", 8 * model.heads * stepTokens * cells, execution.attention);
   add("logits", 32 * model.vocab_size * concurrency);
   return costs;
 }

@@ -3,7 +3,7 @@ import type { Terms } from "../math/ridge.ts";
 import { sum } from "../math/stats.ts";
 import type { Footprint } from "../measure/footprint.ts";
 import type { TimingRow } from "../measure/rows.ts";
-import { attentionOf, type Case, type Cost, estimate, readBytes, scaled } from "./cost_model.ts";
+import { type Case, type Cost, estimate, executionOf, readBytes, scaled } from "./cost_model.ts";
 
 /** A row that a policy can learn from. */
 export type Observation = TimingRow & Case;
@@ -43,8 +43,8 @@ export function kernelsOf(each: Case): string[] {
   const used = each.footprint.weights.filter(({ layers, head }) => layers + head > 0);
   return [
     ...used.map(({ type }) => `${type} weights`),
-    `${attentionOf(each).mode} attention`,
-    ...each.settings.int8_batches ? ["int8 batches"] : [],
+    `${executionOf(each).mode} attention`,
+    ...executionOf(each).int8FromTokens ? ["int8 batches"] : [],
   ];
 }
 
@@ -65,7 +65,7 @@ export function forestFeatures(each: Case, costs: readonly Cost[], factors: Term
     threads: settings.threads,
     prompt_tokens: workload.prompt_tokens,
     concurrency: workload.concurrency,
-    flash_attention: Number(attentionOf(each).flash),
+    flash_attention: Number(executionOf(each).flashAttention),
     stream_share: share("stream", "weights"),
     attention_share: share("cache", "attention", "scores"),
   };

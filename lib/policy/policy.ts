@@ -8,6 +8,7 @@ import { homePath, shippedPath } from "../base/paths.ts";
 import type { HostSpeeds } from "../host/profile.ts";
 import { FOREST, predictForest } from "../math/forest.ts";
 import { HOST } from "../measure/rows.ts";
+import { RUNTIME_NAME } from "../runtimes/registry.ts";
 import { type Case, costsOf, estimate, type Target, TARGETS } from "./cost_model.ts";
 import { forestFeatures } from "./features.ts";
 
@@ -40,7 +41,7 @@ export type RuntimePolicy = z.infer<typeof RUNTIME_POLICY>;
 const CONTENTS = z.object({
   /** With their typical speeds, and the time of the last row that each gave. */
   hosts: z.array(HOST.extend({ rows: z.int(), last_time: z.string() })),
-  runtimes: z.object({ onnx: RUNTIME_POLICY, gguf: RUNTIME_POLICY }),
+  runtimes: z.record(RUNTIME_NAME, RUNTIME_POLICY),
 });
 export type Policy = z.infer<typeof CONTENTS> & { format: number; hash: string };
 

@@ -3,6 +3,7 @@ import { existsSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
 import { InputError } from "../base/errors.ts";
 import { userPath } from "../base/paths.ts";
+import { RUNTIMES } from "../runtimes/registry.ts";
 import { checkRecipe, expectedLayout, mixShare } from "../variant/recipe.ts";
 import { resolveTarget } from "../variant/target.ts";
 import { MANIFEST, type Recipe } from "../variant/variant.ts";
@@ -39,17 +40,7 @@ export async function predictModel(
   const { settings = { threads: usableThreads() }, workload = DEFAULT_WORKLOAD } = options;
   const { name, recipe, layout, estimatedShape } = await describe(model, options.recipe);
   const { runtime } = recipe;
-  if (
-    runtime === "onnx" && (settings.flash_attention || (settings.cache_type ?? "f32") !== "f32")
-  ) {
-    throw new InputError("--flash-attention and --cache-type need --runtime gguf");
-  }
-  if (runtime === "gguf" && settings.int8_batches) {
-    throw new InputError("--int8-batches needs --runtime onnx");
-  }
-  if (settings.cache_type === "q8_0" && settings.flash_attention === false) {
-    throw new InputError("A q8_0 cache needs flash attention: switch it on, or use an f16 cache");
-  }
+  RUNTIMES[runtime].checkSettings(settings);
   const question = { layout, runtime, settings, workload, estimatedShape };
   let predictor = await loadPredictor();
   // The speed of a model that cannot run here is not worth a wait.

@@ -1,5 +1,7 @@
-import type { Layout } from "../variant/variant.ts";
-import type { EngineSettings, Runtime } from "../runtimes/engine.ts";
+import { sum } from "../math/stats.ts";
+import type { Layout } from "../model/weights.ts";
+import type { RuntimeName } from "../runtimes/registry.ts";
+import type { EngineSettings } from "../runtimes/engine.ts";
 import { type Host, thisHost } from "../host/identity.ts";
 import { type HostSpeeds, knownHost, speedsWith } from "../host/profile.ts";
 import { footprintOf, rounded } from "../measure/footprint.ts";
@@ -20,7 +22,7 @@ import { applyModel, currentPolicy, type Policy } from "./policy.ts";
 
 export interface PredictionQuery {
   layout: Layout;
-  runtime: Runtime;
+  runtime: RuntimeName;
   settings: EngineSettings;
   workload: Workload;
   /** The layout is a guess at what calibration will prune or mix, so the intervals are wider. */
@@ -77,7 +79,7 @@ const COMFORTABLE_MEMORY_SHARE = 0.85;
  * @param probe Runtimes to time briefly first, unless that has been done on this host.
  */
 export async function loadPredictor(
-  { probe = [] }: { probe?: readonly Runtime[] } = {},
+  { probe = [] }: { probe?: readonly RuntimeName[] } = {},
 ): Promise<Predictor> {
   const { policy, source } = await currentPolicy();
   if (probe.length) await (await import("./cold_start.ts")).probeHost(probe);
@@ -130,7 +132,7 @@ export class Predictor {
       hash: policy.hash,
       format: policy.format,
       source,
-      trained_rows: policy.runtimes.onnx.rows + policy.runtimes.gguf.rows,
+      trained_rows: sum(Object.values(policy.runtimes).map(({ rows }) => rows)),
       trained_on_this_host: Boolean(trained),
       local_rows: local.length,
       host_key: host.key,

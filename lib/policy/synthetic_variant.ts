@@ -1,16 +1,16 @@
-import { copyFile, mkdir } from "node:fs/promises";
-import { existsSync } from "node:fs";
+import { mkdir } from "node:fs/promises";
 import { join } from "node:path";
 import { digest } from "../base/files.ts";
 import { seededRandom } from "../base/random.ts";
+import { RUNTIMES } from "../runtimes/registry.ts";
 import { expectedLayout } from "../variant/recipe.ts";
-import type { Layout, Recipe, Variant } from "../variant/variant.ts";
+import type { Recipe, Variant } from "../variant/variant.ts";
 import { SYNTHETIC } from "../measure/rows.ts";
 import { writeSyntheticCheckpoint } from "../model/synthetic.ts";
-import { TOKENIZER_FILES } from "../model/tokenizer.ts";
 import { elementCount, parameterCount, type Shape, tensorSpecs } from "../model/transformer.ts";
 import {
   type Grid,
+  type Layout,
   paddedColumns,
   REST_BITS,
   storedBytes,
@@ -32,19 +32,11 @@ export async function writeSyntheticVariant(
 ): Promise<void> {
   const weights = patternWeights(expectedLayout(shape, recipe));
   const tokenizerFolder = join(folder, "tokenizer");
-  await mkdir(folder, { recursive: true });
   const speck = { model_type: "gpt2", n_embd: 1, n_head: 1, n_layer: 1, n_positions: 1 };
+  await mkdir(folder, { recursive: true });
   await writeSyntheticCheckpoint(tokenizerFolder, { ...speck, vocab_size: shape.vocabSize });
-  if (recipe.runtime === "gguf") {
-    const { writeGguf } = await import("../runtimes/gguf/write.ts");
-    const { precision } = recipe;
-    await writeGguf(join(folder, "model.gguf"), weights, { name, precision, tokenizerFolder });
-  } else {
-    await (await import("../runtimes/onnx/write.ts")).writeOnnx(folder, weights);
-    for (const file of TOKENIZER_FILES.filter((file) => existsSync(join(tokenizerFolder, file)))) {
-      await copyFile(join(tokenizerFolder, file), join(folder, file));
-    }
-  }
+  const { runtime, precision } = recipe;
+  await RUNTIMES[runtime].write(folder, weights, { name, precision, tokenizerFolder });
   await Deno.remove(tokenizerFolder, { recursive: true });
 }
 
@@ -60,7 +52,7 @@ export function syntheticVariant(
   const parameters = parameterCount(layout.shape);
   return {
     id: digest(SYNTHETIC, recipe.runtime, layout),
-    path: recipe.runtime === "gguf" ? join(folder, "model.gguf") : folder,
+    path: RUNTIMES[recipe.runtime].pathIn(folder),
     model: name,
     ...recipe,
     method: SYNTHETIC,

@@ -1,5 +1,4 @@
 import { seededRandom } from "../base/random.ts";
-import type { Runtime } from "../runtimes/engine.ts";
 import type { Speeds } from "../host/profile.ts";
 import { crossValidate } from "../math/cross_validation.ts";
 import { predictForest, trainForest } from "../math/forest.ts";
@@ -8,6 +7,7 @@ import { fitRidge, predictRidge, type Terms } from "../math/ridge.ts";
 import { median, quantile, shuffled, sum } from "../math/stats.ts";
 import { rounded } from "../measure/footprint.ts";
 import { isDisturbed, type Row } from "../measure/rows.ts";
+import { RUNTIME_NAMES } from "../runtimes/registry.ts";
 import {
   type Case,
   type Cost,
@@ -59,9 +59,10 @@ interface CostExample {
 export function trainPolicy(rows: readonly Row[]): Policy {
   const usable = observations(rows).filter(({ measured }) => !isDisturbed(measured));
   const hosts = [...Map.groupBy(usable, ({ host }) => host.key).values()].map(typicalHost);
-  const train = (runtime: Runtime) =>
-    trainRuntime(usable.filter((row) => row.runtime === runtime), hosts);
-  return withHash({ hosts, runtimes: { onnx: train("onnx"), gguf: train("gguf") } });
+  const runtimes = RUNTIME_NAMES.map((
+    name,
+  ) => [name, trainRuntime(usable.filter((row) => row.runtime === name), hosts)]);
+  return withHash({ hosts, runtimes: Object.fromEntries(runtimes) });
 }
 
 /** One profile is a noisy draw, so a host's speeds are the medians over its rows. */

@@ -1,8 +1,6 @@
 import { z } from "zod";
 import type { Tokenizer } from "../model/tokenizer.ts";
 
-export type Runtime = "onnx" | "gguf";
-
 /** New tokens for one sequence. They follow the tokens that it already holds. */
 export interface Feed {
   /** From 0 below `Engine.sequences`. */
@@ -14,7 +12,6 @@ export interface Feed {
 
 /** A model with a key/value cache. One call at a time: await each step before the next call. */
 export interface Engine extends AsyncDisposable {
-  readonly runtime: Runtime;
   /** The length of a row of logits. */
   readonly vocabSize: number;
   /** What each sequence can hold, all of them at once. */

@@ -49,7 +49,6 @@ export function scriptedModel(options: ScriptedOptions): LoadedModel {
     return rows;
   };
   const engine: Engine = {
-    runtime: under?.runtime ?? "onnx",
     vocabSize,
     contextTokens,
     sequences,

@@ -1,5 +1,4 @@
-import { existsSync, readdirSync, statSync } from "node:fs";
-import { join } from "node:path";
+import { existsSync } from "node:fs";
 import { requireDiskSpace, writeAtomically } from "../base/atomic.ts";
 import { digest, readText } from "../base/files.ts";
 import { homePath, userPath } from "../base/paths.ts";
@@ -7,10 +6,11 @@ import { note, progress } from "../base/progress.ts";
 import { formatBytes, formatDuration } from "../base/units.ts";
 import { availableMemoryBytes } from "../host/limits.ts";
 import { type Checkpoint, openCheckpoint } from "../model/checkpoint.ts";
-import { loadTokenizer, TOKENIZER_FILES } from "../model/tokenizer.ts";
+import { loadTokenizer } from "../model/tokenizer.ts";
 import { elementCount, parameterCount, type Shape, tensorSpecs } from "../model/transformer.ts";
 import type { Weights } from "../model/weights.ts";
-import type { Compressor } from "../compress/compressor.ts";
+import { RUNTIMES } from "../runtimes/registry.ts";
+import type { Compressor } from "./compressor.ts";
 import {
   ALGORITHM_VERSION,
   calibrationFlops,
@@ -57,7 +57,7 @@ export class Compiler {
 
   /** Loads ONNX Runtime, which a cached variant does not need. */
   compressor(): Promise<Compressor> {
-    return this.#compressor ??= import("../compress/compressor.ts")
+    return this.#compressor ??= import("./compressor.ts")
       .then(({ Compressor }) => new Compressor(this.checkpoint, this.method, this.settings));
   }
 
@@ -134,26 +134,9 @@ export class Compiler {
       read: (name) => counted(name, weights.read(name)),
       blocks: async (spec) => counted(spec.name, await weights.blocks(spec)),
     };
-    if (recipe.runtime === "gguf") {
-      const { writeGguf } = await import("../runtimes/gguf/write.ts");
-      const name = model.split(/[\\/]/).at(-1)!;
-      await writeGguf(join(folder, "model.gguf"), watched, {
-        name,
-        precision: recipe.precision,
-        tokenizerFolder: source,
-      });
-    } else {
-      await (await import("../runtimes/onnx/write.ts")).writeOnnx(folder, watched);
-    }
-    const bytes = readdirSync(folder).reduce(
-      (sum, file) => sum + statSync(join(folder, file)).size,
-      0,
-    );
-    for (const file of recipe.runtime === "onnx" ? TOKENIZER_FILES : []) {
-      const path = join(source, file);
-      if (existsSync(path)) await Deno.writeFile(join(folder, file), await Deno.readFile(path));
-    }
-    return bytes;
+    const name = model.split(/[\\/]/).at(-1)!;
+    const label = { name, precision: recipe.precision, tokenizerFolder: source };
+    return await RUNTIMES[recipe.runtime].write(folder, watched, label);
   }
 
   async #checkRoom(recipe: Recipe): Promise<void> {

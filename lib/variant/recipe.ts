@@ -1,42 +1,28 @@
 import { InputError } from "../base/errors.ts";
-import type { Runtime } from "../runtimes/engine.ts";
-import { canonicalPrecision, GGUF_FORMAT, weightType } from "../runtimes/gguf/format.ts";
-import { siteOf } from "../model/sublayers.ts";
-import {
-  elementCount,
-  headName,
-  type Shape,
-  type TensorSpec,
-  tensorSpecs,
-} from "../model/transformer.ts";
-import { type FileFormat, storedBytes, type WeightType } from "../model/weights.ts";
-import { inTwoStages, ONNX_FORMAT } from "../runtimes/onnx/format.ts";
+import { hasLoudHead, mixedSite, preciseSites } from "../compress/quantize/mix.ts";
+import { canonicalPrecision, weightType } from "../runtimes/gguf/format.ts";
+import { headName, type Shape, type TensorSpec, tensorSpecs } from "../model/transformer.ts";
+import { type Layout, storedBytes, type WeightType } from "../model/weights.ts";
 import {
   planPruning,
   prunedShape,
   type PruneRules,
   uniformRankings,
 } from "../compress/prune/plan.ts";
-import type { Layout, Recipe } from "./variant.ts";
+import { RUNTIME_NAMES, RUNTIMES } from "../runtimes/registry.ts";
+import type { Recipe } from "./variant.ts";
 
-export const FORMATS: Record<Runtime, FileFormat> = {
-  onnx: ONNX_FORMAT,
-  gguf: GGUF_FORMAT,
-};
 export const MAX_PRUNE = 0.9;
-
-/** ONNX Runtime's 4-bit kernel beats its 8-bit one only on large blocks. */
-const MIXED_WITH: Record<Runtime, string> = { onnx: "q4_b128", gguf: "q4" };
 
 /** Fills in defaults and spells the precision as Lathe does, or says what is wrong. */
 export function checkRecipe(
   { runtime = "onnx", precision = "f32", prune = 0 }: Partial<Recipe>,
 ): Recipe {
-  if (!Object.hasOwn(FORMATS, runtime)) {
-    throw new InputError(`There is no runtime "${runtime}": use onnx or gguf`);
+  if (!Object.hasOwn(RUNTIMES, runtime)) {
+    throw new InputError(`There is no runtime "${runtime}": use ${RUNTIME_NAMES.join(" or ")}`);
   }
   const name = canonicalPrecision(precision);
-  const { precisions } = FORMATS[runtime];
+  const { precisions } = RUNTIMES[runtime].format;
   if (!precisions.includes(name) && mixShare(name) === undefined) {
     throw new InputError(
       `The ${runtime} runtime has no precision "${precision}": use ${
@@ -60,7 +46,7 @@ export function mixShare(precision: string): number | undefined {
 }
 
 export function pruneRules(shape: Shape, { runtime, precision }: Recipe): PruneRules {
-  const format = FORMATS[runtime];
+  const format = RUNTIMES[runtime].format;
   const { mlpWidth } = shape.layers[0];
   // One step for all of a runtime's plain precisions lets them share a pruned model.
   const usual = mlpWidth < 1024 ? 32 : format.unevenLayers ? 128 : 64;
@@ -90,16 +76,13 @@ export function layoutOf(
   { calibrated = true, gains }: { calibrated?: boolean; gains?: Record<string, number> } = {},
 ): Layout {
   const share = mixShare(precision);
-  const twoStage = share !== undefined && runtime === "onnx" ? "output_norm" : undefined;
-  const precise = share === undefined ? undefined : preciseSites(shape, share, gains, twoStage);
+  const { format, mixedWith, mixedHead } = RUNTIMES[runtime];
+  const apart = mixedHead && "output_norm";
+  const precise = share === undefined ? undefined : preciseSites(shape, share, gains, apart);
   function typeOf(spec: TensorSpec): WeightType {
-    const own = !precise
-      ? precision
-      : precise.has(mixedSite(shape, spec) ?? "")
-      ? "q8"
-      : MIXED_WITH[runtime];
-    const type = FORMATS[runtime].typeOf(shape, own, spec);
-    if (twoStage && spec.name === headName(shape)) return inTwoStages(type);
+    const own = !precise ? precision : precise.has(mixedSite(shape, spec) ?? "") ? "q8" : mixedWith;
+    const type = format.typeOf(shape, own, spec);
+    if (precise && mixedHead && spec.name === headName(shape)) return mixedHead(type);
     // Compensated Q5_0 takes loud channels far better than Q6_K, which is also larger.
     const loudHead = hasLoudHead(shape) && spec.name === headName(shape) && type.name === "Q6_K";
     return calibrated && loudHead && /^q[45]$/.test(own) ? weightType("Q5_0") : type;
@@ -110,46 +93,10 @@ export function layoutOf(
   };
 }
 
-/** The site of a matrix that every step reads whole. */
-export function mixedSite(shape: Shape, spec: TensorSpec): string | undefined {
-  return spec.kind === "matrix" || spec.name === headName(shape) ? siteOf(spec.name) : undefined;
-}
-
-/**
- * A step's time grows by the same amount for each weight that is read at 8 bits rather than 4, so the
- * most KL per millisecond is the most KL per weight. A larger share only ever adds sites.
- */
-export function preciseSites(
-  shape: Shape,
-  share: number,
-  gains?: Record<string, number>,
-  except?: string,
-): Set<string> {
-  const sizes = new Map<string, number>();
-  for (const spec of tensorSpecs(shape)) {
-    const site = mixedSite(shape, spec);
-    if (site && site !== except) sizes.set(site, (sizes.get(site) ?? 0) + elementCount(spec));
-  }
-  const rate = (site: string) => gains ? gains[site] / sizes.get(site)! : 1 / sizes.get(site)!;
-  let room = share * [...sizes.values()].reduce((sum, size) => sum + size);
-  const chosen = new Set<string>();
-  for (const site of [...sizes.keys()].sort((a, b) => rate(b) - rate(a))) {
-    if (sizes.get(site)! / 2 > room) break;
-    room -= sizes.get(site)!;
-    chosen.add(site);
-  }
-  return chosen;
-}
-
 export function describeRecipe({ runtime, precision, prune }: Recipe): string {
   return `${runtime} ${precision}${prune ? ` pruned ${+(100 * prune).toFixed(1)}%` : ""}`;
 }
 
 export function layoutBytes({ shape, types }: Layout): number {
   return storedBytes(shape, ({ name }) => types[name]);
-}
-
-/** GPT-2's head reads a few channels far louder than the rest, and GGUF cannot rescale a tied table. */
-export function hasLoudHead({ family, tiedHead }: Shape): boolean {
-  return family === "gpt2" && tiedHead;
 }

@@ -3,6 +3,7 @@ import { basename, dirname } from "node:path";
 import { userPath } from "../base/paths.ts";
 import type { EngineSettings, LoadedModel } from "../runtimes/engine.ts";
 import { isGgufTarget, locateGguf } from "../runtimes/gguf/source.ts";
+import { RUNTIMES } from "../runtimes/registry.ts";
 import { isVariantPath, readManifest, type Variant } from "./variant.ts";
 
 /**
@@ -40,13 +41,6 @@ export async function loadVariant(
   variant: Variant,
   settings: EngineSettings,
 ): Promise<LoadedModel> {
-  if (variant.runtime === "gguf") {
-    return await (await import("../runtimes/llama_cpp/engine.ts")).loadGguf(variant.path, settings);
-  }
-  const { loadOnnx } = await import("../runtimes/onnx/engine.ts");
-  const tokenizer = await (await import("../model/tokenizer.ts")).loadTokenizer(variant.path);
-  const { shape, types } = variant.layout!;
-  const int8_batches = settings.int8_batches && Object.values(types).some(({ grid }) => grid);
-  const engine = await loadOnnx(variant.path, shape, { ...settings, int8_batches });
-  return { engine, tokenizer, [Symbol.asyncDispose]: () => engine[Symbol.asyncDispose]() };
+  RUNTIMES[variant.runtime].checkSettings(settings);
+  return await RUNTIMES[variant.runtime].load(variant, settings);
 }

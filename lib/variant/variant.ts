@@ -4,26 +4,18 @@ import { z } from "zod";
 import { InputError } from "../base/errors.ts";
 import { readJson } from "../base/files.ts";
 import { userPath } from "../base/paths.ts";
-import type { Runtime } from "../runtimes/engine.ts";
-import type { Shape } from "../model/transformer.ts";
-import type { WeightType } from "../model/weights.ts";
+import type { Layout } from "../model/weights.ts";
+import { RUNTIME_NAME, type RuntimeName, RUNTIMES } from "../runtimes/registry.ts";
 
 export const VARIANT_FORMAT = 1;
 export const MANIFEST = "variant.json";
 
 /** What to make of a model. */
 export interface Recipe {
-  runtime: Runtime;
+  runtime: RuntimeName;
   precision: string;
   /** The share of attention and MLP weights to remove. */
   prune: number;
-}
-
-/** What a variant's speed and memory depend on. */
-export interface Layout {
-  shape: Shape;
-  /** For every name in `tensorSpecs(shape)`. */
-  types: Record<string, WeightType>;
 }
 
 /** A model in a form that an engine loads. Plain JSON. */
@@ -46,7 +38,7 @@ export interface Variant extends Recipe {
 const MANIFEST_SCHEMA = z.looseObject({
   id: z.string(),
   model: z.string(),
-  runtime: z.enum(["onnx", "gguf"]),
+  runtime: RUNTIME_NAME,
   precision: z.string(),
   prune: z.number(),
   method: z.string(),
@@ -54,7 +46,9 @@ const MANIFEST_SCHEMA = z.looseObject({
   parameters: z.number(),
   bits_per_weight: z.number(),
   layout: z.custom<Layout>((layout) => Array.isArray((layout as Layout)?.shape?.layers)).optional(),
-}).refine(({ runtime, layout }) => runtime === "gguf" || layout, { path: ["layout"] });
+}).refine(({ runtime, layout }) => RUNTIMES[runtime].selfDescribing || layout, {
+  path: ["layout"],
+});
 
 /** Whether a `TARGET` is a variant's folder. */
 export function isVariantPath(target: string): boolean {
@@ -77,5 +71,5 @@ export async function readManifest(folder: string): Promise<Variant> {
   }
   const { data, error } = MANIFEST_SCHEMA.safeParse(fields);
   if (error) throw new InputError(`${path} is damaged at ${error.issues[0].path.join(".")}`);
-  return { ...data, path: data.runtime === "gguf" ? join(folder, "model.gguf") : folder };
+  return { ...data, path: RUNTIMES[data.runtime].pathIn(folder) };
 }

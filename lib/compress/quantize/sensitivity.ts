@@ -1,10 +1,10 @@
 import { progress } from "../../base/progress.ts";
 import { tensorSpecs } from "../../model/transformer.ts";
 import { matrix } from "../../math/matrix.ts";
-import { mixedSite } from "../../variant/recipe.ts";
 import type { BalancedModel } from "./balance.ts";
 import { feedbackFor } from "./compensate.ts";
 import { nearestScales } from "./grid.ts";
+import { mixedSite } from "./mix.ts";
 
 const GRID = { bits: 4, blockSize: 32 };
 

@@ -8,17 +8,17 @@ import {
 import {
   type Blocks,
   type Grid,
+  type Layout,
   paddedColumns,
   REST_BITS,
   type Weights,
   type WeightType,
 } from "../../model/weights.ts";
 import { indices, type Matrix, matrix, rowRange, select } from "../../math/matrix.ts";
-import { hasLoudHead } from "../../variant/recipe.ts";
-import type { Layout } from "../../variant/variant.ts";
 import type { CalibratedModel } from "./balance.ts";
 import { type Feedback, feedbackFor, roundWithFeedback } from "./compensate.ts";
 import { nearestScales, roundToGrid, searchScales } from "./grid.ts";
+import { hasLoudHead } from "./mix.ts";
 
 /**
  * At 8 bits the kernels' rounding of activations costs as much as the weights', so compensation is

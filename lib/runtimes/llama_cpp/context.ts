@@ -8,7 +8,6 @@ type Sizes = Pick<Engine, "vocabSize" | "contextTokens" | "sequences" | "gpuShar
 
 /** Steps a llama.cpp context, on a thread other than the event loop's. */
 export class LlamaEngine implements Engine {
-  readonly runtime = "gguf";
   readonly vocabSize: number;
   readonly contextTokens: number;
   readonly sequences: number;

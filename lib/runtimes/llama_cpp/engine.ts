@@ -5,6 +5,7 @@ import { usableMemoryBytes } from "../../host/limits.ts";
 import { CONTEXT_PARAMS, FLASH_ATTENTION, MAX_SEQUENCES, MAX_THREADS } from "./abi.ts";
 import { LlamaEngine } from "./context.ts";
 import type { GgufFile } from "../gguf/file.ts";
+import { CACHE_PAD_TOKENS, llamaCppExecution, STEP_TOKENS } from "./execution.ts";
 import { gpuDevices } from "./gpus.ts";
 import { alignUp } from "../gguf/header.ts";
 import { loadModel, native, threadPool } from "./native.ts";
@@ -12,10 +13,6 @@ import { footprint, layersToOffload } from "./placement.ts";
 import { tokenizerOf, vocabularyOptions } from "./tokenizer.ts";
 import { openTriedGguf, tryInChild } from "./trial.ts";
 import { type GgmlType, ggmlType } from "../gguf/types.ts";
-
-const STEP_TOKENS = 512;
-/** llama.cpp sizes its cache in multiples of this. */
-const CACHE_PAD_TOKENS = 256;
 
 /** Loads a GGUF file, or a model's splits from the path of any of them. */
 export async function loadGguf(path: string, settings: EngineSettings): Promise<LoadedModel> {
@@ -26,7 +23,6 @@ export async function loadGguf(path: string, settings: EngineSettings): Promise<
   const file = await openTriedGguf(path);
   const contextTokens = Math.min(askedTokens, file.number("context_length") || Infinity);
   const cacheTokens = alignUp(sequences * contextTokens, CACHE_PAD_TOKENS);
-  if (settings.int8_batches) throw new InputError("--int8-batches is for ONNX variants only");
   const { cacheType, flashAttention } = attention(file, settings);
   const { devices, gpuLayers, gpuShare } = place(file, settings, cacheTokens, cacheType);
 
@@ -82,18 +78,11 @@ function checkRange(name: string, value: number, min: number, max: number): void
 
 function attention(
   file: GgufFile,
-  { cache_type: asked, flash_attention: flash }: EngineSettings,
+  settings: EngineSettings,
 ): { cacheType: GgmlType; flashAttention: number } {
-  // An f32 file is a baseline, so nothing is rounded unless a setting asks for it.
-  const exact = file.tensors.every(({ type }) => type.name === "F32") && !flash;
-  const name = asked ?? (exact ? "f32" : "f16");
-  if (!["f32", "f16", "q8_0"].includes(name)) {
-    throw new InputError(`The cache type must be f32, f16 or q8_0, not ${name}`);
-  }
+  const exact = file.tensors.every(({ type }) => type.name === "F32");
+  const { cacheType: name, flashAttention } = llamaCppExecution(settings, exact);
   const cacheType = ggmlType(name.toUpperCase());
-  if (name === "q8_0" && flash === false) {
-    throw new InputError("A q8_0 cache needs flash attention: switch it on, or use an f16 cache");
-  }
   const headWidth = file.number("attention.key_length") ??
     file.number("embedding_length")! / file.number("attention.head_count")!;
   if (headWidth % cacheType.blockSize) {
@@ -102,8 +91,7 @@ function attention(
         `${file.paths[0]} has ${headWidth}: use an f16 cache`,
     );
   }
-  // Flash attention would round an f32 cache to f16 at every step.
-  const mode = flash ? "on" : flash === false || name === "f32" ? "off" : "auto";
+  const mode = settings.flash_attention ? "on" : flashAttention ? "auto" : "off";
   return { cacheType, flashAttention: FLASH_ATTENTION[mode] };
 }
 

@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { bytesOf } from "../../base/files.ts";
 import { seededRandom } from "../../base/random.ts";
 import { tempFolder } from "../../base/testing.ts";
+import { loadVariant } from "../../variant/target.ts";
 import { prefill } from "../engine.ts";
 import { assertClose, engineSuite } from "../suite.ts";
 import { tinyCheckpoint, tinyReference } from "../../model/testing.ts";
@@ -60,7 +61,7 @@ Deno.test("settings that cannot be honoured are refused before anything loads", 
       [{ sequences: 256, context_tokens: 2 ** 24 }, /needs 2.00 TiB .* fewer slots/],
     ]
   ) {
-    await assert.rejects(loadGguf(path, { threads: 1, ...settings }), {
+    await assert.rejects(loadVariant({ runtime: "gguf", path }, { threads: 1, ...settings }), {
       name: "InputError",
       message,
     });

@@ -24,13 +24,7 @@ export async function loadOnnx(
   shape: Shape,
   settings: EngineSettings,
 ): Promise<Engine> {
-  const { threads, gpu_layers = 0, cache_type = "f32", flash_attention = false } = settings;
-  if (gpu_layers !== 0 && gpu_layers !== "auto") {
-    throw new InputError("ONNX variants run on the CPU only: use a GGUF variant with --gpu-layers");
-  }
-  if (cache_type !== "f32" || flash_attention) {
-    throw new InputError("Flash attention and the cache type are settings of GGUF variants only");
-  }
+  const { threads } = settings;
   const path = join(folder, GRAPH_FILE);
   using sessions = new DisposableStack();
   try {
@@ -64,7 +58,6 @@ interface Pass {
 }
 
 class OnnxEngine implements Engine {
-  readonly runtime = "onnx";
   readonly gpuShare = 0;
   readonly stepTokens = STEP_TOKENS;
   readonly vocabSize: number;

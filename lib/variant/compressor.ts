@@ -1,26 +1,26 @@
 import { readText } from "../base/files.ts";
 import { userPath } from "../base/paths.ts";
-import type { Runtime } from "../runtimes/engine.ts";
 import type { Checkpoint } from "../model/checkpoint.ts";
 import { defaultText } from "../model/corpus.ts";
 import { loadTokenizer } from "../model/tokenizer.ts";
 import { parameterCount, tensorSpecs, type Transformer } from "../model/transformer.ts";
-import type { Weights } from "../model/weights.ts";
-import { withOwnText } from "./calibrate/own_text.ts";
-import { Calibration } from "./calibrate/statistics.ts";
-import { type ArrayStore, cachedStore } from "./calibrate/store.ts";
-import { calibrationWindows } from "./calibrate/windows.ts";
-import { LARGE_MODEL_PARAMETERS, type Method, type Settings } from "./method.ts";
-import { cut } from "./prune/cut.ts";
-import { type Plan, planPruning, prunedShape, type Ranking } from "./prune/plan.ts";
-import { rankByEffect, rankByMagnitude } from "./prune/rank.ts";
-import { repair } from "./prune/repair.ts";
-import { BalancedModel } from "./quantize/balance.ts";
-import { withLoudChannelsTogether } from "./quantize/reorder.ts";
-import { fourBitCosts } from "./quantize/sensitivity.ts";
-import { needsFeedback, quantizedWeights } from "./quantize/weights.ts";
-import { layoutOf, mixShare, pruneRules } from "../variant/recipe.ts";
-import type { Layout, Recipe } from "../variant/variant.ts";
+import type { Layout, Weights } from "../model/weights.ts";
+import { RUNTIMES } from "../runtimes/registry.ts";
+import { withOwnText } from "./own_text.ts";
+import { Calibration } from "../compress/calibrate/statistics.ts";
+import { type ArrayStore, cachedStore } from "../compress/calibrate/store.ts";
+import { calibrationWindows } from "../compress/calibrate/windows.ts";
+import { LARGE_MODEL_PARAMETERS, type Method, type Settings } from "../compress/method.ts";
+import { cut } from "../compress/prune/cut.ts";
+import { type Plan, planPruning, prunedShape, type Ranking } from "../compress/prune/plan.ts";
+import { rankByEffect, rankByMagnitude } from "../compress/prune/rank.ts";
+import { repair } from "../compress/prune/repair.ts";
+import { BalancedModel } from "../compress/quantize/balance.ts";
+import { withLoudChannelsTogether } from "../compress/quantize/reorder.ts";
+import { fourBitCosts } from "../compress/quantize/sensitivity.ts";
+import { needsFeedback, quantizedWeights } from "../compress/quantize/weights.ts";
+import { layoutOf, mixShare, pruneRules } from "./recipe.ts";
+import type { Recipe } from "./variant.ts";
 
 /** Turns one checkpoint into the weights of any recipe, sharing calibration among them. */
 export class Compressor {
@@ -44,10 +44,9 @@ export class Compressor {
       const prepared = await this.#prepare(recipe, plan);
       model = prepared.model;
       if (quantizes) {
-        const even = await balanced(prepared, recipe.runtime);
-        model = even.shape.tiedHead && recipe.runtime === "gguf"
-          ? withLoudChannelsTogether(even)
-          : even;
+        const { rescalesTiedTable } = RUNTIMES[recipe.runtime];
+        const even = await balanced(prepared, rescalesTiedTable);
+        model = even.shape.tiedHead && !rescalesTiedTable ? withLoudChannelsTogether(even) : even;
       }
     }
     return { weights: quantizedWeights(model, layout.types, this.method === "nearest"), layout };
@@ -110,7 +109,7 @@ export class Compressor {
         calibration,
       };
       const costs = await fourBitCosts(
-        await balanced(whole, "onnx"),
+        await balanced(whole, true),
         (name) => gradients.load(`${name}.gradient`),
       );
       for (const [site, cost] of Object.entries(costs)) store.save(site, Float32Array.of(cost));
@@ -160,7 +159,7 @@ interface Prepared {
 
 async function balanced(
   { model, statistics, calibration }: Prepared,
-  runtime: Runtime,
+  rescalesTiedTable: boolean,
 ): Promise<BalancedModel> {
   const gradients = model.shape.tiedHead && calibration.withGrams
     ? await calibration.gradients()
@@ -168,7 +167,7 @@ async function balanced(
   return new BalancedModel(
     model,
     statistics,
-    runtime === "onnx",
+    rescalesTiedTable,
     gradients?.load("embedding.gradient"),
   );
 }

@@ -1,15 +1,15 @@
-import { digest } from "../../base/files.ts";
-import { progress } from "../../base/progress.ts";
-import { seededRandom } from "../../base/random.ts";
-import { argmax } from "../../runtimes/engine.ts";
-import { usableThreads } from "../../host/limits.ts";
-import type { Checkpoint } from "../../model/checkpoint.ts";
-import { loadOnnx } from "../../runtimes/onnx/engine.ts";
-import { writeOnnx } from "../../runtimes/onnx/write.ts";
-import { ALGORITHM_VERSION } from "../method.ts";
-import { quantizedWeights } from "../quantize/weights.ts";
-import { layoutBytes, layoutOf } from "../../variant/recipe.ts";
-import { cachedStore } from "./store.ts";
+import { digest } from "../base/files.ts";
+import { progress } from "../base/progress.ts";
+import { seededRandom } from "../base/random.ts";
+import { argmax } from "../runtimes/engine.ts";
+import { usableThreads } from "../host/limits.ts";
+import type { Checkpoint } from "../model/checkpoint.ts";
+import { loadOnnx } from "../runtimes/onnx/engine.ts";
+import { writeOnnx } from "../runtimes/onnx/write.ts";
+import { ALGORITHM_VERSION } from "../compress/method.ts";
+import { quantizedWeights } from "../compress/quantize/weights.ts";
+import { layoutBytes, layoutOf } from "./recipe.ts";
+import { cachedStore } from "../compress/calibrate/store.ts";
 
 const PASSAGE_TOKENS = 128;
 const PASSAGES_AT_ONCE = 32;

@@ -1,0 +1,33 @@
+import { statSync } from "node:fs";
+import { join } from "node:path";
+import { InputError } from "../../base/errors.ts";
+import { llamaCppExecution, llamaCppTunings } from "../llama_cpp/execution.ts";
+import type { Runtime } from "../runtime.ts";
+import { GGUF_FORMAT } from "./format.ts";
+
+export const GGUF: Runtime = {
+  format: GGUF_FORMAT,
+  mixedWith: "q4",
+  rescalesTiedTable: false,
+  selfDescribing: true,
+
+  pathIn: (folder) => join(folder, "model.gguf"),
+  async write(folder, weights, about) {
+    await (await import("./write.ts")).writeGguf(this.pathIn(folder), weights, about);
+    return statSync(this.pathIn(folder)).size;
+  },
+  checkSettings({ int8_batches, cache_type, flash_attention }) {
+    if (int8_batches) throw new InputError("--int8-batches is for ONNX variants only");
+    if (cache_type === "q8_0" && flash_attention === false) {
+      throw new InputError("A q8_0 cache needs flash attention: switch it on, or use an f16 cache");
+    }
+  },
+  // GGUF is a file format, so this is where an engine is picked for it.
+  async load({ path }, settings) {
+    return await (await import("../llama_cpp/engine.ts")).loadGguf(path, settings);
+  },
+
+  searchedPrecisions: ["f16", "q8", "q6", "q5", "q4_k_m", "q4", "q3_k_m", "q2_k"],
+  tunings: llamaCppTunings,
+  execution: llamaCppExecution,
+};

@@ -1,0 +1,10 @@
+// Every runtime, under the name that flags, manifests and stored rows give it.
+import { z } from "zod";
+import { GGUF } from "./gguf/runtime.ts";
+import { ONNX } from "./onnx/runtime.ts";
+
+export const RUNTIMES = { onnx: ONNX, gguf: GGUF };
+
+export type RuntimeName = keyof typeof RUNTIMES;
+export const RUNTIME_NAMES = Object.keys(RUNTIMES) as RuntimeName[];
+export const RUNTIME_NAME = z.enum(RUNTIME_NAMES);
