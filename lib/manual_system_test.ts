@@ -4,13 +4,12 @@ import { readdirSync, readFileSync } from "node:fs";
 import { copyFile, mkdir, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { shippedPath } from "./base/paths.ts";
-import { tempHome } from "./base/testing.ts";
-import { freePort } from "./bench/serving_client.ts";
-import { compile } from "./variant/compile.ts";
+import { freePort, tempHome } from "./base/testing.ts";
 import { denoLine, Spawned } from "./fleet/testing.ts";
 import { defaultText } from "./model/corpus.ts";
 import { writeSyntheticCheckpoint } from "./model/synthetic.ts";
 import { TINY_CONFIGS } from "./model/testing.ts";
+import { compile } from "./variant/compile.ts";
 
 const STAND_INS = {
   "openai-community/gpt2": TINY_CONFIGS.gpt2,

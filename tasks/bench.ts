@@ -12,8 +12,8 @@ const bench = new Command("bench")
   .addHelpText("after", "\nExample:\n  lathe bench decode --out decode.json");
 
 // A benchmark is the default export of the file of its name. Only the one that is asked for loads.
-const asked = Deno.args[0] === "bench" ? Deno.args[1] : undefined;
-for (const name of asked && names.includes(asked) ? [asked] : names) {
+const asked = names.filter((name) => name === Deno.args[1]);
+for (const name of !Deno.args.includes("bench") ? [] : asked.length ? asked : names) {
   const { default: each } = await import(new URL(`${name}.ts`, folder).href);
   bench.addCommand(each, { isDefault: name === "peers" });
 }

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { tempHome } from "../lib/base/testing.ts";
-import { startServer } from "../lib/bench/serving_client.ts";
+import { startServer } from "./bench/shared/serving_client.ts";
 import { tinyCheckpoint } from "../lib/model/testing.ts";
 import { caller } from "../lib/server/testing.ts";
 

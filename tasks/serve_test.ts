@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { join } from "node:path";
 import { runLathe, tempHome } from "../lib/base/testing.ts";
-import { startServer } from "../lib/bench/serving_client.ts";
+import { startServer } from "./bench/shared/serving_client.ts";
 import { tinyGguf } from "../lib/runtimes/gguf/testing.ts";
 import { tinyCheckpoint } from "../lib/model/testing.ts";
 import { serve } from "../lib/server/serve.ts";

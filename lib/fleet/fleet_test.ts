@@ -139,7 +139,7 @@ Deno.test("without --fleet, no NATS package loads", async () => {
     return [...loaded].some((specifier) => specifier.includes("@nats-io"));
   };
   assert.ok(await loadsNats("lib/fleet/sweep.ts"));
-  for (const name of ["sweep", "optimize", "train", "worker", "bench/fleet"]) {
+  for (const name of ["sweep", "optimize", "train", "worker"]) {
     assert.ok(!await loadsNats(`tasks/${name}.ts`), name);
   }
 });

@@ -1,17 +1,18 @@
 /** What the notebooks use. Unlike lib/mod.ts, it may change from one release to the next. */
 import { InputError } from "../base/errors.ts";
-import type { ServingResult } from "../bench/serving.ts";
 import * as host from "../host/profile.ts";
+import { causeOfEnd, ownProgram } from "../host/subprocess.ts";
 import type { Row } from "../measure/rows.ts";
 import { shippedRows } from "../measure/store.ts";
 import { readShape } from "../model/checkpoint.ts";
 import { parameterCount } from "../model/transformer.ts";
 import { type Options, parseOptions } from "../optimize/options.ts";
-import * as planner from "../planner/plan.ts";
 import type { Budget } from "../optimize/result.ts";
+import * as planner from "../planner/plan.ts";
 import { displayedHost, displayedPlan, displayedResult } from "../report/display.ts";
 import { optimizeAndReport } from "../report/reported_choice.ts";
 import { scenariosOf } from "../report/sweep.ts";
+import type { ServingResult } from "../site/benchmarks.ts";
 
 export { median, relativeError } from "../math/stats.ts";
 export { shippedRows } from "../measure/store.ts";
@@ -72,7 +73,11 @@ export async function parametersOf(model: string): Promise<number> {
 
 /** Starts servers on this machine, and times the model in 4 bits on both runtimes. */
 export async function measureServing(model: string, rounds = 3): Promise<ServingResult> {
-  const { variantsToServe } = await import("../bench/serving_variants.ts");
-  const { benchServing } = await import("../bench/serving.ts");
-  return await benchServing(await variantsToServe([], model), rounds);
+  const args = ["bench", "serving", "--model", model, "--rounds", `${rounds}`, "--json"];
+  const child = ownProgram(import.meta.resolve("../../tasks/main.ts"), args).spawn();
+  await child.stdin.close();
+  const end = await child.output();
+  const [stdout, stderr] = [end.stdout, end.stderr].map((bytes) => new TextDecoder().decode(bytes));
+  if (!end.success) throw new Error(`Cannot time ${model}: ${causeOfEnd(end, stderr)}`);
+  return JSON.parse(stdout);
 }

@@ -1,10 +1,9 @@
-import type { CalibrationResult } from "../bench/calibration.ts";
-import type { PruningResult, QuantizationResult } from "../bench/compression.ts";
 import type { Chart } from "../report/chart.ts";
 import { type Block, picker } from "../report/markup.ts";
 import { bars } from "../report/plots.ts";
 import { figure, mebibytes, percent, ranged, Table } from "../report/table.ts";
 import { counted, shortName } from "../report/variants.ts";
+import type { CalibrationResult, PruningResult, QuantizationResult } from "./benchmarks.ts";
 
 type Rows = QuantizationResult["rows"];
 

@@ -3,11 +3,11 @@ import { basename } from "node:path";
 import { InputError } from "../base/errors.ts";
 import { readJson } from "../base/files.ts";
 import { homePath, shippedPath } from "../base/paths.ts";
-import type { MainJobResult } from "../bench/main_job.ts";
 import type { Row } from "../measure/rows.ts";
 import { rowsIn, shippedRows } from "../measure/store.ts";
 import { readResult, storedResults } from "../optimize/choice.ts";
 import type { Result } from "../optimize/result.ts";
+import type { MainJobResult } from "./benchmarks.ts";
 
 const BENCHMARK_FORMAT = 1;
 

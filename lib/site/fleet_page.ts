@@ -1,9 +1,8 @@
-import type { FleetBenchmark } from "../bench/fleet.ts";
-import type { Coordination } from "../bench/fleet_coordination.ts";
 import { fleetSections } from "../report/fleet_page.ts";
 import { type Block, notMeasured } from "../report/markup.ts";
 import { Table } from "../report/table.ts";
 import { counted } from "../report/variants.ts";
+import type { Coordination, FleetResult } from "./benchmarks.ts";
 import { benchmark } from "./evidence.ts";
 import { benchmarkSection, type Topic } from "./topic.ts";
 
@@ -35,7 +34,7 @@ export const FLEET_PAGE: Topic = {
   question: "What is best on each kind of host?",
   shippedOnly: true,
   sections(evidence) {
-    const { results, options } = benchmark<FleetBenchmark>(evidence, "fleet") ?? {};
+    const { results, options } = benchmark<FleetResult>(evidence, "fleet") ?? {};
     const missing = [notMeasured("lathe bench fleet")];
     return [
       ...results
@@ -49,7 +48,7 @@ export const FLEET_PAGE: Topic = {
           ...fleetSections(results),
         ]
         : [{ blocks: missing }],
-      ...benchmarkSection<FleetBenchmark>(
+      ...benchmarkSection<FleetResult>(
         evidence,
         "fleet",
         "What sharing the work costs",

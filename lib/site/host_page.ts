@@ -1,4 +1,3 @@
-import type { benchBandwidth } from "../bench/bandwidth.ts";
 import { median } from "../math/stats.ts";
 import { SYNTHETIC, type TimingRow } from "../measure/rows.ts";
 import type { Chart } from "../report/chart.ts";
@@ -8,6 +7,7 @@ import { scatter } from "../report/plots.ts";
 import { latestTimings } from "../report/sweep.ts";
 import { figure, Table } from "../report/table.ts";
 import { recipeName, shortName } from "../report/variants.ts";
+import type { BandwidthResult } from "./benchmarks.ts";
 import type { Evidence } from "./evidence.ts";
 import { benchmarkSection, type Topic } from "./topic.ts";
 
@@ -79,7 +79,7 @@ export const HOST_PAGE: Topic = {
         ]
         : [notMeasured("lathe sweep")],
     },
-    ...benchmarkSection<Awaited<ReturnType<typeof benchBandwidth>>>(
+    ...benchmarkSection<BandwidthResult>(
       evidence,
       "bandwidth",
       "The profile against a native read",

@@ -1,9 +1,9 @@
-import type { PeersResult } from "../bench/peers.ts";
 import type { Chart } from "../report/chart.ts";
 import { type Block, picker } from "../report/markup.ts";
 import { bars } from "../report/plots.ts";
 import { figure, percent, ranged, Table } from "../report/table.ts";
 import { shortName } from "../report/variants.ts";
+import type { PeersResult } from "./benchmarks.ts";
 
 type Race = PeersResult["models"][number];
 

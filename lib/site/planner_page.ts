@@ -1,7 +1,6 @@
 import { formatPercent } from "../base/units.ts";
-import type { benchPlannerAccuracy } from "../bench/planner.ts";
-import { median } from "../math/stats.ts";
 import { paretoFront } from "../math/pareto.ts";
+import { median } from "../math/stats.ts";
 import { type Planner, shippedPlanner } from "../planner/planner.ts";
 import { recommend } from "../planner/recommend.ts";
 import { type GpuResult, RECOMMEND_REQUEST } from "../planner/schemas.ts";
@@ -10,9 +9,8 @@ import { costChart, GPU_CREDIT, gpuCells } from "../report/gpus.ts";
 import { type Block, picker, source, tiles } from "../report/markup.ts";
 import { scatter } from "../report/plots.ts";
 import { percent, Table } from "../report/table.ts";
+import type { PlannerResult } from "./benchmarks.ts";
 import { benchmarkSection, type Topic } from "./topic.ts";
-
-export type PlannerResult = ReturnType<typeof benchPlannerAccuracy>;
 
 const FIRST_MODEL = "llama2-70b";
 

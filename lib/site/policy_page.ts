@@ -1,7 +1,4 @@
 import { formatPercent } from "../base/units.ts";
-import type { BudgetsResult } from "../bench/budgets.ts";
-import type { benchPolicy } from "../bench/policy.ts";
-import type { accuracyOf } from "../bench/policy_scores.ts";
 import { type Target, TARGETS } from "../policy/cost_model.ts";
 import type { Policy } from "../policy/policy.ts";
 import type { Chart } from "../report/chart.ts";
@@ -10,9 +7,8 @@ import { picker, tiles } from "../report/markup.ts";
 import { scatter } from "../report/plots.ts";
 import { figure, percent, Table } from "../report/table.ts";
 import { counted } from "../report/variants.ts";
+import type { BudgetsResult, PolicyResult, PolicyScores } from "./benchmarks.ts";
 import { benchmarkSection, type Topic } from "./topic.ts";
-
-export type PolicyResult = ReturnType<typeof benchPolicy>;
 
 const NAMES: Record<Target, { name: string; unit: string; scale: number }> = {
   decode_ms_per_token: { name: "Latency", unit: "ms per token", scale: 1 },
@@ -40,7 +36,7 @@ export function trainingTable({ runtimes }: Policy): Table {
 
 export function accuracyTable(result: PolicyResult, target: Target): Table {
   const { held_out_shapes: heldOut, repeat_noise: noise } = result;
-  const tests: [string, ReturnType<typeof accuracyOf>][] = [
+  const tests: [string, PolicyScores][] = [
     ["Shapes held out", heldOut],
     ["Shapes held out, onnx", heldOut.onnx],
     ["Shapes held out, gguf", heldOut.gguf],

@@ -1,14 +1,11 @@
 import { formatBytes } from "../base/units.ts";
-import type { ContextResult } from "../bench/context.ts";
-import type { ParityResult } from "../bench/parity.ts";
-import type { DecodeResult } from "../bench/decode.ts";
-import type { LargeResult } from "../bench/large.ts";
 import { describeWorkload } from "../report/choice_page.ts";
 import { notMeasured, picker, source, tiles } from "../report/markup.ts";
 import { bars } from "../report/plots.ts";
 import { type Scenario, scenariosOf } from "../report/sweep.ts";
 import { figure, percent, ranged, Table } from "../report/table.ts";
 import { counted, shortName } from "../report/variants.ts";
+import type { ContextResult, DecodeResult, LargeResult, ParityResult } from "./benchmarks.ts";
 import { describeScenario } from "./sweep_page.ts";
 import { benchmarkSection, type Topic } from "./topic.ts";
 

@@ -1,10 +1,8 @@
-import type { AdaptResult } from "../bench/adapt.ts";
-import type { ServingResult } from "../bench/serving.ts";
-import type { SoakResult } from "../bench/soak.ts";
 import type { Chart } from "../report/chart.ts";
 import { bars, scatter } from "../report/plots.ts";
 import { percent, Table } from "../report/table.ts";
 import { shortName } from "../report/variants.ts";
+import type { AdaptResult, ServingResult, SoakResult } from "./benchmarks.ts";
 
 export function servedName(row: { model: string; runtime: string; precision: string }): string {
   return `${shortName(row.model)} ${row.runtime} ${row.precision}`;

@@ -1,11 +1,7 @@
-import type { AdaptResult } from "../bench/adapt.ts";
-import type { SchemasResult } from "../bench/schemas.ts";
-import type { ServingResult } from "../bench/serving.ts";
-import type { SoakResult } from "../bench/soak.ts";
-
 import { picker, tiles } from "../report/markup.ts";
 import { figure, Table } from "../report/table.ts";
 import { counted } from "../report/variants.ts";
+import type { AdaptResult, SchemasResult, ServingResult, SoakResult } from "./benchmarks.ts";
 import { peersBlocks } from "./peers_section.ts";
 import * as charts from "./serving_charts.ts";
 import { benchmarkSection, type Topic } from "./topic.ts";

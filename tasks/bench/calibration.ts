@@ -1,4 +1,18 @@
+import { rm } from "node:fs/promises";
+import process from "node:process";
+import { Calibration } from "../../lib/compress/calibrate/statistics.ts";
+import { calibrationWindows } from "../../lib/compress/calibrate/windows.ts";
+import { DEFAULT_CALIBRATION_TOKENS } from "../../lib/compress/method.ts";
+import { thisHost } from "../../lib/host/identity.ts";
+import { openCheckpoint } from "../../lib/model/checkpoint.ts";
+import { defaultText } from "../../lib/model/corpus.ts";
+import { loadTokenizer } from "../../lib/model/tokenizer.ts";
+import type { CalibrationResult } from "../../lib/site/benchmarks.ts";
 import { benchCommand, publish, table } from "../cli.ts";
+
+const MODEL = "openai-community/gpt2";
+/** Layers, and multiples of the default text. */
+const CASES = [[1, 1], [4, 1], [1, 10]];
 
 export default benchCommand(
   "calibration",
@@ -6,7 +20,7 @@ export default benchCommand(
   "bench calibration",
 )
   .action(async (flags) => {
-    const result = await (await import("../../lib/bench/calibration.ts")).benchCalibration();
+    const result = await benchCalibration();
     await publish(
       flags,
       result,
@@ -17,3 +31,34 @@ export default benchCommand(
         ], 0),
     );
   });
+
+/** How the time to gather statistics grows, on the first layers of GPT-2. */
+async function benchCalibration(): Promise<CalibrationResult> {
+  const whole = await openCheckpoint(MODEL);
+  const tokenizer = await loadTokenizer(whole.folder);
+  const rows = [];
+  for (const [layers, multiple] of CASES) {
+    const shape = { ...whole.shape, layers: whole.shape.layers.slice(0, layers) };
+    const windows = calibrationWindows(
+      defaultText("calibration"),
+      "",
+      tokenizer,
+      shape,
+      multiple * DEFAULT_CALIBRATION_TOKENS,
+    );
+    const before = process.cpuUsage();
+    const store = await new Calibration(
+      { ...whole, shape, fingerprint: crypto.randomUUID() },
+      windows,
+      true,
+    ).activations();
+    const { user, system } = process.cpuUsage(before);
+    await rm(store.folder, { recursive: true });
+    rows.push({
+      layers,
+      tokens: windows.flat().length,
+      cpu_s: Math.round((user + system) / 1e5) / 10,
+    });
+  }
+  return { format: 1, hardware: thisHost(), model: MODEL, rows };
+}

@@ -1,10 +1,20 @@
 import { Option } from "commander";
 import { existsSync } from "node:fs";
+import { join } from "node:path";
+import { InputError } from "../../lib/base/errors.ts";
 import { readJson } from "../../lib/base/files.ts";
 import { userPath } from "../../lib/base/paths.ts";
+import { tempFolder } from "../../lib/base/testing.ts";
 import { formatBytes } from "../../lib/base/units.ts";
-import type { FleetBenchmark } from "../../lib/bench/fleet.ts";
+import { optimizeFleet } from "../../lib/fleet/optimize.ts";
+import { denoLine, LocalServer, Spawned } from "../../lib/fleet/testing.ts";
+import { thisHost } from "../../lib/host/identity.ts";
+import { allowedCpus } from "../../lib/host/limits.ts";
+import type { Options } from "../../lib/optimize/options.ts";
+import type { Result } from "../../lib/optimize/result.ts";
+import type { FleetResult } from "../../lib/site/benchmarks.ts";
 import { benchCommand, publish, table, wholeNumber } from "../cli.ts";
+import { benchCoordination } from "./fleet/coordination.ts";
 
 export default benchCommand(
   "fleet",
@@ -20,12 +30,10 @@ export default benchCommand(
   .option("--model <name>", "to optimize", "distilbert/distilgpt2")
   .option("--remeasure", "time the variants again")
   .action(async (flags) => {
-    const { benchChoices, emptyBenchmark } = await import("../../lib/bench/fleet.ts");
-    const { benchCoordination } = await import("../../lib/bench/fleet_coordination.ts");
     const kept = flags.only && flags.out && existsSync(userPath(flags.out))
-      ? await readJson(userPath(flags.out)) as FleetBenchmark
+      ? await readJson(userPath(flags.out)) as FleetResult
       : {};
-    const result: FleetBenchmark = {
+    const result: FleetResult = {
       ...kept,
       ...emptyBenchmark(),
       ...flags.only === "coordination" ? {} : await benchChoices(flags.model, !!flags.remeasure),
@@ -36,7 +44,7 @@ export default benchCommand(
     await publish(flags, result, asText);
   });
 
-function asText({ coordination, results = [] }: FleetBenchmark): string {
+function asText({ coordination, results = [] }: FleetResult): string {
   const choices = results.map(({ host, choice }) =>
     `Threads ${host.threads}: ${choice?.runtime} ${choice?.precision}, ` +
     `${choice?.measured?.decode_ms_per_token} ms a token`
@@ -55,4 +63,34 @@ function asText({ coordination, results = [] }: FleetBenchmark): string {
     table([["Jobs done", "Coordinator", "Server", "Workers"], ...memory]),
     ...choices,
   ].join("\n\n");
+}
+
+function emptyBenchmark(): FleetResult {
+  if (Deno.build.os !== "linux") throw new InputError("This benchmark needs Linux");
+  return { format: 1, hardware: thisHost() };
+}
+
+/** This machine as two kinds of host: all of its CPUs, and one. They take turns, as they overlap. */
+async function benchChoices(model: string, remeasure: boolean) {
+  const cpus = allowedCpus() ?? [];
+  if (cpus.length < 2) throw new InputError("This benchmark needs two CPUs");
+  const options: Options = { models: [model], method: "nearest", max_builds: 2, max_tokens: 1024 };
+  await using folder = await tempFolder();
+  await using server = await LocalServer.start(folder.path);
+  const results: Result[] = [];
+  for (const mask of [cpus.join(), String(cpus[0])]) {
+    const line = denoLine(join("tasks", "main.ts"), "worker", "--fleet", server.url);
+    await using worker = new Spawned(["taskset", "-c", mask, ...line, "--name", `CPUs ${mask}`]);
+    await worker.says(/is ready/);
+    const choice = await optimizeFleet({ ...options, remeasure }, { url: server.url });
+    results.push(...choice.results.map(withoutPaths));
+  }
+  return { options, results };
+}
+
+function withoutPaths(result: Result): Result {
+  return JSON.parse(
+    JSON.stringify(result),
+    (key, value) => key === "path" || key === "report" ? null : value,
+  );
 }

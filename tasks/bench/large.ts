@@ -1,7 +1,45 @@
+import { existsSync } from "node:fs";
 import { rm } from "node:fs/promises";
+import { join } from "node:path";
+import process from "node:process";
+import { requireDiskSpace, writeAtomically, writeTextAtomically } from "../../lib/base/atomic.ts";
+import { readJson } from "../../lib/base/files.ts";
 import { homePath, userPath } from "../../lib/base/paths.ts";
+import { note } from "../../lib/base/progress.ts";
 import { formatBytes } from "../../lib/base/units.ts";
+import { thisHost } from "../../lib/host/identity.ts";
+import { profileHost } from "../../lib/host/profile.ts";
+import { causeOfEnd, ownProgram } from "../../lib/host/subprocess.ts";
+import { median, sum } from "../../lib/math/stats.ts";
+import { rounded } from "../../lib/measure/footprint.ts";
+import { writeSyntheticCheckpoint } from "../../lib/model/synthetic.ts";
+import { openGguf } from "../../lib/runtimes/gguf/file.ts";
+import { loadGguf } from "../../lib/runtimes/llama_cpp/engine.ts";
+import type { LargeResult } from "../../lib/site/benchmarks.ts";
+import type { Variant } from "../../lib/variant/variant.ts";
 import { benchCommand, publish, table } from "../cli.ts";
+import { timeDecode } from "./decode.ts";
+
+/** The sizes of Mistral-7B v0.1. */
+const MISTRAL_7B = {
+  model_type: "mistral",
+  vocab_size: 32000,
+  hidden_size: 4096,
+  intermediate_size: 14336,
+  num_hidden_layers: 32,
+  num_attention_heads: 32,
+  num_key_value_heads: 8,
+  max_position_embeddings: 32768,
+  rms_norm_eps: 1e-5,
+  sliding_window: 4096,
+};
+const CHECKPOINT_BYTES = 14.5e9;
+const RUN = { promptTokens: 8, outputTokens: 16, rounds: 3 };
+
+interface Compiled {
+  variant: Variant;
+  peakBytes: number;
+}
 
 export default benchCommand(
   "large",
@@ -10,7 +48,6 @@ export default benchCommand(
 )
   .option("--keep <folder>", "work in this folder and keep its files, so that a rerun resumes")
   .action(async (flags) => {
-    const { compileLarge, runLarge } = await import("../../lib/bench/large.ts");
     const folder = flags.keep ? userPath(flags.keep) : homePath("bench", "large");
     await using cleanup = new AsyncDisposableStack();
     if (!flags.keep) cleanup.defer(() => rm(folder, { recursive: true, force: true }));
@@ -24,3 +61,60 @@ export default benchCommand(
         ["bandwidth limit", `${result.limit_tokens_per_s} at ${result.bandwidth_gb_per_s} GB/s`],
       ], 2));
   });
+
+/** Makes a BF16 checkpoint under `folder` and compiles it. Steps that are done there are kept. */
+async function compileLarge(folder: string): Promise<Compiled> {
+  const [checkpoint, record] = [join(folder, "checkpoint"), join(folder, "compiled.json")];
+  if (existsSync(record)) return await readJson(record) as Compiled;
+  if (!existsSync(checkpoint)) {
+    await requireDiskSpace(folder, CHECKPOINT_BYTES, "a checkpoint of 7B weights");
+    note("Writing a checkpoint in the shape of Mistral-7B");
+    await writeAtomically(
+      checkpoint,
+      (scratch) => writeSyntheticCheckpoint(scratch, MISTRAL_7B, { dtype: "BF16", shards: 3 }),
+    );
+  }
+  note("Compiling it to q4_k_m, which takes minutes");
+  const args = [checkpoint, join(folder, "home")];
+  const child = ownProgram(import.meta.resolve("./large/compile.ts"), args).spawn();
+  await child.stdin.close();
+  const result = await child.output();
+  const [stdout, stderr] = [result.stdout, result.stderr].map((s) => new TextDecoder().decode(s));
+  if (!result.success) throw new Error(`Cannot compile the model: ${causeOfEnd(result, stderr)}`);
+  await writeTextAtomically(record, stdout);
+  return JSON.parse(stdout);
+}
+
+/** Times generation from what `compileLarge` made. */
+async function runLarge({ variant, peakBytes }: Compiled): Promise<LargeResult> {
+  const { threads, bandwidth_gb_per_s } = await profileHost();
+  const startMs = performance.now();
+  await using model = await loadGguf(variant.path, { threads, context_tokens: 512 });
+  const loadMs = performance.now() - startMs;
+  const speeds = [];
+  for (let round = 0; round < RUN.rounds; round++) {
+    speeds.push(await timeDecode(model.engine, RUN.promptTokens, RUN.outputTokens));
+  }
+  const streamed = openGguf(variant.path).tensors.filter(({ name }) =>
+    name !== "token_embd.weight"
+  );
+  return {
+    format: 1,
+    hardware: thisHost(),
+    weights: "synthetic",
+    precision: variant.precision,
+    parameters: variant.parameters,
+    file_bytes: variant.bytes,
+    bits_per_weight: rounded(variant.bits_per_weight),
+    compile_peak_memory_bytes: peakBytes,
+    threads,
+    prompt_tokens: RUN.promptTokens,
+    output_tokens: RUN.outputTokens,
+    load_s: rounded(loadMs / 1000),
+    run_peak_memory_bytes: 1024 * process.resourceUsage().maxRSS,
+    tokens_per_s: rounded(median(speeds)),
+    tokens_per_s_by_round: speeds.map((speed) => rounded(speed)),
+    bandwidth_gb_per_s,
+    limit_tokens_per_s: rounded(1e9 * bandwidth_gb_per_s / sum(streamed.map(({ bytes }) => bytes))),
+  };
+}

@@ -1,5 +1,14 @@
+import { existsSync, readdirSync } from "node:fs";
+import { basename } from "node:path";
+import { homePath, shippedPath } from "../../lib/base/paths.ts";
 import { formatBytes } from "../../lib/base/units.ts";
+import { thisHost } from "../../lib/host/identity.ts";
+import { sum } from "../../lib/math/stats.ts";
+import type { MainJobResult } from "../../lib/site/benchmarks.ts";
 import { benchCommand, publish } from "../cli.ts";
+import { childrenOf, residentBytes } from "./shared/processes.ts";
+
+const POLL_MS = 500;
 
 export default benchCommand(
   "optimize",
@@ -8,7 +17,7 @@ export default benchCommand(
 )
   .argument("[arguments...]", "for optimize, after --")
   .action(async (args, flags) => {
-    const result = await (await import("../../lib/bench/main_job.ts")).benchMainJob(args);
+    const result = await benchMainJob(args);
     await publish(
       flags,
       result,
@@ -19,3 +28,56 @@ export default benchCommand(
         ].join("\n"),
     );
   });
+
+/** Runs `lathe optimize` as a user would, twice. */
+async function benchMainJob(args: string[]): Promise<MainJobResult> {
+  const fresh = !existsSync(homePath()) || !readdirSync(homePath()).length;
+  const [first, repeat] = [await timedRun(args), await timedRun(args)];
+  const result = JSON.parse(
+    first.stdout,
+    (key, value) => value && (key === "path" || key === "report") ? basename(value) : value,
+  );
+  return {
+    format: 1,
+    hardware: thisHost(),
+    arguments: args,
+    fresh,
+    wall_s: first.seconds,
+    repeat_wall_s: repeat.seconds,
+    peak_memory_bytes: first.peakBytes || null,
+    result,
+  };
+}
+
+async function timedRun(
+  args: string[],
+): Promise<{ stdout: string; seconds: number; peakBytes: number }> {
+  const startMs = performance.now();
+  const child = new Deno.Command(Deno.execPath(), {
+    args: [
+      "run",
+      "-A",
+      "-c",
+      shippedPath("deno.json"),
+      shippedPath("tasks", "main.ts"),
+      "optimize",
+      "--json",
+      ...args,
+    ],
+    stdout: "piped",
+  }).spawn();
+  let peakBytes = 0;
+  const poll = setInterval(
+    () => peakBytes = Math.max(peakBytes, familyBytes(child.pid)),
+    POLL_MS,
+  );
+  const [stdout, { code }] = await Promise.all([new Response(child.stdout).text(), child.status]);
+  clearInterval(poll);
+  if (code) throw new Error(`optimize ended with exit code ${code}`);
+  return { stdout, seconds: Math.round((performance.now() - startMs) / 100) / 10, peakBytes };
+}
+
+/** Libraries that the processes share count once for each, so this errs high. */
+function familyBytes(pid: number): number {
+  return residentBytes(pid) + sum(childrenOf(pid).map(familyBytes));
+}

@@ -1,6 +1,26 @@
+import { readJson } from "../../lib/base/files.ts";
+import { shippedPath } from "../../lib/base/paths.ts";
 import { formatPercent } from "../../lib/base/units.ts";
+import { thisHost } from "../../lib/host/identity.ts";
 import { usableThreads } from "../../lib/host/limits.ts";
+import { continueTokens } from "../../lib/measure/generation.ts";
+import { evaluate, Evaluator } from "../../lib/measure/quality.ts";
+import type { ParityResult, ParityRow } from "../../lib/site/benchmarks.ts";
+import { compile } from "../../lib/variant/compile.ts";
+import { loadVariant } from "../../lib/variant/target.ts";
 import { benchCommand, publish, table, wholeNumber } from "../cli.ts";
+
+const GPT2 = "openai-community/gpt2";
+/** What users of the Transformers perplexity guide report for GPT-2 on WikiText-2's test split. */
+const PUBLISHED_WIKITEXT_PERPLEXITY = 29.94;
+
+interface Reference {
+  transformers: string;
+  window_tokens: number;
+  text_tokens: number;
+  prompt: string;
+  models: { model: string; perplexity: number; greedy_tokens: number[] }[];
+}
 
 export default benchCommand(
   "parity",
@@ -10,7 +30,7 @@ export default benchCommand(
   .option("--wikitext <file>", "also score GPT-2 on all of WikiText-2's raw test split")
   .option("--threads <n>", "threads", wholeNumber(), usableThreads())
   .action(async (flags) => {
-    const result = await (await import("../../lib/bench/parity.ts")).benchParity(flags);
+    const result = await benchParity(flags);
     await publish(flags, result, ({ rows, wikitext }) =>
       table([
         ["model", "runtime", "perplexity", "Transformers", "difference", "greedy tokens"],
@@ -28,3 +48,50 @@ export default benchCommand(
         }, published ${wikitext.published_perplexity}`
         : ""));
   });
+
+/** Compares the f32 forms with what Transformers was recorded to compute on the same tokens. */
+export async function benchParity(
+  { wikitext, threads }: { wikitext?: string; threads: number },
+): Promise<ParityResult> {
+  const reference = await readJson(
+    shippedPath("data", "reference", "transformers.json"),
+  ) as Reference;
+  const { transformers, text_tokens, window_tokens: window } = reference;
+  const rows: ParityRow[] = [];
+  for (const { model, perplexity: expected, greedy_tokens } of reference.models) {
+    for (const runtime of ["onnx", "gguf"] as const) {
+      const variant = await compile(model, { runtime });
+      const { perplexity } = await evaluate(variant, { window, maxTokens: text_tokens, threads });
+      await using loaded = await loadVariant(variant, { threads });
+      const prompt = loaded.tokenizer.encode(reference.prompt);
+      const { tokens } = await continueTokens(
+        loaded,
+        prompt,
+        { temperature: 0 },
+        greedy_tokens.length,
+      );
+      rows.push({
+        model,
+        runtime,
+        perplexity,
+        transformers_perplexity: expected,
+        difference: perplexity / expected - 1,
+        greedy_tokens: greedy_tokens.length,
+        greedy_tokens_equal: `${tokens}` === `${greedy_tokens}`,
+      });
+    }
+  }
+  const result = { format: 1 as const, hardware: thisHost(), transformers, text_tokens, rows };
+  if (wikitext === undefined) return { ...result, wikitext: null };
+  const evaluator = await Evaluator.open({ text: wikitext, window, threads });
+  const { tokens, perplexity } = await evaluator.remembered(await compile(GPT2));
+  return {
+    ...result,
+    wikitext: {
+      model: GPT2,
+      tokens,
+      perplexity,
+      published_perplexity: PUBLISHED_WIKITEXT_PERPLEXITY,
+    },
+  };
+}

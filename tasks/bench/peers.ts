@@ -1,5 +1,35 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { note, progress } from "../../lib/base/progress.ts";
 import { formatPercent } from "../../lib/base/units.ts";
+import { thisHost } from "../../lib/host/identity.ts";
+import { profileHost } from "../../lib/host/profile.ts";
+import { footprintOf, rounded } from "../../lib/measure/footprint.ts";
+import { Evaluator } from "../../lib/measure/quality.ts";
+import { DEFAULT_WORKLOAD, settingsFor } from "../../lib/measure/workload.ts";
+import { openCheckpoint } from "../../lib/model/checkpoint.ts";
+import { defaultText } from "../../lib/model/corpus.ts";
+import { loadTokenizer } from "../../lib/model/tokenizer.ts";
+import { describeOutcome } from "../../lib/optimize/conclusion.ts";
+import { optimize } from "../../lib/optimize/optimize.ts";
+import type { Outcome } from "../../lib/optimize/result.ts";
+import { executionOf } from "../../lib/policy/cost_model.ts";
+import type { PeersResult } from "../../lib/site/benchmarks.ts";
+import { compile } from "../../lib/variant/compile.ts";
+import { expectedLayout } from "../../lib/variant/recipe.ts";
+import { resolveTarget } from "../../lib/variant/target.ts";
+import type { Variant } from "../../lib/variant/variant.ts";
 import { benchCommand, publish, table, wholeNumber } from "../cli.ts";
+import * as contenders from "./peers/contenders.ts";
+import { CLIENTS, type Contender, readsOf, TESTS } from "./peers/contenders.ts";
+import { startPyTorch } from "./peers/pytorch.ts";
+import { FOUR_BITS, LATHE, rowsOf, type Turns } from "./peers/scores.ts";
+import { llamaTool, startLlamaServer } from "./shared/llama_tools.ts";
+import { startServer } from "./shared/serving_client.ts";
+import { stockQuantized } from "./shared/stock_quantizer.ts";
+
+const CONTEXT_TOKENS = 1024;
+/** The threads of the last contender spin for a while after its last step. */
+const PAUSE_MS = 100;
 
 const DEFAULT_MODELS = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"];
 
@@ -14,7 +44,6 @@ export default benchCommand(
   .allowExcessArguments()
   .action(async (flags, command) => {
     if (command.args.length) command.parent.unknownCommand();
-    const { benchPeers } = await import("../../lib/bench/peers.ts");
     await publish(
       flags,
       await benchPeers(flags.model, flags.rounds),
@@ -39,3 +68,162 @@ export default benchCommand(
         ).join("\n\n"),
     );
   });
+
+/** Times what `optimize` chooses beside llama.cpp and PyTorch, turn and turn about. */
+async function benchPeers(models: string[], rounds: number): Promise<PeersResult> {
+  const results = [];
+  for (const model of models) results.push(await benchModel(model, rounds));
+  return { format: 1, hardware: thisHost(), rounds, models: results };
+}
+
+async function benchModel(model: string, rounds: number): Promise<PeersResult["models"][number]> {
+  const { threads } = thisHost();
+  const stock = await stockQuantized(model, "Q4_0", threads);
+  const peerKl = stock && await klOf(stock, await compile(model));
+  const { choice, infeasibility } = await optimize({ model, max_kl: peerKl, prompt_tokens: 512 });
+  if (!choice) throw new Error(infeasibility!.message);
+
+  await using running = new AsyncDisposableStack();
+  const missing: Record<string, string> = {};
+  const own = await lathe(model, choice, running);
+  const field = [
+    ...own.field,
+    ...await llamaCpp(stock, threads, running, missing),
+    ...await pyTorch(model, threads, running, missing),
+  ];
+  const { turns, bandwidth } = await takeTurns(model, field, rounds);
+  return {
+    model,
+    choice: describeOutcome(choice),
+    kl: rounded(choice.measured!.kl!),
+    peer_kl: peerKl ? rounded(peerKl) : null,
+    start_s: rounded(own.startS, 3),
+    bandwidth_gb_per_s: bandwidth,
+    missing,
+    rows: rowsOf(turns, bandwidth),
+  };
+}
+
+async function klOf(variant: Variant, baseline: Variant): Promise<number> {
+  const evaluator = await Evaluator.open({ baseline });
+  const { kl } = await evaluator.remembered(variant);
+  evaluator.release();
+  return kl!;
+}
+
+async function lathe(model: string, choice: Outcome, running: AsyncDisposableStack) {
+  const variant = await resolveTarget(choice.path!);
+  const { runtime, layout } = variant;
+  const settings = { ...choice.settings, context_tokens: CONTEXT_TOKENS };
+  const footprint = footprintOf(layout!);
+  const { valueBytes } = executionOf({ runtime, footprint, settings, workload: DEFAULT_WORKLOAD });
+  const reads = readsOf(layout!, valueBytes);
+  // With no target it serves the last choice, with its settings.
+  const flags = ["--slots", CLIENTS, "--context-tokens", CONTEXT_TOKENS, "--no-speculation"];
+  const starts = [];
+  for (let i = 0; i < 2; i++) {
+    await using server = await startServer(flags.map(String));
+    starts.push(server.startS);
+  }
+  const { url, startS } = running.use(await startServer(flags.map(String)));
+  // Speed does not depend on how the weights were rounded.
+  const plain = await compile(model, { precision: "q4_b128", method: "nearest" });
+  const plainSettings = settingsFor({ threads: settings.threads }, DEFAULT_WORKLOAD);
+  const field: Contender[] = [
+    { name: LATHE, reads, ...contenders.overHttp(url) },
+    { name: LATHE, reads, ...running.use(await contenders.ownEngine(variant, settings)) },
+    {
+      name: FOUR_BITS,
+      reads: readsOf(plain.layout!, 4),
+      ...running.use(await contenders.ownEngine(plain, plainSettings)),
+      kinds: ["decode"],
+    },
+  ];
+  return { field, startS: [...starts, startS].sort((a, b) => a - b)[1] };
+}
+
+async function llamaCpp(
+  stock: Variant | undefined,
+  threads: number,
+  running: AsyncDisposableStack,
+  missing: Record<string, string>,
+): Promise<Contender[]> {
+  const field: Contender[] = [];
+  for (const name of ["llama-server", "llama-bench"]) {
+    if (!stock || !llamaTool(name)) {
+      missing[name] = "LLAMA_CPP_BIN does not hold it, with llama-imatrix and llama-quantize";
+      continue;
+    }
+    for (const flash_attention of [true, false]) {
+      const settings = { threads, flash_attention };
+      const room = { slots: CLIENTS, contextTokens: CONTEXT_TOKENS };
+      field.push({
+        name,
+        setting: `flash attention ${flash_attention ? "on" : "off"}`,
+        reads: readsOf(stock.layout!, 2),
+        ...name === "llama-bench"
+          ? contenders.underLlamaBench(stock.path, settings)
+          : contenders.overHttp(
+            running.use(await startLlamaServer(stock.path, settings, room)).url,
+          ),
+      });
+    }
+  }
+  return field;
+}
+
+async function pyTorch(
+  model: string,
+  threads: number,
+  running: AsyncDisposableStack,
+  missing: Record<string, string>,
+): Promise<Contender[]> {
+  const { folder, shape } = await openCheckpoint(model);
+  const reads = readsOf(expectedLayout(shape, { runtime: "onnx", precision: "f32", prune: 0 }), 4);
+  const field: Contender[] = [];
+  for (const [precision, shrink] of [["f32", 1], ["int8", 4]] as const) {
+    const [name, peer] = [`PyTorch ${precision}`, await startPyTorch(folder, precision, threads)];
+    if (typeof peer === "string") missing[name] = peer;
+    else {
+      field.push({
+        name,
+        setting: `version ${peer.version}`,
+        reads: { ...reads, weightBytes: reads.weightBytes / shrink },
+        ...contenders.underPyTorch(running.use(peer)),
+      });
+    }
+  }
+  return field;
+}
+
+async function takeTurns(model: string, field: Contender[], rounds: number) {
+  const tokenizer = await loadTokenizer((await openCheckpoint(model)).folder);
+  const text = tokenizer.encode(defaultText("evaluation").slice(0, 100_000));
+  let offset = 0;
+  const prompt = (tokens: number) => {
+    if (offset + tokens > text.length) offset = 0;
+    return text.slice(offset, offset += tokens);
+  };
+  const turns: Turns[] = Object.entries(TESTS).flatMap(([name, test]) =>
+    field.filter(({ kinds }) => kinds.includes(test.kind))
+      .map((contender) => ({ name, test, contender, speeds: [] }))
+  );
+  note(`Warming up ${[...new Set(field.map(({ name }) => name))].join(", ")}`);
+  for (const { test, contender } of turns) {
+    if (test.promptTokens < 100 && test.clients === 1) await contender.run(test, [prompt(32)]);
+  }
+  using bar = progress("Timing", rounds * turns.length);
+  let bandwidth = 0;
+  for (let round = 0; round < rounds; round++) {
+    bandwidth = Math.max(bandwidth, (await profileHost()).bandwidth_gb_per_s);
+    for (const [test, same] of Map.groupBy(turns, ({ test }) => test)) {
+      const prompts = Array.from({ length: test.clients }, () => prompt(test.promptTokens));
+      for (const { contender, speeds } of round % 2 ? same.reverse() : same) {
+        await sleep(PAUSE_MS);
+        speeds.push(await contender.run(test, prompts));
+        bar.advance();
+      }
+    }
+  }
+  return { turns, bandwidth };
+}

@@ -1,5 +1,19 @@
+import { readdirSync } from "node:fs";
+import { join } from "node:path";
+import { InputError } from "../../lib/base/errors.ts";
+import { readJson } from "../../lib/base/files.ts";
 import { userPath } from "../../lib/base/paths.ts";
+import { constraintProbe, validatorOf } from "../../lib/generate/grammar/testing.ts";
+import { Refusal } from "../../lib/generate/protocol.ts";
+import { thisHost } from "../../lib/host/identity.ts";
+import type { SchemasResult, Tally } from "../../lib/site/benchmarks.ts";
 import { benchCommand, publish, wholeNumber } from "../cli.ts";
+
+interface Group {
+  description: string;
+  schema: unknown;
+  tests: { description: string; data: unknown; valid: boolean }[];
+}
 
 export default benchCommand(
   "schemas",
@@ -9,7 +23,6 @@ export default benchCommand(
   .argument("<folder>", "the suite's files for one draft")
   .option("--samples <n>", "random outputs to validate for each schema", wholeNumber(), 50)
   .action(async (folder: string, flags) => {
-    const { benchSchemas } = await import("../../lib/bench/schemas.ts");
     const result = await benchSchemas(userPath(folder), flags.samples);
     await publish(
       flags,
@@ -20,3 +33,74 @@ export default benchCommand(
     );
     if (result.wrong) Deno.exitCode = 1;
   });
+
+/**
+ * Runs a folder of the JSON Schema Test Suite. A schema is wrong if its grammar allows an instance
+ * that the suite calls invalid, or writes one that Ajv does.
+ */
+export async function benchSchemas(folder: string, samplesEach: number): Promise<SchemasResult> {
+  const names = readdirSync(folder).filter((name) => name.endsWith(".json")).sort();
+  if (!names.length) throw new InputError(`${folder} holds no JSON files`);
+  const probe = await constraintProbe();
+  const instances = { invalid: 0, invalid_allowed: 0, valid: 0, valid_allowed: 0 };
+  const samples = { checked: 0, invalid: 0, schemas_that_ajv_cannot_compile: 0 };
+  const refusals: Record<string, number> = {};
+  const faults: string[] = [];
+
+  const judge = async ({ schema, tests, description }: Group): Promise<keyof Tally> => {
+    const source = { kind: "schema" as const, schema };
+    const before = faults.length;
+    let texts: string[];
+    try {
+      texts = await probe.samples(source, samplesEach);
+    } catch (error) {
+      if (!(error instanceof Refusal)) throw error;
+      const keyword = /"(.*?)"/.exec(error.message)?.[1] ?? "(nothing fits)";
+      refusals[keyword] = (refusals[keyword] ?? 0) + 1;
+      return "refused";
+    }
+    for (const { data, valid } of tests) {
+      const kind = valid ? "valid" : "invalid";
+      instances[kind]++;
+      if (!await probe.allows(source, JSON.stringify(data))) continue;
+      instances[`${kind}_allowed`]++;
+      if (!valid) faults.push(`${description}: allows ${JSON.stringify(data)}`);
+    }
+    let isValid: ReturnType<typeof validatorOf> | undefined;
+    try {
+      isValid = validatorOf(schema);
+    } catch {
+      samples.schemas_that_ajv_cannot_compile++;
+    }
+    for (const text of isValid ? texts : []) {
+      samples.checked++;
+      if (isValid!(text)) continue;
+      samples.invalid++;
+      faults.push(`${description}: writes ${text}`);
+    }
+    return faults.length > before ? "wrong" : "enforced";
+  };
+
+  const files = [];
+  const total: Tally = { enforced: 0, refused: 0, wrong: 0 };
+  for (const file of names) {
+    const tally: Tally = { enforced: 0, refused: 0, wrong: 0 };
+    for (const group of await readJson(join(folder, file)) as Group[]) {
+      const verdict = await judge(group);
+      tally[verdict]++;
+      total[verdict]++;
+    }
+    files.push({ file, ...tally });
+  }
+  return {
+    format: 1,
+    hardware: thisHost(),
+    schemas: total.enforced + total.refused + total.wrong,
+    ...total,
+    instances,
+    samples,
+    refusals_by_keyword: Object.fromEntries(Object.entries(refusals).sort((a, b) => b[1] - a[1])),
+    files,
+    faults,
+  };
+}

@@ -1,4 +1,20 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { seededRandom } from "../../lib/base/random.ts";
+import { tempFolder } from "../../lib/base/testing.ts";
+import { thisHost } from "../../lib/host/identity.ts";
+import { median, quantile, sum } from "../../lib/math/stats.ts";
+import { rounded } from "../../lib/measure/footprint.ts";
+import { tinyCheckpoint } from "../../lib/model/testing.ts";
+import type { SoakOptions, SoakResult } from "../../lib/site/benchmarks.ts";
+import type { Variant } from "../../lib/variant/variant.ts";
 import { benchCommand, publish, table, wholeNumber } from "../cli.ts";
+import { childrenOf, residentBytes } from "./shared/processes.ts";
+import { post, readMetric, startServer } from "./shared/serving_client.ts";
+import { variantsToServe } from "./shared/serving_variants.ts";
+
+const ABORTED_SHARE = 0.1;
+const TIMEOUT_MS = 60_000;
+const MEMORY_SAMPLES = 20;
 
 export default benchCommand(
   "soak",
@@ -10,10 +26,8 @@ export default benchCommand(
   .option("--requests <n>", "requests in all", wholeNumber(20, 100_000), 5000)
   .option("--threads <n>", "threads of the engine", wholeNumber(), 1)
   .action(async (targets: string[], flags) => {
-    const { variantsToServe } = await import("../../lib/bench/serving_variants.ts");
-    const { benchSoak } = await import("../../lib/bench/soak.ts");
-    await using folder = await (await import("../../lib/base/testing.ts")).tempFolder();
-    const tiny = await (await import("../../lib/model/testing.ts")).tinyCheckpoint(
+    await using folder = await tempFolder();
+    const tiny = await tinyCheckpoint(
       folder.path,
       "llama",
     );
@@ -48,3 +62,105 @@ export default benchCommand(
         ),
       ]));
   });
+
+async function benchSoak(variants: Variant[], options: SoakOptions): Promise<SoakResult> {
+  const rows = [];
+  for (const variant of variants) rows.push(await soak(variant, options));
+  return { format: 1, hardware: thisHost(), ...options, rows };
+}
+
+/** Every route, streamed and not, in both priorities, with schemas that are new and old. */
+function mixedRequest(index: number, random: () => number): [path: string, body: object] {
+  const below = (limit: number) => Math.floor(random() * limit);
+  const prompt = `Request ${index}: ${"more words ".repeat(below(4))}`;
+  const messages = [{ role: "system", content: "Be brief." }, { role: "user", content: prompt }];
+  const shared = { max_tokens: 2 + below(14), priority: below(4) ? "interactive" : "batch" };
+  const streams = { ...shared, stream: random() < 0.5 };
+  const schema = { properties: { n: { type: "integer", maximum: below(40) } }, required: ["n"] };
+  const tools = [{ type: "function", function: { name: "f", parameters: schema } }];
+  const kinds: [string, object][] = [
+    ["/v1/completions", { ...streams, prompt, top_k: 40, stop: ["ee"] }],
+    ["/v1/completions", { ...streams, prompt, n: 2, logprobs: 2 }],
+    ["/v1/chat/completions", { ...streams, messages, top_p: 0.9 }],
+    ["/v1/chat/completions", { ...streams, messages, response_format: { type: "json_object" } }],
+    ["/v1/chat/completions", { ...streams, messages, tools, tool_choice: "none" }],
+    ["/infer", { ...shared, prompt }],
+    ["/infer", { ...shared, prompt, format: { type: "object", ...schema } }],
+  ];
+  return kinds[below(kinds.length)];
+}
+
+async function soak(variant: Variant, { clients, requests, threads }: SoakOptions) {
+  await using server = await startServer([variant.path, "--threads", `${threads}`, "--slots", "8"]);
+  const { url, pid } = server;
+  const [enginePid] = childrenOf(pid);
+  const counts = { completed: 0, aborted: 0, refused: 0, server_errors: 0, lost: 0 };
+  const memory: { requests: number; server_bytes: number; engine_bytes: number }[] = [];
+  const send = async (index: number): Promise<keyof typeof counts> => {
+    const random = seededRandom(index);
+    const [path, body] = mixedRequest(index, random);
+    const aborts = index % Math.round(1 / ABORTED_SHARE) === 0;
+    const abort = new AbortController();
+    const timer = setTimeout(() => abort.abort(), aborts ? 300 * random() : TIMEOUT_MS);
+    try {
+      // One that is to be aborted asks for all the context, so that it is still there to abort.
+      const long = aborts && { max_tokens: 4096, ignore_eos: true, stop: null };
+      const response = await post(url + path, { ...body, ...long }, abort.signal);
+      const text = await response.text();
+      if (response.status >= 500 || /^data: \{"error"/m.test(text)) return "server_errors";
+      if (!response.ok) return "refused";
+      const ended = "stream" in body && body.stream
+        ? text.endsWith("[DONE]\n\n")
+        : JSON.parse(text);
+      return ended && /"finish_reason":"(stop|length)"/.test(text) ? "completed" : "lost";
+    } catch {
+      return aborts && abort.signal.aborted ? "aborted" : "lost";
+    } finally {
+      clearTimeout(timer);
+    }
+  };
+
+  const poller = new Worker(import.meta.resolve("./soak/poller.ts"), { type: "module" });
+  const healthMs: number[] = [];
+  let unhealthy = 0;
+  poller.onmessage = ({ data }) => data.ok ? healthMs.push(data.ms) : unhealthy++;
+  poller.postMessage(url);
+  const startMs = performance.now();
+  let [next, done] = [0, 0];
+  await Promise.all(Array.from({ length: clients }, async () => {
+    while (next < requests) {
+      const outcome = await send(next++);
+      counts[outcome]++;
+      if (++done % Math.ceil(requests / MEMORY_SAMPLES)) continue;
+      const [server_bytes, engine_bytes] = [pid, enginePid].map(residentBytes);
+      memory.push({ requests: done, server_bytes, engine_bytes });
+    }
+  }));
+  const seconds = (performance.now() - startMs) / 1000;
+  poller.terminate();
+  await sleep(300);
+  const totals = memory.map(({ server_bytes, engine_bytes }) => server_bytes + engine_bytes);
+  const quarter = (index: number) =>
+    median(totals.filter((_, at) => Math.floor(4 * at / totals.length) === index));
+  const left = [await readMetric(url, "slots_busy"), await readMetric(url, "queue_depth")];
+  return {
+    model: variant.model,
+    runtime: variant.runtime,
+    precision: variant.precision,
+    seconds: rounded(seconds),
+    ...counts,
+    jobs_left: sum(left),
+    preemptions: await readMetric(url, "preemptions_total"),
+    engine_restarts: await readMetric(url, "engine_restarts_total"),
+    health: {
+      polls: healthMs.length,
+      failed: unhealthy,
+      p50_ms: rounded(median(healthMs)),
+      p99_ms: rounded(quantile(healthMs, 0.99)),
+      max_ms: rounded(Math.max(...healthMs)),
+    },
+    /** The last quarter of the run over the third, once heaps have reached their working size. */
+    memory_growth: rounded(quarter(3) / quarter(2) - 1),
+    memory,
+  };
+}

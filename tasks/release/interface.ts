@@ -18,8 +18,12 @@ export async function commands(lathe: Checkout): Promise<Facts> {
     for (const each of command.commands) add(each, name);
   }
   // A process for each command's help would take half a minute.
-  const names = (await lathe.run("--help")).match(/(?<=^ {2})(?!help )\w[\w-]*/gm)!;
-  for (const name of names) add((await lathe.import(`tasks/${name}.ts`)).default, "lathe");
+  for (const path of [[], ["bench"]]) {
+    for (const name of (await lathe.run(...path, "--help")).match(/(?<=^ {2})(?!help )\w+/gm)!) {
+      const { default: command } = await lathe.import(`${["tasks", ...path, name].join("/")}.ts`);
+      add(command, ["lathe", ...path].join(" "));
+    }
+  }
   return facts;
 }
 

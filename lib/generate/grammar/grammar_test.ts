@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
 import { z } from "zod";
-import { benchSchemas, constraintProbe, validatorOf } from "../../bench/schemas.ts";
+import { constraintProbe, validatorOf } from "./testing.ts";
 import { Refusal } from "../protocol.ts";
 
 const probe = await constraintProbe();
@@ -224,17 +224,6 @@ Deno.test("a damaged grammar is refused or compiled, and never aborts the matche
         .catch((error) => assert.ok(error instanceof Refusal, error));
     },
   ));
-
-const data = Deno.env.get("LATHE_TEST_DATA");
-Deno.test(
-  "no schema of the JSON Schema Test Suite is enforced wrongly",
-  { ignore: !data },
-  async () => {
-    const { enforced, faults } = await benchSchemas(`${data}/json-schema`, 1);
-    assert.deepEqual(faults, []);
-    assert.ok(enforced > 150);
-  },
-);
 
 Deno.test("a grammar so ambiguous that it would hold up the engine is given up on", async () => {
   const ambiguous = ofGrammar("root ::= x{1000}\nx ::= x x x | x x | [^a]");

@@ -1,5 +1,6 @@
-import { median } from "../math/stats.ts";
-import { rounded } from "../measure/footprint.ts";
+import { median } from "../../../lib/math/stats.ts";
+import { rounded } from "../../../lib/measure/footprint.ts";
+import type { PeerRow } from "../../../lib/site/benchmarks.ts";
 import { type Contender, OUTPUT_TOKENS, type Test } from "./contenders.ts";
 
 export const LATHE = "Lathe";
@@ -11,19 +12,6 @@ export interface Turns {
   test: Test;
   contender: Contender;
   speeds: number[];
-}
-
-export interface PeerRow {
-  test: string;
-  contender: string;
-  setting: string | null;
-  tokens_per_s: number;
-  tokens_per_s_range: number[];
-  /** The weight and cache bytes that it must read a second, over the host's bandwidth. */
-  bandwidth_share: number;
-  /** The median over rounds of Lathe's speed over this one's, and its extremes. */
-  ratio: number;
-  ratio_range: number[];
 }
 
 /** A row for each test and contender, at the contender's best setting for that test. */

@@ -1,11 +1,10 @@
 // A server in a process of its own, as a user would start it, and a client for it.
-import { readdirSync, readFileSync } from "node:fs";
 import { createInterface } from "node:readline";
 import { Readable } from "node:stream";
 import { pathToFileURL } from "node:url";
-import { shippedPath } from "../base/paths.ts";
-import { causeOfEnd, ownProgram } from "../host/subprocess.ts";
-import { sumSamples } from "../server/metrics.ts";
+import { shippedPath } from "../../../lib/base/paths.ts";
+import { causeOfEnd, ownProgram } from "../../../lib/host/subprocess.ts";
+import { sumSamples } from "../../../lib/server/metrics.ts";
 
 const NO_CACHE = { "Content-Type": "application/json", "Cache-Control": "no-cache" };
 
@@ -57,12 +56,6 @@ export async function startServer(args: string[]): Promise<RunningServer> {
   };
 }
 
-/** For a program that cannot tell which port it took. */
-export function freePort(): number {
-  using listener = Deno.listen({ hostname: "127.0.0.1", port: 0 });
-  return listener.addr.port;
-}
-
 function linesOf(stream: ReadableStream<Uint8Array>): AsyncIterable<string> {
   return createInterface({ input: Readable.from(stream) });
 }
@@ -106,28 +99,4 @@ export async function streamed(url: string, body: object, signal?: AbortSignal):
 
 export async function readMetric(url: string, pattern: string): Promise<number> {
   return sumSamples(await (await fetch(`${url}/metrics`)).text(), pattern);
-}
-
-/** These three read Linux's /proc. */
-export function childrenOf(pid: number): number[] {
-  return readdirSync("/proc").filter((name) => /^\d+$/.test(name)).map(Number)
-    .filter((other) => procField(other, "status", /^PPid:\s*(\d+)/m) === pid);
-}
-
-export function residentBytes(pid: number): number {
-  return 1024 * procField(pid, "status", /^VmRSS:\s*(\d+)/m);
-}
-
-export function cpuMsOf(pid: number): number {
-  const ticks = (skipped: number) =>
-    procField(pid, "stat", new RegExp(`\\) (?:\\S+ ){${skipped}}(\\d+)`));
-  return 10 * (ticks(11) + ticks(12));
-}
-
-function procField(pid: number, file: string, pattern: RegExp): number {
-  try {
-    return Number(pattern.exec(readFileSync(`/proc/${pid}/${file}`, "utf8"))?.[1]);
-  } catch {
-    return NaN;
-  }
 }

@@ -1,9 +1,9 @@
-import { type HostSpeeds, speedsWith } from "../host/profile.ts";
-import { mean, median, quantile, relativeError, sum } from "../math/stats.ts";
-import { rounded } from "../measure/footprint.ts";
-import { readBytes, type Target, TARGETS } from "../policy/cost_model.ts";
-import { caseKey, type Observation, shapeName } from "../policy/features.ts";
-import type { Prediction } from "../policy/predictor.ts";
+import { type HostSpeeds, speedsWith } from "../../../lib/host/profile.ts";
+import { mean, median, quantile, relativeError, sum } from "../../../lib/math/stats.ts";
+import { rounded } from "../../../lib/measure/footprint.ts";
+import { readBytes, type Target, TARGETS } from "../../../lib/policy/cost_model.ts";
+import { caseKey, type Observation, shapeName } from "../../../lib/policy/features.ts";
+import type { Prediction } from "../../../lib/policy/predictor.ts";
 
 /** A measurement, and what was predicted without it. */
 export interface Trial {

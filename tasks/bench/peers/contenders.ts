@@ -1,15 +1,15 @@
 // Lathe and its peers behind one face, so that the benchmark can give them turns.
-import type { Layout } from "../model/weights.ts";
-import type { Variant } from "../variant/variant.ts";
-import { sum } from "../math/stats.ts";
-import { footprintOf } from "../measure/footprint.ts";
-import { TimedProcess } from "../measure/timed_process.ts";
-import type { FullSettings } from "../runtimes/engine.ts";
-import { cacheValuesPerToken } from "../model/transformer.ts";
-import { readBytes } from "../policy/cost_model.ts";
-import { llamaBench, type LlamaSettings } from "./llama_tools.ts";
-import type { PyTorch } from "./pytorch_peer.ts";
-import { streamed } from "./serving_client.ts";
+import { sum } from "../../../lib/math/stats.ts";
+import { footprintOf } from "../../../lib/measure/footprint.ts";
+import { TimedProcess } from "../../../lib/measure/timed_process.ts";
+import { cacheValuesPerToken } from "../../../lib/model/transformer.ts";
+import type { Layout } from "../../../lib/model/weights.ts";
+import { readBytes } from "../../../lib/policy/cost_model.ts";
+import type { FullSettings } from "../../../lib/runtimes/engine.ts";
+import type { Variant } from "../../../lib/variant/variant.ts";
+import { llamaBench, type LlamaSettings } from "../shared/llama_tools.ts";
+import { streamed } from "../shared/serving_client.ts";
+import type { PyTorch } from "./pytorch.ts";
 
 export const CLIENTS = 8;
 export const OUTPUT_TOKENS = 64;

@@ -2,8 +2,8 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { causeOfEnd } from "../host/subprocess.ts";
-import { freePort } from "./serving_client.ts";
+import { freePort } from "../../../lib/base/testing.ts";
+import { causeOfEnd } from "../../../lib/host/subprocess.ts";
 
 export interface LlamaSettings {
   threads: number;

@@ -1,8 +1,8 @@
 import { createInterface } from "node:readline";
 import { Readable } from "node:stream";
 import { fileURLToPath } from "node:url";
-import { messageOf } from "../base/errors.ts";
-import { causeOfEnd } from "../host/subprocess.ts";
+import { messageOf } from "../../../lib/base/errors.ts";
+import { causeOfEnd } from "../../../lib/host/subprocess.ts";
 
 export interface PyTorch extends AsyncDisposable {
   version: string;
@@ -16,7 +16,7 @@ export async function startPyTorch(
   precision: "f32" | "int8",
   threads: number,
 ): Promise<PyTorch | string> {
-  const script = fileURLToPath(import.meta.resolve("./pytorch_peer.py"));
+  const script = fileURLToPath(import.meta.resolve("./pytorch.py"));
   try {
     const child = new Deno.Command(Deno.env.get("LATHE_PYTHON") ?? "python3", {
       args: ["-W", "ignore", script, folder, precision, `${threads}`],

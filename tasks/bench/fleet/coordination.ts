@@ -1,24 +1,26 @@
 import { join } from "node:path";
-import { showProgress } from "../base/progress.ts";
-import { tempHome } from "../base/testing.ts";
-import { connect } from "../fleet/task_set.ts";
-import { dispatch } from "../fleet/dispatch.ts";
-import { FileStore } from "../fleet/file_store.ts";
-import { sweepFleet, sweepTasks } from "../fleet/sweep.ts";
-import { LocalServer, type Spawned, standInJobs, standInWorker } from "../fleet/testing.ts";
-import { field, read } from "../host/limits.ts";
-import { sum } from "../math/stats.ts";
-import { rounded } from "../measure/footprint.ts";
-import type { Row } from "../measure/rows.ts";
-import { readRows, rowsIn } from "../measure/store.ts";
-import type { Job } from "../optimize/job.ts";
+import { showProgress } from "../../../lib/base/progress.ts";
+import { tempHome } from "../../../lib/base/testing.ts";
+import { dispatch } from "../../../lib/fleet/dispatch.ts";
+import { FileStore } from "../../../lib/fleet/file_store.ts";
+import { sweepFleet, sweepTasks } from "../../../lib/fleet/sweep.ts";
+import { connect } from "../../../lib/fleet/task_set.ts";
+import {
+  LocalServer,
+  type Spawned,
+  standInJobs,
+  standInWorker,
+} from "../../../lib/fleet/testing.ts";
+import { sum } from "../../../lib/math/stats.ts";
+import { rounded } from "../../../lib/measure/footprint.ts";
+import type { Row } from "../../../lib/measure/rows.ts";
+import { readRows, rowsIn } from "../../../lib/measure/store.ts";
+import type { Job } from "../../../lib/optimize/job.ts";
+import { childrenOf, cpuMs, residentBytes } from "../shared/processes.ts";
 
 const LEASE_S = 20;
 const SAMPLES = 10;
-/** Linux counts a process's time in hundredths of a second. */
-const TICK_MS = 10;
 
-export type Coordination = Awaited<ReturnType<typeof benchCoordination>>;
 type Processes = Record<"coordinator" | "server" | "workers", number[]>;
 
 /**
@@ -122,18 +124,4 @@ async function timed(jobs: Job[], processes: () => Processes, run: () => Promise
 function over({ coordinator, server, workers }: Processes, figure: (pid: number) => number) {
   const total = (pids: number[]) => sum(pids.map(figure));
   return { coordinator: total(coordinator), server: total(server), workers: total(workers) };
-}
-
-function childrenOf(pid: number): number[] {
-  return read(`/proc/${pid}/task/${pid}/children`)?.match(/\d+/g)?.map(Number) ?? [];
-}
-
-/** With that of the children that it has seen end, unless it is this process. */
-function cpuMs(pid: number): number {
-  const ticks = read(`/proc/${pid}/stat`)?.split(") ")[1].split(" ").slice(11, 15) ?? [];
-  return TICK_MS * sum(ticks.slice(0, pid === Deno.pid ? 2 : 4).map(Number));
-}
-
-function residentBytes(pid: number): number {
-  return 1024 * (field(read(`/proc/${pid}/status`), "VmRSS:") ?? 0);
 }

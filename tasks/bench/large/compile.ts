@@ -1,6 +1,6 @@
-// Run by large.ts as: large_compile.ts CHECKPOINT HOME. Its own process, for a true peak of memory.
+// Run by ../large.ts as: compile.ts CHECKPOINT HOME. Its own process, for a true peak of memory.
 import process from "node:process";
-import { compile } from "../variant/compile.ts";
+import { compile } from "../../../lib/variant/compile.ts";
 
 const [checkpoint, home] = Deno.args;
 Deno.env.set("LATHE_HOME", home);

@@ -1,11 +1,11 @@
 import { existsSync } from "node:fs";
-import { writeAtomically } from "../base/atomic.ts";
-import { homePath } from "../base/paths.ts";
-import { compile } from "../variant/compile.ts";
-import { DEFAULT_CALIBRATION_TOKENS } from "../compress/method.ts";
-import { resolveTarget } from "../variant/target.ts";
-import type { Variant } from "../variant/variant.ts";
-import { defaultText } from "../model/corpus.ts";
+import { writeAtomically } from "../../../lib/base/atomic.ts";
+import { homePath } from "../../../lib/base/paths.ts";
+import { DEFAULT_CALIBRATION_TOKENS } from "../../../lib/compress/method.ts";
+import { defaultText } from "../../../lib/model/corpus.ts";
+import { compile } from "../../../lib/variant/compile.ts";
+import { resolveTarget } from "../../../lib/variant/target.ts";
+import type { Variant } from "../../../lib/variant/variant.ts";
 import { llamaTool, runTool } from "./llama_tools.ts";
 
 const WINDOW_TOKENS = 1024;

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { TESTS } from "./contenders.ts";
-import { LATHE, rowsOf } from "./peers_scores.ts";
+import { LATHE, rowsOf } from "./scores.ts";
 
 Deno.test("a peer is scored at its best setting, by the ratios within each round", () => {
   const reads = { weightBytes: 93.6e6, tokenBytes: 1e5 };

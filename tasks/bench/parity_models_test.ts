@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
-import { tempHome } from "../base/testing.ts";
-import { usableThreads } from "../host/limits.ts";
+import { tempHome } from "../../lib/base/testing.ts";
+import { usableThreads } from "../../lib/host/limits.ts";
 import { benchParity } from "./parity.ts";
 
 Deno.test("real weights in f32 give Transformers' perplexity and greedy tokens on both runtimes", async () => {

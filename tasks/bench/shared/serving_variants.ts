@@ -1,6 +1,6 @@
-import { compile } from "../variant/compile.ts";
-import { resolveTarget } from "../variant/target.ts";
-import type { Variant } from "../variant/variant.ts";
+import { compile } from "../../../lib/variant/compile.ts";
+import { resolveTarget } from "../../../lib/variant/target.ts";
+import type { Variant } from "../../../lib/variant/variant.ts";
 
 /** The targets, or without any, the model in `precision` on both runtimes. */
 export async function variantsToServe(

@@ -1,0 +1,310 @@
+/** What the pages read from data/benchmarks/. The commands in tasks/bench/ write these, and more. */
+import type { Host } from "../host/identity.ts";
+import type { Drift } from "../measure/drift.ts";
+import type { Quality } from "../measure/quality.ts";
+import type { Options } from "../optimize/options.ts";
+import type { Budget, Result } from "../optimize/result.ts";
+import type { Target } from "../policy/cost_model.ts";
+import type { Change } from "../server/adapt_loop.ts";
+
+interface Benchmark {
+  format: 1;
+  hardware: Host;
+}
+
+export interface DecodeRow {
+  model: string;
+  precision: string;
+  context_tokens: number;
+  flash_attention: boolean;
+  lathe_tokens_per_s: number;
+  llama_bench_tokens_per_s: number;
+  /** The median over rounds of Lathe's speed over llama-bench's, and its extremes. */
+  ratio: number;
+  ratio_range: [number, number];
+  /** The figures above are as the server steps. In a program's own process a thread does. */
+  threaded_ratio: number;
+}
+
+export interface DecodeResult extends Benchmark {
+  threads: number;
+  output_tokens: number;
+  rounds: number;
+  rows: DecodeRow[];
+}
+
+export interface ContextResult extends Benchmark {
+  model: string;
+  threads: number;
+  /** `ratio` is the median over rounds. */
+  rows: { precision: string; ms_at_64: number; ms_at_512: number; ratio: number }[];
+}
+
+export interface ParityRow {
+  model: string;
+  runtime: string;
+  perplexity: number;
+  transformers_perplexity: number;
+  /** As a share of Transformers' figure. */
+  difference: number;
+  greedy_tokens: number;
+  greedy_tokens_equal: boolean;
+}
+
+export interface ParityResult extends Benchmark {
+  transformers: string;
+  text_tokens: number;
+  rows: ParityRow[];
+  wikitext:
+    | { model: string; tokens: number; perplexity: number; published_perplexity: number }
+    | null;
+}
+
+export interface LargeResult extends Benchmark {
+  weights: "synthetic";
+  precision: string;
+  parameters: number;
+  file_bytes: number;
+  bits_per_weight: number;
+  compile_peak_memory_bytes: number;
+  threads: number;
+  prompt_tokens: number;
+  output_tokens: number;
+  load_s: number;
+  run_peak_memory_bytes: number;
+  tokens_per_s: number;
+  tokens_per_s_by_round: number[];
+  bandwidth_gb_per_s: number;
+  /** What the bandwidth allows when every weight but the token table is read once a token. */
+  limit_tokens_per_s: number;
+}
+
+export interface Compressed {
+  model: string;
+  runtime: string;
+  precision: string;
+  /** One of Lathe's methods, or `llama-quantize`. */
+  method: string;
+  bytes: number;
+}
+
+export interface QuantizationResult extends Benchmark {
+  /** False if llama.cpp's tools were missing. */
+  peers: boolean;
+  /** All are calibrated on the built-in text, so WikiText is out of their domain. */
+  rows: (Compressed & { built_in: Quality; wikitext: Quality })[];
+}
+
+export interface PruningResult extends Benchmark {
+  calibration_tokens: number;
+  /** The first row is f32 GPT-2, which the ratios are to. */
+  rows: (Compressed & {
+    prune: number;
+    /** Of the attention and MLP weights. */
+    removed_share: number;
+    perplexity: number;
+    tokens: number;
+    perplexity_ratio: number;
+    perplexity_ratio_interval: number[];
+    decode_ms_per_token: number;
+  })[];
+}
+
+export interface CalibrationResult extends Benchmark {
+  model: string;
+  /** CPU time, which other work on the host hardly changes. */
+  rows: { layers: number; tokens: number; cpu_s: number }[];
+}
+
+export interface MainJobResult extends Benchmark {
+  arguments: string[];
+  /** Whether `LATHE_HOME` was empty, as on a new machine. */
+  fresh: boolean;
+  wall_s: number;
+  repeat_wall_s: number;
+  /** Of the command and its children together, sampled twice a second. Null off Linux. */
+  peak_memory_bytes: number | null;
+  /** With its paths cut to their last part. */
+  result: Result;
+}
+
+export interface BudgetsResult extends Benchmark {
+  /** Of the exhaustive sweep. */
+  variants: number;
+  drift: Drift;
+  /** The variants whose second timing stayed under the bound that the first gave them. */
+  bounds_held: number;
+  rows: (Budget & {
+    /** The unchanged models among them. */
+    built: number;
+    choice: string | null;
+    exhaustive_best: string | null;
+    /** How much worse the choice is than the best, on the objective. Null if either is missing. */
+    regret: number | null;
+    /** The same by the second timing, where the best has lost the luck that helped to pick it. */
+    regret_retimed: number | null;
+    /** Whether a second, separate timing bears out that the choice meets the budget. */
+    confirmed: boolean | null;
+  })[];
+}
+
+export interface FleetResult extends Benchmark {
+  coordination?: Coordination;
+  /** What was asked of `optimize --fleet`, and its result under each CPU mask. */
+  options?: Options;
+  results?: Result[];
+}
+
+export interface PeerRow {
+  test: string;
+  contender: string;
+  setting: string | null;
+  tokens_per_s: number;
+  tokens_per_s_range: number[];
+  /** The weight and cache bytes that it must read a second, over the host's bandwidth. */
+  bandwidth_share: number;
+  /** The median over rounds of Lathe's speed over this one's, and its extremes. */
+  ratio: number;
+  ratio_range: number[];
+}
+
+export interface PeersResult extends Benchmark {
+  rounds: number;
+  models: {
+    model: string;
+    /** What `optimize` chose under the KL of llama-quantize's Q4_0. */
+    choice: string;
+    kl: number;
+    /** Null without llama.cpp's tools. The choice is then the default one. */
+    peer_kl: number | null;
+    /** From the start of `serve` until it was ready: the median of three. */
+    start_s: number;
+    /** The best of one profile a round. */
+    bandwidth_gb_per_s: number;
+    /** Each peer that could not run, with the reason. */
+    missing: Record<string, string>;
+    rows: PeerRow[];
+  }[];
+}
+
+export interface ServingResult extends Benchmark {
+  slots: number;
+  rounds: number;
+  rows: (Served & {
+    start_s: number;
+    overhead: Record<"step_ms" | `${"outside_step" | "schema_adds"}_ms_per_token`, number>;
+    preemption: {
+      prompt_tokens: number;
+      idle_first_token_ms: number;
+      busy_first_token_ms: number;
+      busy_first_token_p95_ms: number;
+      ratio: number;
+    }[];
+    speculation: { workload: string; speedup: number; same_output_rounds: number | null }[];
+  })[];
+}
+
+export interface Tally {
+  enforced: number;
+  refused: number;
+  wrong: number;
+}
+
+export interface SchemasResult extends Benchmark, Tally {
+  schemas: number;
+  /** Over the enforced schemas. A grammar may refuse a valid instance, for its key order say. */
+  instances: { invalid: number; invalid_allowed: number; valid: number; valid_allowed: number };
+  /** Random outputs of the enforced grammars, as Ajv judged them. */
+  samples: { checked: number; invalid: number; schemas_that_ajv_cannot_compile: number };
+  refusals_by_keyword: Record<string, number>;
+  files: (Tally & { file: string })[];
+  faults: string[];
+}
+
+export interface SoakOptions {
+  clients: number;
+  requests: number;
+  threads: number;
+}
+
+export interface SoakResult extends Benchmark, SoakOptions {
+  rows: (Served & Record<"completed" | "aborted" | "refused" | "server_errors" | "lost", number> & {
+    seconds: number;
+    preemptions: number;
+    health: { p99_ms: number };
+    memory_growth: number;
+  })[];
+}
+
+export interface Served {
+  model: string;
+  runtime: string;
+  precision: string;
+  /** The limit on latency of a choice. */
+  limit_ms?: number;
+}
+
+export interface AdaptRun {
+  calm_tokens_per_s: number;
+  settled_tokens_per_s: number;
+  requests: number;
+  dropped: number;
+  /** Times are from the start of the busy process. */
+  changes: (Omit<Change, "time"> & { at_s: number })[];
+  timeline: { at_s: number; tokens_per_s: number }[];
+}
+
+export interface AdaptResult extends Benchmark {
+  calm_s: number;
+  busy_s: number;
+  rows: (Served & {
+    fixed: AdaptRun;
+    adapting: AdaptRun;
+    /** Adapting over fixed, in the last third of the busy time. */
+    speedup: number;
+  })[];
+}
+
+export interface Coordination extends Record<"one_worker" | "queue" | "sweep", FleetRun> {
+  workers: number;
+  resident_bytes: Record<"jobs" | "coordinator" | "server" | "workers", number>[];
+}
+
+interface FleetRun extends Record<"jobs" | "missing" | "twice" | "wall_ms_per_job", number> {
+  cpu_ms_per_job: { all: number };
+}
+
+export interface BandwidthResult extends Benchmark {
+  rows: Record<"bandwidth_gb_per_s" | "native_gb_per_s" | "ratio" | "profile_s", number>[];
+}
+
+type Errors = Record<"median_error" | "p90_error", number>;
+export type PolicyScores =
+  & { rows: number; shapes: number }
+  & Record<Target, Errors & { coverage: number; median_reach: number; formula: Errors }>;
+
+export interface PolicyResult {
+  repeat_noise: Record<Target, Errors> & { pairs: number };
+  held_out_shapes: PolicyScores & Record<"onnx" | "gguf", PolicyScores>;
+  real_from_synthetic: PolicyScores;
+  cold_start: {
+    hardware: Pick<Host, "cpu" | "threads">;
+    with_probes: PolicyScores;
+    profile_only: PolicyScores;
+  }[];
+  training: { cpu: string; rows: number; training_s: number; tenfold_training_s: number };
+  points: { held_out_shapes: (Served & Record<Target, number[]> & { prompt_tokens: number })[] };
+}
+
+interface GpuScores extends Record<"rows" | "median_error" | "mean_error", number> {
+  interval_coverage: number | null;
+}
+
+export interface PlannerResult extends Record<"held_out_gpu" | "baseline", GpuScores> {
+  held_out_round: GpuScores & { round: string };
+  by_gpu: (GpuScores & { gpu_id: string })[];
+  predictions: (Record<"gpu_id" | "model" | "scenario" | "round", string> & {
+    measured_tokens_per_s: number[];
+    predicted_tokens_per_s: number;
+  })[];
+}
