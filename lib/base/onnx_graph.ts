@@ -110,6 +110,16 @@ export class Graph {
     return this.constant("int64", [values.length], BigInt64Array.from(values, BigInt));
   }
 
+  /** The tanh approximation. */
+  gelu(x: string): string {
+    return this.op("com.microsoft.FastGelu", [x]);
+  }
+
+  /** QuickGelu is x · sigmoid(alpha · x), so this is SiLU in one node. */
+  silu(x: string): string {
+    return this.op("com.microsoft.QuickGelu", [x], { alpha: { float: 1 } });
+  }
+
   /** Adds a node with one output. ONNX Runtime's own operators are named `com.microsoft.X`. */
   op(type: string, inputs: string[], attributes: Record<string, Attribute> = {}): string {
     return this.ops(type, inputs, 1, attributes)[0];

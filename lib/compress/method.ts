@@ -1,6 +1,5 @@
 import { InputError } from "../base/errors.ts";
-import { sublayersOf } from "../model/sublayers.ts";
-import { parameterCount, type Shape } from "../model/transformer.ts";
+import { modelSpec, parameterCount, type Shape } from "../model/transformer.ts";
 
 /** Part of every cache key. Raise it when the same inputs come to give other weights. */
 export const ALGORITHM_VERSION = 3;
@@ -18,7 +17,7 @@ export const METHODS = ["calibrated", "quick", "nearest"] as const;
 export type Method = typeof METHODS[number];
 
 /** How to compress, as opposed to what to make. */
-export interface Settings {
+export interface CompressionSettings {
   /** Default: `calibrated`, but `quick` above a billion parameters unless `calibration` is given. */
   method?: Method;
   /** The path of a text file. Default: the text that ships with Lathe. */
@@ -26,7 +25,7 @@ export interface Settings {
   calibrationTokens?: number;
 }
 
-export function methodFor(shape: Shape, { method, calibration }: Settings): Method {
+export function methodFor(shape: Shape, { method, calibration }: CompressionSettings): Method {
   if (method === undefined) {
     return calibration !== undefined || parameterCount(shape) <= LARGE_MODEL_PARAMETERS
       ? "calibrated"
@@ -47,7 +46,9 @@ export function calibrationFlops(
   prunes: boolean,
   tokens = DEFAULT_CALIBRATION_TOKENS,
 ): number {
-  const widths = sublayersOf(shape).flatMap(({ hiddenWidth }) => [shape.width, hiddenWidth]);
+  const widths = modelSpec(shape).sublayers.flatMap((
+    { hiddenWidth },
+  ) => [shape.width, hiddenWidth]);
   const sumOfPowers = (power: number) => widths.reduce((sum, width) => sum + width ** power, 0);
   const pass = tokens * (2 * parameterCount(shape, "matrix") + 1.2 * sumOfPowers(2));
   return prunes ? 3.5 * pass + 10 * sumOfPowers(3) : pass + sumOfPowers(3);

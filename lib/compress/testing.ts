@@ -1,12 +1,11 @@
 import { tempHome } from "../base/testing.ts";
 import { type Checkpoint, openCheckpoint } from "../model/checkpoint.ts";
 import { defaultText } from "../model/corpus.ts";
-import { sublayersOf } from "../model/sublayers.ts";
 import { tinyCheckpoint, type TinyName } from "../model/testing.ts";
 import { loadTokenizer } from "../model/tokenizer.ts";
-import { headName, type Transformer } from "../model/transformer.ts";
+import { modelSpec, type Transformer } from "../model/transformer.ts";
 import type { Matrix } from "../math/matrix.ts";
-import { applyLinear, embed, LoadedSublayer, readLinear, readNorm } from "./calibrate/forward.ts";
+import { applyLinear, embed, LoadedSublayer, readMatrix, readNorm } from "./calibrate/forward.ts";
 import { Calibration } from "./calibrate/statistics.ts";
 import { calibrationWindows } from "./calibrate/windows.ts";
 
@@ -31,13 +30,12 @@ export async function tinyCalibration(
 }
 
 /** A row of log-probabilities for each token, by calibration's own forward pass. */
-export async function logShares(model: Transformer, tokens: number[]): Promise<Matrix> {
+export async function logProbabilities(model: Transformer, tokens: number[]): Promise<Matrix> {
   const [residual] = embed(model, [tokens]);
-  for (const sublayer of sublayersOf(model.shape)) {
-    await new LoadedSublayer(model, sublayer).advance(residual);
-  }
-  const head = readLinear(model, headName(model.shape).replace(".weight", ""));
-  const logits = await applyLinear(head, readNorm(model, "output_norm")(residual).output);
+  const { sublayers, outputNorm, head } = modelSpec(model.shape);
+  for (const sublayer of sublayers) await new LoadedSublayer(model, sublayer).advance(residual);
+  const normed = readNorm(model, outputNorm)(residual).output;
+  const logits = await applyLinear({ weight: readMatrix(model, head) }, normed);
   for (let at = 0; at < logits.values.length; at += logits.columns) {
     const row = logits.values.subarray(at, at + logits.columns);
     row.set(normalized(row));
@@ -56,7 +54,7 @@ export async function divergence(
   to: Transformer,
   tokens: number[],
 ): Promise<number> {
-  const [p, q] = [await logShares(from, tokens), await logShares(to, tokens)];
+  const [p, q] = [await logProbabilities(from, tokens), await logProbabilities(to, tokens)];
   return p.values.reduce((sum, log, i) => sum + Math.exp(log) * (log - q.values[i]), 0) /
     tokens.length;
 }

@@ -5,10 +5,9 @@ import { InputError } from "../base/errors.ts";
 import { digest, readJson } from "../base/files.ts";
 import { userPath } from "../base/paths.ts";
 import { shapeFromConfig } from "./config.ts";
-import { FAMILIES } from "./families.ts";
 import { fileHash } from "./file_hash.ts";
 import { cachedSnapshot, downloadSnapshot, parseHubId } from "./hub.ts";
-import { BASE_PREFIX, sourceOf } from "./layouts.ts";
+import { basePrefix, sourceOf } from "./layouts.ts";
 import { isFloatType, listTensors, readTensor, type StoredTensor } from "./safetensors.ts";
 import { TOKENIZER_FILES } from "./tokenizer.ts";
 import { type Shape, tensorSpecs, type Transformer } from "./transformer.ts";
@@ -116,7 +115,7 @@ function noWeights(name: string, files: string[]): InputError {
 /** Checks every tensor against the config at once, so that no long job fails halfway. */
 function tensorReader(name: string, shape: Shape, tensors: StoredTensor[]): Transformer["read"] {
   const stored = new Map(tensors.map((tensor) => [tensor.name, tensor]));
-  const prefix = BASE_PREFIX[FAMILIES[shape.family].layout];
+  const prefix = basePrefix(shape);
   const readers = new Map(
     tensorSpecs(shape).map((spec) => {
       const source = sourceOf(shape, spec);

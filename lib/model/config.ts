@@ -1,7 +1,8 @@
 import { z } from "zod";
 import { InputError } from "../base/errors.ts";
 import { FAMILIES, type FamilyName } from "./families.ts";
-import type { Rope, Shape } from "./transformer.ts";
+import type { Rope } from "./rope.ts";
+import type { Shape } from "./transformer.ts";
 
 const MAX_LAYERS = 1024;
 const size = z.number().int().positive().max(2 ** 24);
@@ -98,7 +99,7 @@ export function shapeFromConfig(config: unknown, source: string): Shape {
     const { path, message, code } = error.issues[0];
     return fail(`${path.join(".")}${code === "custom" ? "" : ":"} ${message}`);
   };
-  return FAMILIES[family as FamilyName].layout === "gpt2"
+  return family === "gpt2"
     ? gpt2Shape(parse(GPT2_CONFIG), fail)
     : llamaShape(family as FamilyName, parse(LLAMA_CONFIG), fail);
 }

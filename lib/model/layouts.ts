@@ -1,9 +1,11 @@
+// Where files keep the tensors of a model: under what names, and which of them fused.
 import { transpose } from "../math/matrix.ts";
+import type { Role, TensorSpec } from "./block.ts";
 import { FAMILIES } from "./families.ts";
-import type { Shape, TensorSpec } from "./transformer.ts";
+import { modelSpec, type Shape } from "./transformer.ts";
 
 /** Where a checkpoint keeps one of our tensors. */
-export interface Source {
+export interface TensorSource {
   /** Without the base model's prefix, which checkpoints may or may not have. */
   name: string;
   dims: number[];
@@ -11,58 +13,45 @@ export interface Source {
   extract(stored: Float32Array): Float32Array;
 }
 
-export const BASE_PREFIX = { gpt2: "transformer.", llama: "model." };
+export function basePrefix(shape: Shape): string {
+  return FAMILIES[shape.family].checkpoint.prefix;
+}
 
-const MODULES: Record<"gpt2" | "llama", Record<string, string>> = {
-  gpt2: {
-    blk: "h",
-    token_embd: "wte",
-    position_embd: "wpe",
-    attn_norm: "ln_1",
-    attn_q: "attn.c_attn",
-    attn_k: "attn.c_attn",
-    attn_v: "attn.c_attn",
-    attn_output: "attn.c_proj",
-    ffn_norm: "ln_2",
-    ffn_up: "mlp.c_fc",
-    ffn_down: "mlp.c_proj",
-    output_norm: "ln_f",
-    output: "lm_head",
-  },
-  llama: {
-    blk: "layers",
-    token_embd: "embed_tokens",
-    attn_norm: "input_layernorm",
-    attn_q: "self_attn.q_proj",
-    attn_k: "self_attn.k_proj",
-    attn_v: "self_attn.v_proj",
-    attn_q_norm: "self_attn.q_norm",
-    attn_k_norm: "self_attn.k_norm",
-    attn_output: "self_attn.o_proj",
-    ffn_norm: "post_attention_layernorm",
-    ffn_gate: "mlp.gate_proj",
-    ffn_up: "mlp.up_proj",
-    ffn_down: "mlp.down_proj",
-    output_norm: "norm",
-    output: "lm_head",
-  },
-};
-
-export function sourceOf(shape: Shape, spec: TensorSpec): Source {
-  const { layout } = FAMILIES[shape.family];
-  const parts = spec.name.split(".");
-  const name = parts.map((part) => MODULES[layout][part] ?? part).join(".");
-  // GPT-2 stores matrices as [inputs, outputs], with Q, K and V side by side.
-  const third = layout === "gpt2" ? ["attn_q", "attn_k", "attn_v"].indexOf(parts[2]) : -1;
-  const [outputs, inputs] = spec.dims;
-  const [first, storedOutputs] = third < 0 ? [0, outputs] : [third * outputs, 3 * outputs];
-  if (layout === "gpt2" && spec.kind === "matrix") {
+export function sourceOf(shape: Shape, spec: TensorSpec): TensorSource {
+  const { layers, modules, transposed } = FAMILIES[shape.family].checkpoint;
+  const block = spec.layer === undefined ? "" : `${layers}.${spec.layer}.`;
+  const name = `${block}${modules[spec.role]}.${spec.parameter}`;
+  const [rows, ...inner] = spec.dims;
+  const [columns = 1] = inner;
+  const { firstRow, allRows } = fusedRows(shape, spec, modules);
+  if (transposed && spec.kind === "matrix") {
     return {
       name,
-      dims: [inputs, storedOutputs],
-      extract: (stored) => transpose(stored.subarray(first), inputs, outputs, storedOutputs),
+      dims: [columns, allRows],
+      extract: (stored) => transpose(stored.subarray(firstRow), columns, rows, allRows),
     };
   }
-  if (third < 0) return { name, dims: spec.dims, extract: (stored) => stored };
-  return { name, dims: [storedOutputs], extract: (stored) => stored.slice(first, first + outputs) };
+  return {
+    name,
+    dims: [allRows, ...inner],
+    extract: (stored) =>
+      rows === allRows ? stored : stored.slice(firstRow * columns, (firstRow + rows) * columns),
+  };
+}
+
+/** A tensor's place among all the rows of its module, which other inputs of a sublayer may share. */
+export function fusedRows(
+  shape: Shape,
+  { layer, role, dims }: TensorSpec,
+  modules: Partial<Record<Role, string>> = {},
+): { firstRow: number; allRows: number } {
+  let [firstRow, allRows] = [0, 0];
+  for (const { inputs } of modelSpec(shape).sublayers.filter((each) => each.layer === layer)) {
+    for (const { weight } of inputs) {
+      if ((modules[weight.role] ?? weight.role) !== (modules[role] ?? role)) continue;
+      if (weight.role === role) firstRow = allRows;
+      allRows += weight.dims[0];
+    }
+  }
+  return { firstRow, allRows: allRows || dims[0] };
 }

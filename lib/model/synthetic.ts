@@ -2,12 +2,12 @@ import { mkdir } from "node:fs/promises";
 import { join } from "node:path";
 import { digest } from "../base/files.ts";
 import { seededRandom } from "../base/random.ts";
+import type { TensorSpec } from "./block.ts";
 import { shapeFromConfig } from "./config.ts";
-import { FAMILIES } from "./families.ts";
-import { BASE_PREFIX, sourceOf } from "./layouts.ts";
+import { basePrefix, sourceOf } from "./layouts.ts";
 import { type FloatType, writeSafetensors } from "./safetensors.ts";
 import { BYTE_CHARACTERS } from "./tokenizer.ts";
-import { elementCount, type TensorSpec, tensorSpecs } from "./transformer.ts";
+import { elementCount, tensorSpecs } from "./transformer.ts";
 
 const SPECIAL_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"];
 const CHAT_TEMPLATE = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}" +
@@ -24,7 +24,7 @@ export async function writeSyntheticCheckpoint(
   { dtype = "F32", shards = 1 }: { dtype?: FloatType; shards?: number } = {},
 ): Promise<void> {
   const shape = shapeFromConfig(config, "the synthetic model");
-  const prefix = BASE_PREFIX[FAMILIES[shape.family].layout];
+  const prefix = basePrefix(shape);
   const tensors = [...new Map(
     tensorSpecs(shape).map((spec) => {
       const source = sourceOf(shape, spec);
@@ -59,7 +59,7 @@ export async function writeSyntheticCheckpoint(
 /** Matrices keep activations near unit size, and no norm or bias is trivial. */
 function randomValues(spec: TensorSpec, source: { name: string; dims: number[] }): Float32Array {
   const random = seededRandom(parseInt(digest(source.name).slice(0, 8), 16));
-  const centre = spec.kind === "vector" && spec.name.endsWith(".weight") ? 1 : 0;
+  const centre = spec.kind === "vector" && spec.parameter === "weight" ? 1 : 0;
   const range = spec.kind === "vector" ? 0.4 : Math.sqrt(12 / spec.dims[1]);
   const values = new Float32Array(elementCount(source));
   for (let i = 0; i < values.length; i++) values[i] = centre + range * (random() - 0.5);

@@ -49,7 +49,7 @@ export async function tinyCheckpoint(parent: string, name: TinyName = "gpt2"): P
   return folder;
 }
 
-export interface Reference {
+export interface TinyReference {
   text: string;
   tokens: number[];
   /** Keyed by position. */
@@ -58,7 +58,7 @@ export interface Reference {
 }
 
 /** What Transformers computes for a tiny checkpoint; testdata/record.py wrote it. */
-export async function tinyReference(name: TinyName): Promise<Reference> {
+export async function tinyReference(name: TinyName): Promise<TinyReference> {
   const path = new URL("testdata/tiny_reference.json", import.meta.url);
   return JSON.parse(await Deno.readTextFile(path))[name];
 }

@@ -1,5 +1,5 @@
-import type { Shape, TensorSpec, Transformer } from "./transformer.ts";
-import { elementCount, tensorSpecs } from "./transformer.ts";
+import type { TensorSpec } from "./block.ts";
+import { elementCount, type Shape, tensorSpecs, type Transformer } from "./transformer.ts";
 
 /**
  * Each run of `blockSize` inputs of a row shares one signed scale, which f16 holds exactly. A row

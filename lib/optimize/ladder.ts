@@ -1,4 +1,4 @@
-import { hasLoudHead, mixedSite } from "../compress/quantize/mix.ts";
+import { hasLoudHead } from "../compress/quantize/mix.ts";
 import { RUNTIMES } from "../runtimes/registry.ts";
 import { layoutBytes } from "../variant/recipe.ts";
 import type { Recipe } from "../variant/variant.ts";
@@ -44,8 +44,8 @@ export const SEARCHED_PRUNES = [0, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.35, 0.4, 0
 
 export function rungOf(model: string, recipe: Recipe, layout: Layout, estimates: Estimates): Rung {
   const { shape, types } = layout;
-  const specs = tensorSpecs(shape).filter((spec) => mixedSite(shape, spec));
-  const sites = [...Map.groupBy(specs, (spec) => mixedSite(shape, spec)!)];
+  const specs = tensorSpecs(shape).filter((spec) => spec.input);
+  const sites = [...Map.groupBy(specs, (spec) => spec.input!)];
   const rounding = sum(sites.map(([site, members]) => {
     const typical = TYPICAL_FOUR_BIT_KL * sum(members.map(elementCount)) / parameterCount(shape);
     const factors = members.map(({ name }) => errorFactor(types[name], estimates.calibrated));

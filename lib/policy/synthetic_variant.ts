@@ -76,7 +76,7 @@ function patternWeights({ shape, types }: Layout): Weights {
     read(name) {
       const spec = specs.get(name)!;
       const result = new Float32Array(elementCount(spec));
-      if (spec.kind === "vector") return result.fill(name.endsWith(".weight") ? 1 : 0);
+      if (spec.kind === "vector") return result.fill(spec.parameter === "weight" ? 1 : 0);
       // ggml searches long for each block's scales unless it is all zero. Its kernels do not care.
       return types[name].bitsPerWeight < 16 ? result : tiled(result, pattern(1 / 64));
     },

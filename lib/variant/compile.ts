@@ -14,16 +14,16 @@ import type { Compressor } from "./compressor.ts";
 import {
   ALGORITHM_VERSION,
   calibrationFlops,
+  type CompressionSettings,
   DEFAULT_CALIBRATION_TOKENS,
   LARGE_MODEL_PARAMETERS,
   type Method,
   methodFor,
-  type Settings,
 } from "../compress/method.ts";
 import { checkRecipe, describeRecipe, expectedLayout, layoutBytes } from "./recipe.ts";
 import { readManifest, type Recipe, type Variant, writeManifest } from "./variant.ts";
 
-export type CompileOptions = Partial<Recipe> & Settings;
+export type CompileOptions = Partial<Recipe> & CompressionSettings;
 
 /** Builds a variant of a Hub model or checkpoint folder, or finds it in the cache. */
 export async function compile(model: string, options: CompileOptions = {}): Promise<Variant> {
@@ -38,11 +38,11 @@ export class Compiler {
   private constructor(
     readonly checkpoint: Checkpoint,
     readonly method: Method,
-    private settings: Settings,
+    private settings: CompressionSettings,
     private textDigest?: string,
   ) {}
 
-  static async open(model: string, settings: Settings = {}): Promise<Compiler> {
+  static async open(model: string, settings: CompressionSettings = {}): Promise<Compiler> {
     const text = settings.calibration === undefined
       ? undefined
       : await readText(userPath(settings.calibration));
@@ -180,7 +180,7 @@ const CALIBRATION_EFFICIENCY = 0.5;
 function workingBytes(
   shape: Shape,
   calibrated: boolean,
-  { calibrationTokens: tokens = DEFAULT_CALIBRATION_TOKENS, calibration }: Settings,
+  { calibrationTokens: tokens = DEFAULT_CALIBRATION_TOKENS, calibration }: CompressionSettings,
 ): number {
   const largest = Math.max(...tensorSpecs(shape).map(elementCount));
   const widest = Math.max(...shape.layers.map(({ mlpWidth }) => mlpWidth));

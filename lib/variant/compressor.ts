@@ -3,22 +3,31 @@ import { userPath } from "../base/paths.ts";
 import type { Checkpoint } from "../model/checkpoint.ts";
 import { defaultText } from "../model/corpus.ts";
 import { loadTokenizer } from "../model/tokenizer.ts";
-import { parameterCount, tensorSpecs, type Transformer } from "../model/transformer.ts";
+import { modelSpec, parameterCount, tensorSpecs, type Transformer } from "../model/transformer.ts";
 import type { Layout, Weights } from "../model/weights.ts";
 import { RUNTIMES } from "../runtimes/registry.ts";
 import { withOwnText } from "./own_text.ts";
 import { Calibration } from "../compress/calibrate/statistics.ts";
 import { type ArrayStore, cachedStore } from "../compress/calibrate/store.ts";
 import { calibrationWindows } from "../compress/calibrate/windows.ts";
-import { LARGE_MODEL_PARAMETERS, type Method, type Settings } from "../compress/method.ts";
+import {
+  type CompressionSettings,
+  LARGE_MODEL_PARAMETERS,
+  type Method,
+} from "../compress/method.ts";
 import { cut } from "../compress/prune/cut.ts";
-import { type Plan, planPruning, prunedShape, type Ranking } from "../compress/prune/plan.ts";
+import {
+  planPruning,
+  prunedShape,
+  type PruningPlan,
+  type Ranking,
+} from "../compress/prune/plan.ts";
 import { rankByEffect, rankByMagnitude } from "../compress/prune/rank.ts";
 import { repair } from "../compress/prune/repair.ts";
 import { BalancedModel } from "../compress/quantize/balance.ts";
 import { withLoudChannelsTogether } from "../compress/quantize/reorder.ts";
 import { fourBitCosts } from "../compress/quantize/sensitivity.ts";
-import { needsFeedback, quantizedWeights } from "../compress/quantize/weights.ts";
+import { needsGptq, quantizedWeights } from "../compress/quantize/weights.ts";
 import { layoutOf, mixShare, pruneRules } from "./recipe.ts";
 import type { Recipe } from "./variant.ts";
 
@@ -26,13 +35,13 @@ import type { Recipe } from "./variant.ts";
 export class Compressor {
   #windows?: Promise<number[][]>;
   #rankings?: Promise<Ranking[]>;
-  #plans = new Map<string, Plan>();
+  #plans = new Map<string, PruningPlan>();
   #wholeCosts?: Promise<(site: string) => number>;
 
   constructor(
     readonly checkpoint: Checkpoint,
     readonly method: Method,
-    private settings: Settings,
+    private settings: CompressionSettings,
   ) {}
 
   async weights(recipe: Recipe): Promise<{ weights: Weights; layout: Layout }> {
@@ -64,7 +73,7 @@ export class Compressor {
     });
   }
 
-  async plan(recipe: Recipe): Promise<Plan | undefined> {
+  async plan(recipe: Recipe): Promise<PruningPlan | undefined> {
     if (!recipe.prune) return undefined;
     const { checkpoint } = this;
     const rankings =
@@ -83,19 +92,17 @@ export class Compressor {
   async siteCosts(recipe: Recipe): Promise<Record<string, number>> {
     const costOf = await (this.#wholeCosts ??= this.#measureSites());
     const plan = await this.plan(recipe);
-    const costs: Record<string, number> = { output_norm: costOf("output_norm") };
-    this.checkpoint.shape.layers.forEach((layer, source) => {
-      const index = plan ? plan.layers.findIndex((kept) => kept.source === source) : source;
-      if (index < 0) return;
+    const { shape } = this.checkpoint;
+    const { sublayers: whole, outputNorm: { site } } = modelSpec(shape);
+    const costs = { [site]: costOf(site) };
+    for (const kept of modelSpec(plan ? prunedShape(shape, plan) : shape).sublayers) {
+      const source = plan?.layers[kept.layer].source ?? kept.layer;
+      const original = whole.find(({ layer, kind }) => layer === source && kind === kept.kind)!;
       // A site that has lost units has lost their rounding errors too.
-      const kept = plan?.layers[index];
-      const attn = kept ? kept.kvHeads.length / layer.kvHeads : 1;
-      const ffn = kept ? kept.channels.length / layer.mlpWidth : 1;
-      const shares = { attn_norm: attn, attn_output: attn, ffn_norm: ffn, ffn_down: ffn };
-      for (const [site, share] of Object.entries(shares)) {
-        costs[`blk.${index}.${site}`] = share * costOf(`blk.${source}.${site}`);
-      }
-    });
+      const share = kept.hiddenWidth / original.hiddenWidth;
+      costs[kept.norm.site] = share * costOf(original.norm.site);
+      costs[kept.output.input] = share * costOf(original.output.input);
+    }
     return costs;
   }
 
@@ -118,11 +125,11 @@ export class Compressor {
     return (site) => costs.get(site)!;
   }
 
-  async #prepare(recipe: Recipe, plan?: Plan): Promise<Prepared> {
+  async #prepare(recipe: Recipe, plan?: PruningPlan): Promise<Prepared> {
     const { shape, types } = layoutOf(this.checkpoint.shape, recipe);
     // A small model's Gram matrices are cheap, and the next variant will want them.
     const withGrams = !!plan || parameterCount(shape) <= LARGE_MODEL_PARAMETERS ||
-      tensorSpecs(shape).some((spec) => needsFeedback(shape, spec, types[spec.name]));
+      tensorSpecs(shape).some((spec) => needsGptq(shape, spec, types[spec.name]));
     const calibration = await this.#calibration(withGrams);
     if (plan) return { ...await repair(calibration, plan), calibration };
     return { model: this.checkpoint, statistics: await calibration.activations(), calibration };

@@ -1,7 +1,8 @@
 import { InputError } from "../base/errors.ts";
-import { hasLoudHead, mixedSite, preciseSites } from "../compress/quantize/mix.ts";
+import { hasLoudHead, preciseSites } from "../compress/quantize/mix.ts";
 import { canonicalPrecision, weightType } from "../runtimes/gguf/format.ts";
-import { headName, type Shape, type TensorSpec, tensorSpecs } from "../model/transformer.ts";
+import type { TensorSpec } from "../model/block.ts";
+import { headName, modelSpec, type Shape, tensorSpecs } from "../model/transformer.ts";
 import { type Layout, storedBytes, type WeightType } from "../model/weights.ts";
 import {
   planPruning,
@@ -77,10 +78,10 @@ export function layoutOf(
 ): Layout {
   const share = mixShare(precision);
   const { format, mixedWith, mixedHead } = RUNTIMES[runtime];
-  const apart = mixedHead && "output_norm";
+  const apart = mixedHead && modelSpec(shape).head.input;
   const precise = share === undefined ? undefined : preciseSites(shape, share, gains, apart);
   function typeOf(spec: TensorSpec): WeightType {
-    const own = !precise ? precision : precise.has(mixedSite(shape, spec) ?? "") ? "q8" : mixedWith;
+    const own = !precise ? precision : precise.has(spec.input ?? "") ? "q8" : mixedWith;
     const type = format.typeOf(shape, own, spec);
     if (precise && mixedHead && spec.name === headName(shape)) return mixedHead(type);
     // Compensated Q5_0 takes loud channels far better than Q6_K, which is also larger.

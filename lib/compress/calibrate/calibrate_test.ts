@@ -1,19 +1,19 @@
 import assert from "node:assert/strict";
 import { seededRandom } from "../../base/random.ts";
 import { assertClose } from "../../runtimes/suite.ts";
-import { sublayersOf } from "../../model/sublayers.ts";
 import { TINY_NAMES, tinyReference } from "../../model/testing.ts";
 import { addTo, rowRange, select } from "../../math/matrix.ts";
 import { multiply } from "../../math/products.ts";
 import { randomMatrix } from "../../runtimes/onnx/testing.ts";
-import { divergence, logShares, normalized, tinyCalibration } from "../testing.ts";
+import { divergence, logProbabilities, normalized, tinyCalibration } from "../testing.ts";
 import { LoadedSublayer } from "./forward.ts";
+import { modelSpec } from "../../model/transformer.ts";
 
 for (const name of TINY_NAMES) {
   Deno.test(`calibration runs ${name} as Transformers does`, async () => {
     await using tiny = await tinyCalibration(name);
     const { tokens, logits } = await tinyReference(name);
-    const rows = await logShares(tiny.model, tokens);
+    const rows = await logProbabilities(tiny.model, tokens);
     for (const [position, expected] of Object.entries(logits)) {
       assertClose(rowRange(rows, +position, +position + 1).values, normalized(expected), 1e-4);
     }
@@ -24,7 +24,7 @@ for (const name of ["gpt2", "qwen3", "mistral"]) {
   Deno.test(`the way back through ${name}'s sublayers agrees with finite differences`, async () => {
     await using tiny = await tinyCalibration(name);
     const dot = (a, b) => a.values.reduce((sum, value, i) => sum + value * b.values[i], 0);
-    for (const sublayer of sublayersOf(tiny.model.shape).slice(0, 2)) {
+    for (const sublayer of modelSpec(tiny.model.shape).sublayers.slice(0, 2)) {
       const loaded = new LoadedSublayer(tiny.model, sublayer);
       const [x, direction] = [1, 2].map((seed) => randomMatrix(24, tiny.model.shape.width, seed));
       const probe = randomMatrix(24, sublayer.hiddenWidth, 3);

@@ -1,40 +1,40 @@
-import { FAMILIES } from "../../model/families.ts";
-import type { Sublayer } from "../../model/sublayers.ts";
-import { tensorSpecs, type Transformer } from "../../model/transformer.ts";
+// Calibration's own forward pass, in f32 and one sublayer at a time.
+import type { LinearSpec, NormSpec, Sublayer, TensorSpec } from "../../model/block.ts";
+import { modelSpec, type Transformer } from "../../model/transformer.ts";
 import { addTo, type Matrix, matrix, select } from "../../math/matrix.ts";
 import { multiply } from "../../math/products.ts";
-import { activate, attend, normalize, type Traced } from "./mixers.ts";
+import { activate, attend, type Differentiable, normalize } from "./operations.ts";
 
 export interface Linear {
   weight: Matrix;
   bias?: Matrix;
 }
 
-export function readLinear(model: Transformer, module: string): Linear {
-  const specs = tensorSpecs(model.shape);
-  const [rows, columns] = specs.find(({ name }) => name === `${module}.weight`)!.dims;
-  const biased = specs.some(({ name }) => name === `${module}.bias`);
-  return {
-    weight: matrix(rows, columns, model.read(`${module}.weight`)),
-    bias: biased ? matrix(1, rows, model.read(`${module}.bias`)) : undefined,
-  };
+/** A vector is one row. */
+export function readMatrix(model: Transformer, { name, dims }: TensorSpec): Matrix {
+  return matrix(dims.at(-2) ?? 1, dims.at(-1)!, model.read(name));
+}
+
+function readLinear(model: Transformer, { weight, bias }: LinearSpec): Linear {
+  return { weight: readMatrix(model, weight), bias: bias && readMatrix(model, bias) };
 }
 
 export function applyLinear({ weight, bias }: Linear, x: Matrix): Promise<Matrix> {
   return multiply(x, weight, { transposeB: true, plus: bias });
 }
 
-export function readNorm(model: Transformer, module: string): (x: Matrix) => Traced<Matrix> {
-  const { family, normEpsilon } = model.shape;
-  const gain = model.read(`${module}.weight`);
-  const bias = FAMILIES[family].norm === "layer" ? model.read(`${module}.bias`) : undefined;
-  return (x) => normalize(x, normEpsilon, gain, bias);
+export function readNorm(
+  model: Transformer,
+  norm: NormSpec,
+): (x: Matrix) => Differentiable<Matrix> {
+  const [gain, bias] = [model.read(norm.weight.name), norm.bias && model.read(norm.bias.name)];
+  return (x) => normalize(x, model.shape.normEpsilon, gain, bias);
 }
 
 /** The residual stream at the first layer, one matrix a window. */
 export function embed(model: Transformer, windows: readonly number[][]): Matrix[] {
-  const table = readLinear(model, "token_embd").weight;
-  const positions = model.shape.rope ? undefined : readLinear(model, "position_embd").weight;
+  const { embedding, positions: learned } = modelSpec(model.shape);
+  const [table, positions] = [readMatrix(model, embedding), learned && readMatrix(model, learned)];
   return windows.map((tokens) => {
     const rows = select(table, tokens);
     return positions ? addTo(rows, positions) : rows;
@@ -46,31 +46,27 @@ export function embed(model: Transformer, windows: readonly number[][]): Matrix[
  * time, so its memory follows a layer and not the model.
  */
 export class LoadedSublayer {
-  readonly norm: (x: Matrix) => Traced<Matrix>;
+  readonly norm: (x: Matrix) => Differentiable<Matrix>;
   readonly inputs: Linear[];
   readonly output: Linear;
-  #headNorms: ((x: Matrix) => Traced<Matrix>)[];
+  #headNorms: ((x: Matrix) => Differentiable<Matrix>)[];
 
-  constructor(private model: Transformer, private sublayer: Sublayer) {
+  constructor(model: Transformer, private sublayer: Sublayer) {
     this.norm = readNorm(model, sublayer.norm);
-    this.inputs = sublayer.inputs.map((module) => readLinear(model, module));
+    this.inputs = sublayer.inputs.map((linear) => readLinear(model, linear));
     this.output = readLinear(model, sublayer.output);
-    const normed = sublayer.kind === "attn" && FAMILIES[model.shape.family].qkNorm;
-    this.#headNorms = sublayer.inputs.slice(0, normed ? 2 : 0)
-      .map((module) => readNorm(model, `${module}_norm`));
+    this.#headNorms = sublayer.kind === "mlp"
+      ? []
+      : sublayer.headNorms.map((norm) => readNorm(model, norm));
   }
 
   /** What `output` reads. Going back gives a gradient for what each of `inputs` wrote. */
-  async hidden(normed: Matrix): Promise<Traced<Promise<Matrix[]>>> {
+  async hidden(normed: Matrix): Promise<Differentiable<Promise<Matrix[]>>> {
     const widened: Matrix[] = [];
     for (const linear of this.inputs) widened.push(await applyLinear(linear, normed));
-    if (this.sublayer.kind === "ffn") return await activate(this.model.shape, widened);
+    if (this.sublayer.kind === "mlp") return await activate(this.sublayer, widened);
     const heads = this.#headNorms.map((norm, i) => norm(widened[i]));
-    const mixed = await attend(
-      this.model.shape,
-      this.sublayer.layer,
-      widened.map((x, i) => heads[i]?.output ?? x),
-    );
+    const mixed = await attend(this.sublayer, widened.map((x, i) => heads[i]?.output ?? x));
     return {
       output: mixed.output,
       back: async (gradient) => (await mixed.back(gradient)).map((x, i) => heads[i]?.back(x) ?? x),

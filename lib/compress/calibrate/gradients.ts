@@ -1,10 +1,9 @@
 import { progress } from "../../base/progress.ts";
 import { seededRandom } from "../../base/random.ts";
-import { sublayersOf } from "../../model/sublayers.ts";
-import { headName, type Transformer } from "../../model/transformer.ts";
+import { modelSpec, type Transformer } from "../../model/transformer.ts";
 import { addTo, type Matrix, matrix, rowRange, select } from "../../math/matrix.ts";
 import { multiply, runKernel } from "../../math/products.ts";
-import { embed, LoadedSublayer, readNorm } from "./forward.ts";
+import { embed, LoadedSublayer, readMatrix, readNorm } from "./forward.ts";
 import { Moments } from "./moments.ts";
 import type { ArrayStore } from "./store.ts";
 
@@ -21,7 +20,7 @@ export async function saveGradients(
   windows: number[][],
   store: ArrayStore,
 ): Promise<void> {
-  const sublayers = sublayersOf(model.shape);
+  const { sublayers } = modelSpec(model.shape);
   using bar = progress("Measuring sensitivity", 3 * sublayers.length);
   const streams = embed(model, windows);
   const before: Matrix[][] = [];
@@ -54,7 +53,7 @@ export async function saveGradients(
       addTo(gradient, normed.back(sum!));
     }
     [...sublayer.inputs, sublayer.output]
-      .forEach((module, i) => store.save(`${module}.weight.gradient`, seen[i].square()));
+      .forEach(({ weight }, i) => store.save(`${weight.name}.gradient`, seen[i].square()));
     bar.advance(2);
   }
   const lookedUp = new Moments(model.shape.width, false);
@@ -68,8 +67,8 @@ async function headGradients(
   store: ArrayStore,
 ): Promise<Matrix[]> {
   const { vocabSize, width } = model.shape;
-  const head = matrix(vocabSize, width, model.read(headName(model.shape)));
-  const norm = readNorm(model, "output_norm");
+  const spec = modelSpec(model.shape);
+  const [head, norm] = [readMatrix(model, spec.head), readNorm(model, spec.outputNorm)];
   const random = seededRandom(1);
   const seen = new Moments(vocabSize, false);
   const gradients: Matrix[] = [];
@@ -79,24 +78,24 @@ async function headGradients(
     for (let from = 0; from < residual.rows; from += HEAD_ROWS) {
       const rows = rowRange(normed.output, from, Math.min(residual.rows, from + HEAD_ROWS));
       const logits = await multiply(rows, head, { transposeB: true });
-      const [shares] = await runKernel(
+      const [errors] = await runKernel(
         "softmax",
         [logits],
         (graph, x) => [graph.op("Softmax", [x])],
       );
-      for (let at = 0; at < shares.length; at += vocabSize) {
+      for (let at = 0; at < errors.length; at += vocabSize) {
         let drawn = 0;
-        for (let left = random(); drawn < vocabSize - 1 && (left -= shares[at + drawn]) > 0;) {
+        for (let left = random(); drawn < vocabSize - 1 && (left -= errors[at + drawn]) > 0;) {
           drawn++;
         }
-        shares[at + drawn] -= 1;
+        errors[at + drawn] -= 1;
       }
-      const errors = { ...logits, values: shares };
-      await seen.add(errors);
-      gradient.values.set((await multiply(errors, head)).values, from * width);
+      const byLogit = { ...logits, values: errors };
+      await seen.add(byLogit);
+      gradient.values.set((await multiply(byLogit, head)).values, from * width);
     }
     gradients.push(normed.back(gradient));
   }
-  store.save(`${headName(model.shape)}.gradient`, seen.square());
+  store.save(`${spec.head.name}.gradient`, seen.square());
   return gradients;
 }

@@ -1,8 +1,7 @@
 import { digest } from "../../base/files.ts";
 import { progress } from "../../base/progress.ts";
 import type { Checkpoint } from "../../model/checkpoint.ts";
-import { sublayersOf } from "../../model/sublayers.ts";
-import type { Shape, Transformer } from "../../model/transformer.ts";
+import { modelSpec, type Shape, type Transformer } from "../../model/transformer.ts";
 import type { Matrix } from "../../math/matrix.ts";
 import { ALGORITHM_VERSION } from "../method.ts";
 import { embed, LoadedSublayer, readNorm } from "./forward.ts";
@@ -33,7 +32,7 @@ export class Calibration {
       `${this.key}-activations`,
       withGrams ? gramBytes(model.shape) : 0,
       async (store) => {
-        const sublayers = sublayersOf(model.shape);
+        const { sublayers } = modelSpec(model.shape);
         using bar = progress("Calibrating", sublayers.length * windows.length);
         const streams = embed(model, windows);
         for (const sublayer of sublayers) {
@@ -46,8 +45,8 @@ export class Calibration {
             await output.add(hidden, tokenWeights(residual));
             bar.advance();
           }
-          input.save(store, sublayer.norm);
-          output.save(store, sublayer.output);
+          input.save(store, sublayer.norm.site);
+          output.save(store, sublayer.output.input);
         }
         await saveHeadInputs(model, streams, withGrams, store);
       },
@@ -71,13 +70,14 @@ export async function saveHeadInputs(
   withGram: boolean,
   store: ArrayStore,
 ): Promise<void> {
-  const norm = readNorm(model, "output_norm");
+  const { outputNorm } = modelSpec(model.shape);
+  const norm = readNorm(model, outputNorm);
   const moments = new Moments(model.shape.width, withGram);
   for (const residual of streams) await moments.add(norm(residual).output);
-  moments.save(store, "output_norm");
+  moments.save(store, outputNorm.site);
 }
 
 export function gramBytes(shape: Shape): number {
-  return sublayersOf(shape)
+  return modelSpec(shape).sublayers
     .reduce((sum, { hiddenWidth }) => sum + 4 * (shape.width ** 2 + hiddenWidth ** 2), 0);
 }

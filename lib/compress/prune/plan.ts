@@ -1,9 +1,8 @@
 import { InputError } from "../../base/errors.ts";
 import { formatPercent } from "../../base/units.ts";
 import { sum } from "../../math/stats.ts";
-import { FAMILIES } from "../../model/families.ts";
-import { type Sublayer, sublayersOf } from "../../model/sublayers.ts";
-import { parameterCount, type Shape } from "../../model/transformer.ts";
+import type { Sublayer } from "../../model/block.ts";
+import { elementCount, modelSpec, parameterCount, type Shape } from "../../model/transformer.ts";
 
 /**
  * A sublayer's units in the order to remove them, and what each removal adds to the loss.
@@ -22,7 +21,7 @@ export interface PruneRules {
   channelStep: number;
 }
 
-export interface Plan {
+export interface PruningPlan {
   /** The layers that stay, with their units in the original order. */
   layers: { source: number; kvHeads: number[]; channels: number[] }[];
   /** In the rankings' unit, which is KL where they were calibrated. */
@@ -32,8 +31,8 @@ export interface Plan {
 /** No shape that the format can hold is near the share that was asked for. */
 export class PruningError extends InputError {}
 
-export function unitCount({ kind, layer }: Sublayer): number {
-  return kind === "attn" ? layer.kvHeads : layer.mlpWidth;
+export function unitCount(sublayer: Sublayer): number {
+  return sublayer.kind === "mlp" ? sublayer.hiddenWidth : sublayer.kvHeads;
 }
 
 /** Removes the share of attention and MLP weights that is nearest to `share`, at the least cost. */
@@ -42,9 +41,9 @@ export function planPruning(
   rankings: Ranking[],
   share: number,
   rules: PruneRules,
-): Plan {
-  const parts = sublayersOf(shape).map((sublayer, i) =>
-    partOf(shape, sublayer, rankings[i], rules)
+): PruningPlan {
+  const parts = modelSpec(shape).sublayers.map((sublayer, i) =>
+    partOf(sublayer, rankings[i], rules)
   );
   const target = share * parameterCount(shape, "matrix");
   const layerCost = (layer: number) =>
@@ -82,7 +81,7 @@ export function planPruning(
   return { layers, cost: best.cost };
 }
 
-export function prunedShape(shape: Shape, plan: Plan): Shape {
+export function prunedShape(shape: Shape, plan: PruningPlan): Shape {
   return {
     ...shape,
     layers: plan.layers.map(({ source, kvHeads, channels }) => {
@@ -95,12 +94,12 @@ export function prunedShape(shape: Shape, plan: Plan): Shape {
 
 /** Rankings for a model that has not been calibrated: everything thins alike. */
 export function uniformRankings(shape: Shape): Ranking[] {
-  return sublayersOf(shape).map((sublayer) => {
+  return modelSpec(shape).sublayers.map((sublayer) => {
     const units = unitCount(sublayer);
     const order = Array.from({ length: units }, (_, unit) => unit);
     return {
       order,
-      costs: order.map((unit) => (unit + 0.5) / units * weightsPerUnit(shape, sublayer)),
+      costs: order.map((unit) => (unit + 0.5) / units * weightsPerUnit(sublayer)),
     };
   });
 }
@@ -115,19 +114,19 @@ interface Part {
   costOf: Float64Array;
 }
 
-function partOf(shape: Shape, sublayer: Sublayer, { costs }: Ranking, rules: PruneRules): Part {
+function partOf(sublayer: Sublayer, { costs }: Ranking, rules: PruneRules): Part {
   const units = unitCount(sublayer);
-  const isAttention = sublayer.kind === "attn";
+  const isAttention = sublayer.kind === "attention";
   const step = isAttention ? 1 : rules.channelStep;
   const costOf = new Float64Array(units + 1);
   for (let i = 0; i < units; i++) costOf[i + 1] = costOf[i] + costs[i];
   const limit = isAttention && !rules.heads ? 0 : Math.floor((units - 1) / step) * step;
-  return { units, unitWeights: weightsPerUnit(shape, sublayer), step, limit, costOf };
+  return { units, unitWeights: weightsPerUnit(sublayer), step, limit, costOf };
 }
 
-function weightsPerUnit({ family, width, headWidth }: Shape, { kind, layer }: Sublayer): number {
-  if (kind === "ffn") return width * (FAMILIES[family].mlp === "swiglu" ? 3 : 2);
-  return width * headWidth * (2 + 2 * layer.heads / layer.kvHeads);
+function weightsPerUnit(sublayer: Sublayer): number {
+  const linears = [...sublayer.inputs, sublayer.output];
+  return sum(linears.map(({ weight }) => elementCount(weight))) / unitCount(sublayer);
 }
 
 function weightsRemoved(parts: Part[], removed: number[]): number {

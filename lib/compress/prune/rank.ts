@@ -1,5 +1,4 @@
 import { progress } from "../../base/progress.ts";
-import { FAMILIES } from "../../model/families.ts";
 import {
   indices,
   type Matrix,
@@ -10,10 +9,9 @@ import {
   transpose,
 } from "../../math/matrix.ts";
 import { multiply } from "../../math/products.ts";
-import { type Sublayer, sublayersOf } from "../../model/sublayers.ts";
-import type { Transformer } from "../../model/transformer.ts";
+import { modelSpec, type Transformer } from "../../model/transformer.ts";
 import { damped, invert } from "../../math/cholesky.ts";
-import { readLinear } from "../calibrate/forward.ts";
+import { readMatrix } from "../calibrate/forward.ts";
 import { loadGram } from "../calibrate/moments.ts";
 import type { Calibration } from "../calibrate/statistics.ts";
 import { cachedStore } from "../calibrate/store.ts";
@@ -26,7 +24,7 @@ const ROUNDS = 20;
 /** Ranks every sublayer's units by the KL that their removal costs once the rest are refitted. */
 export async function rankByEffect(calibration: Calibration): Promise<Ranking[]> {
   const { model } = calibration;
-  const sublayers = sublayersOf(model.shape);
+  const { sublayers } = modelSpec(model.shape);
   const store = await cachedStore(`${calibration.key}-rankings`, 0, async (store) => {
     const [activations, gradients] = [
       await calibration.activations(),
@@ -35,33 +33,33 @@ export async function rankByEffect(calibration: Calibration): Promise<Ranking[]>
     using bar = progress("Ranking heads and channels", sublayers.length);
     for (const sublayer of sublayers) {
       const { output } = sublayer;
-      const { weight } = readLinear(model, output);
+      const weight = readMatrix(model, output.weight);
       scaleRows(
         weight,
-        gradients.load(`${output}.weight.gradient`).map((square) => Math.sqrt(square / 2)),
+        gradients.load(`${output.weight.name}.gradient`).map((square) => Math.sqrt(square / 2)),
       );
-      const gram = loadGram(activations, output, FAMILIES[model.shape.family].otherBias);
+      const gram = loadGram(activations, output.input, !!output.bias);
       const { order, costs } = await eliminate(
         weight,
         damped(gram, DAMPING),
         sublayer.hiddenWidth / unitCount(sublayer),
       );
-      store.save(`${output}.order`, Float32Array.from(order));
-      store.save(`${output}.costs`, Float32Array.from(costs));
+      store.save(`${output.input}.order`, Float32Array.from(order));
+      store.save(`${output.input}.costs`, Float32Array.from(costs));
       bar.advance();
     }
   });
   return sublayers.map(({ output }) => ({
-    order: [...store.load(`${output}.order`)],
-    costs: [...store.load(`${output}.costs`)],
+    order: [...store.load(`${output.input}.order`)],
+    costs: [...store.load(`${output.input}.costs`)],
   }));
 }
 
 /** Ranks units by the size of their weights alone, as a share of their sublayer's. */
 export function rankByMagnitude(model: Transformer): Ranking[] {
-  return sublayersOf(model.shape).map((sublayer: Sublayer) => {
+  return modelSpec(model.shape).sublayers.map((sublayer) => {
     const units = unitCount(sublayer);
-    const { columns, values } = readLinear(model, sublayer.output).weight;
+    const { columns, values } = readMatrix(model, sublayer.output.weight);
     const squares = new Float64Array(units);
     for (let at = 0; at < values.length; at++) {
       squares[Math.floor(at % columns * units / columns)] += values[at] * values[at];
@@ -75,7 +73,7 @@ export function rankByMagnitude(model: Transformer): Ranking[] {
 /**
  * Optimal Brain Surgeon (Hassibi and Stork 1993) on whole inputs of `weight`, `unitWidth` at a time.
  * Removing inputs P and refitting the others costs tr(W_P (H⁻¹)_PP⁻¹ W_Pᵀ), after which W and H⁻¹
- * are updated, so that a unit is dear once the units that could stand in for it have gone.
+ * are updated, so that a unit costs more once the units that could stand in for it have gone.
  */
 export async function eliminate(weight: Matrix, gram: Matrix, unitWidth: number): Promise<Ranking> {
   let inverse = await invert(gram);
@@ -111,12 +109,12 @@ export async function eliminate(weight: Matrix, gram: Matrix, unitWidth: number)
   }
 }
 
-interface Pick {
+interface Removal {
   index: number;
   cost: number;
 }
 
-async function cheapestGroup(byInput: Matrix, inverse: Matrix, width: number): Promise<Pick> {
+async function cheapestGroup(byInput: Matrix, inverse: Matrix, width: number): Promise<Removal> {
   let best = { index: 0, cost: Infinity };
   for (let index = 0; index * width < inverse.rows; index++) {
     const inputs = indices(index * width, (index + 1) * width);
@@ -132,7 +130,7 @@ async function cheapestGroup(byInput: Matrix, inverse: Matrix, width: number): P
 }
 
 /** Picks one input at a time, exactly, but only among the cheapest, whose matrices are small. */
-async function cheapestInputs(byInput: Matrix, inverse: Matrix, count: number): Promise<Pick[]> {
+async function cheapestInputs(byInput: Matrix, inverse: Matrix, count: number): Promise<Removal[]> {
   const alone = indices(0, inverse.rows).map((i) => {
     const { values } = rowRange(byInput, i, i + 1);
     return dot(values, values) / inverse.values[i * (inverse.rows + 1)];

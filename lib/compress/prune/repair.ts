@@ -1,7 +1,7 @@
 import { digest } from "../../base/files.ts";
 import { progress } from "../../base/progress.ts";
-import { type Sublayer, sublayersOf } from "../../model/sublayers.ts";
-import type { Transformer } from "../../model/transformer.ts";
+import type { Sublayer } from "../../model/block.ts";
+import { modelSpec, type Transformer } from "../../model/transformer.ts";
 import { addTo, type Matrix, matrix, scaleRows, select, subtractOuter } from "../../math/matrix.ts";
 import { multiply } from "../../math/products.ts";
 import { damped, invert } from "../../math/cholesky.ts";
@@ -10,7 +10,7 @@ import { Moments, tokenWeights } from "../calibrate/moments.ts";
 import { type Calibration, gramBytes, saveHeadInputs } from "../calibrate/statistics.ts";
 import { type ArrayStore, cachedStore } from "../calibrate/store.ts";
 import { cut } from "./cut.ts";
-import type { Plan } from "./plan.ts";
+import type { PruningPlan } from "./plan.ts";
 
 const RIDGE = 0.5;
 /** Hidden activations are kept between the fit and its use up to this, and computed twice beyond. */
@@ -23,20 +23,20 @@ const KEEP_HIDDEN_BYTES = 256 * 2 ** 20;
  */
 export async function repair(
   calibration: Calibration,
-  plan: Plan,
+  plan: PruningPlan,
 ): Promise<{ model: Transformer; statistics: ArrayStore }> {
   const { model: whole, windows } = calibration;
   const pruned = cut(whole, plan);
   const key = `${calibration.key}-repair-${digest(plan.layers)}`;
   const statistics = await cachedStore(key, 2 * gramBytes(pruned.shape), async (store) => {
     const streams = embed(whole, windows).map((goal) => ({ goal, actual: select(goal) }));
-    const sublayers = sublayersOf(whole.shape);
-    const survivors = sublayersOf(pruned.shape);
+    const { sublayers } = modelSpec(whole.shape);
+    const survivors = modelSpec(pruned.shape).sublayers;
     using bar = progress("Refitting the pruned model", sublayers.length);
     for (const sublayer of sublayers) {
       const original = new LoadedSublayer(whole, sublayer);
-      const survivor = survivors.find(({ index, kind }) =>
-        plan.layers[index].source === sublayer.index && kind === sublayer.kind
+      const survivor = survivors.find(({ layer, kind }) =>
+        plan.layers[layer].source === sublayer.layer && kind === sublayer.kind
       );
       if (survivor) {
         await refit(original, new LoadedSublayer(pruned, survivor), survivor, streams, store);
@@ -62,7 +62,7 @@ async function refit(
     const normed = pruned.norm(actual).output;
     await before.add(normed, addTo((await original.advance(goal)).normed, normed, -1));
   }
-  before.inputs.save(store, sublayer.norm);
+  before.inputs.save(store, sublayer.norm.site);
   const correction = await before.solve(pruned.inputs.every(({ bias }) => bias));
   for (const linear of pruned.inputs) {
     const { weight, bias } = linear;
@@ -86,7 +86,7 @@ async function refit(
       kept.push(hidden);
     }
   }
-  after.inputs.save(store, sublayer.output);
+  after.inputs.save(store, sublayer.output.input);
   const { weight, bias } = await after.solve(!!pruned.output.bias);
   addTo(pruned.output.weight, weight);
   if (bias) addTo(pruned.output.bias!, bias);
@@ -95,9 +95,9 @@ async function refit(
   }
 
   const linears = [...pruned.inputs, pruned.output];
-  [...sublayer.inputs, sublayer.output].forEach((module, i) => {
-    store.save(`${module}.weight`, linears[i].weight.values);
-    if (linears[i].bias) store.save(`${module}.bias`, linears[i].bias.values);
+  [...sublayer.inputs, sublayer.output].forEach(({ weight, bias }, i) => {
+    store.save(weight.name, linears[i].weight.values);
+    if (bias) store.save(bias.name, linears[i].bias!.values);
   });
 }
 

@@ -1,6 +1,5 @@
-import { FAMILIES } from "../../model/families.ts";
-import { siteOf, type Sublayer, sublayersOf } from "../../model/sublayers.ts";
-import { headName, type Transformer } from "../../model/transformer.ts";
+import type { LinearSpec, ModelSpec, NormSpec, Sublayer, TensorSpec } from "../../model/block.ts";
+import { modelSpec, type Transformer } from "../../model/transformer.ts";
 import type { Weights } from "../../model/weights.ts";
 import {
   addToRows,
@@ -10,7 +9,7 @@ import {
   scaleColumns,
   scaleRows,
 } from "../../math/matrix.ts";
-import { readLinear } from "../calibrate/forward.ts";
+import { readMatrix } from "../calibrate/forward.ts";
 import { loadGram } from "../calibrate/moments.ts";
 import type { ArrayStore } from "../calibrate/store.ts";
 
@@ -39,7 +38,7 @@ interface Change {
 export class BalancedModel implements CalibratedModel {
   readonly shape;
   #changes = new Map<string, Change>();
-  #sublayers: Sublayer[];
+  #spec: ModelSpec;
   #headMean?: Float32Array;
 
   /**
@@ -54,46 +53,47 @@ export class BalancedModel implements CalibratedModel {
     private embeddingGradient?: Float32Array,
   ) {
     this.shape = model.shape;
-    this.#sublayers = sublayersOf(model.shape);
+    this.#spec = modelSpec(model.shape);
   }
 
   get embeddingRestore(): Weights["embeddingRestore"] {
     if (!this.shape.tiedHead || !this.restoresEmbedding) return undefined;
-    const scale = this.#change("output_norm").scale.map((factor) => 1 / factor);
+    const scale = this.#change(this.#spec.outputNorm.site).scale.map((factor) => 1 / factor);
     return { scale, shift: this.#meanOfHead() };
   }
 
   read(name: string): Float32Array {
     const values = this.model.read(name);
-    const module = name.replace(/\.(weight|bias)$/, "");
-    const isBias = name.endsWith(".bias");
+    const { tensors, sublayers, outputNorm, head, positions } = this.#spec;
+    const spec = tensors.get(name)!;
+    const isBias = spec.parameter === "bias";
     const { width, tiedHead } = this.shape;
     const table = matrix(values.length / width, width, values);
-    if (name === headName(this.shape)) {
+    if (spec === head) {
       if (this.#centresHead()) addToRows(table, this.#meanOfHead(), -1);
-      return scaleColumns(table, this.#change("output_norm").scale).values;
+      return scaleColumns(table, this.#change(outputNorm.site).scale).values;
     }
-    if (module === "position_embd" && tiedHead && !this.restoresEmbedding) {
+    if (spec === positions && tiedHead && !this.restoresEmbedding) {
       return addToRows(table, this.#meanOfHead(), 1).values;
     }
-    if (/(attn|ffn|output)_norm$/.test(module)) {
-      const { scale, shift } = this.#change(module);
+    const owns = ({ weight, bias }: LinearSpec | NormSpec) => spec === weight || spec === bias;
+    const norm = [...sublayers.map(({ norm }) => norm), outputNorm].find(owns);
+    if (norm) {
+      const { scale, shift } = this.#change(norm.site);
       return values.map((value, i) => (value - (isBias && shift ? shift[i] : 0)) / scale[i]);
     }
-    const sublayer = this.#sublayers.find(({ inputs, output }) =>
-      [...inputs, output].includes(module)
-    );
-    if (!sublayer) return values;
+    const linear = sublayers.flatMap(({ inputs, output }) => [...inputs, output]).find(owns);
+    if (!linear) return values;
 
-    const { scale, shift } = this.#change(siteOf(name));
+    const { scale, shift } = this.#change(linear.input);
     if (!isBias) scaleColumns(matrix(values.length / scale.length, scale.length, values), scale);
     else if (shift) {
-      const weight = this.model.read(`${module}.weight`);
+      const weight = this.model.read(linear.weight.name);
       for (let at = 0; at < weight.length; at++) {
         values[Math.floor(at / width)] += weight[at] * shift[at % width];
       }
     }
-    const divisors = this.#rowDivisors(module);
+    const divisors = this.#rowDivisors(linear.weight);
     if (divisors) {
       scaleRows(
         matrix(divisors.length, values.length / divisors.length, values),
@@ -104,8 +104,8 @@ export class BalancedModel implements CalibratedModel {
   }
 
   /** A matrix's mean square gradients after the change, given those from before it. */
-  gradient(name: string, before: Float32Array): Float32Array {
-    const divisors = this.#rowDivisors(name.replace(/\.weight$/, ""));
+  gradient(spec: TensorSpec, before: Float32Array): Float32Array {
+    const divisors = this.#rowDivisors(spec);
     return divisors ? before.map((square, row) => square * divisors[row] ** 2) : before;
   }
 
@@ -128,47 +128,47 @@ export class BalancedModel implements CalibratedModel {
   }
 
   #choose(site: string): Change {
-    const family = FAMILIES[this.shape.family];
     const unchanged = { scale: this.statistics.load(`${site}.mean`).fill(1) };
 
-    if (site === "output_norm") {
+    if (site === this.#spec.outputNorm.site) {
       if (this.shape.tiedHead && !this.restoresEmbedding) return unchanged;
-      const head = addToRows(this.#head(), this.#meanOfHead(), -1);
+      const head = addToRows(readMatrix(this.model, this.#spec.head), this.#meanOfHead(), -1);
       return { scale: balance(this.#spread(site), columnSquares([head])) };
     }
-    const sublayer = this.#sublayers.find(({ norm, output }) => site === norm || site === output)!;
-    const weightsOf = (modules: string[]) =>
-      columnSquares(modules.map((module) => readLinear(this.model, module).weight));
-    if (site === sublayer.norm) {
-      const shift = family.norm === "layer" ? this.statistics.load(`${site}.mean`) : undefined;
+    const sublayer = this.#spec.sublayers
+      .find(({ norm, output }) => site === norm.site || site === output.input)!;
+    const weightsOf = (linears: LinearSpec[]) =>
+      columnSquares(linears.map(({ weight }) => readMatrix(this.model, weight)));
+    if (site === sublayer.norm.site) {
+      const shift = sublayer.norm.bias && this.statistics.load(`${site}.mean`);
       return { scale: balance(this.#spread(site, shift), weightsOf(sublayer.inputs)), shift };
     }
-    // GELU is not linear, so nothing before it can take a scale.
-    if (sublayer.kind === "ffn" && family.mlp === "gelu") return unchanged;
+    // An activation is not linear, so only the other side of a gate can take a scale.
+    if (sublayer.kind === "mlp" && !sublayer.gated) return unchanged;
     const pooled = (squares: Float32Array) => {
       const sums = new Float32Array(squares.length);
       squares.forEach((square, channel) => sums[this.#writerOf(sublayer, channel)] += square);
       return squares.map((_, channel) => sums[this.#writerOf(sublayer, channel)]);
     };
-    return { scale: balance(pooled(this.#spread(site)), pooled(weightsOf([site]))) };
+    return { scale: balance(pooled(this.#spread(site)), pooled(weightsOf([sublayer.output]))) };
   }
 
   /** The value or up matrix takes the scales of the hidden channels that it writes. */
-  #rowDivisors(module: string): number[] | undefined {
-    const sublayer = this.#sublayers.find(({ inputs }) => module === inputs.at(-1));
+  #rowDivisors(spec: TensorSpec): number[] | undefined {
+    const sublayer = this.#spec.sublayers.find(({ inputs }) => spec === inputs.at(-1)!.weight);
     if (!sublayer) return undefined;
     const divisors: number[] = [];
-    this.#change(sublayer.output).scale.forEach((factor, channel) =>
+    this.#change(sublayer.output.input).scale.forEach((factor, channel) =>
       divisors[this.#writerOf(sublayer, channel)] = factor
     );
     return divisors;
   }
 
   /** The row of the value or up matrix that writes a hidden channel. Grouped heads share rows. */
-  #writerOf({ kind, layer }: Sublayer, channel: number): number {
-    if (kind === "ffn") return channel;
-    const { headWidth } = this.shape;
-    const kvHead = Math.floor(channel / headWidth / (layer.heads / layer.kvHeads));
+  #writerOf(sublayer: Sublayer, channel: number): number {
+    if (sublayer.kind === "mlp") return channel;
+    const { heads, kvHeads, headWidth } = sublayer;
+    const kvHead = Math.floor(channel / headWidth / (heads / kvHeads));
     return kvHead * headWidth + channel % headWidth;
   }
 
@@ -181,21 +181,17 @@ export class BalancedModel implements CalibratedModel {
   }
 
   #extraSquares(site: string): Float32Array | undefined {
-    return site === "output_norm" ? this.embeddingGradient : undefined;
+    return site === this.#spec.outputNorm.site ? this.embeddingGradient : undefined;
   }
 
   /** Softmax ignores what all rows of the head share. A tied table must get it back somewhere. */
   #centresHead(): boolean {
-    return !this.shape.tiedHead || this.restoresEmbedding || !this.shape.rope;
-  }
-
-  #head(): Matrix {
-    return matrix(this.shape.vocabSize, this.shape.width, this.model.read(headName(this.shape)));
+    return !this.shape.tiedHead || this.restoresEmbedding || !!this.#spec.positions;
   }
 
   #meanOfHead(): Float32Array {
     if (!this.#headMean) {
-      const { rows, columns, values } = this.#head();
+      const { rows, columns, values } = readMatrix(this.model, this.#spec.head);
       const sums = new Float64Array(columns);
       for (let at = 0; at < values.length; at += columns) {
         for (let i = 0; i < columns; i++) sums[i] += values[at + i];

@@ -1,17 +1,5 @@
 // Which matrices deserve more bits than the rest.
-import { siteOf } from "../../model/sublayers.ts";
-import {
-  elementCount,
-  headName,
-  type Shape,
-  type TensorSpec,
-  tensorSpecs,
-} from "../../model/transformer.ts";
-
-/** The site of a matrix that every step reads whole. */
-export function mixedSite(shape: Shape, spec: TensorSpec): string | undefined {
-  return spec.kind === "matrix" || spec.name === headName(shape) ? siteOf(spec.name) : undefined;
-}
+import { elementCount, type Shape, tensorSpecs } from "../../model/transformer.ts";
 
 /**
  * A step's time grows by the same amount for each weight that is read at 8 bits rather than 4, so the
@@ -25,7 +13,7 @@ export function preciseSites(
 ): Set<string> {
   const sizes = new Map<string, number>();
   for (const spec of tensorSpecs(shape)) {
-    const site = mixedSite(shape, spec);
+    const site = spec.input;
     if (site && site !== except) sizes.set(site, (sizes.get(site) ?? 0) + elementCount(spec));
   }
   const rate = (site: string) => gains ? gains[site] / sizes.get(site)! : 1 / sizes.get(site)!;

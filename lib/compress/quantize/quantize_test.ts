@@ -4,7 +4,7 @@ import { multiply } from "../../math/products.ts";
 import { plainProduct, randomMatrix } from "../../runtimes/onnx/testing.ts";
 import { divergence, tinyCalibration } from "../testing.ts";
 import { BalancedModel } from "./balance.ts";
-import { feedbackFor, roundWithFeedback } from "./compensate.ts";
+import { gptqFactor, roundWithGptq } from "./gptq.ts";
 import { codeRange, nearestScales, roundToGrid, searchScales } from "./grid.ts";
 import { withLoudChannelsTogether } from "./reorder.ts";
 
@@ -41,10 +41,10 @@ Deno.test("compensation cuts the output error on correlated inputs that it has n
       );
       const outputError = async (blocks) =>
         squares(await multiply(unseen, errorOf(weight, blocks), { transposeB: true }));
-      const compensated = await roundWithFeedback(
+      const compensated = await roundWithGptq(
         weight,
         grid,
-        await feedbackFor(plainProduct(seen, seen, true)),
+        await gptqFactor(plainProduct(seen, seen, true)),
       );
       assert.ok(
         await outputError(compensated) <

@@ -1,7 +1,9 @@
 import { sum } from "../../math/stats.ts";
-import { headName, tensorSpecs } from "../../model/transformer.ts";
-import { columnSquares, indices, matrix, select } from "../../math/matrix.ts";
-import { type CalibratedModel } from "./balance.ts";
+import { modelSpec } from "../../model/transformer.ts";
+import { columnSquares, indices, select } from "../../math/matrix.ts";
+import { selectAlong } from "../axes.ts";
+import { readMatrix } from "../calibrate/forward.ts";
+import type { CalibratedModel } from "./balance.ts";
 
 const BLOCK = 32;
 
@@ -11,25 +13,17 @@ const BLOCK = 32;
  * rather than let each coarsen a block of quiet ones.
  */
 export function withLoudChannelsTogether(model: CalibratedModel): CalibratedModel {
-  const { vocabSize, width } = model.shape;
-  const head = matrix(vocabSize, width, model.read(headName(model.shape)));
-  const order = orderOf(model.squares("output_norm"), columnSquares([head]));
-  const rowCounts = new Map(tensorSpecs(model.shape).map(({ name, dims }) => [name, dims[0]]));
-  const byColumn = (values: Float32Array) =>
-    select(matrix(values.length / order.length, order.length, values), undefined, order).values;
-  const readsResidual = (site: string) => site.endsWith("_norm");
+  const { sublayers, outputNorm, head, tensors } = modelSpec(model.shape);
+  const order = orderOf(model.squares(outputNorm.site), columnSquares([readMatrix(model, head)]));
+  const readsResidual = (site: string) =>
+    site === outputNorm.site || sublayers.some(({ norm }) => norm.site === site);
   return {
     shape: model.shape,
-    read(name) {
-      const values = model.read(name);
-      if (/(attn_output|ffn_down)\./.test(name)) {
-        const rows = rowCounts.get(name)!;
-        return select(matrix(rows, values.length / rows, values), order).values;
-      }
-      const hidden = /attn_[qk]_norm|(attn_[qkv]|ffn_gate|ffn_up)\.bias/.test(name);
-      return hidden ? values : byColumn(values);
+    read: (name) => selectAlong(tensors.get(name)!, model.read(name), { residual: order }),
+    squares(site) {
+      const squares = model.squares(site);
+      return readsResidual(site) ? Float32Array.from(order, (i) => squares[i]) : squares;
     },
-    squares: (site) => readsResidual(site) ? byColumn(model.squares(site)) : model.squares(site),
     gram: (site) => readsResidual(site) ? select(model.gram(site), order, order) : model.gram(site),
   };
 }

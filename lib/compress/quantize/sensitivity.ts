@@ -1,10 +1,9 @@
 import { progress } from "../../base/progress.ts";
 import { tensorSpecs } from "../../model/transformer.ts";
-import { matrix } from "../../math/matrix.ts";
+import { readMatrix } from "../calibrate/forward.ts";
 import type { BalancedModel } from "./balance.ts";
-import { feedbackFor } from "./compensate.ts";
+import { gptqFactor } from "./gptq.ts";
 import { nearestScales } from "./grid.ts";
-import { mixedSite } from "./mix.ts";
 
 const GRID = { bits: 4, blockSize: 32 };
 
@@ -17,20 +16,20 @@ export async function fourBitCosts(
   model: BalancedModel,
   gradientOf: (tensor: string) => Float32Array,
 ): Promise<Record<string, number>> {
-  const sites = Map.groupBy(tensorSpecs(model.shape), (spec) => mixedSite(model.shape, spec));
+  const sites = Map.groupBy(tensorSpecs(model.shape), ({ input }) => input);
   using bar = progress("Weighing each matrix", sites.size);
   const result: Record<string, number> = {};
   for (const [site, specs] of sites) {
     bar.advance();
     if (!site) continue;
     result[site] = 0;
-    const { costs } = await feedbackFor(model.gram(site));
+    const { costs } = await gptqFactor(model.gram(site));
     if (costs.length % GRID.blockSize) continue;
     const blockCosts = new Float64Array(costs.length / GRID.blockSize);
     costs.forEach((cost, input) => blockCosts[Math.floor(input / GRID.blockSize)] += cost);
-    for (const { name, dims } of specs) {
-      const gradient = model.gradient(name, gradientOf(name));
-      nearestScales(matrix(dims[0], dims[1], model.read(name)), GRID).forEach((step, block) => {
+    for (const spec of specs) {
+      const gradient = model.gradient(spec, gradientOf(spec.name));
+      nearestScales(readMatrix(model, spec), GRID).forEach((step, block) => {
         const row = Math.floor(block / blockCosts.length);
         result[site] += gradient[row] * blockCosts[block % blockCosts.length] * step * step / 24;
       });

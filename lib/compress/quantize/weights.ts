@@ -1,10 +1,5 @@
-import { siteOf } from "../../model/sublayers.ts";
-import {
-  headName,
-  type Shape,
-  type TensorSpec,
-  type Transformer,
-} from "../../model/transformer.ts";
+import type { TensorSpec } from "../../model/block.ts";
+import type { Shape, Transformer } from "../../model/transformer.ts";
 import {
   type Blocks,
   type Grid,
@@ -16,7 +11,7 @@ import {
 } from "../../model/weights.ts";
 import { indices, type Matrix, matrix, rowRange, select } from "../../math/matrix.ts";
 import type { CalibratedModel } from "./balance.ts";
-import { type Feedback, feedbackFor, roundWithFeedback } from "./compensate.ts";
+import { type GptqFactor, gptqFactor, roundWithGptq } from "./gptq.ts";
 import { nearestScales, roundToGrid, searchScales } from "./grid.ts";
 import { hasLoudHead } from "./mix.ts";
 
@@ -24,7 +19,7 @@ import { hasLoudHead } from "./mix.ts";
  * At 8 bits the kernels' rounding of activations costs as much as the weights', so compensation is
  * futile, except in a loud head that could not be balanced.
  */
-export function needsFeedback(shape: Shape, spec: TensorSpec, type: WeightType): boolean {
+export function needsGptq(shape: Shape, spec: TensorSpec, type: WeightType): boolean {
   const unbalanced = hasLoudHead(shape) && spec.kind === "embedding" && type.name === "Q8_0";
   return !!type.grid && (type.grid.bits < 8 || unbalanced);
 }
@@ -38,12 +33,8 @@ export function quantizedWeights(
   types: Layout["types"],
   nearest = false,
 ): Weights {
-  const calibrated = (spec: TensorSpec) =>
-    "gram" in model &&
-      (spec.kind === "matrix" || spec.name === headName(model.shape))
-      ? model
-      : undefined;
-  let latest: { site: string; feedback: Feedback } | undefined;
+  const calibrated = (spec: TensorSpec) => "gram" in model && spec.input ? model : undefined;
+  let latest: { site: string; factor: GptqFactor } | undefined;
 
   async function blocks(spec: TensorSpec): Promise<Blocks | undefined> {
     const { grid, twoStage } = types[spec.name];
@@ -55,19 +46,19 @@ export function quantizedWeights(
   }
 
   async function round(spec: TensorSpec, weight: Matrix, grid: Grid): Promise<Blocks> {
-    if (nearest || !needsFeedback(model.shape, spec, types[spec.name])) {
+    if (nearest || !needsGptq(model.shape, spec, types[spec.name])) {
       return roundToGrid(weight, grid, nearestScales(weight, grid));
     }
     const balanced = calibrated(spec);
     if (!balanced) return roundToGrid(weight, grid, searchScales(weight, grid));
-    const site = siteOf(spec.name);
+    const site = spec.input!;
     if (latest?.site !== site) {
       latest = {
         site,
-        feedback: await feedbackFor(padded(balanced.gram(site), weight.columns, grid)),
+        factor: await gptqFactor(padded(balanced.gram(site), weight.columns, grid)),
       };
     }
-    return await roundWithFeedback(weight, grid, latest.feedback);
+    return await roundWithGptq(weight, grid, latest.factor);
   }
 
   return {
@@ -75,7 +66,7 @@ export function quantizedWeights(
     read: (name) => model.read(name),
     typeOf: (spec) => types[spec.name],
     blocks,
-    importance: (spec) => calibrated(spec)?.squares(siteOf(spec.name)),
+    importance: (spec) => calibrated(spec)?.squares(spec.input!),
     embeddingRestore: "gram" in model ? model.embeddingRestore : undefined,
   };
 }

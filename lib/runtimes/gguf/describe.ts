@@ -46,7 +46,7 @@ export function precisionOf({ metadata, tensors }: GgufFile): string {
 
 function layoutOf(file: GgufFile): GgufDescription["layout"] {
   const family = (Object.keys(FAMILIES) as FamilyName[])
-    .find((name) => FAMILIES[name].ggufArchitecture === file.architecture);
+    .find((name) => FAMILIES[name].gguf.architecture === file.architecture);
   if (!family || file.number("expert_count")) return undefined;
   const stored = new Map(file.tensors.map((tensor) => [tensor.name, tensor]));
   const [vocabSize, width] = stored.get("token_embd.weight")!.dims;
@@ -71,10 +71,10 @@ function layoutOf(file: GgufFile): GgufDescription["layout"] {
     layers: Array.from({ length: file.number("block_count")! }, () => ({ ...layer })),
   };
   const types: Record<string, WeightType> = {};
-  for (const { name } of tensorSpecs(shape)) {
-    const tensor = stored.get(storedName(shape, name));
+  for (const spec of tensorSpecs(shape)) {
+    const tensor = stored.get(storedName(shape, spec));
     if (!tensor) return undefined;
-    types[name] = weightType(tensor.type.name);
+    types[spec.name] = weightType(tensor.type.name);
   }
   return { shape, types };
 }

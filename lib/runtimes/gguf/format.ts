@@ -1,6 +1,7 @@
 import { InputError } from "../../base/errors.ts";
+import type { TensorSpec } from "../../model/block.ts";
 import { FAMILIES } from "../../model/families.ts";
-import type { Shape, TensorSpec } from "../../model/transformer.ts";
+import type { Shape } from "../../model/transformer.ts";
 import type { FileFormat, WeightType } from "../../model/weights.ts";
 import { ggmlType } from "./types.ts";
 
@@ -54,8 +55,7 @@ export const GGUF_FORMAT: FileFormat = {
     return weightType([wanted, NARROW_ROW_TYPES[wanted]].find(fits) ?? "F16");
   },
   unevenLayers: false,
-  // The other loaders take the width of all heads together to be the model's width.
-  prunesHeads: (shape) => ["llama", "qwen3"].includes(FAMILIES[shape.family].ggufArchitecture),
+  prunesHeads: (shape) => !!FAMILIES[shape.family].gguf.anyHeadCount,
 };
 
 /** Lathe's name for a precision that may be spelled as llama.cpp does: `Q4_0` is `q4`. */
@@ -76,10 +76,10 @@ export function precisionNamed(precision: string): { type: string; fileType: num
   );
 }
 
-/** The name under which a file keeps one of our tensors: GPT-2's Q, K and V share one. */
-export function storedName(shape: Shape, name: string): string {
-  const fused = FAMILIES[shape.family].layout === "gpt2";
-  return fused ? name.replace(/\.attn_[qkv]\./, ".attn_qkv.") : name;
+/** The name under which a file keeps one of our tensors, which others may share. */
+export function storedName(shape: Shape, { name, role, layer, parameter }: TensorSpec): string {
+  const module = FAMILIES[shape.family].gguf.modules?.[role];
+  return module ? `blk.${layer}.${module}.${parameter}` : name;
 }
 
 export function weightType(name: string): WeightType {
@@ -97,11 +97,10 @@ function wantedType(shape: Shape, precision: string, spec: TensorSpec): string {
   if (spec.kind === "head" || (spec.kind === "embedding" && shape.tiedHead)) return "Q6_K";
   if (spec.kind === "embedding") return type;
 
-  const [, layer, role] = storedName(shape, spec.name).split(".");
-  if (role === "attn_v" || role === "attn_qkv") {
-    return valueType(shape, precision, Number(layer), type);
-  }
-  if (role === "ffn_down") return downType(shape, precision, Number(layer)) ?? type;
+  const { role, layer = 0 } = spec;
+  const module = FAMILIES[shape.family].gguf.modules?.[role];
+  if (role === "attn_v" || module === "attn_qkv") return valueType(shape, precision, layer, type);
+  if (role === "ffn_down") return downType(shape, precision, layer) ?? type;
   if (role !== "attn_output") return type;
   return { q2_k: "Q3_K", q3_k_m: "Q4_K", q3_k_l: "Q5_K" }[precision] ?? type;
 }

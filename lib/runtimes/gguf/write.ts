@@ -1,7 +1,8 @@
 import { InputError } from "../../base/errors.ts";
 import { bytesOf, writeAll } from "../../base/files.ts";
+import type { TensorSpec } from "../../model/block.ts";
 import { FAMILIES } from "../../model/families.ts";
-import { elementCount, type Shape, type TensorSpec, tensorSpecs } from "../../model/transformer.ts";
+import { elementCount, type Shape, tensorSpecs } from "../../model/transformer.ts";
 import type { Weights } from "../../model/weights.ts";
 import { encodeHeader, type Metadata } from "./encode.ts";
 import { fileTypeOf, GGUF_FORMAT, PRECISION_KEY, storedName } from "./format.ts";
@@ -23,7 +24,7 @@ export async function writeGguf(
   const { shape } = weights;
   const fileType = fileTypeOf(options.precision);
   const metadata: Metadata = {
-    "general.architecture": ["string", FAMILIES[shape.family].ggufArchitecture],
+    "general.architecture": ["string", FAMILIES[shape.family].gguf.architecture],
     "general.type": ["string", "model"],
     "general.name": ["string", options.name],
     "general.file_type": fileType === undefined ? undefined : ["u32", fileType],
@@ -54,21 +55,19 @@ function layOut(
 ): { tensors: TensorInfo[]; offsets: Map<string, number>; dataBytes: number } {
   const { shape } = weights;
   const parts = tensorSpecs(shape).map((spec) => ({
-    ...spec,
+    name: spec.name,
+    stored: storedName(shape, spec),
+    dims: spec.dims,
     type: ggmlType(weights.typeOf(spec).name),
   }));
   if (shape.rope?.frequencyDivisors && !linearFactor(shape)) {
-    parts.push({
-      name: ROPE_DIVISORS,
-      dims: [shape.headWidth / 2],
-      kind: "vector",
-      type: ggmlType("F32"),
-    });
+    const dims = [shape.headWidth / 2];
+    parts.push({ name: ROPE_DIVISORS, stored: ROPE_DIVISORS, dims, type: ggmlType("F32") });
   }
   const tensors: TensorInfo[] = [];
   const offsets = new Map<string, number>();
   let dataBytes = 0;
-  for (const [name, group] of Map.groupBy(parts, (part) => storedName(shape, part.name))) {
+  for (const [name, group] of Map.groupBy(parts, (part) => part.stored)) {
     const [{ type, dims: [rows, ...inner], dims }] = group;
     if (group.some((part) => part.type !== type) || dims.at(-1)! % type.blockSize) {
       throw new RangeError(`Cannot store ${name} [${dims}] as ${group.map((p) => p.type.name)}`);
@@ -91,7 +90,8 @@ async function tensorBytes(weights: Weights, spec: TensorSpec): Promise<Uint8Arr
     throw new RangeError(`${spec.name} does not have the shape [${spec.dims}]`);
   }
   const { family, headWidth } = weights.shape;
-  const permuted = FAMILIES[family].ggufPermutesQk && /\.attn_[qk]\./.test(spec.name);
+  const permuted = FAMILIES[family].gguf.interleavesHeads &&
+    ["attn_q", "attn_k"].includes(spec.role);
   return permuted ? interleaveHalves(bytes, spec.dims[0], headWidth) : bytes;
 }
 
@@ -114,7 +114,7 @@ function interleaveHalves(bytes: Uint8Array, rows: number, headWidth: number): U
 
 function shapeMetadata(shape: Shape): Metadata {
   const { layers, width, headWidth, rope } = shape;
-  const { ggufArchitecture: architecture, norm } = FAMILIES[shape.family];
+  const { gguf: { architecture }, norm } = FAMILIES[shape.family];
   const [{ heads, kvHeads, mlpWidth }] = layers;
   const refuse = (what: string) => {
     throw new InputError(`llama.cpp's ${architecture} loader ${what}: use --runtime onnx`);

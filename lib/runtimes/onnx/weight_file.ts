@@ -1,6 +1,5 @@
 import { writeAll } from "../../base/files.ts";
-import type { TensorSpec } from "../../model/transformer.ts";
-import { tensorSpecs } from "../../model/transformer.ts";
+import type { TensorSpec } from "../../model/block.ts";
 import type { Blocks, Grid, Weights } from "../../model/weights.ts";
 import { ALIGNMENT_BYTES, WEIGHTS_FILE } from "./format.ts";
 import type { DataType, External, Graph } from "../../base/onnx_graph.ts";
@@ -17,29 +16,24 @@ export interface StoredMatrix {
 
 /** Streams weights into the file beside the graph, which protobuf's 2 GB cap does not bind. */
 export class WeightFile {
-  #specs: Map<string, TensorSpec>;
-
-  constructor(private file: Deno.FsFile, private graph: Graph, private weights: Weights) {
-    this.#specs = new Map(tensorSpecs(weights.shape).map((spec) => [spec.name, spec]));
-  }
+  constructor(private file: Deno.FsFile, private graph: Graph, private weights: Weights) {}
 
   /** The tensors end to end as one f32 constant, or "" (an omitted input) if the model has none. */
-  vector(...names: string[]): string {
-    if (!this.#specs.has(names[0])) return "";
-    const values = names.flatMap((name) => [...this.weights.read(name)]);
+  vector(...specs: (TensorSpec | undefined)[]): string {
+    if (!specs[0]) return "";
+    const values = specs.flatMap((spec) => [...this.weights.read(spec!.name)]);
     return this.graph.constant("float32", [values.length], Float32Array.from(values));
   }
 
   /** Stacks the tensors, which must be of one type, so that one kernel call serves them all. */
-  async matrix(...names: string[]): Promise<StoredMatrix> {
-    const specs = names.map((name) => this.#specs.get(name)!);
+  async matrix(...specs: TensorSpec[]): Promise<StoredMatrix> {
     const { name: typeName, grid } = this.weights.typeOf(specs[0]);
     const stray = specs.find((spec) => this.weights.typeOf(spec).name !== typeName);
     if (stray) throw new Error(`${stray.name} must have the type of ${specs[0].name}`);
     const rows = specs.reduce((sum, { dims }) => sum + dims[0], 0);
     const columns = specs[0].dims[1];
     if (!grid) {
-      const tensors = names.values().map((name) => this.weights.read(name));
+      const tensors = specs.values().map(({ name }) => this.weights.read(name));
       return { rows, columns, data: appendAligned(this.file, tensors) };
     }
     const parts: Blocks[] = [];

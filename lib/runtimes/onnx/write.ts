@@ -1,6 +1,6 @@
 import { join } from "node:path";
-import { FAMILIES } from "../../model/families.ts";
-import type { LayerShape, Shape } from "../../model/transformer.ts";
+import type { Attention, LinearSpec, Mlp, NormSpec } from "../../model/block.ts";
+import { modelSpec, type Shape } from "../../model/transformer.ts";
 import type { Weights } from "../../model/weights.ts";
 import { GRAPH_FILE, paddedHeadWidth, WEIGHTS_FILE } from "./format.ts";
 import { Graph } from "../../base/onnx_graph.ts";
@@ -34,22 +34,23 @@ class StepGraph {
 
   async build(): Promise<void> {
     const { graph, file } = this;
-    const shape = this.#shape;
+    const { embedding, sublayers, outputNorm, head: headSpec } = modelSpec(this.#shape);
     graph.input("last", "int32", ["B"]);
     graph.input("total", "int32", [1]);
-    const table = await file.matrix("token_embd.weight");
+    const table = await file.matrix(embedding);
     let residual = await this.#embed(table);
     let update = "";
-    for (const [index, layer] of shape.layers.entries()) {
+    for (const sublayer of sublayers) {
       let normed: string;
-      [normed, residual] = this.#addAndNorm(`blk.${index}.attn_norm`, residual, update);
-      update = await this.#attention(index, layer, normed);
-      [normed, residual] = this.#addAndNorm(`blk.${index}.ffn_norm`, residual, update);
-      update = await this.#mlp(`blk.${index}`, layer, normed);
+      [normed, residual] = this.#addAndNorm(sublayer.norm, residual, update);
+      const hidden = sublayer.kind === "mlp"
+        ? await this.#mlp(sublayer, normed)
+        : await this.#attention(sublayer, normed);
+      update = await this.#linear(hidden, [sublayer.output]);
     }
-    const [normed] = this.#addAndNorm("output_norm", residual, update);
+    const [normed] = this.#addAndNorm(outputNorm, residual, update);
     const wanted = graph.op("Gather", [normed, graph.input("rows", "int32")], { axis: 1 });
-    const head = shape.tiedHead ? table : await file.matrix("output.weight");
+    const head = headSpec === embedding ? table : await file.matrix(headSpec);
     const logits = this.#multiply(wanted, head, "");
     graph.output("logits", head.rest ? this.#refine(logits, wanted, head) : logits);
   }
@@ -76,7 +77,8 @@ class StepGraph {
 
   async #embed(table: StoredMatrix): Promise<string> {
     const { graph } = this;
-    const { width, rope } = this.#shape;
+    const { width } = this.#shape;
+    const { positions: learned } = modelSpec(this.#shape);
     const tokens = graph.input("tokens", "int32", ["B", "S"]);
     let rows = this.#lookUp(table, tokens);
     if (table.rest) rows = graph.op("Add", [rows, graph.op("Mul", this.#restOf(table, tokens))]);
@@ -85,11 +87,11 @@ class StepGraph {
       rows = graph.op("Mul", [rows, graph.constant("float32", [width], restore.scale)]);
       rows = graph.op("Add", [rows, graph.constant("float32", [width], restore.shift)]);
     }
-    if (rope) {
+    if (!learned) {
       for (const name of ["cos", "sin"]) graph.input(name, "float32");
       return rows;
     }
-    const positions = await this.file.matrix("position_embd.weight");
+    const positions = await this.file.matrix(learned);
     const places = graph.input("positions", "int32", ["B", "S"]);
     return graph.op("Add", [rows, this.#lookUp(positions, places)]);
   }
@@ -130,37 +132,34 @@ class StepGraph {
     });
   }
 
-  async #linear(input: string, ...modules: string[]): Promise<string> {
-    const suffixed = (suffix: string) => modules.map((name) => name + suffix);
-    const matrix = await this.file.matrix(...suffixed(".weight"));
-    return this.#multiply(input, matrix, this.file.vector(...suffixed(".bias")));
+  /** The outputs of all `linears`, end to end for each token. */
+  async #linear(input: string, linears: LinearSpec[]): Promise<string> {
+    const matrix = await this.file.matrix(...linears.map(({ weight }) => weight));
+    return this.#multiply(input, matrix, this.file.vector(...linears.map(({ bias }) => bias)));
   }
 
   /** Gives the norm of `residual + update`, and that sum. */
-  #addAndNorm(name: string, residual: string, update: string): [string, string] {
-    const { family, normEpsilon } = this.#shape;
-    const rms = FAMILIES[family].norm === "rms";
-    const type = `${rms ? "Simplified" : ""}LayerNormalization`;
-    const parameters = (rms ? ["weight"] : ["weight", "bias"])
-      .map((kind) => this.file.vector(`${name}.${kind}`));
-    const options = { epsilon: { float: normEpsilon } };
+  #addAndNorm(norm: NormSpec, residual: string, update = ""): [string, string] {
+    const type = `${norm.type === "rms" ? "Simplified" : ""}LayerNormalization`;
+    const parameters = [norm.weight, norm.bias].filter(Boolean).map((spec) =>
+      this.file.vector(spec)
+    );
+    const options = { epsilon: { float: this.#shape.normEpsilon } };
     if (!update) return [this.graph.op(type, [residual, ...parameters], options), residual];
     const [normed, , , sum] = this.graph
       .ops(`com.microsoft.Skip${type}`, [residual, update, ...parameters], [1, 0, 0, 1], options);
     return [normed, sum];
   }
 
-  async #attention(index: number, layer: LayerShape, input: string): Promise<string> {
+  async #attention(attention: Attention, input: string): Promise<string> {
     const { graph } = this;
-    const { headWidth, rope } = this.#shape;
-    const { heads, kvHeads, windowTokens } = layer;
+    const { layer, heads, kvHeads, headWidth, rope, scale, windowTokens } = attention;
     const padded = paddedHeadWidth(this.#shape);
-    const block = `blk.${index}`;
-    const planes = [`keys.${index}`, `values.${index}`];
+    const planes = [`keys.${layer}`, `values.${layer}`];
     const [mixed, ...extended] = graph.ops(
       "com.microsoft.GroupQueryAttention",
       [
-        this.#resized(await this.#project(block, layer, input), headWidth, padded),
+        this.#resized(await this.#project(attention, input), headWidth, padded),
         "",
         "",
         ...planes.map((name) => graph.input(name, "float32", ["B", kvHeads, "C", padded])),
@@ -172,32 +171,26 @@ class StepGraph {
       {
         num_heads: heads,
         kv_num_heads: kvHeads,
-        scale: { float: headWidth ** -0.5 },
+        scale: { float: scale },
         do_rotary: rope ? 1 : 0,
         local_window_size: windowTokens ?? -1,
       },
     );
     planes.forEach((name, i) => graph.output(`next.${name}`, extended[i]));
-    const merged = this.#resized(mixed, padded, headWidth);
-    return await this.#linear(merged, `${block}.attn_output`);
+    return this.#resized(mixed, padded, headWidth);
   }
 
   /** Queries, keys and values, end to end for each token. */
-  async #project(block: string, { heads, kvHeads }: LayerShape, input: string): Promise<string> {
+  async #project(attention: Attention, input: string): Promise<string> {
     const { graph } = this;
-    const { headWidth, family, normEpsilon } = this.#shape;
-    const names = ["attn_q", "attn_k", "attn_v"].map((name) => `${block}.${name}`);
-    const fused = await this.#linear(input, ...names);
-    if (!FAMILIES[family].qkNorm) return fused;
+    const { inputs, heads, kvHeads, headWidth, headNorms } = attention;
+    const fused = await this.#linear(input, inputs);
+    if (!headNorms.length) return fused;
     const byHead = this.#reshape(fused, 0, 0, -1, headWidth);
     const parts = graph.ops("Split", [byHead, graph.integers(heads, kvHeads, kvHeads)], 3, {
       axis: 2,
     });
-    for (const i of [0, 1]) {
-      const gain = this.file.vector(`${names[i]}_norm.weight`);
-      const options = { epsilon: { float: normEpsilon } };
-      parts[i] = graph.op("SimplifiedLayerNormalization", [parts[i], gain], options);
-    }
+    headNorms.forEach((norm, i) => [parts[i]] = this.#addAndNorm(norm, parts[i]));
     return this.#reshape(graph.op("Concat", parts, { axis: 2 }), 0, 0, -1);
   }
 
@@ -210,22 +203,14 @@ class StepGraph {
     return this.#reshape(resized, 0, 0, -1);
   }
 
-  async #mlp(block: string, { mlpWidth }: LayerShape, input: string): Promise<string> {
+  async #mlp({ inputs, activation, gated, hiddenWidth }: Mlp, input: string): Promise<string> {
     const { graph } = this;
-    const up = `${block}.ffn_up`;
-    let hidden: string;
-    if (FAMILIES[this.#shape.family].mlp === "gelu") {
-      hidden = graph.op("com.microsoft.FastGelu", [await this.#linear(input, up)]);
-    } else {
-      const both = await this.#linear(input, `${block}.ffn_gate`, up);
-      const [gate, value] = graph.ops("Split", [both, graph.integers(mlpWidth, mlpWidth)], 2, {
-        axis: 2,
-      });
-      // QuickGelu is x · sigmoid(alpha · x), so this is SiLU in one node.
-      const opened = graph.op("com.microsoft.QuickGelu", [gate], { alpha: { float: 1 } });
-      hidden = graph.op("Mul", [opened, value]);
-    }
-    return await this.#linear(hidden, `${block}.ffn_down`);
+    const widened = await this.#linear(input, inputs);
+    const [first, up] = gated
+      ? graph.ops("Split", [widened, graph.integers(hiddenWidth, hiddenWidth)], 2, { axis: 2 })
+      : [widened];
+    const activated = graph[activation](first);
+    return gated ? graph.op("Mul", [activated, up]) : activated;
   }
 
   #reshape(value: string, ...dims: number[]): string {

@@ -25,16 +25,16 @@ const MAX_ROWS = 4096;
  * first, each term can be brought within half a step of zero. This is GPTQ (Frantar et al. 2022) in
  * the form of Babai's nearest plane, which needs no inverse.
  */
-export interface Feedback {
+export interface GptqFactor {
   /** Inputs from the quietest to the loudest. The loudest go first, while most can still adapt. */
   order: number[];
   /** R in that order, with a unit diagonal. */
-  mix: Matrix;
+  coupling: Matrix;
   /** For each input, what a unit of its rounding error still costs once it is made up for. */
   costs: Float32Array;
 }
 
-export async function feedbackFor(gram: Matrix): Promise<Feedback> {
+export async function gptqFactor(gram: Matrix): Promise<GptqFactor> {
   const diagonal = ({ rows, values }: Matrix) =>
     indices(0, rows).map((i) => values[i * (rows + 1)]);
   const loudness = diagonal(gram);
@@ -43,21 +43,21 @@ export async function feedbackFor(gram: Matrix): Promise<Feedback> {
   const pivots = diagonal(r);
   const costs = new Float32Array(gram.rows);
   order.forEach((input, i) => costs[input] = pivots[i] ** 2);
-  return { order, costs, mix: scaleRows(r, pivots.map((pivot) => 1 / pivot)) };
+  return { order, costs, coupling: scaleRows(r, pivots.map((pivot) => 1 / pivot)) };
 }
 
-export async function roundWithFeedback(
+export async function roundWithGptq(
   weight: Matrix,
   grid: Grid,
-  feedback: Feedback,
+  factor: GptqFactor,
 ): Promise<Blocks> {
   const { columns } = weight;
-  const scales = searchScales(weight, grid, feedback.costs);
+  const scales = searchScales(weight, grid, factor.costs);
   const codes = new Int8Array(weight.values.length);
   for (let from = 0; from < weight.rows; from += MAX_ROWS) {
     const part = rowRange(weight, from, Math.min(weight.rows, from + MAX_ROWS));
     const partScales = scales.subarray(from * columns / grid.blockSize);
-    await roundRows(part, grid, feedback, partScales, codes.subarray(from * columns));
+    await roundRows(part, grid, factor, partScales, codes.subarray(from * columns));
   }
   return { ...grid, codes, scales };
 }
@@ -65,7 +65,7 @@ export async function roundWithFeedback(
 async function roundRows(
   { rows, columns, values }: Matrix,
   { bits, blockSize }: Grid,
-  { order, mix }: Feedback,
+  { order, coupling }: GptqFactor,
   scales: Float32Array,
   codes: Int8Array,
 ): Promise<void> {
@@ -75,9 +75,9 @@ async function roundRows(
   for (let to = columns; to > 0; to -= RUN) {
     const from = Math.max(0, to - RUN);
     const run = rowRange(work, from, to);
-    const coupling = rowRange(mix, from, to);
+    const couplings = rowRange(coupling, from, to);
     const wanted = to === columns ? select(run) : await multiply(
-      select(coupling, undefined, indices(to, columns)),
+      select(couplings, undefined, indices(to, columns)),
       rowRange(work, to, columns),
       { plus: run },
     );
@@ -85,7 +85,7 @@ async function roundRows(
       const input = order[from + i];
       const target = wanted.values.subarray(i * rows, (i + 1) * rows);
       for (let later = i + 1; later < run.rows; later++) {
-        addScaled(target, run.values, later * rows, coupling.values[i * columns + from + later]);
+        addScaled(target, run.values, later * rows, couplings.values[i * columns + from + later]);
       }
       const inputSteps = steps.subarray(Math.floor(input / blockSize) * rows);
       roundInput(

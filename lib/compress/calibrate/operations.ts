@@ -1,12 +1,12 @@
-import { FAMILIES } from "../../model/families.ts";
+// The operations of a block other than its matrices, each with its gradient.
+import type { Attention, Mlp } from "../../model/block.ts";
 import { ropeTables } from "../../model/rope.ts";
-import type { LayerShape, Shape } from "../../model/transformer.ts";
 import { indices, type Matrix, matrix } from "../../math/matrix.ts";
 import { type Operand, runKernel } from "../../math/products.ts";
 import type { Graph } from "../../base/onnx_graph.ts";
 
 /** A result, and the way from a gradient of it back to gradients of what it was made from. */
-export interface Traced<Inputs> {
+export interface Differentiable<Inputs> {
   output: Matrix;
   back(gradient: Matrix): Inputs;
 }
@@ -17,7 +17,7 @@ export function normalize(
   epsilon: number,
   gain: Float32Array,
   bias?: Float32Array,
-): Traced<Matrix> {
+): Differentiable<Matrix> {
   const width = gain.length;
   const { values } = x;
   const output = new Float32Array(values.length);
@@ -52,21 +52,24 @@ export function normalize(
   return { output: { ...x, values: output }, back };
 }
 
+const GELU_SLOPE = 2 * Math.sqrt(2 / Math.PI);
+/** Each activation is x · sigmoid(linear · x + cubic · x³). */
+const SIGMOID_TERMS = { silu: [1, 0], gelu: [GELU_SLOPE, 0.044715 * GELU_SLOPE] };
+
 /** The MLP's activation, on `[up]` or `[gate, up]`. */
-export async function activate(shape: Shape, inputs: Matrix[]): Promise<Traced<Promise<Matrix[]>>> {
-  const { mlp } = FAMILIES[shape.family];
+export async function activate(
+  { activation, gated }: Mlp,
+  inputs: Matrix[],
+): Promise<Differentiable<Promise<Matrix[]>>> {
   const like = (values: Float32Array) => ({ ...inputs[0], values });
-  const [output] = await runKernel(mlp, inputs, (graph, x, up) => [
-    mlp === "gelu"
-      ? graph.op("com.microsoft.FastGelu", [x])
-      : graph.op("Mul", [graph.op("com.microsoft.QuickGelu", [x], { alpha: { float: 1 } }), up]),
-  ]);
+  const [output] = await runKernel(`${activation} ${gated}`, inputs, (graph, x, up) => {
+    const activated = graph[activation](x);
+    return [gated ? graph.op("Mul", [activated, up]) : activated];
+  });
   function back({ values: gradient }: Matrix): Promise<Matrix[]> {
     const [x, up] = inputs.map(({ values }) => values);
     const results = inputs.map(() => new Float32Array(x.length));
-    // Both activations are x · sigmoid(linear · x + cubic · x³).
-    const linear = up ? 1 : 2 * Math.sqrt(2 / Math.PI);
-    const cubic = up ? 0 : 0.044715 * linear;
+    const [linear, cubic] = SIGMOID_TERMS[activation];
     for (let i = 0; i < x.length; i++) {
       const square = x[i] * x[i];
       const open = 1 / (1 + Math.exp(-x[i] * (linear + cubic * square)));
@@ -81,12 +84,11 @@ export async function activate(shape: Shape, inputs: Matrix[]): Promise<Traced<P
 
 /** Causal attention over one window of text, on `[queries, keys, values]`. */
 export async function attend(
-  shape: Shape,
-  { heads, kvHeads, windowTokens = Infinity }: LayerShape,
+  attention: Attention,
   inputs: Matrix[],
-): Promise<Traced<Promise<Matrix[]>>> {
+): Promise<Differentiable<Promise<Matrix[]>>> {
   const tokens = inputs[0].rows;
-  const { headWidth } = shape;
+  const { heads, kvHeads, headWidth, scale, windowTokens = Infinity } = attention;
   const byHead = ({ values, columns }: Matrix): Operand => [
     values,
     [tokens, kvHeads, columns / kvHeads / headWidth, headWidth],
@@ -95,23 +97,24 @@ export async function attend(
   for (let row = 0; row < tokens; row++) {
     mask.values.fill(0, row * tokens + Math.max(0, row + 1 - windowTokens), row * (tokens + 1) + 1);
   }
-  const turn = (sign: number) => (x: Matrix, i: number) => i < 2 ? rotate(shape, x, sign) : x;
-  const operands = [mask, ...inputs.map(turn(1)).map(byHead)];
-  const kernel = attentionKernel(headWidth);
-  const [output] = await runKernel(`attend ${headWidth}`, operands, kernel);
+  const rotated = (sign: number) => (x: Matrix, i: number) =>
+    i < 2 ? rotate(attention, x, sign) : x;
+  const operands = [mask, ...inputs.map(rotated(1)).map(byHead)];
+  const kernel = attentionKernel(scale);
+  const [output] = await runKernel(`attend ${scale}`, operands, kernel);
   async function back(gradient: Matrix): Promise<Matrix[]> {
     const results = await runKernel(
-      `attend back ${headWidth}`,
+      `attend back ${scale}`,
       [...operands, byHead(gradient)],
       kernel,
     );
-    return results.map((values, i) => ({ ...inputs[i], values })).map(turn(-1));
+    return results.map((values, i) => ({ ...inputs[i], values })).map(rotated(-1));
   }
   return { output: matrix(tokens, heads * headWidth, output), back };
 }
 
 /** On [tokens, kvHeads, group, headWidth]. With the output's gradient, it gives the inputs'. */
-function attentionKernel(headWidth: number) {
+function attentionKernel(scale: number) {
   return (graph: Graph, mask: string, ...inputs: string[]): string[] => {
     const [q, k, v, gradient] = inputs.map((x) =>
       graph.op("Transpose", [x], { perm: [1, 2, 0, 3] })
@@ -120,22 +123,26 @@ function attentionKernel(headWidth: number) {
     const product = (a: string, b: string, transA: number, transB: number, alpha = 1) =>
       graph.op("com.microsoft.FusedMatMul", [a, b], { transA, transB, alpha: { float: alpha } });
     const sum = (x: string, axis: number) => graph.op("ReduceSum", [x, graph.integers(axis)]);
-    const scale = headWidth ** -0.5;
-    const shares = graph.op("Softmax", [graph.op("Add", [product(q, k, 0, 1, scale), mask])]);
-    const mixed = product(shares, v, 0, 0);
+    const probabilities = graph.op("Softmax", [
+      graph.op("Add", [product(q, k, 0, 1, scale), mask]),
+    ]);
+    const mixed = product(probabilities, v, 0, 0);
     if (!gradient) return [byToken(mixed)];
     const level = sum(graph.op("Mul", [gradient, mixed]), 3);
-    const scores = graph.op("Mul", [shares, graph.op("Sub", [product(gradient, v, 0, 1), level])]);
+    const scores = graph.op("Mul", [
+      probabilities,
+      graph.op("Sub", [product(gradient, v, 0, 1), level]),
+    ]);
     return [
       product(scores, k, 0, 0, scale),
       sum(product(scores, q, 1, 0, scale), 1),
-      sum(product(shares, gradient, 1, 0), 1),
+      sum(product(probabilities, gradient, 1, 0), 1),
     ].map(byToken);
   };
 }
 
 /** Applies rotary positions, or with `sign` -1 undoes them. */
-function rotate({ rope, headWidth }: Shape, x: Matrix, sign: number): Matrix {
+function rotate({ rope, headWidth }: Attention, x: Matrix, sign: number): Matrix {
   if (!rope) return x;
   const { cos, sin } = ropeTables(rope, headWidth, indices(0, x.rows));
   const pairs = headWidth / 2;
