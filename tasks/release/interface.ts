@@ -19,7 +19,9 @@ export async function commands(lathe: Checkout): Promise<Facts> {
   }
   // A process for each command's help would take half a minute.
   for (const path of [[], ["bench"]]) {
-    for (const name of (await lathe.run(...path, "--help")).match(/(?<=^ {2})(?!help )\w+/gm)!) {
+    for (
+      const name of (await lathe.run(...path, "--help")).match(/(?<=^ {2})(?!help |lathe )\w+/gm)!
+    ) {
       const { default: command } = await lathe.import(`${["tasks", ...path, name].join("/")}.ts`);
       add(command, ["lathe", ...path].join(" "));
     }
