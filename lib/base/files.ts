@@ -46,7 +46,7 @@ export function readExactly(file: Deno.FsFile, offset: number, into: ArrayBuffer
   }
 }
 
-export function writeAll(file: Deno.FsFile, data: ArrayBufferView): void {
+export function writeAll(file: Pick<Deno.FsFile, "writeSync">, data: ArrayBufferView): void {
   const bytes = bytesOf(data);
   for (let done = 0; done < bytes.length;) done += file.writeSync(bytes.subarray(done));
 }

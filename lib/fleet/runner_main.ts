@@ -1,6 +1,7 @@
 // A program: runs the tasks of one worker, one at a time.
 import { mkdir } from "node:fs/promises";
 import { dirname, sep } from "node:path";
+import { answerRequests } from "../base/channel.ts";
 import { homePath, userPath } from "../base/paths.ts";
 import { showProgress } from "../base/progress.ts";
 import { resolveTarget } from "../variant/target.ts";
@@ -8,7 +9,7 @@ import { hostRows } from "../measure/store.ts";
 import { type JobMemo, runJob } from "../optimize/job_run.ts";
 import type { Options } from "../optimize/options.ts";
 import { FILE_OPTIONS, type Output } from "./messages.ts";
-import { type Order, takeOrders } from "./runner.ts";
+import type { Order } from "./runner.ts";
 
 const memo: JobMemo = {};
 
@@ -44,4 +45,4 @@ for (const name of ["LATHE_HOME", "HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CA
 await mkdir(homePath("fleet", "empty"), { recursive: true });
 Deno.chdir(homePath("fleet", "empty"));
 showProgress(true);
-await takeOrders(run);
+await answerRequests(run);

@@ -1,11 +1,12 @@
 // A program for tests and the benchmark. With `URL NAME LEASE`, it is a real worker whose jobs do
 // no work. With no arguments, it is that worker's child, and a job's model says how it goes.
 import { setTimeout as sleep } from "node:timers/promises";
+import { answerRequests } from "../base/channel.ts";
 import { showProgress } from "../base/progress.ts";
 import { thisHost } from "../host/identity.ts";
 import { MEASUREMENT_FORMAT } from "../measure/rows.ts";
 import type { Output } from "./messages.ts";
-import { type Order, takeOrders } from "./runner.ts";
+import type { Order } from "./runner.ts";
 
 const speeds = { bandwidth_gb_per_s: 1, gflops: 1, int8_gops: 1 };
 const host = { ...thisHost(), ...speeds, one_thread: speeds };
@@ -35,7 +36,7 @@ async function pretend({ task }: Order): Promise<Output> {
 }
 
 const [url, name, lease] = Deno.args;
-if (!url) await takeOrders(pretend);
+if (!url) await answerRequests(pretend);
 showProgress(true);
 await (await import("./worker.ts")).work({ url }, {
   name,

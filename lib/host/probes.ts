@@ -1,11 +1,12 @@
-// A program: prints the speeds that ONNX Runtime's kernels reach here. It has its own process so
+// A program: finds the speeds that ONNX Runtime's kernels reach here. It has its own process so
 // that its large buffer and its thread pools end with it.
 import "./no_telemetry.ts";
 import ort from "onnxruntime-node";
+import { answerRequests } from "../base/channel.ts";
 import { Graph } from "../base/onnx_graph.ts";
 import { availableMemoryBytes } from "./limits.ts";
 import { watchLoad } from "./load.ts";
-import type { Speeds } from "./profile.ts";
+import type { Probed, ProbeRequest, Speeds } from "./profile.ts";
 
 /** Small enough that the matrices stay in cache, so that only arithmetic is timed. */
 const SIDE = 512;
@@ -81,17 +82,17 @@ function typical(passes: Speeds[]): Speeds {
   };
 }
 
-const [threads, cacheBytes] = Deno.args.map(Number);
-// Far more than the last cache holds, but never a threat to a small container.
-const wantedBytes = Math.min(2 ** 30, Math.max(2 ** 28, 16 * cacheBytes));
-const rows = Math.ceil(Math.min(wantedBytes, availableMemoryBytes() / 4) / 4 / ROW_VALUES);
-const stream = new Float32Array(Math.max(16, rows) * ROW_VALUES).fill(1);
-const loadSince = watchLoad();
-const all: Speeds[] = [];
-const alone: Speeds[] = [];
-for (let pass = 0; pass < PASSES; pass++) {
-  all.push(await speedsAt(threads, stream, 25));
-  alone.push(threads === 1 ? all[pass] : await speedsAt(1, stream, 10));
-}
-const load = loadSince(threads);
-console.log(JSON.stringify({ ...typical(all), one_thread: typical(alone), load }));
+await answerRequests(async ({ threads, cacheBytes }: ProbeRequest): Promise<Probed> => {
+  // Far more than the last cache holds, but never a threat to a small container.
+  const wantedBytes = Math.min(2 ** 30, Math.max(2 ** 28, 16 * cacheBytes));
+  const rows = Math.ceil(Math.min(wantedBytes, availableMemoryBytes() / 4) / 4 / ROW_VALUES);
+  const stream = new Float32Array(Math.max(16, rows) * ROW_VALUES).fill(1);
+  const loadSince = watchLoad();
+  const all: Speeds[] = [];
+  const alone: Speeds[] = [];
+  for (let pass = 0; pass < PASSES; pass++) {
+    all.push(await speedsAt(threads, stream, 25));
+    alone.push(threads === 1 ? all[pass] : await speedsAt(1, stream, 10));
+  }
+  return { ...typical(all), one_thread: typical(alone), load: loadSince(threads) };
+});

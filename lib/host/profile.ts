@@ -1,8 +1,8 @@
 import { writeTextAtomically } from "../base/atomic.ts";
+import { RequestChannel } from "../base/channel.ts";
 import { homePath } from "../base/paths.ts";
 import { type Host, thisHost, vectorFeatures } from "./identity.ts";
 import type { HostLoad } from "./load.ts";
-import { causeOfEnd, ownProgram } from "./subprocess.ts";
 
 const PROFILE_FORMAT = 1;
 /** A profile taken on a busy host is too low, so it serves only this long. */
@@ -32,20 +32,19 @@ export interface HostProfile extends Host, HostSpeeds {
   time: string;
 }
 
+export type ProbeRequest = { threads: number; cacheBytes: number };
+export type Probed = Speeds & Pick<HostProfile, "one_thread" | "load">;
+
 /** Measures this host, and keeps the result for `knownHost()`. */
 export async function profileHost(): Promise<HostProfile> {
   const host = thisHost();
   const { default: system } = await import("systeminformation");
   const [cpu, graphics] = await Promise.all([system.cpu(), system.graphics()]);
   const size = (bytes: unknown) => Number(bytes) || null;
-  const args = [host.threads, size(cpu.cache.l3) ?? 0].map(String);
-  const child = ownProgram(import.meta.resolve("./probes.ts"), args).spawn();
-  await child.stdin.close();
-  const result = await child.output();
-  const text = (bytes: Uint8Array) => new TextDecoder().decode(bytes);
-  if (!result.success) {
-    throw new Error(`Cannot profile this host: ${causeOfEnd(result, text(result.stderr))}`);
-  }
+  await using child = new RequestChannel<ProbeRequest, Probed>(
+    import.meta.resolve("./probes.ts"),
+    "Cannot profile this host",
+  );
   const profile: HostProfile = {
     ...host,
     features: host.features.length ? host.features : vectorFeatures(cpu.flags ?? ""),
@@ -55,7 +54,7 @@ export async function profileHost(): Promise<HostProfile> {
     gpus: graphics.controllers.map(({ vendor, model, vram }) => (
       { vendor, model, memory_bytes: vram ? vram * 2 ** 20 : null }
     )),
-    ...JSON.parse(text(result.stdout)),
+    ...await child.ask({ threads: host.threads, cacheBytes: size(cpu.cache.l3) ?? 0 }),
     time: new Date().toISOString(),
   };
   // Only a cache: a read-only home must not stop an answer.

@@ -1,14 +1,13 @@
 // A program: holds one variant, and times a round whenever its parent asks. It ends with its input.
 // Keep its imports few, since its peak memory is reported as the model's.
 import process from "node:process";
-import { createInterface } from "node:readline";
-import { InputError, messageOf } from "../base/errors.ts";
+import { answerRequests } from "../base/channel.ts";
 import { loadVariant } from "../variant/target.ts";
 import type { Engine } from "../runtimes/engine.ts";
 import { field, read } from "../host/limits.ts";
 import { ownCpuMs } from "../host/load.ts";
 import { prepareRounds, type Round } from "./rounds.ts";
-import type { Reply, Request } from "./timed_process.ts";
+import type { TimingReply, TimingRequest } from "./timed_process.ts";
 
 let engine: Engine;
 let round: () => Promise<Round>;
@@ -18,7 +17,7 @@ function peakMemoryBytes(): number {
   return 1024 * (field(read("/proc/self/status"), "VmHWM:") ?? process.resourceUsage().maxRSS);
 }
 
-async function answer(request: Request): Promise<Reply> {
+async function answer(request: TimingRequest): Promise<TimingReply> {
   const startCpuMs = ownCpuMs();
   if (request.load) ({ engine } = await loadVariant(request.load.variant, request.load.settings));
   if (request.prepare) round = await prepareRounds(engine, request.prepare);
@@ -30,10 +29,4 @@ async function answer(request: Request): Promise<Reply> {
   };
 }
 
-for await (const line of createInterface({ input: process.stdin })) {
-  const reply = await answer(JSON.parse(line))
-    .catch((error) => ({ error: messageOf(error), badInput: error instanceof InputError }));
-  // Native libraries may print too, so a reply has a line and a mark of its own.
-  console.log(`\n${Deno.args[0]}${JSON.stringify(reply)}`);
-}
-Deno.exit();
+await answerRequests(answer);

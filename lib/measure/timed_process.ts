@@ -1,26 +1,21 @@
-import { createInterface } from "node:readline";
-import { Readable } from "node:stream";
-import { InputError } from "../base/errors.ts";
+import { RequestChannel } from "../base/channel.ts";
 import type { Variant } from "../variant/variant.ts";
-import { causeOfEnd, ownProgram } from "../host/subprocess.ts";
 import type { Round } from "./rounds.ts";
 import type { EngineSettings } from "../runtimes/engine.ts";
 import { checkContext, type Workload } from "./workload.ts";
 
-export interface Request {
+export interface TimingRequest {
   load?: { variant: Variant; settings: EngineSettings };
   prepare?: Workload;
   round?: true;
 }
 
-export interface Reply {
+export interface TimingReply {
   round?: Round;
   contextTokens: number;
   cpuMs: number;
   peakMemoryBytes: number;
 }
-
-const REPLY_MARK = "reply:";
 
 /** A variant that is loaded in a process of its own. Take it with `await using`. */
 export class TimedProcess implements AsyncDisposable {
@@ -30,18 +25,10 @@ export class TimedProcess implements AsyncDisposable {
   /** Spent in rounds, over all threads. */
   cpuMs = 0;
   #contextTokens = 0;
-  #child: Deno.ChildProcess;
-  #input: WritableStreamDefaultWriter<Uint8Array>;
-  #lines: AsyncIterator<string>;
-  #stderr: Promise<string>;
+  #child: RequestChannel<TimingRequest, TimingReply>;
 
-  private constructor(private name: string, private signal?: AbortSignal) {
-    signal?.throwIfAborted();
-    this.#child = ownProgram(import.meta.resolve("./child.ts"), [REPLY_MARK], signal).spawn();
-    this.#input = this.#child.stdin.getWriter();
-    const input = Readable.from(this.#child.stdout);
-    this.#lines = createInterface({ input })[Symbol.asyncIterator]();
-    this.#stderr = new Response(this.#child.stderr).text();
+  private constructor(name: string, private signal?: AbortSignal) {
+    this.#child = new RequestChannel(import.meta.resolve("./child.ts"), `Cannot measure ${name}`);
   }
 
   static async start(
@@ -71,26 +58,13 @@ export class TimedProcess implements AsyncDisposable {
     return round!;
   }
 
-  async [Symbol.asyncDispose](): Promise<void> {
-    await this.#input.close().catch(() => {});
-    while (!(await this.#lines.next()).done);
-    await Promise.all([this.#child.status, this.#stderr]);
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.#child[Symbol.asyncDispose]();
   }
 
-  async #ask(request: Request): Promise<Reply> {
-    // If the child is gone, the end of its output says why.
-    await this.#input.write(new TextEncoder().encode(JSON.stringify(request) + "\n"))
-      .catch(() => {});
-    for (let line; !(line = await this.#lines.next()).done;) {
-      if (!line.value.startsWith(REPLY_MARK)) continue;
-      const reply = JSON.parse(line.value.slice(REPLY_MARK.length));
-      if (reply.badInput) throw new InputError(reply.error);
-      if (reply.error) throw new Error(`Cannot measure ${this.name}: ${reply.error}`);
-      this.peakMemoryBytes = reply.peakMemoryBytes;
-      return reply;
-    }
-    this.signal?.throwIfAborted();
-    const cause = causeOfEnd(await this.#child.status, await this.#stderr);
-    throw new Error(`Cannot measure ${this.name}: ${cause}`);
+  async #ask(request: TimingRequest): Promise<TimingReply> {
+    const reply = await this.#child.ask(request, this.signal);
+    this.peakMemoryBytes = reply.peakMemoryBytes;
+    return reply;
   }
 }

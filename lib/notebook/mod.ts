@@ -1,7 +1,7 @@
 /** What the notebooks use. Unlike lib/mod.ts, it may change from one release to the next. */
 import { InputError } from "../base/errors.ts";
 import * as host from "../host/profile.ts";
-import { causeOfEnd, ownProgram } from "../host/subprocess.ts";
+import { causeOfEnd, ownProgram } from "../base/subprocess.ts";
 import type { Row } from "../measure/rows.ts";
 import { shippedRows } from "../measure/store.ts";
 import { readShape } from "../model/checkpoint.ts";

@@ -2,13 +2,13 @@
 // neither must reach the HTTP server. It ends when its input does.
 import process from "node:process";
 import { MessageChannel, receiveMessageOnPort, Worker } from "node:worker_threads";
-import { InputError, messageOf } from "../base/errors.ts";
+import { sendToParent, sentError } from "../base/channel.ts";
 import { loadVariant } from "../variant/target.ts";
 import type { LoadedModel } from "../runtimes/engine.ts";
 import { Sampler } from "../generate/sampler.ts";
 import { decodeOnThisThread } from "../runtimes/llama_cpp/decoder.ts";
 import { localHost, type ModelHost } from "./host.ts";
-import { encodeMessage, type FromEngine, type HostSpec, type ToEngine } from "./messages.ts";
+import type { FromEngine, HostSpec, ToEngine } from "./messages.ts";
 
 /** Each report wakes the server and its client, on cores that the engine is using. */
 const STREAM_GAP_MS = 40;
@@ -16,13 +16,10 @@ const STREAM_GAP_MS = 40;
 let host: ModelHost;
 let usage = process.cpuUsage();
 
-function send(message: FromEngine): void {
-  const bytes = encodeMessage(message);
-  for (let done = 0; done < bytes.length;) done += Deno.stdout.writeSync(bytes.subarray(done));
-}
+const send = sendToParent<FromEngine>;
 
-function fail(cause: string, badInput = false): never {
-  send({ failed: cause, badInput });
+function fail(error: unknown): never {
+  send(sentError(error));
   Deno.exit(1);
 }
 
@@ -69,6 +66,6 @@ function hear(): boolean {
     if ("end" in message) Deno.exit(0);
     else if ("submit" in message) host.submit(message.submit, message.request);
     else if ("cancel" in message) host.cancel(message.cancel);
-    else load(message.load).catch((error) => fail(messageOf(error), error instanceof InputError));
+    else load(message.load).catch(fail);
   }
 }

@@ -1,62 +1,33 @@
-import { InputError } from "../base/errors.ts";
-import { causeOfEnd, ownProgram } from "../host/subprocess.ts";
+import { Channel, receivedError } from "../base/channel.ts";
 import type { Launch, ModelHost } from "./host.ts";
-import { encodeMessage, type FromEngine, type HostSpec, readMessages } from "./messages.ts";
-import type { ToEngine } from "./messages.ts";
-
-const KEPT_STDERR_CHARACTERS = 4000;
-const EXIT_WAIT_MS = 2000;
+import type { FromEngine, HostSpec, ToEngine } from "./messages.ts";
 
 /** Runs a variant in a process of its own. */
 export function inOwnProcess(spec: HostSpec): Launch {
   return (listener) => {
-    const child = ownProgram(import.meta.resolve("./engine_process.ts")).spawn();
-    const input = child.stdin.getWriter();
-    // A write fails only if the process has ended, which is reported below.
-    const send = (message: ToEngine) => void input.write(encodeMessage(message)).catch(() => {});
     const ready = Promise.withResolvers<ModelHost>();
-    let state: "loading" | "running" | "closed" = "loading";
+    let running = false;
     let failure: Error | undefined;
-
-    const close = async () => {
-      state = "closed";
-      input.close().catch(() => {});
-      const timer = setTimeout(() => child.kill("SIGKILL"), EXIT_WAIT_MS);
-      await child.status;
-      clearTimeout(timer);
-      await ended;
-    };
-    const reading = readMessages<FromEngine>(child.stdout, (message) => {
+    const program = import.meta.resolve("./engine_process.ts");
+    const child: Channel<ToEngine, FromEngine> = new Channel(program, (message) => {
       if ("report" in message) return listener.report(message.report, message.cpuMs);
-      if ("failed" in message) {
-        failure = new (message.badInput ? InputError : Error)(message.failed);
-        return;
-      }
-      state = "running";
+      if ("failed" in message) return failure = receivedError(message);
+      running = true;
       ready.resolve({
         info: message.ready,
-        submit: (id, request) => send({ submit: id, request }),
-        cancel: (id) => send({ cancel: id }),
-        close,
+        submit: (id, request) => child.send({ submit: id, request }),
+        cancel: (id) => child.send({ cancel: id }),
+        close() {
+          running = false;
+          return child[Symbol.asyncDispose]();
+        },
       });
     });
-    const ended = Promise.all([child.status, tail(child.stderr), reading]).then(
-      ([status, stderr]) => {
-        input.close().catch(() => {});
-        const cause = failure?.message ?? causeOfEnd(status, stderr);
-        if (state === "running") listener.crash(cause);
-        ready.reject(failure ?? new Error(`Cannot load ${spec.variant.model}: ${cause}`));
-      },
-    );
-    send({ load: spec });
+    child.ended.then((cause) => {
+      if (running) listener.crash(failure?.message ?? cause);
+      ready.reject(failure ?? new Error(`Cannot load ${spec.variant.model}: ${cause}`));
+    });
+    child.send({ load: spec });
     return ready.promise;
   };
-}
-
-async function tail(stream: ReadableStream<BufferSource>): Promise<string> {
-  let text = "";
-  for await (const chunk of stream.pipeThrough(new TextDecoderStream())) {
-    text = (text + chunk).slice(-KEPT_STDERR_CHARACTERS);
-  }
-  return text;
 }

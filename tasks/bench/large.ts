@@ -9,7 +9,7 @@ import { note } from "../../lib/base/progress.ts";
 import { formatBytes } from "../../lib/base/units.ts";
 import { thisHost } from "../../lib/host/identity.ts";
 import { profileHost } from "../../lib/host/profile.ts";
-import { causeOfEnd, ownProgram } from "../../lib/host/subprocess.ts";
+import { causeOfEnd, ownProgram } from "../../lib/base/subprocess.ts";
 import { median, sum } from "../../lib/math/stats.ts";
 import { rounded } from "../../lib/measure/footprint.ts";
 import { writeSyntheticCheckpoint } from "../../lib/model/synthetic.ts";

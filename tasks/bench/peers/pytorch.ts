@@ -2,7 +2,7 @@ import { createInterface } from "node:readline";
 import { Readable } from "node:stream";
 import { fileURLToPath } from "node:url";
 import { messageOf } from "../../../lib/base/errors.ts";
-import { causeOfEnd } from "../../../lib/host/subprocess.ts";
+import { causeOfEnd } from "../../../lib/base/subprocess.ts";
 
 export interface PyTorch extends AsyncDisposable {
   version: string;

@@ -3,7 +3,7 @@ import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { freePort } from "../../../lib/base/testing.ts";
-import { causeOfEnd } from "../../../lib/host/subprocess.ts";
+import { causeOfEnd } from "../../../lib/base/subprocess.ts";
 
 export interface LlamaSettings {
   threads: number;

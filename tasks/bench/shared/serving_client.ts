@@ -3,7 +3,7 @@ import { createInterface } from "node:readline";
 import { Readable } from "node:stream";
 import { pathToFileURL } from "node:url";
 import { shippedPath } from "../../../lib/base/paths.ts";
-import { causeOfEnd, ownProgram } from "../../../lib/host/subprocess.ts";
+import { causeOfEnd, ownProgram } from "../../../lib/base/subprocess.ts";
 import { sumSamples } from "../../../lib/server/metrics.ts";
 
 const NO_CACHE = { "Content-Type": "application/json", "Cache-Control": "no-cache" };

@@ -1,12 +1,11 @@
 import { fileURLToPath } from "node:url";
-import { shippedPath } from "../base/paths.ts";
+import { shippedPath } from "./paths.ts";
 
 /** A command that runs one of Lathe's own programs, given as a file URL, with its output piped. */
-export function ownProgram(url: string, args: string[] = [], signal?: AbortSignal): Deno.Command {
+export function ownProgram(url: string, args: string[] = []): Deno.Command {
   return new Deno.Command(Deno.execPath(), {
     args: ["run", "-A", "-q", "-c", shippedPath("deno.json"), fileURLToPath(url), ...args],
     env: { NO_COLOR: "1" },
-    signal,
     stdin: "piped",
     stdout: "piped",
     stderr: "piped",

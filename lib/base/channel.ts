@@ -1,0 +1,123 @@
+// Talks to a child process that runs one of Lathe's own programs: a JSON value a line, both ways.
+import { InputError, messageOf } from "./errors.ts";
+import { writeAll } from "./files.ts";
+import { causeOfEnd, ownProgram } from "./subprocess.ts";
+
+/** Native code may print too, so each message begins with this. */
+const MARK = "\x1e";
+const KEPT_LOG_CHARACTERS = 4000;
+const EXIT_WAIT_MS = 2000;
+
+/** An error on its way from one process to another. */
+export interface SentError {
+  failed: string;
+  badInput: boolean;
+}
+
+/** The parent's side. The child is expected to end when its input does. */
+export class Channel<Sent, Received> implements AsyncDisposable {
+  /** The end of what the child has written to its standard error. */
+  log = "";
+  /** Says why the child ended, after its last message has been received. */
+  readonly ended: Promise<string>;
+  #child: Deno.ChildProcess;
+  #input: WritableStreamDefaultWriter<Uint8Array>;
+
+  constructor(program: string, receive: (message: Received) => void) {
+    const child = this.#child = ownProgram(program).spawn();
+    this.#input = child.stdin.getWriter();
+    this.ended = Promise.all([child.status, this.#keepLog(), readMessages(child.stdout, receive)])
+      .then(([status]) => causeOfEnd(status, this.log))
+      .finally(() => this.#input.close().catch(() => {}));
+  }
+
+  /** A write fails only if the child has ended, which `ended` tells. */
+  send(message: Sent): void {
+    this.#input.write(encode(message)).catch(() => {});
+  }
+
+  kill(): void {
+    try {
+      this.#child.kill("SIGKILL");
+    } catch { /* It has ended already. */ }
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    this.#input.close().catch(() => {});
+    const timer = setTimeout(() => this.kill(), EXIT_WAIT_MS);
+    await this.ended;
+    clearTimeout(timer);
+  }
+
+  async #keepLog(): Promise<void> {
+    for await (const text of this.#child.stderr.pipeThrough(new TextDecoderStream())) {
+      this.log = (this.log + text).slice(-KEPT_LOG_CHARACTERS);
+    }
+  }
+}
+
+/** A channel to a child that calls `answerRequests`. One request at a time. */
+export class RequestChannel<Request, Reply> extends Channel<Request, { reply: Reply } | SentError> {
+  #pending?: PromiseWithResolvers<Reply>;
+
+  /** `context` opens the message that tells of a child that ended. */
+  constructor(program: string, private context: string) {
+    super(program, (message) => {
+      if ("reply" in message) this.#pending?.resolve(message.reply);
+      else this.#pending?.reject(receivedError(message));
+    });
+  }
+
+  /** An abort kills the child, which may be in native code that nothing else could stop. */
+  async ask(request: Request, signal?: AbortSignal): Promise<Reply> {
+    signal?.throwIfAborted();
+    const { promise, reject } = this.#pending = Promise.withResolvers<Reply>();
+    const kill = () => this.kill();
+    signal?.addEventListener("abort", kill);
+    this.ended.then((cause) => reject(signal?.reason ?? new Error(`${this.context}: ${cause}`)));
+    this.send(request);
+    return await promise.finally(() => signal?.removeEventListener("abort", kill));
+  }
+}
+
+/** The child's side of `ask`. It ends with its input, even inside a request. */
+export async function answerRequests<Request>(
+  answer: (request: Request) => Promise<unknown>,
+): Promise<never> {
+  await readMessages<Request>(Deno.stdin.readable, (request) => {
+    answer(request).then((reply) => ({ reply }), sentError).then(sendToParent);
+  });
+  Deno.exit();
+}
+
+export function sendToParent<Message>(message: Message): void {
+  writeAll(Deno.stdout, encode(message));
+}
+
+export async function readMessages<Message>(
+  stream: ReadableStream<Uint8Array>,
+  receive: (message: Message) => void,
+): Promise<void> {
+  const decoder = new TextDecoder();
+  let partial = "";
+  for await (const chunk of stream) {
+    const lines = decoder.decode(chunk, { stream: true }).split("\n");
+    lines[0] = partial + lines[0];
+    partial = lines.pop()!;
+    for (const line of lines) {
+      if (line.includes(MARK)) receive(JSON.parse(line.slice(line.indexOf(MARK) + 1)));
+    }
+  }
+}
+
+export function sentError(error: unknown): SentError {
+  return { failed: messageOf(error), badInput: error instanceof InputError };
+}
+
+export function receivedError({ failed, badInput }: SentError): Error {
+  return new (badInput ? InputError : Error)(failed);
+}
+
+function encode(message: unknown): Uint8Array {
+  return new TextEncoder().encode(`${MARK}${JSON.stringify(message)}\n`);
+}
