@@ -1,25 +1,38 @@
 import assert from "node:assert/strict";
 import { readdirSync } from "node:fs";
+import { posix } from "node:path";
 import { shippedPath } from "./base/paths.ts";
 
+const SOURCES = readdirSync(shippedPath("lib"), { recursive: true })
+  .map((file) => file.replaceAll("\\", "/"))
+  .filter((file) => /\/.*\.ts$/.test(file) && !/(_test|testing|suite)\.ts$/.test(file));
+
+function importsOf(file, { types }) {
+  const text = Deno.readTextFileSync(shippedPath("lib", file));
+  const code = types ? text : text.replace(/^(import|export) type [^;]*;/gm, "");
+  return [...code.matchAll(/(?:from|import\(?)\s*"(\.[^"]+\.ts)"/g)]
+    .map(([, path]) => posix.join(posix.dirname(file), path));
+}
+
 Deno.test("a folder of lib/ imports only from those above it in docs/architecture.md", () => {
-  const order = [
-    ...Deno.readTextFileSync(shippedPath("docs", "architecture.md")).matchAll(/^\| `(\w+)\/` /gm),
-  ].map(([, name]) => name);
-  const faults = [];
-  for (const file of readdirSync(shippedPath("lib"), { recursive: true })) {
-    const [folder, ...rest] = file.split(/[\\/]/);
-    if (!rest.length || !file.endsWith(".ts") || /(_test|testing|suite)\.ts$/.test(file)) continue;
-    assert.ok(order.includes(folder), `${folder}/ is not in the table`);
-    const pattern = new RegExp(`"(?:\\.\\./){${rest.length}}(\\w+)/([\\w/]+)\\.ts"`, "g");
-    for (
-      const [, target, name] of Deno.readTextFileSync(shippedPath("lib", file)).matchAll(pattern)
-    ) {
-      // The host's probes are small ONNX graphs.
-      if (order.indexOf(target) > order.indexOf(folder) && `${target}/${name}` !== "onnx/proto") {
-        faults.push(`${file}: ${target}`);
-      }
-    }
-  }
+  const table = Deno.readTextFileSync(shippedPath("docs", "architecture.md"));
+  const order = [...table.matchAll(/^\| `(\w+)\/` /gm)].map(([, name]) => name);
+  assert.deepEqual(new Set(SOURCES.map((file) => file.split("/")[0])), new Set(order));
+  const rank = (file) => order.indexOf(file.split("/")[0]);
+  const faults = SOURCES.flatMap((file) =>
+    importsOf(file, { types: true }).filter((other) => rank(other) < 0 || rank(other) > rank(file))
+      .map((other) => `${file}: ${other}`)
+  );
   assert.deepEqual(faults, []);
+});
+
+Deno.test("no file of lib/ loads itself through others", () => {
+  const cleared = new Set();
+  function visit(file, path) {
+    assert.ok(!path.includes(file), [...path.slice(path.indexOf(file)), file].join(" → "));
+    if (cleared.has(file)) return;
+    for (const other of importsOf(file, { types: false })) visit(other, [...path, file]);
+    cleared.add(file);
+  }
+  for (const file of SOURCES) visit(file, []);
 });

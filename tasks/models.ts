@@ -1,11 +1,12 @@
 import { InputError } from "../lib/base/errors.ts";
 import { homePath } from "../lib/base/paths.ts";
 import { formatBytes, formatPercent } from "../lib/base/units.ts";
-import type { Cached } from "../lib/variant/library.ts";
+import type { CachedVariant } from "../lib/variant/library.ts";
 import { command, print, table } from "./cli.ts";
 
 const library = () => import("../lib/variant/library.ts");
-const total = (variants: Cached[]) => variants.reduce((sum, each) => sum + each.disk_bytes, 0);
+const total = (variants: CachedVariant[]) =>
+  variants.reduce((sum, each) => sum + each.disk_bytes, 0);
 
 const list = command("list", "list the cached variants, newest first", "models list")
   .alias("ls")

@@ -19,7 +19,7 @@ type Value<C extends Column> =
   | (C["required"] extends true ? never : undefined);
 
 /** `place` is the file and line, for messages. */
-export type Row<Columns extends Record<string, Column>> =
+export type TableRow<Columns extends Record<string, Column>> =
   & { [Key in keyof Columns]: Value<Columns[Key]> }
   & { place: string };
 
@@ -27,7 +27,7 @@ export type Row<Columns extends Record<string, Column>> =
 export async function readTable<const Columns extends Record<string, Column>>(
   path: string,
   columns: Columns,
-): Promise<Row<Columns>[]> {
+): Promise<TableRow<Columns>[]> {
   return parseTable(await readText(path, MAX_TABLE_BYTES), columns, path);
 }
 
@@ -36,7 +36,7 @@ export function parseTable<const Columns extends Record<string, Column>>(
   text: string,
   columns: Columns,
   source: string,
-): Row<Columns>[] {
+): TableRow<Columns>[] {
   const lines = text.split("\n");
   const { headerLine, delimiter, header } = findHeader(lines, columns, source);
   const keys = header.map((heading) => keyOf(heading, columns));
@@ -72,7 +72,7 @@ export function parseTable<const Columns extends Record<string, Column>>(
       } else if (type === "text") row[key] = cell;
       else row[key] = parseNumber(cell, mark, delimiter, `${place}: ${key} "${cell.slice(0, 40)}"`);
     }
-    return row as Row<Columns>;
+    return row as TableRow<Columns>;
   });
 }
 

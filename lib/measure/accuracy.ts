@@ -9,7 +9,7 @@ import { chatEncoder } from "../model/chat.ts";
 import { continueTokens, plainPrompt, textOf } from "./generation.ts";
 import type { Interval } from "./quality_summary.ts";
 
-export const MAX_QUESTIONS = 10_000;
+const MAX_QUESTIONS = 10_000;
 const MAX_FILE_BYTES = 32 * 2 ** 20;
 /** Room for the words that a model puts before its answer. */
 const SPARE_TOKENS = 16;

@@ -1,3 +1,4 @@
+// The check that a variant still writes sound text.
 import { type LoadedModel, prefill } from "../runtimes/engine.ts";
 import type { Sampling } from "../generate/protocol.ts";
 import { Sampler } from "../generate/sampler.ts";
@@ -15,7 +16,7 @@ const RUN_TOKENS = 4;
 const REPETITION_ALLOWANCE = 0.25;
 
 /** What a model wrote from fixed prompts and seeds. */
-export interface Writing {
+export interface Generations {
   samples: { prompt: string; output: string }[];
   /** The share of its runs of four tokens that it had written before. */
   repetition: number;
@@ -23,7 +24,7 @@ export interface Writing {
   finite: boolean;
 }
 
-export async function write(model: LoadedModel): Promise<Writing> {
+export async function generateSamples(model: LoadedModel): Promise<Generations> {
   const { engine, tokenizer } = model;
   const results = [];
   for (const [seed, prompt] of PROMPTS.entries()) {
@@ -39,7 +40,7 @@ export async function write(model: LoadedModel): Promise<Writing> {
 }
 
 /** Why a variant that wrote this may not be handed over, or null if it may. */
-export function faultOf(writing: Writing, baseline: Writing): string | null {
+export function faultOf(writing: Generations, baseline: Generations): string | null {
   if (!writing.finite) return "its logits hold NaN or infinity";
   const collapsed = writing.repetition > baseline.repetition + REPETITION_ALLOWANCE;
   return collapsed ? "it collapses into repetition that the baseline lacks" : null;

@@ -10,11 +10,11 @@ import { sum } from "../math/stats.ts";
 import { defaultText } from "../model/corpus.ts";
 import {
   DEFAULT_WINDOW_TOKENS,
-  type Reading,
-  readingOf,
   sameTokens,
   scoredTokens,
   stretchesOf,
+  type TokenizedText,
+  tokenizeText,
 } from "./quality_reading.ts";
 import { type Predictions, type Scores, scoreWindows } from "./quality_scores.ts";
 import { estimateLoss, named, type Quality, summarize } from "./quality_summary.ts";
@@ -51,7 +51,7 @@ export class Evaluator {
   /** Names the text and how it is read. */
   readonly key: string;
   #baseline?: {
-    reading: Reading;
+    reading: TokenizedText;
     losses: number[][];
     held?: { stretch: number; predictions?: Predictions };
   };
@@ -97,7 +97,7 @@ export class Evaluator {
     const { baseline } = this.options;
     if (!baseline) {
       return await this.#withModel(variant, settings, async (model) => {
-        const reading = readingOf(model, this.text, this.options);
+        const reading = tokenizeText(model, this.text, this.options);
         return summarize(reading, await this.#score("Scoring", model, reading.windows));
       });
     }
@@ -105,7 +105,7 @@ export class Evaluator {
       reading: await this.#withModel(
         baseline,
         {},
-        (model) => readingOf(model, this.text, this.options),
+        (model) => tokenizeText(model, this.text, this.options),
       ),
       losses: [],
     };
@@ -114,7 +114,7 @@ export class Evaluator {
       ? [reference.windows]
       : stretchesOf(reference);
     const scores: Scores = { losses: [], kls: [], agreements: [] };
-    let reading: Reading | undefined;
+    let reading: TokenizedText | undefined;
     for (const [stretch, windows] of stretches.entries()) {
       const against = await this.#predict(stretch, windows);
       if (variant.id === baseline.id && !settings.cache_type && !settings.int8_batches) {
@@ -124,7 +124,7 @@ export class Evaluator {
         continue;
       }
       await this.#withModel(variant, settings, async (model) => {
-        reading ??= readingOf(model, this.text, this.options, reference.windowTokens);
+        reading ??= tokenizeText(model, this.text, this.options, reference.windowTokens);
         const label = stretches.length > 1
           ? `Scoring part ${stretch + 1} of ${stretches.length}`
           : "Scoring";

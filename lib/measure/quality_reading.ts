@@ -1,3 +1,4 @@
+// Cuts a text into the windows that are scored.
 import { InputError } from "../base/errors.ts";
 import { digest } from "../base/files.ts";
 import type { LoadedModel } from "../runtimes/engine.ts";
@@ -9,7 +10,7 @@ const MIN_TOKENS = 32;
 const STRETCH_VALUES = 2 ** 28;
 
 /** A text as one model reads it. */
-export interface Reading {
+export interface TokenizedText {
   windows: number[][];
   windowTokens: number;
   vocabSize: number;
@@ -17,12 +18,12 @@ export interface Reading {
   spans: [number, number][];
 }
 
-export function readingOf(
+export function tokenizeText(
   { engine, tokenizer }: LoadedModel,
   text: string,
   options: { text?: string; window?: number; maxTokens?: number },
   mostTokens = Infinity,
-): Reading {
+): TokenizedText {
   const { window, maxTokens, text: path } = options;
   if (window !== undefined && (window < 2 || window > engine.contextTokens)) {
     throw new InputError(
@@ -57,11 +58,11 @@ export function scoredTokens(windows: number[][]): number {
   return sum(windows.map(({ length }) => length - 1));
 }
 
-export function stretchesOf({ windows, windowTokens, vocabSize }: Reading): number[][][] {
+export function stretchesOf({ windows, windowTokens, vocabSize }: TokenizedText): number[][][] {
   const size = Math.max(1, Math.floor(STRETCH_VALUES / vocabSize / windowTokens));
   return [...Map.groupBy(windows, (_, index) => Math.floor(index / size)).values()];
 }
 
-export function sameTokens(a: Reading, b: Reading): boolean {
+export function sameTokens(a: TokenizedText, b: TokenizedText): boolean {
   return a.vocabSize === b.vocabSize && digest(a.windows) === digest(b.windows);
 }

@@ -1,5 +1,5 @@
 import { mean, sum } from "../math/stats.ts";
-import type { Reading } from "./quality_reading.ts";
+import type { TokenizedText } from "./quality_reading.ts";
 import type { Scores } from "./quality_scores.ts";
 
 /** Neighbouring tokens err together, so the noise is judged between runs of this many. */
@@ -59,7 +59,7 @@ function through(
 /** A model's loss on each scored token of a text, and where in the text's bytes that token ends. */
 interface TextLosses {
   losses: number[];
-  spans: Reading["spans"];
+  spans: TokenizedText["spans"];
 }
 
 /**
@@ -84,7 +84,7 @@ export function estimateLoss(baseline: TextLosses, other: TextLosses): Estimate 
 }
 
 export function summarize(
-  { windowTokens, spans }: Reading,
+  { windowTokens, spans }: TokenizedText,
   { losses, kls, agreements }: Scores,
 ): Quality {
   return {

@@ -1,3 +1,4 @@
+// The stored form of a measurement.
 import { basename, isAbsolute } from "node:path";
 import { z } from "zod";
 import { RUNTIME_NAME } from "../runtimes/registry.ts";

@@ -60,7 +60,7 @@ export async function openJupyter(folder: string, args: readonly string[]): Prom
   throw new Error(`The notebooks are ready in ${folder}, but Jupyter is missing: ${GET_JUPYTER}`);
 }
 
-export interface Execution {
+export interface CellRun {
   notebook: string;
   seconds: number;
   /** An error, or a cell that gave no output. */
@@ -76,7 +76,7 @@ export interface Execution {
 export async function executeNotebook(
   path: string,
   { python, save = false }: { python: string; save?: boolean },
-): Promise<Execution> {
+): Promise<CellRun> {
   if (!existsSync(path)) throw new InputError(`Cannot read ${path}: no such file`);
   const found = await run(python, ["-c", "import nbclient"]).catch(() => undefined);
   if (!found?.success) {

@@ -1,3 +1,4 @@
+// Judges and ranks variants under a budget.
 import { formatBytes, formatPercent } from "../base/units.ts";
 import { type Drift, NO_DRIFT } from "../measure/drift.ts";
 import type { Budget, Infeasibility, Limits, Objective, Outcome } from "./result.ts";

@@ -1,3 +1,4 @@
+// Stores the results of `optimize`, and the last choice among them.
 import { existsSync } from "node:fs";
 import { readdir } from "node:fs/promises";
 import { writeTextAtomically } from "../base/atomic.ts";

@@ -1,3 +1,4 @@
+// One piece of a sweep, as it is checked, named and sent.
 import { z } from "zod";
 import { InputError } from "../base/errors.ts";
 import { digest } from "../base/files.ts";

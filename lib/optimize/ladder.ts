@@ -108,12 +108,12 @@ const PRIOR_DOUBT = 1;
 
 /**
  * A rung's rise in log perplexity, corrected by the measured rungs that are most like it.
- * `hope` gives it so many times the benefit of the doubt that remains.
+ * `optimism` gives it so many times the benefit of the doubt that remains.
  */
 export function correctedKl(
   rung: Rung,
   measured: readonly { rung: Rung; rise: number }[],
-  hope: number,
+  optimism: number,
 ): number {
   let [weights, logRatios] = [0.1, 0];
   for (const { rung: other, rise } of measured) {
@@ -126,5 +126,5 @@ export function correctedKl(
       Math.log((Math.max(0, rise) + KL_NOISE) / (other.priorKl + KL_NOISE));
   }
   return rung.priorKl *
-    Math.exp(logRatios / weights - hope * PRIOR_DOUBT / Math.sqrt(1 + weights));
+    Math.exp(logRatios / weights - optimism * PRIOR_DOUBT / Math.sqrt(1 + weights));
 }

@@ -7,8 +7,8 @@ import { readQuestions } from "../measure/accuracy.ts";
 import { checkContext } from "../measure/workload.ts";
 import type { Result } from "./result.ts";
 import { lastChoice, readResult, resultPath, saveResult } from "./choice.ts";
-import { type Options, parseOptions, type Request } from "./options.ts";
-import { openSource, type Source } from "./sources.ts";
+import { type OptimizeRequest, type Options, parseOptions } from "./options.ts";
+import { type ModelSource, openSource } from "./sources.ts";
 
 /**
  * Finds the best variant of the models for this host and budget, and makes it the one that `serve`
@@ -25,7 +25,7 @@ export async function optimize(options: Options = {}): Promise<Result> {
   }
   const questions = request.prompts === undefined ? [] : await readQuestions(request.prompts);
   await lastChoice();
-  const sources: Source[] = [];
+  const sources: ModelSource[] = [];
   for (const name of request.models) {
     const source = await openSource(name, request);
     checkContext(request.workload, source.anchors[0].layout?.shape.contextTokens ?? Infinity);
@@ -46,7 +46,7 @@ export async function optimize(options: Options = {}): Promise<Result> {
   return result;
 }
 
-function keyOf(request: Request, sources: Source[], ...contents: unknown[]): string {
+function keyOf(request: OptimizeRequest, sources: ModelSource[], ...contents: unknown[]): string {
   const { budget, workload, threads, runtime, window, max_tokens, max_builds } = request;
   const models = sources.map(({ model, fingerprint }) => [model, fingerprint]);
   return digest(

@@ -55,13 +55,13 @@ export const OPTIONS = z.strictObject({
 export type Options = z.input<typeof OPTIONS>;
 
 /** Options that have been checked, with their defaults. */
-export type Request = z.output<typeof OPTIONS> & {
+export type OptimizeRequest = z.output<typeof OPTIONS> & {
   models: string[];
   budget: Budget;
   workload: Workload;
 };
 
-export function parseOptions(options: Options, defaultModels = [DEFAULT_MODEL]): Request {
+export function parseOptions(options: Options, defaultModels = [DEFAULT_MODEL]): OptimizeRequest {
   const { data, error } = OPTIONS.safeParse(options);
   if (error) {
     throw new InputError(

@@ -15,29 +15,33 @@ import { loadPredictor, type Predictor } from "../policy/predictor.ts";
 import type { Result } from "./result.ts";
 import { conclude, type Unjudged } from "./conclusion.ts";
 import { ladder, type Rung } from "./ladder.ts";
-import { DEFAULT_BUILDS, type Request } from "./options.ts";
-import { forecast, nextToBuild, type Proposal, type Speeds, type Tried } from "./search.ts";
+import { DEFAULT_BUILDS, type OptimizeRequest } from "./options.ts";
+import { forecast, nextToBuild, type Proposal, type SpeedForecast, type Tried } from "./search.ts";
 import { type Tuning, tunings } from "./settings.ts";
-import type { Source } from "./sources.ts";
-import { Examiner, outcomeOf, type Trial } from "./trials.ts";
+import type { ModelSource } from "./sources.ts";
+import { outcomeOf, type Trial, TrialRunner } from "./trials.ts";
 
 const RACE_LIMIT_S = 20;
 /** They are all in memory at once, beside the baseline. */
 const FINALISTS = 3;
 /** Other settings of the leader are raced too, unless they are predicted to be this much slower. */
-const HOPELESS_RATIO = 1.25;
+const MAX_SLOWDOWN = 1.25;
 const MAX_TUNINGS = 2;
 
 /** One search: predict every rung, build the most promising, learn from it, and go on. */
 export class Run {
   #predictor!: Predictor;
   #drift!: Drift;
-  #examiner!: Examiner;
+  #runner!: TrialRunner;
   #trials: Trial[] = [];
   #rungs: Rung[] = [];
-  #owners = new Map<Rung, Source>();
+  #owners = new Map<Rung, ModelSource>();
 
-  constructor(private request: Request, private sources: Source[], private questions: Question[]) {
+  constructor(
+    private request: OptimizeRequest,
+    private sources: ModelSource[],
+    private questions: Question[],
+  ) {
   }
 
   async result(): Promise<Omit<Result, "report">> {
@@ -101,7 +105,7 @@ export class Run {
     const variant = await this.#owners.get(anchors[0])!.build(anchors[0].recipe);
     const evaluator = await Evaluator.open({ ...evaluation, baseline: variant });
     const { settings } = this.#tunings(anchors[0])[0];
-    this.#examiner = new Examiner(request, evaluator, { variant, settings }, this.questions);
+    this.#runner = new TrialRunner(request, evaluator, { variant, settings }, this.questions);
     for (const rung of anchors) await this.#try(rung, 0);
   }
 
@@ -159,7 +163,7 @@ export class Run {
     const ms = ({ prediction }: Tuning) => prediction?.decode_ms_per_token ?? 0;
     const others = all.filter((tuning) =>
       JSON.stringify(tuning.settings) !== JSON.stringify(leader.tuning.settings) &&
-      ms(tuning) <= HOPELESS_RATIO * ms(all[0])
+      ms(tuning) <= MAX_SLOWDOWN * ms(all[0])
     );
     for (const tuning of others.slice(0, MAX_TUNINGS)) {
       await this.#try(leader.rung, leader.expectedLoss, tuning);
@@ -169,7 +173,7 @@ export class Run {
   /** Times the baseline and the finalists in turns. Gives which trials tie, by their indexes. */
   async #race(): Promise<{ tied: (a: number, b: number) => boolean; load: HostLoad }> {
     await releaseKernels();
-    this.#examiner.evaluator.release();
+    this.#runner.evaluator.release();
     const [baseline] = this.#trials;
     const field = [
       baseline,
@@ -201,7 +205,7 @@ export class Run {
     note(`Trying ${rung.model}, ${describeRecipe(rung.recipe)}`);
     const variant = await this.#owners.get(rung)!.build(rung.recipe);
     await releaseKernels();
-    const evidence = await this.#examiner.examine(variant, tuning.settings);
+    const evidence = await this.#runner.examine(variant, tuning.settings);
     this.#trials.push({ rung, variant, tuning, expectedLoss, ...evidence });
     const { timing, quality } = evidence;
     note(
@@ -225,7 +229,7 @@ export class Run {
   }
 
   /** Where the policy knows no such architecture, speed and memory are taken to follow the size. */
-  #speeds(rung: Rung): Speeds {
+  #speeds(rung: Rung): SpeedForecast {
     const { prediction } = this.#tunings(rung)[0];
     if (prediction) return prediction;
     const source = this.#owners.get(rung);

@@ -9,7 +9,7 @@ const LEAST_GAIN = { speed: 0.03, oes: 0.03, memory: 0.03, quality: 0.002 };
 /** How far off, as a log ratio, one variant's predicted time may be beside another's. */
 const SPEED_DOUBT = 0.1;
 /** In those doubts. Builds that are left go to ever longer shots. */
-const HOPES = [0, 1, 2];
+const OPTIMISMS = [0, 1, 2];
 
 /**
  * Repairing a pruned model takes several times as long as any other build. Under a tight limit on
@@ -19,7 +19,7 @@ const HOPES = [0, 1, 2];
 const LEAST_REPAIR_GAIN = 0.12;
 export const TIGHT_LOSS = 0.08;
 
-export interface Speeds {
+export interface SpeedForecast {
   decode_ms_per_token: number;
   first_token_ms: number;
   peak_memory_bytes: number;
@@ -42,8 +42,8 @@ export interface Proposal {
 export function forecast(
   rungs: readonly Rung[],
   tried: readonly Tried[],
-  speedsOf: (rung: Rung) => Speeds,
-  hope = 0,
+  speedsOf: (rung: Rung) => SpeedForecast,
+  optimism = 0,
 ): Proposal[] {
   // The noise in a measured loss grows with its root, by a factor that the text's length sets.
   const noisy = tried.filter(({ figures }) =>
@@ -72,7 +72,7 @@ export function forecast(
         correctedKl(
           rung,
           kin.slice(1).map((each) => ({ rung: each.rung, rise: of(each.figures) - offset })),
-          hope,
+          optimism,
         );
     };
     const [rise, damage] = [
@@ -81,14 +81,14 @@ export function forecast(
     ];
     const margin = noise * Math.exp(rise) * Math.sqrt(Math.max(0, damage));
     const speeds = speedsOf(rung);
-    const luck = Math.exp(-hope * SPEED_DOUBT);
-    const hoped = {
+    const luck = Math.exp(-optimism * SPEED_DOUBT);
+    const optimistic = {
       ...speeds,
       decode_ms_per_token: luck * speeds.decode_ms_per_token,
       first_token_ms: luck * speeds.first_token_ms,
     };
     const doubts = { margin, damage, drift: tried[0]?.figures.drift };
-    return { rung, figures: predictedFigures(hoped, Math.expm1(rise), doubts) };
+    return { rung, figures: predictedFigures(optimistic, Math.expm1(rise), doubts) };
   });
 }
 
@@ -96,11 +96,11 @@ export function forecast(
 export function nextToBuild(
   rungs: readonly Rung[],
   tried: readonly Tried[],
-  speedsOf: (rung: Rung) => Speeds,
+  speedsOf: (rung: Rung) => SpeedForecast,
   budget: Budget,
 ): Proposal | undefined {
-  for (const hope of HOPES) {
-    const best = promising(forecast(rungs, tried, speedsOf, hope), tried, budget, hope);
+  for (const optimism of OPTIMISMS) {
+    const best = promising(forecast(rungs, tried, speedsOf, optimism), tried, budget, optimism);
     if (best) return forecast([best.rung], tried, speedsOf)[0];
   }
 }
@@ -109,7 +109,7 @@ function promising(
   proposals: readonly Proposal[],
   tried: readonly Tried[],
   budget: Budget,
-  hope: number,
+  optimism: number,
 ): Proposal | undefined {
   const [held] = ranked(tried.filter(({ faulty }) => !faulty), ({ figures }) => figures, budget);
   const met = held && !misses(held.figures, budget.limits).length;
@@ -117,7 +117,7 @@ function promising(
   const bestOf = (rivals: Proposal[]) =>
     ranked<Proposal>([...held ? [held] : [], ...rivals], ({ figures }) => figures, budget)[0];
   const tight = (budget.limits.max_quality_loss ?? Infinity) <= TIGHT_LOSS;
-  const isDear = ({ rung: { model, recipe } }: Proposal) =>
+  const needsRepair = ({ rung: { model, recipe } }: Proposal) =>
     met && tight && recipe.prune > 0 &&
     !tried.some(({ rung }) =>
       rung.model === model && rung.recipe.prune === recipe.prune &&
@@ -125,13 +125,13 @@ function promising(
     );
   const cheap = bestOf(
     proposals.filter((each) =>
-      !isDear(each) && (!met || cost(each) < (1 - LEAST_GAIN[budget.objective]) * cost(held))
+      !needsRepair(each) && (!met || cost(each) < (1 - LEAST_GAIN[budget.objective]) * cost(held))
     ),
   );
-  const dear = proposals.filter((each) =>
-    !hope && isDear(each) && cost(each) < (1 - LEAST_REPAIR_GAIN) * cost(cheap)
+  const repaired = proposals.filter((each) =>
+    !optimism && needsRepair(each) && cost(each) < (1 - LEAST_REPAIR_GAIN) * cost(cheap)
   );
-  const best = cheap && bestOf([cheap, ...dear]);
+  const best = cheap && bestOf([cheap, ...repaired]);
   return best === held ? undefined : best;
 }
 

@@ -1,9 +1,10 @@
+// Which engine settings are worth timing for a variant.
 import type { EngineSettings } from "../runtimes/engine.ts";
 import { usableThreads } from "../host/limits.ts";
 import type { Prediction, Predictor } from "../policy/predictor.ts";
 import { type RuntimeName, RUNTIMES } from "../runtimes/registry.ts";
 import type { Rung } from "./ladder.ts";
-import type { Request } from "./options.ts";
+import type { OptimizeRequest } from "./options.ts";
 
 const LEAST_INT8_GAIN = 0.1;
 
@@ -17,7 +18,7 @@ export interface Tuning {
  * The ways to run a rung, those predicted fastest first. The first leaves the cache's type alone.
  * They agree on int8 batches, which no race of decoding speeds could decide.
  */
-export function tunings(rung: Rung, predictor: Predictor, request: Request): Tuning[] {
+export function tunings(rung: Rung, predictor: Predictor, request: OptimizeRequest): Tuning[] {
   const { layout, recipe: { runtime } } = rung;
   const predicted = (settings: EngineSettings): Tuning => ({
     settings,
@@ -39,7 +40,7 @@ export function tunings(rung: Rung, predictor: Predictor, request: Request): Tun
 export function paysOff(
   int8: Prediction,
   plain: Prediction,
-  { budget: { objective, limits }, workload }: Pick<Request, "budget" | "workload">,
+  { budget: { objective, limits }, workload }: Pick<OptimizeRequest, "budget" | "workload">,
 ): boolean {
   const requestMs = (each: Prediction) =>
     each.first_token_ms + workload.output_tokens * each.decode_ms_per_token;
@@ -53,7 +54,10 @@ export function paysOff(
     requestMs(int8) <= (1 - LEAST_INT8_GAIN) * requestMs(plain);
 }
 
-function settingOptions(runtime: RuntimeName, { threads, workload }: Request): EngineSettings[] {
+function settingOptions(
+  runtime: RuntimeName,
+  { threads, workload }: OptimizeRequest,
+): EngineSettings[] {
   const most = usableThreads();
   const counts = threads
     ? [threads]

@@ -8,11 +8,11 @@ import { isVariantPath, type Recipe, type Variant } from "../variant/variant.ts"
 import { isGgufTarget } from "../runtimes/gguf/source.ts";
 import type { Shape } from "../model/transformer.ts";
 import { klFromBits, type Rung, rungOf, SEARCHED_MIXES, SEARCHED_PRUNES } from "./ladder.ts";
-import type { Request } from "./options.ts";
+import type { OptimizeRequest } from "./options.ts";
 import { TIGHT_LOSS } from "./search.ts";
 
 /** Something that the user named, and the variants that can be made of it. */
-export interface Source {
+export interface ModelSource {
   model: string;
   /** Follows its contents. */
   fingerprint: string;
@@ -28,7 +28,7 @@ export interface Source {
 /** The usual bits per weight of what a given file can be rounded to. */
 const REQUANTIZED_BITS = { q8: 8.5, q6: 6.6, q5_k_m: 5.7, q4_k_m: 4.9, q4: 4.6, q3_k_m: 3.9 };
 
-export async function openSource(name: string, request: Request): Promise<Source> {
+export async function openSource(name: string, request: OptimizeRequest): Promise<ModelSource> {
   if (isGgufTarget(name) || isVariantPath(name)) {
     return await givenSource(await resolveTarget(name));
   }
@@ -107,7 +107,7 @@ function unlessImpossible(error: unknown): undefined {
   if (!(error instanceof PruningError)) throw error;
 }
 
-async function givenSource(variant: Variant): Promise<Source> {
+async function givenSource(variant: Variant): Promise<ModelSource> {
   const { model, runtime, precision, prune, layout, bytes, bits_per_weight } = variant;
   const anchor = { model, recipe: { runtime, precision, prune }, layout, bytes, priorKl: 0 };
   const roundable = RUNTIMES[runtime].selfDescribing &&

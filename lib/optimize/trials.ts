@@ -8,7 +8,7 @@ import type { EngineSettings } from "../runtimes/engine.ts";
 import { knownHost } from "../host/profile.ts";
 import { accuracyOf, answerAll, type Question } from "../measure/accuracy.ts";
 import type { Drift } from "../measure/drift.ts";
-import { faultOf, write, type Writing } from "../measure/generation.ts";
+import { faultOf, generateSamples, type Generations } from "../measure/generation.ts";
 import type { Evaluator } from "../measure/quality.ts";
 import { isDisturbed, type Measured } from "../measure/rows.ts";
 import { findTiming } from "../measure/store.ts";
@@ -17,7 +17,7 @@ import { settingsFor, type Workload } from "../measure/workload.ts";
 import type { Outcome } from "./result.ts";
 import type { Unjudged } from "./conclusion.ts";
 import type { Rung } from "./ladder.ts";
-import type { Request } from "./options.ts";
+import type { OptimizeRequest } from "./options.ts";
 import type { Tuning } from "./settings.ts";
 
 /** Enough to steer the search. The finalists are timed again, together. */
@@ -58,11 +58,11 @@ export function outcomeOf(
 }
 
 /** Measures variants against one baseline, and remembers whatever it can for the next run. */
-export class Examiner {
+export class TrialRunner {
   #behaviours = new Map<string, Promise<Behaviour>>();
 
   constructor(
-    private request: Request,
+    private request: OptimizeRequest,
     readonly evaluator: Evaluator,
     private baseline: { variant: Variant; settings: EngineSettings },
     private questions: Question[],
@@ -99,7 +99,7 @@ export class Examiner {
       if (existsSync(path)) return JSON.parse(await Deno.readTextFile(path));
       await using model = await loadVariant(variant, settings);
       const behaviour = {
-        writing: await write(model),
+        writing: await generateSamples(model),
         answers: await answerAll(model, this.questions),
       };
       await writeTextAtomically(path, JSON.stringify(behaviour));
@@ -111,6 +111,6 @@ export class Examiner {
 }
 
 interface Behaviour {
-  writing: Writing;
+  writing: Generations;
   answers: boolean[];
 }

@@ -12,7 +12,7 @@ import { RUNTIME_NAME } from "../runtimes/registry.ts";
 import { type Case, costsOf, estimate, type Target, TARGETS } from "./cost_model.ts";
 import { forestFeatures } from "./features.ts";
 
-export const POLICY_FORMAT = 1;
+const POLICY_FORMAT = 1;
 
 /** Predicts one target on one runtime. */
 const TARGET_MODEL = z.object({

@@ -1,3 +1,4 @@
+// Applies the algorithms of compress/ as a recipe asks.
 import { readText } from "../base/files.ts";
 import { userPath } from "../base/paths.ts";
 import type { Checkpoint } from "../model/checkpoint.ts";

@@ -1,3 +1,4 @@
+// Lists, removes and exports the variants in the cache.
 import { existsSync, readdirSync, statSync } from "node:fs";
 import { copyFile, mkdir, rename, rm } from "node:fs/promises";
 import { dirname, join, sep } from "node:path";
@@ -7,7 +8,7 @@ import { homePath, userPath } from "../base/paths.ts";
 import { MANIFEST, readManifest, type Variant } from "./variant.ts";
 
 /** A folder in the cache of variants. One that cannot be read has a `fault`, and can be removed. */
-export interface Cached extends Partial<Omit<Variant, "layout">> {
+export interface CachedVariant extends Partial<Omit<Variant, "layout">> {
   id: string;
   folder: string;
   disk_bytes: number;
@@ -16,9 +17,9 @@ export interface Cached extends Partial<Omit<Variant, "layout">> {
 }
 
 /** The cached variants, newest first. */
-export async function listVariants(): Promise<Cached[]> {
+export async function listVariants(): Promise<CachedVariant[]> {
   const entries = await Promise.all(
-    foldersIn(homePath("variants")).map(async (id): Promise<Cached> => {
+    foldersIn(homePath("variants")).map(async (id): Promise<CachedVariant> => {
       const folder = homePath("variants", id);
       const described = await readManifest(folder).then(
         ({ layout: _, ...variant }) => variant,
@@ -36,7 +37,7 @@ export async function listVariants(): Promise<Cached[]> {
  *
  * @param names Each an id, the start of one, a path that `compile` gave, or a model for all of its variants.
  */
-export async function removeVariants(names: readonly string[] | "all"): Promise<Cached[]> {
+export async function removeVariants(names: readonly string[] | "all"): Promise<CachedVariant[]> {
   const all = await listVariants();
   const doomed = names === "all" ? all : [...new Set(names.flatMap((name) => named(name, all)))];
   for (const { folder } of doomed) await discard(folder);
@@ -81,7 +82,7 @@ export async function clearCalibration(): Promise<number> {
   return bytes;
 }
 
-function named(name: string, all: readonly Cached[]): Cached[] {
+function named(name: string, all: readonly CachedVariant[]): CachedVariant[] {
   const path = userPath(name);
   const exact = all.filter(({ id, folder, model }) =>
     name === id || (path + sep).startsWith(folder + sep) || path === model ||
@@ -97,7 +98,7 @@ function named(name: string, all: readonly Cached[]): Cached[] {
   );
 }
 
-function ids(variants: readonly Cached[]): string {
+function ids(variants: readonly CachedVariant[]): string {
   return variants.slice(0, 5).map(({ id }) => id).join(", ") + (variants.length > 5 ? ", …" : "");
 }
 

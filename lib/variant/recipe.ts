@@ -1,3 +1,4 @@
+// Checks a recipe, and finds the shapes and weight types that it leads to.
 import { InputError } from "../base/errors.ts";
 import { hasLoudHead, preciseSites } from "../compress/quantize/mix.ts";
 import { canonicalPrecision, weightType } from "../runtimes/gguf/format.ts";
@@ -13,7 +14,7 @@ import {
 import { RUNTIME_NAMES, RUNTIMES } from "../runtimes/registry.ts";
 import type { Recipe } from "./variant.ts";
 
-export const MAX_PRUNE = 0.9;
+const MAX_PRUNE = 0.9;
 
 /** Fills in defaults and spells the precision as Lathe does, or says what is wrong. */
 export function checkRecipe(

@@ -1,3 +1,4 @@
+// From what a user names to a variant, and from a variant to a loaded model.
 import { existsSync } from "node:fs";
 import { basename, dirname } from "node:path";
 import { userPath } from "../base/paths.ts";

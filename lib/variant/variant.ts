@@ -7,7 +7,7 @@ import { userPath } from "../base/paths.ts";
 import type { Layout } from "../model/weights.ts";
 import { RUNTIME_NAME, type RuntimeName, RUNTIMES } from "../runtimes/registry.ts";
 
-export const VARIANT_FORMAT = 1;
+const VARIANT_FORMAT = 1;
 export const MANIFEST = "variant.json";
 
 /** What to make of a model. */

@@ -5,12 +5,10 @@ import type { Json, JsonType, Keywords } from "./keywords.ts";
 import { type Language, LanguageError, type Languages } from "./language.ts";
 import { objectRule } from "./objects.ts";
 import { alt, ANY_CHARACTER, chars, type Expr, NEVER, oneOf, optional } from "./rules.ts";
-import { range, type Rules, seq } from "./rules.ts";
+import { range, type Rules, seq, SPACE } from "./rules.ts";
 import { atLeast, atMost, FORMATS, jsonCharacter, NUMBER_KEYWORDS, numberFits } from "./scalars.ts";
 import { numerals } from "./scalars.ts";
 
-/** All the whitespace that a value may have, in any one place. */
-export const SPACE = optional(" ");
 const DIGIT = chars(range(48, 57));
 /** Where a pattern and a long maxLength together need too many states, the length gives way. */
 const FALLBACK_LENGTHS = [64, 32];

@@ -1,7 +1,7 @@
 import { child, listedValues, type Located, type Part, typesOf } from "./conjunction.ts";
-import { type SchemaConverter, SPACE } from "./json_schema.ts";
+import type { SchemaConverter } from "./json_schema.ts";
 import type { Language } from "./language.ts";
-import { alt, type Expr, NEVER, seq } from "./rules.ts";
+import { alt, type Expr, NEVER, seq, SPACE } from "./rules.ts";
 import { atLeast, atMost } from "./scalars.ts";
 
 interface KeyPattern {

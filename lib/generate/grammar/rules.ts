@@ -95,3 +95,6 @@ export class Rules {
     );
   }
 }
+
+/** All the whitespace that a value may have, in any one place. */
+export const SPACE = optional(" ");

@@ -2,10 +2,10 @@ import { TOOL_CALL } from "../../model/chat.ts";
 import { type ConstraintSource, Refusal } from "../protocol.ts";
 import { toEbnf } from "./ebnf.ts";
 import { parseGbnf } from "./gbnf.ts";
-import { SchemaConverter, SPACE } from "./json_schema.ts";
+import { SchemaConverter } from "./json_schema.ts";
 import { isObject } from "./keywords.ts";
 import { LanguageError, Languages } from "./language.ts";
-import { alt, chars, type Expr, optional, Rules, seq } from "./rules.ts";
+import { alt, chars, type Expr, optional, Rules, seq, SPACE } from "./rules.ts";
 
 const MAX_CALLS = 8;
 const PARAMS = { schema: "the schema", grammar: "grammar", tools: "tools" };

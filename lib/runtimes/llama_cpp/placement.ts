@@ -1,3 +1,4 @@
+// How many layers fit on the GPUs.
 import { InputError } from "../../base/errors.ts";
 import type { EngineSettings } from "../engine.ts";
 import type { GgufFile } from "../gguf/file.ts";
@@ -7,7 +8,7 @@ import { byteCount, type GgmlType } from "../gguf/types.ts";
 const RESERVE_BYTES = 768 * 2 ** 20;
 
 /** The memory that a model takes, in the pieces that llama.cpp places. */
-export interface Footprint {
+export interface MemoryNeeds {
   /** Weights and cache, in the order that they move to a GPU: the head, then layers from the last. */
   movableBytes: number[];
   /** The token table stays on the host. */
@@ -18,7 +19,7 @@ export function footprint(
   file: GgufFile,
   cache: { tokens: number; type: GgmlType },
   stepTokens: number,
-): Footprint {
+): MemoryNeeds {
   const heads = file.number("attention.head_count") ?? 0;
   const usualWidth = heads && (file.number("embedding_length") ?? 0) / heads;
   const pairWidth = (file.number("attention.key_length") ?? usualWidth) +
@@ -44,7 +45,7 @@ export function footprint(
 /** How many layers to offload. The head counts as one, as it does for llama.cpp's `-ngl`. */
 export function layersToOffload(
   asked: NonNullable<EngineSettings["gpu_layers"]>,
-  { movableBytes }: Footprint,
+  { movableBytes }: MemoryNeeds,
   freeBytesByGpu: readonly number[],
 ): number {
   if (asked !== "auto") {

@@ -1,3 +1,4 @@
+// Tries a file in a child process, where llama.cpp may abort on it.
 import { existsSync, statSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { writeTextAtomically } from "../../base/atomic.ts";
