@@ -28,7 +28,7 @@ async function run(args: string[]): Promise<void> {
     .description("Turns a language model down until it fits a machine.")
     .exitOverride();
   for (const name of COMMANDS.includes(args[0]) ? [args[0]] : COMMANDS) {
-    const command: Command = (await import(`./${name}.ts`)).default;
+    const command: Command = (await import(import.meta.resolve(`./${name}.ts`))).default;
     for (const each of [command, ...command.commands]) each.exitOverride();
     program.addCommand(command);
   }
