@@ -1,7 +1,7 @@
 import { type Command, Option } from "commander";
 import { OPTIONS, type Options } from "../lib/optimize/options.ts";
 import { OBJECTIVES } from "../lib/optimize/result.ts";
-import { bytes, positiveNumber, share } from "./cli.ts";
+import { bytes, positiveNumber, share, snakeCased } from "./cli.ts";
 
 export function addBudgetFlags(command: Command): Command {
   const objective = new Option(
@@ -28,10 +28,7 @@ export function hasBudget(flags: Record<string, unknown>): boolean {
 
 /** Those of a command's flags that are options of `optimize`. */
 export function optionsFrom(models: string[], flags: Record<string, unknown>): Options {
-  const entries = Object.entries(flags)
-    .map(([flag, value]) =>
-      [flag.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`), value] as const
-    )
+  const entries = Object.entries(snakeCased(flags))
     // `serve --no-model` gives a `model` that is no name.
     .filter(([key]) => key in OPTIONS.shape && key !== "model");
   return { ...Object.fromEntries(entries), models };

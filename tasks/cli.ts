@@ -1,8 +1,14 @@
 import { Command, InvalidArgumentError } from "commander";
+import { existsSync } from "node:fs";
 import { writeTextAtomically } from "../lib/base/atomic.ts";
 import { messageOf } from "../lib/base/errors.ts";
+import { readJson } from "../lib/base/files.ts";
 import { userPath } from "../lib/base/paths.ts";
 import { parseBytes, parseShare } from "../lib/base/units.ts";
+import { thisHost } from "../lib/host/identity.ts";
+
+/** The exit code for a budget that nothing meets. */
+export const LIMIT_MISSED = 3;
 
 /** A command with what every one of them has: `--json`, and an example in its help. */
 export function command(name: string, description: string, example: string): Command {
@@ -29,15 +35,22 @@ export function benchCommand(name: string, description: string, example: string)
   );
 }
 
+/** Adds the format and this host to a benchmark's result, unless it names its own. */
 export async function publish<T>(
   flags: { json?: boolean; out?: string },
   result: T,
   asText: (result: T) => string,
 ): Promise<void> {
+  const whole = { format: 1, hardware: thisHost(), ...result };
   if (flags.out) {
-    await writeTextAtomically(userPath(flags.out), JSON.stringify(result, null, 2) + "\n");
+    await writeTextAtomically(userPath(flags.out), JSON.stringify(whole, null, 2) + "\n");
   }
-  print(flags, result, asText);
+  print(flags, whole, asText);
+}
+
+/** What the `--out` file holds already, if only one part of a benchmark is to run again. */
+export async function keptParts({ only, out }: { only?: string; out?: string }): Promise<object> {
+  return only && out && existsSync(userPath(out)) ? await readJson(userPath(out)) as object : {};
 }
 
 /** Aligned columns: the first `leftColumns` to the left, the others to the right. */
@@ -48,8 +61,20 @@ export function table(rows: readonly (readonly string[])[], leftColumns = 1): st
   return rows.map((row) => row.map(pad).join("  ").trimEnd()).join("\n");
 }
 
+/** As `table`, with the keys as headings. It needs at least one record. */
+export function recordTable(records: Record<string, unknown>[], leftColumns?: number): string {
+  const rows = records.map((record) => Object.values(record).map(String));
+  return table([Object.keys(records[0]), ...rows], leftColumns);
+}
+
+/** Flags under the names that requests and options have. */
+export function snakeCased(flags: object): Record<string, unknown> {
+  const snakeCase = (key: string) => key.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`);
+  return Object.fromEntries(Object.entries(flags).map(([key, value]) => [snakeCase(key), value]));
+}
+
 /** Makes a library parser fit for a flag, so that its error names the flag. */
-export function flagParser<T>(parse: (text: string) => T): (text: string) => T {
+function flagParser<T>(parse: (text: string) => T): (text: string) => T {
   return (text) => {
     try {
       return parse(text);

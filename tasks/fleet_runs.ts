@@ -10,10 +10,8 @@ import type { Job } from "../lib/optimize/job.ts";
 import type { Options } from "../lib/optimize/options.ts";
 import type { SweepResult } from "../lib/optimize/sweep.ts";
 import type { Result } from "../lib/optimize/result.ts";
-import { print } from "./cli.ts";
+import { LIMIT_MISSED, print } from "./cli.ts";
 import { accessFrom } from "./fleet_flags.ts";
-
-const NO_VARIANT_FITS = 3;
 
 export async function sweepOnFleet(
   jobs: Job[],
@@ -65,7 +63,7 @@ export async function optimizeOnFleet(
     for (const warning of warnings) warn(`${describeKind(host)}: ${warning}`);
     if (!infeasibility) continue;
     console.error(`error: ${describeKind(host)}: ${infeasibility.message}`);
-    Deno.exitCode = NO_VARIANT_FITS;
+    Deno.exitCode = LIMIT_MISSED;
   }
   for (const { description, error } of choice.failures) {
     console.error(`error: ${description}: ${error}`);

@@ -6,13 +6,11 @@ import { DEFAULT_BUILDS, DEFAULT_MODEL } from "../lib/optimize/options.ts";
 import type { Outcome, Result } from "../lib/optimize/result.ts";
 import { RUNTIME_NAMES } from "../lib/runtimes/registry.ts";
 import { addBudgetFlags, optionsFrom } from "./budget_flags.ts";
-import { command, print, share, table, wholeNumber } from "./cli.ts";
+import { command, LIMIT_MISSED, print, recordTable, share, table, wholeNumber } from "./cli.ts";
 import { addFleetFlags } from "./fleet_flags.ts";
 import { optimizeOnFleet } from "./fleet_runs.ts";
 import { addMethodFlags } from "./recipe_flags.ts";
 import { addWorkloadFlags } from "./workload_flags.ts";
-
-const NO_VARIANT_FITS = 3;
 
 export default addFleetFlags(addMethodFlags(addWorkloadFlags(addBudgetFlags(
   command(
@@ -41,7 +39,7 @@ export default addFleetFlags(addMethodFlags(addWorkloadFlags(addBudgetFlags(
     result.warnings.forEach(warn);
     if (result.infeasibility) {
       console.error(`error: ${result.infeasibility.message}`);
-      Deno.exitCode = NO_VARIANT_FITS;
+      Deno.exitCode = LIMIT_MISSED;
     }
   });
 
@@ -57,34 +55,25 @@ function describe({ choice, baseline, variants, frontier, reasons, report }: Res
       : frontier.some((each) => same(outcome, each))
       ? "frontier"
       : "";
-    return [
-      role,
-      `${several ? `${outcome.model.split(/[\\/]/).at(-1)} ` : ""}${describeOutcome(outcome)}`,
-      String(outcome.threads),
-      measured.decode_ms_per_token.toFixed(2),
-      outcome.predicted?.decode_ms_per_token.toFixed(2) ?? "",
-      `${(baseline.measured!.decode_ms_per_token / measured.decode_ms_per_token).toFixed(2)}x`,
-      formatBytes(measured.peak_memory_bytes),
-      measured.perplexity?.toFixed(2) ?? "NaN",
-      formatPercent(measured.quality_loss!),
-      measured.oes?.toFixed(2) ?? "NaN",
-      ...measured.accuracy === undefined ? [] : [formatPercent(measured.accuracy)],
-    ];
+    return {
+      "": role,
+      variant: `${several ? `${outcome.model.split(/[\\/]/).at(-1)} ` : ""}${
+        describeOutcome(outcome)
+      }`,
+      threads: outcome.threads,
+      "ms/token": measured.decode_ms_per_token.toFixed(2),
+      predicted: outcome.predicted?.decode_ms_per_token.toFixed(2) ?? "",
+      speed: `${
+        (baseline.measured!.decode_ms_per_token / measured.decode_ms_per_token).toFixed(2)
+      }x`,
+      memory: formatBytes(measured.peak_memory_bytes),
+      perplexity: measured.perplexity?.toFixed(2) ?? "NaN",
+      loss: formatPercent(measured.quality_loss!),
+      OES: measured.oes?.toFixed(2) ?? "NaN",
+      ...measured.accuracy !== undefined && { accuracy: formatPercent(measured.accuracy) },
+    };
   });
-  const header = [
-    "",
-    "variant",
-    "threads",
-    "ms/token",
-    "predicted",
-    "speed",
-    "memory",
-    "perplexity",
-    "loss",
-    "OES",
-    "accuracy",
-  ];
   const paths = [...choice ? [["model", choice.path!]] : [], ["report", report!]];
-  return [table([header.slice(0, rows[0].length), ...rows], 2), reasons.join("\n"), table(paths, 2)]
+  return [recordTable(rows, 2), reasons.join("\n"), table(paths, 2)]
     .filter(Boolean).join("\n\n");
 }

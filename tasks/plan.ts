@@ -2,7 +2,15 @@ import { Option } from "commander";
 import { userPath } from "../lib/base/paths.ts";
 import { FRAMEWORKS, PRECISIONS } from "../lib/planner/catalog.ts";
 import { ACCURACY_TIERS, MAX_GPU_COUNT, OBJECTIVES, SCENARIOS } from "../lib/planner/schemas.ts";
-import { command, positiveNumber, print, table, wholeNumber } from "./cli.ts";
+import {
+  command,
+  LIMIT_MISSED,
+  positiveNumber,
+  print,
+  snakeCased,
+  table,
+  wholeNumber,
+} from "./cli.ts";
 import { dollars, importText, predictionText, recommendationText } from "./plan_text.ts";
 
 const limit = (text: string) =>
@@ -39,11 +47,7 @@ const plan = command(
   .option("--prices <csv>", "your own prices, for this run", userPath)
   .action(async (model: string, { json, gpus, prices, ...fields }) => {
     const { predictGpu, recommendGpus } = await import("../lib/planner/plan.ts");
-    const snakeCase = (key: string) => key.replace(/[A-Z]/g, (c) => `_${c.toLowerCase()}`);
-    const request = {
-      ...Object.fromEntries(Object.entries(fields).map(([key, value]) => [snakeCase(key), value])),
-      model_name: model,
-    };
+    const request = { ...snakeCased(fields), model_name: model };
     const options = { tables: [gpus, prices].filter(Boolean) };
     if (fields.gpuId) {
       return print(
@@ -54,7 +58,7 @@ const plan = command(
     }
     const result = await recommendGpus(request, options);
     print({ json }, result, recommendationText);
-    if (result.infeasibility) Deno.exitCode = 3;
+    if (result.infeasibility) Deno.exitCode = LIMIT_MISSED;
   });
 
 // Commander hands `--json` to `plan` even where it follows a subcommand.

@@ -1,6 +1,6 @@
 import type { Imported } from "../lib/planner/imports.ts";
-import type { GpuPrediction, GpuResult, Recommendation } from "../lib/planner/schemas.ts";
-import { table } from "./cli.ts";
+import type { GpuPrediction, Recommendation } from "../lib/planner/schemas.ts";
+import { recordTable, table } from "./cli.ts";
 
 function whole(value: number): string {
   return Math.round(value).toLocaleString("en-US");
@@ -20,30 +20,18 @@ export function recommendationText(result: Recommendation): string {
   const notes = [
     ...new Set([...frontier, ...dominated].flatMap((gpu) => gpu.caveats.map((c) => c.message))),
   ];
-  const row = (gpu: GpuResult) => [
-    `${frontier.includes(gpu) ? "*" : " "} ${gpu.gpu_id}`,
-    gpu.precision,
-    whole(gpu.throughput),
-    range(gpu),
-    whole(gpu.batch_ceiling_tok_per_sec),
-    dollars(gpu.price_per_gpu_hr),
-    dollars(gpu.cost_per_million_tokens),
-    `${gpu.watts ?? "-"}`,
-    `${Math.round(gpu.vram_utilization * 100)}%`,
-    gpu.caveats.map(({ message }) => notes.indexOf(message) + 1).sort().join(","),
-  ];
-  const header = [
-    "  GPU",
-    "as",
-    "tokens/s",
-    "90% interval",
-    "batch ceiling",
-    "$/hour",
-    "$/M tokens",
-    "W",
-    "memory",
-    "notes",
-  ];
+  const rows = [...frontier, ...dominated].map((gpu) => ({
+    "  GPU": `${frontier.includes(gpu) ? "*" : " "} ${gpu.gpu_id}`,
+    as: gpu.precision,
+    "tokens/s": whole(gpu.throughput),
+    "90% interval": range(gpu),
+    "batch ceiling": whole(gpu.batch_ceiling_tok_per_sec),
+    "$/hour": dollars(gpu.price_per_gpu_hr),
+    "$/M tokens": dollars(gpu.cost_per_million_tokens),
+    W: gpu.watts ?? "-",
+    memory: `${Math.round(gpu.vram_utilization * 100)}%`,
+    notes: gpu.caveats.map(({ message }) => notes.indexOf(message) + 1).sort().join(","),
+  }));
   const rejected = filtered.map((gpu) => [`  ${gpu.gpu_id}`, gpu.reject_reason]);
   const sections = top
     ? [
@@ -55,7 +43,7 @@ export function recommendationText(result: Recommendation): string {
       (top.cost_per_million_tokens
         ? ` and $${dollars(top.cost_per_million_tokens)} a million tokens`
         : ""),
-      table([header, ...frontier.map(row), ...dominated.map(row)], 2),
+      recordTable(rows, 2),
       [
         "* No other GPU is as good on throughput, price and power together",
         ...notes.map((note, index) => `${index + 1} ${note}`),

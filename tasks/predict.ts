@@ -1,7 +1,8 @@
 import { formatBytes } from "../lib/base/units.ts";
+import { checkRecipe } from "../lib/variant/recipe.ts";
 import { command, print, table } from "./cli.ts";
 import { type ModelPrediction, predictModel } from "../lib/policy/predict.ts";
-import { addRecipeFlags, recipeFrom } from "./recipe_flags.ts";
+import { addRecipeFlags } from "./recipe_flags.ts";
 import { addSettingFlags, addWorkloadFlags, settingsFrom, workloadFrom } from "./workload_flags.ts";
 
 const base = command(
@@ -13,9 +14,10 @@ const base = command(
 export default addSettingFlags(addWorkloadFlags(addRecipeFlags(base)))
   .option("--no-probe", "on a new host, skip the few seconds of timing that adapt the policy")
   .action(async (model: string, flags) => {
-    const chosen = [flags.runtime, flags.precision, flags.prune].some((flag) => flag !== undefined);
+    const { runtime, precision, prune } = flags;
+    const chosen = [runtime, precision, prune].some((flag) => flag !== undefined);
     const answer = await predictModel(model, {
-      recipe: chosen ? recipeFrom(flags) : undefined,
+      recipe: chosen ? checkRecipe({ runtime, precision, prune }) : undefined,
       settings: settingsFrom(flags),
       workload: workloadFrom(flags),
       probe: flags.probe,

@@ -1,7 +1,5 @@
 import { type Command, Option } from "commander";
 import { DEFAULT_CALIBRATION_TOKENS, METHODS } from "../lib/compress/method.ts";
-import { checkRecipe } from "../lib/variant/recipe.ts";
-import type { Recipe } from "../lib/variant/variant.ts";
 import { share, wholeNumber } from "./cli.ts";
 
 export function addRecipeFlags(command: Command): Command {
@@ -12,10 +10,6 @@ export function addRecipeFlags(command: Command): Command {
       "f32 (the default), q8, q4, mix25, or for gguf also f16, q6, q5, q4_k_m, …",
     )
     .option("--prune <share>", "attention and MLP weights to remove, like 0.2 or 20%", share);
-}
-
-export function recipeFrom({ runtime, precision, prune }: Partial<Recipe>): Recipe {
-  return checkRecipe({ runtime, precision, prune });
 }
 
 export function addMethodFlags(command: Command): Command {

@@ -6,10 +6,8 @@ import type { Result } from "../lib/optimize/result.ts";
 import { DEFAULT_MAX_QUEUE, DEFAULT_SLOTS, MAX_SLOTS } from "../lib/server/limits.ts";
 import type { ServeOptions } from "../lib/server/serve.ts";
 import { addBudgetFlags, hasBudget, optionsFrom } from "./budget_flags.ts";
-import { command, print, wholeNumber } from "./cli.ts";
+import { command, LIMIT_MISSED, print, wholeNumber } from "./cli.ts";
 import { addSettingFlags, addWorkloadFlags, settingsFrom } from "./workload_flags.ts";
-
-const NO_VARIANT_FITS = 3;
 
 function collect(value: string, earlier: string[] = []): string[] {
   return [...earlier, value];
@@ -70,7 +68,7 @@ export default addBudgetFlags(addSettingFlags(addWorkloadFlags(serveCommand)))
     const result = flags.model ? await choose(targets, flags) : undefined;
     if (result?.infeasibility) {
       console.error(`error: ${result.infeasibility.message}`);
-      Deno.exit(NO_VARIANT_FITS);
+      Deno.exit(LIMIT_MISSED);
     }
 
     const server = await serve({ ...options, ...result ? { result } : { targets } });

@@ -2,6 +2,7 @@ import { existsSync } from "node:fs";
 import { InputError } from "../lib/base/errors.ts";
 import { homePath, userPath } from "../lib/base/paths.ts";
 import { formatPercent } from "../lib/base/units.ts";
+import { sum } from "../lib/math/stats.ts";
 import { rounded } from "../lib/measure/footprint.ts";
 import { rowsIn, shippedRows } from "../lib/measure/store.ts";
 import { TARGETS } from "../lib/policy/cost_model.ts";
@@ -34,7 +35,7 @@ export default addAccessFlags(
     const result = {
       policy: policy.hash,
       path,
-      rows: policy.runtimes.onnx.rows + policy.runtimes.gguf.rows,
+      rows: sum(Object.values(policy.runtimes).map(({ rows }) => rows)),
       hosts: policy.hosts.length,
       training_s: rounded((performance.now() - startMs) / 1000, 3),
       held_out: heldOutErrors(policy),

@@ -9,14 +9,13 @@ import {
 import { DEFAULT_WORKLOAD, type Workload } from "../lib/measure/workload.ts";
 import { wholeNumber } from "./cli.ts";
 
-export interface WorkloadFlags {
-  threads?: number;
+interface WorkloadFlags {
   promptTokens: number;
   outputTokens: number;
   concurrency: number;
 }
 
-export interface SettingFlags {
+interface SettingFlags {
   threads?: number;
   contextTokens?: number;
   flashAttention?: "on" | "off";
@@ -42,7 +41,7 @@ export function workloadFrom(flags: WorkloadFlags): Workload {
   };
 }
 
-export const INT8_BATCHES = new Option(
+const INT8_BATCHES = new Option(
   "--int8-batches",
   "ONNX only: faster prompts, on a second copy of the weights in int8",
 );

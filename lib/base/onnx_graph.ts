@@ -9,7 +9,7 @@ const DATA_TYPES = { float32: 1, uint8: 2, int8: 3, int32: 6, int64: 7, float16:
 export type DataType = keyof typeof DATA_TYPES;
 
 /** A bare number is an integer. */
-export type Attribute = number | number[] | string | { float: number };
+type Attribute = number | number[] | string | { float: number };
 
 /** Where a weight's bytes lie, in a file beside the graph. */
 export interface External {

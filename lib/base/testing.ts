@@ -1,4 +1,4 @@
-import { shippedPath } from "./paths.ts";
+import { denoArguments } from "./subprocess.ts";
 
 /** A folder that is removed at the end of the scope. Take it with `await using`. */
 export async function tempFolder(): Promise<{ path: string } & AsyncDisposable> {
@@ -39,7 +39,7 @@ export async function runLathe(
   options: { env?: Record<string, string>; cwd?: string } = {},
 ): Promise<{ code: number; stdout: string; stderr: string }> {
   const { code, stdout, stderr } = await new Deno.Command(Deno.execPath(), {
-    args: ["run", "-A", "-c", shippedPath("deno.json"), shippedPath("tasks", "main.ts"), ...args],
+    args: denoArguments("tasks/main.ts", ...args),
     ...options,
   }).output();
   const decoder = new TextDecoder();

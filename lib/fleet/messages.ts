@@ -1,6 +1,6 @@
 // The messages between coordinators and workers, and the checks on those that come in.
 import { z } from "zod";
-import { InputError, messageOf } from "../base/errors.ts";
+import { InputError, messageOf, refuseNewer } from "../base/errors.ts";
 import { digest } from "../base/files.ts";
 import { HOST, ROW } from "../measure/rows.ts";
 import { parseHubId } from "../model/hub.ts";
@@ -146,11 +146,7 @@ export function parse<T>(schema: z.ZodType<T>, what: string, text: string): T {
   } catch {
     throw new InputError(`Bad ${what}: it is not JSON`);
   }
-  if (typeof value?.format === "number" && value.format > FLEET_FORMAT) {
-    throw new InputError(
-      `The ${what} has fleet format ${value.format}, and this Lathe reads ${FLEET_FORMAT}: upgrade Lathe`,
-    );
-  }
+  refuseNewer(`The ${what} has fleet format`, value, FLEET_FORMAT);
   const { data, error } = schema.safeParse(value);
   if (!error) return data;
   throw new InputError(

@@ -26,7 +26,7 @@ export interface TaskSet {
   timeLimitS?: number;
 }
 
-export interface FailedJob {
+interface FailedJob {
   index: number;
   job_id: string;
   error: string;

@@ -3,7 +3,7 @@ import { createInterface } from "node:readline";
 import { Readable } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
 import { InputError } from "../base/errors.ts";
-import { shippedPath } from "../base/paths.ts";
+import { denoArguments } from "../base/subprocess.ts";
 import { type Job, JOB_FORMAT, makeJob } from "../optimize/job.ts";
 
 /** A process that is killed at the end of the scope. Take it with `await using`. */
@@ -56,7 +56,7 @@ export class Spawned implements AsyncDisposable {
 
 /** The command line that runs one of Lathe's files. */
 export function denoLine(file: string, ...args: string[]): string[] {
-  return [Deno.execPath(), "run", "-A", "-c", shippedPath("deno.json"), shippedPath(file), ...args];
+  return [Deno.execPath(), ...denoArguments(file, ...args)];
 }
 
 /** A `nats-server` on a free port of the loopback address. Take it with `await using`. */

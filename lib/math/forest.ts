@@ -1,7 +1,6 @@
 import { RandomForestRegression } from "ml-random-forest";
 import { z } from "zod";
 import { seededRandom } from "../base/random.ts";
-import { mean, median, shuffled } from "./stats.ts";
 
 /** A forest cannot extrapolate, so make `target` the log ratio of a measurement to an estimate. */
 export interface Example {
@@ -91,37 +90,6 @@ export function predictForest(forest: Forest, features: readonly number[]): numb
     total += node;
   }
   return total / forest.trees.length;
-}
-
-/** One example for each distinct list of features, with the median of its targets. */
-export function aggregate(examples: readonly Example[]): Example[] {
-  return [...Map.groupBy(examples, ({ features }) => features.join()).values()].map((same) => ({
-    features: same[0].features,
-    target: median(same.map(({ target }) => target)),
-  }));
-}
-
-/** For each feature, how much the mean absolute error rises when its values are shuffled. */
-export function permutationImportance(
-  forest: Forest,
-  examples: readonly Example[],
-  { seed = 1, repeats = 5 } = {},
-): number[] {
-  const random = seededRandom(seed);
-  const error = (rows: readonly Example[]) =>
-    mean(rows.map(({ features, target }) => Math.abs(predictForest(forest, features) - target)));
-  const intact = error(examples);
-  return Array.from(
-    { length: forest.feature_count },
-    (_, column) =>
-      mean(Array.from({ length: repeats }, () => {
-        const values = shuffled(examples.map(({ features }) => features[column]), random);
-        return error(examples.map(({ features, target }, row) => ({
-          features: features.with(column, values[row]),
-          target,
-        })));
-      })) - intact,
-  );
 }
 
 interface LibraryForest {

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import * as fc from "fast-check";
 import { seededRandom } from "../base/random.ts";
 import { crossValidate } from "./cross_validation.ts";
-import { aggregate, FOREST, permutationImportance, predictForest, trainForest } from "./forest.ts";
+import { FOREST, predictForest, trainForest } from "./forest.ts";
 import { calibrateInterval, calibrateShare, ratioBounds } from "./intervals.ts";
 import { paretoFront } from "./pareto.ts";
 import { fitRidge, predictRidge } from "./ridge.ts";
@@ -16,13 +16,20 @@ function examples(count: number, seed: number) {
   });
 }
 
-Deno.test("a forest learns a function, and importance finds the features that it uses", () => {
+Deno.test("a forest learns a function, and ignores a feature that does not matter", () => {
   const forest = trainForest(examples(100, 1), { trees: 10 });
   const unseen = examples(200, 2);
   const errors = unseen.map((row) => Math.abs(predictForest(forest, row.features) - row.target));
   assert.ok(median(errors) < 0.05);
-  const [slope, noise, step] = permutationImportance(forest, unseen);
-  assert.ok(step > slope && slope > 0.1 && Math.abs(noise) < 0.02);
+  const [slope, noise, step] = [0, 1, 2].map((column) =>
+    mean(
+      unseen.map(({ features }) =>
+        predictForest(forest, features.with(column, 0.9)) -
+        predictForest(forest, features.with(column, 0.1))
+      ),
+    )
+  );
+  assert.ok(step > slope && slope > 0.5 && Math.abs(noise) < 0.02);
 });
 
 Deno.test("a forest depends on its seed alone, and survives JSON", () => {
@@ -48,11 +55,6 @@ Deno.test("a forest takes one example, and refuses none, NaN and the wrong width
   assert.throws(() => predictForest(forest, [1, 2]), /takes 1 features/);
   assert.throws(() => trainForest([]), /at least one example/);
   assert.throws(() => trainForest([{ features: [NaN], target: 1 }]), /Example 0/);
-});
-
-Deno.test("aggregate() keeps the median of repeated cases", () => {
-  const rows = [[1, 5], [2, 7], [1, 100], [1, 6]].map(([x, target]) => ({ features: [x], target }));
-  assert.deepEqual(aggregate(rows), [{ features: [1], target: 6 }, { features: [2], target: 7 }]);
 });
 
 Deno.test("paretoFront() agrees with brute force, ties and unknowns included", async () => {

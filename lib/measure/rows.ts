@@ -1,8 +1,8 @@
 // The stored form of a measurement.
 import { basename, isAbsolute } from "node:path";
 import { z } from "zod";
-import { RUNTIME_NAME } from "../runtimes/registry.ts";
-import type { Variant } from "../variant/variant.ts";
+import { median } from "../math/stats.ts";
+import { VARIANT, type Variant } from "../variant/variant.ts";
 import type { HostProfile } from "../host/profile.ts";
 import { FOOTPRINT, footprintOf } from "./footprint.ts";
 import { type FullSettings, SETTINGS } from "../runtimes/engine.ts";
@@ -27,18 +27,6 @@ export const HOST = SPEEDS.extend({
   memory_bytes: positive,
   versions: z.record(z.string(), z.string()),
   one_thread: SPEEDS,
-});
-
-const VARIANT = z.object({
-  id: z.string(),
-  model: z.string(),
-  runtime: RUNTIME_NAME,
-  precision: z.string(),
-  prune: z.number(),
-  method: z.string(),
-  bytes: positive,
-  parameters: positive,
-  bits_per_weight: positive,
 });
 
 const MEASURED = z.object({
@@ -106,6 +94,16 @@ export function qualityRow(
   quality: { perplexity: number },
 ): QualityRow {
   return { ...common(host, variant), kind: "quality", evaluation, quality: { ...quality } };
+}
+
+/** One profile is a noisy draw, so these are the medians of several of one host. */
+export function typicalSpeeds(hosts: readonly Row["host"][]) {
+  const typical = (speeds: readonly z.infer<typeof SPEEDS>[]) => ({
+    bandwidth_gb_per_s: median(speeds.map((each) => each.bandwidth_gb_per_s)),
+    gflops: median(speeds.map((each) => each.gflops)),
+    int8_gops: median(speeds.map((each) => each.int8_gops)),
+  });
+  return { ...typical(hosts), one_thread: typical(hosts.map((each) => each.one_thread)) };
 }
 
 export function isDisturbed({ host_load }: Measured): boolean {

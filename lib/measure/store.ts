@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { mkdir, readdir } from "node:fs/promises";
 import { dirname, join } from "node:path";
-import { InputError } from "../base/errors.ts";
+import { InputError, refuseNewer } from "../base/errors.ts";
 import { digest, MAX_TEXT_BYTES, readExactly, writeAll } from "../base/files.ts";
 import { homePath, shippedPath } from "../base/paths.ts";
 import { warn } from "../base/progress.ts";
@@ -61,12 +61,7 @@ function parseRow(line: string, path: string): Row | string {
   } catch {
     return "it is cut off, or is not JSON";
   }
-  if (typeof value?.format === "number" && value.format > MEASUREMENT_FORMAT) {
-    throw new InputError(
-      `${path} has measurement format ${value.format}, and this Lathe reads ` +
-        `${MEASUREMENT_FORMAT}: upgrade Lathe`,
-    );
-  }
+  refuseNewer(`${path} has measurement format`, value, MEASUREMENT_FORMAT);
   const { data, error } = ROW.safeParse(value);
   return error ? `${error.issues[0].path.join(".") || "row"}: ${error.issues[0].message}` : data;
 }

@@ -60,7 +60,7 @@ export async function openJupyter(folder: string, args: readonly string[]): Prom
   throw new Error(`The notebooks are ready in ${folder}, but Jupyter is missing: ${GET_JUPYTER}`);
 }
 
-export interface CellRun {
+interface CellRun {
   notebook: string;
   seconds: number;
   /** An error, or a cell that gave no output. */

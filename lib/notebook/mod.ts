@@ -1,7 +1,7 @@
 /** What the notebooks use. Unlike lib/mod.ts, it may change from one release to the next. */
 import { InputError } from "../base/errors.ts";
 import * as host from "../host/profile.ts";
-import { causeOfEnd, ownProgram } from "../base/subprocess.ts";
+import { denoArguments, outputOf } from "../base/subprocess.ts";
 import type { Row } from "../measure/rows.ts";
 import { shippedRows } from "../measure/store.ts";
 import { readShape } from "../model/checkpoint.ts";
@@ -74,10 +74,6 @@ export async function parametersOf(model: string): Promise<number> {
 /** Starts servers on this machine, and times the model in 4 bits on both runtimes. */
 export async function measureServing(model: string, rounds = 3): Promise<ServingResult> {
   const args = ["bench", "serving", "--model", model, "--rounds", `${rounds}`, "--json"];
-  const child = ownProgram(import.meta.resolve("../../tasks/main.ts"), args).spawn();
-  await child.stdin.close();
-  const end = await child.output();
-  const [stdout, stderr] = [end.stdout, end.stderr].map((bytes) => new TextDecoder().decode(bytes));
-  if (!end.success) throw new Error(`Cannot time ${model}: ${causeOfEnd(end, stderr)}`);
-  return JSON.parse(stdout);
+  const line = denoArguments("tasks/main.ts", ...args);
+  return JSON.parse(await outputOf(Deno.execPath(), line, `Cannot time ${model}`));
 }

@@ -2,7 +2,7 @@
 import { existsSync } from "node:fs";
 import { readdir } from "node:fs/promises";
 import { writeTextAtomically } from "../base/atomic.ts";
-import { InputError } from "../base/errors.ts";
+import { InputError, refuseNewer } from "../base/errors.ts";
 import { readJson } from "../base/files.ts";
 import { homePath } from "../base/paths.ts";
 import { type Result, RESULT_FORMAT } from "./result.ts";
@@ -15,11 +15,7 @@ export function lastChoice(): Promise<Result | undefined> {
 export async function readResult(path: string): Promise<Result | undefined> {
   if (!existsSync(path)) return undefined;
   const result = await readJson(path) as Result | null;
-  if (typeof result?.format === "number" && result.format > RESULT_FORMAT) {
-    throw new InputError(
-      `${path} has result format ${result.format}, and this Lathe reads ${RESULT_FORMAT}: upgrade Lathe`,
-    );
-  }
+  refuseNewer(`${path} has result format`, result, RESULT_FORMAT);
   if (result?.format !== RESULT_FORMAT || !Array.isArray(result.variants) || !result.baseline) {
     throw new InputError(
       `${path} is not a result of optimize: move it away, and run optimize again`,

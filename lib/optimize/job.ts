@@ -1,6 +1,6 @@
 // One piece of a sweep, as it is checked, named and sent.
 import { z } from "zod";
-import { InputError } from "../base/errors.ts";
+import { InputError, refuseNewer } from "../base/errors.ts";
 import { digest } from "../base/files.ts";
 import { METHODS } from "../compress/method.ts";
 import { RUNTIME_NAME } from "../runtimes/registry.ts";
@@ -65,11 +65,7 @@ export function makeJob(spec: JobSpec): Job {
 /** Checks a job that came from elsewhere. */
 export function parseJob(value: unknown): Job {
   const { job_id, ...spec } = (value ?? {}) as Job;
-  if (spec.format > JOB_FORMAT) {
-    throw new InputError(
-      `The job has format ${spec.format}, and this Lathe reads ${JOB_FORMAT}: upgrade Lathe`,
-    );
-  }
+  refuseNewer("The job has format", spec, JOB_FORMAT);
   const job = makeJob(spec);
   if (job.job_id !== job_id) throw new InputError("Bad job: its job_id is not of its contents");
   return job;

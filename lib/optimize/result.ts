@@ -1,3 +1,4 @@
+import type { Generations } from "../measure/generation.ts";
 import type { Recipe } from "../variant/variant.ts";
 import type { HostProfile } from "../host/profile.ts";
 import type { Accuracy } from "../measure/accuracy.ts";
@@ -29,12 +30,9 @@ export interface Budget {
 }
 
 /** What a variant wrote from the same prompts and seeds as the baseline. */
-export interface GenerationCheck {
+interface GenerationCheck extends Omit<Generations, "finite"> {
   /** Why it may not be handed over, or null if it may. */
   fault: string | null;
-  /** The share of its runs of four tokens that it had written before. */
-  repetition: number;
-  samples: { prompt: string; output: string }[];
 }
 
 /** A variant with its settings, and all that is known of it. */

@@ -1,4 +1,4 @@
-import type { GpuSpec, ModelSpec } from "./catalog.ts";
+import type { GpuSpec, ModelSize } from "./catalog.ts";
 import type { Planner } from "./planner.ts";
 import { cannotRun, predictOn, type Rejection } from "./predict.ts";
 import type { GpuWorkload, RecommendRequest } from "./schemas.ts";
@@ -6,7 +6,7 @@ import type { GpuWorkload, RecommendRequest } from "./schemas.ts";
 export type AssessedGpu = ReturnType<typeof assess>;
 
 /** A prediction with the GPU's own figures beside it. */
-export function assess(planner: Planner, gpu: GpuSpec, model: ModelSpec, workload: GpuWorkload) {
+export function assess(planner: Planner, gpu: GpuSpec, model: ModelSize, workload: GpuWorkload) {
   const prediction = predictOn(planner, gpu, model, workload);
   const price = planner.prices.get(gpu.gpu_id);
   return {

@@ -61,12 +61,12 @@ export const MODEL = z.object({
   max_weight_bits: z.number().positive(),
   aliases: z.string().optional(),
 });
-export type ModelSpec = z.infer<typeof MODEL>;
+export type ModelSize = z.infer<typeof MODEL>;
 
 export interface Catalog {
   gpus: GpuSpec[];
   prices: Price[];
-  models: ModelSpec[];
+  models: ModelSize[];
 }
 
 export function shippedCatalog(): Catalog {
@@ -86,7 +86,7 @@ export function gpuNames(gpu: GpuSpec): string[] {
   return [...names, ...names.map((name) => `${name} ${gpu.vram_gb}GB`)];
 }
 
-export function modelNames(model: ModelSpec): string[] {
+export function modelNames(model: ModelSize): string[] {
   const hubIds = model.aliases?.split("|") ?? [];
   return [model.name, ...hubIds, ...hubIds.map((id) => id.split("/")[1])];
 }

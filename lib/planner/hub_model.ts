@@ -4,7 +4,7 @@ import { z } from "zod";
 import { InputError } from "../base/errors.ts";
 import { readJson } from "../base/files.ts";
 import { userPath } from "../base/paths.ts";
-import { modelNames, type ModelSpec } from "./catalog.ts";
+import { modelNames, type ModelSize } from "./catalog.ts";
 import { findNamed, unknownName } from "./names.ts";
 
 const MAX_CONFIG_BYTES = 8 * 2 ** 20;
@@ -32,7 +32,7 @@ const SPELLINGS = {
 };
 
 /** One of the planner's models, else a folder, a config.json or a Hub id, from its config alone. */
-export async function resolveModel(known: readonly ModelSpec[], name: string): Promise<ModelSpec> {
+export async function resolveModel(known: readonly ModelSize[], name: string): Promise<ModelSize> {
   const named = findNamed(known, modelNames, name);
   if (named && !/^[./~]/.test(name)) return named;
   const path = userPath(name);
@@ -55,7 +55,7 @@ export async function resolveModel(known: readonly ModelSpec[], name: string): P
 }
 
 /** Counts the matrices of a decoder: dense or with experts, with grouped or latent attention. */
-export function modelFromConfig(json: unknown, name: string): ModelSpec {
+export function modelFromConfig(json: unknown, name: string): ModelSize {
   const object = z.record(z.string(), z.unknown()).catch({});
   const config = { ...object.parse(json), ...object.parse(object.parse(json).text_config) };
   const fail = (fault: string): never => {

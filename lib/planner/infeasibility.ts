@@ -1,5 +1,5 @@
 import { assess, type AssessedGpu, rejectionOf } from "./assess.ts";
-import { type GpuSpec, type ModelSpec, PRECISIONS } from "./catalog.ts";
+import { type GpuSpec, type ModelSize, PRECISIONS } from "./catalog.ts";
 import type { Planner } from "./planner.ts";
 import { largestBatch } from "./roofline.ts";
 import {
@@ -22,7 +22,7 @@ type Change = Partial<RecommendRequest>;
 
 export function explainInfeasibility(
   planner: Planner,
-  model: ModelSpec,
+  model: ModelSize,
   request: RecommendRequest,
   filtered: readonly Rejected[],
 ): NoGpuFits {
@@ -39,7 +39,7 @@ export function explainInfeasibility(
 }
 
 /** Each is tried before it is offered. Several fields change together only if no single one will do. */
-function relaxations(planner: Planner, model: ModelSpec, request: RecommendRequest): string[] {
+function relaxations(planner: Planner, model: ModelSize, request: RecommendRequest): string[] {
   const passes = (gpu: GpuSpec, change: Change) => {
     const changed = { ...request, ...change };
     return !rejectionOf(gpu, assess(planner, gpu, model, changed), changed);

@@ -12,7 +12,7 @@ import {
   type Catalog,
   type GpuSpec,
   hasSpecs,
-  type ModelSpec,
+  type ModelSize,
   shippedCatalog,
   shippedResults,
 } from "./catalog.ts";
@@ -26,7 +26,7 @@ export const SHIPPED_PREDICTOR = shippedPath("data", "gpu", "predictor.json");
 /** All that an answer needs, in memory. */
 export interface Planner {
   gpus: GpuSpec[];
-  models: ModelSpec[];
+  models: ModelSize[];
   /** The median of each GPU's quotes, since providers differ up to sixfold. */
   prices: Map<string, { usdPerHour: number; quotes: number }>;
   predictor: GpuPredictor;

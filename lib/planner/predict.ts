@@ -5,7 +5,7 @@ import {
   type GpuSpec,
   hasSpecs,
   modelNames,
-  type ModelSpec,
+  type ModelSize,
   PRECISIONS,
 } from "./catalog.ts";
 import { requireNamed } from "./names.ts";
@@ -26,7 +26,7 @@ const SCARCE_STACK_ROWS = 30;
 
 export type Rejection = Pick<Rejected, "reject_category" | "reject_reason">;
 
-export function knownModel(planner: Planner, name: string): ModelSpec {
+export function knownModel(planner: Planner, name: string): ModelSize {
   return requireNamed(planner.models, modelNames, name, "model");
 }
 
@@ -62,7 +62,7 @@ export function cannotRun(gpu: GpuSpec, { precision }: GpuWorkload): Rejection |
 export function predictOn(
   planner: Planner,
   gpu: GpuSpec,
-  model: ModelSpec,
+  model: ModelSize,
   workload: GpuWorkload,
 ): GpuPrediction {
   const { scenario, accuracy_tier, framework } = workload;
@@ -113,7 +113,7 @@ export function predictOn(
 function* caveats(
   { predictor: { row_counts: counts } }: Planner,
   gpu: GpuSpec,
-  benchmark: ModelSpec,
+  benchmark: ModelSize,
   prediction: GpuPrediction,
 ): Generator<Caveat> {
   const { model_name, framework, precision } = prediction;

@@ -1,7 +1,7 @@
 // The trained predictor's stored form, and its estimates of throughput.
 import { z } from "zod";
 import { ratioBounds } from "../math/intervals.ts";
-import { type ModelSpec, PRECISIONS, RESULT } from "./catalog.ts";
+import { type ModelSize, PRECISIONS, RESULT } from "./catalog.ts";
 import { EFFICIENCY, logEfficiency } from "./efficiency.ts";
 import { type BenchmarkCase, isVendorStack } from "./features.ts";
 import { rooflineTokensPerS } from "./roofline.ts";
@@ -81,8 +81,8 @@ export function estimate(
 }
 
 /** The one of `benchmarks` that is nearest in total size, active size and cache size. */
-export function nearestBenchmark(model: ModelSpec, benchmarks: readonly ModelSpec[]): ModelSpec {
-  const distance = (other: ModelSpec) =>
+export function nearestBenchmark(model: ModelSize, benchmarks: readonly ModelSize[]): ModelSize {
+  const distance = (other: ModelSize) =>
     Math.hypot(
       Math.log(other.total_params_b / model.total_params_b),
       Math.log(other.active_params_b / model.active_params_b),

@@ -1,6 +1,6 @@
 import { paretoFront } from "../math/pareto.ts";
 import { assess, type AssessedGpu, rejectionOf } from "./assess.ts";
-import type { ModelSpec } from "./catalog.ts";
+import type { ModelSize } from "./catalog.ts";
 import { explainInfeasibility } from "./infeasibility.ts";
 import type { Planner } from "./planner.ts";
 import { knownModel } from "./predict.ts";
@@ -18,7 +18,7 @@ const RANKS = {
 export function recommend(
   planner: Planner,
   request: RecommendRequest,
-  model: ModelSpec = knownModel(planner, request.model_name),
+  model: ModelSize = knownModel(planner, request.model_name),
 ): Recommendation {
   const feasible: GpuResult[] = [];
   const filtered: Rejected[] = [];

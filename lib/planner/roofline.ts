@@ -1,4 +1,4 @@
-import type { GpuSpec, ModelSpec, Precision } from "./catalog.ts";
+import type { GpuSpec, ModelSize, Precision } from "./catalog.ts";
 
 /** Activations and the runtime's own buffers, as a share of weights and cache. */
 const OVERHEAD = 0.1;
@@ -15,7 +15,7 @@ const FORMATS = {
 
 export interface ModelOnGpu {
   gpu: GpuSpec;
-  model: ModelSpec;
+  model: ModelSize;
   precision: Precision;
 }
 
@@ -36,11 +36,11 @@ export function defaultPrecision(gpu: GpuSpec): Precision {
   return gpu.fp4_tflops ? "fp4" : gpu.fp8_tflops ? "fp8" : "fp16";
 }
 
-export function weightBits(model: ModelSpec, precision: Precision): number {
+export function weightBits(model: ModelSize, precision: Precision): number {
   return Math.min(model.max_weight_bits, FORMATS[precision].weightBits);
 }
 
-export function weightsGb(model: ModelSpec, precision: Precision): number {
+export function weightsGb(model: ModelSize, precision: Precision): number {
   return model.total_params_b * weightBits(model, precision) / 8;
 }
 

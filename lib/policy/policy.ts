@@ -2,7 +2,7 @@
 import { existsSync } from "node:fs";
 import { z } from "zod";
 import { writeTextAtomically } from "../base/atomic.ts";
-import { InputError } from "../base/errors.ts";
+import { InputError, refuseNewer } from "../base/errors.ts";
 import { digest, readJson } from "../base/files.ts";
 import { homePath, shippedPath } from "../base/paths.ts";
 import type { HostSpeeds } from "../host/profile.ts";
@@ -64,7 +64,7 @@ export async function currentPolicy(): Promise<{ policy: Policy; source: "local"
 
 export async function readPolicy(path: string): Promise<Policy> {
   const file = await readJson(path) as Partial<Policy> | null;
-  refuseNewer(file, path);
+  refuseNewer(`${path} has policy format`, file, POLICY_FORMAT);
   const { data, error } = CONTENTS.safeParse(file);
   const policy = data && withHash(data);
   if (policy && file?.format === POLICY_FORMAT && policy.hash === file.hash) return policy;
@@ -73,17 +73,8 @@ export async function readPolicy(path: string): Promise<Policy> {
 }
 
 export async function writePolicy(path: string, policy: Policy): Promise<void> {
-  refuseNewer(await readJson(path).catch(() => null) as Partial<Policy> | null, path);
+  refuseNewer(`${path} has policy format`, await readJson(path).catch(() => null), POLICY_FORMAT);
   await writeTextAtomically(path, JSON.stringify(policy) + "\n");
-}
-
-function refuseNewer(file: Partial<Policy> | null, path: string): void {
-  if (Number(file?.format) > POLICY_FORMAT) {
-    throw new InputError(
-      `${path} has policy format ${file?.format}, and this Lathe reads ${POLICY_FORMAT}: ` +
-        `upgrade Lathe`,
-    );
-  }
 }
 
 /** A model's answer before anything is known of the host but its speeds. */

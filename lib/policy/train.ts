@@ -1,12 +1,11 @@
 import { seededRandom } from "../base/random.ts";
-import type { Speeds } from "../host/profile.ts";
 import { crossValidate } from "../math/cross_validation.ts";
 import { predictForest, trainForest } from "../math/forest.ts";
 import { calibrateInterval, calibrateShare } from "../math/intervals.ts";
 import { fitRidge, predictRidge, type Terms } from "../math/ridge.ts";
 import { median, quantile, shuffled, sum } from "../math/stats.ts";
 import { rounded } from "../measure/footprint.ts";
-import { isDisturbed, type Row } from "../measure/rows.ts";
+import { isDisturbed, type Row, typicalSpeeds } from "../measure/rows.ts";
 import { RUNTIME_NAMES } from "../runtimes/registry.ts";
 import {
   type Case,
@@ -65,17 +64,10 @@ export function trainPolicy(rows: readonly Row[]): Policy {
   return withHash({ hosts, runtimes: Object.fromEntries(runtimes) });
 }
 
-/** One profile is a noisy draw, so a host's speeds are the medians over its rows. */
 function typicalHost(rows: Observation[]): Policy["hosts"][number] {
-  const typical = (speeds: Speeds[]): Speeds => ({
-    bandwidth_gb_per_s: median(speeds.map((each) => each.bandwidth_gb_per_s)),
-    gflops: median(speeds.map((each) => each.gflops)),
-    int8_gops: median(speeds.map((each) => each.int8_gops)),
-  });
   return {
     ...rows[0].host,
-    ...typical(rows.map(({ host }) => host)),
-    one_thread: typical(rows.map(({ host }) => host.one_thread)),
+    ...typicalSpeeds(rows.map(({ host }) => host)),
     rows: rows.length,
     last_time: rows.map(({ time }) => time).sort().at(-1)!,
   };

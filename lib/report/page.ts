@@ -11,7 +11,7 @@ export interface Page {
   sections: Section[];
 }
 
-export interface NavLink {
+interface NavLink {
   file: string;
   label: string;
   current: boolean;

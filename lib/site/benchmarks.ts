@@ -7,11 +7,6 @@ import type { Budget, Result } from "../optimize/result.ts";
 import type { Target } from "../policy/cost_model.ts";
 import type { Change } from "../server/adapt_loop.ts";
 
-interface Benchmark {
-  format: 1;
-  hardware: Host;
-}
-
 export interface DecodeRow {
   model: string;
   precision: string;
@@ -26,14 +21,14 @@ export interface DecodeRow {
   threaded_ratio: number;
 }
 
-export interface DecodeResult extends Benchmark {
+export interface DecodeResult {
   threads: number;
   output_tokens: number;
   rounds: number;
   rows: DecodeRow[];
 }
 
-export interface ContextResult extends Benchmark {
+export interface ContextResult {
   model: string;
   threads: number;
   /** `ratio` is the median over rounds. */
@@ -51,7 +46,7 @@ export interface ParityRow {
   greedy_tokens_equal: boolean;
 }
 
-export interface ParityResult extends Benchmark {
+export interface ParityResult {
   transformers: string;
   text_tokens: number;
   rows: ParityRow[];
@@ -60,42 +55,35 @@ export interface ParityResult extends Benchmark {
     | null;
 }
 
-export interface LargeResult extends Benchmark {
-  weights: "synthetic";
+export interface LargeResult {
+  weights: string;
   precision: string;
   parameters: number;
   file_bytes: number;
   bits_per_weight: number;
   compile_peak_memory_bytes: number;
-  threads: number;
-  prompt_tokens: number;
-  output_tokens: number;
-  load_s: number;
   run_peak_memory_bytes: number;
   tokens_per_s: number;
-  tokens_per_s_by_round: number[];
-  bandwidth_gb_per_s: number;
   /** What the bandwidth allows when every weight but the token table is read once a token. */
   limit_tokens_per_s: number;
 }
 
-export interface Compressed {
-  model: string;
-  runtime: string;
-  precision: string;
+type Built = Record<"model" | "runtime" | "precision", string>;
+
+export interface Compressed extends Built {
   /** One of Lathe's methods, or `llama-quantize`. */
   method: string;
   bytes: number;
 }
 
-export interface QuantizationResult extends Benchmark {
+export interface QuantizationResult {
   /** False if llama.cpp's tools were missing. */
   peers: boolean;
   /** All are calibrated on the built-in text, so WikiText is out of their domain. */
   rows: (Compressed & { built_in: Quality; wikitext: Quality })[];
 }
 
-export interface PruningResult extends Benchmark {
+export interface PruningResult {
   calibration_tokens: number;
   /** The first row is f32 GPT-2, which the ratios are to. */
   rows: (Compressed & {
@@ -110,13 +98,13 @@ export interface PruningResult extends Benchmark {
   })[];
 }
 
-export interface CalibrationResult extends Benchmark {
+export interface CalibrationResult {
   model: string;
   /** CPU time, which other work on the host hardly changes. */
   rows: { layers: number; tokens: number; cpu_s: number }[];
 }
 
-export interface MainJobResult extends Benchmark {
+export interface MainJobResult {
   arguments: string[];
   /** Whether `LATHE_HOME` was empty, as on a new machine. */
   fresh: boolean;
@@ -128,7 +116,7 @@ export interface MainJobResult extends Benchmark {
   result: Result;
 }
 
-export interface BudgetsResult extends Benchmark {
+export interface BudgetsResult {
   /** Of the exhaustive sweep. */
   variants: number;
   drift: Drift;
@@ -148,7 +136,7 @@ export interface BudgetsResult extends Benchmark {
   })[];
 }
 
-export interface FleetResult extends Benchmark {
+export interface FleetResult {
   coordination?: Coordination;
   /** What was asked of `optimize --fleet`, and its result under each CPU mask. */
   options?: Options;
@@ -168,7 +156,7 @@ export interface PeerRow {
   ratio_range: number[];
 }
 
-export interface PeersResult extends Benchmark {
+export interface PeersResult {
   rounds: number;
   models: {
     model: string;
@@ -187,7 +175,7 @@ export interface PeersResult extends Benchmark {
   }[];
 }
 
-export interface ServingResult extends Benchmark {
+export interface ServingResult {
   slots: number;
   rounds: number;
   rows: (Served & {
@@ -210,15 +198,9 @@ export interface Tally {
   wrong: number;
 }
 
-export interface SchemasResult extends Benchmark, Tally {
+export interface SchemasResult extends Tally {
   schemas: number;
-  /** Over the enforced schemas. A grammar may refuse a valid instance, for its key order say. */
-  instances: { invalid: number; invalid_allowed: number; valid: number; valid_allowed: number };
-  /** Random outputs of the enforced grammars, as Ajv judged them. */
-  samples: { checked: number; invalid: number; schemas_that_ajv_cannot_compile: number };
   refusals_by_keyword: Record<string, number>;
-  files: (Tally & { file: string })[];
-  faults: string[];
 }
 
 export interface SoakOptions {
@@ -227,7 +209,7 @@ export interface SoakOptions {
   threads: number;
 }
 
-export interface SoakResult extends Benchmark, SoakOptions {
+export interface SoakResult extends SoakOptions {
   rows: (Served & Record<"completed" | "aborted" | "refused" | "server_errors" | "lost", number> & {
     seconds: number;
     preemptions: number;
@@ -236,10 +218,7 @@ export interface SoakResult extends Benchmark, SoakOptions {
   })[];
 }
 
-export interface Served {
-  model: string;
-  runtime: string;
-  precision: string;
+export interface Served extends Built {
   /** The limit on latency of a choice. */
   limit_ms?: number;
 }
@@ -254,7 +233,7 @@ export interface AdaptRun {
   timeline: { at_s: number; tokens_per_s: number }[];
 }
 
-export interface AdaptResult extends Benchmark {
+export interface AdaptResult {
   calm_s: number;
   busy_s: number;
   rows: (Served & {
@@ -274,7 +253,7 @@ interface FleetRun extends Record<"jobs" | "missing" | "twice" | "wall_ms_per_jo
   cpu_ms_per_job: { all: number };
 }
 
-export interface BandwidthResult extends Benchmark {
+export interface BandwidthResult {
   rows: Record<"bandwidth_gb_per_s" | "native_gb_per_s" | "ratio" | "profile_s", number>[];
 }
 

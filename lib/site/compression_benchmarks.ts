@@ -7,7 +7,7 @@ import type { CalibrationResult, PruningResult, QuantizationResult } from "./ben
 
 type Rows = QuantizationResult["rows"];
 
-export function quantizerChart(rows: Rows): Chart {
+function quantizerChart(rows: Rows): Chart {
   return bars(
     `How far each quantizer moves ${shortName(rows[0].model)}`,
     "KL from f32 (less is better)",

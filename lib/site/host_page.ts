@@ -1,5 +1,4 @@
-import { median } from "../math/stats.ts";
-import { SYNTHETIC, type TimingRow } from "../measure/rows.ts";
+import { SYNTHETIC, type TimingRow, typicalSpeeds } from "../measure/rows.ts";
 import type { Chart } from "../report/chart.ts";
 import { computeChart, describeHost, hostTable, type Profile } from "../report/host.ts";
 import { notMeasured, picker, source, tiles } from "../report/markup.ts";
@@ -16,18 +15,8 @@ const SHORT_PROMPT_TOKENS = 128;
 /** Each host with the medians of its profiles. The one with the most rows comes first. */
 export function hostsOf({ rows, choices }: Evidence): Profile[] {
   const profiles: Profile[] = [...rows, ...Object.values(choices)].map(({ host }) => host);
-  const typical = (speeds: Profile["one_thread"][]) => ({
-    bandwidth_gb_per_s: median(speeds.map((each) => each.bandwidth_gb_per_s)),
-    gflops: median(speeds.map((each) => each.gflops)),
-    int8_gops: median(speeds.map((each) => each.int8_gops)),
-  });
   return [...Map.groupBy(profiles, ({ key }) => key).values()].sort((a, b) => b.length - a.length)
-    .map((same) => ({
-      ...same.at(-1)!,
-      ...typical(same),
-      one_thread: typical(same.map((each) => each.one_thread)),
-      load: undefined,
-    }));
+    .map((same) => ({ ...same.at(-1)!, ...typicalSpeeds(same), load: undefined }));
 }
 
 /** For one sequence with a short prompt, on all threads. */

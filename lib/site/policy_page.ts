@@ -16,6 +16,11 @@ const NAMES: Record<Target, { name: string; unit: string; scale: number }> = {
   peak_memory_bytes: { name: "Memory", unit: "MiB", scale: 2 ** -20 },
 };
 
+const errorCells = (scores: { median_error?: number; p90_error?: number }) => ({
+  "Median error (%)": percent(scores.median_error),
+  "p90 error (%)": percent(scores.p90_error),
+});
+
 /** What training found on the shapes that it held out. */
 export function trainingTable({ runtimes }: Policy): Table {
   return new Table(
@@ -26,8 +31,7 @@ export function trainingTable({ runtimes }: Policy): Table {
         "Target": NAMES[target].name,
         "Rows": rows,
         "Shapes": shapes,
-        "Median error (%)": percent(models[target].median_error),
-        "p90 error (%)": percent(models[target].p90_error),
+        ...errorCells(models[target]),
         "Weight of the forest": models[target].forest_weight,
       }))
     ),
@@ -46,26 +50,26 @@ export function accuracyTable(result: PolicyResult, target: Target): Table {
     const host = `Unseen host (${hardware.cpu}, ${counted(hardware.threads, "thread")})`;
     tests.push([`${host}, after probes`, with_probes], [`${host}, profile only`, profile_only]);
   }
-  const errors = (scores: { median_error: number; p90_error: number }) => ({
-    "Median error (%)": percent(scores.median_error),
-    "p90 error (%)": percent(scores.p90_error),
-  });
   return new Table(`${NAMES[target].name}: errors`, [
     ...tests.filter(([, { rows }]) => rows).map(([name, scores]) => ({
       "Test": name,
       "Rows": scores.rows,
-      ...errors(scores[target]),
+      ...errorCells(scores[target]),
       "Within the 90% interval (%)": percent(scores[target].coverage),
       "Its farther end, typically (%)": percent(scores[target].median_reach),
       "Plain formula's median error (%)": percent(scores[target].formula.median_error),
     })),
     ...noise.pairs
-      ? [{ "Test": "The same measurement again", "Rows": noise.pairs, ...errors(noise[target]) }]
+      ? [{
+        "Test": "The same measurement again",
+        "Rows": noise.pairs,
+        ...errorCells(noise[target]),
+      }]
       : [],
   ]);
 }
 
-export function accuracyChart({ points }: PolicyResult, target: Target): Chart {
+function accuracyChart({ points }: PolicyResult, target: Target): Chart {
   const { name, unit, scale } = NAMES[target];
   return scatter(
     `${name} of shapes that training did not see`,

@@ -35,16 +35,20 @@ export interface Variant extends Recipe {
   layout?: Layout;
 }
 
-const MANIFEST_SCHEMA = z.looseObject({
+/** What a manifest and a measurement both store of a variant. */
+export const VARIANT = z.object({
   id: z.string(),
   model: z.string(),
   runtime: RUNTIME_NAME,
   precision: z.string(),
   prune: z.number(),
   method: z.string(),
-  bytes: z.number(),
-  parameters: z.number(),
-  bits_per_weight: z.number(),
+  bytes: z.number().positive(),
+  parameters: z.number().positive(),
+  bits_per_weight: z.number().positive(),
+});
+
+const MANIFEST_SCHEMA = VARIANT.loose().extend({
   layout: z.custom<Layout>((layout) => Array.isArray((layout as Layout)?.shape?.layers)).optional(),
 }).refine(({ runtime, layout }) => RUNTIMES[runtime].selfDescribing || layout, {
   path: ["layout"],

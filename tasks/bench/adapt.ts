@@ -1,12 +1,11 @@
 import { InputError } from "../../lib/base/errors.ts";
-import { thisHost } from "../../lib/host/identity.ts";
 import { allowedCpus } from "../../lib/host/limits.ts";
 import { rounded } from "../../lib/measure/footprint.ts";
 import { lastChoice } from "../../lib/optimize/choice.ts";
 import type { Change } from "../../lib/server/adapt_loop.ts";
 import type { AdaptResult, AdaptRun, Served } from "../../lib/site/benchmarks.ts";
 import type { Variant } from "../../lib/variant/variant.ts";
-import { benchCommand, publish, table, wholeNumber } from "../cli.ts";
+import { benchCommand, publish, recordTable, wholeNumber } from "../cli.ts";
 import { startServer, streamed } from "./shared/serving_client.ts";
 import { variantsToServe } from "./shared/serving_variants.ts";
 
@@ -26,19 +25,14 @@ export default benchCommand(
   .action(async (targets: string[], flags) => {
     const result = await benchAdapt(await variantsToServe(targets), flags.busyS, flags.choice);
     await publish(flags, result, ({ rows }) =>
-      table([
-        ["served", "fixed tokens/s", "adapting", "ratio", "changes", "dropped"],
-        ...rows.map((row) =>
-          [
-            `${row.runtime} ${row.precision}`,
-            row.fixed.settled_tokens_per_s,
-            row.adapting.settled_tokens_per_s,
-            row.speedup,
-            row.adapting.changes.length,
-            row.adapting.dropped,
-          ].map(String)
-        ),
-      ]));
+      recordTable(rows.map((row) => ({
+        served: `${row.runtime} ${row.precision}`,
+        "fixed tokens/s": row.fixed.settled_tokens_per_s,
+        adapting: row.adapting.settled_tokens_per_s,
+        ratio: row.speedup,
+        changes: row.adapting.changes.length,
+        dropped: row.adapting.dropped,
+      }))));
   });
 
 /** One client asks without pause, and partway through another process starts to hog one core. */
@@ -58,7 +52,7 @@ async function benchAdapt(
     const speedup = rounded(adapting.settled_tokens_per_s / fixed.settled_tokens_per_s);
     rows.push({ model, runtime, precision, limit_ms, fixed, adapting, speedup });
   }
-  return { format: 1, hardware: thisHost(), calm_s: CALM_S, busy_s: busyS, rows };
+  return { calm_s: CALM_S, busy_s: busyS, rows };
 }
 
 /** Only a choice has a frontier to move along. */

@@ -1,5 +1,7 @@
 import { join } from "node:path";
 import { InputError } from "../../lib/base/errors.ts";
+import { outputOf } from "../../lib/base/subprocess.ts";
+import { tempFolder } from "../../lib/base/testing.ts";
 import { thisHost } from "../../lib/host/identity.ts";
 import { profileHost } from "../../lib/host/profile.ts";
 import { median } from "../../lib/math/stats.ts";
@@ -29,43 +31,32 @@ export default benchCommand(
 
 /** Takes the profile and a native streaming read in turns. Needs a C compiler: `CC`, or `cc`. */
 async function benchBandwidth(rounds: number) {
-  const hardware = thisHost();
-  const folder = await Deno.makeTempDir({ prefix: "lathe-" });
-  try {
-    const [source, program] = [join(folder, "stream.c"), join(folder, "stream")];
-    await Deno.writeTextFile(source, STREAM_SOURCE);
-    const tuning = Deno.build.arch === "x86_64" ? "-march=native" : "-mcpu=native";
-    await run(Deno.env.get("CC") || "cc", ["-O3", tuning, "-pthread", source, "-o", program]);
-    const rows = [];
-    while (rows.length < rounds) {
-      const startMs = performance.now();
-      const { bandwidth_gb_per_s } = await profileHost();
-      const profile_s = rounded((performance.now() - startMs) / 1000, 3);
-      const native = Number(await run(program, [hardware.threads, STREAM_MIB].map(String)));
-      const ratio = rounded(bandwidth_gb_per_s / native, 3);
-      rows.push({ bandwidth_gb_per_s, native_gb_per_s: native, ratio, profile_s });
-    }
-    return {
-      format: 1 as const,
-      hardware,
-      bandwidth_gb_per_s: median(rows.map((row) => row.bandwidth_gb_per_s)),
-      native_gb_per_s: median(rows.map((row) => row.native_gb_per_s)),
-      ratio: median(rows.map((row) => row.ratio)),
-      profile_s: median(rows.map((row) => row.profile_s)),
-      rows,
-    };
-  } finally {
-    await Deno.remove(folder, { recursive: true });
+  await using folder = await tempFolder();
+  const [source, program] = ["stream.c", "stream"].map((name) => join(folder.path, name));
+  await Deno.writeTextFile(source, STREAM_SOURCE);
+  const tuning = Deno.build.arch === "x86_64" ? "-march=native" : "-mcpu=native";
+  await run(Deno.env.get("CC") || "cc", ["-O3", tuning, "-pthread", source, "-o", program]);
+  const rows = [];
+  while (rows.length < rounds) {
+    const startMs = performance.now();
+    const { bandwidth_gb_per_s } = await profileHost();
+    const profile_s = rounded((performance.now() - startMs) / 1000, 3);
+    const native = Number(await run(program, [thisHost().threads, STREAM_MIB].map(String)));
+    const ratio = rounded(bandwidth_gb_per_s / native, 3);
+    rows.push({ bandwidth_gb_per_s, native_gb_per_s: native, ratio, profile_s });
   }
+  return {
+    bandwidth_gb_per_s: median(rows.map((row) => row.bandwidth_gb_per_s)),
+    native_gb_per_s: median(rows.map((row) => row.native_gb_per_s)),
+    ratio: median(rows.map((row) => row.ratio)),
+    profile_s: median(rows.map((row) => row.profile_s)),
+    rows,
+  };
 }
 
-async function run(program: string, args: string[]): Promise<string> {
-  try {
-    const { success, stdout, stderr } = await new Deno.Command(program, { args }).output();
-    if (success) return new TextDecoder().decode(stdout);
-    throw new Error(`${program} failed: ${new TextDecoder().decode(stderr).split("\n")[0]}`);
-  } catch (error) {
+function run(program: string, args: string[]): Promise<string> {
+  return outputOf(program, args, `${program} failed`).catch((error) => {
     if (!(error instanceof Deno.errors.NotFound)) throw error;
     throw new InputError(`Cannot find ${program}: install a C compiler, or name one in CC`);
-  }
+  });
 }

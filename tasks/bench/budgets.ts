@@ -2,6 +2,7 @@ import { formatPercent } from "../../lib/base/units.ts";
 import { thisHost } from "../../lib/host/identity.ts";
 import { type HostProfile, knownHost } from "../../lib/host/profile.ts";
 import { driftOf } from "../../lib/measure/drift.ts";
+import { rounded } from "../../lib/measure/footprint.ts";
 import { Evaluator, type Quality } from "../../lib/measure/quality.ts";
 import { race } from "../../lib/measure/race.ts";
 import { type Measured, SYNTHETIC, timingRow } from "../../lib/measure/rows.ts";
@@ -23,7 +24,7 @@ import type { BudgetsResult } from "../../lib/site/benchmarks.ts";
 import { Compiler } from "../../lib/variant/compile.ts";
 import { describeRecipe } from "../../lib/variant/recipe.ts";
 import type { Variant } from "../../lib/variant/variant.ts";
-import { benchCommand, publish, table } from "../cli.ts";
+import { benchCommand, publish, recordTable } from "../cli.ts";
 
 /** Gives each variant about as many rounds as a finalist of `optimize` gets. */
 const RACE_LIMIT_S = 120;
@@ -44,31 +45,29 @@ export default benchCommand(
   "bench budgets",
 )
   .action(async (flags) => {
-    const result = await benchBudgets();
-    await publish(flags, result, ({ rows }) =>
-      table([
-        ["objective", "limit", "choice", "built", "regret", "confirmed"],
-        ...rows.map((row) => [
-          row.objective,
-          Object.entries(row.limits).map(([limit, value]) => `${limit} ${+value.toPrecision(3)}`)
-            .join(),
-          row.choice ?? (row.exhaustive_best ? "none found" : "none exists"),
-          `${row.built}`,
-          row.regret === null ? "" : formatPercent(row.regret),
-          `${row.confirmed ?? ""}`,
-        ]),
-      ], 3));
+    await publish(
+      flags,
+      await replay(await exhaustiveSweep()),
+      ({ rows }) =>
+        recordTable(
+          rows.map((row) => ({
+            objective: row.objective,
+            limit: Object.entries(row.limits).map(([key, value]) => `${key} ${rounded(value, 3)}`)
+              .join(),
+            choice: row.choice ?? (row.exhaustive_best ? "none found" : "none exists"),
+            built: row.built,
+            regret: row.regret === null ? "" : formatPercent(row.regret),
+            confirmed: row.confirmed ?? "",
+          })),
+          3,
+        ),
+    );
   });
 
 /**
- * Builds and measures every variant of the default sweep, then lets the search loose on them under
- * many budgets. It sees a variant's figures only once it has asked to build it, and its policy is
- * trained on synthetic weights alone.
+ * Lets the search loose on the measured variants of the default sweep, under many budgets. It sees a
+ * variant's figures only once it has asked to build it, and its policy knows only synthetic weights.
  */
-async function benchBudgets(): Promise<BudgetsResult> {
-  return await replay(await exhaustiveSweep());
-}
-
 async function replay(entries: Entry[]): Promise<BudgetsResult> {
   const host = await knownHost();
   const drift = driftOf(
@@ -118,7 +117,7 @@ async function replay(entries: Entry[]): Promise<BudgetsResult> {
   const bounds_held =
     entries.filter((entry) => figures(entry, 1).latencyMs <= figures(entry).bounds.max_latency_ms)
       .length;
-  return { format: 1, hardware: thisHost(), variants: entries.length, drift, bounds_held, rows };
+  return { variants: entries.length, drift, bounds_held, rows };
 }
 
 function rowOf(host: HostProfile, variant: Variant, measured: Measured) {

@@ -1,14 +1,13 @@
 import { rm } from "node:fs/promises";
-import process from "node:process";
 import { Calibration } from "../../lib/compress/calibrate/statistics.ts";
 import { calibrationWindows } from "../../lib/compress/calibrate/windows.ts";
 import { DEFAULT_CALIBRATION_TOKENS } from "../../lib/compress/method.ts";
-import { thisHost } from "../../lib/host/identity.ts";
+import { ownCpuMs } from "../../lib/host/load.ts";
 import { openCheckpoint } from "../../lib/model/checkpoint.ts";
 import { defaultText } from "../../lib/model/corpus.ts";
 import { loadTokenizer } from "../../lib/model/tokenizer.ts";
 import type { CalibrationResult } from "../../lib/site/benchmarks.ts";
-import { benchCommand, publish, table } from "../cli.ts";
+import { benchCommand, publish, recordTable } from "../cli.ts";
 
 const MODEL = "openai-community/gpt2";
 /** Layers, and multiples of the default text. */
@@ -20,15 +19,14 @@ export default benchCommand(
   "bench calibration",
 )
   .action(async (flags) => {
-    const result = await benchCalibration();
     await publish(
       flags,
-      result,
+      await benchCalibration(),
       ({ rows }) =>
-        table([
-          ["layers", "tokens", "CPU seconds"],
-          ...rows.map((row) => [row.layers, row.tokens, row.cpu_s].map(String)),
-        ], 0),
+        recordTable(
+          rows.map(({ layers, tokens, cpu_s }) => ({ layers, tokens, "CPU seconds": cpu_s })),
+          0,
+        ),
     );
   });
 
@@ -46,19 +44,15 @@ async function benchCalibration(): Promise<CalibrationResult> {
       shape,
       multiple * DEFAULT_CALIBRATION_TOKENS,
     );
-    const before = process.cpuUsage();
+    const startMs = ownCpuMs();
     const store = await new Calibration(
       { ...whole, shape, fingerprint: crypto.randomUUID() },
       windows,
       true,
     ).activations();
-    const { user, system } = process.cpuUsage(before);
+    const cpu_s = Math.round((ownCpuMs() - startMs) / 100) / 10;
     await rm(store.folder, { recursive: true });
-    rows.push({
-      layers,
-      tokens: windows.flat().length,
-      cpu_s: Math.round((user + system) / 1e5) / 10,
-    });
+    rows.push({ layers, tokens: windows.flat().length, cpu_s });
   }
-  return { format: 1, hardware: thisHost(), model: MODEL, rows };
+  return { model: MODEL, rows };
 }

@@ -1,4 +1,3 @@
-import { thisHost } from "../../lib/host/identity.ts";
 import { usableThreads } from "../../lib/host/limits.ts";
 import { median } from "../../lib/math/stats.ts";
 import { rounded } from "../../lib/measure/footprint.ts";
@@ -6,7 +5,7 @@ import { prefill } from "../../lib/runtimes/engine.ts";
 import type { ContextResult } from "../../lib/site/benchmarks.ts";
 import { compile } from "../../lib/variant/compile.ts";
 import { loadVariant } from "../../lib/variant/target.ts";
-import { benchCommand, publish, table } from "../cli.ts";
+import { benchCommand, publish, recordTable } from "../cli.ts";
 
 const CONTEXTS = [64, 512];
 const ROUNDS = 15;
@@ -19,20 +18,17 @@ export default benchCommand(
 )
   .argument("[model]", "a Hub id or a checkpoint folder", "openai-community/gpt2")
   .action(async (model, flags) => {
-    const result = await benchContext(
-      model,
-      usableThreads(),
+    await publish(
+      flags,
+      await benchContext(model, usableThreads()),
+      ({ rows }) =>
+        recordTable(rows.map((row) => ({
+          precision: row.precision,
+          "ms at 64": row.ms_at_64.toFixed(2),
+          "ms at 512": row.ms_at_512.toFixed(2),
+          ratio: row.ratio.toFixed(2),
+        }))),
     );
-    await publish(flags, result, ({ rows }) =>
-      table([
-        ["precision", "ms at 64", "ms at 512", "ratio"],
-        ...rows.map((
-          row,
-        ) => [
-          row.precision,
-          ...[row.ms_at_64, row.ms_at_512, row.ratio].map((value) => value.toFixed(2)),
-        ]),
-      ]));
   });
 
 /** What a longer context adds to a decode step on ONNX Runtime. The two lengths take turns. */
@@ -74,5 +70,5 @@ async function benchContext(model: string, threads: number): Promise<ContextResu
       ratio: rounded(ratio),
     });
   }
-  return { format: 1, hardware: thisHost(), model, threads, rows };
+  return { model, threads, rows };
 }

@@ -1,7 +1,6 @@
 import { InputError } from "../../lib/base/errors.ts";
 import { progress } from "../../lib/base/progress.ts";
 import { formatPercent } from "../../lib/base/units.ts";
-import { thisHost } from "../../lib/host/identity.ts";
 import { usableThreads } from "../../lib/host/limits.ts";
 import { median } from "../../lib/math/stats.ts";
 import { rounded } from "../../lib/measure/footprint.ts";
@@ -107,7 +106,7 @@ async function benchDecode(
       });
     }
   }
-  return { format: 1, hardware: thisHost(), threads, output_tokens: OUTPUT_TOKENS, rounds, rows };
+  return { threads, output_tokens: OUTPUT_TOKENS, rounds, rows };
 }
 
 /** Tokens per second of greedy decoding. Unlike llama-bench's figure, it includes choosing them. */

@@ -1,9 +1,5 @@
 import { Option } from "commander";
-import { existsSync } from "node:fs";
-import { join } from "node:path";
 import { InputError } from "../../lib/base/errors.ts";
-import { readJson } from "../../lib/base/files.ts";
-import { userPath } from "../../lib/base/paths.ts";
 import { tempFolder } from "../../lib/base/testing.ts";
 import { formatBytes } from "../../lib/base/units.ts";
 import { optimizeFleet } from "../../lib/fleet/optimize.ts";
@@ -13,7 +9,7 @@ import { allowedCpus } from "../../lib/host/limits.ts";
 import type { Options } from "../../lib/optimize/options.ts";
 import type { Result } from "../../lib/optimize/result.ts";
 import type { FleetResult } from "../../lib/site/benchmarks.ts";
-import { benchCommand, publish, table, wholeNumber } from "../cli.ts";
+import { benchCommand, keptParts, publish, table, wholeNumber } from "../cli.ts";
 import { benchCoordination } from "./fleet/coordination.ts";
 
 export default benchCommand(
@@ -30,18 +26,15 @@ export default benchCommand(
   .option("--model <name>", "to optimize", "distilbert/distilgpt2")
   .option("--remeasure", "time the variants again")
   .action(async (flags) => {
-    const kept = flags.only && flags.out && existsSync(userPath(flags.out))
-      ? await readJson(userPath(flags.out)) as FleetResult
-      : {};
+    if (Deno.build.os !== "linux") throw new InputError("This benchmark needs Linux");
     const result: FleetResult = {
-      ...kept,
-      ...emptyBenchmark(),
+      ...await keptParts(flags),
       ...flags.only === "coordination" ? {} : await benchChoices(flags.model, !!flags.remeasure),
     };
     if (flags.only !== "choices") {
       result.coordination = await benchCoordination(flags.jobs, flags.workers);
     }
-    await publish(flags, result, asText);
+    await publish(flags, { ...result, hardware: thisHost() }, asText);
   });
 
 function asText({ coordination, results = [] }: FleetResult): string {
@@ -65,11 +58,6 @@ function asText({ coordination, results = [] }: FleetResult): string {
   ].join("\n\n");
 }
 
-function emptyBenchmark(): FleetResult {
-  if (Deno.build.os !== "linux") throw new InputError("This benchmark needs Linux");
-  return { format: 1, hardware: thisHost() };
-}
-
 /** This machine as two kinds of host: all of its CPUs, and one. They take turns, as they overlap. */
 async function benchChoices(model: string, remeasure: boolean) {
   const cpus = allowedCpus() ?? [];
@@ -79,7 +67,7 @@ async function benchChoices(model: string, remeasure: boolean) {
   await using server = await LocalServer.start(folder.path);
   const results: Result[] = [];
   for (const mask of [cpus.join(), String(cpus[0])]) {
-    const line = denoLine(join("tasks", "main.ts"), "worker", "--fleet", server.url);
+    const line = denoLine("tasks/main.ts", "worker", "--fleet", server.url);
     await using worker = new Spawned(["taskset", "-c", mask, ...line, "--name", `CPUs ${mask}`]);
     await worker.says(/is ready/);
     const choice = await optimizeFleet({ ...options, remeasure }, { url: server.url });

@@ -7,9 +7,8 @@ import { readJson } from "../../lib/base/files.ts";
 import { homePath, userPath } from "../../lib/base/paths.ts";
 import { note } from "../../lib/base/progress.ts";
 import { formatBytes } from "../../lib/base/units.ts";
-import { thisHost } from "../../lib/host/identity.ts";
 import { profileHost } from "../../lib/host/profile.ts";
-import { causeOfEnd, ownProgram } from "../../lib/base/subprocess.ts";
+import { denoArguments, outputOf } from "../../lib/base/subprocess.ts";
 import { median, sum } from "../../lib/math/stats.ts";
 import { rounded } from "../../lib/measure/footprint.ts";
 import { writeSyntheticCheckpoint } from "../../lib/model/synthetic.ts";
@@ -52,7 +51,7 @@ export default benchCommand(
     await using cleanup = new AsyncDisposableStack();
     if (!flags.keep) cleanup.defer(() => rm(folder, { recursive: true, force: true }));
     const result = await runLarge(await compileLarge(folder));
-    await publish(flags, result, () =>
+    await publish(flags, result satisfies LargeResult, () =>
       table([
         ["file", `${formatBytes(result.file_bytes)}, ${result.bits_per_weight} bits a weight`],
         ["peak memory to compile", formatBytes(result.compile_peak_memory_bytes)],
@@ -75,18 +74,14 @@ async function compileLarge(folder: string): Promise<Compiled> {
     );
   }
   note("Compiling it to q4_k_m, which takes minutes");
-  const args = [checkpoint, join(folder, "home")];
-  const child = ownProgram(import.meta.resolve("./large/compile.ts"), args).spawn();
-  await child.stdin.close();
-  const result = await child.output();
-  const [stdout, stderr] = [result.stdout, result.stderr].map((s) => new TextDecoder().decode(s));
-  if (!result.success) throw new Error(`Cannot compile the model: ${causeOfEnd(result, stderr)}`);
+  const args = denoArguments("tasks/bench/large/compile.ts", checkpoint, join(folder, "home"));
+  const stdout = await outputOf(Deno.execPath(), args, "Cannot compile the model");
   await writeTextAtomically(record, stdout);
   return JSON.parse(stdout);
 }
 
 /** Times generation from what `compileLarge` made. */
-async function runLarge({ variant, peakBytes }: Compiled): Promise<LargeResult> {
+async function runLarge({ variant, peakBytes }: Compiled) {
   const { threads, bandwidth_gb_per_s } = await profileHost();
   const startMs = performance.now();
   await using model = await loadGguf(variant.path, { threads, context_tokens: 512 });
@@ -99,8 +94,6 @@ async function runLarge({ variant, peakBytes }: Compiled): Promise<LargeResult> 
     name !== "token_embd.weight"
   );
   return {
-    format: 1,
-    hardware: thisHost(),
     weights: "synthetic",
     precision: variant.precision,
     parameters: variant.parameters,

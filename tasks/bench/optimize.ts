@@ -1,8 +1,8 @@
 import { existsSync, readdirSync } from "node:fs";
 import { basename } from "node:path";
-import { homePath, shippedPath } from "../../lib/base/paths.ts";
+import { homePath } from "../../lib/base/paths.ts";
+import { denoArguments } from "../../lib/base/subprocess.ts";
 import { formatBytes } from "../../lib/base/units.ts";
-import { thisHost } from "../../lib/host/identity.ts";
 import { sum } from "../../lib/math/stats.ts";
 import type { MainJobResult } from "../../lib/site/benchmarks.ts";
 import { benchCommand, publish } from "../cli.ts";
@@ -17,10 +17,9 @@ export default benchCommand(
 )
   .argument("[arguments...]", "for optimize, after --")
   .action(async (args, flags) => {
-    const result = await benchMainJob(args);
     await publish(
       flags,
-      result,
+      await benchMainJob(args),
       ({ wall_s, repeat_wall_s, peak_memory_bytes: peak, result }) =>
         [
           `${wall_s} s${peak ? ` in ${formatBytes(peak)}` : ""}, and ${repeat_wall_s} s again`,
@@ -38,8 +37,6 @@ async function benchMainJob(args: string[]): Promise<MainJobResult> {
     (key, value) => value && (key === "path" || key === "report") ? basename(value) : value,
   );
   return {
-    format: 1,
-    hardware: thisHost(),
     arguments: args,
     fresh,
     wall_s: first.seconds,
@@ -54,16 +51,7 @@ async function timedRun(
 ): Promise<{ stdout: string; seconds: number; peakBytes: number }> {
   const startMs = performance.now();
   const child = new Deno.Command(Deno.execPath(), {
-    args: [
-      "run",
-      "-A",
-      "-c",
-      shippedPath("deno.json"),
-      shippedPath("tasks", "main.ts"),
-      "optimize",
-      "--json",
-      ...args,
-    ],
+    args: denoArguments("tasks/main.ts", "optimize", "--json", ...args),
     stdout: "piped",
   }).spawn();
   let peakBytes = 0;

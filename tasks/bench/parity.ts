@@ -1,14 +1,14 @@
 import { readJson } from "../../lib/base/files.ts";
 import { shippedPath } from "../../lib/base/paths.ts";
 import { formatPercent } from "../../lib/base/units.ts";
-import { thisHost } from "../../lib/host/identity.ts";
 import { usableThreads } from "../../lib/host/limits.ts";
 import { continueTokens } from "../../lib/measure/generation.ts";
 import { evaluate, Evaluator } from "../../lib/measure/quality.ts";
+import { RUNTIME_NAMES } from "../../lib/runtimes/registry.ts";
 import type { ParityResult, ParityRow } from "../../lib/site/benchmarks.ts";
 import { compile } from "../../lib/variant/compile.ts";
 import { loadVariant } from "../../lib/variant/target.ts";
-import { benchCommand, publish, table, wholeNumber } from "../cli.ts";
+import { benchCommand, publish, recordTable, wholeNumber } from "../cli.ts";
 
 const GPT2 = "openai-community/gpt2";
 /** What users of the Transformers perplexity guide report for GPT-2 on WikiText-2's test split. */
@@ -30,23 +30,26 @@ export default benchCommand(
   .option("--wikitext <file>", "also score GPT-2 on all of WikiText-2's raw test split")
   .option("--threads <n>", "threads", wholeNumber(), usableThreads())
   .action(async (flags) => {
-    const result = await benchParity(flags);
-    await publish(flags, result, ({ rows, wikitext }) =>
-      table([
-        ["model", "runtime", "perplexity", "Transformers", "difference", "greedy tokens"],
-        ...rows.map((row) => [
-          row.model,
-          row.runtime,
-          row.perplexity.toFixed(4),
-          row.transformers_perplexity.toFixed(4),
-          formatPercent(row.difference, 4),
-          row.greedy_tokens_equal ? "equal" : "DIFFER",
-        ]),
-      ], 2) + (wikitext
-        ? `\nWikiText-2: ${
-          wikitext.perplexity.toFixed(2)
-        }, published ${wikitext.published_perplexity}`
-        : ""));
+    await publish(
+      flags,
+      await benchParity(flags),
+      ({ rows, wikitext }) =>
+        recordTable(
+          rows.map((row) => ({
+            model: row.model,
+            runtime: row.runtime,
+            perplexity: row.perplexity.toFixed(4),
+            Transformers: row.transformers_perplexity.toFixed(4),
+            difference: formatPercent(row.difference, 4),
+            "greedy tokens": row.greedy_tokens_equal ? "equal" : "DIFFER",
+          })),
+          2,
+        ) + (wikitext
+          ? `\nWikiText-2: ${
+            wikitext.perplexity.toFixed(2)
+          }, published ${wikitext.published_perplexity}`
+          : ""),
+    );
   });
 
 /** Compares the f32 forms with what Transformers was recorded to compute on the same tokens. */
@@ -59,7 +62,7 @@ export async function benchParity(
   const { transformers, text_tokens, window_tokens: window } = reference;
   const rows: ParityRow[] = [];
   for (const { model, perplexity: expected, greedy_tokens } of reference.models) {
-    for (const runtime of ["onnx", "gguf"] as const) {
+    for (const runtime of RUNTIME_NAMES) {
       const variant = await compile(model, { runtime });
       const { perplexity } = await evaluate(variant, { window, maxTokens: text_tokens, threads });
       await using loaded = await loadVariant(variant, { threads });
@@ -81,7 +84,7 @@ export async function benchParity(
       });
     }
   }
-  const result = { format: 1 as const, hardware: thisHost(), transformers, text_tokens, rows };
+  const result = { transformers, text_tokens, rows };
   if (wikitext === undefined) return { ...result, wikitext: null };
   const evaluator = await Evaluator.open({ text: wikitext, window, threads });
   const { tokens, perplexity } = await evaluator.remembered(await compile(GPT2));

@@ -73,7 +73,7 @@ export default benchCommand(
 async function benchPeers(models: string[], rounds: number): Promise<PeersResult> {
   const results = [];
   for (const model of models) results.push(await benchModel(model, rounds));
-  return { format: 1, hardware: thisHost(), rounds, models: results };
+  return { rounds, models: results };
 }
 
 async function benchModel(model: string, rounds: number): Promise<PeersResult["models"][number]> {

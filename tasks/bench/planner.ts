@@ -1,7 +1,4 @@
 import { Option } from "commander";
-import { existsSync } from "node:fs";
-import { readJson } from "../../lib/base/files.ts";
-import { userPath } from "../../lib/base/paths.ts";
 import { progress } from "../../lib/base/progress.ts";
 import { formatPercent } from "../../lib/base/units.ts";
 import { thisHost } from "../../lib/host/identity.ts";
@@ -15,7 +12,7 @@ import { rooflineTokensPerS } from "../../lib/planner/roofline.ts";
 import { observe, trainPredictor } from "../../lib/planner/training.ts";
 import { plannerRoutes } from "../../lib/server/planner_routes.ts";
 import type { PlannerResult } from "../../lib/site/benchmarks.ts";
-import { benchCommand, publish, table } from "../cli.ts";
+import { benchCommand, keptParts, publish, table } from "../cli.ts";
 
 /** The GPUs for which GPU Perf Prophet publishes its error. */
 const PROPHET_GPUS = ["h100_sxm", "h200_sxm", "mi300x", "mi325x", "mi355x"];
@@ -38,10 +35,10 @@ export default benchCommand(
     // Latency goes first, while the process is still cold.
     const latency = flags.only === "accuracy" ? undefined : await benchPlannerLatency();
     const accuracy = flags.only === "latency" ? undefined : benchPlannerAccuracy();
-    const keep = flags.only && flags.out && existsSync(userPath(flags.out));
     const result = {
-      format: 1,
-      ...keep ? await readJson(userPath(flags.out!)) as object : {},
+      // Accuracy does not depend on the host.
+      hardware: undefined,
+      ...await keptParts(flags),
       ...latency && { hardware: thisHost(), recommend_latency: latency },
       ...accuracy,
     };

@@ -14,7 +14,7 @@ import { Predictor } from "../../lib/policy/predictor.ts";
 import { trainPolicy } from "../../lib/policy/train.ts";
 import type { PolicyResult, PolicyScores } from "../../lib/site/benchmarks.ts";
 import { benchCommand, publish, table } from "../cli.ts";
-import { accuracyOf, pointOf, repeatNoise, type Trial } from "./policy/scores.ts";
+import { accuracyOf, type HeldOutTiming, pointOf, repeatNoise } from "./policy/scores.ts";
 
 const FOLDS = 6;
 
@@ -89,7 +89,6 @@ function benchPolicy(all: readonly Row[]) {
   const onRuntime = (name: string) => accuracyOf(heldOut.filter(({ row }) => row.runtime === name));
   const { policy, ...training } = timeTraining(all);
   return {
-    format: 1,
     hardware: policy.hosts.find(({ key }) => key === home[0].host.key),
     policy: policy.hash,
     repeat_noise: repeatNoise(home),
@@ -110,7 +109,7 @@ function shapeOf({ footprint }: Observation): string {
 }
 
 /** Trains on one host's rows, and predicts on that host. */
-function trialsAfter(training: Observation[]): (row: Observation) => Trial {
+function trialsAfter(training: Observation[]): (row: Observation) => HeldOutTiming {
   const policy = trainPolicy(training);
   const predictor = new Predictor(policy, policy.hosts[0]);
   return (row) => ({ row, host: predictor.host, predicted: predictor.predictCase(row) });
@@ -125,7 +124,11 @@ function coldStart(home: Observation[], rows: Observation[]) {
   const { host } = rows[0];
   const trialsWith = (local: Observation[]) => {
     const predictor = new Predictor(policy, host, local);
-    return tests.map((row): Trial => ({ row, host, predicted: predictor.predictCase(row) }));
+    return tests.map((row): HeldOutTiming => ({
+      row,
+      host,
+      predicted: predictor.predictCase(row),
+    }));
   };
   const trials = trialsWith(probes);
   return {

@@ -1,6 +1,5 @@
 import { formatBytes, formatPercent } from "../../lib/base/units.ts";
 import { DEFAULT_CALIBRATION_TOKENS } from "../../lib/compress/method.ts";
-import { thisHost } from "../../lib/host/identity.ts";
 import { usableThreads } from "../../lib/host/limits.ts";
 import { Evaluator } from "../../lib/measure/quality.ts";
 import { race } from "../../lib/measure/race.ts";
@@ -8,23 +7,24 @@ import { DEFAULT_WORKLOAD } from "../../lib/measure/workload.ts";
 import { parameterCount } from "../../lib/model/transformer.ts";
 import type { PruningResult } from "../../lib/site/benchmarks.ts";
 import { compile, type CompileOptions } from "../../lib/variant/compile.ts";
-import { benchCommand, publish, table, wholeNumber } from "../cli.ts";
-import { type CompressionOptions, halves, made } from "./shared/compression.ts";
+import { publish, table } from "../cli.ts";
+import {
+  compressionCommand,
+  type CompressionOptions,
+  GPT2,
+  halves,
+  made,
+} from "./shared/compression.ts";
 
-const GPT2 = "openai-community/gpt2";
 const DISTILGPT2 = "distilbert/distilgpt2";
 const PRUNING_TEXT_TOKENS = 32768;
 
-export default benchCommand(
+export default compressionCommand(
   "pruning",
   "prune GPT-2 and DistilGPT-2, and score them on WikiText-2",
-  "bench pruning --wikitext wikitext2-test.txt",
 )
-  .requiredOption("--wikitext <file>", "WikiText-2's raw test split")
-  .option("--threads <n>", "threads for scoring", wholeNumber(), usableThreads())
   .action(async (flags) => {
-    const result = await benchPruning(flags);
-    await publish(flags, result, ({ rows }) =>
+    await publish(flags, await benchPruning(flags), ({ rows }) =>
       table([
         ["model", "variant", "removed", "size", "ms/token", "perplexity", "ratio"],
         ...rows.map((row) => [
@@ -88,5 +88,5 @@ async function benchPruning(
     perplexity_ratio_interval: quality_loss_interval!.map((loss) => 1 + loss),
     decode_ms_per_token: results[i].measured.decode_ms_per_token,
   }));
-  return { format: 1, hardware: thisHost(), calibration_tokens: DEFAULT_CALIBRATION_TOKENS, rows };
+  return { calibration_tokens: DEFAULT_CALIBRATION_TOKENS, rows };
 }

@@ -1,30 +1,29 @@
 import { note } from "../../lib/base/progress.ts";
 import { formatBytes, formatPercent } from "../../lib/base/units.ts";
-import { thisHost } from "../../lib/host/identity.ts";
-import { usableThreads } from "../../lib/host/limits.ts";
 import { Evaluator, type Quality } from "../../lib/measure/quality.ts";
 import type { QuantizationResult } from "../../lib/site/benchmarks.ts";
 import { compile, Compiler } from "../../lib/variant/compile.ts";
 import { layoutBytes } from "../../lib/variant/recipe.ts";
 import type { Variant } from "../../lib/variant/variant.ts";
-import { benchCommand, publish, table, wholeNumber } from "../cli.ts";
-import { type CompressionOptions, halves, made } from "./shared/compression.ts";
+import { publish, table } from "../cli.ts";
+import {
+  compressionCommand,
+  type CompressionOptions,
+  GPT2,
+  halves,
+  made,
+} from "./shared/compression.ts";
 import { stockQuantized } from "./shared/stock_quantizer.ts";
 
-const GPT2 = "openai-community/gpt2";
 const SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct";
 const QUANTIZATION_TEXT_TOKENS = 2048;
 
-export default benchCommand(
+export default compressionCommand(
   "quantization",
   "compare with round-to-nearest, and with llama-quantize if LLAMA_CPP_BIN holds it",
-  "bench quantization --wikitext wikitext2-test.txt",
 )
-  .requiredOption("--wikitext <file>", "WikiText-2's raw test split")
-  .option("--threads <n>", "threads for scoring", wholeNumber(), usableThreads())
   .action(async (flags) => {
-    const result = await benchQuantization(flags);
-    await publish(flags, result, ({ rows, peers }) =>
+    await publish(flags, await benchQuantization(flags), ({ rows, peers }) =>
       table([
         ["model", "variant", "method", "size", "KL", "loss", "WikiText KL", "WikiText loss"],
         ...rows.map((row) => [
@@ -86,7 +85,7 @@ async function benchQuantization(
       })),
     );
   }
-  return { format: 1, hardware: thisHost(), peers, rows };
+  return { peers, rows };
 }
 
 /** Lathe's most precise GGUF whose weights take no more room than a peer's. */

@@ -5,7 +5,6 @@ import { readJson } from "../../lib/base/files.ts";
 import { userPath } from "../../lib/base/paths.ts";
 import { constraintProbe, validatorOf } from "../../lib/generate/grammar/testing.ts";
 import { Refusal } from "../../lib/generate/protocol.ts";
-import { thisHost } from "../../lib/host/identity.ts";
 import type { SchemasResult, Tally } from "../../lib/site/benchmarks.ts";
 import { benchCommand, publish, wholeNumber } from "../cli.ts";
 
@@ -26,7 +25,7 @@ export default benchCommand(
     const result = await benchSchemas(userPath(folder), flags.samples);
     await publish(
       flags,
-      result,
+      result satisfies SchemasResult,
       ({ schemas, enforced, refused, wrong, faults }) =>
         [`${schemas} schemas: ${enforced} enforced, ${refused} refused, ${wrong} wrong`, ...faults]
           .join("\n"),
@@ -38,10 +37,11 @@ export default benchCommand(
  * Runs a folder of the JSON Schema Test Suite. A schema is wrong if its grammar allows an instance
  * that the suite calls invalid, or writes one that Ajv does.
  */
-export async function benchSchemas(folder: string, samplesEach: number): Promise<SchemasResult> {
+export async function benchSchemas(folder: string, samplesEach: number) {
   const names = readdirSync(folder).filter((name) => name.endsWith(".json")).sort();
   if (!names.length) throw new InputError(`${folder} holds no JSON files`);
   const probe = await constraintProbe();
+  // Over the enforced schemas. A grammar may refuse a valid instance, for its key order say.
   const instances = { invalid: 0, invalid_allowed: 0, valid: 0, valid_allowed: 0 };
   const samples = { checked: 0, invalid: 0, schemas_that_ajv_cannot_compile: 0 };
   const refusals: Record<string, number> = {};
@@ -93,8 +93,6 @@ export async function benchSchemas(folder: string, samplesEach: number): Promise
     files.push({ file, ...tally });
   }
   return {
-    format: 1,
-    hardware: thisHost(),
     schemas: total.enforced + total.refused + total.wrong,
     ...total,
     instances,

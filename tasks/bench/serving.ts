@@ -1,13 +1,12 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { seededRandom } from "../../lib/base/random.ts";
-import { thisHost } from "../../lib/host/identity.ts";
 import { median, quantile, sum } from "../../lib/math/stats.ts";
 import { rounded } from "../../lib/measure/footprint.ts";
 import { defaultText } from "../../lib/model/corpus.ts";
 import { DEFAULT_SLOTS } from "../../lib/server/limits.ts";
 import type { ServingResult } from "../../lib/site/benchmarks.ts";
 import type { Variant } from "../../lib/variant/variant.ts";
-import { benchCommand, publish, table, wholeNumber } from "../cli.ts";
+import { benchCommand, publish, recordTable, wholeNumber } from "../cli.ts";
 import { cpuMs } from "./shared/processes.ts";
 import {
   post,
@@ -49,26 +48,21 @@ export default benchCommand(
   .action(async (targets: string[], flags) => {
     const result = await benchServing(await variantsToServe(targets, flags.model), flags.rounds);
     await publish(flags, result, ({ rows }) =>
-      table([
-        ["runtime", "start s", "ms/token", "+ schema", "busy/idle first token", "speculation"],
-        ...rows.map((row) =>
-          [
-            row.runtime,
-            row.start_s,
-            row.overhead.outside_step_ms_per_token,
-            row.overhead.schema_adds_ms_per_token,
-            row.preemption.map(({ ratio }) => ratio).join(", "),
-            row.speculation.map(({ speedup }) => speedup).join(", "),
-          ].map(String)
-        ),
-      ]));
+      recordTable(rows.map((row) => ({
+        runtime: row.runtime,
+        "start s": row.start_s,
+        "ms/token": row.overhead.outside_step_ms_per_token,
+        "+ schema": row.overhead.schema_adds_ms_per_token,
+        "busy/idle first token": row.preemption.map(({ ratio }) => ratio).join(", "),
+        speculation: row.speculation.map(({ speedup }) => speedup).join(", "),
+      }))));
   });
 
 /** What the server adds to a variant's forward passes, and what preemption and speculation give. */
 async function benchServing(variants: Variant[], rounds: number): Promise<ServingResult> {
   const rows = [];
   for (const variant of variants) rows.push(await benchVariant(variant, rounds));
-  return { format: 1, hardware: thisHost(), slots: DEFAULT_SLOTS, rounds, rows };
+  return { slots: DEFAULT_SLOTS, rounds, rows };
 }
 
 async function benchVariant({ path, model, runtime, precision }: Variant, rounds: number) {

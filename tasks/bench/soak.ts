@@ -1,13 +1,12 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { seededRandom } from "../../lib/base/random.ts";
 import { tempFolder } from "../../lib/base/testing.ts";
-import { thisHost } from "../../lib/host/identity.ts";
 import { median, quantile, sum } from "../../lib/math/stats.ts";
 import { rounded } from "../../lib/measure/footprint.ts";
 import { tinyCheckpoint } from "../../lib/model/testing.ts";
 import type { SoakOptions, SoakResult } from "../../lib/site/benchmarks.ts";
 import type { Variant } from "../../lib/variant/variant.ts";
-import { benchCommand, publish, table, wholeNumber } from "../cli.ts";
+import { benchCommand, publish, recordTable, wholeNumber } from "../cli.ts";
 import { childrenOf, residentBytes } from "./shared/processes.ts";
 import { post, readMetric, startServer } from "./shared/serving_client.ts";
 import { variantsToServe } from "./shared/serving_variants.ts";
@@ -37,36 +36,22 @@ export default benchCommand(
     const { clients, requests, threads } = flags;
     const result = await benchSoak(variants, { clients, requests, threads });
     await publish(flags, result, ({ rows }) =>
-      table([
-        [
-          "runtime",
-          "completed",
-          "aborted",
-          "refused",
-          "5xx",
-          "lost",
-          "health p99 ms",
-          "memory growth",
-        ],
-        ...rows.map((row) =>
-          [
-            row.runtime,
-            row.completed,
-            row.aborted,
-            row.refused,
-            row.server_errors,
-            row.lost,
-            row.health.p99_ms,
-            row.memory_growth,
-          ].map(String)
-        ),
-      ]));
+      recordTable(rows.map((row) => ({
+        runtime: row.runtime,
+        completed: row.completed,
+        aborted: row.aborted,
+        refused: row.refused,
+        "5xx": row.server_errors,
+        lost: row.lost,
+        "health p99 ms": row.health.p99_ms,
+        "memory growth": row.memory_growth,
+      }))));
   });
 
 async function benchSoak(variants: Variant[], options: SoakOptions): Promise<SoakResult> {
   const rows = [];
   for (const variant of variants) rows.push(await soak(variant, options));
-  return { format: 1, hardware: thisHost(), ...options, rows };
+  return { ...options, rows };
 }
 
 /** Every route, streamed and not, in both priorities, with schemas that are new and old. */

@@ -130,7 +130,7 @@ class OnnxEngine implements Engine {
     if (values > this.#logits.length) this.#logits = new Float32Array(values);
     if (tokens <= this.#cache.capacity) return;
     this.#cache.reserve(tokens, this.contextTokens);
-    this.#turns = turnsOf(this.shape, this.#cache.capacity);
+    this.#turns = ropeInputs(this.shape, this.#cache.capacity);
   }
 
   #run(feeds: readonly Feed[], { binding, tokens, positions, last, total }: Pass): void {
@@ -176,7 +176,7 @@ class OnnxEngine implements Engine {
 }
 
 /** The rotary tables for each place in the cache, with zeros for the padding of a head. */
-function turnsOf(shape: Shape, places: number): Record<string, Tensor> {
+function ropeInputs(shape: Shape, places: number): Record<string, Tensor> {
   if (!shape.rope) return {};
   const [pairs, padded] = [shape.headWidth / 2, paddedHeadWidth(shape) / 2];
   const positions = Array.from({ length: places }, (_, place) => place);

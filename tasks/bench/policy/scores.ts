@@ -6,7 +6,7 @@ import { caseKey, type Observation, shapeName } from "../../../lib/policy/featur
 import type { Prediction } from "../../../lib/policy/predictor.ts";
 
 /** A measurement, and what was predicted without it. */
-export interface Trial {
+export interface HeldOutTiming {
   row: Observation;
   host: HostSpeeds;
   predicted: Prediction;
@@ -19,7 +19,7 @@ const INTERVALS = {
 } as const;
 
 /** What one would reckon by hand: bytes over bandwidth, operations over compute, the file's size. */
-const FORMULAS: Record<Target, (trial: Trial) => number> = {
+const FORMULAS: Record<Target, (trial: HeldOutTiming) => number> = {
   decode_ms_per_token: ({ row, host }) =>
     readBytes(row.footprint) / speedsWith(host, row.settings.threads).bandwidth_gb_per_s / 1e6,
   first_token_ms: ({ row, host }) =>
@@ -37,7 +37,7 @@ function errorsOf(pairs: number[][]) {
   return { median_error: rounded(median(errors), 3), p90_error: rounded(quantile(errors, 0.9), 3) };
 }
 
-export function accuracyOf(trials: readonly Trial[]) {
+export function accuracyOf(trials: readonly HeldOutTiming[]) {
   return {
     rows: trials.length,
     shapes: new Set(trials.map(({ row }) => shapeName(row.footprint))).size,
@@ -73,7 +73,7 @@ export function repeatNoise(rows: readonly Observation[]) {
 }
 
 /** For charts. Each target is `[measured, predicted, low, high]`. */
-export function pointOf({ row, predicted }: Trial) {
+export function pointOf({ row, predicted }: HeldOutTiming) {
   const { model, runtime, precision } = row.variant;
   return {
     model,

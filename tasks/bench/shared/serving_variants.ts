@@ -1,3 +1,4 @@
+import { RUNTIME_NAMES } from "../../../lib/runtimes/registry.ts";
 import { compile } from "../../../lib/variant/compile.ts";
 import { resolveTarget } from "../../../lib/variant/target.ts";
 import type { Variant } from "../../../lib/variant/variant.ts";
@@ -10,7 +11,7 @@ export async function variantsToServe(
 ): Promise<Variant[]> {
   const variants = [];
   for (const target of targets) variants.push(await resolveTarget(target));
-  for (const runtime of targets.length ? [] : ["onnx", "gguf"] as const) {
+  for (const runtime of targets.length ? [] : RUNTIME_NAMES) {
     variants.push(await compile(model, { runtime, precision }));
   }
   return variants;
