@@ -17,6 +17,11 @@ export function homePath(...parts: string[]): string {
   return join(userPath(Deno.env.get("LATHE_HOME") || join(dataFolder(), "lathe")), ...parts);
 }
 
+/** A place for what belongs to this machine and is quickly made again, shared by every home. */
+export function cachePath(...parts: string[]): string {
+  return join(Deno.env.get("XDG_CACHE_HOME") || join(homedir(), ".cache"), "lathe", ...parts);
+}
+
 function dataFolder(): string {
   if (Deno.build.os === "darwin") return join(homedir(), "Library", "Application Support");
   if (Deno.build.os === "windows") return Deno.env.get("LOCALAPPDATA") || homedir();
