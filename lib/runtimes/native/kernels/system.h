@@ -1,0 +1,69 @@
+// Threads and memory, as each operating system spells them.
+#pragma once
+#include <stdbool.h>
+#include <stddef.h>
+
+#ifdef _WIN32
+#include <windows.h>
+
+#define EXPORT __declspec(dllexport)
+#define THREAD_RESULT DWORD WINAPI
+typedef HANDLE Thread;
+typedef SRWLOCK Mutex;
+typedef CONDITION_VARIABLE Condition;
+#define MUTEX_INITIALIZER SRWLOCK_INIT
+#define CONDITION_INITIALIZER CONDITION_VARIABLE_INIT
+#define start_thread(thread, body, argument) (*(thread) = CreateThread(0, 0, body, argument, 0, 0))
+#define join_thread(thread) (WaitForSingleObject(thread, INFINITE), CloseHandle(thread))
+#define lock AcquireSRWLockExclusive
+#define unlock ReleaseSRWLockExclusive
+#define sleep_on(condition, mutex) SleepConditionVariableSRW(condition, mutex, INFINITE, 0)
+#define wake_all WakeAllConditionVariable
+
+EXPORT void *reserve_memory(size_t bytes) {
+  return VirtualAlloc(0, bytes, MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE);
+}
+
+EXPORT void release_memory(void *memory, size_t bytes) {
+  (void)bytes;
+  VirtualFree(memory, 0, MEM_RELEASE);
+}
+
+#else
+#include <pthread.h>
+#include <sys/mman.h>
+
+#define EXPORT __attribute__((visibility("default")))
+#define THREAD_RESULT void *
+typedef pthread_t Thread;
+typedef pthread_mutex_t Mutex;
+typedef pthread_cond_t Condition;
+#define MUTEX_INITIALIZER PTHREAD_MUTEX_INITIALIZER
+#define CONDITION_INITIALIZER PTHREAD_COND_INITIALIZER
+#define start_thread(thread, body, argument) !pthread_create(thread, 0, body, argument)
+#define join_thread(thread) pthread_join(thread, 0)
+#define lock pthread_mutex_lock
+#define unlock pthread_mutex_unlock
+#define sleep_on pthread_cond_wait
+#define wake_all pthread_cond_broadcast
+
+// Zeroed memory that takes no room until it is written, or null.
+EXPORT void *reserve_memory(size_t bytes) {
+  int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+  void *memory = mmap(0, bytes, PROT_READ | PROT_WRITE, flags, -1, 0);
+  if (memory == MAP_FAILED) return 0;
+#ifdef MADV_HUGEPAGE
+  // A step walks all weights, and with small pages it would wait on address translation.
+  madvise(memory, bytes, MADV_HUGEPAGE);
+#endif
+  return memory;
+}
+
+EXPORT void release_memory(void *memory, size_t bytes) { munmap(memory, bytes); }
+#endif
+
+#ifdef __x86_64__
+#define relax() __builtin_ia32_pause()
+#else
+#define relax() __asm__ volatile("yield")
+#endif

@@ -1,0 +1,66 @@
+// AVX2 with FMA and F16C. vector_plain.h says what each name means.
+#include <immintrin.h>
+
+#define VECTOR_PATH "avx2"
+#define HELD_VECTORS 1
+#define HELD_TOKENS 3
+#define BYTE_BIAS 0
+
+INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
+
+INLINE Floats larger(Floats a, Floats b) { return _mm256_max_ps(a, b); }
+
+INLINE float sum_of_lanes(Floats values) {
+  __m128 four = _mm256_castps256_ps128(values) + _mm256_extractf128_ps(values, 1);
+  __m128 two = four + _mm_movehl_ps(four, four);
+  return two[0] + two[1];
+}
+
+INLINE float largest_lane(Floats values) {
+  __m128 four = _mm_max_ps(_mm256_castps256_ps128(values), _mm256_extractf128_ps(values, 1));
+  __m128 two = _mm_max_ps(four, _mm_movehl_ps(four, four));
+  return _mm_max_ps(two, _mm_movehdup_ps(two))[0];
+}
+
+INLINE Floats load_f16(const void *from) { return _mm256_cvtph_ps(_mm_loadu_si128(from)); }
+
+INLINE void store_f16(void *to, Floats values) {
+  _mm_storeu_si128(to, _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+}
+
+INLINE Floats load_bf16(const void *from) {
+  return (Floats)((Words)_mm256_cvtepu16_epi32(_mm_loadu_si128(from)) << 16);
+}
+
+INLINE Ints load_bytes(const int8_t *from) {
+  return (Ints)_mm256_cvtepi8_epi32(_mm_loadl_epi64((const void *)from));
+}
+
+INLINE void store_low_bytes(int8_t *to, Words values) {
+  __m256i bytes = _mm256_shuffle_epi8((__m256i)values, _mm256_set1_epi32(0x0c080400));
+  __m128i low = _mm256_castsi256_si128(bytes), high = _mm256_extracti128_si256(bytes, 1);
+  _mm_storel_epi64((void *)to, _mm_unpacklo_epi32(low, high));
+}
+
+INLINE Words look_up(const uint8_t table[16], Words indices) {
+  __m256i entries = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)table));
+  return (Words)_mm256_shuffle_epi8(entries, (__m256i)indices);
+}
+
+INLINE Ints dot(const Words *codes, const int8_t *inputs, int count, int bits) {
+  // Products are added in 16 bits for as long as they cannot overflow, which saves widening them.
+  int run = MIN(count, bits < 7 ? 128 >> bits : 1);
+  Ints sum = {0};
+  __m256i pairs = {0};
+  UNROLLED(i, count) {
+    __m256i weights = (__m256i)codes[i], four = _mm256_set1_epi32(read_word(inputs + 4 * i));
+    // The instruction takes unsigned weights, so a signed one hands its sign to the input.
+    if (bits == 8) four = _mm256_sign_epi8(four, weights), weights = _mm256_abs_epi8(weights);
+    __m256i products = _mm256_maddubs_epi16(weights, four);
+    pairs = i % run ? _mm256_add_epi16(pairs, products) : products;
+    // Or the compiler regroups the sum, and runs out of registers.
+    __asm__("" : "+x"(pairs));
+    if (i % run == run - 1) sum += (Ints)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
+  }
+  return sum;
+}

@@ -1,0 +1,47 @@
+// AVX-512 with VNNI. vector_plain.h says what each name means.
+#include <immintrin.h>
+
+#define VECTOR_PATH "avx512"
+#define HELD_VECTORS 2
+#define HELD_TOKENS 6
+#define BYTE_BIAS 128
+
+INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
+
+INLINE Floats larger(Floats a, Floats b) { return _mm512_max_ps(a, b); }
+
+INLINE float sum_of_lanes(Floats values) { return _mm512_reduce_add_ps(values); }
+
+INLINE float largest_lane(Floats values) { return _mm512_reduce_max_ps(values); }
+
+INLINE Floats load_f16(const void *from) { return _mm512_cvtph_ps(_mm256_loadu_si256(from)); }
+
+INLINE void store_f16(void *to, Floats values) {
+  _mm256_storeu_si256(to, _mm512_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+}
+
+INLINE Floats load_bf16(const void *from) {
+  return (Floats)((Words)_mm512_cvtepu16_epi32(_mm256_loadu_si256(from)) << 16);
+}
+
+INLINE Ints load_bytes(const int8_t *from) {
+  return (Ints)_mm512_cvtepi8_epi32(_mm_loadu_si128((const void *)from));
+}
+
+INLINE void store_low_bytes(int8_t *to, Words values) {
+  _mm_storeu_si128((void *)to, _mm512_cvtepi32_epi8((__m512i)values));
+}
+
+INLINE Words look_up(const uint8_t table[16], Words indices) {
+  __m512i entries = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)table));
+  return (Words)_mm512_shuffle_epi8(entries, (__m512i)indices);
+}
+
+INLINE Ints dot(const Words *codes, const int8_t *inputs, int count, int bits) {
+  (void)bits;
+  __m512i sum = {0};
+  UNROLLED(i, count) {
+    sum = _mm512_dpbusd_epi32(sum, (__m512i)codes[i], _mm512_set1_epi32(read_word(inputs + 4 * i)));
+  }
+  return (Ints)sum;
+}

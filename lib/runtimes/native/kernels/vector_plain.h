@@ -1,0 +1,64 @@
+// Plain C, one lane wide: the reference for the vector paths.
+#define VECTOR_PATH "plain"
+// How many vectors of rows keep a block's codes in registers together.
+#define HELD_VECTORS 1
+// How many tokens keep a tile's float sums in registers together.
+#define HELD_TOKENS 3
+// Added to 8-bit weights, where the dot product takes them unsigned.
+#define BYTE_BIAS 0
+
+INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
+  return (Floats){fmaf(a[0], b[0], c[0])};
+}
+
+// A NaN in `b` is kept.
+INLINE Floats larger(Floats a, Floats b) { return a[0] > b[0] ? a : b; }
+
+INLINE float sum_of_lanes(Floats values) { return values[0]; }
+
+INLINE float largest_lane(Floats values) { return values[0]; }
+
+INLINE Floats load_f16(const void *from) {
+  uint16_t half;
+  memcpy(&half, from, sizeof half);
+  int exponent = half >> 10 & 31, fraction = half & 1023;
+  float size = exponent == 31 ? (fraction ? NAN : INFINITY)
+               : exponent     ? ldexpf(1024 + fraction, exponent - 25)
+                              : ldexpf(fraction, -24);
+  return (Floats){half >> 15 ? -size : size};
+}
+
+// Takes values that f16 can hold.
+INLINE void store_f16(void *to, Floats values) {
+  float size = fabsf(values[0]);
+  int exponent = size < 0x1p-14f ? -14 : ilogbf(size);
+  uint16_t half =
+      isnan(size) ? 0x7e00 : ((exponent + 14) << 10) + lrintf(ldexpf(size, 10 - exponent));
+  if (signbit(values[0])) half |= 0x8000;
+  memcpy(to, &half, sizeof half);
+}
+
+INLINE Floats load_bf16(const void *from) {
+  uint16_t half;
+  memcpy(&half, from, sizeof half);
+  return (Floats)(Words){(uint32_t)half << 16};
+}
+
+INLINE Ints load_bytes(const int8_t *from) { return (Ints){*from}; }
+
+INLINE void store_low_bytes(int8_t *to, Words values) { *to = (int8_t)values[0]; }
+
+// Replaces each byte, which is below 16, with that entry of the table.
+INLINE Words look_up(const uint8_t table[16], Words indices) {
+  uint32_t word = 0;
+  for (int bit = 0; bit < 32; bit += 8) word |= (uint32_t)table[indices[0] >> bit & 15] << bit;
+  return (Words){word};
+}
+
+// In each lane: the bytes of `count` words of codes, each of `bits` bits, times those of `inputs`.
+INLINE Ints dot(const Words *codes, const int8_t *inputs, int count, int bits) {
+  (void)bits;
+  int32_t sum = 0;
+  for (int i = 0; i < 4 * count; i++) sum += (int8_t)(codes[i / 4][0] >> i % 4 * 8) * inputs[i];
+  return (Ints){sum};
+}
