@@ -1,5 +1,5 @@
 // What Lathe uses of llama.h and ggml.h at the pinned release. Field and function names are theirs.
-import { struct } from "./struct.ts";
+import { struct } from "../../base/c_struct.ts";
 
 export const MODEL_PARAMS = struct({
   devices: "pointer",

@@ -2,7 +2,7 @@ import { checkFeeds, type Engine, type Feed, logitRows } from "../engine.ts";
 import { BATCH } from "./abi.ts";
 import { type Decoder, startDecoder } from "./decoder.ts";
 import { native } from "./native.ts";
-import { pointerTo } from "./struct.ts";
+import { pointerTo } from "../../base/c_struct.ts";
 
 type Sizes = Pick<Engine, "vocabSize" | "contextTokens" | "sequences" | "gpuShare">;
 

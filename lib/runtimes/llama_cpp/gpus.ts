@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { buildFolder, libraryFile } from "./binaries.ts";
 import { type Native, native } from "./native.ts";
-import { cString, readCString } from "./struct.ts";
+import { cString, readCString } from "../../base/c_struct.ts";
 
 export interface Gpu {
   backend: "cuda" | "metal" | "vulkan";

@@ -11,7 +11,7 @@ import {
 } from "./abi.ts";
 import { libraryFile, mainBuildFolder } from "./binaries.ts";
 import { watchMappings } from "../../host/huge_pages.ts";
-import { cString, pointerList, pointerTo } from "./struct.ts";
+import { cString, pointerList, pointerTo } from "../../base/c_struct.ts";
 
 export type Native = Deno.DynamicLibrary<
   typeof BASE_FUNCTIONS & typeof REGISTRY_FUNCTIONS & typeof LLAMA_FUNCTIONS

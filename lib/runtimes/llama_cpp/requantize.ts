@@ -7,7 +7,7 @@ import { QUANTIZE_PARAMS } from "./abi.ts";
 import { precisionOf } from "../gguf/describe.ts";
 import { precisionNamed, weightType } from "../gguf/format.ts";
 import { native } from "./native.ts";
-import { cString } from "./struct.ts";
+import { cString } from "../../base/c_struct.ts";
 import { openTriedGguf } from "./trial.ts";
 
 const SOURCES = ["f32", "f16", "bf16", "q8"];

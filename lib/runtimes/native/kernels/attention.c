@@ -18,7 +18,7 @@ typedef struct {
   int64_t heads, kv_heads, head_width;
   // A token attends to this many tokens at most, itself included.
   int64_t window_tokens;
-  double score_scale;
+  float score_scale;
   // Null, or applied to each head before it is rotated.
   const Norm *query_norm, *key_norm;
   // Dimension i turns with dimension i + `rotated_pairs`. The tables are `[token][pair]`.
@@ -176,7 +176,7 @@ static void attend_run(const void *task, int index) {
     float *query = head_of(call, run.first + q / heads, first_head + q % heads);
     place_head(a, a->query_norm, run.first + q / heads, query);
     for (int i = 0; i < width; i += LANES) {
-      store(queries + q * padded + i, load_up_to(query + i, width - i) * (float)a->score_scale);
+      store(queries + q * padded + i, load_up_to(query + i, width - i) * a->score_scale);
     }
     softmax[q] = (Softmax){-1e30f, 0};
   }

@@ -88,7 +88,6 @@ INLINE int group_bytes(Format format) {
 
 INLINE int tile_count(int rows) { return (rows + TILE_ROWS - 1) / TILE_ROWS; }
 
-// Fields of the structs that TypeScript fills are all 8 bytes wide, so that none is padded.
 typedef struct {
   uint8_t *tiles;
   int64_t type, rows, columns, tile_bytes;

@@ -5,11 +5,11 @@ typedef struct {
   // May be null.
   const float *bias;
   int64_t width;
-  double epsilon;
+  float epsilon;
   // A layer norm takes the mean out first.
-  int64_t centers;
+  bool centers;
   // Whether to add to what the output holds.
-  int64_t adds;
+  bool adds;
 } Norm;
 
 static void normalize_row(const Norm *norm, const float *input, float *output) {
@@ -29,7 +29,7 @@ static void normalize_row(const Norm *norm, const float *input, float *output) {
   float total = sum_of_lanes(squares);
   for (int i = whole; i < width; i++) total += (input[i] - mean) * (input[i] - mean);
 
-  float scale = 1 / sqrtf(total / width + (float)norm->epsilon);
+  float scale = 1 / sqrtf(total / width + norm->epsilon);
   for (int i = 0; i < width; i += LANES) {
     int left = width - i;
     Floats value =

@@ -122,7 +122,13 @@ typedef struct {
   const int32_t *order;
   int64_t row_bytes;
   int first_row, rows;
+  atomic_bool *damaged;
 } Packing;
+
+INLINE bool is_finite(int type, const void *value) {
+  uint16_t top = read_half((const uint8_t *)value + float_bytes(type) - 2);
+  return ~top & (type == F16 ? 0x7c00 : 0x7f80);
+}
 
 INLINE void pack_tile_of(int type, const Packing *packing, int index) {
   const Matrix *matrix = packing->matrix;
@@ -133,21 +139,27 @@ INLINE void pack_tile_of(int type, const Packing *packing, int index) {
     sources[row] = packing->source + packing->order[index * TILE_ROWS + row] * packing->row_bytes;
   }
   uint8_t *to = matrix->tiles + (packing->first_row / TILE_ROWS + index) * matrix->tile_bytes;
-  if (!format.low_bits) {
+  bool finite = true;
+  if (format.low_bits) {
+    int step = packing->row_bytes / (matrix->tile_bytes / group_bytes(format));
+    for (int64_t at = 0; at < packing->row_bytes; at += step, to += group_bytes(format)) {
+      for (int row = 0; row < rows; row++) {
+        Group group;
+        read_group(type, sources[row] + at, &group);
+        finite &= is_finite(F16, &group.scale) & is_finite(F16, &group.min);
+        write_group(format, &group, to, row);
+      }
+    }
+  } else {
     int size = float_bytes(type);
     for (int64_t at = 0; at < packing->row_bytes; at += size, to += TILE_ROWS * size) {
-      for (int row = 0; row < rows; row++) memcpy(to + row * size, sources[row] + at, size);
-    }
-    return;
-  }
-  int step = packing->row_bytes / (matrix->tile_bytes / group_bytes(format));
-  for (int64_t at = 0; at < packing->row_bytes; at += step, to += group_bytes(format)) {
-    for (int row = 0; row < rows; row++) {
-      Group group;
-      read_group(type, sources[row] + at, &group);
-      write_group(format, &group, to, row);
+      for (int row = 0; row < rows; row++) {
+        finite &= is_finite(type, sources[row] + at);
+        memcpy(to + row * size, sources[row] + at, size);
+      }
     }
   }
+  if (!finite) *packing->damaged = true;
 }
 
 static void pack_tile(const void *task, int index) {
@@ -156,24 +168,25 @@ static void pack_tile(const void *task, int index) {
   case name: return pack_tile_of(name, task, index);
     QUANTIZED_TYPES(AS_PACK)
   case F32: return pack_tile_of(F32, task, index);
-  default: return pack_tile_of(F16, task, index);
+  case F16: return pack_tile_of(F16, task, index);
+  case BF16: return pack_tile_of(BF16, task, index);
   }
 }
 
-// Zero for a type that the kernels do not read.
-EXPORT double tile_bytes(int type, int columns) {
+EXPORT int tile_bytes(int type, int columns) {
   Format format = format_of(type);
-  if (type == F32 || type == F16 || type == BF16)
-    return 1.0 * columns * TILE_ROWS * float_bytes(type);
-  if (!format.low_bits) return 0;
-  return 1.0 * columns / (group_blocks(format) * BLOCK_COLUMNS) * group_bytes(format);
+  if (!format.low_bits) return columns * TILE_ROWS * float_bytes(type);
+  return columns / (group_blocks(format) * BLOCK_COLUMNS) * group_bytes(format);
 }
 
 // Fills `rows` rows from `first_row`, the first of a tile, with rows `order` of `source`.
-EXPORT void pack_rows(Pool *pool, const Matrix *matrix, int first_row, int rows,
+// Says whether all that they hold is finite.
+EXPORT bool pack_rows(Pool *pool, const Matrix *matrix, int first_row, int rows,
                       const uint8_t *source, int row_bytes, const int32_t *order) {
-  Packing packing = {matrix, source, order, row_bytes, first_row, rows};
+  atomic_bool damaged = false;
+  Packing packing = {matrix, source, order, row_bytes, first_row, rows, &damaged};
   in_parallel(pool, tile_count(rows), pack_tile, &packing);
+  return !damaged;
 }
 
 // One row in floats, so that a table that is also the output head is stored once.

@@ -15,7 +15,7 @@ typedef struct {
   const Matrix *gate;
   int64_t activation;
   // Whether to add to what the output holds.
-  int64_t adds;
+  bool adds;
   // Room for the rounded input of MAX_TOKENS tokens.
   Block *blocks;
 } Product;

@@ -1,4 +1,4 @@
-const FIELD_BYTES = { i32: 4, f32: 4, u8: 1, pointer: 8 } as const;
+const FIELD_BYTES = { i32: 4, i64: 8, f32: 4, u8: 1, pointer: 8 } as const;
 type FieldType = keyof typeof FIELD_BYTES;
 type Value = number | boolean | Deno.PointerValue;
 
@@ -29,7 +29,8 @@ export function struct<Name extends string>(fields: Record<Name, FieldType>): St
         const [type, offset, value] = [fields[name], offsets[name], values[name]];
         if (type === "pointer") {
           view.setBigUint64(offset, Deno.UnsafePointer.value(value as Deno.PointerValue), true);
-        } else if (type === "u8") view.setUint8(offset, Number(value));
+        } else if (type === "i64") view.setBigInt64(offset, BigInt(value as number), true);
+        else if (type === "u8") view.setUint8(offset, Number(value));
         else view[type === "f32" ? "setFloat32" : "setInt32"](offset, Number(value), true);
       }
       return bytes as Uint8Array<ArrayBuffer>;

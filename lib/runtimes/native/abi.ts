@@ -1,0 +1,89 @@
+// The functions, structs and limits of kernels/, as TypeScript sees them.
+import { struct } from "../../base/c_struct.ts";
+
+export const TILE_ROWS = 32;
+export const PAGE_TOKENS = 32;
+/** The most tokens that one call of a kernel takes. */
+export const PASS_TOKENS = 64;
+export const MAX_HEAD_WIDTH = 256;
+/** Keeps every offset within a tile or a row of a pass inside 32 bits. */
+export const MAX_SIDE = 2 ** 22;
+/** The size of a `Block`, for each of the inputs that it holds. */
+export const ROUNDED_INPUT_BYTES = 48 / 32;
+
+export const WEIGHT_TYPES = [
+  ...["F32", "F16", "BF16", "Q8_0", "Q5_0", "Q5_1", "Q4_0", "Q4_1"],
+  ...["Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS"],
+];
+/** Values of `enum ggml_type`. */
+export const CACHE_TYPES = { f32: 0, f16: 1, q8_0: 24 };
+export const ACTIVATIONS = { none: 0, silu: 1, gelu: 2 };
+
+const ON_ROWS = {
+  parameters: ["pointer", "pointer", "buffer", "buffer", "i32"],
+  result: "void",
+} as const;
+
+export const FUNCTIONS = {
+  vector_path: { parameters: [], result: "pointer" },
+  reserve_memory: { parameters: ["usize"], result: "pointer" },
+  release_memory: { parameters: ["pointer", "usize"], result: "void" },
+  start_pool: { parameters: ["i32"], result: "pointer" },
+  stop_pool: { parameters: ["pointer"], result: "void" },
+  tile_bytes: { parameters: ["i32", "i32"], result: "i32" },
+  head_page_bytes: { parameters: ["i32", "i32"], result: "i32" },
+  pack_rows: {
+    parameters: ["pointer", "buffer", "i32", "i32", "buffer", "i32", "buffer"],
+    result: "bool",
+  },
+  read_row: { parameters: ["buffer", "i32", "buffer"], result: "void" },
+  multiply: ON_ROWS,
+  normalize: ON_ROWS,
+  attend: ON_ROWS,
+} as const;
+
+export const MATRIX = struct({
+  tiles: "pointer",
+  type: "i64",
+  rows: "i64",
+  columns: "i64",
+  tile_bytes: "i64",
+  bias: "pointer",
+});
+
+export const PRODUCT = struct({
+  matrices: "pointer",
+  count: "i64",
+  gate: "pointer",
+  activation: "i64",
+  adds: "u8",
+  blocks: "pointer",
+});
+
+export const NORM = struct({
+  weight: "pointer",
+  bias: "pointer",
+  width: "i64",
+  epsilon: "f32",
+  centers: "u8",
+  adds: "u8",
+});
+
+export const ATTENTION = struct({
+  heads: "i64",
+  kv_heads: "i64",
+  head_width: "i64",
+  window_tokens: "i64",
+  score_scale: "f32",
+  query_norm: "pointer",
+  key_norm: "pointer",
+  rotated_pairs: "i64",
+  cosines: "pointer",
+  sines: "pointer",
+  cache: "pointer",
+  cache_type: "i64",
+  page_bytes: "i64",
+  positions: "pointer",
+  page_starts: "pointer",
+  pages: "pointer",
+});

@@ -1,0 +1,80 @@
+import { checkFeeds, type Engine, type Feed, logitRows } from "../engine.ts";
+import { PASS_TOKENS } from "./abi.ts";
+import type { PagedCache } from "./cache.ts";
+import { STEP_TOKENS } from "./execution.ts";
+import type { ForwardPass } from "./plan.ts";
+import type { Workspace } from "./workspace.ts";
+
+type Sizes = Pick<Engine, "vocabSize" | "contextTokens" | "sequences">;
+
+/** Lathe's own CPU engine. A step runs on the calling thread and on those of the workspace. */
+export class NativeEngine implements Engine {
+  readonly vocabSize: number;
+  readonly contextTokens: number;
+  readonly sequences: number;
+  readonly stepTokens = STEP_TOKENS;
+  readonly gpuShare = 0;
+  #logits = new Float32Array();
+
+  /** Takes over the workspace. */
+  constructor(
+    private readonly workspace: Workspace,
+    private readonly cache: PagedCache,
+    private readonly forward: ForwardPass,
+    sizes: Sizes,
+  ) {
+    this.vocabSize = sizes.vocabSize;
+    this.contextTokens = sizes.contextTokens;
+    this.sequences = sizes.sequences;
+  }
+
+  // deno-lint-ignore require-await
+  async step(feeds: readonly Feed[]): Promise<Float32Array[]> {
+    if (this.workspace.disposed) throw new Error("The engine was used after it was closed");
+    checkFeeds(this, feeds);
+    const values = feeds.reduce((sum, feed) => sum + logitRows(feed), 0) * this.vocabSize;
+    if (values > this.#logits.length) this.#logits = new Float32Array(values);
+
+    // No result depends on the batch, so a step can be cut into passes anywhere.
+    const queue = feeds.flatMap((feed) =>
+      feed.tokens.map((id, index) => (
+        { id, sequence: feed.sequence, isWanted: index >= feed.tokens.length - logitRows(feed) }
+      ))
+    );
+    const passTokens = Math.ceil(queue.length / Math.ceil(queue.length / PASS_TOKENS));
+    for (let first = 0, written = 0; first < queue.length; first += passTokens) {
+      const pass = queue.slice(first, first + passTokens);
+      pass.forEach(({ sequence }, index) => this.cache.append(sequence, index));
+      const wanted = [...pass.keys()].filter((index) => pass[index].isWanted);
+      this.forward(pass.map(({ id }) => id), wanted, this.#logits.subarray(written));
+      written += wanted.length * this.vocabSize;
+    }
+    let start = 0;
+    return feeds.map((feed) =>
+      this.#logits.subarray(start, start += logitRows(feed) * this.vocabSize)
+    );
+  }
+
+  length(sequence: number): number {
+    return this.cache.length(sequence);
+  }
+
+  truncate(sequence: number, tokens: number): void {
+    if (!Number.isInteger(tokens) || tokens < 0) {
+      throw new RangeError(`Cannot keep ${tokens} tokens of sequence ${sequence}`);
+    }
+    this.cache.truncate(sequence, tokens);
+  }
+
+  fork(from: number, to: number, tokens: number): void {
+    if (!Number.isInteger(tokens) || tokens < 0 || tokens > this.length(from)) {
+      throw new RangeError(`Cannot fork ${tokens} of the ${this.length(from)} tokens of ${from}`);
+    }
+    this.cache.fork(from, to, tokens);
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    this.workspace[Symbol.dispose]();
+    return Promise.resolve();
+  }
+}

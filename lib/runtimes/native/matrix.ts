@@ -1,0 +1,61 @@
+// A weight matrix in the layout of kernels/layout.h.
+import { byteCount, type GgmlType } from "../gguf/types.ts";
+import { MATRIX, MAX_SIDE, TILE_ROWS, WEIGHT_TYPES } from "./abi.ts";
+import type { Workspace } from "./workspace.ts";
+
+export class Matrix {
+  readonly struct: Uint8Array<ArrayBuffer>;
+  readonly rowBytes: number;
+
+  constructor(
+    private readonly workspace: Workspace,
+    type: GgmlType,
+    readonly rows: number,
+    readonly columns: number,
+    bias?: Float32Array,
+  ) {
+    check(WEIGHT_TYPES.includes(type.name), `weights of type ${type.name}`);
+    check(isCount(rows, MAX_SIDE) && isCount(columns, MAX_SIDE), `a ${rows} by ${columns} matrix`);
+    check(columns % type.blockSize === 0, `rows of ${columns} in ${type.name}`);
+    check((bias?.length ?? rows) === rows, `${bias?.length} biases for ${rows} rows`);
+    this.rowBytes = byteCount(type, columns);
+    const tileBytes = workspace.library.tile_bytes(type.id, columns);
+    this.struct = MATRIX.fill({
+      tiles: workspace.allocate(Math.ceil(rows / TILE_ROWS) * tileBytes),
+      type: type.id,
+      rows,
+      columns,
+      tile_bytes: tileBytes,
+      bias: workspace.hold(bias),
+    });
+  }
+
+  /**
+   * Fills rows from `firstRow`, the first of a tile, with the rows `order` of `source`, which are
+   * as a GGUF file stores them. Says whether they are free of NaN and infinity.
+   */
+  fill(firstRow: number, source: Uint8Array<ArrayBuffer>, order: Int32Array<ArrayBuffer>): boolean {
+    const fits = firstRow >= 0 && firstRow % TILE_ROWS === 0 && firstRow + order.length <= this.rows;
+    check(fits, `${order.length} rows from row ${firstRow} of ${this.rows}`);
+    const given = Math.floor(source.length / this.rowBytes);
+    check(order.every((row) => row >= 0 && row < given), `a row outside the ${given} given`);
+    const { library, pool } = this.workspace;
+    return library.pack_rows(pool, this.struct, firstRow, order.length, source, this.rowBytes, order);
+  }
+
+  readRow(row: number, into: Float32Array<ArrayBuffer>): void {
+    if (!isCount(row + 1, this.rows) || into.length < this.columns) {
+      check(false, `row ${row} of ${this.rows}, into ${into.length} values`);
+    }
+    this.workspace.library.read_row(this.struct, row, into);
+  }
+}
+
+export function isCount(value: number, most: number): boolean {
+  return Number.isInteger(value) && value >= 1 && value <= most;
+}
+
+/** Native code trusts its arguments, so each is checked on this side. */
+export function check(holds: boolean, what: string): void {
+  if (!holds) throw new RangeError(`The engine's kernels cannot take ${what}`);
+}
