@@ -31,11 +31,13 @@ export interface Family {
     interleavesHeads?: true;
     /** All heads together need not be as wide as the model. */
     anyHeadCount?: true;
+    /** The tensors of rotary frequency divisors that it reads. */
+    ropeTensors?: ("plain" | "longrope")[];
   };
 }
 
-const QKV: Role[] = ["attn_q", "attn_k", "attn_v"];
-const fused = (roles: Role[], module: string) =>
+export const QKV: Role[] = ["attn_q", "attn_k", "attn_v"];
+export const fused = (roles: Role[], module: string) =>
   Object.fromEntries(roles.map((role) => [role, module]));
 
 const LLAMA: Family = {
@@ -63,7 +65,12 @@ const LLAMA: Family = {
       output: "lm_head",
     },
   },
-  gguf: { architecture: "llama", interleavesHeads: true, anyHeadCount: true },
+  gguf: {
+    architecture: "llama",
+    interleavesHeads: true,
+    anyHeadCount: true,
+    ropeTensors: ["plain", "longrope"],
+  },
 };
 
 const GPT2: Family = {

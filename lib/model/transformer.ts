@@ -38,6 +38,8 @@ export interface Shape {
   /** Default: one over the square root of `headWidth`. */
   attentionScale?: number;
   experts?: Experts;
+  /** In place of the family's list of the matrices that have a bias. */
+  biases?: Role[];
   layers: LayerShape[];
 }
 
@@ -58,7 +60,7 @@ export function modelSpec(shape: Shape): ModelSpec {
 
 function describe(shape: Shape): ModelSpec {
   const family = FAMILIES[shape.family];
-  const { width, headWidth, experts } = shape;
+  const { width, headWidth, experts, biases = family.biases } = shape;
   const tensors = new Map<string, TensorSpec>();
   const sizes = { tokens: shape.vocabSize, places: shape.contextTokens, residual: width };
 
@@ -87,7 +89,7 @@ function describe(shape: Shape): ModelSpec {
     const linear = (role: Role, axes: Axis[], input = nameOf(role)): LinearSpec => ({
       input,
       weight: tensor(role, "matrix", axes, { input, ...axes.includes("mlp") && { experts } }),
-      bias: family.biases.includes(role) ? bias(role, axes[0]) : undefined,
+      bias: biases.includes(role) ? bias(role, axes[0]) : undefined,
     });
     return { tensor, norm, linear };
   }

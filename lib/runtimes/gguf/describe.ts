@@ -1,12 +1,12 @@
 import { GGMLFileQuantizationType } from "@huggingface/gguf";
 import { digest } from "../../base/files.ts";
-import { FAMILIES, type FamilyName } from "../../model/families.ts";
 import { fileHash } from "../../model/file_hash.ts";
-import { elementCount, type Shape, tensorSpecs } from "../../model/transformer.ts";
-import type { WeightType } from "../../model/weights.ts";
+import { elementCount } from "../../model/transformer.ts";
+import type { Layout } from "../../model/weights.ts";
 import type { GgufFile } from "./file.ts";
-import { canonicalPrecision, PRECISION_KEY, storedName, weightType } from "./format.ts";
+import { canonicalPrecision, PRECISION_KEY } from "./format.ts";
 import { openTriedGguf } from "../llama_cpp/trial.ts";
+import { readLayout } from "./layout.ts";
 
 export interface GgufDescription {
   /** Follows the contents of all splits. */
@@ -14,8 +14,8 @@ export interface GgufDescription {
   precision: string;
   bytes: number;
   parameters: number;
-  /** Absent where the architecture is not one of Lathe's families. */
-  layout?: { shape: Shape; types: Record<string, WeightType> };
+  /** Absent where Lathe cannot describe the file's arithmetic exactly. */
+  layout?: Layout;
 }
 
 /** What a model holds. Refuses one that is damaged, or that llama.cpp does not run. */
@@ -29,7 +29,7 @@ export async function describeGguf(path: string): Promise<GgufDescription> {
     precision: precisionOf(file),
     bytes: file.bytes,
     parameters: learned.reduce((sum, tensor) => sum + elementCount(tensor), 0),
-    layout: layoutOf(file),
+    layout: readLayout(file).layout,
   };
 }
 
@@ -42,39 +42,4 @@ export function precisionOf({ metadata, tensors }: GgufFile): string {
   const fileType = metadata.get("general.file_type");
   const declared = typeof fileType === "number" ? GGMLFileQuantizationType[fileType] : undefined;
   return canonicalPrecision(declared ?? weightsByType.sort((a, b) => b.count - a.count)[0].name);
-}
-
-function layoutOf(file: GgufFile): GgufDescription["layout"] {
-  const family = (Object.keys(FAMILIES) as FamilyName[])
-    .find((name) => FAMILIES[name].gguf.architecture === file.architecture);
-  if (!family || file.number("expert_count")) return undefined;
-  const stored = new Map(file.tensors.map((tensor) => [tensor.name, tensor]));
-  const [vocabSize, width] = stored.get("token_embd.weight")!.dims;
-  const heads = file.number("attention.head_count")!;
-  const layer = {
-    heads,
-    kvHeads: file.number("attention.head_count_kv") ?? heads,
-    mlpWidth: file.number("feed_forward_length")!,
-  };
-  const shape: Shape = {
-    family,
-    vocabSize,
-    width,
-    headWidth: file.number("attention.key_length") ?? width / heads,
-    contextTokens: file.number("context_length")!,
-    normEpsilon: file.number("attention.layer_norm_rms_epsilon") ??
-      file.number("attention.layer_norm_epsilon")!,
-    tiedHead: !stored.has("output.weight"),
-    ...stored.has("position_embd.weight")
-      ? {}
-      : { rope: { theta: file.number("rope.freq_base") ?? 10000 } },
-    layers: Array.from({ length: file.number("block_count")! }, () => ({ ...layer })),
-  };
-  const types: Record<string, WeightType> = {};
-  for (const spec of tensorSpecs(shape)) {
-    const tensor = stored.get(storedName(shape, spec));
-    if (!tensor) return undefined;
-    types[spec.name] = weightType(tensor.type.name);
-  }
-  return { shape, types };
 }

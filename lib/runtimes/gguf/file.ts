@@ -1,6 +1,6 @@
 import { existsSync } from "node:fs";
 import { InputError } from "../../base/errors.ts";
-import { type Header, printable, readHeader, type TensorInfo, type Value } from "./header.ts";
+import { type Header, printable, readHeader, type TensorInFile, type Value } from "./header.ts";
 
 const SPLIT = /-(\d{5})-of-(\d{5})(\.gguf)$/i;
 
@@ -11,7 +11,7 @@ export interface GgufFile {
   bytes: number;
   architecture: string;
   metadata: ReadonlyMap<string, Value>;
-  tensors: TensorInfo[];
+  tensors: TensorInFile[];
   /** A value under the architecture's name, such as `block_count`. Of one per layer, the largest. */
   number(key: string): number | undefined;
 }

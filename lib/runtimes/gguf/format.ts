@@ -76,12 +76,6 @@ export function precisionNamed(precision: string): { type: string; fileType: num
   );
 }
 
-/** The name under which a file keeps one of our tensors, which others may share. */
-export function storedName(shape: Shape, { name, role, layer, parameter }: TensorSpec): string {
-  const module = FAMILIES[shape.family].gguf.modules?.[role];
-  return module ? `blk.${layer}.${module}.${parameter}` : name;
-}
-
 export function weightType(name: string): WeightType {
   const { blockSize, blockBytes } = ggmlType(name);
   const bits = GRID_BITS[name];

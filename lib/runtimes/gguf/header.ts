@@ -40,9 +40,15 @@ export interface TensorInfo {
   bytes: number;
 }
 
+export interface TensorInFile extends TensorInfo {
+  path: string;
+  /** In bytes, from the start of the file. */
+  offset: number;
+}
+
 export interface Header {
   metadata: Map<string, Value>;
-  tensors: TensorInfo[];
+  tensors: TensorInFile[];
   fileBytes: number;
 }
 
@@ -77,7 +83,7 @@ export function readHeader(path: string): Header {
     reader.fail(`its alignment is ${JSON.stringify(alignment)}, which is not a power of two`);
   }
 
-  const tensors: TensorInfo[] = [];
+  const tensors: TensorInFile[] = [];
   let [nextOffset, dataBytes] = [0, 0];
   for (let i = 0; i < tensorCount; i++) {
     const tensor = readTensorInfo(reader);
@@ -87,9 +93,11 @@ export function readHeader(path: string): Header {
     }
     dataBytes = nextOffset + tensor.bytes;
     nextOffset = alignUp(dataBytes, alignment);
-    tensors.push(tensor);
+    tensors.push({ ...tensor, path, offset });
   }
-  const neededBytes = dataBytes && alignUp(reader.offset, alignment) + dataBytes;
+  const dataStart = alignUp(reader.offset, alignment);
+  for (const tensor of tensors) tensor.offset += dataStart;
+  const neededBytes = dataBytes && dataStart + dataBytes;
   if (reader.fileBytes < neededBytes) {
     reader.fail(`it is cut off at ${reader.fileBytes} of ${neededBytes} bytes`);
   }

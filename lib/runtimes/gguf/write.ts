@@ -5,9 +5,10 @@ import { FAMILIES } from "../../model/families.ts";
 import { elementCount, type Shape, tensorSpecs } from "../../model/transformer.ts";
 import type { Weights } from "../../model/weights.ts";
 import { encodeHeader, type Metadata } from "./encode.ts";
-import { fileTypeOf, GGUF_FORMAT, PRECISION_KEY, storedName } from "./format.ts";
+import { fileTypeOf, GGUF_FORMAT, PRECISION_KEY } from "./format.ts";
 import { alignUp, DEFAULT_ALIGNMENT, type TensorInfo } from "./header.ts";
 import { pack, quantize } from "../llama_cpp/quantize.ts";
+import { rowOrder, storedAs } from "./layout.ts";
 import { byteCount, type GgmlType, ggmlType } from "./types.ts";
 import { vocabularyMetadata } from "./vocabulary.ts";
 
@@ -56,7 +57,7 @@ function layOut(
   const { shape } = weights;
   const parts = tensorSpecs(shape).map((spec) => ({
     name: spec.name,
-    stored: storedName(shape, spec),
+    stored: storedAs(shape, spec).name,
     dims: spec.dims,
     type: ggmlType(weights.typeOf(spec).name),
   }));
@@ -89,10 +90,7 @@ async function tensorBytes(weights: Weights, spec: TensorSpec): Promise<Uint8Arr
   if (bytes.length !== byteCount(type, elementCount(spec))) {
     throw new RangeError(`${spec.name} does not have the shape [${spec.dims}]`);
   }
-  const { family, headWidth } = weights.shape;
-  const permuted = FAMILIES[family].gguf.interleavesHeads &&
-    ["attn_q", "attn_k"].includes(spec.role);
-  return permuted ? interleaveHalves(bytes, spec.dims[0], headWidth) : bytes;
+  return reordered(bytes, spec.dims[0], rowOrder(weights.shape, spec));
 }
 
 function rounded(weights: Weights, spec: TensorSpec, type: GgmlType): Promise<Uint8Array> {
@@ -100,14 +98,17 @@ function rounded(weights: Weights, spec: TensorSpec, type: GgmlType): Promise<Ui
   return quantize(weights.read(spec.name), spec.dims.at(-1)!, type, importance);
 }
 
-/** Makes rows `i` and `i + headWidth / 2` of each head neighbours. No block spans two rows. */
-function interleaveHalves(bytes: Uint8Array, rows: number, headWidth: number): Uint8Array {
+/** No block spans two rows. */
+function reordered(
+  bytes: Uint8Array,
+  rows: number,
+  storedRow: (row: number) => number,
+): Uint8Array {
+  if (storedRow(1) === 1) return bytes;
   const rowBytes = bytes.length / rows;
   const result = new Uint8Array(bytes.length);
   for (let row = 0; row < rows; row++) {
-    const within = row % headWidth;
-    const source = row - within + (within >> 1) + (within & 1) * headWidth / 2;
-    result.set(bytes.subarray(source * rowBytes, (source + 1) * rowBytes), row * rowBytes);
+    result.set(bytes.subarray(row * rowBytes, (row + 1) * rowBytes), storedRow(row) * rowBytes);
   }
   return result;
 }

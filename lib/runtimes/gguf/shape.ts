@@ -1,0 +1,150 @@
+// How llama.cpp's loaders read a model's shape from a GGUF file. The facts are from its src/models/.
+import type { Role } from "../../model/block.ts";
+import { FAMILIES, type Family, type FamilyName, QKV } from "../../model/families.ts";
+import { type Rope, yarnDivisors, yarnMagnitude } from "../../model/rope.ts";
+import type { LayerShape, Shape } from "../../model/transformer.ts";
+import { printable, type Value } from "./header.ts";
+
+export const ROPE_TENSORS = {
+  plain: "rope_freqs.weight",
+  short: "rope_factors_short.weight",
+  long: "rope_factors_long.weight",
+};
+
+/** LLAMA_MAX_LAYERS. */
+const MAX_LAYERS = 512;
+const DEFAULT_THETA = 10000;
+const BIASED_ROLES: Role[] = [...QKV, "attn_output", "ffn_gate", "ffn_up", "ffn_down"];
+
+/** A file, whether it exists or is about to be written. */
+export interface ShapeSource {
+  architecture: string;
+  /** Of a key under the architecture's name. */
+  value(key: string): Value | undefined;
+  dims(tensor: string): number[] | undefined;
+  floats(tensor: string): number[] | undefined;
+}
+
+/** The file does something that a `Shape` cannot say. The message is a clause about "it". */
+export class UndescribedError extends Error {}
+
+export function shapeIn(source: ShapeSource): Shape {
+  const name = (Object.keys(FAMILIES) as FamilyName[])
+    .find((name) => FAMILIES[name].gguf.architecture === source.architecture);
+  if (!name) throw new UndescribedError(`its architecture is ${printable(source.architecture)}`);
+  const family = FAMILIES[name];
+  const keys = new Keys(source);
+  const width = keys.count("embedding_length");
+  const layerCount = keys.count("block_count");
+  if (layerCount > MAX_LAYERS) keys.refuse("block_count");
+  const headWidth = keys.count("attention.key_length", width / keys.count("attention.head_count"));
+  for (const key of ["value_length", "key_length_swa", "value_length_swa"]) {
+    keys.require(`attention.${key}`, headWidth);
+  }
+  keys.require("attention.causal", true);
+  keys.require("embedding_length_out", width);
+  for (const key of ["nextn_predict_layers", "final_logit_softcapping"]) keys.require(key, 0);
+  keys.require("expert_count", 0);
+
+  const contextTokens = keys.count("context_length");
+  const rope = source.dims("position_embd.weight")
+    ? undefined
+    : ropeIn(source, family, headWidth, contextTokens);
+  const layers = Array.from({ length: layerCount }, (_, layer): LayerShape => {
+    const heads = keys.count("attention.head_count", undefined, layer);
+    const kvHeads = keys.count("attention.head_count_kv", heads, layer);
+    if (heads % kvHeads) keys.refuse("attention.head_count_kv");
+    return { heads, kvHeads, mlpWidth: keys.count("feed_forward_length", undefined, layer) };
+  });
+  const biases = BIASED_ROLES.filter((role) =>
+    source.dims(`blk.0.${role}.bias`) ?? (QKV.includes(role) && source.dims("blk.0.attn_qkv.bias"))
+  );
+  return {
+    family: name,
+    vocabSize: source.dims("token_embd.weight")?.[0] ?? 1,
+    width,
+    headWidth,
+    contextTokens,
+    normEpsilon: keys.number(epsilonKey(family)),
+    tiedHead: !source.dims("output.weight"),
+    ...rope && { rope },
+    ...`${biases}` !== `${family.biases}` && { biases },
+    layers,
+  };
+}
+
+export function epsilonKey({ norm }: Family): string {
+  return `attention.layer_norm_${norm === "rms" ? "rms_" : ""}epsilon`;
+}
+
+function ropeIn(
+  source: ShapeSource,
+  { gguf }: Family,
+  headWidth: number,
+  contextTokens: number,
+): Rope {
+  const keys = new Keys(source);
+  const width = keys.count("rope.dimension_count", headWidth);
+  if (width % 2 || width > headWidth || (gguf.interleavesHeads && width < headWidth)) {
+    keys.refuse("rope.dimension_count");
+  }
+  keys.require("rope.dimension_count_swa", width);
+  const type = source.value("rope.scaling.type") ?? "linear";
+  if (!["none", "linear", "yarn", "longrope"].includes(`${type}`)) keys.refuse("rope.scaling.type");
+  const theta = keys.number("rope.freq_base", DEFAULT_THETA);
+  if (!theta) keys.refuse("rope.freq_base");
+  const stated = keys.number("rope.scaling.factor", keys.number("rope.scale_linear", 0));
+  const factor = type !== "none" && stated || 1;
+  const originalTokens = keys.number("rope.scaling.original_context_length", 0) || contextTokens;
+  const yarn = type === "yarn" ? { factor, originalTokens } : undefined;
+  const scaled = yarn ? yarnDivisors(theta, width, yarn) : new Array(width / 2).fill(factor);
+
+  /** With the scaling of the metadata folded in. */
+  function divisorsIn(tensor: string): number[] | undefined {
+    const divisors = source.floats(tensor);
+    if (divisors && (divisors.length !== width / 2 || !divisors.every((each) => each > 0))) {
+      throw new UndescribedError(`its ${tensor} is not ${width / 2} positive numbers`);
+    }
+    return divisors?.map((divisor, pair) => divisor * scaled[pair]);
+  }
+  const { ropeTensors: read = [] } = gguf;
+  const form = read.length > 1 ? type === "longrope" ? "longrope" : "plain" : read[0];
+  const own = form && divisorsIn(form === "plain" ? ROPE_TENSORS.plain : ROPE_TENSORS.short);
+  const long = form === "longrope" && (divisorsIn(ROPE_TENSORS.long) ?? (own && scaled));
+  const magnitude = keys.number("rope.scaling.attn_factor", 1) * (yarn ? yarnMagnitude(factor) : 1);
+  return {
+    theta,
+    ...(own || factor !== 1) && { frequencyDivisors: own ?? scaled },
+    ...width < headWidth && { width },
+    ...magnitude !== 1 && { magnitude },
+    ...long && { long: { aboveTokens: originalTokens, frequencyDivisors: long } },
+    ...yarn && !own && { yarn },
+  };
+}
+
+/** Reads the architecture's keys, and refuses a value that is not of the kind asked for. */
+class Keys {
+  constructor(private source: ShapeSource) {}
+
+  /** Not negative. An array holds a value for each layer. */
+  number(key: string, fallback?: number, layer = 0): number {
+    const stored = this.source.value(key) ?? fallback;
+    const value = typeof stored === "object" ? stored.items?.[layer] : stored;
+    return typeof value === "number" && value >= 0 && value < Infinity ? value : this.refuse(key);
+  }
+
+  count(key: string, fallback?: number, layer = 0): number {
+    const value = this.number(key, fallback, layer);
+    return Number.isInteger(value) && value > 0 && value <= 2 ** 24 ? value : this.refuse(key);
+  }
+
+  /** The key must be absent, or have this value. */
+  require(key: string, value: Value): void {
+    if ((this.source.value(key) ?? value) !== value) this.refuse(key);
+  }
+
+  refuse(key: string): never {
+    const value = printable(JSON.stringify(this.source.value(key)) ?? "missing");
+    throw new UndescribedError(`its ${this.source.architecture}.${key} is ${value}`);
+  }
+}
