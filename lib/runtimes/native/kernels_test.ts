@@ -180,7 +180,10 @@ for (const path of await runnablePaths()) {
       for (const token of [0, upTo(length) - 1, length - 1]) {
         const seen = [...Array(token + 1).keys()].slice(-(windowTokens ?? length));
         const expected = [...Array(heads).keys()].flatMap((head) => {
-          const [query, key] = [placed(token, head, headNorms[0]), heads + Math.floor(head / group)];
+          const [query, key] = [
+            placed(token, head, headNorms[0]),
+            heads + Math.floor(head / group),
+          ];
           const odds = seen.map((t) =>
             Math.exp(options.scale * dot(query, placed(t, key, headNorms[1])))
           );

@@ -35,12 +35,21 @@ export class Matrix {
    * as a GGUF file stores them. Says whether they are free of NaN and infinity.
    */
   fill(firstRow: number, source: Uint8Array<ArrayBuffer>, order: Int32Array<ArrayBuffer>): boolean {
-    const fits = firstRow >= 0 && firstRow % TILE_ROWS === 0 && firstRow + order.length <= this.rows;
+    const fits = firstRow >= 0 && firstRow % TILE_ROWS === 0 &&
+      firstRow + order.length <= this.rows;
     check(fits, `${order.length} rows from row ${firstRow} of ${this.rows}`);
     const given = Math.floor(source.length / this.rowBytes);
     check(order.every((row) => row >= 0 && row < given), `a row outside the ${given} given`);
     const { library, pool } = this.workspace;
-    return library.pack_rows(pool, this.struct, firstRow, order.length, source, this.rowBytes, order);
+    return library.pack_rows(
+      pool,
+      this.struct,
+      firstRow,
+      order.length,
+      source,
+      this.rowBytes,
+      order,
+    );
   }
 
   readRow(row: number, into: Float32Array<ArrayBuffer>): void {

@@ -6,7 +6,14 @@ import { PASS_TOKENS } from "./abi.ts";
 import type { PagedCache } from "./cache.ts";
 import { mixtureOfExperts } from "./experts.ts";
 import type { Matrix } from "./matrix.ts";
-import { attention, type Norm, normalization, type Operation, product, type Rows } from "./operations.ts";
+import {
+  attention,
+  type Norm,
+  normalization,
+  type Operation,
+  product,
+  type Rows,
+} from "./operations.ts";
 import type { WeightLoader } from "./weights.ts";
 import type { Workspace } from "./workspace.ts";
 
@@ -14,7 +21,11 @@ import type { Workspace } from "./workspace.ts";
  * Runs tokens that have been appended to the cache. Writes a row of `logits` for each of `wanted`,
  * which are places among the tokens, in rising order.
  */
-export type ForwardPass = (tokens: readonly number[], wanted: readonly number[], logits: Rows) => void;
+export type ForwardPass = (
+  tokens: readonly number[],
+  wanted: readonly number[],
+  logits: Rows,
+) => void;
 
 export function planForwardPass(
   shape: Shape,

@@ -31,8 +31,9 @@ export function randomWeights(
   for (let at = 0; at < bytes.length; at += type.blockBytes) {
     const [value, start] = [2 * random() - 1, at + (SCALE_OFFSETS[type.name] ?? 0)];
     if (type.name === "F32") view.setFloat32(at, value, true);
-    else if (type.name === "BF16") view.setUint16(at, 0x3e00 | bytes[at] | bytes[at + 1] >> 7 << 15, true);
-    else view.setFloat16(start, value / type.blockSize, true);
+    else if (type.name === "BF16") {
+      view.setUint16(at, 0x3e00 | bytes[at] | bytes[at + 1] >> 7 << 15, true);
+    } else view.setFloat16(start, value / type.blockSize, true);
     if (HAS_MIN.includes(type.name)) view.setFloat16(start + 2, random() / type.blockSize, true);
   }
   return bytes;

@@ -1,0 +1,15 @@
+// What Lathe's engine makes of some settings, told without loading it.
+import type { EngineSettings } from "../engine.ts";
+import type { Execution } from "../runtime.ts";
+
+export const STEP_TOKENS = 512;
+
+export function nativeExecution({ cache_type }: EngineSettings, exact: boolean): Execution {
+  return {
+    stepTokens: STEP_TOKENS,
+    // An f32 file is a baseline, so nothing is rounded unless a setting asks for it.
+    cacheType: cache_type ?? (exact ? "f32" : "f16"),
+    flashAttention: true,
+    promptsApart: false,
+  };
+}

@@ -1,0 +1,100 @@
+// Loads a GGUF file on Lathe's own engine, or says why that cannot run it.
+import { InputError } from "../../base/errors.ts";
+import { formatBytes } from "../../base/units.ts";
+import { CompilerError } from "../../host/c_compiler.ts";
+import { usableMemoryBytes } from "../../host/limits.ts";
+import { tensorSpecs } from "../../model/transformer.ts";
+import {
+  DEFAULT_CONTEXT_TOKENS,
+  type EngineSettings,
+  type LoadedModel,
+  SETTINGS,
+} from "../engine.ts";
+import type { GgufFile } from "../gguf/file.ts";
+import { readLayout } from "../gguf/layout.ts";
+import { loadGgufTokenizer } from "../llama_cpp/tokenizer.ts";
+import { openTriedGguf } from "../llama_cpp/trial.ts";
+import { MAX_HEAD_WIDTH, WEIGHT_TYPES } from "./abi.ts";
+import { PagedCache } from "./cache.ts";
+import { NativeEngine } from "./engine.ts";
+import { nativeExecution } from "./execution.ts";
+import { loadLibrary } from "./library.ts";
+import { planForwardPass } from "./plan.ts";
+import { WeightLoader } from "./weights.ts";
+import { Workspace } from "./workspace.ts";
+
+/** Nothing if the engine can run the file here. The first call compiles the kernels. */
+export async function whyNotNative(
+  file: GgufFile,
+  { gpu_layers = 0 }: Partial<EngineSettings> = {},
+): Promise<string | undefined> {
+  if (gpu_layers !== 0) return "it is to run on a GPU";
+  const { layout, places, reason } = readLayout(file);
+  if (!layout) return reason;
+  const { headWidth } = layout.shape;
+  if (headWidth > MAX_HEAD_WIDTH) return `its heads are ${headWidth} wide, over ${MAX_HEAD_WIDTH}`;
+  for (const { name, kind } of tensorSpecs(layout.shape)) {
+    const type = places.get(name)!.type.name;
+    if (!(kind === "vector" ? ["F32"] : WEIGHT_TYPES).includes(type)) {
+      return `its ${name} is in ${type}`;
+    }
+  }
+  try {
+    const isSlow = (await loadLibrary()).path === "plain" && !Deno.env.get("LATHE_VECTORS");
+    return isSlow ? "this CPU has neither AVX2 nor Arm's dot-product instructions" : undefined;
+  } catch (error) {
+    if (error instanceof CompilerError) return error.message;
+    throw error;
+  }
+}
+
+/** Takes a GGUF file, or any one of a model's splits. The tokenizer is llama.cpp's. */
+export async function loadNative(path: string, settings: EngineSettings): Promise<LoadedModel> {
+  await using stack = new AsyncDisposableStack();
+  const engine = stack.use(await loadNativeEngine(await openTriedGguf(path), settings));
+  const tokenizer = stack.use(await loadGgufTokenizer(path));
+  const kept = stack.move();
+  return { engine, tokenizer, [Symbol.asyncDispose]: () => kept.disposeAsync() };
+}
+
+export async function loadNativeEngine(
+  file: GgufFile,
+  settings: EngineSettings,
+): Promise<NativeEngine> {
+  const [path] = file.paths;
+  const fault = SETTINGS.partial().safeParse(settings).error?.issues[0];
+  if (fault) throw new InputError(`Lathe's engine cannot take ${fault.path}: ${fault.message}`);
+  const reason = await whyNotNative(file, settings);
+  const { layout, places } = readLayout(file);
+  if (reason || !layout) throw new InputError(`Lathe's engine cannot run ${path}: ${reason}`);
+
+  const { shape } = layout;
+  const { threads, sequences = 1, context_tokens = DEFAULT_CONTEXT_TOKENS } = settings;
+  const contextTokens = Math.min(context_tokens, shape.contextTokens);
+  const exact = file.tensors.every(({ type }) => type.name === "F32");
+  using stack = new DisposableStack();
+  const workspace = stack.use(new Workspace(await loadLibrary(), threads));
+  const cache = new PagedCache(
+    workspace,
+    shape.layers.map(({ kvHeads }) => ({ kvHeads, headWidth: shape.headWidth })),
+    {
+      sequences,
+      context_tokens: contextTokens,
+      cache_type: nativeExecution(settings, exact).cacheType,
+    },
+  );
+  // The cache grows with use, but every sequence is promised its whole context.
+  const mostBytes = file.bytes + cache.mostBytes;
+  if (mostBytes > usableMemoryBytes()) {
+    throw new InputError(
+      `${path} needs ${formatBytes(mostBytes)} with a cache of ${sequences * contextTokens} ` +
+        `tokens, and this machine allows ${formatBytes(usableMemoryBytes())}: use a lower ` +
+        `precision, a shorter context or fewer slots`,
+    );
+  }
+  using weights = new WeightLoader(workspace, places);
+  const forward = planForwardPass(shape, weights, workspace, cache, contextTokens);
+  stack.move();
+  const sizes = { vocabSize: shape.vocabSize, contextTokens, sequences };
+  return new NativeEngine(workspace, cache, forward, sizes);
+}
