@@ -36,7 +36,7 @@ export function planForwardPass(
 ): ForwardPass {
   const spec = modelSpec(shape);
   const { width } = shape;
-  const rows = (width: number) => new Float32Array(PASS_TOKENS * width);
+  const rows = (width: number) => workspace.floats(PASS_TOKENS * width);
   const widest = (widthOf: (each: Sublayer) => number) => Math.max(...spec.sublayers.map(widthOf));
   const [residual, normed, update] = [rows(width), rows(width), rows(width)];
   const qkv = rows(widest((s) => s.kind === "attention" ? 3 * s.hiddenWidth : 0));

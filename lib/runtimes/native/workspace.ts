@@ -41,6 +41,13 @@ export class Workspace implements Disposable {
     return start;
   }
 
+  /** They start on a cache line, so that two threads seldom write to one. */
+  floats(count: number): Float32Array<ArrayBuffer> {
+    return new Float32Array(
+      Deno.UnsafePointerView.getArrayBuffer(this.allocate(4 * count), 4 * count),
+    );
+  }
+
   /** Memory that is shared by all who ask for the same size. */
   scratch(bytes: number): Deno.PointerValue {
     if (!this.#scratch.has(bytes)) this.#scratch.set(bytes, this.allocate(bytes));

@@ -75,6 +75,11 @@ static void compute_tile(const void *task, int index) {
     index -= tile_count(matrix->rows);
     output += matrix->rows;
   }
+  output += index * TILE_ROWS;
+  // A prompt's output lines are many, and often in another core's cache, so they are fetched first.
+  for (int64_t t = 0; call->tokens > 8 && t < call->tokens; t++) {
+    UNROLLED(line, 2) __builtin_prefetch(output + t * call->output_stride + line * 16, 1);
+  }
   TileSums sums[MAX_TOKENS], gates[MAX_TOKENS];
   if (product->gate) multiply_tile(call, product->gate, index, gates);
   multiply_tile(call, matrix, index, sums);
@@ -82,7 +87,7 @@ static void compute_tile(const void *task, int index) {
   int rows = MIN(TILE_ROWS, matrix->rows - index * TILE_ROWS);
   for (int t = 0; t < call->tokens; t++) {
     for (int v = 0, row = 0; row < rows; v++, row += LANES) {
-      float *to = output + (int64_t)t * call->output_stride + index * TILE_ROWS + row;
+      float *to = output + (int64_t)t * call->output_stride + row;
       Floats value = sums[t][v];
       if (product->gate)
         value *= activate(product->activation, gates[t][v]);

@@ -2,7 +2,7 @@
 // columns, with the same operations for any number of tokens, so no result depends on the batch.
 
 // How far ahead of its reads a kernel asks for memory.
-#define PREFETCH_BYTES 4096
+#define PREFETCH_BYTES 2048
 
 INLINE void prefetch(const uint8_t *from, int bytes) {
   UNROLLED(line, (bytes + LINE_BYTES - 1) / LINE_BYTES)
