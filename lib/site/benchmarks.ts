@@ -156,6 +156,31 @@ export interface PeerRow {
   ratio_range: number[];
 }
 
+export interface EngineResult {
+  rounds: number;
+  vector_path: string;
+  files: {
+    name: string;
+    bytes: number;
+    /** The best of one profile a round. */
+    bandwidth_gb_per_s: number;
+    /** Each peer that could not run, with the reason. */
+    missing: Record<string, string>;
+    /** From the start of each server until it was ready: the median of three. */
+    start_s: Record<string, number>;
+    /** Resident in each of Lathe's processes after eight clients, and the cache that those need. */
+    memory_bytes: { server: number; engine: number; cache: number };
+    /** The time of a step of 4 tokens, over that of a step of one. */
+    four_token_step_ratio: number;
+    rows: PeerRow[];
+  }[];
+}
+
+export interface AgreementResult {
+  tokens: number;
+  rows: { name: string; types: string[]; lathe: number; llama_cpp: number; difference: number }[];
+}
+
 export interface PeersResult {
   rounds: number;
   models: {

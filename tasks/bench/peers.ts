@@ -1,13 +1,8 @@
-import { setTimeout as sleep } from "node:timers/promises";
-import { note, progress } from "../../lib/base/progress.ts";
-import { formatPercent } from "../../lib/base/units.ts";
 import { thisHost } from "../../lib/host/identity.ts";
-import { profileHost } from "../../lib/host/profile.ts";
 import { footprintOf, rounded } from "../../lib/measure/footprint.ts";
 import { Evaluator } from "../../lib/measure/quality.ts";
 import { DEFAULT_WORKLOAD, settingsFor } from "../../lib/measure/workload.ts";
 import { openCheckpoint } from "../../lib/model/checkpoint.ts";
-import { defaultText } from "../../lib/model/corpus.ts";
 import { loadTokenizer } from "../../lib/model/tokenizer.ts";
 import { describeOutcome } from "../../lib/optimize/conclusion.ts";
 import { optimize } from "../../lib/optimize/optimize.ts";
@@ -18,18 +13,17 @@ import { compile } from "../../lib/variant/compile.ts";
 import { expectedLayout } from "../../lib/variant/recipe.ts";
 import { resolveTarget } from "../../lib/variant/target.ts";
 import type { Variant } from "../../lib/variant/variant.ts";
-import { benchCommand, publish, table, wholeNumber } from "../cli.ts";
+import { benchCommand, publish, wholeNumber } from "../cli.ts";
 import * as contenders from "./peers/contenders.ts";
 import { CLIENTS, type Contender, readsOf, TESTS } from "./peers/contenders.ts";
 import { startPyTorch } from "./peers/pytorch.ts";
-import { FOUR_BITS, LATHE, rowsOf, type Turns } from "./peers/scores.ts";
+import { FOUR_BITS, LATHE, rowsOf, rowsTable } from "./peers/scores.ts";
+import { takeTurns } from "./peers/turns.ts";
 import { llamaTool, startLlamaServer } from "./shared/llama_tools.ts";
 import { startServer } from "./shared/serving_client.ts";
 import { stockQuantized } from "./shared/stock_quantizer.ts";
 
 const CONTEXT_TOKENS = 1024;
-/** The threads of the last contender spin for a while after its last step. */
-const PAUSE_MS = 100;
 
 const DEFAULT_MODELS = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"];
 
@@ -51,18 +45,7 @@ export default benchCommand(
         models.map(({ model, choice, kl, peer_kl, rows, missing }) =>
           [
             `${model}: ${choice}, with a KL of ${kl} (Q4_0: ${peer_kl ?? "missing"})`,
-            table([
-              ["test", "contender", "tokens/s", "range", "of bandwidth", "Lathe's lead", "range"],
-              ...rows.map((row) => [
-                row.test,
-                row.contender,
-                row.tokens_per_s.toFixed(0),
-                row.tokens_per_s_range.join(" to "),
-                formatPercent(row.bandwidth_share, 0),
-                `${row.ratio.toFixed(2)}x`,
-                row.ratio_range.join(" to "),
-              ]),
-            ], 2),
+            rowsTable(rows),
             ...Object.entries(missing).map(([name, reason]) => `${name} is missing: ${reason}`),
           ].join("\n")
         ).join("\n\n"),
@@ -91,7 +74,8 @@ async function benchModel(model: string, rounds: number): Promise<PeersResult["m
     ...await llamaCpp(stock, threads, running, missing),
     ...await pyTorch(model, threads, running, missing),
   ];
-  const { turns, bandwidth } = await takeTurns(model, field, rounds);
+  const tokenizer = await loadTokenizer((await openCheckpoint(model)).folder);
+  const { turns, bandwidth } = await takeTurns(tokenizer, TESTS, field, rounds);
   return {
     model,
     choice: describeOutcome(choice),
@@ -194,36 +178,4 @@ async function pyTorch(
     }
   }
   return field;
-}
-
-async function takeTurns(model: string, field: Contender[], rounds: number) {
-  const tokenizer = await loadTokenizer((await openCheckpoint(model)).folder);
-  const text = tokenizer.encode(defaultText("evaluation").slice(0, 100_000));
-  let offset = 0;
-  const prompt = (tokens: number) => {
-    if (offset + tokens > text.length) offset = 0;
-    return text.slice(offset, offset += tokens);
-  };
-  const turns: Turns[] = Object.entries(TESTS).flatMap(([name, test]) =>
-    field.filter(({ kinds }) => kinds.includes(test.kind))
-      .map((contender) => ({ name, test, contender, speeds: [] }))
-  );
-  note(`Warming up ${[...new Set(field.map(({ name }) => name))].join(", ")}`);
-  for (const { test, contender } of turns) {
-    if (test.promptTokens < 100 && test.clients === 1) await contender.run(test, [prompt(32)]);
-  }
-  using bar = progress("Timing", rounds * turns.length);
-  let bandwidth = 0;
-  for (let round = 0; round < rounds; round++) {
-    bandwidth = Math.max(bandwidth, (await profileHost()).bandwidth_gb_per_s);
-    for (const [test, same] of Map.groupBy(turns, ({ test }) => test)) {
-      const prompts = Array.from({ length: test.clients }, () => prompt(test.promptTokens));
-      for (const { contender, speeds } of round % 2 ? same.reverse() : same) {
-        await sleep(PAUSE_MS);
-        speeds.push(await contender.run(test, prompts));
-        bar.advance();
-      }
-    }
-  }
-  return { turns, bandwidth };
 }

@@ -15,15 +15,22 @@ export const CLIENTS = 8;
 export const OUTPUT_TOKENS = 64;
 const SAMPLING = { temperature: 0.8, top_k: 40, top_p: 1, min_p: 0 };
 
-export const TESTS = {
+export const TESTS: Record<string, Test> = {
   "1 client, context 32": { kind: "serve", promptTokens: 32, clients: 1 },
   "1 client, context 512": { kind: "serve", promptTokens: 512, clients: 1 },
   "8 clients": { kind: "serve", promptTokens: 32, clients: CLIENTS },
   "prefill of 512": { kind: "prefill", promptTokens: 512, clients: 1 },
   "engine, context 32": { kind: "decode", promptTokens: 32, clients: 1 },
   "engine, context 512": { kind: "decode", promptTokens: 512, clients: 1 },
-} as const;
-export type Test = typeof TESTS[keyof typeof TESTS];
+};
+
+export interface Test {
+  kind: "serve" | "prefill" | "decode";
+  promptTokens: number;
+  clients: number;
+  /** Another process keeps one core busy meanwhile. */
+  hasNeighbour?: boolean;
+}
 
 export interface Contender {
   name: string;
@@ -53,12 +60,14 @@ function rate(clients: number, tokens: number, times: { firstTokenMs: number; to
 export function overHttp(url: string): Pick<Contender, "kinds" | "run"> {
   return {
     kinds: ["serve"],
-    async run({ clients }, prompts) {
+    async run({ kind, clients, promptTokens }, prompts) {
       const startMs = performance.now();
-      const body = { ...SAMPLING, max_tokens: OUTPUT_TOKENS, ignore_eos: true };
+      const max_tokens = kind === "prefill" ? 1 : OUTPUT_TOKENS;
+      const body = { ...SAMPLING, max_tokens, ignore_eos: true };
       const all = await Promise.all(prompts.map((prompt) => streamed(url, { ...body, prompt })));
       const tokens = sum(all.map((each) => each.tokens));
-      if (tokens !== clients * OUTPUT_TOKENS) throw new Error(`${url} gave only ${tokens} tokens`);
+      if (tokens !== clients * max_tokens) throw new Error(`${url} gave only ${tokens} tokens`);
+      if (kind === "prefill") return 1000 * promptTokens / all[0].totalMs;
       const whole = { firstTokenMs: 0, totalMs: performance.now() - startMs };
       return rate(clients, tokens, clients === 1 ? all[0] : whole);
     },

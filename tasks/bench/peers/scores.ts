@@ -1,6 +1,8 @@
+import { formatPercent } from "../../../lib/base/units.ts";
 import { median } from "../../../lib/math/stats.ts";
 import { rounded } from "../../../lib/measure/footprint.ts";
 import type { PeerRow } from "../../../lib/site/benchmarks.ts";
+import { table } from "../../cli.ts";
 import { type Contender, OUTPUT_TOKENS, type Test } from "./contenders.ts";
 
 export const LATHE = "Lathe";
@@ -36,6 +38,21 @@ export function rowsOf(all: readonly Turns[], bandwidthGbPerS: number): PeerRow[
       ratio_range: range(ratios),
     };
   });
+}
+
+export function rowsTable(rows: readonly PeerRow[]): string {
+  return table([
+    ["test", "contender", "tokens/s", "range", "of bandwidth", "Lathe's lead", "range"],
+    ...rows.map((row) => [
+      row.test,
+      row.contender,
+      row.tokens_per_s.toFixed(1),
+      row.tokens_per_s_range.join(" to "),
+      formatPercent(row.bandwidth_share, 0),
+      `${row.ratio.toFixed(2)}x`,
+      row.ratio_range.join(" to "),
+    ]),
+  ], 2);
 }
 
 /** Tokens that share a step share one reading of the weights. */

@@ -10,8 +10,8 @@ export interface LlamaSettings {
   flash_attention: boolean;
 }
 
-export function llamaTool(name: string): string | undefined {
-  const folder = Deno.env.get("LLAMA_CPP_BIN");
+export function llamaTool(name: string, variable = "LLAMA_CPP_BIN"): string | undefined {
+  const folder = Deno.env.get(variable);
   const path = folder && join(folder, `${name}${Deno.build.os === "windows" ? ".exe" : ""}`);
   return path && existsSync(path) ? path : undefined;
 }
@@ -41,15 +41,17 @@ export async function startLlamaServer(
   path: string,
   { threads, flash_attention }: LlamaSettings,
   { slots, contextTokens }: { slots: number; contextTokens: number },
-): Promise<{ url: string } & AsyncDisposable> {
+  [program, ...moreArgs] = [llamaTool("llama-server")!],
+): Promise<{ url: string; startS: number } & AsyncDisposable> {
+  const startMs = performance.now();
   const port = freePort();
   const args = [
     ...["-m", path, "-t", threads, "-fa", flash_attention ? "on" : "off", "-ngl", 0],
     ...["-np", slots, "-c", slots * contextTokens, "--cache-ram", 0, "--log-disable"],
-    ...["--host", "127.0.0.1", "--port", port],
+    ...["--host", "127.0.0.1", "--port", port, ...moreArgs],
   ].map(String);
   const streams = { stdin: "null", stdout: "null", stderr: "piped" } as const;
-  const child = new Deno.Command(llamaTool("llama-server")!, { args, ...streams }).spawn();
+  const child = new Deno.Command(program, { args, ...streams }).spawn();
   let cause: string | undefined;
   const ended = Promise.all([child.status, new Response(child.stderr).text()])
     .then((end) => cause = causeOfEnd(...end));
@@ -57,10 +59,11 @@ export async function startLlamaServer(
   const health = () => fetch(`${url}/health`).then((reply) => reply.json(), () => ({}));
   while ((await health()).status !== "ok") {
     if (cause) throw new Error(`llama-server failed: ${cause}`);
-    await sleep(50);
+    await sleep(20);
   }
   return {
     url,
+    startS: (performance.now() - startMs) / 1000,
     async [Symbol.asyncDispose]() {
       if (!cause) child.kill("SIGKILL");
       await ended;

@@ -1,0 +1,166 @@
+import { basename } from "node:path";
+import { InputError } from "../../lib/base/errors.ts";
+import { formatBytes } from "../../lib/base/units.ts";
+import { thisHost } from "../../lib/host/identity.ts";
+import { median, sum } from "../../lib/math/stats.ts";
+import { rounded } from "../../lib/measure/footprint.ts";
+import { prefill } from "../../lib/runtimes/engine.ts";
+import { loadGgufTokenizer } from "../../lib/runtimes/llama_cpp/tokenizer.ts";
+import { loadLibrary } from "../../lib/runtimes/native/library.ts";
+import { loadNative } from "../../lib/runtimes/native/load.ts";
+import type { EngineResult } from "../../lib/site/benchmarks.ts";
+import { resolveTarget } from "../../lib/variant/target.ts";
+import { benchCommand, publish, wholeNumber } from "../cli.ts";
+import {
+  CLIENTS,
+  type Contender,
+  OUTPUT_TOKENS,
+  overHttp,
+  readsOf,
+  type Test,
+  TESTS,
+} from "./peers/contenders.ts";
+import { LATHE, rowsOf, rowsTable } from "./peers/scores.ts";
+import { takeTurns } from "./peers/turns.ts";
+import { llamaTool, startLlamaServer } from "./shared/llama_tools.ts";
+import { childrenOf, residentBytes } from "./shared/processes.ts";
+import { startServer } from "./shared/serving_client.ts";
+
+const HARD_TESTS: Record<string, Test> = {
+  "1 client, context 4096": { kind: "serve", promptTokens: 4096, clients: 1 },
+  "1 client, busy neighbour": { kind: "serve", promptTokens: 32, clients: 1, hasNeighbour: true },
+};
+
+/** Each peer runs with flash attention on and off, and with each of its sets of arguments. */
+const PEERS = {
+  "llama-server": { variable: "LLAMA_CPP_BIN", argumentSets: [[]] },
+  "ik_llama.cpp": { variable: "IK_LLAMA_CPP_BIN", argumentSets: [["--run-time-repack"], []] },
+};
+
+export default benchCommand(
+  "engine",
+  "Time Lathe's engine over HTTP beside llama-server (LLAMA_CPP_BIN) and ik_llama.cpp's " +
+    "(IK_LLAMA_CPP_BIN), on the same files",
+  "bench engine model-Q4_K_M.gguf --out engine.json",
+)
+  .argument("<files...>", "GGUF files")
+  .option("--rounds <n>", "turns that each side takes", wholeNumber(), 5)
+  .option("--hard", "also time a context of 4096 tokens, and a run beside a busy process")
+  .action(async (paths: string[], flags) => {
+    const served = Object.entries(TESTS).filter(([, { kind }]) => kind !== "decode");
+    const tests = { ...Object.fromEntries(served), ...flags.hard && HARD_TESTS };
+    const { rounds } = flags;
+    const { path: vector_path } = await loadLibrary();
+    const result: EngineResult = {
+      rounds,
+      vector_path,
+      files: [],
+    };
+    for (const path of paths) result.files.push(await benchFile(path, tests, rounds));
+    await publish(flags, result, ({ files }) => files.map(describe).join("\n\n"));
+  });
+
+function describe(file: EngineResult["files"][number]): string {
+  const list = (values: object, format: (value: number) => string) =>
+    Object.entries(values).map(([name, value]) => `${name} ${format(value)}`).join(", ");
+  return [
+    `${file.name}, ${formatBytes(file.bytes)}`,
+    rowsTable(file.rows),
+    `A step of 4 tokens takes ${file.four_token_step_ratio} times a step of one`,
+    `Ready in: ${list(file.start_s, (seconds) => `${seconds} s`)}`,
+    `Lathe's memory: ${list(file.memory_bytes, formatBytes)}`,
+    ...Object.entries(file.missing).map(([name, reason]) => `${name} is missing: ${reason}`),
+  ].join("\n");
+}
+
+async function benchFile(
+  target: string,
+  tests: Record<string, Test>,
+  rounds: number,
+): Promise<EngineResult["files"][number]> {
+  const { path, bytes, layout } = await resolveTarget(target);
+  if (!layout) throw new InputError(`Lathe's engine cannot run ${target}`);
+  const { threads } = thisHost();
+  const reads = readsOf(layout, 2);
+  const lengths = Object.values(tests).map(({ promptTokens }) => promptTokens + OUTPUT_TOKENS);
+  const room = { slots: CLIENTS, contextTokens: Math.max(...lengths) + OUTPUT_TOKENS };
+
+  await using running = new AsyncDisposableStack();
+  const field: Contender[] = [];
+  const starts: Record<string, number[]> = {};
+  async function enter<Server extends { url: string; startS: number } & AsyncDisposable>(
+    name: string,
+    start: () => Promise<Server>,
+    setting?: string,
+  ): Promise<Server> {
+    for (starts[name] ??= []; starts[name].length < 3;) {
+      await using server = await start();
+      starts[name].push(server.startS);
+    }
+    const server = running.use(await start());
+    field.push({ name, setting, reads, ...overHttp(server.url), kinds: ["serve", "prefill"] });
+    return server;
+  }
+
+  const flags = ["--engine", "lathe", "--no-speculation", "--threads", threads];
+  const sizes = ["--slots", room.slots, "--context-tokens", room.contextTokens];
+  const { pid } = await enter(LATHE, () => startServer([path, ...flags, ...sizes].map(String)));
+  const load = TESTS["8 clients"];
+  const prompts = Array.from(
+    { length: load.clients },
+    (_, id) => Array(load.promptTokens).fill(id),
+  );
+  await field[0].run(load, prompts);
+  const memory_bytes = {
+    server: residentBytes(pid),
+    engine: sum(childrenOf(pid).map(residentBytes)),
+    cache: load.clients * (load.promptTokens + OUTPUT_TOKENS) * reads.tokenBytes,
+  };
+
+  const missing: Record<string, string> = {};
+  for (const [name, { variable, argumentSets }] of Object.entries(PEERS)) {
+    const program = llamaTool("llama-server", variable);
+    if (!program) missing[name] = `${variable} does not hold llama-server`;
+    for (const args of program ? argumentSets : []) {
+      for (const flash_attention of [true, false]) {
+        const start = () =>
+          startLlamaServer(path, { threads, flash_attention }, room, [program!, ...args]);
+        await enter(
+          name,
+          start,
+          [`flash attention ${flash_attention ? "on" : "off"}`, ...args].join(", "),
+        );
+      }
+    }
+  }
+
+  using tokenizer = await loadGgufTokenizer(path);
+  const { turns, bandwidth } = await takeTurns(tokenizer, tests, field, rounds);
+  return {
+    name: basename(path),
+    bytes,
+    bandwidth_gb_per_s: bandwidth,
+    missing,
+    start_s: Object.fromEntries(
+      Object.entries(starts).map(([name, times]) => [name, rounded(median(times), 3)]),
+    ),
+    memory_bytes,
+    four_token_step_ratio: await fourTokenStepRatio(path, threads),
+    rows: rowsOf(turns, bandwidth),
+  };
+}
+
+async function fourTokenStepRatio(path: string, threads: number): Promise<number> {
+  await using model = await loadNative(path, { threads });
+  const tokens = (count: number) => [...Array(count).keys()];
+  await prefill(model.engine, 0, tokens(32));
+  const stepMs = async (count: number) => {
+    model.engine.truncate(0, 32);
+    const startMs = performance.now();
+    await model.engine.step([{ sequence: 0, tokens: tokens(count), logits: "all" }]);
+    return performance.now() - startMs;
+  };
+  const ratios = [];
+  while (ratios.length < 25) ratios.push(await stepMs(4) / await stepMs(1));
+  return rounded(median(ratios), 3);
+}
