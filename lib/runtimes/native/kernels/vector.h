@@ -7,10 +7,16 @@
 #include <stdint.h>
 #include <string.h>
 
+#ifdef __SANITIZE_ADDRESS__
+// Checks in a copy of each kernel for each type would take minutes to compile.
+#define INLINE static __attribute__((noinline, unused))
+#define UNROLLED(index, count) for (int index = 0; index < (count); index++)
+#else
 #define INLINE static inline __attribute__((always_inline))
 // A loop whose count is known when it is compiled, so that its arrays can live in registers.
 #define UNROLLED(index, count)                                                                     \
   _Pragma("GCC unroll 32") for (int index = 0; index < (count); index++)
+#endif
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 
