@@ -41,7 +41,7 @@ export async function startLlamaServer(
   path: string,
   { threads, flash_attention }: LlamaSettings,
   { slots, contextTokens }: { slots: number; contextTokens: number },
-  [program, ...moreArgs] = [llamaTool("llama-server")!],
+  [program, ...moreArgs]: string[] = [llamaTool("llama-server")!],
 ): Promise<{ url: string; startS: number } & AsyncDisposable> {
   const startMs = performance.now();
   const port = freePort();
