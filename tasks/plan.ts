@@ -1,7 +1,13 @@
-import { Option } from "commander";
+import { InvalidArgumentError, Option } from "commander";
 import { userPath } from "../lib/base/paths.ts";
 import { FRAMEWORKS, PRECISIONS } from "../lib/planner/catalog.ts";
-import { ACCURACY_TIERS, MAX_GPU_COUNT, OBJECTIVES, SCENARIOS } from "../lib/planner/schemas.ts";
+import {
+  ACCURACY_TIERS,
+  MAX_BATCH_SIZE,
+  MAX_GPU_COUNT,
+  OBJECTIVES,
+  SCENARIOS,
+} from "../lib/planner/schemas.ts";
 import {
   command,
   LIMIT_MISSED,
@@ -16,7 +22,11 @@ import { dollars, importText, predictionText, recommendationText } from "./plan_
 const limit = (text: string) =>
   /^0+(\.0*)?$/.test(text) ? 0 : positiveNumber(text.replace(/^\$/, ""));
 const choice = (flags: string, help: string, values: readonly string[]) =>
-  new Option(flags, help).choices(values);
+  new Option(flags, help).choices(values).argParser((text) => {
+    const value = values.find((each) => each.toLowerCase() === text.toLowerCase());
+    if (value) return value;
+    throw new InvalidArgumentError(`Allowed choices are ${values.join(", ")}.`);
+  });
 
 const plan = command(
   "plan",
@@ -28,7 +38,11 @@ const plan = command(
   .addOption(choice("--accuracy-tier <tier>", "no effect: see --precision", ACCURACY_TIERS))
   .addOption(choice("--framework <name>", "default vllm", FRAMEWORKS))
   .addOption(choice("--precision <name>", "default: each GPU's narrowest float", PRECISIONS))
-  .option("--batch-size <n>", "sequences whose cache must fit (default: 32)", wholeNumber(1, 256))
+  .option(
+    "--batch-size <n>",
+    "sequences whose cache must fit (default: 32)",
+    wholeNumber(1, MAX_BATCH_SIZE),
+  )
   .option("--input-tokens <n>", "in each prompt (default: 2048)", wholeNumber(64, 8192))
   .option("--output-tokens <n>", "in each answer (default: 256)", wholeNumber(1, 4096))
   .option(
@@ -38,10 +52,11 @@ const plan = command(
   )
   .option("--budget-per-gpu-hr <usd>", "the most to pay for one GPU for an hour", limit)
   .option("--min-throughput-tok-per-sec <n>", "the least that one GPU must give", limit)
+  .option("--requests-per-s <n>", "your traffic: gives the cards and the monthly bill", limit)
   .addOption(choice("--ranking-objective <name>", "default tokens_per_dollar", OBJECTIVES))
   .addOption(
     new Option("--gpu-id <id>", "predict for this GPU alone")
-      .conflicts(["budgetPerGpuHr", "minThroughputTokPerSec", "rankingObjective"]),
+      .conflicts(["budgetPerGpuHr", "minThroughputTokPerSec", "requestsPerS", "rankingObjective"]),
   )
   .option("--gpus <csv>", "your own GPUs, for this run", userPath)
   .option("--prices <csv>", "your own prices, for this run", userPath)

@@ -1,5 +1,6 @@
+import { formatPercent } from "../lib/base/units.ts";
 import type { Imported } from "../lib/planner/imports.ts";
-import type { GpuPrediction, Recommendation } from "../lib/planner/schemas.ts";
+import { type GpuPrediction, type GpuResult, type Recommendation } from "../lib/planner/schemas.ts";
 import { recordTable, table } from "./cli.ts";
 
 function whole(value: number): string {
@@ -10,7 +11,7 @@ export function dollars(value: number | null): string {
   return value === null ? "-" : value >= 0.1 ? value.toFixed(2) : value.toPrecision(2);
 }
 
-function range({ throughput_interval_tok_per_sec: [low, high] }: GpuPrediction): string {
+function range([low, high]: number[]): string {
   return `${whole(low)} to ${whole(high)}`;
 }
 
@@ -24,10 +25,20 @@ export function recommendationText(result: Recommendation): string {
     "  GPU": `${frontier.includes(gpu) ? "*" : " "} ${gpu.gpu_id}`,
     as: gpu.precision,
     "tokens/s": whole(gpu.throughput),
-    "90% interval": range(gpu),
-    "batch ceiling": whole(gpu.batch_ceiling_tok_per_sec),
-    "$/hour": dollars(gpu.price_per_gpu_hr),
-    "$/M tokens": dollars(gpu.cost_per_million_tokens),
+    range: range(gpu.throughput_interval),
+    "on MLPerf's prompts": whole(gpu.pred_throughput_tok_per_sec),
+    ...workload.requests_per_s
+      ? {
+        "cards a copy": gpu.gpu_count,
+        cards: whole(gpu.gpus_needed!),
+        load: formatPercent(gpu.gpu_load!, 0),
+        "$/month": gpu.cost_per_month === null ? "-" : whole(gpu.cost_per_month),
+        "$/M tokens": dollars(gpu.cost_per_million_tokens_at_load),
+      }
+      : {
+        "$/hour": dollars(gpu.price_per_copy_hr),
+        "$/M tokens": dollars(gpu.cost_per_million_tokens),
+      },
     W: gpu.watts ?? "-",
     memory: `${Math.round(gpu.vram_utilization * 100)}%`,
     notes: gpu.caveats.map(({ message }) => notes.indexOf(message) + 1).sort().join(","),
@@ -35,14 +46,7 @@ export function recommendationText(result: Recommendation): string {
   const rejected = filtered.map((gpu) => [`  ${gpu.gpu_id}`, gpu.reject_reason]);
   const sections = top
     ? [
-      `Best for ${workload.model_name} by ${workload.ranking_objective}: ` +
-      `${
-        workload.gpu_count > 1 ? `${workload.gpu_count} × ` : ""
-      }${top.gpu_name}, at a predicted ` +
-      `${whole(top.throughput)} tokens/s a GPU` +
-      (top.cost_per_million_tokens
-        ? ` and $${dollars(top.cost_per_million_tokens)} a million tokens`
-        : ""),
+      `Best for ${workload.model_name} by ${workload.ranking_objective}: ${describePick(top)}`,
       recordTable(rows, 2),
       [
         "* No other GPU is as good on throughput, price and power together",
@@ -57,6 +61,19 @@ export function recommendationText(result: Recommendation): string {
   return sections.join("\n\n");
 }
 
+function describePick(top: GpuResult): string {
+  const cards = top.gpus_needed ?? top.gpu_count;
+  const cost = top.cost_per_month
+    ? ` and $${whole(top.cost_per_month)} a month`
+    : top.cost_per_million_tokens
+    ? ` and $${dollars(top.cost_per_million_tokens)} a million tokens`
+    : "";
+  const pace = top.gpu_load
+    ? `${formatPercent(top.gpu_load, 0)} load`
+    : `${whole(top.throughput)} tokens/s a GPU`;
+  return `${cards > 1 ? `${whole(cards)} × ` : ""}${top.gpu_name}, at a predicted ${pace}${cost}`;
+}
+
 /** Names request fields as the user would type them here. */
 function asFlags(advice: string): string {
   return advice.replace(/(?<=Set |and )\w+(?= to )/g, (field) => `--${field.replaceAll("_", "-")}`);
@@ -67,7 +84,12 @@ export function predictionText(p: GpuPrediction): string {
   return [
     `${p.model_name} on ${p.gpu_id} in ${p.precision} (${p.scenario}, ${p.framework})`,
     table([
-      ["Predicted", `${whole(p.pred_throughput_tok_per_sec)} tokens/s a GPU (90%: ${range(p)})`],
+      [
+        "Predicted",
+        `${whole(p.pred_throughput_tok_per_sec)} tokens/s a GPU (90%: ${
+          range(p.throughput_interval_tok_per_sec)
+        })`,
+      ],
       ...p.measured
         ? [[
           "Measured",

@@ -1,16 +1,38 @@
 import type { GpuSpec, ModelSize } from "./catalog.ts";
 import type { Planner } from "./planner.ts";
 import { cannotRun, predictOn, type Rejection } from "./predict.ts";
-import type { GpuWorkload, RecommendRequest } from "./schemas.ts";
+import type { RecommendRequest } from "./schemas.ts";
+
+/** What one server holds. More cards than that share a model only if they are asked for. */
+const MOST_CARDS_TRIED = 8;
 
 export type AssessedGpu = ReturnType<typeof assess>;
 
-/** A prediction with the GPU's own figures beside it. */
-export function assess(planner: Planner, gpu: GpuSpec, model: ModelSize, workload: GpuWorkload) {
-  const prediction = predictOn(planner, gpu, model, workload);
+/** A prediction, held to the request's batch and lengths, with the GPU's own figures beside it. */
+export function assess(
+  planner: Planner,
+  gpu: GpuSpec,
+  model: ModelSize,
+  request: RecommendRequest,
+) {
+  let { gpu_count } = request;
+  let prediction = predictOn(planner, gpu, model, request);
+  if (request.requests_per_s && !prediction.vram_fits && gpu_count < MOST_CARDS_TRIED) {
+    // Tensor parallelism splits the heads evenly, so cards come in powers of two.
+    gpu_count = Math.min(MOST_CARDS_TRIED, 2 ** Math.ceil(Math.log2(prediction.min_gpus)));
+    prediction = predictOn(planner, gpu, model, { ...request, gpu_count });
+  }
+  const { pred_throughput_tok_per_sec: predicted, batch_ceiling_tok_per_sec: ceiling } = prediction;
+  const [low, high] = prediction.throughput_interval_tok_per_sec;
+  const throughput = Math.min(predicted, ceiling);
   const price = planner.prices.get(gpu.gpu_id);
   return {
     ...prediction,
+    throughput,
+    // A server is taken to fall short of the ceiling by as much as it may of the prediction.
+    throughput_interval: [low && low * throughput / predicted, Math.min(high, ceiling)],
+    gpu_count,
+    price_per_copy_hr: price ? gpu_count * price.usdPerHour : null,
     gpu_name: gpu.name,
     vendor: gpu.vendor,
     vram_gb: gpu.vram_gb,
@@ -28,7 +50,7 @@ export function rejectionOf(
   request: RecommendRequest,
 ): Rejection | undefined {
   const { budget_per_gpu_hr: budget, min_throughput_tok_per_sec: minimum } = request;
-  const { price_per_gpu_hr: price, pred_throughput_tok_per_sec: throughput } = candidate;
+  const { price_per_gpu_hr: price, throughput } = candidate;
   const obstacle = cannotRun(gpu, request);
   if (obstacle) return obstacle;
   if (!candidate.vram_fits) {

@@ -3,6 +3,7 @@ import { type GpuSpec, type ModelSize, PRECISIONS } from "./catalog.ts";
 import type { Planner } from "./planner.ts";
 import { largestBatch } from "./roofline.ts";
 import {
+  MAX_BATCH_SIZE,
   MAX_GPU_COUNT,
   type NoGpuFits,
   type RecommendRequest,
@@ -47,7 +48,10 @@ function relaxations(planner: Planner, model: ModelSize, request: RecommendReque
   const options = planner.gpus.flatMap((gpu) => {
     const otherPrecisions = request.precision ? PRECISIONS : [];
     return [
-      ...smallestChanges(assess(planner, gpu, model, request), request),
+      ...smallestChanges(
+        (change) => assess(planner, gpu, model, { ...request, ...change }),
+        request,
+      ),
       ...otherPrecisions.map((precision) => ({ precision })),
     ].filter((change) => passes(gpu, change)).map((change) => ({ gpu, change }));
   });
@@ -72,20 +76,28 @@ function relaxations(planner: Planner, model: ModelSize, request: RecommendReque
   }
 }
 
-/** What would have to give for one GPU: more cards or a smaller batch, with the limits that it misses. */
-function smallestChanges(figures: AssessedGpu, request: RecommendRequest): Change[] {
-  const { price_per_gpu_hr: price, pred_throughput_tok_per_sec: throughput } = figures;
-  const limits: Change = {};
-  if (request.budget_per_gpu_hr && (price ?? Infinity) > request.budget_per_gpu_hr) {
-    limits.budget_per_gpu_hr = price ?? 0;
-  }
-  if (throughput < (request.min_throughput_tok_per_sec ?? 0)) {
-    limits.min_throughput_tok_per_sec = Math.floor(throughput);
-  }
-  if (figures.vram_fits) return [limits];
-  const batch = largestBatch(figures, request.batch_size);
-  return [
-    ...figures.min_gpus <= MAX_GPU_COUNT ? [{ gpu_count: figures.min_gpus, ...limits }] : [],
-    ...batch >= 1 ? [{ batch_size: batch, ...limits }] : [],
-  ];
+/** What would have to give for one GPU: its cards or its batch, and the limits that it then misses. */
+function smallestChanges(
+  figuresAfter: (change: Change) => AssessedGpu,
+  request: RecommendRequest,
+): Change[] {
+  const figures = figuresAfter({});
+  const batch = Math.min(MAX_BATCH_SIZE, largestBatch(figures, request.batch_size));
+  const changes: Change[] = figures.vram_fits
+    ? [{}]
+    : figures.min_gpus <= MAX_GPU_COUNT
+    ? [{ gpu_count: figures.min_gpus }]
+    : [];
+  // A smaller batch makes room, and a larger one raises the ceiling.
+  if (batch >= 1 && batch !== request.batch_size) changes.push({ batch_size: batch });
+  return changes.map((change) => {
+    const { price_per_gpu_hr: price, throughput } = figuresAfter(change);
+    if (request.budget_per_gpu_hr && (price ?? Infinity) > request.budget_per_gpu_hr) {
+      change.budget_per_gpu_hr = price ?? 0;
+    }
+    if (throughput < (request.min_throughput_tok_per_sec ?? 0)) {
+      change.min_throughput_tok_per_sec = Math.floor(throughput);
+    }
+    return change;
+  });
 }

@@ -128,6 +128,56 @@ Deno.test("an infeasible request always gets advice, and following it works", as
   );
 });
 
+Deno.test("long prompts bound the throughput that GPUs are filtered and priced by", async () => {
+  await using _home = await tempHome();
+  const { top_recommendation: top, filtered } = await recommendGpus({
+    model_name: "llama3.1-8b",
+    input_tokens: 8000,
+    output_tokens: 20,
+    min_throughput_tok_per_sec: 1000,
+  });
+  assert.ok(top.batch_ceiling_tok_per_sec >= 1000);
+  // Each output token comes with 400 of the prompt, which take the same arithmetic.
+  near(top.throughput, top.roofline_tput_tok_per_sec / 401);
+  near(top.cost_per_million_tokens, top.price_per_gpu_hr / 3600 / top.throughput * 1e6);
+  const slow = filtered.find(({ gpu_id }) => gpu_id === "rtx_pro_6000");
+  assert.ok(slow.pred_throughput_tok_per_sec > 1000);
+  assert.equal(slow.reject_category, "throughput_below_minimum");
+});
+
+Deno.test("traffic gets the fewest whole copies that carry it, and the least bill wins", async () => {
+  await using _home = await tempHome();
+  const planner = currentPlanner();
+  await fc.assert(
+    fc.property(requests, fc.constantFrom(0.01, 3, 500), (request, requests_per_s) => {
+      const answer = RECOMMENDATION.parse(recommend(planner, { ...request, requests_per_s }));
+      const feasible = [...answer.frontier, ...answer.dominated];
+      const demand = requests_per_s * request.output_tokens;
+      for (const { gpus_needed: cards, gpu_count, throughput, ...gpu } of feasible) {
+        assert.equal(cards % gpu_count, 0);
+        assert.ok(gpu.memory_total_gb <= gpu_count * gpu.vram_gb);
+        assert.ok((cards - gpu_count) * throughput < demand && demand <= cards * throughput);
+        near(gpu.gpu_load, demand / cards / throughput);
+        if (gpu.price_per_gpu_hr) near(gpu.cost_per_month, cards * gpu.price_per_gpu_hr * 730);
+      }
+      if (request.ranking_objective !== "tokens_per_dollar" || !feasible.length) return;
+      const bills = feasible.map((gpu) => gpu.cost_per_month ?? Infinity);
+      assert.equal(answer.top_recommendation.cost_per_month ?? Infinity, Math.min(...bills));
+    }),
+    { seed: 3, numRuns: 100 },
+  );
+});
+
+Deno.test("lathe plan shares a large model among cards, and takes any letter case", async () => {
+  await using _home = await tempHome();
+  const flags = ["--requests-per-s", "0.1", "--scenario", "server", "--json"];
+  const { stdout } = await runLathe(["plan", "deepseek-r1", ...flags]);
+  const { top_recommendation: top, workload } = JSON.parse(stdout);
+  assert.equal(workload.scenario, "Server");
+  assert.ok(top.gpu_count > 1 && top.gpus_needed === top.gpu_count);
+  near(top.price_per_copy_hr, top.gpu_count * top.price_per_gpu_hr);
+});
+
 Deno.test("configs give the parameter counts and cache sizes of the published models", () => {
   const llama = {
     model_type: "llama",

@@ -147,8 +147,8 @@ function* caveats(
   if (prediction.batch_ceiling_tok_per_sec < prediction.pred_throughput_tok_per_sec) {
     yield {
       code: "batch_limited",
-      message: "This throughput needs a larger batch or shorter prompts than those asked for, " +
-        "which allow no more than the batch ceiling",
+      message: "The batch size and lengths allow less than MLPerf's workload gives, so the batch " +
+        "ceiling counts. It is a bound that no server quite reaches",
     };
   }
 }

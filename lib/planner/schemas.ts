@@ -17,6 +17,7 @@ export const REJECTIONS = [
   "throughput_below_minimum",
   "other",
 ] as const;
+export const MAX_BATCH_SIZE = 256;
 export const MAX_GPU_COUNT = 1024;
 
 /** GPU Perf Prophet's server reads "32" as 32, so its clients may send that. */
@@ -34,7 +35,7 @@ const WORKLOAD = z.object({
   scenario: z.enum(SCENARIOS).default("Offline"),
   accuracy_tier: z.enum(ACCURACY_TIERS).default("99").describe("Repeated in the answer; no effect"),
   framework: z.enum(FRAMEWORKS).default("vllm"),
-  batch_size: whole(1, 256).default(32),
+  batch_size: whole(1, MAX_BATCH_SIZE).default(32),
   input_tokens: whole(64, 8192).default(2048),
   output_tokens: whole(1, 4096).default(256),
   precision: z.enum(PRECISIONS).nullish().describe("Default: each GPU's narrowest float"),
@@ -49,6 +50,8 @@ export const PREDICT_REQUEST = WORKLOAD.extend({
 export const RECOMMEND_REQUEST = WORKLOAD.extend({
   budget_per_gpu_hr: limit.describe("US dollars; 0 is unset. A budget excludes unpriced GPUs"),
   min_throughput_tok_per_sec: limit.describe("For each GPU; 0 is unset"),
+  requests_per_s: numeric(z.number().min(0).max(1e9)).nullish()
+    .describe("The traffic to size a deployment for; 0 is unset"),
   ranking_objective: z.enum(OBJECTIVES).default("tokens_per_dollar"),
 });
 export type RecommendRequest = z.infer<typeof RECOMMEND_REQUEST>;
@@ -118,12 +121,22 @@ const GPU_RESULT = PREDICTION.extend({
   vram_headroom: z.number(),
   price_per_gpu_hr: unknowable,
   price_quotes: z.number().describe("How many quotes the price is the median of"),
-  throughput: z.number().describe("0 when rejected"),
+  gpu_count: z.number().describe("Cards that share one copy of the model"),
+  price_per_copy_hr: unknowable.describe("The rent of those cards together"),
+  throughput: z.number().describe(
+    "The lower of the prediction and the batch ceiling; 0 if rejected",
+  ),
+  throughput_interval: interval.describe("Low and high. Untested where the batch ceiling counts"),
   cost_efficiency: unknowable,
   watts: unknowable,
   tokens_per_watt: unknowable,
   cost_per_million_tokens: unknowable,
   cost_per_million_tokens_interval: interval.nullable(),
+  gpus_needed: unknowable.describe("Cards that carry requests_per_s, in whole copies of the model"),
+  gpus_needed_interval: interval.nullable(),
+  gpu_load: unknowable.describe("The share of their throughput that the traffic takes"),
+  cost_per_month: unknowable.describe("Their rent for 730 hours"),
+  cost_per_million_tokens_at_load: unknowable.describe("With the idle time paid for"),
 });
 export type GpuResult = z.infer<typeof GPU_RESULT>;
 

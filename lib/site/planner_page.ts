@@ -1,8 +1,7 @@
 import { formatPercent } from "../base/units.ts";
-import { paretoFront } from "../math/pareto.ts";
 import { median } from "../math/stats.ts";
 import { type Planner, shippedPlanner } from "../planner/planner.ts";
-import { recommend } from "../planner/recommend.ts";
+import { gpuFrontier, recommend } from "../planner/recommend.ts";
 import { type GpuResult, RECOMMEND_REQUEST } from "../planner/schemas.ts";
 import type { Chart } from "../report/chart.ts";
 import { costChart, GPU_CREDIT, gpuCells } from "../report/gpus.ts";
@@ -24,10 +23,7 @@ function modelBlocks(planner: Planner, model_name: string): Block[] {
     const { frontier, dominated } = plan(framework, cards);
     return [...frontier, ...dominated].filter((gpu) => isNvidia(gpu) === (framework !== "vllm"));
   }).sort((a, b) => (b.cost_efficiency ?? 0) - (a.cost_efficiency ?? 0));
-  const frontier = paretoFront(
-    gpus,
-    (gpu) => [-gpu.throughput, gpu.price_per_gpu_hr ?? Infinity, gpu.watts ?? Infinity],
-  );
+  const frontier = gpuFrontier(gpus);
   return [
     costChart(model_name, gpus),
     new Table(
@@ -93,7 +89,8 @@ export const PLANNER_PAGE: Topic = {
         blocks: [
           "Predictions for tuned servers at full load. Lower and further right is better, and each " +
           "line is a 90% interval. A GPU with no price is only in the table. Batch limited means " +
-          "that the default batch size is too small to reach full load.",
+          "that 32 requests at once, with 2,048 tokens in and 256 out, hold the GPU below full load: " +
+          "its figure is then that bound, and its interval is untested.",
           picker("Model", [...models].map((name) => [name, modelBlocks(planner, name)])),
           GPU_CREDIT,
         ],
