@@ -1,6 +1,7 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { Tokenizer as Encoder } from "@huggingface/tokenizers";
+import { Template } from "@huggingface/jinja";
 import { InputError, messageOf } from "../base/errors.ts";
 import { readJson, readText } from "../base/files.ts";
 
@@ -35,7 +36,7 @@ export interface Tokenizer {
 
 /** The fields of tokenizer.json that Lathe reads itself. */
 export interface TokenizerJson {
-  added_tokens: { id: number; content: string; special?: boolean }[];
+  added_tokens: { id: number; content: string; special?: boolean; rstrip?: boolean }[];
   model: { type?: string; vocab: unknown; merges?: (string | string[])[]; byte_fallback?: boolean };
   normalizer: unknown;
   pre_tokenizer: unknown;
@@ -95,6 +96,13 @@ export async function loadTokenizer(folder: string): Promise<Tokenizer> {
   const vocabSize = encoder.model!.vocab.length;
   const byteLevel = JSON.stringify(json.decoder).includes('"ByteLevel"');
   const templatePath = join(folder, "chat_template.jinja");
+  const chatTemplate = existsSync(templatePath)
+    ? await readText(templatePath)
+    : defaultTemplate(config.chat_template);
+  const spell = (id?: number) => id === undefined ? "" : encoder.id_to_token(id);
+  const turnEndId = chatTemplate &&
+    endOfTurn(chatTemplate, json, { bos_token: spell(bosId), eos_token: spell(eosId) });
+  const stopIds = ids([eosId, turnEndId, modelConfig.eos_token_id, generation.eos_token_id]);
   return {
     vocabSize,
     encode(text, { parseSpecial = false } = {}) {
@@ -103,18 +111,38 @@ export async function loadTokenizer(folder: string): Promise<Tokenizer> {
     },
     tokenBytes(id) {
       const token = encoder.id_to_token(id) ?? "";
-      return addedIds.has(id) ? new TextEncoder().encode(token) : spelledBytes(token, byteLevel);
+      const verbatim = (byteLevel ? addedIds : specialIds).has(id);
+      return verbatim ? new TextEncoder().encode(token) : spelledBytes(token, byteLevel);
     },
     isSpecial: (id) => specialIds.has(id),
     bosId,
     eosId,
-    stopIds: [...new Set(ids([eosId, modelConfig.eos_token_id, generation.eos_token_id]))]
-      .filter((id) => id < vocabSize),
-    addsBos: bosId !== undefined && encoder.encode("").ids[0] === bosId,
-    chatTemplate: existsSync(templatePath)
-      ? await readText(templatePath)
-      : defaultTemplate(config.chat_template),
+    stopIds: [...new Set(stopIds)].filter((id) => id < vocabSize),
+    addsBos: bosId !== undefined &&
+      (config.add_bos_token === true || encoder.encode("").ids[0] === bosId),
+    chatTemplate,
   };
+}
+
+/**
+ * The token that a chat template puts after an answer. The model was trained to stop with it,
+ * though a fine-tune's config often names only its base's end token.
+ */
+function endOfTurn(template: string, json: TokenizerJson, variables: Fields): number | undefined {
+  const answer = "An answer.";
+  const messages = [{ role: "user", content: "Hi" }, { role: "assistant", content: answer }];
+  let text: string;
+  try {
+    text = new Template(template).render({ ...variables, messages, add_generation_prompt: false });
+  } catch {
+    // The model can still complete text, and a chat request reports the template's fault.
+    return undefined;
+  }
+  const after = text.split(answer)[1]?.trimStart();
+  // Trainers often add ChatML's tokens without marking them as special.
+  return json.added_tokens.find(({ content, special }) =>
+    (special || /^<\|.+\|>$/.test(content)) && after?.startsWith(content)
+  )?.id;
 }
 
 type Step = Fields & { type?: string; pretokenizers?: Step[] } | null;

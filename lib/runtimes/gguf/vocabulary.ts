@@ -1,21 +1,26 @@
+// Turns a checkpoint's tokenizer into the metadata from which llama.cpp gives the same ids.
 import { join } from "node:path";
 import { InputError } from "../../base/errors.ts";
 import { readJson } from "../../base/files.ts";
 import { loadTokenizer, type TokenizerJson } from "../../model/tokenizer.ts";
 import type { Metadata } from "./encode.ts";
-import { NFC_KEY, PREFIX_ONCE_KEY } from "../llama_cpp/tokenizer.ts";
+import { NFC_KEY, PREFIX_ONCE_KEY, STRIPS_AFTER_KEY } from "../llama_cpp/tokenizer.ts";
 
 /** From `enum llama_token_type`. */
 const TOKEN_TYPE = { normal: 1, unknown: 2, control: 3, userDefined: 4, unused: 5, byte: 6 };
 
+const CONTRACTION = "(?i:'s|'t|'re|'ve|'m|'ll|'d)";
 const words = (digits: string) =>
-  String.raw`(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|${digits}|` +
+  String.raw`${CONTRACTION}|[^\r\n\p{L}\p{N}]?\p{L}+|${digits}|` +
   String.raw` ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`;
 const UPPER = String.raw`[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]`;
 const LOWER = String.raw`[\p{Ll}\p{Lm}\p{Lo}\p{M}]`;
 const LEAD = String.raw`[^\r\n\p{L}\p{N}]?`;
-const TEKKEN = `${LEAD}${UPPER}*${LOWER}+|${LEAD}${UPPER}+${LOWER}*|` +
-  String.raw`\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+`;
+const casedWords = (ending: string, digits: string) =>
+  `${LEAD}${UPPER}*${LOWER}+${ending}|${LEAD}${UPPER}+${LOWER}*${ending}|${digits}|` +
+  String.raw` ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+`;
+const TEKKEN = casedWords("", String.raw`\p{N}`);
+const O200K = casedWords(`${CONTRACTION}?`, String.raw`\p{N}{1,3}`);
 
 /** llama.cpp knows a pre-tokenizer by name. Each name also fixes BPE's `ignore_merges`. */
 const PRE_TOKENIZERS = [
@@ -29,6 +34,7 @@ const PRE_TOKENIZERS = [
     ignoresMerges: true,
   },
   { name: "tekken", steps: [`Split on ${TEKKEN}`, "ByteLevel"], ignoresMerges: true },
+  { name: "gpt-4o", steps: [`Split on ${O200K}`, "ByteLevel"] },
 ];
 
 type Step = Record<string, unknown> & {
@@ -51,7 +57,8 @@ export async function vocabularyMetadata(folder: string, vocabSize: number): Pro
     if (json.model[option]) refuse(`the ${option}`);
   }
   const merges = json.model.merges.map((pair) => typeof pair === "string" ? pair.split(" ") : pair);
-  const { tokens, types } = tokenTable(json, vocabSize, path);
+  const { tokens, types } = tokenTable(json, vocabSize, path, tokenizer.chatTemplate);
+  const stripping = json.added_tokens.filter(({ rstrip }) => rstrip).map(({ content }) => content);
   const id = (value?: number): Metadata[string] => value === undefined ? undefined : ["u32", value];
   const [eot, eom] = tokenizer.stopIds.filter((stop) => stop !== tokenizer.eosId);
   const unknown = types.indexOf(TOKEN_TYPE.unknown);
@@ -68,6 +75,7 @@ export async function vocabularyMetadata(folder: string, vocabSize: number): Pro
     "tokenizer.ggml.unknown_token_id": id(unknown < 0 ? undefined : unknown),
     "tokenizer.ggml.add_bos_token": ["bool", tokenizer.addsBos],
     "tokenizer.ggml.add_eos_token": ["bool", false],
+    [STRIPS_AFTER_KEY]: stripping.length ? ["string", stripping] : undefined,
     "tokenizer.chat_template": tokenizer.chatTemplate
       ? ["string", tokenizer.chatTemplate]
       : undefined,
@@ -78,6 +86,7 @@ function tokenTable(
   json: Json,
   vocabSize: number,
   path: string,
+  chatTemplate = "",
 ): { tokens: string[]; types: number[] } {
   const tokens = Array.from({ length: vocabSize }, (_, id) => `[PAD${id}]`);
   const types = new Array<number>(vocabSize).fill(TOKEN_TYPE.unused);
@@ -96,6 +105,10 @@ function tokenTable(
     set(id, token, TOKEN_TYPE.normal);
   }
   for (const { id, content, special } of json.added_tokens) {
+    // Gemma's text models share a tokenizer with those that see images, but have no row for that.
+    if (id >= vocabSize && special && !chatTemplate.includes(content)) continue;
+    // Gemma lists its runs of spaces here too. llama.cpp turns ▁ into a space only in normal tokens.
+    if (!special && tokens[id] === content && content.includes("▁")) continue;
     set(id, content, special ? TOKEN_TYPE.control : TOKEN_TYPE.userDefined);
   }
   return { tokens, types };
@@ -122,6 +135,8 @@ function byteLevel(json: Json, merges: string[][], refuse: Refuse): Metadata {
 const SPACE_PREFIXES: Record<string, "each piece" | "once" | "never"> = {
   "Prepend ▁,Replace   with ▁": "each piece",
   "Replace   with ▁": "never",
+  // Gemma's split finds no space, since all have been replaced.
+  'Replace   with ▁,Split (MergedWithPrevious) on " "': "never",
   "Metaspace always": "each piece",
   "Metaspace first": "once",
   "Metaspace never": "never",

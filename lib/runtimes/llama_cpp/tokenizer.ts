@@ -3,9 +3,11 @@ import type { GgufFile } from "../gguf/file.ts";
 import { loadModel, type ModelOptions, native, tokenize } from "./native.ts";
 import { openTriedGguf } from "./trial.ts";
 
-/** Two steps of tokenizer.json that GGUF has no key for. llama.cpp's own tools skip them. */
+/** Steps of tokenizer.json that GGUF has no key for. llama.cpp's own tools skip them. */
 export const NFC_KEY = "lathe.tokenizer.nfc";
 export const PREFIX_ONCE_KEY = "lathe.tokenizer.space_prefix_once";
+/** The tokens that swallow the white space after them, as Phi's do. */
+export const STRIPS_AFTER_KEY = "lathe.tokenizer.strips_after";
 
 /** From `enum llama_token_attr`. */
 const ATTRIBUTE = { unknown: 1, unused: 2, control: 8, userDefined: 16 };
@@ -64,11 +66,15 @@ export function tokenizerOf(file: GgufFile, model: Deno.PointerValue): Tokenizer
       ? cutLongRuns(text).flatMap((piece) => tokenize(lib, vocab(), piece, parseSpecial))
       : tokenize(lib, vocab(), text, parseSpecial);
   const template = file.metadata.get("tokenizer.chat_template");
+  const stripping = (file.metadata.get(STRIPS_AFTER_KEY) as { items?: string[] })?.items;
+  const swallowed = stripping &&
+    new RegExp(`(${stripping.map(RegExp.escape).join("|")})\\p{White_Space}+`, "gu");
   let piece = new Uint8Array(64);
   return {
     vocabSize: attributes.findLastIndex((bits) => !(bits & ATTRIBUTE.unused)) + 1,
     encode(text, { parseSpecial = false } = {}) {
       if (file.metadata.get(NFC_KEY)) text = text.normalize("NFC");
+      if (swallowed && parseSpecial) text = text.replace(swallowed, "$1");
       const ids = split(text, parseSpecial);
       if (!file.metadata.get(PREFIX_ONCE_KEY) || !text || /^[ ▁]/.test(text)) return ids;
       const startsAdded = isSpecial(ids[0]) || attributes[ids[0]] & ATTRIBUTE.userDefined;

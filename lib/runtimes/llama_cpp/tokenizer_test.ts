@@ -23,10 +23,11 @@ for (const [kind, { tokenizer: definition, cases }] of Object.entries(recorded))
   Deno.test(`a ${kind} vocabulary gives the ids of Hugging Face's tokenizers`, async () => {
     await using folder = await tempFolder();
     using tokenizer = await loadGgufTokenizer(await ggufWith(folder.path, definition));
+    const original = await loadTokenizer(join(folder.path, "llama"));
     for (const [text, ids] of cases) {
+      assert.deepEqual(original.encode(text, { parseSpecial: true }), ids, text);
       assert.deepEqual(tokenizer.encode(text, { parseSpecial: true }), ids, text);
     }
-    const original = await loadTokenizer(join(folder.path, "llama"));
     assert.equal(tokenizer.vocabSize, original.vocabSize);
     for (let id = 0; id < original.vocabSize; id++) {
       assert.deepEqual(tokenizer.tokenBytes(id), original.tokenBytes(id));
@@ -37,6 +38,18 @@ for (const [kind, { tokenizer: definition, cases }] of Object.entries(recorded))
     }
   });
 }
+
+Deno.test("a special token that has no row is left out, as Gemma's for images", async () => {
+  await using folder = await tempFolder();
+  const { tokenizer: definition } = recorded.gemma3;
+  const adding = (special) => ({
+    ...definition,
+    added_tokens: [...definition.added_tokens, { id: 512, content: "<image>", special }],
+  });
+  using tokenizer = await loadGgufTokenizer(await ggufWith(folder.path, adding(true)));
+  assert.ok(tokenizer.vocabSize <= 512);
+  await assert.rejects(ggufWith(folder.path, adding(false)), /token 512, beyond/);
+});
 
 Deno.test("special tokens and the chat template carry over, and spelled ones stay text", async () => {
   await using folder = await tempFolder();

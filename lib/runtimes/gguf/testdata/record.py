@@ -51,6 +51,8 @@ def split(pattern):
 WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|%s| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 UPPER, LOWER, LEAD = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]", r"[^\r\n\p{L}\p{N}]?"
 TEKKEN = f"{LEAD}{UPPER}*{LOWER}+|{LEAD}{UPPER}+{LOWER}*|" + r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+ENDING = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+O200K = f"{LEAD}{UPPER}*{LOWER}+{ENDING}|{LEAD}{UPPER}+{LOWER}*{ENDING}|" + r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 LEGACY = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
 KINDS = {
     "qwen2": (normalizers.NFC(), split(WORDS % r"\p{N}"), {}),
@@ -59,6 +61,9 @@ KINDS = {
     "tekken": (None, split(TEKKEN), {"ignore_merges": True}),
     "llama2": (LEGACY, None, {"byte_fallback": True}),
     "mistral": (None, pre_tokenizers.Metaspace(prepend_scheme="first", split=False), {"byte_fallback": True}),
+    "phi3": (LEGACY, None, {"byte_fallback": True}),
+    "phi4": (None, split(O200K), {}),
+    "gemma3": (normalizers.Replace(" ", "▁"), pre_tokenizers.Split(" ", "merged_with_previous"), {"byte_fallback": True}),
 }
 
 tiny = {}
@@ -79,6 +84,11 @@ for kind, (normalizer, pre_tokenizer, options) in KINDS.items():
     tokenizer.train_from_iterator(TEXTS[:2] + TEXTS[6:], trainer)
     definition = json.loads(tokenizer.to_str())
     definition["added_tokens"] = definition["added_tokens"][: len(specials)]
+    last = definition["added_tokens"][-1]
+    last["rstrip"] = kind.startswith("phi")
+    if kind == "gemma3":
+        spaces = {**last, "id": definition["model"]["vocab"]["▁▁"], "content": "▁▁", "special": False}
+        definition["added_tokens"].append(spaces)
     tokenizer = Tokenizer.from_str(json.dumps(definition))
     texts = TEXTS + ["<s>Hello</s> world", "Hello</s>world"]
     tiny[kind] = {"tokenizer": definition, "cases": [[text, tokenizer.encode(text).ids] for text in texts]}
