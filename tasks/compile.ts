@@ -10,7 +10,7 @@ export default addMethodFlags(addRecipeFlags(
     "compile openai-community/gpt2 --precision q4 --prune 20%",
   ),
 ))
-  .argument("<model>", "a Hub id or a checkpoint folder")
+  .argument("<model>", "a checkpoint or PEFT adapter, as a Hub id or a folder; or a GGUF file")
   .action(async (model, flags) => {
     const { compile } = await import("../lib/variant/compile.ts");
     const { layout: _, ...variant } = await compile(model, flags);

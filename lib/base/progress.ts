@@ -17,6 +17,14 @@ export function warn(message: string): void {
   console.error(`warning: ${message}`);
 }
 
+const warned = new Set<string>();
+
+/** For a fact about an input, which one command may open many times. */
+export function warnOnce(message: string): void {
+  if (!warned.has(message)) warn(message);
+  warned.add(message);
+}
+
 export interface Progress extends Disposable {
   advance(amount?: number): void;
 }

@@ -12,10 +12,10 @@ import { homePath, userPath } from "../base/paths.ts";
 import { progress } from "../base/progress.ts";
 import { isVariantPath } from "../variant/variant.ts";
 import { openGguf } from "../runtimes/gguf/file.ts";
-import { isGgufTarget } from "../runtimes/gguf/source.ts";
+import { isGgufTarget, localGguf } from "../runtimes/gguf/source.ts";
 import { modelName, openCheckpoint } from "../model/checkpoint.ts";
-import { TOKENIZER_FILES } from "../model/tokenizer.ts";
 import type { Connection } from "./connection.ts";
+import { isModelFile } from "../model/model_folder.ts";
 import { FLEET_FORMAT, isOnHub, parse } from "./messages.ts";
 import { KEEP_MS, replicated } from "./queue.ts";
 
@@ -43,7 +43,7 @@ export class FileStore {
 
   /** The name under which a worker finds a `TARGET`. Sends only the files that make the model. */
   async sendModel(target: string): Promise<string> {
-    const given = userPath(target);
+    const given = await localGguf(target) ?? userPath(target);
     if (!existsSync(given)) {
       if (!isGgufTarget(target)) return modelName(target);
       const id = target.replace(/^(https?:\/\/)?(www\.)?(huggingface\.co|hf\.co)\//i, "");
@@ -60,9 +60,7 @@ export class FileStore {
     const compiled = isVariantPath(path);
     if (!compiled) await openCheckpoint(path);
     const files = readdirSync(path).sort()
-      .filter((file) =>
-        compiled || TOKENIZER_FILES.includes(file) || /\.safetensors(\.index\.json)?$/.test(file)
-      )
+      .filter((file) => compiled || isModelFile(file))
       .map((file) => join(path, file)).filter((file) => statSync(file).isFile());
     return await this.#send(await realpath(path), files);
   }

@@ -3,7 +3,7 @@ import { z } from "zod";
 import { InputError, messageOf, refuseNewer } from "../base/errors.ts";
 import { digest } from "../base/files.ts";
 import { HOST, ROW } from "../measure/rows.ts";
-import { parseHubId } from "../model/hub.ts";
+import { parseHubId } from "../model/hub_id.ts";
 import { describeJob, type Job, parseJob } from "../optimize/job.ts";
 import { OPTIONS, type Options } from "../optimize/options.ts";
 import { type Result, RESULT_FORMAT } from "../optimize/result.ts";

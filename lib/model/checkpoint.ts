@@ -1,19 +1,41 @@
-import { existsSync, readdirSync, realpathSync, statSync } from "node:fs";
-import { basename, join } from "node:path";
-import { z } from "zod";
+// Opens a `MODEL`: a checkpoint as Transformers saves it, or a PEFT adapter over one.
+import { existsSync, readdirSync } from "node:fs";
+import { join, resolve } from "node:path";
+import { writeAtomically } from "../base/atomic.ts";
 import { InputError } from "../base/errors.ts";
-import { digest, readJson } from "../base/files.ts";
-import { userPath } from "../base/paths.ts";
+import { digest, readJson, readText } from "../base/files.ts";
+import { homePath, userPath } from "../base/paths.ts";
+import { warnOnce } from "../base/progress.ts";
+import { mergeAdapter } from "./adapter.ts";
+import { type AdapterConfig, readAdapterConfig } from "./adapter_config.ts";
 import { shapeFromConfig } from "./config.ts";
 import { fileHash } from "./file_hash.ts";
-import { cachedSnapshot, downloadSnapshot, parseHubId } from "./hub.ts";
-import { basePrefix, sourceOf } from "./layouts.ts";
-import { isFloatType, listTensors, readTensor, type StoredTensor } from "./safetensors.ts";
+import { parseHubId } from "./hub_id.ts";
+import {
+  ADAPTER_CONFIG,
+  ADAPTER_WEIGHTS,
+  ADDED_TOKENS,
+  CONFIG,
+  folderWithConfig,
+  has,
+  hasWeights,
+  locate,
+  type Location,
+  noTokenizer,
+  noWeights,
+  weightPaths,
+  wholeFolder,
+} from "./model_folder.ts";
+import { listTensors } from "./safetensors.ts";
+import {
+  shareTiedTables,
+  someNames,
+  type StateDict,
+  stateDictOf,
+  transformerOf,
+} from "./state_dict.ts";
 import { TOKENIZER_FILES } from "./tokenizer.ts";
-import { type Shape, tensorSpecs, type Transformer } from "./transformer.ts";
-
-const SINGLE = "model.safetensors";
-const INDEX = "model.safetensors.index.json";
+import type { Shape, Transformer } from "./transformer.ts";
 
 export interface Checkpoint extends Transformer {
   /** The Hub id, or the folder's absolute path. */
@@ -22,6 +44,18 @@ export interface Checkpoint extends Transformer {
   folder: string;
   /** Follows the contents of the files, not their place. */
   fingerprint: string;
+  /** What was merged, untied or left out. Each has been printed. */
+  warnings: string[];
+}
+
+/** A model's files as they have been read so far, from its base through each adapter. */
+interface Loaded {
+  shape: Shape;
+  state: StateDict;
+  weightPaths: string[];
+  /** Keyed by the names in `TOKENIZER_FILES`. */
+  tokenizerPaths: Map<string, string>;
+  warnings: string[];
 }
 
 /** The name that results carry for a `MODEL` argument: its Hub id or its absolute path. */
@@ -29,129 +63,159 @@ export function modelName(model: string): string {
   return locate(model).name;
 }
 
+/** A model's config.json, or that of an adapter's base. Downloads only configs. */
+export async function findConfig(
+  model: string,
+  adapters: string[] = [],
+): Promise<{ path: string; name: string }> {
+  const location = locate(model);
+  const folder = await folderWithConfig(location);
+  return needsBase(location, folder)
+    ? await withBase(location, folder, adapters, findConfig)
+    : { path: join(folder, CONFIG), name: location.name };
+}
+
 /** A model's shape from its config.json, which is all that this downloads. */
 export async function readShape(model: string): Promise<Shape> {
-  const { name, folder } = locate(model);
-  if (folder) return await shapeIn(folder, name);
-  const cached = cachedSnapshot(name);
-  if (cached && existsSync(join(cached, "config.json"))) return await shapeIn(cached, name);
-  return await shapeIn(await downloadSnapshot(name, () => ["config.json"]), name);
+  const { path, name } = await findConfig(model);
+  const own = modelName(model);
+  return shapeFromConfig(
+    await readJson(path),
+    name === own ? name : `${name}, the base of ${own},`,
+  );
 }
 
 /** Opens a folder or a Hub model. A model that is whole in the cache needs no network. */
 export async function openCheckpoint(model: string): Promise<Checkpoint> {
   // The config comes first, so that an unsupported model is refused before its download.
   await readShape(model);
-  const { name, folder: local } = locate(model);
-  const folder = local ?? await wholeSnapshot(name);
-  const shape = await shapeIn(folder, name);
-  const shards = await weightFiles(folder);
-  if (!shards.length) throw noWeights(name, readdirSync(folder));
-  for (const file of [...shards, "tokenizer.json"]) {
-    if (!existsSync(join(folder, file))) throw new InputError(`${name} lacks ${file}`);
-  }
-  const read = tensorReader(name, shape, shards.flatMap((file) => listTensors(join(folder, file))));
-  const files = [...shards, ...TOKENIZER_FILES].map((file) => join(folder, file)).filter(
-    existsSync,
-  );
-  const hashes = [];
-  for (const file of files) hashes.push(await fileHash(file));
-  return { model: name, folder, shape, read, fingerprint: digest(shape, hashes) };
-}
-
-function locate(model: string): { name: string; folder?: string } {
-  const path = userPath(model);
-  const info = model ? statSync(path, { throwIfNoEntry: false }) : undefined;
-  if (info?.isDirectory()) return { name: realpathSync(path), folder: path };
-  if (info) throw new InputError(`${model} is a file: name the folder that holds config.json`);
-  const name = parseHubId(model);
-  if (!name) throw new InputError(`"${model}" is neither a folder nor a Hub id like owner/name`);
-  return { name };
-}
-
-async function shapeIn(folder: string, name: string): Promise<Shape> {
-  const path = join(folder, "config.json");
-  if (!existsSync(path)) throw new InputError(`${name} is not a checkpoint: it has no config.json`);
-  return shapeFromConfig(await readJson(path), name);
-}
-
-async function wholeSnapshot(id: string): Promise<string> {
-  const cached = cachedSnapshot(id);
-  const shards = cached ? await weightFiles(cached) : [];
-  const present = (file: string) => existsSync(join(cached!, file));
-  if (shards.length && [...shards, "tokenizer.json"].every(present)) return cached!;
-  // The small files come first: once the weights are there, the snapshot counts as whole.
-  let listing: string[] = [];
-  const folder = await downloadSnapshot(id, (paths) => {
-    listing = paths;
-    return [INDEX, ...TOKENIZER_FILES];
-  });
-  if (!listing.includes(SINGLE) && !listing.includes(INDEX)) throw noWeights(id, listing);
-  if (!listing.includes("tokenizer.json")) throw new InputError(`${id} lacks tokenizer.json`);
-  const weights = listing.includes(SINGLE) ? [SINGLE] : await weightFiles(folder);
-  return await downloadSnapshot(id, () => weights);
-}
-
-async function weightFiles(folder: string): Promise<string[]> {
-  if (existsSync(join(folder, SINGLE))) return [SINGLE];
-  if (!existsSync(join(folder, INDEX))) return [];
-  const index = z.object({
-    weight_map: z.record(z.string(), z.string().refine((file) => file === basename(file))),
-  }).safeParse(await readJson(join(folder, INDEX)));
-  if (!index.success) {
-    throw new InputError(`${join(folder, INDEX)} has no weight_map of files in its own folder`);
-  }
-  return [...new Set(Object.values(index.data.weight_map))].sort();
-}
-
-function noWeights(name: string, files: string[]): InputError {
-  return new InputError(
-    files.some((file) => /\.(bin|pt|pth|ckpt)$/.test(file))
-      ? `${name} has only pickle weights, which can run code when read: convert them to safetensors`
-      : `${name} has no weights: it needs ${SINGLE}, or shards with ${INDEX}`,
-  );
-}
-
-/** Checks every tensor against the config at once, so that no long job fails halfway. */
-function tensorReader(name: string, shape: Shape, tensors: StoredTensor[]): Transformer["read"] {
-  const stored = new Map(tensors.map((tensor) => [tensor.name, tensor]));
-  const prefix = basePrefix(shape);
-  const readers = new Map(
-    tensorSpecs(shape).map((spec) => {
-      const source = sourceOf(shape, spec);
-      const tensor = stored.get(source.name) ?? stored.get(prefix + source.name);
-      if (!tensor) throw new InputError(`${name} lacks ${source.name}, which its config calls for`);
-      if (!isFloatType(tensor.dtype)) {
-        throw new InputError(
-          `${name} stores ${tensor.name} as ${tensor.dtype}, not F32, F16 or BF16`,
-        );
-      }
-      if (`${tensor.dims}` !== `${source.dims}`) {
-        throw new InputError(
-          `${name} stores ${tensor.name} as [${tensor.dims}], but its config calls for [${source.dims}]`,
-        );
-      }
-      return [spec.name, () => source.extract(finite(name, tensor))];
-    }),
-  );
-  const beyond = new RegExp(`(^|\\.)(h|layers)\\.${shape.layers.length}\\.`);
-  const extra = tensors.find((tensor) => beyond.test(tensor.name));
-  if (extra) {
-    throw new InputError(
-      `${name} has ${extra.name}, beyond its config's ${shape.layers.length} layers`,
+  const name = modelName(model);
+  const { state, weightPaths, tokenizerPaths, warnings, ...loaded } = await load(model);
+  if (!tokenizerPaths.has("tokenizer.json")) throw noTokenizer(name);
+  const { shape, read, unused } = transformerOf(name, loaded.shape, state);
+  if (loaded.shape.tiedHead && !shape.tiedHead) {
+    warnings.push(
+      `${name} has an output head that differs from its token table, so both are kept, though ` +
+        `its config ties them`,
     );
   }
-  return (tensorName) => {
-    const read = readers.get(tensorName);
-    if (!read) throw new RangeError(`${name} has no tensor ${tensorName}`);
-    return read();
-  };
+  if (unused.length) {
+    warnings.push(`${name} has weights that its config has no use for: ${someNames(unused)}`);
+  }
+  warnings.forEach(warnOnce);
+  const hashes = [];
+  for (const path of [...weightPaths, ...tokenizerPaths.values()]) {
+    hashes.push(await fileHash(path));
+  }
+  // GGUF variants of the first release lack this token, so they must not be found again.
+  if (await onlyConfigAddsBos(tokenizerPaths)) hashes.push("add_bos_token");
+  const fingerprint = digest(shape, hashes);
+  const folder = await tokenizerFolder(tokenizerPaths, fingerprint);
+  return { model: name, folder, shape, read, fingerprint, warnings };
 }
 
-function finite(name: string, tensor: StoredTensor): Float32Array {
-  const values = readTensor(tensor);
-  let sum = 0;
-  for (let i = 0; i < values.length; i++) sum += values[i];
-  if (!Number.isFinite(sum)) throw new InputError(`${name} has NaN or infinity in ${tensor.name}`);
-  return values;
+async function load(model: string, adapters: string[] = []): Promise<Loaded> {
+  const location = locate(model);
+  const { name } = location;
+  const folder = await wholeFolder(location);
+  if (needsBase(location, folder)) {
+    return await adapt(await withBase(location, folder, adapters, load), folder, name);
+  }
+  const shape = shapeFromConfig(await readJson(join(folder, CONFIG)), name);
+  const paths = await weightPaths(folder, name);
+  const state = stateDictOf(name, paths.flatMap(listTensors));
+  shareTiedTables(shape, state);
+  const own = { shape, state, weightPaths: paths, tokenizerPaths: tokenizerPathsIn(folder) };
+  if (has(folder, ADAPTER_CONFIG)) {
+    const warning = `Merging the adapter in ${name} into the weights beside it, as Transformers ` +
+      `does. If they include it already, move ${ADAPTER_CONFIG} and ${ADAPTER_WEIGHTS} away`;
+    return await adapt({ ...own, warnings: [warning] }, folder, name);
+  }
+  const warnings = has(folder, ADAPTER_WEIGHTS)
+    ? [`${ADAPTER_WEIGHTS} in ${name} is not merged, since it has no ${ADAPTER_CONFIG}`]
+    : [];
+  return { ...own, warnings };
+}
+
+/** As in Transformers, only in a local folder are the weights beside an adapter its base. */
+function needsBase(location: Location, folder: string): boolean {
+  return has(folder, ADAPTER_CONFIG) && !(location.folder && hasWeights(folder));
+}
+
+/** Calls `open` on an adapter's base. `adapters` are those that led to this one. */
+async function withBase<T>(
+  location: Location,
+  folder: string,
+  adapters: string[],
+  open: (base: string, adapters: string[]) => Promise<T>,
+): Promise<T> {
+  const config = await readAdapterConfig(join(folder, ADAPTER_CONFIG));
+  try {
+    if (adapters.includes(location.name)) throw new InputError("it is its own base");
+    return await open(baseOf(config, location), [...adapters, location.name]);
+  } catch (error) {
+    if (!(error instanceof InputError) || adapters.length) throw error;
+    throw new InputError(
+      `Cannot open the base of the adapter ${location.name}, which base_model_name_or_path in ` +
+        `its ${ADAPTER_CONFIG} names: ${error.message}`,
+    );
+  }
+}
+
+function baseOf(
+  { base_model_name_or_path: base, revision }: AdapterConfig,
+  adapter: Location,
+): string {
+  if (!base) throw new InputError("it is empty");
+  // An adapter from the Hub has no say over which local folders are read.
+  const local = adapter.folder && [userPath(base), resolve(adapter.folder, base)].find(existsSync);
+  const id = local || parseHubId(revision ? `${base}@${revision}` : base);
+  if (!id) throw new InputError(`"${base}" is neither a Hub id nor a folder on this machine`);
+  return id;
+}
+
+async function adapt(base: Loaded, folder: string, name: string): Promise<Loaded> {
+  const paths = [ADAPTER_CONFIG, ADAPTER_WEIGHTS].map((file) => join(folder, file));
+  const config = await readAdapterConfig(paths[0]);
+  if (!existsSync(paths[1])) {
+    const files = readdirSync(folder).filter((file) => file.startsWith("adapter_"));
+    throw noWeights(`The adapter in ${name}`, files, ADAPTER_WEIGHTS);
+  }
+  const shape = mergeAdapter(
+    { name, config, tensors: listTensors(paths[1]) },
+    base.shape,
+    base.state,
+  );
+  const own = tokenizerPathsIn(folder);
+  if (has(folder, ADDED_TOKENS) && !own.has("tokenizer.json")) throw noTokenizer(name);
+  // The base's template file would win over a template in the adapter's tokenizer_config.json.
+  const inherited = [...base.tokenizerPaths].filter(([file]) =>
+    !(file === "chat_template.jinja" && own.has("tokenizer_config.json"))
+  );
+  const tokenizerPaths = new Map([...inherited, ...own]);
+  return { ...base, shape, weightPaths: [...base.weightPaths, ...paths], tokenizerPaths };
+}
+
+async function onlyConfigAddsBos(paths: Map<string, string>): Promise<boolean> {
+  const text = (file: string) => paths.has(file) ? readText(paths.get(file)!) : "";
+  return /"add_bos_token":\s*true/.test(await text("tokenizer_config.json")) &&
+    !(await text("tokenizer.json")).includes('"TemplateProcessing"');
+}
+
+function tokenizerPathsIn(folder: string): Map<string, string> {
+  return new Map(
+    TOKENIZER_FILES.filter((file) => has(folder, file)).map((file) => [file, join(folder, file)]),
+  );
+}
+
+/** One folder with all these files: where they are, or else a copy that is made anew each time. */
+async function tokenizerFolder(paths: Map<string, string>, fingerprint: string): Promise<string> {
+  const folders = new Set(paths.values().map((path) => resolve(path, "..")));
+  if (folders.size === 1) return [...folders][0];
+  const folder = homePath("tokenizers", fingerprint);
+  for (const [file, path] of paths) {
+    const bytes = await Deno.readFile(path);
+    await writeAtomically(join(folder, file), (scratch) => Deno.writeFile(scratch, bytes));
+  }
+  return folder;
 }

@@ -1,163 +1,190 @@
+// Brings files from the Hugging Face Hub into its standard cache, which other tools share.
 import { createHash } from "node:crypto";
-import { createWriteStream, existsSync } from "node:fs";
-import { link, mkdir, symlink } from "node:fs/promises";
-import { dirname, isAbsolute, join, relative } from "node:path";
-import { pipeline } from "node:stream/promises";
+import { createReadStream, existsSync, statSync } from "node:fs";
+import { link, mkdir, rename, rm, symlink } from "node:fs/promises";
+import { basename, dirname, isAbsolute, join, relative } from "node:path";
 import * as hub from "@huggingface/hub";
 import { requireDiskSpace, writeAtomically, writeTextAtomically } from "../base/atomic.ts";
-import { InputError, messageOf } from "../base/errors.ts";
-import { progress } from "../base/progress.ts";
+import { InputError } from "../base/errors.ts";
+import { causeOf, fetchOk, HttpError, resumeDownload, withRetries } from "./download.ts";
+import { splitRevision } from "./hub_id.ts";
+import * as settings from "./hub_settings.ts";
 
-const LISTING_TIMEOUT_MS = 30_000;
-
-/** `owner/name` from a Hub id or a model page's URL, or nothing if the text is neither. */
-export function parseHubId(text: string): string | undefined {
-  const page = /^(?:https?:\/\/)?(?:www\.)?(?:huggingface\.co|hf\.co)\/([^/?#]+(?:\/[^/?#]+)?)/i;
-  const id = page.exec(text)?.[1] ?? text;
-  return /^\w[\w.-]*(\/\w[\w.-]*)?$/.test(id) && !id.includes("..") ? id : undefined;
+/** A repository as it is at one commit. */
+export interface Listing {
+  paths: string[];
+  /** Fetches those of `paths` that exist, in their order, and gives the snapshot's folder. */
+  download(paths: string[]): Promise<string>;
 }
 
-/** The snapshot of a model's main branch in the Hugging Face cache. It may lack files. */
+/** The snapshot that the cache has for an id's revision. It may lack files. */
 export function cachedSnapshot(id: string): string | undefined {
-  const ref = join(repoFolder(id), "refs", "main");
-  if (!existsSync(ref)) return undefined;
-  const folder = join(repoFolder(id), "snapshots", Deno.readTextFileSync(ref).trim());
-  return existsSync(folder) ? folder : undefined;
+  const { revision } = splitRevision(id);
+  const ref = join(repoFolder(id), "refs", revision);
+  const isRef = statSync(ref, { throwIfNoEntry: false })?.isFile();
+  const commit = isRef ? Deno.readTextFileSync(ref).trim() : revision;
+  const folder = join(repoFolder(id), "snapshots", commit);
+  return commit && existsSync(folder) ? folder : undefined;
 }
 
-/**
- * Brings the files that `choose` picks from a model's listing into the Hugging Face cache, and
- * returns the snapshot folder. Every file is checked against the Hub's hash before it gets its name.
- */
-export async function downloadSnapshot(
-  id: string,
-  choose: (paths: string[]) => string[],
-): Promise<string> {
-  const { revision, files } = await listRepo(id);
-  const chosen = new Set(choose(files.map((file) => file.path)));
-  const snapshot = join(repoFolder(id), "snapshots", revision);
-  for (const file of files.filter(({ path }) => chosen.has(path))) {
-    const pointer = join(snapshot, file.path);
-    const hash = file.lfs?.oid ?? file.oid ?? "";
-    if (isAbsolute(file.path) || file.path.split(/[\\/]/).includes("..") || !/^\w+$/.test(hash)) {
-      throw new InputError(`The Hub lists a file of ${id} with an unsafe name: ${file.path}`);
-    }
-    if (existsSync(pointer)) continue;
-    const blob = join(repoFolder(id), "blobs", hash);
-    if (!existsSync(blob)) await downloadBlob(id, revision, file, blob);
-    await mkdir(dirname(pointer), { recursive: true });
-    await writeAtomically(pointer, (scratch) =>
-      // Windows allows symbolic links only in developer mode.
-      Deno.build.os === "windows"
-        ? link(blob, scratch)
-        : symlink(relative(dirname(pointer), blob), scratch));
+export async function listRepo(id: string): Promise<Listing> {
+  if (settings.isOffline()) {
+    throw new InputError(`${id} is not in the cache, and HF_HUB_OFFLINE forbids a download`);
   }
-  await writeTextAtomically(join(repoFolder(id), "refs", "main"), revision);
-  return snapshot;
+  const { commit, files } = await withRetries(`Listing ${id}`, () => fetchListing(id))
+    .catch((error) => Promise.reject(hubError(id, error)));
+  const snapshot = join(repoFolder(id), "snapshots", commit);
+  const { revision } = splitRevision(id);
+  return {
+    paths: [...files.keys()],
+    async download(paths) {
+      for (const file of paths.flatMap((path) => files.get(path) ?? [])) {
+        await linkFile(id, commit, file, snapshot);
+      }
+      if (revision !== commit) {
+        await writeTextAtomically(join(repoFolder(id), "refs", revision), commit);
+      }
+      return snapshot;
+    },
+  };
+}
+
+async function fetchListing(id: string) {
+  const { repo: name, revision } = splitRevision(id);
+  const signal = AbortSignal.timeout(settings.listingTimeoutMs());
+  const options = {
+    hubUrl: settings.hubUrl(),
+    // The library would refuse a mirror's token, which need not start with hf_.
+    fetch: ((url) => fetchOk(url, { headers: authorization(), signal })) as typeof fetch,
+  };
+  const { sha } = await hub.modelInfo({ ...options, name, revision, additionalFields: ["sha"] });
+  if (!hub.REGEX_COMMIT_HASH.test(sha)) throw new Error("its answer names no commit");
+  const entries = await Array.fromAsync(
+    hub.listFiles({ ...options, repo: { type: "model", name }, revision: sha, recursive: true }),
+  );
+  const files = entries.filter(({ type }) => type === "file");
+  return { commit: sha, files: new Map(files.map((file) => [file.path, file])) };
+}
+
+/** A snapshot holds links to blobs, which are named by their hashes. */
+async function linkFile(
+  id: string,
+  commit: string,
+  file: hub.ListFileEntry,
+  snapshot: string,
+): Promise<void> {
+  const hash = hashOf(file);
+  // The listing of a gated repository hides its hashes from those who have no access.
+  if (/^\*+$/.test(hash)) throw accessError(id, `The Hub hides ${file.path} of ${id}: it is gated`);
+  if (isAbsolute(file.path) || file.path.split(/[\\/]/).includes("..") || !/^\w+$/.test(hash)) {
+    throw new InputError(`The Hub lists a file of ${id} with an unsafe name: ${file.path}`);
+  }
+  const pointer = join(snapshot, file.path);
+  if (sizeOf(pointer) === file.size) return;
+  const blob = join(repoFolder(id), "blobs", hash);
+  {
+    using _lock = await lockBlob(id, hash);
+    if (sizeOf(blob) !== file.size) await downloadBlob(id, commit, file, blob);
+  }
+  await writeAtomically(pointer, (scratch) =>
+    // Windows allows symbolic links only in developer mode.
+    Deno.build.os === "windows"
+      ? link(blob, scratch)
+      : symlink(relative(dirname(pointer), blob), scratch));
+}
+
+/** The lock that huggingface_hub takes too, so that one process at a time writes a blob. */
+async function lockBlob(id: string, hash: string): Promise<Disposable> {
+  const folder = join(settings.cacheFolder(), ".locks", basename(repoFolder(id)));
+  await mkdir(folder, { recursive: true });
+  const file = await Deno.open(join(folder, `${hash}.lock`), { create: true, write: true });
+  await file.lock(true);
+  return file;
+}
+
+/** A blob gets its name only once it matches the Hub's hash. */
+async function downloadBlob(
+  id: string,
+  commit: string,
+  file: hub.ListFileEntry,
+  blob: string,
+): Promise<void> {
+  const { path, size } = file;
+  const incomplete = `${blob}.incomplete`;
+  const earlierBytes = sizeOf(incomplete) ?? 0;
+  await requireDiskSpace(dirname(blob), size - earlierBytes, `${path} of ${id}`);
+  const encoded = path.split("/").map(encodeURIComponent).join("/");
+  await resumeDownload({
+    url: `${settings.hubUrl()}/${splitRevision(id).repo}/resolve/${commit}/${encoded}`,
+    headers: authorization(),
+    label: `Downloading ${path}`,
+    bytes: size,
+    stallMs: settings.stallTimeoutMs(),
+  }, incomplete).catch((error) => Promise.reject(hubError(id, error, path)));
+
+  // Large files are named by their SHA-256, and the others as git names a blob.
+  const hash = file.lfs ? createHash("sha256") : createHash("sha1").update(`blob ${size}\0`);
+  for await (const chunk of createReadStream(incomplete, { highWaterMark: 2 ** 22 })) {
+    hash.update(chunk);
+  }
+  if (hash.digest("hex") === hashOf(file)) return await rename(incomplete, blob);
+  await rm(incomplete);
+  // The fault may lie in what an earlier run left.
+  if (earlierBytes) return await downloadBlob(id, commit, file, blob);
+  throw new InputError(
+    `The download of ${path} from ${id} does not match the Hub's checksum: try again`,
+  );
+}
+
+function hashOf({ lfs, oid }: hub.ListFileEntry): string {
+  return lfs?.oid ?? oid ?? "";
+}
+
+function sizeOf(path: string): number | undefined {
+  return statSync(path, { throwIfNoEntry: false })?.size;
 }
 
 function repoFolder(id: string): string {
-  return join(hub.getHFHubCachePath(), hub.getRepoFolderName({ type: "model", name: id }));
+  const name = splitRevision(id).repo;
+  return join(settings.cacheFolder(), hub.getRepoFolderName({ type: "model", name }));
 }
 
-function connection(): { hubUrl: string; accessToken?: string } {
-  return {
-    hubUrl: (Deno.env.get("HF_ENDPOINT") || hub.HUB_URL).replace(/\/+$/, ""),
-    accessToken: Deno.env.get("HF_TOKEN") || savedToken(),
-  };
+/** `fetch` leaves it out when it follows a redirect to another host. */
+function authorization(): Record<string, string> {
+  const token = settings.accessToken();
+  return token ? { authorization: `Bearer ${token}` } : {};
 }
 
-/** What `hf auth login` left beside the cache. */
-function savedToken(): string | undefined {
-  const path = join(Deno.env.get("HF_HOME") || dirname(hub.getHFHubCachePath()), "token");
-  return existsSync(path) ? Deno.readTextFileSync(path).trim() : undefined;
-}
-
-async function listRepo(id: string): Promise<{ revision: string; files: hub.ListFileEntry[] }> {
-  if (/^(1|true|yes|on)$/i.test(Deno.env.get("HF_HUB_OFFLINE") ?? "")) {
-    throw new InputError(`${id} is not in the cache, and HF_HUB_OFFLINE forbids a download`);
-  }
-  const signal = AbortSignal.timeout(LISTING_TIMEOUT_MS);
-  const options = {
-    ...connection(),
-    fetch: ((url, init) => fetch(url, { ...init, signal })) as typeof fetch,
-  };
-  try {
-    // Left alone it asks for HEAD, which mirrors do not know.
-    const { sha } = await hub.modelInfo({
-      ...options,
-      name: id,
-      revision: "main",
-      additionalFields: ["sha"],
-    });
-    if (!hub.REGEX_COMMIT_HASH.test(sha)) throw new Error("its answer names no commit");
-    const entries = await Array.fromAsync(
-      hub.listFiles({
-        ...options,
-        repo: { type: "model", name: id },
-        revision: sha,
-        recursive: true,
-      }),
-    );
-    return { revision: sha, files: entries.filter((entry) => entry.type === "file") };
-  } catch (error) {
-    throw hubError(id, error);
-  }
-}
-
-async function downloadBlob(
-  id: string,
-  revision: string,
-  { path, size, lfs, oid }: hub.ListFileEntry,
-  blobPath: string,
-): Promise<void> {
-  await requireDiskSpace(dirname(blobPath), size, `${path} of ${id}`);
-  using bar = progress(`Downloading ${path}`, size);
-  // Large files are named by their SHA-256, and the others as git names a blob.
-  const hash = lfs ? createHash("sha256") : createHash("sha1").update(`blob ${size}\0`);
-  async function* chunks(): AsyncGenerator<Uint8Array> {
-    const { hubUrl, accessToken } = connection();
-    const url = `${hubUrl}/${id}/resolve/${revision}/${
-      path.split("/").map(encodeURIComponent).join("/")
-    }`;
-    try {
-      const blob = await hub.downloadFile({
-        hubUrl,
-        accessToken,
-        repo: { type: "model", name: id },
-        path,
-        // The listing has told us this already, and mirrors omit headers that asking again needs.
-        downloadInfo: { url, size, etag: lfs?.oid ?? oid! },
-      });
-      for await (const chunk of blob!.stream()) {
-        hash.update(chunk);
-        bar.advance(chunk.length);
-        yield chunk;
-      }
-    } catch (error) {
-      throw hubError(id, error);
-    }
-  }
-  await writeAtomically(blobPath, async (scratch) => {
-    await pipeline(chunks(), createWriteStream(scratch));
-    if (hash.digest("hex") !== (lfs?.oid ?? oid)) {
-      throw new InputError(
-        `The download of ${path} from ${id} does not match the Hub's checksum: try again, and if ` +
-          `the model is gated, accept its terms and set HF_TOKEN`,
-      );
-    }
-  });
-}
-
-function hubError(id: string, error: unknown): InputError {
-  const status = error instanceof hub.HubApiError ? error.statusCode : undefined;
-  if (status === 404) return new InputError(`${id} is neither a folder nor a model on the Hub`);
+/** @param path The file that was being fetched, if the listing had come already. */
+function hubError(id: string, error: unknown, path?: string): InputError {
+  const { repo, revision } = splitRevision(id);
+  const { status, headers } = error instanceof HttpError ? error : {} as Partial<HttpError>;
   if (status === 401 || status === 403) {
-    return new InputError(
-      `The Hub refuses ${id} (${status}): it is unknown, private or gated. Check the name, or ` +
-        `accept its terms and set HF_TOKEN`,
+    return accessError(
+      id,
+      path
+        ? `The Hub refuses ${path} of ${id} (${status}): it is gated`
+        : `The Hub refuses ${id} (${status}): it is unknown, private or gated. Check the name`,
     );
   }
-  const cause = messageOf((error as Error).cause ?? error).split("\n")[0];
-  return new InputError(`Cannot download ${id} from ${connection().hubUrl}: ${cause}`);
+  if (headers?.get("x-error-code") === "RevisionNotFound") {
+    return new InputError(`${repo} has no branch, tag or commit ${revision}`);
+  }
+  if (status === 404 && !path) {
+    return new InputError(`${id} is neither a folder nor a model on the Hub`);
+  }
+  return new InputError(
+    `Cannot download ${path ? `${path} of ${id}` : id} from ${settings.hubUrl()}: ` +
+      `${causeOf(error)}${path ? ". The next run resumes where this one stopped" : ""}`,
+  );
+}
+
+function accessError(id: string, fault: string): InputError {
+  const page = `${settings.hubUrl()}/${splitRevision(id).repo}`;
+  return new InputError(
+    `${fault}. For access, accept its terms at ${page}, and ` +
+      (settings.accessToken()
+        ? "check that your token (HF_TOKEN, or that of `hf auth login`) is valid and may read it"
+        : "set HF_TOKEN or run `hf auth login`"),
+  );
 }

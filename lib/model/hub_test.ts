@@ -1,108 +1,201 @@
 import assert from "node:assert/strict";
-import { createHash } from "node:crypto";
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
-import { InputError } from "../base/errors.ts";
-import { tempFolder, withEnv } from "../base/testing.ts";
-import { openCheckpoint, readShape } from "./checkpoint.ts";
-import { parseHubId } from "./hub.ts";
+import * as fc from "fast-check";
+import { withEnv } from "../base/testing.ts";
+import { modelName, openCheckpoint, readShape } from "./checkpoint.ts";
+import { parseHubId } from "./hub_id.ts";
+import { filesIn, mockHub } from "./hub_testing.ts";
 import { writeSyntheticCheckpoint } from "./synthetic.ts";
 import { TINY_CONFIGS } from "./testing.ts";
 
-const COMMIT = "a".repeat(40);
-const refusal = (pattern) => (error) => error instanceof InputError && pattern.test(error.message);
+const refusal = (message) => ({ name: "InputError", message });
+const SHARD = "model-1-of-2.safetensors";
+const isShard = ({ url }) => url.endsWith(SHARD);
+const busy = (status, headers = { "retry-after": "0" }) => new Response(null, { status, headers });
 
-/** A Hub on loopback with one sharded model, `me/tiny`, and an empty cache. */
-async function mockHub() {
-  const stack = new AsyncDisposableStack();
-  const { path } = stack.use(await tempFolder());
-  await writeSyntheticCheckpoint(join(path, "repo"), TINY_CONFIGS.llama, { shards: 2 });
-  const files = new Map(
-    readdirSync(join(path, "repo")).map((
-      name,
-    ) => [name, Deno.readFileSync(join(path, "repo", name))]),
-  );
-  const hub = {
-    fetched: [],
-    damage: (bytes) => bytes,
-    cache: join(path, "cache"),
-    stop: () => server.shutdown(),
+/** With one sharded model, `me/tiny`. */
+async function tinyHub() {
+  const hub = await mockHub();
+  await writeSyntheticCheckpoint(join(hub.home, "repo"), TINY_CONFIGS.llama, { shards: 2 });
+  const files = filesIn(join(hub.home, "repo"));
+  hub.add("me/tiny", files);
+  const ranges = () => hub.requests.filter(({ path }) => path.endsWith(SHARD)).map((r) => r.range);
+  /** Answers the next requests for the shard with these in turn. */
+  const faults = (...answers) => {
+    hub.intercept = (request, usual) => (isShard(request) && answers.shift()?.(usual)) || usual;
   };
-  const server = stack.use(
-    Deno.serve({ hostname: "127.0.0.1", port: 0, onListen() {} }, (request) => {
-      const { pathname } = new URL(request.url);
-      if (
-        pathname.includes("me/gated") && request.headers.get("authorization") !== "Bearer hf_ok"
-      ) return new Response("", { status: 401 });
-      if (!/me\/(tiny|gated)/.test(pathname)) return new Response("", { status: 404 });
-      if (pathname.includes("/tree/")) {
-        return Response.json([...files].map(([path, bytes]) => ({
-          type: "file",
-          path,
-          size: bytes.length,
-          oid: createHash("sha1").update(`blob ${bytes.length}\0`).update(bytes).digest("hex"),
-          lfs: path.endsWith(".safetensors")
-            ? { oid: createHash("sha256").update(bytes).digest("hex") }
-            : undefined,
-        })));
-      }
-      if (pathname.endsWith("/revision/HEAD")) return new Response(null, { status: 404 });
-      if (pathname.startsWith("/api/")) return Response.json({ id: "me/tiny", sha: COMMIT });
-      const name = pathname.split("/").at(-1);
-      hub.fetched.push(name);
-      return new Response(
-        name.endsWith(".safetensors") ? hub.damage(files.get(name)) : files.get(name),
-      );
-    }),
-  );
-  stack.use(
-    withEnv({
-      HF_ENDPOINT: `http://127.0.0.1:${server.addr.port}`,
-      HF_HUB_CACHE: hub.cache,
-      HF_HUB_OFFLINE: "",
-      HF_TOKEN: "",
-      HF_HOME: path,
-    }),
-  );
-  return Object.assign(hub, { [Symbol.asyncDispose]: () => stack.disposeAsync() });
+  return Object.assign(hub, { files, shard: files[SHARD], ranges, faults });
 }
 
 Deno.test("a shape needs only config.json, and a cached model needs no network", async () => {
-  await using hub = await mockHub();
+  await using hub = await tinyHub();
+  // As some mirrors advise. It is more than a timer can hold.
+  using _patient = withEnv({ HF_HUB_ETAG_TIMEOUT: "1500000000" });
   await readShape("me/tiny");
-  assert.deepEqual(hub.fetched, ["config.json"]);
+  assert.deepEqual(hub.fetched(), ["config.json"]);
   const { fingerprint } = await openCheckpoint("me/tiny");
   await hub.stop();
-  assert.equal(
-    (await openCheckpoint("https://huggingface.co/me/tiny/tree/main")).fingerprint,
-    fingerprint,
-  );
-  await assert.rejects(
-    openCheckpoint("me/other"),
-    refusal(/^Cannot download me\/other from [^\n]*$/),
-  );
+  const again = await openCheckpoint("https://huggingface.co/me/tiny/tree/main");
+  assert.deepEqual([again.model, again.fingerprint], ["me/tiny", fingerprint]);
+  await assert.rejects(openCheckpoint("me/other"), refusal(/^Cannot download me\/other from .*$/));
 });
 
-Deno.test("a download that breaks off leaves no file, and the next try succeeds", async () => {
-  await using hub = await mockHub();
-  hub.damage = (bytes) => bytes.subarray(0, 1000);
+Deno.test("a branch, a pull request or a commit gives that revision, and leaves main alone", async () => {
+  await using hub = await tinyHub();
+  const revised = (id, tokens) => {
+    const config = JSON.stringify({ ...TINY_CONFIGS.llama, max_position_embeddings: tokens });
+    return hub.add(id, { ...hub.files, "config.json": new TextEncoder().encode(config) });
+  };
+  const commit = revised("me/tiny@v1.5", 100);
+  revised("me/tiny@refs/pr/7", 200);
+  const expected = {
+    "https://huggingface.co/me/tiny/tree/v1.5": 100,
+    "me/tiny": 256,
+    [`me/tiny@${commit}`]: 100,
+    "hf.co/me/tiny/tree/refs%2Fpr%2F7/": 200,
+    "hf.co/me/tiny/blob/refs/pr/7/config.json": 200,
+  };
+  const openAll = async () => {
+    for (const [model, tokens] of Object.entries(expected)) {
+      assert.equal((await openCheckpoint(model)).shape.contextTokens, tokens, model);
+    }
+  };
+  await openAll();
+  await assert.rejects(readShape("me/tiny@v9"), refusal(/me\/tiny has no branch.* v9/));
+  await hub.stop();
+  await openAll();
+  assert.equal(hub.ranges().length, 1);
+  assert.equal(modelName("https://huggingface.co/me/tiny/tree/v1.5?x=1"), "me/tiny@v1.5");
+  assert.equal(modelName("https://huggingface.co/gpt2/tree/main"), "gpt2");
+  assert.throws(() => modelName("hf.co/me/tiny/tree/main/checkpoint-500"), refusal(/subfolder/));
+});
+
+Deno.test("a busy Hub is asked again, five times at most", async () => {
+  await using hub = await tinyHub();
+  const answers = [busy(429, { ratelimit: '"api";r=0;t=0' }), busy(503)];
+  hub.intercept = (_, usual) => answers.shift() ?? usual;
+  await readShape("me/tiny");
+
+  hub.intercept = (request, usual) => isShard(request) ? busy(429) : usual;
+  await assert.rejects(openCheckpoint("me/tiny"), refusal(/model-1-of-2.* answered 429/));
+  assert.equal(hub.ranges().length, 6);
+  hub.faults(() => busy(429, { "retry-after": "86400" }));
+  await assert.rejects(openCheckpoint("me/tiny"), refusal(/answered 429/));
+  hub.faults(() => busy(429), () => busy(502));
+  await openCheckpoint("me/tiny");
+});
+
+Deno.test("a download that is cut or stalls goes on from where it stopped", async () => {
+  await using hub = await tinyHub();
+  using _impatient = withEnv({ HF_HUB_DOWNLOAD_TIMEOUT: "0.5" });
+  const cut = Math.floor(0.86 * hub.shard.length);
+  const stalling = new ReadableStream({
+    start: (to) => to.enqueue(hub.shard.slice(cut, cut + 99)),
+  });
+  hub.faults(
+    () => new Response(hub.shard.slice(0, cut)),
+    () => new Response(stalling, { status: 206 }),
+  );
+  const { folder } = await openCheckpoint("me/tiny");
+  assert.deepEqual([...new Set(hub.ranges())], [null, `bytes=${cut}-`, `bytes=${cut + 99}-`]);
+  assert.deepEqual(await Deno.readFile(join(folder, SHARD)), hub.shard);
+});
+
+Deno.test("a later run resumes, and starts over if what it found was wrong", async () => {
+  for (const [wrong, expected] of [[false, ["bytes=999-"]], [true, ["bytes=999-", null]]]) {
+    await using hub = await tinyHub();
+    const start = wrong ? new Uint8Array(999) : hub.shard.slice(0, 999);
+    hub.faults(() => new Response(start), () => busy(400));
+    await assert.rejects(openCheckpoint("me/tiny"), refusal(/next run resumes/));
+    hub.requests.length = 0;
+    await openCheckpoint("me/tiny");
+    assert.deepEqual(hub.ranges(), expected);
+  }
+});
+
+Deno.test("a server may ignore the range, but wrong bytes never get a file's name", async () => {
+  await using hub = await tinyHub();
+  hub.faults(() => new Response(hub.shard.toReversed()));
   await assert.rejects(openCheckpoint("me/tiny"), refusal(/does not match the Hub's checksum/));
-  const left = readdirSync(hub.cache, { recursive: true });
-  assert.deepEqual(left.filter((name) => /\.(safetensors|partial)$|[0-9a-f]{64}/.test(name)), []);
-  hub.damage = (bytes) => bytes;
-  assert.equal((await openCheckpoint("me/tiny")).shape.layers.length, 2);
+  const left = readdirSync(join(hub.cache, "models--me--tiny"), { recursive: true });
+  assert.deepEqual(left.filter((name) => /\.safetensors$|[0-9a-f]{64}/.test(name)), []);
+  hub.faults(() => new Response(hub.shard.slice(0, 999)), () => new Response(hub.shard));
+  await openCheckpoint("me/tiny");
 });
 
-Deno.test("unknown and gated models are told apart, and HF_TOKEN opens a gate", async () => {
-  await using _hub = await mockHub();
-  await assert.rejects(readShape("me/nothing"), refusal(/neither a folder nor a model on the Hub/));
-  await assert.rejects(readShape("me/gated"), refusal(/gated.*HF_TOKEN/));
+Deno.test("two downloads at once fetch a file once", async () => {
+  await using hub = await tinyHub();
+  await Promise.all([openCheckpoint("me/tiny"), openCheckpoint("me/tiny")]);
+  assert.deepEqual(hub.ranges(), [null]);
+});
+
+Deno.test("a token is found where huggingface_hub finds it", async () => {
+  await using hub = await mockHub();
+  await Deno.writeTextFile(join(hub.home, "token"), "hf_login\r\n");
+  await Deno.writeTextFile(join(hub.home, "other"), "hf_other\n");
+  for (
+    const [variables, expected] of [
+      [{ HF_HUB_CACHE: join(hub.home, "far", "away") }, "Bearer hf_login"],
+      [{ HF_TOKEN_PATH: join(hub.home, "other") }, "Bearer hf_other"],
+      [{ HUGGING_FACE_HUB_TOKEN: "hf_old" }, "Bearer hf_old"],
+      [{ HF_TOKEN: " of-a-mirror\n", HUGGING_FACE_HUB_TOKEN: "hf_old" }, "Bearer of-a-mirror"],
+      [{ HF_HUB_DISABLE_IMPLICIT_TOKEN: "1" }, null],
+    ]
+  ) {
+    using _variables = withEnv(variables);
+    await assert.rejects(
+      readShape("me/nothing"),
+      refusal(/neither a folder nor a model on the Hub/),
+    );
+    assert.equal(hub.requests.at(-1).authorization, expected);
+  }
+});
+
+Deno.test("the token goes with every request to the Hub, and not to where it redirects", async () => {
+  await using hub = await tinyHub();
   using _token = withEnv({ HF_TOKEN: "hf_ok" });
-  assert.equal((await readShape("me/gated")).family, "llama");
+  const seen = [];
+  await using storage = Deno.serve({ hostname: "127.0.0.1", port: 0, onListen() {} }, (request) => {
+    seen.push(request.headers.get("authorization"));
+    return new Response(hub.shard);
+  });
+  hub.faults(() => Response.redirect(`http://127.0.0.1:${storage.addr.port}/blob`));
+  await openCheckpoint("me/tiny");
+  assert.ok(hub.requests.every(({ authorization }) => authorization === "Bearer hf_ok"));
+  assert.deepEqual(seen, [null]);
+});
+
+Deno.test("each way in which a gate shows says how to get access", async () => {
+  await using hub = await tinyHub();
+  const advice = refusal(/gated.* accept its terms at http:.*\/me\/tiny, and set HF_TOKEN/);
+  const masked = async (usual) =>
+    new Response((await usual.text()).replace(/[0-9a-f]{64}/g, "*".repeat(64)));
+  for (
+    const intercept of [
+      () => busy(401),
+      (request, usual) => isShard(request) ? busy(401) : usual,
+      ({ url }, usual) => url.includes("/tree/") ? masked(usual) : usual,
+    ]
+  ) {
+    hub.intercept = intercept;
+    await assert.rejects(openCheckpoint("me/tiny"), advice);
+  }
+  using _token = withEnv({ HF_TOKEN: "hf_ok" });
+  await assert.rejects(openCheckpoint("me/tiny"), refusal(/check that your token/));
 });
 
 Deno.test("a Hub id cannot climb out of the cache", () => {
-  for (const text of ["../x", "a/..", "/a/b", "a/b/c", ""]) {
-    assert.equal(parseHubId(text), undefined);
+  for (const text of ["../x", "a/..", "/a/b", "a/b/c", "", "a/b@", "hf.co/a/b/tree/..%2Fx"]) {
+    assert.equal(parseHubId(text), undefined, text);
   }
+  const piece = fc.constantFrom("a", "/", ".", "..", "@", "%2F", "%2e", "\\", "%");
+  fc.assert(
+    fc.property(fc.constantFrom("a/b@", "hf.co/a/b/commit/"), fc.array(piece), (start, pieces) => {
+      const revision = pieces.join("").replaceAll("/", start.includes("@") ? "/" : "%2F");
+      const [, parsed = "main"] = parseHubId(start + revision)?.split("@") ?? [];
+      assert.equal(join("/refs", parsed), `/refs/${parsed}`);
+    }),
+    { seed: 1, numRuns: 500 },
+  );
 });

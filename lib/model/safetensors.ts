@@ -1,3 +1,5 @@
+// Reads and writes the safetensors format.
+import { Buffer } from "node:buffer";
 import { z } from "zod";
 import { InputError } from "../base/errors.ts";
 import { readExactly, writeAll } from "../base/files.ts";
@@ -7,6 +9,7 @@ export type FloatType = "F32" | "F16" | "BF16";
 const FLOAT_BYTES: Record<string, number> = { F32: 4, F16: 2, BF16: 2 };
 /** The format's own limit. */
 const MAX_HEADER_BYTES = 100_000_000;
+const PIECE_BYTES = 2 ** 22;
 
 export interface StoredTensor {
   name: string;
@@ -14,6 +17,7 @@ export interface StoredTensor {
   dtype: string;
   dims: number[];
   offsetBytes: number;
+  bytes: number;
 }
 
 const count = z.number().int().nonnegative();
@@ -64,8 +68,8 @@ export function listTensors(path: string): StoredTensor[] {
   const expectedBytes = 8 + headerBytes + dataBytes;
   if (fileBytes < expectedBytes) fail(`it is cut off at ${fileBytes} of ${expectedBytes} bytes`);
   if (fileBytes > expectedBytes) fail(`it has ${fileBytes - expectedBytes} bytes too many`);
-  return tensors.map(({ name, dtype, shape, data_offsets }) => (
-    { name, path, dtype, dims: shape, offsetBytes: 8 + headerBytes + data_offsets[0] }
+  return tensors.map(({ name, dtype, shape, data_offsets: [start, end] }) => (
+    { name, path, dtype, dims: shape, offsetBytes: 8 + headerBytes + start, bytes: end - start }
   ));
 }
 
@@ -91,6 +95,21 @@ export function readTensor(tensor: StoredTensor): Float32Array {
     for (let i = 0; i < values.length; i++) values[i] = floats[i];
   }
   return values;
+}
+
+/** Compares in pieces, and stops at the first that differs. */
+export function haveSameBytes(a: StoredTensor, b: StoredTensor): boolean {
+  if (a.dtype !== b.dtype || `${a.dims}` !== `${b.dims}`) return false;
+  const piece = ({ path, offsetBytes }: StoredTensor, start: number) => {
+    using file = Deno.openSync(path);
+    const bytes = Buffer.allocUnsafe(Math.min(PIECE_BYTES, a.bytes - start));
+    readExactly(file, offsetBytes + start, bytes);
+    return bytes;
+  };
+  for (let start = 0; start < a.bytes; start += PIECE_BYTES) {
+    if (!piece(a, start).equals(piece(b, start))) return false;
+  }
+  return true;
 }
 
 /** Asks for one tensor at a time. BF16 is truncated, not rounded. */

@@ -1,10 +1,10 @@
-import { existsSync, statSync } from "node:fs";
-import { join } from "node:path";
+import { statSync } from "node:fs";
 import { z } from "zod";
 import { InputError } from "../base/errors.ts";
 import { readJson } from "../base/files.ts";
 import { userPath } from "../base/paths.ts";
 import { modelNames, type ModelSize } from "./catalog.ts";
+import { parseHubId } from "../model/hub_id.ts";
 import { findNamed, unknownName } from "./names.ts";
 
 const MAX_CONFIG_BYTES = 8 * 2 ** 20;
@@ -37,21 +37,16 @@ export async function resolveModel(known: readonly ModelSize[], name: string): P
   if (named && !/^[./~]/.test(name)) return named;
   const path = userPath(name);
   const info = name ? statSync(path, { throwIfNoEntry: false }) : undefined;
-  if (info) {
-    const file = info.isDirectory() ? join(path, "config.json") : path;
-    return modelFromConfig(await readJson(file, MAX_CONFIG_BYTES), path);
-  }
-  const { cachedSnapshot, downloadSnapshot, parseHubId } = await import("../model/hub.ts");
-  const id = parseHubId(name);
+  if (info?.isFile()) return modelFromConfig(await readJson(path, MAX_CONFIG_BYTES), path);
+  const id = info ? path : parseHubId(name);
   const unknown = unknownName(known.map(modelNames), name, "model");
   if (!id) throw new InputError(unknown);
-  let folder = cachedSnapshot(id);
-  if (!folder || !existsSync(join(folder, "config.json"))) {
-    folder = await downloadSnapshot(id, () => ["config.json"]).catch((error) => {
-      throw error instanceof InputError ? new InputError(`${unknown}. ${error.message}`) : error;
-    });
-  }
-  return modelFromConfig(await readJson(join(folder, "config.json"), MAX_CONFIG_BYTES), id);
+  const { findConfig } = await import("../model/checkpoint.ts");
+  const config = await findConfig(id).catch((error) => {
+    const misnamed = !info && error instanceof InputError;
+    throw misnamed ? new InputError(`${unknown}. ${error.message}`) : error;
+  });
+  return modelFromConfig(await readJson(config.path, MAX_CONFIG_BYTES), id);
 }
 
 /** Counts the matrices of a decoder: dense or with experts, with grouped or latent attention. */

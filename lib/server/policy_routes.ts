@@ -3,7 +3,7 @@ import type { OpenAPIHono } from "@hono/zod-openapi";
 import { z } from "zod";
 import { userPath } from "../base/paths.ts";
 import { knownHost } from "../host/profile.ts";
-import { parseHubId } from "../model/hub.ts";
+import { parseHubId } from "../model/hub_id.ts";
 import { lastChoice } from "../optimize/choice.ts";
 import { OPTIONS, type Options } from "../optimize/options.ts";
 import type { Outcome, Result } from "../optimize/result.ts";

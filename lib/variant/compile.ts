@@ -9,6 +9,7 @@ import { type Checkpoint, openCheckpoint } from "../model/checkpoint.ts";
 import { loadTokenizer } from "../model/tokenizer.ts";
 import { elementCount, parameterCount, type Shape, tensorSpecs } from "../model/transformer.ts";
 import type { Weights } from "../model/weights.ts";
+import { isGgufTarget } from "../runtimes/gguf/source.ts";
 import { RUNTIMES } from "../runtimes/registry.ts";
 import type { Compressor } from "./compressor.ts";
 import {
@@ -21,12 +22,14 @@ import {
   methodFor,
 } from "../compress/method.ts";
 import { checkRecipe, describeRecipe, expectedLayout, layoutBytes } from "./recipe.ts";
+import { compileGguf } from "./requantized.ts";
 import { readManifest, type Recipe, type Variant, writeManifest } from "./variant.ts";
 
 export type CompileOptions = Partial<Recipe> & CompressionSettings;
 
-/** Builds a variant of a Hub model or checkpoint folder, or finds it in the cache. */
+/** Builds a variant of a checkpoint, an adapter or a GGUF file, or finds it in the cache. */
 export async function compile(model: string, options: CompileOptions = {}): Promise<Variant> {
+  if (isGgufTarget(model)) return await compileGguf(model, options);
   const recipe = checkRecipe(options);
   return await (await Compiler.open(model, options)).compile(recipe);
 }

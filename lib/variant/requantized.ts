@@ -1,10 +1,37 @@
 import { existsSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { writeAtomically } from "../base/atomic.ts";
+import { InputError } from "../base/errors.ts";
 import { digest } from "../base/files.ts";
 import { homePath } from "../base/paths.ts";
-import { ALGORITHM_VERSION } from "../compress/method.ts";
-import { readManifest, type Variant, writeManifest } from "./variant.ts";
+import { ALGORITHM_VERSION, type CompressionSettings } from "../compress/method.ts";
+import { givenVariant } from "./given.ts";
+import { checkRecipe, mixShare } from "./recipe.ts";
+import { readManifest, type Recipe, type Variant, writeManifest } from "./variant.ts";
+
+/** What `compile` makes of a GGUF file. It refuses the options that need a checkpoint. */
+export async function compileGguf(
+  target: string,
+  { runtime = "gguf", precision, prune, method, calibration }:
+    & Partial<Recipe>
+    & CompressionSettings,
+): Promise<Variant> {
+  if (!precision) {
+    throw new InputError(
+      `${target} is a GGUF file: give the --precision to round it to, like q4_k_m`,
+    );
+  }
+  const recipe = checkRecipe({ runtime, precision, prune });
+  const refused = Object.entries({
+    [`--runtime ${runtime}`]: runtime !== "gguf",
+    "--prune": recipe.prune > 0,
+    [`--precision ${precision}`]: mixShare(recipe.precision) !== undefined,
+    "--method calibrated": method === "calibrated",
+    "--calibration": calibration !== undefined,
+  }).find(([, given]) => given)?.[0];
+  if (refused) throw new InputError(`${refused} needs a checkpoint, and ${target} is a GGUF file`);
+  return await requantized(await givenVariant(target), recipe.precision);
+}
 
 /** A given GGUF file in a lower precision, built or found in the cache. */
 export async function requantized(source: Variant, precision: string): Promise<Variant> {

@@ -3,8 +3,9 @@ import { existsSync } from "node:fs";
 import { basename, dirname } from "node:path";
 import { userPath } from "../base/paths.ts";
 import type { EngineSettings, LoadedModel } from "../runtimes/engine.ts";
-import { isGgufTarget, locateGguf } from "../runtimes/gguf/source.ts";
+import { isGgufTarget } from "../runtimes/gguf/source.ts";
 import { RUNTIMES } from "../runtimes/registry.ts";
+import { givenVariant } from "./given.ts";
 import { isVariantPath, readManifest, type Variant } from "./variant.ts";
 
 /**
@@ -18,21 +19,7 @@ export async function resolveTarget(
   const path = userPath(target);
   const folder = basename(path) === "model.gguf" && existsSync(path) ? dirname(path) : path;
   if (isVariantPath(folder)) return await readManifest(folder);
-  if (isGgufTarget(target)) {
-    const file = await locateGguf(target);
-    const described = await (await import("../runtimes/gguf/describe.ts")).describeGguf(file);
-    const bits_per_weight = 8 * described.bytes / described.parameters;
-    const model = existsSync(path) ? file : target;
-    return {
-      bits_per_weight,
-      ...described,
-      path: file,
-      model,
-      runtime: "gguf",
-      prune: 0,
-      method: "given",
-    };
-  }
+  if (isGgufTarget(target)) return await givenVariant(target);
   const { compile } = await import("./compile.ts");
   return await compile(target, gpu_layers === 0 ? {} : { runtime: "gguf", precision: "f16" });
 }

@@ -1,0 +1,116 @@
+import assert from "node:assert/strict";
+import { cp } from "node:fs/promises";
+import { join } from "node:path";
+import { runLathe, tempHome } from "../base/testing.ts";
+import { prefill } from "../runtimes/engine.ts";
+import { assertClose } from "../runtimes/suite.ts";
+import { compile } from "../variant/compile.ts";
+import { loadVariant } from "../variant/target.ts";
+import { tinyAdapter } from "./adapter_testing.ts";
+import { openCheckpoint, readShape } from "./checkpoint.ts";
+import { filesIn, mockHub } from "./hub_testing.ts";
+import recorded from "./testdata/adapters.json" with { type: "json" };
+import { loadTokenizer } from "./tokenizer.ts";
+
+const { LoRA } = recorded.adapters;
+const configured = (config) => ({ ...LoRA, config: { ...LoRA.config, ...config } });
+const ALSO_IN_GGUF = ["DoRA", "a larger vocabulary under LoRA"];
+
+async function assertLogits(model, { logits }, runtime = "onnx") {
+  await using loaded = await loadVariant(await compile(model, { runtime }), { threads: 1 });
+  assertClose(await prefill(loaded.engine, 0, recorded.tokens), logits, 2e-3);
+}
+
+for (const [kind, saved] of Object.entries(recorded.adapters)) {
+  Deno.test(`an adapter with ${kind} gives the logits of PEFT`, async () => {
+    await using home = await tempHome();
+    const { adapter } = await tinyAdapter(home.path, saved);
+    await assertLogits(adapter, saved);
+    if (ALSO_IN_GGUF.includes(kind)) await assertLogits(adapter, saved, "gguf");
+    if (/kept tied|trainable|^a larger vocabulary$/.test(kind)) {
+      assert.ok((await openCheckpoint(adapter)).shape.tiedHead);
+    }
+  });
+}
+
+Deno.test("an adapter beside its base is merged, and the user is told", async () => {
+  await using home = await tempHome();
+  const saved = configured({ base_model_name_or_path: "/content/gone" });
+  const { adapter, base } = await tinyAdapter(home.path, saved);
+  const before = await compile(base);
+  await cp(adapter, base, { recursive: true });
+  const { stdout, stderr } = await runLathe(["compile", base, "--json"]);
+  assert.match(stderr, /Merging the adapter/);
+  assert.notEqual(JSON.parse(stdout).id, before.id);
+  await assertLogits(base, LoRA);
+
+  await Deno.remove(join(base, "adapter_config.json"));
+  assert.match((await openCheckpoint(base)).warnings[0], /is not merged/);
+});
+
+Deno.test("an adapter on the Hub brings its base's revision, and then needs no network", async () => {
+  await using home = await tempHome();
+  await using hub = await mockHub();
+  const saved = configured({ base_model_name_or_path: "me/base", revision: "v1" });
+  const { adapter, base } = await tinyAdapter(home.path, saved);
+  hub.add("me/base@v1", filesIn(base));
+  // Weights beside an adapter on the Hub are as a rule merged already, and Transformers skips them.
+  hub.add("me/tuned", { ...filesIn(adapter), "model.safetensors": new Uint8Array(8) });
+  assert.equal((await readShape("me/tuned")).family, "llama");
+  assert.deepEqual(hub.fetched(), ["adapter_config.json", "config.json"]);
+  const { fingerprint } = await openCheckpoint("me/tuned");
+
+  await tinyAdapter(home.path, configured({ base_model_name_or_path: base }));
+  hub.add("me/nosy", filesIn(adapter));
+  await assert.rejects(openCheckpoint("me/nosy"), /is neither a Hub id nor a folder/);
+  await hub.stop();
+  await assertLogits("me/tuned", LoRA);
+  await tinyAdapter(home.path, saved);
+  assert.equal((await openCheckpoint(adapter)).fingerprint, fingerprint);
+});
+
+Deno.test("an adapter's own tokenizer and template replace its base's", async () => {
+  await using home = await tempHome();
+  const saved = configured({ base_model_name_or_path: "../tiny-llama" });
+  const { adapter, base } = await tinyAdapter(home.path, saved);
+  await Deno.writeTextFile(join(base, "chat_template.jinja"), "the base's");
+  const tokenizer = async () => loadTokenizer((await openCheckpoint(adapter)).folder);
+  assert.equal((await tokenizer()).chatTemplate, "the base's");
+  const own = { eos_token: "<|im_start|>", chat_template: "its own" };
+  await Deno.writeTextFile(join(adapter, "tokenizer_config.json"), JSON.stringify(own));
+  const { chatTemplate, stopIds } = await tokenizer();
+  assert.deepEqual([chatTemplate, stopIds], ["its own", [318, 319]]);
+  await Deno.writeTextFile(join(adapter, "added_tokens.json"), "{}");
+  await assert.rejects(tokenizer(), /adapter lacks tokenizer.json/);
+});
+
+Deno.test("an adapter that cannot be merged is refused with the cause", async () => {
+  await using home = await tempHome();
+  const holding = (tensors) => ({ ...LoRA, tensors });
+  const [[a], ...others] = LoRA.tensors;
+  for (
+    const [saved, message] of [
+      [configured({ peft_type: "IA3" }), /peft_type is "IA3"/],
+      [configured({ task_type: "SEQ_CLS" }), /task_type is "SEQ_CLS"/],
+      [configured({ init_lora_weights: "pissa" }), /"pissa", which may have changed the base/],
+      [configured({ layer_replication: [[0, 2], [1, 2]] }), /layer_replication is set/],
+      [configured({ alpha_pattern: { "(": 1 } }), /alpha_pattern/],
+      [configured({ use_dora: true }), /no lora_magnitude_vector/],
+      [configured({ base_model_name_or_path: null }), /base_model_name_or_path.* is empty/],
+      [configured({ base_model_name_or_path: "/content/base" }), /base of the adapter.*\/content/],
+      [configured({ base_model_name_or_path: join(home.path, "adapter") }), /its own base/],
+      [{ ...LoRA, base: "gpt2" }, /down_proj.lora_A.weight, for which its base has no weight/],
+      [{ ...LoRA, base: "qwen3" }, /but its base calls for/],
+      [holding([]), /no tensors/],
+      [holding(others), /lacks lora_A/],
+      [holding([[a, [0], 0], ...others]), /as \[0\], but its base calls for/],
+      [holding([...LoRA.tensors, ["base_model.model.score.weight", [2, 64], 0]]), /score.weight/],
+    ]
+  ) {
+    const { adapter } = await tinyAdapter(home.path, saved);
+    await assert.rejects(openCheckpoint(adapter), { name: "InputError", message });
+  }
+  const { adapter } = await tinyAdapter(home.path, LoRA);
+  await Deno.rename(join(adapter, "adapter_model.safetensors"), join(adapter, "adapter_model.bin"));
+  await assert.rejects(openCheckpoint(adapter), /only pickle weights/);
+});

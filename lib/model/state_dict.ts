@@ -1,0 +1,164 @@
+// A checkpoint's tensors under their modules' names, and how they meet a shape.
+import { InputError } from "../base/errors.ts";
+import { sourceOf } from "./layouts.ts";
+import { haveSameBytes, isFloatType, readTensor, type StoredTensor } from "./safetensors.ts";
+import { modelSpec, type Shape, tensorSpecs, type Transformer } from "./transformer.ts";
+
+export interface SavedTensor {
+  /** As its file spells it. */
+  name: string;
+  dims: number[];
+  dtype: string;
+  /** Returns a fresh array. */
+  read(): Float32Array;
+  /** Absent where the values are computed. */
+  stored?: StoredTensor;
+}
+
+/** Keyed by `plainName`. */
+export type StateDict = Map<string, SavedTensor>;
+
+/** What torch.compile, FSDP, activation checkpointing and PEFT put around any module. */
+const WRAPPERS = /(?<=^|\.)(_orig_mod|_(fsdp|checkpoint)_wrapped_module|base_layer)\./g;
+/** What holds the whole model: Transformers' own classes, DDP, PEFT and TRL's value head. */
+const HOLDERS = /^((model|transformer|language_model|module|base_model|pretrained_model)\.)+/;
+/** Constants that older releases of Transformers saved with the weights. */
+const BUFFERS = /(rotary_emb\.inv_freq|\battn\.(masked_)?bias|\bposition_ids)$/;
+
+/** A tensor's name without the modules that only hold or wrap the model. */
+export function plainName(name: string): string {
+  return name.replace(WRAPPERS, "").replace(HOLDERS, "");
+}
+
+export function savedTensor(stored: StoredTensor): SavedTensor {
+  return { ...stored, stored, read: () => readTensor(stored) };
+}
+
+export function stateDictOf(model: string, tensors: StoredTensor[]): StateDict {
+  const state: StateDict = new Map();
+  for (const tensor of tensors.filter(({ name }) => !BUFFERS.test(name))) {
+    const twin = state.get(plainName(tensor.name))?.stored;
+    if (twin && !haveSameBytes(twin, tensor)) {
+      throw new InputError(
+        `${model} has two values for one weight, ${twin.name} in ${twin.path} and ` +
+          `${tensor.name} in ${tensor.path}: remove the one that is not meant`,
+      );
+    }
+    state.set(plainName(tensor.name), savedTensor(tensor));
+  }
+  return state;
+}
+
+/** The keys of the token table and of the output head. */
+export function tableKeys(shape: Shape): { embedding: string; head: string } {
+  const untied = { ...shape, tiedHead: false };
+  const { embedding, head } = modelSpec(untied);
+  return { embedding: sourceOf(untied, embedding).name, head: sourceOf(untied, head).name };
+}
+
+/** Where the config ties the two tables, either one stands in for the other, as in Transformers. */
+export function shareTiedTables(shape: Shape, state: StateDict): void {
+  const keys = Object.values(tableKeys(shape));
+  const present = keys.map((key) => state.get(key)).find(Boolean);
+  if (!shape.tiedHead || !present) return;
+  for (const key of keys) state.set(key, state.get(key) ?? present);
+}
+
+/**
+ * Checks every tensor against the config at once, so that no long job fails halfway. A head that
+ * training has moved away from its tied table is untied. `unused` lists what the model leaves out.
+ */
+export function transformerOf(
+  model: string,
+  configured: Shape,
+  state: StateDict,
+): Transformer & { unused: string[] } {
+  const keys = tableKeys(configured);
+  const [embedding, head] = [state.get(keys.embedding), state.get(keys.head)];
+  const tiedHead = configured.tiedHead && (!embedding || haveSameValues(embedding, head!));
+  const shape = { ...configured, tiedHead };
+  const sources = new Map(tensorSpecs(shape).map((spec) => [spec.name, sourceOf(shape, spec)]));
+  const used = new Set([keys.head, ...sources.values().map(({ name }) => name)]);
+  const unused = [...state].filter(([key]) => !used.has(key)).map(([, { name }]) => name);
+  refuseMeaningful(model, shape, unused);
+
+  for (const source of sources.values()) {
+    const tensor = state.get(source.name);
+    if (!tensor) throw missingTensor(model, source.name, source.name === keys.head, unused);
+    requireTensor(model, tensor, source.dims, "its config");
+  }
+  return {
+    shape,
+    unused,
+    read(name) {
+      const source = sources.get(name);
+      if (!source) throw new RangeError(`${model} has no tensor ${name}`);
+      return source.extract(finite(model, state.get(source.name)!));
+    },
+  };
+}
+
+/** @param by What calls for these dimensions. */
+export function requireTensor(
+  model: string,
+  tensor: SavedTensor,
+  dims: number[],
+  by: string,
+): void {
+  if (!isFloatType(tensor.dtype)) {
+    throw new InputError(`${model} stores ${tensor.name} as ${tensor.dtype}, not F32, F16 or BF16`);
+  }
+  if (`${tensor.dims}` !== `${dims}`) {
+    throw new InputError(
+      `${model} stores ${tensor.name} as [${tensor.dims}], but ${by} calls for [${dims}]`,
+    );
+  }
+}
+
+export function someNames(names: string[]): string {
+  return names.slice(0, 3).join(", ") + (names.length > 3 ? ` and ${names.length - 3} more` : "");
+}
+
+/** Without these tensors, the result would plainly be another model. */
+function refuseMeaningful(model: string, { layers }: Shape, unused: string[]): void {
+  const beyond = new RegExp(`^(h|layers)\\.${layers.length}\\.`);
+  const extra = unused.find((name) => beyond.test(plainName(name)));
+  if (extra) {
+    throw new InputError(`${model} has ${extra}, beyond its config's ${layers.length} layers`);
+  }
+  const unmerged = unused.find((name) => /\.(lora_\w+|modules_to_save)\./.test(name));
+  if (unmerged) {
+    throw new InputError(
+      `${model} has an unmerged adapter among its weights (${unmerged}): save it with the PEFT ` +
+        `model's \`save_pretrained\`, or call \`merge_and_unload\` first`,
+    );
+  }
+}
+
+function missingTensor(model: string, key: string, isHead: boolean, unused: string[]): InputError {
+  const renamed = unused.find((name) => name.endsWith(`.${key}`));
+  const cause = renamed
+    ? `: its names start with "${renamed.slice(0, -key.length)}", so save the inner model`
+    : unused.length
+    ? `; it has ${someNames(unused)} instead`
+    : isHead
+    ? ": it was saved without its output head, or tie_word_embeddings should be true"
+    : "";
+  return new InputError(`${model} lacks ${key}, which its config calls for${cause}`);
+}
+
+function haveSameValues(a: SavedTensor, b: SavedTensor): boolean {
+  if (a === b) return true;
+  if (a.stored && a.dtype === b.stored?.dtype) return haveSameBytes(a.stored, b.stored);
+  if (`${a.dims}` !== `${b.dims}` || !isFloatType(a.dtype) || !isFloatType(b.dtype)) return false;
+  const others = b.read();
+  return a.read().every((value, index) => value === others[index]);
+}
+
+function finite(model: string, tensor: SavedTensor): Float32Array {
+  const values = tensor.read();
+  let sum = 0;
+  for (let i = 0; i < values.length; i++) sum += values[i];
+  if (!Number.isFinite(sum)) throw new InputError(`${model} has NaN or infinity in ${tensor.name}`);
+  return values;
+}

@@ -1,0 +1,94 @@
+import assert from "node:assert/strict";
+import { join } from "node:path";
+import { tempFolder } from "../base/testing.ts";
+import { openCheckpoint } from "./checkpoint.ts";
+import { listTensors, readTensor, writeSafetensors } from "./safetensors.ts";
+import { TINY_CONFIGS, tinyCheckpoint } from "./testing.ts";
+import { tensorSpecs } from "./transformer.ts";
+
+const EMBEDDING = "model.embed_tokens.weight";
+const renamed = (rename) => (tensors) => tensors.map((t) => ({ ...t, name: rename(t.name) }));
+const adding = (name, dims) => (tensors) => [
+  ...tensors,
+  { name, dims, values: () => new Float32Array(dims.reduce((a, b) => a * b)) },
+];
+
+/** Opens a tiny checkpoint whose list of tensors has gone through `change`. */
+async function openChanged(parent, name, change, config = {}) {
+  const folder = await tinyCheckpoint(join(parent, "changed"), name);
+  const original = join(await tinyCheckpoint(parent, name), "model.safetensors");
+  const tensors = listTensors(original).map((t) => ({ ...t, values: () => readTensor(t) }));
+  writeSafetensors(join(folder, "model.safetensors"), change(tensors));
+  const text = JSON.stringify({ ...TINY_CONFIGS[name], ...config });
+  await Deno.writeTextFile(join(folder, "config.json"), text);
+  return await openCheckpoint(folder);
+}
+
+async function assertSameModel(actual, parent, name) {
+  const expected = await openCheckpoint(join(parent, `tiny-${name}`));
+  assert.deepEqual(actual.shape, expected.shape);
+  for (const { name } of tensorSpecs(expected.shape)) {
+    assert.deepEqual(actual.read(name), expected.read(name));
+  }
+}
+
+Deno.test("a trained head is kept though the config ties it, as in Transformers", async () => {
+  await using folder = await tempFolder();
+  const opened = await openChanged(folder.path, "llama3", (t) => t, { tie_word_embeddings: true });
+  await assertSameModel(opened, folder.path, "llama3");
+  assert.match(opened.warnings[0], /output head that differs/);
+});
+
+Deno.test("names as trainers and wrappers leave them give the same model, with no warning", async () => {
+  await using folder = await tempFolder();
+  for (
+    const [name, change] of [
+      [
+        "llama",
+        (all) => [...all, { ...all.find((t) => t.name === EMBEDDING), name: "lm_head.weight" }],
+      ],
+      ["llama", renamed((name) => name === EMBEDDING ? "lm_head.weight" : name)],
+      ["llama", renamed((name) => name.replace("model.", ""))],
+      ["llama3", renamed((name) => `model.${name}`)],
+      ["llama3", renamed((name) => `_orig_mod.${name}`)],
+      ["llama3", renamed((name) => `module._orig_mod.${name}`)],
+      ["llama3", renamed((name) => name.replace(/\.\d\./, "$&_checkpoint_wrapped_module."))],
+      ["qwen2", renamed((name) => `base_model.model.${name.replace("q_proj", "$&.base_layer")}`)],
+      ["llama", adding("model.layers.0.self_attn.rotary_emb.inv_freq", [8])],
+      ["gpt2", adding("transformer.h.0.attn.bias", [1, 1, 4, 4])],
+    ]
+  ) {
+    const opened = await openChanged(folder.path, name, change);
+    await assertSameModel(opened, folder.path, name);
+    assert.deepEqual(opened.warnings, []);
+  }
+});
+
+Deno.test("a weight that the model has no use for is named", async () => {
+  await using folder = await tempFolder();
+  for (const name of ["v_head.summary.weight", "model.layers.0.self_attn.q_proj.bias"]) {
+    const { warnings } = await openChanged(folder.path, "llama", adding(name, [64]));
+    assert.ok(warnings[0].endsWith(`no use for: ${name}`), warnings[0]);
+  }
+});
+
+Deno.test("tensors that make no model are refused with the true cause", async () => {
+  await using folder = await tempFolder();
+  for (
+    const [change, message] of [
+      [renamed((name) => `policy.${name}`), /its names start with "policy.model."/],
+      [
+        renamed((name) => name.replace("lm_head", "score")),
+        /lacks lm_head.*has score.weight instead/,
+      ],
+      [(all) => all.filter(({ name }) => name !== "lm_head.weight"), /without its output head/],
+      [adding("model.layers.0.mlp.up_proj.lora_A.default.weight", [2, 64]), /unmerged adapter/],
+      [adding("norm.weight", [64]), /two values for one weight/],
+    ]
+  ) {
+    await assert.rejects(openChanged(folder.path, "llama3", change), {
+      name: "InputError",
+      message,
+    });
+  }
+});
