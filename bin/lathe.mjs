@@ -25,7 +25,7 @@ function findDeno() {
 const args = ["run", "-A", "--frozen", "-c", join(root, "deno.json"), join(root, "tasks/main.ts")];
 const child = spawn(findDeno(), [...args, ...process.argv.slice(2)], {
   stdio: "inherit",
-  env: { DENO_NO_UPDATE_CHECK: "1", ...process.env },
+  env: { DENO_NO_UPDATE_CHECK: "1", ...process.env, LATHE_END_WITH_PARENT: "1" },
 });
 for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"]) {
   // A terminal sends Ctrl-C to the child too, which would take a second one for impatience.

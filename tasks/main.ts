@@ -35,6 +35,15 @@ async function run(args: string[]): Promise<void> {
   await program.parseAsync(args, { from: "user" });
 }
 
+/** bin/lathe.mjs passes every signal on but SIGKILL, which it never sees. */
+function endWithLauncher(): void {
+  if (!Deno.env.has("LATHE_END_WITH_PARENT")) return;
+  Deno.env.delete("LATHE_END_WITH_PARENT");
+  const launcher = Deno.ppid;
+  Deno.unrefTimer(setInterval(() => Deno.ppid === launcher || Deno.exit(1), 250));
+}
+
+endWithLauncher();
 // `deno task` moves to the project's folder, but the user's paths start where they typed it.
 const typedIn = Deno.env.get("INIT_CWD");
 if (typedIn && !relative(Deno.cwd(), shippedPath())) Deno.chdir(typedIn);

@@ -52,11 +52,14 @@ Deno.test("with no model, the policy and planner routes answer and nothing is co
   await using server = await serve({ port: 0 });
   const { get, post, refusal } = caller(server.url);
   assert.equal((await refusal("/infer", { prompt: "x" })).status, 404);
+  assert.deepEqual(await get("/health"), { status: "ok", model_loaded: false });
   assert.ok((await get("/gpus")).gpus.length && (await get("/version")).model_artifact_sha256);
   assert.ok((await get("/profile")).bandwidth_gb_per_s > 0);
   const { choice, provenance } = await get("/policy");
   assert.ok(choice === null && provenance.hash);
-  const advice = await (await post("/policy/recommend", { model, max_memory: "8GiB" })).json();
+  const { requestBody } = (await get("/openapi.json")).paths["/policy/recommend"].post;
+  const { example } = requestBody.content["application/json"];
+  const advice = await (await post("/policy/recommend", { ...example, model })).json();
   assert.deepEqual([advice.choice.basis, advice.choice.path], ["predicted", null]);
   assert.equal((await refusal("/policy/recommend", { max_memory: "lots" })).param, "max_memory");
   assert.equal((await refusal("/policy/recommend", { model: home.path })).status, 400);

@@ -16,6 +16,7 @@ import { addStatusRoutes } from "./status_routes.ts";
 
 /** Monitors ask for these all day, and would bury everything else. */
 const UNLOGGED = ["/health", "/metrics"];
+const LOGGED_PATH_CHARACTERS = 200;
 
 /** Takes one structured entry. No entry holds a prompt, an answer or a key. */
 export type Log = (event: string, fields: Record<string, unknown>) => void;
@@ -41,6 +42,7 @@ export function createApp(options: AppOptions): OpenAPIHono {
       id: c.get("requestId"),
       method: c.req.method,
       route: routePath(c, -1),
+      path: c.res.status === 404 ? c.req.path.slice(0, LOGGED_PATH_CHARACTERS) : undefined,
       status: c.res.status,
       code: c.error instanceof ApiError ? c.error.code : undefined,
       ms: Math.round(performance.now() - startMs),

@@ -196,10 +196,12 @@ Deno.test("only repeats that are deterministic come from the cache, which no-cac
   assert.equal(await server.metric("cache_hits_total"), 3);
 
   const cache = new ResponseCache();
-  const accepted = { type: "accepted" as const, promptTokens: 1, thinking: false };
-  const deltas = [{ type: "delta" as const, index: 0, text: "x".repeat(100_000) }];
-  for (let i = 0; i < 100; i++) cache.set(`${i}`, { accepted, deltas });
-  assert.deepEqual([!!cache.get("0"), !!cache.get("99")], [false, true]);
+  for (let i = 0; i <= 100; i++) {
+    const recording = cache.record(`${i}`);
+    recording.add({ type: "delta", index: 0, text: "x".repeat(i < 100 ? 100_000 : 2_000_000) });
+    recording.save();
+  }
+  assert.deepEqual(["0", "99", "100"].map((key) => !!cache.get(key)), [false, true, false]);
 });
 
 Deno.test("bad requests get OpenAI's errors, with the field at fault", async () => {
@@ -273,7 +275,8 @@ Deno.test("a key guards all but /health, CORS is opt-in, and the log holds no se
     headers,
   });
   assert.equal(answer.headers.get("Access-Control-Allow-Origin"), Origin);
-  await server.post("/secret", { secret: 1 }, { headers });
+  await server.post("/v1/nowhere?secret", { secret: 1 }, { headers });
+  assert.match(JSON.stringify(entries), /"path":"\/v1\/nowhere","status":404/);
   assert.match(JSON.stringify(entries), /"route":"\/infer","status":200/);
   assert.doesNotMatch(JSON.stringify(entries), /secret/);
 
@@ -330,4 +333,5 @@ Deno.test("steps count for their device, and a reset leaves nulls", async () => 
   assert.deepEqual([after.gpu.count, after.gpu.p99_ms, after.overall.gpu_share], [0, null, null]);
   assert.equal(await server.metric("first_token_seconds_count"), 1);
   assert.equal(await server.metric("inter_token_seconds_count"), 2);
+  assert.equal(await server.metric("request_seconds_count"), 1);
 });

@@ -9,7 +9,8 @@ import type { Feed } from "../runtimes/engine.ts";
 import { babbles, says, type Script } from "../runtimes/scripted.ts";
 import { CHUNK_TOKENS } from "../generate/scheduler.ts";
 import { tinyCheckpoint } from "../model/testing.ts";
-import { scriptedServer, type TestOptions, until } from "./testing.ts";
+import { listen } from "./listen.ts";
+import { rawPost, scriptedServer, type TestOptions, until } from "./testing.ts";
 
 type Server = Awaited<ReturnType<typeof scriptedServer>>;
 type Open = (options: TestOptions) => Promise<Server>;
@@ -86,24 +87,13 @@ test("a closed socket frees its slot within a step, in any phase", async (open) 
   const engine = stepper();
   const middleware = { apiKey: "k", corsOrigins: ["https://a.example"], log() {} };
   await using server = await open({ script: babbles, slots: 1, ...engine, ...middleware });
-  await using http = Deno.serve(
-    { hostname: "127.0.0.1", port: 0, onListen() {} },
-    server.app.fetch,
-  );
+  await using http = await listen(server.app.fetch, { host: "127.0.0.1", port: 0 });
   let cancelled = 0;
   server.model.on("outcome", (outcome) => cancelled += Number(outcome === "cancelled"));
   const call = async (fields: object) => {
-    const body = JSON.stringify({
-      max_tokens: 50,
-      priority: "batch",
-      cache_prompt: false,
-      ...fields,
-    });
-    const socket = await Deno.connect(http.addr);
-    await socket.write(new TextEncoder().encode(
-      "POST /v1/completions HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer k\r\n" +
-        `Content-Length: ${body.length}\r\n\r\n${body}`,
-    ));
+    // As long as the official client's requests, which do not arrive in one piece.
+    const body = { max_tokens: 50, priority: "batch", cache_prompt: false, user: "u".repeat(2000) };
+    const socket = await rawPost(http.url, "/v1/completions", { ...body, ...fields }, "k");
     return async () => {
       const before = cancelled;
       socket.close();

@@ -1,8 +1,8 @@
 // The request fields that every generating route has, and the way from them to a generator.
 import type { Context } from "hono";
 import { z } from "zod";
-import type { ConstraintSource, Delta, GenerationRequest } from "../generate/protocol.ts";
-import { ApiError, invalid } from "./errors.ts";
+import type { ConstraintSource, GenerationRequest } from "../generate/protocol.ts";
+import { invalid } from "./errors.ts";
 import { LIMITS } from "./limits.ts";
 import type { Generation, ServedModel } from "./served_model.ts";
 
@@ -39,34 +39,8 @@ export const CONTROLS = z.strictObject({
 });
 type Controls = z.infer<typeof CONTROLS>;
 
-export const USAGE = z.object({
-  prompt_tokens: z.int(),
-  completion_tokens: z.int(),
-  total_tokens: z.int(),
-  prompt_tokens_details: z.object({ cached_tokens: z.int() }),
-}).meta({ id: "Usage" });
-
-export const TIMINGS = z.object({
-  queue_ms: z.number(),
-  first_token_ms: z.number(),
-  decode_ms_per_token: z.number().nullable(),
-  total_ms: z.number(),
-  cached: z.boolean().describe("From the response cache. The times are those of the first run"),
-}).meta({ id: "Timings" });
-
-/** A name is only ever compared, and never repeated, since it may be a path. */
-export function findModel(models: readonly ServedModel[], name?: string | null): ServedModel {
-  const names = models.map(({ options }) => options.name).join(", ");
-  if (!models.length) throw new ApiError(404, "model_not_found", "No model is loaded", "model");
-  if (!name && models.length > 1) throw invalid(`Name a model: ${names}`, "model");
-  const model = models.find(({ options }) => !name || options.name === name) ??
-    models.find(({ options }) => options.aliases?.includes(name!));
-  if (model) return model;
-  throw new ApiError(404, "model_not_found", `No such model is loaded. There is ${names}`, "model");
-}
-
 /** `specific` is what only the route knows. */
-export function generate(
+export async function generate(
   c: Context,
   model: ServedModel,
   controls: Controls,
@@ -81,6 +55,7 @@ export function generate(
   }
   const request: GenerationRequest = {
     ...specific,
+    maxTokens: tokensWithinLimit(specific, model),
     constraint: constraintOf(specific.constraint, controls.grammar),
     stop: [controls.stop ?? []].flat(),
     priority: controls.priority ?? undefined,
@@ -102,10 +77,25 @@ export function generate(
     },
   };
   const useCache = !/no-cache|no-store/i.test(c.req.header("cache-control") ?? "");
-  return model.generate(request, { signal: c.req.raw.signal, useCache }).then((generation) => {
-    c.header("X-Cache", generation.cached ? "hit" : "miss");
-    return generation;
-  });
+  const generation = await model.generate(request, { signal: c.req.raw.signal, useCache });
+  c.header("X-Cache", generation.cached ? "hit" : "miss");
+  return generation;
+}
+
+/** An answer that is not streamed is held whole, and its log probabilities are most of it. */
+function tokensWithinLimit(request: Omit<GenerationRequest, "sampling">, model: ServedModel) {
+  const { prompts, n = 1, logprobs, stream, maxTokens } = request;
+  if (logprobs === undefined || stream) return maxTokens;
+  const perToken = prompts.length * n * (1 + logprobs);
+  const most = Math.floor(LIMITS.logprobs / perToken);
+  if (maxTokens === undefined) return most;
+  const asked = perToken * Math.min(maxTokens, model.info?.contextTokens ?? Infinity);
+  if (asked <= LIMITS.logprobs) return maxTokens;
+  throw invalid(
+    `The answer could hold ${asked} log probabilities, and the limit is ${LIMITS.logprobs}: ` +
+      `stream it, or lower max_tokens to ${most}`,
+    "max_tokens",
+  );
 }
 
 function constraintOf(source: ConstraintSource | undefined, grammar?: string | null) {
@@ -116,47 +106,4 @@ function constraintOf(source: ConstraintSource | undefined, grammar?: string | n
   throw invalid(
     `The ${constraint!.kind} has ${length} characters; the limit is ${LIMITS.constraintCharacters}`,
   );
-}
-
-/** Waits for the end, and gives each completion as one delta. */
-export async function wholeChoices({ exchange }: Generation): Promise<Required<Delta>[]> {
-  for await (const _ of exchange);
-  return Array.from({ length: exchange.choices }, (_, index) => {
-    const own = exchange.deltas.filter((delta) => delta.index === index);
-    return {
-      type: "delta",
-      index,
-      text: own.map(({ text }) => text).join(""),
-      logprobs: own.flatMap(({ logprobs }) => logprobs ?? []),
-      finish: own.at(-1)!.finish!,
-    };
-  });
-}
-
-/** For a generation that has ended. `n` choices share a prompt, which counts once. */
-export function totals(
-  { accepted, exchange, cached }: Generation,
-  n = 1,
-): { usage: z.infer<typeof USAGE>; timings: z.infer<typeof TIMINGS> } {
-  const ends = exchange.deltas.flatMap(({ index, finish }) => finish ? { index, ...finish } : []);
-  const sum = (values: number[]) => values.reduce((a, b) => a + b, 0);
-  const tokens = sum(ends.map(({ tokens }) => tokens));
-  const decoded = tokens - ends.length;
-  return {
-    usage: {
-      prompt_tokens: accepted.promptTokens,
-      completion_tokens: tokens,
-      total_tokens: accepted.promptTokens + tokens,
-      prompt_tokens_details: {
-        cached_tokens: sum(ends.map((end) => end.index % n ? 0 : end.cachedTokens)),
-      },
-    },
-    timings: {
-      queue_ms: Math.min(...ends.map(({ queueMs }) => queueMs)),
-      first_token_ms: Math.min(...ends.map(({ firstTokenMs }) => firstTokenMs)),
-      decode_ms_per_token: decoded ? sum(ends.map(({ decodeMs }) => decodeMs)) / decoded : null,
-      total_ms: Math.max(...ends.map((end) => end.firstTokenMs + end.decodeMs)),
-      cached,
-    },
-  };
 }

@@ -1,16 +1,23 @@
-import type { Accepted, Delta, GenerationEvent } from "../generate/protocol.ts";
+import type { Accepted, Delta, Finish, GenerationEvent } from "../generate/protocol.ts";
 import { ApiError } from "./errors.ts";
 
 /** One request, from the moment that it is let in. Read it once, with `for await`. */
 export class Exchange {
-  readonly deltas: Delta[] = [];
+  /** How each choice ended, by its index. */
+  readonly finishes: Finish[] = [];
   /** Undefined until it ends, and null if it ended well. */
   error?: ApiError | null;
+  #unread: Delta[] = [];
   #unfinished: number;
   #wake?: () => void;
   readonly #accepted = Promise.withResolvers<Accepted>();
 
-  constructor(readonly choices: number, private readonly onEnd: (error: ApiError | null) => void) {
+  /** It fails once more than `maxUnread` deltas wait for its reader. */
+  constructor(
+    readonly choices: number,
+    private readonly onEnd: (error: ApiError | null) => void,
+    private readonly maxUnread = Infinity,
+  ) {
     this.#unfinished = choices;
   }
 
@@ -25,7 +32,13 @@ export class Exchange {
       const { code, message, param } = event;
       return this.end(new ApiError(code ? 400 : 500, code ?? "generation_failed", message, param));
     }
-    this.deltas.push(event);
+    // A reader that is waiting takes all that arrives together, however much it is.
+    if (this.#unread.push(event) > this.maxUnread && !this.#wake) {
+      this.#unread = [];
+      const message = "The stream was dropped, because its client fell too far behind in reading";
+      return this.end(new ApiError(408, "stream_unread", message));
+    }
+    if (event.finish) this.finishes[event.index] = event.finish;
     if (event.finish && --this.#unfinished === 0) this.end(null);
     this.#wake?.();
   }
@@ -38,13 +51,14 @@ export class Exchange {
     this.#wake?.();
   }
 
-  /** Gives all the deltas that have come since it last gave any. */
+  /** Gives all the deltas that have come since it last gave any, and forgets them. */
   async *[Symbol.asyncIterator](): AsyncGenerator<Delta[]> {
-    for (let read = 0;;) {
-      if (read < this.deltas.length) yield this.deltas.slice(read, read = this.deltas.length);
+    while (true) {
+      if (this.#unread.length) yield this.#unread.splice(0);
       else if (this.error) throw this.error;
       else if (this.error === null) return;
       else await new Promise<void>((resolve) => this.#wake = resolve);
+      this.#wake = undefined;
     }
   }
 }

@@ -1,7 +1,8 @@
 import type { OpenAPIHono } from "@hono/zod-openapi";
 import { z } from "zod";
-import { CONTROLS, findModel, generate, JSON_SCHEMA, TIMINGS, TOKEN_COUNT } from "./controls.ts";
-import { totals, USAGE, wholeChoices } from "./controls.ts";
+import { TIMINGS, totals, USAGE, wholeChoices } from "./answer.ts";
+import { CONTROLS, generate, JSON_SCHEMA, TOKEN_COUNT } from "./controls.ts";
+import { exampleModel, findModel } from "./find_model.ts";
 import { ReplyReader, trimUnfinished } from "./reply.ts";
 import { route } from "./routing.ts";
 import type { ServedModel } from "./served_model.ts";
@@ -32,6 +33,11 @@ export function addInferRoute(app: OpenAPIHono, models: readonly ServedModel[]):
     summary: "Answer a prompt, with sampling that suits small models",
     tag: "Lathe",
     body: REQUEST,
+    example: {
+      model: exampleModel(models),
+      prompt: "What is the capital of France?",
+      max_tokens: 32,
+    },
     answer: ANSWER,
   }, async (c, body) => {
     const model = findModel(models, body.model);

@@ -11,6 +11,12 @@ export const LIMITS = {
   stopCharacters: 256,
   topLogprobs: 20,
   tools: 128,
+  /** Log probabilities that are sent at once, alternatives included. */
+  logprobs: 2 ** 17,
+  /** Tokens and log probabilities that a stream may hold for a client that is behind. */
+  unreadValues: 2 ** 14,
+  /** How long an answer waits for a client that reads none of it. */
+  stallMs: 60_000,
 };
 
 export const DEFAULT_SLOTS = 4;

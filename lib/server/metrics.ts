@@ -4,6 +4,7 @@ import { DispatchStats } from "./dispatch.ts";
 import type { RequestOutcome, ServedModel } from "./served_model.ts";
 
 const BUCKETS_S = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30];
+const REQUEST_BUCKETS_S = [...BUCKETS_S.slice(3), 60, 120, 300, 600];
 const OUTCOMES: RequestOutcome[] = ["completed", "cached", "cancelled", "refused", "failed"];
 const COUNTS: Record<CountName, string> = {
   prompt_tokens: "Prompt tokens of the choices that started",
@@ -47,15 +48,20 @@ export class Metrics {
     const firstToken = histogram("first_token", "From arrival to the first token");
     const interToken = histogram("inter_token", "From one token of a choice to its next");
     const steps = histogram("dispatch", "The time of a forward pass", "device");
+    const wholeRequest = new Histogram({
+      ...about("request_seconds", "From arrival to the end of an answer that was completed"),
+      buckets: REQUEST_BUCKETS_S,
+    });
 
     for (const served of models) {
       const model = served.options.name;
       for (const outcome of OUTCOMES) requests.inc({ model, outcome }, 0);
       for (const each of [cacheHits, restarts, ...counts.map(([, c]) => c)]) each.inc({ model }, 0);
-      for (const each of [firstToken, interToken]) each.zero({ model });
+      for (const each of [firstToken, interToken, wholeRequest]) each.zero({ model });
       served.on("crash", () => restarts.inc({ model }));
-      served.on("outcome", (outcome) => {
+      served.on("outcome", (outcome, ms) => {
         requests.inc({ model, outcome });
+        if (outcome === "completed") wholeRequest.observe({ model }, ms / 1000);
         if (outcome === "cached") cacheHits.inc({ model });
       });
       served.on("report", (report, { gpuShare }) => {

@@ -2,9 +2,12 @@ import type { OpenAPIHono } from "@hono/zod-openapi";
 import type { Context } from "hono";
 import { z } from "zod";
 import type { Delta, Prompt } from "../generate/protocol.ts";
+import { totals, wholeChoices } from "./answer.ts";
 import { sharedFields, startChat } from "./chat.ts";
-import { findModel, generate, totals, wholeChoices } from "./controls.ts";
-import { ApiError, cancelled, invalid } from "./errors.ts";
+import { generate } from "./controls.ts";
+import { invalid } from "./errors.ts";
+import { eventStream } from "./event_stream.ts";
+import { exampleModel, findModel } from "./find_model.ts";
 import { chatChoice, chatChunks, completionChoices, newId } from "./openai_choices.ts";
 import { CHAT, CHAT_CHUNK, CHAT_REQUEST, COMPLETION } from "./openai_schemas.ts";
 import { COMPLETION_REQUEST, MODEL, type SharedRequest } from "./openai_schemas.ts";
@@ -14,7 +17,6 @@ import type { Generation, ServedModel } from "./served_model.ts";
 /** OpenAI's default. It would cut most JSON short, so constrained output does not have it. */
 const COMPLETION_TOKENS = 16;
 const tag = "OpenAI";
-const encoder = new TextEncoder();
 
 export function addOpenAiRoutes(app: OpenAPIHono, models: readonly ServedModel[]): void {
   const created = nowS();
@@ -41,6 +43,7 @@ export function addOpenAiRoutes(app: OpenAPIHono, models: readonly ServedModel[]
     summary: "Continue a text",
     tag,
     body: COMPLETION_REQUEST,
+    example: { model: exampleModel(models), prompt: "The capital of France is" },
     answer: COMPLETION,
     event: COMPLETION,
   }, async (c, body) => {
@@ -73,6 +76,11 @@ export function addOpenAiRoutes(app: OpenAPIHono, models: readonly ServedModel[]
     summary: "Answer a conversation",
     tag,
     body: CHAT_REQUEST,
+    example: {
+      model: exampleModel(models),
+      messages: [{ role: "user", content: "What is the capital of France?" }],
+      max_tokens: 32,
+    },
     answer: CHAT,
     event: CHAT_CHUNK,
   }, async (c, body) => {
@@ -93,7 +101,6 @@ function headOf(prefix: string, object: string, { options }: ServedModel) {
   return { id: newId(prefix), object, created: nowS(), model: options.name };
 }
 
-/** Server-sent events. A failure after the headers comes as an event with an `error`. */
 function stream(
   c: Context,
   body: SharedRequest,
@@ -105,36 +112,10 @@ function stream(
   const event = (data: object) => `data: ${JSON.stringify(data)}\n\n`;
   const chunk = (choice: object) =>
     event({ ...head, choices: [choice], usage: withUsage ? null : undefined });
-  const news = generation.exchange[Symbol.asyncIterator]();
-  const next = async (): Promise<[text: string, done: boolean]> => {
-    try {
-      for (let text = "";;) {
-        const { done, value } = await news.next();
-        if (done) break;
-        if ((text = value.flatMap(choicesOf).map(chunk).join(""))) return [text, false];
-      }
-    } catch (error) {
-      if (error instanceof ApiError) return [event(error.body), true];
-      throw error;
-    }
-    const usage = withUsage && event({ ...head, choices: [], ...totals(generation, body.n ?? 1) });
-    return [`${usage || ""}data: [DONE]\n\n`, true];
-  };
-  let open = true;
-  const events = new ReadableStream<Uint8Array>({
-    async pull(controller) {
-      const [text, done] = await next();
-      if (open) controller.enqueue(encoder.encode(text));
-      if (open && done) controller.close();
-    },
-    cancel() {
-      open = false;
-      generation.exchange.end(cancelled());
-    },
-  });
-  return c.body(events, 200, {
-    "Content-Type": "text/event-stream; charset=utf-8",
-    "Cache-Control": "no-cache, no-transform",
-    "X-Accel-Buffering": "no",
+  const usage = () => event({ ...head, choices: [], ...totals(generation, body.n ?? 1) });
+  return eventStream(c, generation.exchange, {
+    delta: (delta) => choicesOf(delta).map(chunk).join(""),
+    end: () => `${withUsage ? usage() : ""}data: [DONE]\n\n`,
+    failure: (error) => event(error.body),
   });
 }

@@ -1,5 +1,6 @@
 import { z } from "zod";
-import { CONTROLS, JSON_SCHEMA, TIMINGS, TOKEN_COUNT, USAGE } from "./controls.ts";
+import { TIMINGS, USAGE } from "./answer.ts";
+import { CONTROLS, JSON_SCHEMA, TOKEN_COUNT } from "./controls.ts";
 import { LIMITS } from "./limits.ts";
 
 const TOP_LOGPROBS = z.int().min(0).max(LIMITS.topLogprobs).nullish();

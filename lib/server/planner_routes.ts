@@ -17,10 +17,11 @@ const REFUSAL = json(
   "An invalid value, an unknown id or an unsupported precision",
   z.object({ detail: z.string() }),
 );
+const EXAMPLE = { model_name: "llama2-70b", gpu_id: "h200_sxm" };
 const tags = ["GPU planner"];
 
-function json(description: string, schema: z.ZodType) {
-  return { description, content: { "application/json": { schema } } };
+function json(description: string, schema: z.ZodType, example?: unknown) {
+  return { description, content: { "application/json": { schema, example } } };
 }
 
 /** The GPU Perf Prophet API, and more keys. It needs no language model. */
@@ -46,7 +47,7 @@ export function plannerRoutes(): OpenAPIHono {
   };
   const post = <Body>(
     [path, summary]: string[],
-    [body, answer]: [z.ZodType<Body>, z.ZodType],
+    [body, answer, example]: [z.ZodType<Body>, z.ZodType, object],
     handle: (planner: Planner, body: Body, requestId: string) => object,
   ) =>
     app.openapi({
@@ -58,7 +59,7 @@ export function plannerRoutes(): OpenAPIHono {
         maxSize: LIMITS.bodyBytes,
         onError: (c) => c.json({ detail: `The body is over ${LIMITS.bodyBytes} bytes` }, 413),
       }),
-      request: { body: { ...json("The workload", body), required: true } },
+      request: { body: { ...json("The workload", body, example), required: true } },
       responses: { 200: json(summary, answer), 422: REFUSAL },
     }, (c) => {
       const id: string = c.get("requestId") ?? crypto.randomUUID();
@@ -71,17 +72,17 @@ export function plannerRoutes(): OpenAPIHono {
   list("models", "The models that the planner knows", z.string(), modelNames);
   post(
     ["/predict", "Throughput and memory on one GPU"],
-    [PREDICT_REQUEST, PREDICTED],
+    [PREDICT_REQUEST, PREDICTED, EXAMPLE],
     (planner, body, id) => withMeta(planner, predict(planner, body), id),
   );
   post(
     ["/predict/batch", "Several predictions"],
-    [BATCH, z.array(PREDICTED)],
+    [BATCH, z.array(PREDICTED), [EXAMPLE]],
     (planner, batch, id) => batch.map((body) => withMeta(planner, predict(planner, body), id)),
   );
   post(
     ["/recommend", "Every GPU, ranked"],
-    [RECOMMEND_REQUEST, RANKED],
+    [RECOMMEND_REQUEST, RANKED, { model_name: EXAMPLE.model_name }],
     (planner, body, id) => withMeta(planner, recommend(planner, body), id),
   );
   return app;

@@ -91,6 +91,7 @@ export function addPolicyRoutes(
     summary: "What optimize would choose, from predictions and stored measurements alone",
     tag,
     body: OPTIONS,
+    example: { max_memory: "2GiB" },
     answer: RESULT.extend({ infeasibility: OBJECT.nullable() }),
   }, async (c, options) => {
     const names = [...options.models ?? [], ...options.model ? [options.model] : []];

@@ -1,12 +1,14 @@
 import { digest } from "../base/files.ts";
-import type { Accepted, Delta, GenerationRequest } from "../generate/protocol.ts";
+import type { GenerationEvent, GenerationRequest } from "../generate/protocol.ts";
 
 const MAX_ENTRIES = 1024;
 const MAX_CHARACTERS = 8 * 2 ** 20;
+const MAX_ANSWER_CHARACTERS = MAX_CHARACTERS / 8;
 
-export interface CachedAnswer {
-  accepted: Accepted;
-  deltas: Delta[];
+/** An answer on its way into the cache. */
+export interface Recording {
+  add(event: GenerationEvent): void;
+  save(): void;
 }
 
 /** Undefined for a request whose answer is left to chance. */
@@ -21,7 +23,7 @@ export class ResponseCache {
   readonly #entries = new Map<string, string>();
   #characters = 0;
 
-  get(key: string): CachedAnswer | undefined {
+  get(key: string): GenerationEvent[] | undefined {
     const json = this.#entries.get(key);
     if (json === undefined) return undefined;
     this.#entries.delete(key);
@@ -29,9 +31,21 @@ export class ResponseCache {
     return JSON.parse(json);
   }
 
-  set(key: string, answer: CachedAnswer): void {
-    const json = JSON.stringify(answer);
-    if (json.length > MAX_CHARACTERS / 8 || this.#entries.has(key)) return;
+  /** An answer that grows too long to keep is let go at once. */
+  record(key: string): Recording {
+    let json: string | undefined = "";
+    return {
+      add(event) {
+        if (json === undefined) return;
+        json += `${json && ","}${JSON.stringify(event)}`;
+        if (json.length > MAX_ANSWER_CHARACTERS) json = undefined;
+      },
+      save: () => void (json && this.#set(key, `[${json}]`)),
+    };
+  }
+
+  #set(key: string, json: string): void {
+    if (this.#entries.has(key)) return;
     this.#entries.set(key, json);
     this.#characters += json.length;
     for (const [oldest, { length }] of this.#entries) {

@@ -24,6 +24,8 @@ interface Route<Body extends z.ZodType, Answer extends z.ZodType> {
   summary: string;
   tag: string;
   body?: Body;
+  /** A body that the route accepts. Without one, `/docs` makes one up of every field. */
+  example?: z.input<Body>;
   answer: Answer;
   /** Of the answer, if it is not JSON. */
   mediaType?: string;
@@ -41,7 +43,9 @@ export function route<Body extends z.ZodType, Answer extends z.ZodType>(
   ) => Response | z.input<Answer> | Promise<Response | z.input<Answer>>,
 ): void {
   const { method, path, summary, body, answer, event, mediaType = "application/json" } = spec;
-  const json = (schema: z.ZodType) => ({ "application/json": { schema } });
+  const json = (schema: z.ZodType, example?: unknown) => ({
+    "application/json": { schema, example },
+  });
   const content = {
     [mediaType]: { schema: answer },
     ...event && { "text/event-stream": { schema: event } },
@@ -51,7 +55,7 @@ export function route<Body extends z.ZodType, Answer extends z.ZodType>(
     path,
     summary,
     tags: [spec.tag],
-    request: body && { body: { required: true, content: json(body) } },
+    request: body && { body: { required: true, content: json(body, spec.example) } },
     responses: {
       200: { description: summary, content },
       default: { description: "A refusal or a failure", content: json(ERROR) },

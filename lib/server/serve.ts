@@ -1,6 +1,6 @@
 import { basename, isAbsolute } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { InputError, messageOf } from "../base/errors.ts";
+import { InputError } from "../base/errors.ts";
 import { resolveTarget } from "../variant/target.ts";
 import type { Variant } from "../variant/variant.ts";
 import type { EngineSettings } from "../runtimes/engine.ts";
@@ -10,6 +10,7 @@ import type { Alternative, Change } from "./adapt_loop.ts";
 import type { Log } from "./app.ts";
 import { type Access, isLoopback } from "./guard.ts";
 import { DEFAULT_MAX_QUEUE, DEFAULT_SLOTS } from "./limits.ts";
+import type { Listener } from "./listen.ts";
 import { inOwnProcess } from "./process_host.ts";
 import { type Deployment, ServedModel } from "./served_model.ts";
 
@@ -98,13 +99,13 @@ export async function serve(options: ServeOptions): Promise<Server> {
   );
 
   const draining = new AbortController();
-  let http: Deno.HttpServer<Deno.NetAddr> | undefined;
+  let http: Listener | undefined;
   const close = async (drainMs = 0) => {
     draining.abort();
     const deadlineMs = performance.now() + drainMs;
     while (performance.now() < deadlineMs && models.some(({ busy }) => busy)) await sleep(20);
     await Promise.all(models.map((model) => model.close()));
-    await http?.shutdown();
+    await http?.[Symbol.asyncDispose]();
   };
   try {
     // The engines are already loading while the HTTP libraries do.
@@ -118,7 +119,7 @@ export async function serve(options: ServeOptions): Promise<Server> {
       changes,
       draining: draining.signal,
     });
-    http = listen(host, port, app.fetch);
+    http = await (await import("./listen.ts")).listen(app.fetch, { host, port });
     await Promise.all(models.map(({ ready }) => ready));
     for (const [index, model] of changes ? models.entries() : []) {
       const { adapt, eligibleOutcomes } = await import("./adapt_loop.ts");
@@ -132,24 +133,12 @@ export async function serve(options: ServeOptions): Promise<Server> {
     await close();
     throw error;
   }
-  const { hostname, port: bound } = http.addr;
-  const url = `http://${hostname.includes(":") ? `[${hostname}]` : hostname}:${bound}`;
-  return { url, models, close, [Symbol.asyncDispose]: () => close() };
+  return { url: http.url, models, close, [Symbol.asyncDispose]: () => close() };
 }
 
 /** A page that points its own name at the server still lacks the key, and real names vary. */
 function anyHostIfGuarded({ host = "127.0.0.1", apiKey, allowedHosts }: ServeOptions): string[] {
   return apiKey && !isLoopback(host) && !allowedHosts?.length ? ["*"] : [];
-}
-
-function listen(hostname: string, port: number, handle: (request: Request) => unknown) {
-  try {
-    return Deno.serve({ hostname, port, onListen() {} }, (request) => handle(request) as Response);
-  } catch (error) {
-    const inUse = error instanceof Deno.errors.AddrInUse;
-    const cause = inUse ? "it is in use; choose another with --port" : messageOf(error);
-    throw new InputError(`Cannot listen on port ${port} of ${hostname}: ${cause}`);
-  }
 }
 
 /** The choice may have been made with more cores than there are now. */

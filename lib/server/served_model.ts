@@ -2,10 +2,11 @@ import { EventEmitter } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf } from "../base/errors.ts";
 import type { Accepted, GenerationRequest, Report } from "../generate/protocol.ts";
-import { ApiError, cancelled } from "./errors.ts";
+import { ApiError, cancelled, invalid } from "./errors.ts";
 import { Exchange } from "./exchange.ts";
 import type { HostInfo, Launch, ModelHost } from "./host.ts";
-import { cacheKey, ResponseCache } from "./response_cache.ts";
+import { LIMITS } from "./limits.ts";
+import { cacheKey, type Recording, ResponseCache } from "./response_cache.ts";
 
 /** A crash this soon after a start doubles the pause before the next one, up to the same time. */
 const STABLE_MS = 10_000;
@@ -37,7 +38,7 @@ export interface Generation {
 interface Instance {
   host: Promise<ModelHost>;
   info?: HostInfo;
-  exchanges: Map<number, Exchange>;
+  requests: Map<number, { exchange: Exchange; recording?: Recording }>;
   cache: ResponseCache;
   running: number;
   waiting: number;
@@ -45,7 +46,7 @@ interface Instance {
 
 interface Events {
   report: [report: Report, info: HostInfo, cpuMs: number];
-  outcome: [outcome: RequestOutcome];
+  outcome: [outcome: RequestOutcome, ms: number];
   crash: [cause: string];
 }
 
@@ -93,39 +94,44 @@ export class ServedModel extends EventEmitter<Events> {
     request: GenerationRequest,
     { signal, useCache = true }: { signal?: AbortSignal; useCache?: boolean } = {},
   ): Promise<Generation> {
-    const instance = this.#current;
+    const [instance, startMs] = [this.#current, performance.now()];
+    const ended = (outcome: RequestOutcome) =>
+      this.emit("outcome", outcome, performance.now() - startMs);
     const choices = request.prompts.length * (request.n ?? 1);
     const key = useCache ? cacheKey(request) : undefined;
     const answer = key && instance.cache.get(key);
     if (answer) {
-      const exchange = new Exchange(choices, () => this.emit("outcome", "cached"));
-      for (const delta of answer.deltas) exchange.receive(delta);
-      return { accepted: answer.accepted, exchange, cached: true };
+      const exchange = new Exchange(choices, () => ended("cached"));
+      for (const event of answer) exchange.receive(event);
+      return { accepted: await exchange.accepted, exchange, cached: true };
     }
 
-    const { priority = "interactive" } = request;
+    const { priority = "interactive", logprobs = -1 } = request;
     const { slots, maxQueue } = this.options;
     if (this.#open[priority] + choices > slots + maxQueue) {
-      this.emit("outcome", "refused");
+      ended("refused");
+      if (choices > slots + maxQueue) {
+        const room = `the ${slots} slots and the queue of ${maxQueue} hold`;
+        throw invalid(`${choices} choices are more than ${room}: ask for fewer`, "n");
+      }
       const message = `The queue holds ${maxQueue} ${priority} choices and is full: try again soon`;
       throw new ApiError(429, "queue_full", message);
     }
     const id = this.#nextId++;
+    const recording = key ? instance.cache.record(key) : undefined;
     const abort = () => exchange.end(cancelled());
+    const valuesPerToken = 2 + logprobs;
     const exchange = new Exchange(choices, (error) => {
       signal?.removeEventListener("abort", abort);
       this.#open[priority] -= choices;
-      instance.exchanges.delete(id);
+      instance.requests.delete(id);
       if (error) instance.host.then((host) => host.cancel(id), () => {});
-      else if (key) {
-        const { accepted, deltas } = exchange;
-        accepted.then((accepted) => instance.cache.set(key, { accepted, deltas }));
-      }
-      this.emit("outcome", outcomeOf(error));
+      else recording?.save();
+      ended(outcomeOf(error));
       this.#closeIfSpent(instance);
-    });
+    }, LIMITS.unreadValues / valuesPerToken);
     this.#open[priority] += choices;
-    instance.exchanges.set(id, exchange);
+    instance.requests.set(id, { exchange, recording });
     signal?.addEventListener("abort", abort);
     if (signal?.aborted) abort();
     instance.host.then(
@@ -157,14 +163,18 @@ export class ServedModel extends EventEmitter<Events> {
 
   #start(launch: Launch): Instance {
     const instance: Instance = {
-      exchanges: new Map(),
+      requests: new Map(),
       cache: new ResponseCache(),
       running: 0,
       waiting: 0,
       host: launch({
         report: (report, cpuMs = 0) => {
           Object.assign(instance, { running: report.running, waiting: report.waiting });
-          for (const [id, event] of report.events) instance.exchanges.get(id)?.receive(event);
+          for (const [id, event] of report.events) {
+            const request = instance.requests.get(id);
+            request?.recording?.add(event);
+            request?.exchange.receive(event);
+          }
           this.emit("report", report, instance.info!, cpuMs);
         },
         crash: (cause) => this.#crashed(instance, cause),
@@ -198,11 +208,11 @@ export class ServedModel extends EventEmitter<Events> {
 
   #drop(instance: Instance, error: ApiError): void {
     this.#instances.delete(instance);
-    for (const exchange of [...instance.exchanges.values()]) exchange.end(error);
+    for (const { exchange } of [...instance.requests.values()]) exchange.end(error);
   }
 
   #closeIfSpent(instance: Instance): void {
-    if (instance === this.#current || instance.exchanges.size) return;
+    if (instance === this.#current || instance.requests.size) return;
     if (!this.#instances.has(instance)) return;
     instance.host.then((host) => host.close(), () => {}).then(() =>
       this.#instances.delete(instance)
@@ -216,5 +226,6 @@ function unavailable(error: unknown): ApiError {
 
 function outcomeOf(error: ApiError | null): RequestOutcome {
   if (!error) return "completed";
-  return error.code === "cancelled" ? "cancelled" : error.status < 500 ? "refused" : "failed";
+  if (error.code === "cancelled" || error.code === "stream_unread") return "cancelled";
+  return error.status < 500 ? "refused" : "failed";
 }

@@ -23,7 +23,10 @@ export function addStatusRoutes(
   }, (c) => {
     const loaded = models.every(({ info }) => info);
     const status = isDraining() ? "draining" : loaded ? "ok" : "loading";
-    return c.json({ status, model_loaded: loaded }, status === "ok" ? 200 : 503);
+    return c.json(
+      { status, model_loaded: loaded && models.length > 0 },
+      status === "ok" ? 200 : 503,
+    );
   });
   route(app, {
     method: "get",

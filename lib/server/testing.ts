@@ -63,6 +63,19 @@ export function caller(url: string, send: typeof fetch = fetch) {
   };
 }
 
+/** Sends a request on a socket that the caller can close, or leave unread. */
+export async function rawPost(url: string, path: string, body: object, key = "none") {
+  const { hostname, port } = new URL(url);
+  const socket = await Deno.connect({ hostname, port: Number(port) });
+  const bytes = new TextEncoder().encode(JSON.stringify(body));
+  const head = `POST ${path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer ${key}\r\n` +
+    `Content-Length: ${bytes.length}\r\n\r\n`;
+  const writer = socket.writable.getWriter();
+  await writer.write(new TextEncoder().encode(head));
+  await writer.write(bytes);
+  return socket;
+}
+
 export async function until(condition: () => unknown, what = `${condition}`): Promise<void> {
   for (const deadlineMs = Date.now() + 30_000; !await condition(); await sleep(2)) {
     assert.ok(Date.now() < deadlineMs, `Gave up waiting for ${what}`);
