@@ -40,7 +40,7 @@ export function requireNamed<T>(
   return item;
 }
 
-function editDistance(a: string, b: string): number {
+export function editDistance(a: string, b: string): number {
   let previous = Array.from({ length: b.length + 1 }, (_, column) => column);
   for (let row = 0; row < a.length; row++) {
     const current = [row + 1];

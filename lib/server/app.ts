@@ -51,7 +51,12 @@ export function createApp(options: AppOptions): OpenAPIHono {
   app.use(checkCaller(options));
   if (corsOrigins.length) {
     const origin = corsOrigins.includes("*") ? "*" : corsOrigins;
-    app.use(cors({ origin, exposeHeaders: ["X-Request-ID", "X-Cache", "Retry-After"] }));
+    app.use(
+      cors({
+        origin,
+        exposeHeaders: ["X-Request-ID", "X-Cache", "X-Ignored-Fields", "Retry-After"],
+      }),
+    );
   }
   if (apiKey !== undefined) app.use(requireKey(apiKey));
   app.use(async (c, next) => {

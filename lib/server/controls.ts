@@ -6,7 +6,11 @@ import { invalid } from "./errors.ts";
 import { LIMITS } from "./limits.ts";
 import type { Generation, ServedModel } from "./served_model.ts";
 
-export const TOKEN_COUNT = z.int().min(1).max(LIMITS.maxTokens).nullish();
+/** Clients of llama-server send -1 for no limit. */
+export const TOKEN_COUNT = z.preprocess(
+  (count) => count === -1 ? LIMITS.maxTokens : count,
+  z.int().min(1).max(LIMITS.maxTokens),
+).nullish();
 export const JSON_SCHEMA = z.union(
   [z.record(z.string(), z.unknown()), z.boolean()],
   "Give a JSON Schema as an object",
@@ -14,7 +18,7 @@ export const JSON_SCHEMA = z.union(
 const STOP = z.string().min(1).max(LIMITS.stopCharacters);
 const between = (min: number, max: number) => z.number().min(min).max(max).nullish();
 
-export const CONTROLS = z.strictObject({
+export const CONTROLS = z.object({
   model: z.string().nullish().describe("May be left out when one model is loaded"),
   max_tokens: TOKEN_COUNT,
   min_tokens: z.int().min(0).max(LIMITS.maxTokens).nullish(),
@@ -88,7 +92,7 @@ function tokensWithinLimit(request: Omit<GenerationRequest, "sampling">, model: 
   if (logprobs === undefined || stream) return maxTokens;
   const perToken = prompts.length * n * (1 + logprobs);
   const most = Math.floor(LIMITS.logprobs / perToken);
-  if (maxTokens === undefined) return most;
+  if (maxTokens === undefined || maxTokens === LIMITS.maxTokens) return most;
   const asked = perToken * Math.min(maxTokens, model.info?.contextTokens ?? Infinity);
   if (asked <= LIMITS.logprobs) return maxTokens;
   throw invalid(

@@ -38,6 +38,7 @@ export function addInferRoute(app: OpenAPIHono, models: readonly ServedModel[]):
       prompt: "What is the capital of France?",
       max_tokens: 32,
     },
+    lenient: true,
     answer: ANSWER,
   }, async (c, body) => {
     const model = findModel(models, body.model);

@@ -2,6 +2,8 @@
 export const LIMITS = {
   bodyBytes: 2 ** 20,
   nesting: 100,
+  /** At the top of a body. */
+  fields: 256,
   /** Of a schema, a grammar, or all tools together. */
   constraintCharacters: 2 ** 16,
   maxTokens: 2 ** 17,

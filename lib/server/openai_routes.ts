@@ -44,6 +44,7 @@ export function addOpenAiRoutes(app: OpenAPIHono, models: readonly ServedModel[]
     tag,
     body: COMPLETION_REQUEST,
     example: { model: exampleModel(models), prompt: "The capital of France is" },
+    lenient: true,
     answer: COMPLETION,
     event: COMPLETION,
   }, async (c, body) => {
@@ -81,6 +82,7 @@ export function addOpenAiRoutes(app: OpenAPIHono, models: readonly ServedModel[]
       messages: [{ role: "user", content: "What is the capital of France?" }],
       max_tokens: 32,
     },
+    lenient: true,
     answer: CHAT,
     event: CHAT_CHUNK,
   }, async (c, body) => {

@@ -2,9 +2,9 @@ import { z } from "zod";
 import { TIMINGS, USAGE } from "./answer.ts";
 import { CONTROLS, JSON_SCHEMA, TOKEN_COUNT } from "./controls.ts";
 import { LIMITS } from "./limits.ts";
+import { IGNORED as ignored } from "./unknown_fields.ts";
 
 const TOP_LOGPROBS = z.int().min(0).max(LIMITS.topLogprobs).nullish();
-const ignored = z.unknown().optional().describe("Accepted, and has no effect");
 
 const RESPONSE_FORMAT = z.discriminatedUnion("type", [
   z.object({ type: z.literal("text") }),

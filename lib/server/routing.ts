@@ -5,6 +5,7 @@ import { z } from "zod";
 import { messageOf } from "../base/errors.ts";
 import { ApiError, cancelled, invalid } from "./errors.ts";
 import { LIMITS } from "./limits.ts";
+import { listFields, screenFields } from "./unknown_fields.ts";
 
 /** A longer body is still read to this length, or its sender would see a reset and not the 413. */
 const DRAINED_BYTES = 64 * LIMITS.bodyBytes;
@@ -26,6 +27,8 @@ interface Route<Body extends z.ZodType, Answer extends z.ZodType> {
   body?: Body;
   /** A body that the route accepts. Without one, `/docs` makes one up of every field. */
   example?: z.input<Body>;
+  /** Ignores harmless fields that `body` lacks, and names them in a header. */
+  lenient?: boolean;
   answer: Answer;
   /** Of the answer, if it is not JSON. */
   mediaType?: string;
@@ -62,8 +65,13 @@ export function route<Body extends z.ZodType, Answer extends z.ZodType>(
     },
   });
   app.on(method, path, async (c) => {
-    const parsed = body && validate(body, await readJsonBody(c.req.raw));
-    const result = await handle(c, parsed as z.output<Body>);
+    let value = body && await readJsonBody(c.req.raw);
+    if (spec.lenient && body instanceof z.ZodObject && z.core.util.isPlainObject(value)) {
+      const { fields, ignored } = screenFields(body.shape, value);
+      if (ignored.length) c.header("X-Ignored-Fields", listFields(ignored));
+      value = fields;
+    }
+    const result = await handle(c, (body && validate(body, value)) as z.output<Body>);
     return result instanceof Response ? result : c.json(result as object);
   });
 }
