@@ -11,6 +11,7 @@ import { addInferRoute } from "./infer_route.ts";
 import { addOpenAiRoutes } from "./openai_routes.ts";
 import { plannerRoutes } from "./planner_routes.ts";
 import { addPolicyRoutes, type PolicySource } from "./policy_routes.ts";
+import { addResponsesRoute } from "./responses_route.ts";
 import type { ServedModel } from "./served_model.ts";
 import { addStatusRoutes } from "./status_routes.ts";
 
@@ -67,6 +68,7 @@ export function createApp(options: AppOptions): OpenAPIHono {
   });
 
   addOpenAiRoutes(app, models);
+  addResponsesRoute(app, models);
   addInferRoute(app, models);
   addPolicyRoutes(app, models, options);
   addStatusRoutes(app, models, { version: manifest.version, isDraining });

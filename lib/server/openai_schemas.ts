@@ -51,7 +51,10 @@ const MESSAGE = z.object({
   tool_calls: z.array(TOOL_CALL).nullish(),
 });
 
-const FUNCTION_NAME = z.string().regex(/^[\w.-]{1,64}$/, "Use 1 to 64 letters, digits, _ . or -");
+export const FUNCTION_NAME = z.string().regex(
+  /^[\w.-]{1,64}$/,
+  "Use 1 to 64 letters, digits, _ . or -",
+);
 export const CHAT_REQUEST = SHARED.extend({
   messages: z.array(MESSAGE).min(1),
   max_completion_tokens: TOKEN_COUNT,

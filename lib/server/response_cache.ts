@@ -1,5 +1,6 @@
 import { digest } from "../base/files.ts";
 import type { GenerationEvent, GenerationRequest } from "../generate/protocol.ts";
+import { TextCache } from "./text_cache.ts";
 
 const MAX_ENTRIES = 1024;
 const MAX_CHARACTERS = 8 * 2 ** 20;
@@ -18,17 +19,13 @@ export function cacheKey(request: GenerationRequest): string | undefined {
   return digest({ ...request, stream: undefined, priority: undefined });
 }
 
-/** Whole answers, the least recently used going first. */
+/** Whole answers, as the events that made them. */
 export class ResponseCache {
-  readonly #entries = new Map<string, string>();
-  #characters = 0;
+  readonly #answers = new TextCache(MAX_ENTRIES, MAX_CHARACTERS);
 
   get(key: string): GenerationEvent[] | undefined {
-    const json = this.#entries.get(key);
-    if (json === undefined) return undefined;
-    this.#entries.delete(key);
-    this.#entries.set(key, json);
-    return JSON.parse(json);
+    const json = this.#answers.get(key);
+    return json && JSON.parse(json);
   }
 
   /** An answer that grows too long to keep is let go at once. */
@@ -40,18 +37,7 @@ export class ResponseCache {
         json += `${json && ","}${JSON.stringify(event)}`;
         if (json.length > MAX_ANSWER_CHARACTERS) json = undefined;
       },
-      save: () => void (json && this.#set(key, `[${json}]`)),
+      save: () => void (json && this.#answers.add(key, `[${json}]`)),
     };
-  }
-
-  #set(key: string, json: string): void {
-    if (this.#entries.has(key)) return;
-    this.#entries.set(key, json);
-    this.#characters += json.length;
-    for (const [oldest, { length }] of this.#entries) {
-      if (this.#entries.size <= MAX_ENTRIES && this.#characters <= MAX_CHARACTERS) break;
-      this.#entries.delete(oldest);
-      this.#characters -= length;
-    }
   }
 }

@@ -36,6 +36,7 @@ const NEUTRAL_VALUES = new Map<string, unknown[]>(Object.entries({
   system: [""],
   tool_choice: ["auto", "none"],
   tools: [[]],
+  top_logprobs: [0],
   web_search_options: [],
   // llama-server's and OpenRouter's.
   dry_multiplier: [0],
