@@ -79,10 +79,11 @@ export class ResponseWriter {
     this.#cutOff ||= finish_reason === "length";
   }
 
-  finish({ usage, timings }: ReturnType<typeof totals>, reasoningTokens: number): void {
+  finish({ usage, timings }: ReturnType<typeof totals>): void {
     const status = this.#cutOff ? "incomplete" : "completed";
     if (!this.response.output.length) this.#writeText("output_text", "");
     this.#closeItem(status);
+    const reasoned = this.response.output.some(({ type }) => type === "reasoning");
     Object.assign(this.response, {
       status,
       incomplete_details: this.#cutOff ? { reason: "max_output_tokens" } : null,
@@ -90,7 +91,8 @@ export class ResponseWriter {
         input_tokens: usage.prompt_tokens,
         input_tokens_details: usage.prompt_tokens_details,
         output_tokens: usage.completion_tokens,
-        output_tokens_details: { reasoning_tokens: reasoningTokens },
+        // The tokens of reasoning are not counted apart.
+        output_tokens_details: reasoned ? undefined : { reasoning_tokens: 0 },
         total_tokens: usage.total_tokens,
       },
       timings,

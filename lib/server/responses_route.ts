@@ -42,7 +42,7 @@ export function addResponsesRoute(app: OpenAPIHono, models: readonly ServedModel
       return writer.takeEvents();
     };
     const finish = () => {
-      writer.finish(totals(generation), 0);
+      writer.finish(totals(generation));
       for (const item of body.store === false ? [] : writer.response.output) {
         recentItems.add(item.id, JSON.stringify(item));
       }

@@ -130,7 +130,7 @@ export const RESPONSE = z.looseObject({
     input_tokens: z.int(),
     input_tokens_details: z.object({ cached_tokens: z.int() }),
     output_tokens: z.int(),
-    output_tokens_details: z.object({ reasoning_tokens: z.int() }),
+    output_tokens_details: z.object({ reasoning_tokens: z.int() }).optional(),
     total_tokens: z.int(),
   }).nullable(),
   timings: TIMINGS.optional(),
