@@ -1,5 +1,4 @@
 import { formatBytes } from "../lib/base/units.ts";
-import { checkRecipe } from "../lib/variant/recipe.ts";
 import { command, print, table } from "./cli.ts";
 import { type ModelPrediction, predictModel } from "../lib/policy/predict.ts";
 import { addRecipeFlags } from "./recipe_flags.ts";
@@ -17,7 +16,7 @@ export default addSettingFlags(addWorkloadFlags(addRecipeFlags(base)))
     const { runtime, precision, prune } = flags;
     const chosen = [runtime, precision, prune].some((flag) => flag !== undefined);
     const answer = await predictModel(model, {
-      recipe: chosen ? checkRecipe({ runtime, precision, prune }) : undefined,
+      recipe: chosen ? { runtime, precision, prune } : undefined,
       settings: settingsFrom(flags),
       workload: workloadFrom(flags),
       probe: flags.probe,

@@ -18,7 +18,7 @@ export const FOOTPRINT = z.object({
   heads: size,
   kv_heads: size,
   mlp_width: size,
-  /** Counts of weights by type: in the layers, in the output head, and those only looked up. */
+  /** Counts of weights by type: in the layers, in the output head, and those not read whole. */
   weights: z.array(
     z.object({ type: z.string(), bits: size, layers: count, head: count, tables: count }),
   ).min(1),
@@ -32,7 +32,7 @@ export function footprintOf({ shape, types }: Layout): Footprint {
     const { name: type, bitsPerWeight, twoStage } = types[spec.name];
     const bits = twoStage ? bitsPerWeight - REST_BITS : bitsPerWeight;
     if (!weights.has(type)) weights.set(type, { type, bits, layers: 0, head: 0, tables: 0 });
-    const use = spec.kind === "matrix"
+    const use = spec.kind === "matrix" || spec.kind === "router"
       ? "layers"
       : spec.name === headName(shape)
       ? "head"
@@ -42,7 +42,10 @@ export function footprintOf({ shape, types }: Layout): Footprint {
     const count = elementCount(spec);
     // Padding makes the bits of one type differ between matrices.
     own.bits = rounded((own.bits * held + bits * count) / (held + count), 6);
-    own[use] += count;
+    // The experts that a token passes by take memory and no time, as a table does.
+    const idle = spec.experts ? count - count / spec.experts.count * spec.experts.used : 0;
+    own[use] += count - idle;
+    own.tables += idle;
     if (twoStage) own.tables += count;
   }
   const mean = (name: "heads" | "kvHeads" | "mlpWidth") =>
@@ -56,7 +59,7 @@ export function footprintOf({ shape, types }: Layout): Footprint {
     context_tokens: shape.contextTokens,
     heads: mean("heads"),
     kv_heads: mean("kvHeads"),
-    mlp_width: mean("mlpWidth"),
+    mlp_width: mean("mlpWidth") * (shape.experts?.used ?? 1),
     weights: [...weights.values()],
     tied_head: shape.tiedHead,
   };

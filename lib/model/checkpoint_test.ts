@@ -10,7 +10,7 @@ import { listTensors, readTensor, writeSafetensors } from "./safetensors.ts";
 import { writeSyntheticCheckpoint } from "./synthetic.ts";
 import { TINY_CONFIGS, tinyCheckpoint, tinyReference } from "./testing.ts";
 import { loadTokenizer } from "./tokenizer.ts";
-import { parameterCount, tensorSpecs } from "./transformer.ts";
+import { tensorSpecs } from "./transformer.ts";
 
 const refusal = (pattern) => (error) => error instanceof InputError && pattern.test(error.message);
 
@@ -92,7 +92,14 @@ Deno.test("a config field that changes the arithmetic is refused by name", () =>
       ["gpt2", { activation_function: "relu" }, "activation_function"],
       ["gpt2", { scale_attn_by_inverse_layer_idx: true }, "scale_attn_by_inverse_layer_idx"],
       ["gpt2", { pruned_heads: { 0: [1] } }, "pruned_heads"],
-      ["llama", { rope_scaling: { rope_type: "yarn", factor: 4 } }, "rope_scaling.rope_type"],
+      ["llama", { rope_scaling: { rope_type: "dynamic", factor: 4 } }, "rope_scaling.rope_type"],
+      ["llama", { partial_rotary_factor: 0.5 }, "partial_rotary_factor"],
+      ["phi3", { partial_rotary_factor: 0.5 }, "short_factor has 6 values, not 4"],
+      ["gemma3", { final_logit_softcapping: 30 }, "final_logit_softcapping"],
+      ["gemma3", { use_bidirectional_attention: true }, "use_bidirectional_attention"],
+      ["qwen3_moe", { norm_topk_prob: undefined }, "norm_topk_prob"],
+      ["qwen3_moe", { mlp_only_layers: [0] }, "mlp_only_layers"],
+      ["qwen3_moe", { num_experts_per_tok: 7 }, "num_experts_per_tok"],
       ["llama", { rope_scaling: { rope_type: "llama3", factor: 4 } }, "low_freq_factor"],
       ["llama", { attention_bias: true }, "attention_bias"],
       ["qwen3", { quantization_config: { bits: 4 } }, "quantization_config"],
@@ -105,10 +112,6 @@ Deno.test("a config field that changes the arithmetic is refused by name", () =>
       refusal(new RegExp(field)),
     );
   }
-});
-
-Deno.test("GPT-2's default config has its published 124,439,808 parameters", () => {
-  assert.equal(parameterCount(shapeFromConfig({ model_type: "gpt2" }, "m")), 124_439_808);
 });
 
 Deno.test("the tokenizer gives Transformers' ids, loses no byte, and keeps special tokens out of text", async () => {

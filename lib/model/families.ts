@@ -17,10 +17,12 @@ export interface Family {
     /** Before all names but the head's, in most checkpoints. */
     prefix: string;
     layers: string;
-    /** Roles that share a module lie in it one after another. */
+    /** Roles that share a module lie in it one after another. `*` is the number of an expert. */
     modules: Partial<Record<Role, string>>;
     /** Layers' matrices are stored as `[inputs, outputs]`. */
     transposed?: true;
+    /** A norm's weight is stored less one. */
+    normsFromZero?: true;
   };
   /** What llama.cpp's loader expects. */
   gguf: {
@@ -33,6 +35,16 @@ export interface Family {
     anyHeadCount?: true;
     /** The tensors of rotary frequency divisors that it reads. */
     ropeTensors?: ("plain" | "longrope")[];
+    /**
+     * By default, all layers but every so-manyth slide a window, and have a plain rotation of their
+     * own. `ignored` loaders want the window stated, and do not apply it.
+     */
+    windowPeriod?: number | "ignored";
+    /** Every so-manyth layer does not rotate. */
+    unrotatedPeriod?: number;
+    /** With so many layers, it scales attention as if the heads added up to the width. */
+    widthScaleLayers?: number;
+    routesExperts?: true;
   };
 }
 
@@ -98,12 +110,77 @@ const GPT2: Family = {
   gguf: { architecture: "gpt2", modules: fused(QKV, "attn_qkv") },
 };
 
+/** Llama's checkpoints, with other names for some modules. */
+function renamed(modules: Family["checkpoint"]["modules"]): Family["checkpoint"] {
+  return { ...LLAMA.checkpoint, modules: { ...LLAMA.checkpoint.modules, ...modules } };
+}
+
+const GEMMA3: Family = {
+  ...LLAMA,
+  activation: "gelu",
+  headNorms: true,
+  postNorms: true,
+  scalesEmbedding: true,
+  checkpoint: {
+    ...renamed({
+      post_attention_norm: "post_attention_layernorm",
+      ffn_norm: "pre_feedforward_layernorm",
+      post_ffw_norm: "post_feedforward_layernorm",
+    }),
+    normsFromZero: true,
+  },
+  gguf: { architecture: "gemma3", anyHeadCount: true, windowPeriod: 6, widthScaleLayers: 62 },
+};
+
+const PHI3: Family = {
+  ...LLAMA,
+  checkpoint: renamed({
+    ...fused(QKV, "self_attn.qkv_proj"),
+    ...fused(["ffn_gate", "ffn_up"], "mlp.gate_up_proj"),
+  }),
+  gguf: {
+    architecture: "phi3",
+    modules: { ...fused(QKV, "attn_qkv"), ffn_gate: "ffn_up" },
+    ropeTensors: ["longrope"],
+    windowPeriod: "ignored",
+  },
+};
+
+const QWEN3_MOE: Family = {
+  ...LLAMA,
+  headNorms: true,
+  checkpoint: renamed({
+    ffn_gate_inp: "mlp.gate",
+    ffn_gate: "mlp.experts.*.gate_proj",
+    ffn_up: "mlp.experts.*.up_proj",
+    ffn_down: "mlp.experts.*.down_proj",
+  }),
+  gguf: {
+    architecture: "qwen3moe",
+    modules: { ffn_gate: "ffn_gate_exps", ffn_up: "ffn_up_exps", ffn_down: "ffn_down_exps" },
+    anyHeadCount: true,
+    routesExperts: true,
+  },
+};
+
 const ROWS = {
   gpt2: GPT2,
   llama: LLAMA,
   mistral: LLAMA,
   qwen2: { ...LLAMA, biases: QKV, gguf: { architecture: "qwen2" } },
   qwen3: { ...LLAMA, headNorms: true, gguf: { architecture: "qwen3", anyHeadCount: true } },
+  qwen3_moe: QWEN3_MOE,
+  gemma3_text: GEMMA3,
+  phi3: PHI3,
+  smollm3: {
+    ...LLAMA,
+    gguf: {
+      architecture: "smollm3",
+      interleavesHeads: true,
+      anyHeadCount: true,
+      unrotatedPeriod: 4,
+    },
+  },
 } satisfies Record<string, Family>;
 
 export type FamilyName = keyof typeof ROWS;

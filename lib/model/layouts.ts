@@ -17,13 +17,42 @@ export function basePrefix(shape: Shape): string {
   return FAMILIES[shape.family].checkpoint.prefix;
 }
 
-export function sourceOf(shape: Shape, spec: TensorSpec): TensorSource {
-  const { layers, modules, transposed } = FAMILIES[shape.family].checkpoint;
+/** One, or else one for each expert, whose values go end to end. */
+export function sourcesOf(shape: Shape, spec: TensorSpec): TensorSource[] {
+  const whole = sourceOf(shape, spec);
+  const { count = 1 } = spec.experts ?? {};
+  return Array.from({ length: count }, (_, expert) => ({
+    ...whole,
+    name: whole.name.replace("*", `${expert}`),
+    dims: whole.dims.with(0, whole.dims[0] / count),
+  }));
+}
+
+/** Our tensor, from the stored values of each of its sources. */
+export function assemble(
+  sources: TensorSource[],
+  read: (name: string) => Float32Array,
+): Float32Array {
+  let whole = new Float32Array();
+  for (const [index, { name, extract }] of sources.entries()) {
+    const part = extract(read(name));
+    if (sources.length === 1) return part;
+    if (!index) whole = new Float32Array(sources.length * part.length);
+    whole.set(part, index * part.length);
+  }
+  return whole;
+}
+
+function sourceOf(shape: Shape, spec: TensorSpec): TensorSource {
+  const { layers, modules, transposed, normsFromZero } = FAMILIES[shape.family].checkpoint;
   const block = spec.layer === undefined ? "" : `${layers}.${spec.layer}.`;
   const name = `${block}${modules[spec.role]}.${spec.parameter}`;
   const [rows, ...inner] = spec.dims;
   const [columns = 1] = inner;
   const { firstRow, allRows } = fusedRows(shape, spec, modules);
+  if (normsFromZero && spec.kind === "vector" && spec.parameter === "weight") {
+    return { name, dims: spec.dims, extract: (stored) => stored.map((value) => value + 1) };
+  }
   if (transposed && spec.kind === "matrix") {
     return {
       name,

@@ -1,6 +1,6 @@
 // A checkpoint's tensors under their modules' names, and how they meet a shape.
 import { InputError } from "../base/errors.ts";
-import { sourceOf } from "./layouts.ts";
+import { assemble, sourcesOf } from "./layouts.ts";
 import { haveSameBytes, isFloatType, readTensor, type StoredTensor } from "./safetensors.ts";
 import { modelSpec, type Shape, tensorSpecs, type Transformer } from "./transformer.ts";
 
@@ -53,7 +53,7 @@ export function stateDictOf(model: string, tensors: StoredTensor[]): StateDict {
 export function tableKeys(shape: Shape): { embedding: string; head: string } {
   const untied = { ...shape, tiedHead: false };
   const { embedding, head } = modelSpec(untied);
-  return { embedding: sourceOf(untied, embedding).name, head: sourceOf(untied, head).name };
+  return { embedding: sourcesOf(untied, embedding)[0].name, head: sourcesOf(untied, head)[0].name };
 }
 
 /** Where the config ties the two tables, either one stands in for the other, as in Transformers. */
@@ -77,12 +77,13 @@ export function transformerOf(
   const [embedding, head] = [state.get(keys.embedding), state.get(keys.head)];
   const tiedHead = configured.tiedHead && (!embedding || haveSameValues(embedding, head!));
   const shape = { ...configured, tiedHead };
-  const sources = new Map(tensorSpecs(shape).map((spec) => [spec.name, sourceOf(shape, spec)]));
-  const used = new Set([keys.head, ...sources.values().map(({ name }) => name)]);
+  const sources = new Map(tensorSpecs(shape).map((spec) => [spec.name, sourcesOf(shape, spec)]));
+  const all = [...sources.values()].flat();
+  const used = new Set([keys.head, ...all.map(({ name }) => name)]);
   const unused = [...state].filter(([key]) => !used.has(key)).map(([, { name }]) => name);
   refuseMeaningful(model, shape, unused);
 
-  for (const source of sources.values()) {
+  for (const source of all) {
     const tensor = state.get(source.name);
     if (!tensor) throw missingTensor(model, source.name, source.name === keys.head, unused);
     requireTensor(model, tensor, source.dims, "its config");
@@ -91,9 +92,9 @@ export function transformerOf(
     shape,
     unused,
     read(name) {
-      const source = sources.get(name);
-      if (!source) throw new RangeError(`${model} has no tensor ${name}`);
-      return source.extract(finite(model, state.get(source.name)!));
+      const own = sources.get(name);
+      if (!own) throw new RangeError(`${model} has no tensor ${name}`);
+      return assemble(own, (key) => finite(model, state.get(key)!));
     },
   };
 }

@@ -4,7 +4,7 @@ import { digest } from "../base/files.ts";
 import { seededRandom } from "../base/random.ts";
 import type { TensorSpec } from "./block.ts";
 import { shapeFromConfig } from "./config.ts";
-import { basePrefix, sourceOf } from "./layouts.ts";
+import { basePrefix, sourcesOf, type TensorSource } from "./layouts.ts";
 import { type FloatType, writeSafetensors } from "./safetensors.ts";
 import { BYTE_CHARACTERS } from "./tokenizer.ts";
 import { elementCount, tensorSpecs } from "./transformer.ts";
@@ -26,11 +26,13 @@ export async function writeSyntheticCheckpoint(
   const shape = shapeFromConfig(config, "the synthetic model");
   const prefix = basePrefix(shape);
   const tensors = [...new Map(
-    tensorSpecs(shape).map((spec) => {
-      const source = sourceOf(shape, spec);
-      const name = spec.kind === "head" ? source.name : prefix + source.name;
-      return [name, { name, dims: source.dims, values: () => randomValues(spec, source) }];
-    }),
+    tensorSpecs(shape).flatMap((spec) =>
+      sourcesOf(shape, spec).map((source) => {
+        const name = spec.kind === "head" ? source.name : prefix + source.name;
+        const values = () => randomValues(spec, source);
+        return [name, { name, dims: source.dims, values }] as const;
+      })
+    ),
   ).values()];
   await mkdir(folder, { recursive: true });
   const save = (name: string, value: unknown) =>
@@ -57,9 +59,11 @@ export async function writeSyntheticCheckpoint(
 }
 
 /** Matrices keep activations near unit size, and no norm or bias is trivial. */
-function randomValues(spec: TensorSpec, source: { name: string; dims: number[] }): Float32Array {
+function randomValues(spec: TensorSpec, source: TensorSource): Float32Array {
   const random = seededRandom(parseInt(digest(source.name).slice(0, 8), 16));
-  const centre = spec.kind === "vector" && spec.parameter === "weight" ? 1 : 0;
+  const isGain = spec.kind === "vector" && spec.parameter === "weight";
+  // Some checkpoints store a gain less one.
+  const centre = isGain ? 1 - source.extract(new Float32Array(1))[0] : 0;
   const range = spec.kind === "vector" ? 0.4 : Math.sqrt(12 / spec.dims[1]);
   const values = new Float32Array(elementCount(source));
   for (let i = 0; i < values.length; i++) values[i] = centre + range * (random() - 0.5);

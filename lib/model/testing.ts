@@ -37,6 +37,44 @@ export const TINY_CONFIGS = {
   mistral: { ...LLAMA, model_type: "mistral", sliding_window: 16 },
   qwen2: { ...LLAMA, model_type: "qwen2", rope_theta: 1e6, tie_word_embeddings: true },
   qwen3: { ...LLAMA, model_type: "qwen3", head_dim: 32 },
+  yarn: {
+    ...LLAMA,
+    model_type: "qwen2",
+    rope_scaling: { rope_type: "yarn", factor: 4, original_max_position_embeddings: 64 },
+  },
+  qwen3_moe: {
+    ...LLAMA,
+    model_type: "qwen3_moe",
+    moe_intermediate_size: 32,
+    num_experts: 6,
+    num_experts_per_tok: 2,
+    norm_topk_prob: true,
+  },
+  gemma3: {
+    ...LLAMA,
+    model_type: "gemma3_text",
+    num_hidden_layers: 3,
+    head_dim: 32,
+    query_pre_attn_scalar: 48,
+    sliding_window: 8,
+    sliding_window_pattern: 2,
+    rope_local_base_freq: 100,
+    rope_scaling: { rope_type: "linear", factor: 8 },
+  },
+  // The recorded text is longer than the original context, so the long factors apply.
+  phi3: {
+    ...LLAMA,
+    model_type: "phi3",
+    pad_token_id: null,
+    partial_rotary_factor: 0.75,
+    original_max_position_embeddings: 32,
+    rope_scaling: {
+      type: "longrope",
+      short_factor: [1, 1.1, 1.2, 1.3, 1.4, 1.5],
+      long_factor: [1.5, 2, 3, 5, 7, 8],
+    },
+  },
+  smollm3: { ...LLAMA, model_type: "smollm3", pad_token_id: null, num_hidden_layers: 4 },
 };
 
 export type TinyName = keyof typeof TINY_CONFIGS;

@@ -38,6 +38,8 @@ export interface Shape {
   /** Default: one over the square root of `headWidth`. */
   attentionScale?: number;
   experts?: Experts;
+  /** With experts: the width of a plain MLP, which files state though no layer has one. */
+  denseMlpWidth?: number;
   /** In place of the family's list of the matrices that have a bias. */
   biases?: Role[];
   layers: LayerShape[];

@@ -62,6 +62,8 @@ export interface FileFormat {
   precisions: readonly string[];
   /** The type that a tensor really gets, after any fallback that its width forces. */
   typeOf(shape: Shape, precision: string, spec: TensorSpec): WeightType;
+  /** Nothing if a file can hold a model of this shape. */
+  whyNot(shape: Shape): string | undefined;
   /** Whether layers may differ in heads and MLP width. */
   unevenLayers: boolean;
   /** Whether a model of this shape may lose attention heads. */

@@ -4,7 +4,7 @@ import { basename, dirname, join } from "node:path";
 import { InputError } from "../base/errors.ts";
 import { userPath } from "../base/paths.ts";
 import { RUNTIMES } from "../runtimes/registry.ts";
-import { checkRecipe, expectedLayout, mixShare } from "../variant/recipe.ts";
+import { expectedLayout, mixShare, recipeFor } from "../variant/recipe.ts";
 import { resolveTarget } from "../variant/target.ts";
 import { MANIFEST, type Recipe } from "../variant/variant.ts";
 import type { EngineSettings } from "../runtimes/engine.ts";
@@ -62,9 +62,10 @@ export async function predictModel(
 async function describe(model: string, given?: Partial<Recipe>) {
   const path = userPath(model);
   if (!existsSync(join(path, MANIFEST)) && !isGgufTarget(model)) {
-    const recipe = checkRecipe(given ?? {});
     const source = basename(path) === "config.json" && existsSync(path) ? dirname(path) : model;
-    const layout = expectedLayout(await readShape(source), recipe);
+    const shape = await readShape(source);
+    const recipe = recipeFor(shape, given ?? {});
+    const layout = expectedLayout(shape, recipe);
     const estimatedShape = recipe.prune > 0 || mixShare(recipe.precision) !== undefined;
     return { name: modelName(source), recipe, layout, estimatedShape };
   }

@@ -22,7 +22,12 @@ export function assertClose(
 }
 
 /** Registers the tests that every engine must pass. `tolerance` is on logits of about unit size. */
-export function engineSuite(label: string, open: Open, tolerance: number): void {
+export function engineSuite(
+  label: string,
+  open: Open,
+  tolerance: number,
+  names = TINY_NAMES,
+): void {
   const test = (claim: string, name: TinyName, body: (engine: Engine) => Promise<void>) =>
     Deno.test(`${label}: ${claim}`, async () => {
       await using folder = await tempFolder();
@@ -31,7 +36,7 @@ export function engineSuite(label: string, open: Open, tolerance: number): void 
       await body(engine);
     });
 
-  for (const name of TINY_NAMES) {
+  for (const name of names) {
     test(
       `${name} gives the logits of Transformers, at once and by the token`,
       name,

@@ -5,7 +5,7 @@ import { homePath, userPath } from "../base/paths.ts";
 import { note, progress } from "../base/progress.ts";
 import { formatBytes, formatDuration } from "../base/units.ts";
 import { availableMemoryBytes } from "../host/limits.ts";
-import { type Checkpoint, openCheckpoint } from "../model/checkpoint.ts";
+import { type Checkpoint, openCheckpoint, readShape } from "../model/checkpoint.ts";
 import { loadTokenizer } from "../model/tokenizer.ts";
 import { elementCount, parameterCount, type Shape, tensorSpecs } from "../model/transformer.ts";
 import type { Weights } from "../model/weights.ts";
@@ -21,7 +21,7 @@ import {
   type Method,
   methodFor,
 } from "../compress/method.ts";
-import { checkRecipe, describeRecipe, expectedLayout, layoutBytes } from "./recipe.ts";
+import { describeRecipe, expectedLayout, layoutBytes, recipeFor } from "./recipe.ts";
 import { compileGguf } from "./requantized.ts";
 import { readManifest, type Recipe, type Variant, writeManifest } from "./variant.ts";
 
@@ -30,7 +30,7 @@ export type CompileOptions = Partial<Recipe> & CompressionSettings;
 /** Builds a variant of a checkpoint, an adapter or a GGUF file, or finds it in the cache. */
 export async function compile(model: string, options: CompileOptions = {}): Promise<Variant> {
   if (isGgufTarget(model)) return await compileGguf(model, options);
-  const recipe = checkRecipe(options);
+  const recipe = recipeFor(await readShape(model), options);
   return await (await Compiler.open(model, options)).compile(recipe);
 }
 

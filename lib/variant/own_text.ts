@@ -5,6 +5,7 @@ import { argmax } from "../runtimes/engine.ts";
 import { usableThreads } from "../host/limits.ts";
 import type { Checkpoint } from "../model/checkpoint.ts";
 import { loadOnnx } from "../runtimes/onnx/engine.ts";
+import { ONNX_FORMAT } from "../runtimes/onnx/format.ts";
 import { writeOnnx } from "../runtimes/onnx/write.ts";
 import { ALGORITHM_VERSION } from "../compress/method.ts";
 import { quantizedWeights } from "../compress/quantize/weights.ts";
@@ -23,7 +24,7 @@ const LEAST_LOG_WEIGHT = -14;
  */
 export async function withOwnText(model: Checkpoint, windows: number[][]): Promise<number[][]> {
   const count = windows.filter((_, index) => index % 2).flat().length;
-  if (!count) return windows;
+  if (!count || ONNX_FORMAT.whyNot(model.shape)) return windows;
   const layout = layoutOf(model.shape, { runtime: "onnx", precision: "q8", prune: 0 });
   const key = `${digest(ALGORITHM_VERSION, model.fingerprint, count)}-text`;
   const store = await cachedStore(key, layoutBytes(layout), async (store) => {

@@ -10,8 +10,9 @@ import {
   prunedShape,
   type PruneRules,
   uniformRankings,
+  whyNotPruned,
 } from "../compress/prune/plan.ts";
-import { RUNTIME_NAMES, RUNTIMES } from "../runtimes/registry.ts";
+import { RUNTIME_NAMES, type RuntimeName, RUNTIMES } from "../runtimes/registry.ts";
 import type { Recipe } from "./variant.ts";
 
 const MAX_PRUNE = 0.9;
@@ -38,6 +39,29 @@ export function checkRecipe(
   return { runtime, precision: name, prune };
 }
 
+/** The runtimes that can hold a model, the default first. Refuses if `only`, or every one, cannot. */
+export function runtimesFor(shape: Shape, only?: RuntimeName): RuntimeName[] {
+  const whyNot = (runtime: RuntimeName) => RUNTIMES[runtime].format.whyNot(shape);
+  const able = RUNTIME_NAMES.filter((runtime) => !whyNot(runtime));
+  if (only ? able.includes(only) : able.length) return only ? [only] : able;
+  const refusals = (only && able.length ? [only] : RUNTIME_NAMES)
+    .map((runtime) =>
+      `The ${runtime} runtime cannot take this ${shape.family} model: ${whyNot(runtime)}.`
+    );
+  throw new InputError(
+    [...refusals, ...able.map((runtime) => `Use --runtime ${runtime}`)].join(" "),
+  );
+}
+
+/** As `checkRecipe`, on a runtime that can hold the model. */
+export function recipeFor(shape: Shape, given: Partial<Recipe>): Recipe {
+  const recipe = checkRecipe({ ...given, runtime: given.runtime ?? runtimesFor(shape)[0] });
+  runtimesFor(shape, recipe.runtime);
+  const obstacle = recipe.prune && whyNotPruned(shape);
+  if (obstacle) throw new InputError(`${obstacle}: leave out --prune`);
+  return recipe;
+}
+
 /**
  * `mix25` keeps 25% of the weights at 8 bits, those that gain most from it, and the rest at 4. On
  * ONNX the head is not among them: it runs in two stages.
@@ -56,6 +80,7 @@ export function pruneRules(shape: Shape, { runtime, precision }: Recipe): PruneR
   return {
     unevenLayers: format.unevenLayers,
     heads: format.prunesHeads(shape),
+    layers: format.unevenLayers || shape.layers.every(({ rope }) => rope === undefined),
     channelStep: needs256 ? 256 : usual,
   };
 }

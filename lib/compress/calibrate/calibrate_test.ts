@@ -1,48 +1,44 @@
 import assert from "node:assert/strict";
 import { seededRandom } from "../../base/random.ts";
 import { assertClose } from "../../runtimes/suite.ts";
-import { TINY_NAMES, tinyReference } from "../../model/testing.ts";
+import { openCheckpoint } from "../../model/checkpoint.ts";
+import { TINY_NAMES, tinyCheckpoint, tinyReference } from "../../model/testing.ts";
 import { addTo, rowRange, select } from "../../math/matrix.ts";
-import { multiply } from "../../math/products.ts";
 import { randomMatrix } from "../../runtimes/onnx/testing.ts";
 import { divergence, logProbabilities, normalized, tinyCalibration } from "../testing.ts";
 import { LoadedSublayer } from "./forward.ts";
 import { modelSpec } from "../../model/transformer.ts";
+import { tempFolder } from "../../base/testing.ts";
 
 for (const name of TINY_NAMES) {
   Deno.test(`calibration runs ${name} as Transformers does`, async () => {
-    await using tiny = await tinyCalibration(name);
+    await using folder = await tempFolder();
+    const model = await openCheckpoint(await tinyCheckpoint(folder.path, name));
     const { tokens, logits } = await tinyReference(name);
-    const rows = await logProbabilities(tiny.model, tokens);
+    const rows = await logProbabilities(model, tokens);
     for (const [position, expected] of Object.entries(logits)) {
       assertClose(rowRange(rows, +position, +position + 1).values, normalized(expected), 1e-4);
     }
   });
 }
 
-for (const name of ["gpt2", "qwen3", "mistral"]) {
+for (const name of ["gpt2", "qwen3", "mistral", "gemma3", "phi3", "qwen3_moe"]) {
   Deno.test(`the way back through ${name}'s sublayers agrees with finite differences`, async () => {
-    await using tiny = await tinyCalibration(name);
+    await using folder = await tempFolder();
+    const model = await openCheckpoint(await tinyCheckpoint(folder.path, name));
     const dot = (a, b) => a.values.reduce((sum, value, i) => sum + value * b.values[i], 0);
-    for (const sublayer of modelSpec(tiny.model.shape).sublayers.slice(0, 2)) {
-      const loaded = new LoadedSublayer(tiny.model, sublayer);
-      const [x, direction] = [1, 2].map((seed) => randomMatrix(24, tiny.model.shape.width, seed));
-      const probe = randomMatrix(24, sublayer.hiddenWidth, 3);
-      const at = async (step) =>
-        dot(
-          probe,
-          (await loaded.hidden(loaded.norm(addTo(select(x), direction, step)).output)).output,
-        );
-      const normed = loaded.norm(x);
-      let sum;
-      for (const [i, part] of (await (await loaded.hidden(normed.output)).back(probe)).entries()) {
-        sum = await multiply(part, loaded.inputs[i].weight, { plus: sum });
-      }
-      assertClose(
-        [dot(normed.back(sum), direction)],
-        [(await at(0.005) - await at(-0.005)) / 0.01],
-        0.02,
-      );
+    for (const sublayer of modelSpec(model.shape).sublayers.slice(0, 2)) {
+      const loaded = new LoadedSublayer(model, sublayer);
+      const [x, direction] = [1, 2].map((seed) => randomMatrix(24, model.shape.width, seed));
+      const probe = randomMatrix(24, model.shape.width, 3);
+      const at = async (step) => {
+        const residual = addTo(select(x), direction, step);
+        await loaded.advance(residual);
+        return dot(probe, residual);
+      };
+      const gradient = select(probe);
+      await loaded.goBack(x, gradient, () => {});
+      assertClose([dot(gradient, direction)], [(await at(0.002) - await at(-0.002)) / 0.004], 0.02);
     }
   });
 }

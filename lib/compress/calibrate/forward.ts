@@ -1,8 +1,9 @@
 // Calibration's own forward pass, in f32 and one sublayer at a time.
 import type { LinearSpec, NormSpec, Sublayer, TensorSpec } from "../../model/block.ts";
 import { modelSpec, type Transformer } from "../../model/transformer.ts";
-import { addTo, type Matrix, matrix, select } from "../../math/matrix.ts";
+import { addTo, type Matrix, matrix, rowRange, select } from "../../math/matrix.ts";
 import { multiply } from "../../math/products.ts";
+import { type GradientObserver, mixExperts, type Mixing } from "./experts.ts";
 import { activate, attend, type Differentiable, normalize } from "./operations.ts";
 
 export interface Linear {
@@ -33,10 +34,11 @@ export function readNorm(
 
 /** The residual stream at the first layer, one matrix a window. */
 export function embed(model: Transformer, windows: readonly number[][]): Matrix[] {
-  const { embedding, positions: learned } = modelSpec(model.shape);
+  const { embedding, positions: learned, embeddingScale } = modelSpec(model.shape);
   const [table, positions] = [readMatrix(model, embedding), learned && readMatrix(model, learned)];
   return windows.map((tokens) => {
     const rows = select(table, tokens);
+    rows.values.forEach((value, i, values) => values[i] = value * embeddingScale);
     return positions ? addTo(rows, positions) : rows;
   });
 }
@@ -50,6 +52,8 @@ export class LoadedSublayer {
   readonly inputs: Linear[];
   readonly output: Linear;
   #headNorms: ((x: Matrix) => Differentiable<Matrix>)[];
+  #postNorm?: (x: Matrix) => Differentiable<Matrix>;
+  #experts?: { count: number; used: number; router: Matrix };
 
   constructor(model: Transformer, private sublayer: Sublayer) {
     this.norm = readNorm(model, sublayer.norm);
@@ -58,12 +62,15 @@ export class LoadedSublayer {
     this.#headNorms = sublayer.kind === "mlp"
       ? []
       : sublayer.headNorms.map((norm) => readNorm(model, norm));
+    this.#postNorm = sublayer.postNorm && readNorm(model, sublayer.postNorm);
+    const experts = sublayer.kind === "mlp" ? sublayer.experts : undefined;
+    this.#experts = experts && { ...experts, router: readMatrix(model, experts.router) };
   }
 
   /** What `output` reads. Going back gives a gradient for what each of `inputs` wrote. */
-  async hidden(normed: Matrix): Promise<Differentiable<Promise<Matrix[]>>> {
+  async hidden(normed: Matrix, inputs = this.inputs): Promise<Differentiable<Promise<Matrix[]>>> {
     const widened: Matrix[] = [];
-    for (const linear of this.inputs) widened.push(await applyLinear(linear, normed));
+    for (const linear of inputs) widened.push(await applyLinear(linear, normed));
     if (this.sublayer.kind === "mlp") return await activate(this.sublayer, widened);
     const heads = this.#headNorms.map((norm, i) => norm(widened[i]));
     const mixed = await attend(this.sublayer, widened.map((x, i) => heads[i]?.output ?? x));
@@ -74,10 +81,49 @@ export class LoadedSublayer {
   }
 
   /** Moves a window of the residual stream past this sublayer, in place. */
-  async advance(residual: Matrix): Promise<{ normed: Matrix; hidden: Matrix }> {
+  async advance(residual: Matrix): Promise<{ normed: Matrix } & Pick<Mixing, "hidden" | "tokens">> {
     const normed = this.norm(residual).output;
-    const hidden = (await this.hidden(normed)).output;
-    addTo(residual, await applyLinear(this.output, hidden));
-    return { normed, hidden };
+    const { hidden, tokens, output } = await this.#mix(normed);
+    const update = await output();
+    addTo(residual, this.#postNorm?.(update).output ?? update);
+    return { normed, hidden, tokens };
+  }
+
+  /** Moves a gradient from after this sublayer to before it, in place. `residual` is from before. */
+  async goBack(residual: Matrix, gradient: Matrix, observe: GradientObserver): Promise<void> {
+    const normed = this.norm(residual);
+    const { output, back } = await this.#mix(normed.output);
+    const ofUpdate = this.#postNorm ? this.#postNorm(await output()).back(gradient) : gradient;
+    addTo(gradient, normed.back(await back(ofUpdate, observe)));
+  }
+
+  #mix(normed: Matrix): Promise<Mixing> {
+    const run = (expert: number, rows: Matrix) => this.#run(expert, rows);
+    const experts = this.#experts;
+    return experts ? mixExperts(normed, experts.router, experts.used, run) : run(0, normed);
+  }
+
+  /** A sublayer without experts counts as one. */
+  async #run(expert: number, normed: Matrix): Promise<Mixing> {
+    const own = ({ weight, bias }: Linear): Linear => {
+      const rows = weight.rows / (this.#experts?.count ?? 1);
+      return { weight: rowRange(weight, expert * rows, (expert + 1) * rows), bias };
+    };
+    const [inputs, output] = [this.inputs.map(own), own(this.output)];
+    const hidden = await this.hidden(normed, inputs);
+    return {
+      hidden: hidden.output,
+      output: () => applyLinear(output, hidden.output),
+      async back(gradient, observe) {
+        await observe(inputs.length, gradient, expert);
+        let sum: Matrix | undefined;
+        const parts = await hidden.back(await multiply(gradient, output.weight));
+        for (const [i, part] of parts.entries()) {
+          await observe(i, part, expert);
+          sum = await multiply(part, inputs[i].weight, { plus: sum });
+        }
+        return sum!;
+      },
+    };
   }
 }

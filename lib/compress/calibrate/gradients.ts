@@ -1,7 +1,7 @@
 import { progress } from "../../base/progress.ts";
 import { seededRandom } from "../../base/random.ts";
 import { modelSpec, type Transformer } from "../../model/transformer.ts";
-import { addTo, type Matrix, matrix, rowRange, select } from "../../math/matrix.ts";
+import { type Matrix, matrix, rowRange, select } from "../../math/matrix.ts";
 import { multiply, runKernel } from "../../math/products.ts";
 import { embed, LoadedSublayer, readMatrix, readNorm } from "./forward.ts";
 import { Moments } from "./moments.ts";
@@ -31,29 +31,24 @@ export async function saveGradients(
     bar.advance();
   }
 
+  const tokens = windows.flat().length;
   const gradients = await headGradients(model, streams, store);
   for (const sublayer of sublayers.toReversed()) {
     const loaded = new LoadedSublayer(model, sublayer);
-    const seen = [...loaded.inputs, loaded.output].map(({ weight }) =>
-      new Moments(weight.rows, false)
-    );
+    const specs = [...sublayer.inputs, sublayer.output].map(({ weight }) => weight);
+    const squares = specs.map(({ dims: [rows] }) => new Float64Array(rows));
     for (const [window, residual] of before.pop()!.entries()) {
-      const gradient = gradients[window];
-      await seen.at(-1)!.add(gradient);
-      const normed = loaded.norm(residual);
-      const hidden = await loaded.hidden(normed.output);
-      let sum: Matrix | undefined;
-      for (
-        const [i, part] of (await hidden.back(await multiply(gradient, loaded.output.weight)))
-          .entries()
-      ) {
-        await seen[i].add(part);
-        sum = await multiply(part, loaded.inputs[i].weight, { plus: sum });
-      }
-      addTo(gradient, normed.back(sum!));
+      // A token that passes an expert by adds nothing to its sum.
+      await loaded.goBack(residual, gradients[window], (linear, { columns, values }, expert) => {
+        const sums = squares[linear].subarray(expert * columns);
+        for (let at = 0; at < values.length; at += columns) {
+          for (let i = 0; i < columns; i++) sums[i] += values[at + i] * values[at + i];
+        }
+      });
     }
-    [...sublayer.inputs, sublayer.output]
-      .forEach(({ weight }, i) => store.save(`${weight.name}.gradient`, seen[i].square()));
+    specs.forEach(({ name }, i) =>
+      store.save(`${name}.gradient`, Float32Array.from(squares[i], (sum) => sum / tokens))
+    );
     bar.advance(2);
   }
   const lookedUp = new Moments(model.shape.width, false);

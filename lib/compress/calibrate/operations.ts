@@ -141,12 +141,12 @@ function attentionKernel(scale: number) {
   };
 }
 
-/** Applies rotary positions, or with `sign` -1 undoes them. */
+/** Applies rotary positions, or with `sign` -1 takes a gradient back through them. */
 function rotate({ rope, headWidth }: Attention, x: Matrix, sign: number): Matrix {
   if (!rope) return x;
-  const { cos, sin } = ropeTables(rope, headWidth, indices(0, x.rows));
-  const pairs = headWidth / 2;
-  const values = new Float32Array(x.values.length);
+  const { cos, sin } = ropeTables(rope, headWidth, indices(0, x.rows), x.rows);
+  const pairs = cos.length / x.rows;
+  const values = x.values.slice();
   for (let at = 0; at < values.length; at += headWidth) {
     const table = Math.floor(at / x.columns) * pairs;
     for (let i = 0; i < pairs; i++) {

@@ -40,9 +40,13 @@ export class Calibration {
           const input = new Moments(model.shape.width, withGrams);
           const output = new Moments(sublayer.hiddenWidth, withGrams);
           for (const residual of streams) {
-            const { normed, hidden } = await loaded.advance(residual);
+            const { normed, hidden, tokens } = await loaded.advance(residual);
             await input.add(normed);
-            await output.add(hidden, tokenWeights(residual));
+            const weights = tokenWeights(residual);
+            await output.add(
+              hidden,
+              tokens ? Float32Array.from(tokens, (at) => weights[at]) : weights,
+            );
             bar.advance();
           }
           input.save(store, sublayer.norm.site);

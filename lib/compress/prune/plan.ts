@@ -19,6 +19,8 @@ export interface PruneRules {
   heads: boolean;
   /** MLP widths shrink by this, so that they stay whole quantization blocks. */
   channelStep: number;
+  /** Whether whole layers may go. They may not where a layer's place decides what it does. */
+  layers: boolean;
 }
 
 export interface PruningPlan {
@@ -42,6 +44,8 @@ export function planPruning(
   share: number,
   rules: PruneRules,
 ): PruningPlan {
+  const obstacle = whyNotPruned(shape);
+  if (obstacle) throw new PruningError(obstacle);
   const parts = modelSpec(shape).sublayers.map((sublayer, i) =>
     partOf(sublayer, rankings[i], rules)
   );
@@ -53,7 +57,7 @@ export function planPruning(
     (rules.unevenLayers ? 1 : shape.layers.length);
 
   let best: { removed: number[]; cost: number; rank: number } | undefined;
-  for (let dropped = 0; dropped < shape.layers.length; dropped++) {
+  for (let dropped = 0; dropped < (rules.layers ? shape.layers.length : 1); dropped++) {
     const gone = new Set(cheapestLayers.slice(0, dropped));
     const start = parts.map(({ units }, i) => gone.has(i >> 1) ? units : 0);
     const options = rules.unevenLayers
@@ -79,6 +83,14 @@ export function planPruning(
     .map((_, source) => ({ source, kvHeads: kept(2 * source), channels: kept(2 * source + 1) }))
     .filter(({ channels }) => channels.length);
   return { layers, cost: best.cost };
+}
+
+/** Repair fits a sublayer's last matrix to the residual stream, which neither of these allows. */
+export function whyNotPruned(shape: Shape): string | undefined {
+  const cause = shape.experts
+    ? "it routes tokens to experts"
+    : modelSpec(shape).sublayers[0].postNorm && "a norm follows each of its sublayers";
+  return cause && `A ${shape.family} model cannot be pruned, since ${cause}`;
 }
 
 export function prunedShape(shape: Shape, plan: PruningPlan): Shape {

@@ -82,6 +82,8 @@ export class BalancedModel implements CalibratedModel {
       const { scale, shift } = this.#change(norm.site);
       return values.map((value, i) => (value - (isBias && shift ? shift[i] : 0)) / scale[i]);
     }
+    const routed = sublayers.find((each) => each.kind === "mlp" && each.experts?.router === spec);
+    if (routed) return scaleColumns(table, this.#change(routed.norm.site).scale).values;
     const linear = sublayers.flatMap(({ inputs, output }) => [...inputs, output]).find(owns);
     if (!linear) return values;
 
@@ -161,7 +163,8 @@ export class BalancedModel implements CalibratedModel {
     this.#change(sublayer.output.input).scale.forEach((factor, channel) =>
       divisors[this.#writerOf(sublayer, channel)] = factor
     );
-    return divisors;
+    // Experts share their statistics, and so their scales.
+    return Array.from({ length: spec.dims[0] }, (_, row) => divisors[row % divisors.length]);
   }
 
   /** The row of the value or up matrix that writes a hidden channel. Grouped heads share rows. */

@@ -55,7 +55,7 @@ Deno.test("compensation cuts the output error on correlated inputs that it has n
   );
 });
 
-for (const name of ["gpt2", "llama", "qwen2", "qwen3"]) {
+for (const name of ["gpt2", "llama", "qwen2", "qwen3_moe", "gemma3"]) {
   Deno.test(`balancing and reordering change ${name}'s weights but not its predictions`, async () => {
     await using tiny = await tinyCalibration(name);
     const { model, calibration } = tiny;

@@ -3,6 +3,7 @@ import type { TensorSpec } from "../../model/block.ts";
 import { FAMILIES } from "../../model/families.ts";
 import type { Shape } from "../../model/transformer.ts";
 import type { FileFormat, WeightType } from "../../model/weights.ts";
+import { stateShape } from "./shape_metadata.ts";
 import { ggmlType } from "./types.ts";
 
 /** The type of most matrices, and the value in `enum llama_ftype`. Most precise first. */
@@ -54,6 +55,14 @@ export const GGUF_FORMAT: FileFormat = {
     const fits = (name?: string) => name && spec.dims.at(-1)! % ggmlType(name).blockSize === 0;
     return weightType([wanted, NARROW_ROW_TYPES[wanted]].find(fits) ?? "F16");
   },
+  whyNot(shape) {
+    try {
+      stateShape(shape);
+    } catch (error) {
+      if (error instanceof InputError) return error.message;
+      throw error;
+    }
+  },
   unevenLayers: false,
   prunesHeads: (shape) => !!FAMILIES[shape.family].gguf.anyHeadCount,
 };
@@ -86,13 +95,18 @@ export function weightType(name: string): WeightType {
 /** Makes llama-quantize's choices, so that a precision means here what it means everywhere. */
 function wantedType(shape: Shape, precision: string, spec: TensorSpec): string {
   const { type } = precisionNamed(precision);
-  if (spec.kind === "vector" || spec.kind === "positions") return "F32";
+  if (["vector", "positions", "router"].includes(spec.kind)) return "F32";
   if (["F32", "F16", "Q8_0"].includes(type)) return type;
   if (spec.kind === "head" || (spec.kind === "embedding" && shape.tiedHead)) return "Q6_K";
   if (spec.kind === "embedding") return type;
 
   const { role, layer = 0 } = spec;
   const module = FAMILIES[shape.family].gguf.modules?.[role];
+  // With Mixtral's count of experts, attention is so small a share that it is given more bits.
+  if (shape.experts?.count === 8) {
+    if (role === "attn_k" || role === "attn_v") return "Q8_0";
+    if (role === "attn_output") return /^q(2_k|[34]_k_[sm])$/.test(precision) ? "Q5_K" : type;
+  }
   if (role === "attn_v" || module === "attn_qkv") return valueType(shape, precision, layer, type);
   if (role === "ffn_down") return downType(shape, precision, layer) ?? type;
   if (role !== "attn_output") return type;

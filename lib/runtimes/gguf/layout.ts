@@ -1,14 +1,13 @@
 // What a GGUF file computes, and where in it each tensor of that description lies.
 import { readExactly } from "../../base/files.ts";
-import type { Role, TensorSpec } from "../../model/block.ts";
 import { FAMILIES, fused, QKV } from "../../model/families.ts";
-import { fusedRows } from "../../model/layouts.ts";
-import { type Shape, tensorSpecs } from "../../model/transformer.ts";
+import { tensorSpecs } from "../../model/transformer.ts";
 import type { Layout } from "../../model/weights.ts";
 import type { GgufFile } from "./file.ts";
 import { weightType } from "./format.ts";
 import { printable, type TensorInFile } from "./header.ts";
 import { shapeIn, UndescribedError } from "./shape.ts";
+import { rowOrder, storedAs } from "./storage.ts";
 import { byteCount, type GgmlType } from "./types.ts";
 
 /** A run of whole rows in a file. A vector's rows are its values. */
@@ -71,27 +70,6 @@ export function readLayout(file: GgufFile): LayoutReading {
     if (error instanceof UndescribedError) return { reason: error.message };
     throw error;
   }
-}
-
-/** The tensor of a file that holds one of ours, and the row at which ours starts. */
-export function storedAs(
-  shape: Shape,
-  spec: TensorSpec,
-  modules: Partial<Record<Role, string>> = FAMILIES[shape.family].gguf.modules ?? {},
-): { name: string; dims: number[]; firstRow: number } {
-  const { role, layer, parameter, experts, dims: [, ...inner] } = spec;
-  const { firstRow, allRows } = fusedRows(shape, spec, modules);
-  const name = modules[role] ? `blk.${layer}.${modules[role]}.${parameter}` : spec.name;
-  const rows = experts ? [experts.count, allRows / experts.count] : [allRows];
-  return { name, dims: [...rows, ...inner], firstRow };
-}
-
-/** Where llama.cpp rotates adjacent channels, rows `i` and `i + half` of a head are neighbours. */
-export function rowOrder(shape: Shape, { role }: TensorSpec): TensorPlace["storedRow"] {
-  const rotated = role === "attn_q" || role === "attn_k";
-  if (!rotated || !FAMILIES[shape.family].gguf.interleavesHeads) return (row) => row;
-  const half = shape.headWidth / 2;
-  return (row) => row - row % shape.headWidth + 2 * (row % half) + Math.floor(row / half) % 2;
 }
 
 function readFloats({ name, path, offset, type, bytes }: TensorInFile): number[] {

@@ -44,7 +44,13 @@ export function shapeIn(source: ShapeSource): Shape {
   keys.require("attention.causal", true);
   keys.require("embedding_length_out", width);
   for (const key of ["nextn_predict_layers", "final_logit_softcapping"]) keys.require(key, 0);
-  keys.require("expert_count", 0);
+  const { routesExperts, widthScaleLayers } = family.gguf;
+  const experts = routesExperts &&
+    { count: keys.count("expert_count"), used: keys.count("expert_used_count") };
+  if (!experts) keys.require("expert_count", 0);
+  else if (experts.used > experts.count) keys.refuse("expert_used_count");
+  else keys.require("expert_used_count", experts.used);
+  if (keys.number("expert_group_count", 0) > 1) keys.refuse("expert_group_count");
 
   const contextTokens = keys.count("context_length");
   const rope = source.dims("position_embd.weight")
@@ -54,7 +60,11 @@ export function shapeIn(source: ShapeSource): Shape {
     const heads = keys.count("attention.head_count", undefined, layer);
     const kvHeads = keys.count("attention.head_count_kv", heads, layer);
     if (heads % kvHeads) keys.refuse("attention.head_count_kv");
-    return { heads, kvHeads, mlpWidth: keys.count("feed_forward_length", undefined, layer) };
+    const allWidth = keys.count("feed_forward_length", undefined, layer);
+    const mlpWidth = experts
+      ? keys.count("expert_feed_forward_length", allWidth / experts.used, layer)
+      : allWidth;
+    return { heads, kvHeads, mlpWidth, ...rope && attentionIn(source, family, rope, layer) };
   });
   const biases = BIASED_ROLES.filter((role) =>
     source.dims(`blk.0.${role}.bias`) ?? (QKV.includes(role) && source.dims("blk.0.attn_qkv.bias"))
@@ -68,6 +78,8 @@ export function shapeIn(source: ShapeSource): Shape {
     normEpsilon: keys.number(epsilonKey(family)),
     tiedHead: !source.dims("output.weight"),
     ...rope && { rope },
+    ...layerCount === widthScaleLayers && { attentionScale: (width / layers[0].heads) ** -0.5 },
+    ...experts && { experts, denseMlpWidth: keys.count("feed_forward_length") },
     ...`${biases}` !== `${family.biases}` && { biases },
     layers,
   };
@@ -75,6 +87,30 @@ export function shapeIn(source: ShapeSource): Shape {
 
 export function epsilonKey({ norm }: Family): string {
   return `attention.layer_norm_${norm === "rms" ? "rms_" : ""}epsilon`;
+}
+
+/** What sets a layer's attention apart from the model's. */
+function attentionIn(
+  source: ShapeSource,
+  { gguf: { windowPeriod, unrotatedPeriod } }: Family,
+  { width }: Rope,
+  layer: number,
+): Pick<LayerShape, "windowTokens" | "rope"> {
+  if (unrotatedPeriod && (layer + 1) % unrotatedPeriod === 0) return { rope: null };
+  if (typeof windowPeriod !== "number") return {};
+  const keys = new Keys(source);
+  const windowTokens = keys.number("attention.sliding_window", 0);
+  // These loaders pass over a pattern that is a list.
+  const stated = source.value("attention.sliding_window_pattern");
+  const period = typeof stated === "number" ? stated : windowPeriod;
+  if (!windowTokens || (layer + 1) % period === 0) return {};
+  const theta = keys.number("rope.freq_base_swa", DEFAULT_THETA) ||
+    keys.refuse("rope.freq_base_swa");
+  const magnitude = keys.number("rope.scaling.attn_factor", 1);
+  return {
+    windowTokens,
+    rope: { theta, ...width && { width }, ...magnitude !== 1 && { magnitude } },
+  };
 }
 
 function ropeIn(

@@ -1,18 +1,17 @@
-import { InputError } from "../../base/errors.ts";
 import { bytesOf, writeAll } from "../../base/files.ts";
 import type { TensorSpec } from "../../model/block.ts";
 import { FAMILIES } from "../../model/families.ts";
-import { elementCount, type Shape, tensorSpecs } from "../../model/transformer.ts";
+import { elementCount, tensorSpecs } from "../../model/transformer.ts";
 import type { Weights } from "../../model/weights.ts";
 import { encodeHeader, type Metadata } from "./encode.ts";
-import { fileTypeOf, GGUF_FORMAT, PRECISION_KEY } from "./format.ts";
+import { fileTypeOf, PRECISION_KEY } from "./format.ts";
 import { alignUp, DEFAULT_ALIGNMENT, type TensorInfo } from "./header.ts";
 import { pack, quantize } from "../llama_cpp/quantize.ts";
-import { rowOrder, storedAs } from "./layout.ts";
+import { stateShape } from "./shape_metadata.ts";
+import { rowOrder, storedAs } from "./storage.ts";
 import { byteCount, type GgmlType, ggmlType } from "./types.ts";
 import { vocabularyMetadata } from "./vocabulary.ts";
 
-const ROPE_DIVISORS = "rope_freqs.weight";
 /** GGML_QNT_VERSION. */
 const QUANTIZATION_VERSION = 2;
 
@@ -24,17 +23,19 @@ export async function writeGguf(
 ): Promise<void> {
   const { shape } = weights;
   const fileType = fileTypeOf(options.precision);
+  const { ropeTensors, queryGain, ...stated } = stateShape(shape);
+  const vocabulary = await vocabularyMetadata(options.tokenizerFolder, shape.vocabSize);
   const metadata: Metadata = {
     "general.architecture": ["string", FAMILIES[shape.family].gguf.architecture],
     "general.type": ["string", "model"],
-    "general.name": ["string", options.name],
+    "general.name": ["string", loadableName(options.name, vocabulary)],
     "general.file_type": fileType === undefined ? undefined : ["u32", fileType],
     "general.quantization_version": ["u32", QUANTIZATION_VERSION],
     [PRECISION_KEY]: fileType === undefined ? ["string", options.precision] : undefined,
-    ...shapeMetadata(shape),
-    ...await vocabularyMetadata(options.tokenizerFolder, shape.vocabSize),
+    ...stated.metadata,
+    ...vocabulary,
   };
-  const { tensors, offsets, dataBytes } = layOut(weights);
+  const { tensors, offsets, dataBytes } = layOut(weights, ropeTensors);
   const header = encodeHeader(metadata, tensors);
 
   using file = await Deno.create(path);
@@ -44,39 +45,52 @@ export async function writeGguf(
     file.seekSync(header.length + offsets.get(name)!, Deno.SeekMode.Start);
     writeAll(file, data);
   };
-  if (offsets.has(ROPE_DIVISORS)) {
-    write(ROPE_DIVISORS, bytesOf(Float32Array.from(shape.rope!.frequencyDivisors!)));
+  for (const [name, divisors] of ropeTensors) write(name, bytesOf(Float32Array.from(divisors)));
+  for (const spec of tensorSpecs(shape)) {
+    const bytes = spec.role === "attn_q_norm"
+      ? bytesOf(weights.read(spec.name).map((gain) => gain * queryGain))
+      : await tensorBytes(weights, spec);
+    write(spec.name, bytes);
   }
-  for (const spec of tensorSpecs(shape)) write(spec.name, await tensorBytes(weights, spec));
+}
+
+/** llama.cpp takes a name with "phi-3" in it for a promise of Phi-3's tokens, and fails without them. */
+function loadableName(name: string, vocabulary: Metadata): string {
+  const tokens = vocabulary["tokenizer.ggml.tokens"]![1] as string[];
+  const keepsPromise = ["<unk>", "<s>", "</s>", "<|endoftext|>"].every((each) =>
+    tokens.includes(each)
+  );
+  return keepsPromise ? name : name.replace(/(phi)-?3/gi, "$1 3");
 }
 
 /** The file's tensors, and where in its data each of ours starts. */
 function layOut(
   weights: Weights,
+  ropeTensors: Map<string, number[]>,
 ): { tensors: TensorInfo[]; offsets: Map<string, number>; dataBytes: number } {
   const { shape } = weights;
   const parts = tensorSpecs(shape).map((spec) => ({
-    name: spec.name,
-    stored: storedAs(shape, spec).name,
-    dims: spec.dims,
+    spec: spec as Pick<TensorSpec, "name" | "dims">,
+    stored: storedAs(shape, spec),
     type: ggmlType(weights.typeOf(spec).name),
   }));
-  if (shape.rope?.frequencyDivisors && !linearFactor(shape)) {
-    const dims = [shape.headWidth / 2];
-    parts.push({ name: ROPE_DIVISORS, stored: ROPE_DIVISORS, dims, type: ggmlType("F32") });
+  for (const [name, { length }] of ropeTensors) {
+    const spec = { name, dims: [length] };
+    parts.push({ spec, stored: { ...spec, firstRow: 0 }, type: ggmlType("F32") });
   }
   const tensors: TensorInfo[] = [];
   const offsets = new Map<string, number>();
   let dataBytes = 0;
-  for (const [name, group] of Map.groupBy(parts, (part) => part.stored)) {
-    const [{ type, dims: [rows, ...inner], dims }] = group;
+  for (const [name, group] of Map.groupBy(parts, ({ stored }) => stored.name)) {
+    const [{ type, stored: { dims } }] = group;
     if (group.some((part) => part.type !== type) || dims.at(-1)! % type.blockSize) {
       throw new RangeError(`Cannot store ${name} [${dims}] as ${group.map((p) => p.type.name)}`);
     }
-    const partBytes = byteCount(type, elementCount({ dims }));
-    group.forEach((part, index) => offsets.set(part.name, dataBytes + index * partBytes));
-    const bytes = group.length * partBytes;
-    tensors.push({ name, dims: [group.length * rows, ...inner], type, bytes });
+    for (const { spec, stored } of group) {
+      offsets.set(spec.name, dataBytes + byteCount(type, stored.firstRow * (spec.dims[1] ?? 1)));
+    }
+    const bytes = byteCount(type, elementCount({ dims }));
+    tensors.push({ name, dims, type, bytes });
     dataBytes += alignUp(bytes, DEFAULT_ALIGNMENT);
   }
   return { tensors, offsets, dataBytes };
@@ -111,50 +125,4 @@ function reordered(
     result.set(bytes.subarray(row * rowBytes, (row + 1) * rowBytes), storedRow(row) * rowBytes);
   }
   return result;
-}
-
-function shapeMetadata(shape: Shape): Metadata {
-  const { layers, width, headWidth, rope } = shape;
-  const { gguf: { architecture }, norm } = FAMILIES[shape.family];
-  const [{ heads, kvHeads, mlpWidth }] = layers;
-  const refuse = (what: string) => {
-    throw new InputError(`llama.cpp's ${architecture} loader ${what}: use --runtime onnx`);
-  };
-  const uneven = (layer: Shape["layers"][0]) =>
-    layer.heads !== heads || layer.kvHeads !== kvHeads || layer.mlpWidth !== mlpWidth;
-  if (layers.some(uneven)) refuse("needs all layers to have one shape");
-  if (heads * headWidth !== width && !GGUF_FORMAT.prunesHeads(shape)) {
-    refuse(`needs heads that add up to the width ${width}, not ${heads} of ${headWidth}`);
-  }
-  const factor = linearFactor(shape);
-  if (rope?.frequencyDivisors && !factor && architecture !== "llama") {
-    refuse("has no llama3 rope scaling");
-  }
-  // None of these loaders slides a window, and within the window there is no need to.
-  const windows = layers.map((layer) => layer.windowTokens ?? Infinity);
-  const entries: Metadata = {
-    "context_length": ["u32", Math.min(shape.contextTokens, ...windows)],
-    "vocab_size": ["u32", shape.vocabSize],
-    "embedding_length": ["u32", width],
-    "block_count": ["u32", layers.length],
-    "feed_forward_length": ["u32", mlpWidth],
-    "attention.head_count": ["u32", heads],
-    "attention.head_count_kv": ["u32", kvHeads],
-    "attention.key_length": ["u32", headWidth],
-    "attention.value_length": ["u32", headWidth],
-    [`attention.layer_norm_${norm === "rms" ? "rms_" : ""}epsilon`]: ["f32", shape.normEpsilon],
-    "rope.dimension_count": rope && ["u32", headWidth],
-    "rope.freq_base": rope && ["f32", rope.theta],
-    "rope.scaling.type": factor ? ["string", "linear"] : undefined,
-    "rope.scaling.factor": factor ? ["f32", factor] : undefined,
-  };
-  return Object.fromEntries(
-    Object.entries(entries).map(([key, entry]) => [`${architecture}.${key}`, entry]),
-  );
-}
-
-/** The one divisor of all rotary frequencies, where there is just one. */
-function linearFactor({ rope }: Shape): number | undefined {
-  const [first, ...others] = rope?.frequencyDivisors ?? [];
-  return others.every((divisor) => divisor === first) ? first : undefined;
 }

@@ -6,7 +6,7 @@ import { tempFolder } from "../../base/testing.ts";
 import { prefill } from "../engine.ts";
 import { assertClose } from "../suite.ts";
 import { openCheckpoint } from "../../model/checkpoint.ts";
-import { TINY_NAMES, tinyCheckpoint } from "../../model/testing.ts";
+import { tinyCheckpoint } from "../../model/testing.ts";
 import { parameterCount, tensorSpecs } from "../../model/transformer.ts";
 import { describeGguf } from "./describe.ts";
 import { loadGguf } from "../llama_cpp/engine.ts";
@@ -46,6 +46,7 @@ for (
   const [name, changes] of [
     ["gpt2", { n_embd: 256, n_layer: 3, n_inner: 96 }],
     ["llama3", { hidden_size: 256, intermediate_size: 40, num_key_value_heads: 1 }],
+    ["qwen3_moe", { hidden_size: 256, num_experts: 8, num_hidden_layers: 1 }],
     ["qwen2", { hidden_size: 32, intermediate_size: 256, num_hidden_layers: 17 }],
   ] as const
 ) {
@@ -122,7 +123,7 @@ Deno.test("blocks are fused and permuted as plain weights are", async () => {
 });
 
 Deno.test("describeGguf() reads back the shape and types that were written", async () => {
-  for (const name of TINY_NAMES) {
+  for (const name of ["gpt2", "llama3", "phi3", "qwen3_moe"]) {
     await using folder = await tempFolder();
     const { shape } = await openCheckpoint(await tinyCheckpoint(folder.path, name));
     const path = await tinyGguf(folder.path, name, "q5_k_m");

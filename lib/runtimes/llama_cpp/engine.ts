@@ -12,6 +12,7 @@ import { loadModel, native, threadPool } from "./native.ts";
 import { footprint, layersToOffload } from "./placement.ts";
 import { tokenizerOf, vocabularyOptions } from "./tokenizer.ts";
 import { openTriedGguf, tryInChild } from "./trial.ts";
+import { ROPE_TENSORS } from "../gguf/shape.ts";
 import { type GgmlType, ggmlType } from "../gguf/types.ts";
 
 /** Loads a GGUF file, or a model's splits from the path of any of them. */
@@ -36,6 +37,7 @@ export async function loadGguf(path: string, settings: EngineSettings): Promise<
   using stack = new DisposableStack();
   const model = await loadModel(lib, file.paths, {
     ...vocabularyOptions(file),
+    metadata: longRopeOverride(file, contextTokens, cacheTokens),
     devices,
     gpuLayers,
   });
@@ -68,6 +70,17 @@ export async function loadGguf(path: string, settings: EngineSettings): Promise<
   const sizes = { vocabSize, contextTokens, sequences, gpuShare };
   const engine = new LlamaEngine({ model, context }, sizes, stack.move());
   return { engine, tokenizer, [Symbol.asyncDispose]: () => engine[Symbol.asyncDispose]() };
+}
+
+/**
+ * llama.cpp takes LongRoPE's long factors once the cache outgrows the original context. Ours holds
+ * many sequences, and it is the length of one that counts.
+ */
+function longRopeOverride(file: GgufFile, contextTokens: number, cacheTokens: number) {
+  const key = "rope.scaling.original_context_length";
+  const isShort = contextTokens <= (file.number(key) ?? Infinity) &&
+    file.tensors.some(({ name }) => name === ROPE_TENSORS.long);
+  return isShort ? { [`${file.architecture}.${key}`]: cacheTokens } : undefined;
 }
 
 function checkRange(name: string, value: number, min: number, max: number): void {

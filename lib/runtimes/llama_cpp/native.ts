@@ -74,6 +74,8 @@ export interface ModelOptions {
   only?: "vocabulary" | "shapes";
   /** Keeps a SentencePiece vocabulary from putting a space before the text. */
   noSpacePrefix?: boolean;
+  /** In place of what the file says. */
+  metadata?: Record<string, number>;
 }
 
 /** The collector cannot see that native code still reads these buffers. */
@@ -83,11 +85,14 @@ const inUse = new Set<unknown>();
 export async function loadModel(
   lib: Native,
   paths: readonly string[],
-  { devices = [], gpuLayers = 0, only, noSpacePrefix }: ModelOptions,
+  { devices = [], gpuLayers = 0, only, noSpacePrefix, metadata }: ModelOptions,
 ): Promise<Deno.PointerValue> {
   const names = paths.map(cString);
   const [nameList, deviceList] = [pointerList(names.map(pointerTo)), pointerList(devices)];
-  const overrides = noSpacePrefix ? falseOverride("tokenizer.ggml.add_space_prefix") : undefined;
+  const overrides = overrideList({
+    ...metadata,
+    ...noSpacePrefix && { "tokenizer.ggml.add_space_prefix": false },
+  });
   using allocated = only || gpuLayers ? undefined : onFirstProgress(watchMappings());
   const params = MODEL_PARAMS.fill({
     devices: pointerTo(deviceList),
@@ -95,7 +100,7 @@ export async function loadModel(
     // A mapped file would stay resident beside the copy that is repacked for this CPU.
     load_mode: gpuLayers ? LOAD_MODE.auto : LOAD_MODE.read,
     progress_callback: allocated?.pointer ?? null,
-    kv_overrides: overrides ? pointerTo(overrides) : null,
+    kv_overrides: pointerTo(overrides),
     vocab_only: only === "vocabulary",
     check_tensors: !only,
     no_alloc: only === "shapes",
@@ -120,12 +125,16 @@ function onFirstProgress(action: () => void): { pointer: Deno.PointerValue } & D
   return { pointer: callback.pointer, [Symbol.dispose]: () => callback.close() };
 }
 
-/** Two of `llama_model_kv_override`: a boolean that is false, and the empty one that ends a list. */
-function falseOverride(key: string): Uint8Array {
-  const [entryBytes, booleanTag, keyOffset] = [264, 2, 4];
-  const bytes = new Uint8Array(2 * entryBytes);
-  bytes[0] = booleanTag;
-  bytes.set(cString(key), keyOffset);
+/** A list of `llama_model_kv_override`, which an empty one ends. A number is an integer. */
+function overrideList(values: Record<string, boolean | number>): Uint8Array {
+  const [entryBytes, keyOffset, valueOffset, integerTag, booleanTag] = [264, 4, 136, 0, 2];
+  const bytes = new Uint8Array((Object.keys(values).length + 1) * entryBytes);
+  Object.entries(values).forEach(([key, value], index) => {
+    const at = index * entryBytes;
+    bytes[at] = typeof value === "boolean" ? booleanTag : integerTag;
+    bytes.set(cString(key), at + keyOffset);
+    new DataView(bytes.buffer).setBigInt64(at + valueOffset, BigInt(value), true);
+  });
   return bytes;
 }
 

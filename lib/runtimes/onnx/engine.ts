@@ -9,10 +9,10 @@ import {
   logitRows,
 } from "../engine.ts";
 import { watchMappings } from "../../host/huge_pages.ts";
-import { ropeTables } from "../../model/rope.ts";
 import type { Shape } from "../../model/transformer.ts";
 import { RowCache } from "./cache.ts";
 import { GRAPH_FILE, INT8_TOKENS, paddedHeadWidth, STEP_TOKENS } from "./format.ts";
+import { paddedRopeTables } from "./rotation.ts";
 import { type Binding, Session, type Tensor } from "./session.ts";
 
 /** Decoding repeats a few shapes of run, and binding one anew costs a tenth of a step. */
@@ -66,7 +66,7 @@ class OnnxEngine implements Engine {
   readonly #cache: RowCache;
   readonly #passes = new Map<string, Pass>();
   #logits = new Float32Array();
-  #turns: Record<string, Tensor> = {};
+  #ropeTables: Record<string, Tensor> = {};
 
   constructor(
     private sessions: { main: Session; batch: Session },
@@ -130,7 +130,7 @@ class OnnxEngine implements Engine {
     if (values > this.#logits.length) this.#logits = new Float32Array(values);
     if (tokens <= this.#cache.capacity) return;
     this.#cache.reserve(tokens, this.contextTokens);
-    this.#turns = ropeInputs(this.shape, this.#cache.capacity);
+    this.#ropeTables = paddedRopeTables(this.shape, this.#cache.capacity, this.contextTokens);
   }
 
   #run(feeds: readonly Feed[], { binding, tokens, positions, last, total }: Pass): void {
@@ -157,7 +157,7 @@ class OnnxEngine implements Engine {
     const logits = this.#logits.subarray(offset, offset + count * rows * this.vocabSize);
     const binding = this.sessions[count * length >= INT8_TOKENS ? "batch" : "main"].bind({
       tokens: [tokens, [count, length]],
-      ...this.shape.rope ? this.#turns : { positions: [positions, [count, length]] },
+      ...this.shape.rope ? this.#ropeTables : { positions: [positions, [count, length]] },
       last: [last, [count]],
       total: [total, [1]],
       rows: [Int32Array.from({ length: rows }, (_, row) => length - rows + row), [rows]],
@@ -173,19 +173,4 @@ class OnnxEngine implements Engine {
     for (const { binding } of this.#passes.values()) binding[Symbol.dispose]();
     this.#passes.clear();
   }
-}
-
-/** The rotary tables for each place in the cache, with zeros for the padding of a head. */
-function ropeInputs(shape: Shape, places: number): Record<string, Tensor> {
-  if (!shape.rope) return {};
-  const [pairs, padded] = [shape.headWidth / 2, paddedHeadWidth(shape) / 2];
-  const positions = Array.from({ length: places }, (_, place) => place);
-  const tables = Object.entries(ropeTables(shape.rope, shape.headWidth, positions));
-  return Object.fromEntries(tables.map(([name, table]) => {
-    const values = new Float32Array(places * padded);
-    for (const at of positions) {
-      values.set(table.subarray(at * pairs, (at + 1) * pairs), at * padded);
-    }
-    return [name, [values, [places, padded]]];
-  }));
 }

@@ -9,21 +9,26 @@ import { prefill } from "../engine.ts";
 import { assertClose, engineSuite } from "../suite.ts";
 import { openCheckpoint } from "../../model/checkpoint.ts";
 import { writeSyntheticCheckpoint } from "../../model/synthetic.ts";
-import { TINY_CONFIGS } from "../../model/testing.ts";
+import { TINY_CONFIGS, TINY_NAMES } from "../../model/testing.ts";
 import { tensorSpecs } from "../../model/transformer.ts";
 import { loadOnnx } from "./engine.ts";
 import { inTwoStages, ONNX_FORMAT } from "./format.ts";
 import { writeOnnx } from "./write.ts";
 
-engineSuite("ONNX Runtime", async (checkpoint, folder, settings) => {
-  await writeOnnx(folder, {
-    ...checkpoint,
-    typeOf: (spec) => ONNX_FORMAT.typeOf(checkpoint.shape, "f32", spec),
-    blocks: () => Promise.resolve(undefined),
-    importance: () => undefined,
-  });
-  return loadOnnx(folder, checkpoint.shape, settings);
-}, 1e-4);
+engineSuite(
+  "ONNX Runtime",
+  async (checkpoint, folder, settings) => {
+    await writeOnnx(folder, {
+      ...checkpoint,
+      typeOf: (spec) => ONNX_FORMAT.typeOf(checkpoint.shape, "f32", spec),
+      blocks: () => Promise.resolve(undefined),
+      importance: () => undefined,
+    });
+    return loadOnnx(folder, checkpoint.shape, settings);
+  },
+  1e-4,
+  TINY_NAMES.filter((name) => name !== "qwen3_moe"),
+);
 
 Deno.test("heads that must be padded give the logits of llama.cpp", async () => {
   await using home = await tempHome();

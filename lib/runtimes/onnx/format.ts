@@ -40,6 +40,7 @@ export const ONNX_FORMAT: FileFormat = {
       grid: { bits, blockSize },
     };
   },
+  whyNot: ({ experts }) => experts && "its graph does not route tokens to experts",
   unevenLayers: true,
   prunesHeads: () => true,
 };

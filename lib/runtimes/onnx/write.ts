@@ -4,6 +4,7 @@ import { modelSpec, type Shape } from "../../model/transformer.ts";
 import type { Weights } from "../../model/weights.ts";
 import { GRAPH_FILE, paddedHeadWidth, WEIGHTS_FILE } from "./format.ts";
 import { Graph } from "../../base/onnx_graph.ts";
+import { pairedOrder, ropeInputs, ropesOf } from "./rotation.ts";
 import { type StoredMatrix, WeightFile } from "./weight_file.ts";
 
 const SHORTLIST_TOKENS = 128;
@@ -11,7 +12,8 @@ const SHORTLIST_TOKENS = 128;
 /**
  * Writes the graph of one run over B sequences, with S new tokens each. B or S must be 1.
  *
- * Inputs: `tokens` [B, S]; `positions` [B, S], or `cos` and `sin` [C, headWidth / 2];
+ * Inputs: `tokens` [B, S]; `positions` [B, S], or `cos` and `sin` [C, headWidth / 2],
+ * with `cos.1` and so on where layers rotate differently;
  * `keys.L` and `values.L` [B, kvHeads, C, headWidth], with room for C tokens; `last` [B], the
  * position of each sequence's last new token; `total`, the greatest of those plus one; `rows` [R],
  * the new tokens that get logits.
@@ -47,6 +49,7 @@ class StepGraph {
         ? await this.#mlp(sublayer, normed)
         : await this.#attention(sublayer, normed);
       update = await this.#linear(hidden, [sublayer.output]);
+      if (sublayer.postNorm) [update] = this.#addAndNorm(sublayer.postNorm, update);
     }
     const [normed] = this.#addAndNorm(outputNorm, residual, update);
     const wanted = graph.op("Gather", [normed, graph.input("rows", "int32")], { axis: 1 });
@@ -78,7 +81,7 @@ class StepGraph {
   async #embed(table: StoredMatrix): Promise<string> {
     const { graph } = this;
     const { width } = this.#shape;
-    const { positions: learned } = modelSpec(this.#shape);
+    const { positions: learned, embeddingScale } = modelSpec(this.#shape);
     const tokens = graph.input("tokens", "int32", ["B", "S"]);
     let rows = this.#lookUp(table, tokens);
     if (table.rest) rows = graph.op("Add", [rows, graph.op("Mul", this.#restOf(table, tokens))]);
@@ -87,8 +90,15 @@ class StepGraph {
       rows = graph.op("Mul", [rows, graph.constant("float32", [width], restore.scale)]);
       rows = graph.op("Add", [rows, graph.constant("float32", [width], restore.shift)]);
     }
+    if (embeddingScale !== 1) {
+      rows = graph.op("Mul", [
+        rows,
+        graph.constant("float32", [1], Float32Array.of(embeddingScale)),
+      ]);
+    }
     if (!learned) {
-      for (const name of ["cos", "sin"]) graph.input(name, "float32");
+      const names = ropesOf(this.#shape).flatMap((rope) => ropeInputs(this.#shape, rope));
+      for (const name of names) graph.input(name, "float32");
       return rows;
     }
     const positions = await this.file.matrix(learned);
@@ -159,13 +169,17 @@ class StepGraph {
     const [mixed, ...extended] = graph.ops(
       "com.microsoft.GroupQueryAttention",
       [
-        this.#resized(await this.#project(attention, input), headWidth, padded),
+        this.#resized(
+          this.#paired(attention, await this.#project(attention, input)),
+          headWidth,
+          padded,
+        ),
         "",
         "",
         ...planes.map((name) => graph.input(name, "float32", ["B", kvHeads, "C", padded])),
         "last",
         "total",
-        ...rope ? ["cos", "sin"] : [],
+        ...rope ? ropeInputs(this.#shape, rope) : [],
       ],
       3,
       {
@@ -192,6 +206,17 @@ class StepGraph {
     });
     headNorms.forEach((norm, i) => [parts[i]] = this.#addAndNorm(norm, parts[i]));
     return this.#reshape(graph.op("Concat", parts, { axis: 2 }), 0, 0, -1);
+  }
+
+  /** Reorders each head of the queries and keys alike, which leaves their products as they were. */
+  #paired({ heads, kvHeads, headWidth, rope }: Attention, projected: string): string {
+    if (!rope?.width) return projected;
+    const [order, rotated] = [pairedOrder(headWidth, rope.width), (heads + kvHeads) * headWidth];
+    const channels = Array.from(
+      { length: rotated + kvHeads * headWidth },
+      (_, at) => at < rotated ? at - at % headWidth + order[at % headWidth] : at,
+    );
+    return this.graph.op("Gather", [projected, this.graph.integers(...channels)], { axis: 2 });
   }
 
   /** Pads or cuts every head. Rotation pairs a head's halves, so each half changes on its own. */

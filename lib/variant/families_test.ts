@@ -1,0 +1,66 @@
+import assert from "node:assert/strict";
+import { tempHome } from "../base/testing.ts";
+import { normalized } from "../compress/testing.ts";
+import { footprintOf } from "../measure/footprint.ts";
+import { shapeFromConfig } from "../model/config.ts";
+import { TINY_CONFIGS, tinyCheckpoint, tinyReference } from "../model/testing.ts";
+import { parameterCount } from "../model/transformer.ts";
+import { prefill } from "../runtimes/engine.ts";
+import { compile } from "./compile.ts";
+import { expectedLayout } from "./recipe.ts";
+import { loadVariant } from "./target.ts";
+
+async function lastLogits(variant, tokens) {
+  await using model = await loadVariant(variant, { threads: 1 });
+  return (await prefill(model.engine, 0, tokens)).slice();
+}
+
+for (const name of ["gemma3", "phi3", "qwen3_moe"]) {
+  Deno.test(`${name} calibrates, and its GGUF stays near Transformers' logits`, async () => {
+    await using home = await tempHome();
+    const options = { runtime: "gguf", precision: "q5", calibrationTokens: 512 };
+    const variant = await compile(await tinyCheckpoint(home.path, name), options);
+    assert.equal(variant.method, "calibrated");
+    const { tokens, logits } = await tinyReference(name);
+    const [p, q] = [logits[tokens.length - 1], await lastLogits(variant, tokens)].map(normalized);
+    const kl = p.reduce((sum, log, i) => sum + Math.exp(log) * (log - q[i]), 0);
+    assert.ok(kl < 0.05, `${kl}`);
+  });
+}
+
+Deno.test("a pruned SmolLM3 keeps each layer's rotation, on both runtimes", async () => {
+  await using home = await tempHome();
+  const model = await tinyCheckpoint(home.path, "smollm3");
+  for (const runtime of ["onnx", "gguf"]) {
+    const { layout } = await compile(model, { runtime, prune: 0.5, method: "quick" });
+    assert.equal(
+      layout.shape.layers.findIndex(({ rope }) => rope === null),
+      layout.shape.layers.length - 1,
+    );
+  }
+});
+
+Deno.test("what a family cannot have is refused by name, and GGUF stands in for ONNX", async () => {
+  await using home = await tempHome();
+  const [moe, gemma] = [
+    await tinyCheckpoint(home.path, "qwen3_moe"),
+    await tinyCheckpoint(home.path, "gemma3"),
+  ];
+  for (
+    const [model, options, message] of [
+      [moe, { runtime: "onnx" }, /onnx runtime cannot take this qwen3_moe model.*--runtime gguf/],
+      [moe, { prune: 0.2 }, /qwen3_moe model cannot be pruned/],
+      [gemma, { prune: 0.2 }, /gemma3_text model cannot be pruned/],
+    ]
+  ) await assert.rejects(compile(model, options), { name: "InputError", message });
+  assert.equal((await compile(moe)).runtime, "gguf");
+});
+
+Deno.test("a footprint holds every expert, and reads only those that a token uses", () => {
+  const shape = shapeFromConfig(TINY_CONFIGS.qwen3_moe, "m");
+  const recipe = { runtime: "gguf", precision: "f32", prune: 0 };
+  const [{ layers, head, tables }] = footprintOf(expectedLayout(shape, recipe)).weights;
+  const [attention, router, expert] = [64 * (64 + 32 + 32 + 64), 6 * 64, 3 * 32 * 64];
+  assert.equal(layers, 2 * (attention + router + 2 * expert));
+  assert.equal(layers + head + tables, parameterCount(shape));
+});
