@@ -106,7 +106,7 @@ test("a closed socket frees its slot within a step, in any phase", async (open) 
       const hangUp = await call({ prompt, stream });
       await engine.runTo(start + 2);
       const hangUpQueued = await call({ prompt: "queued", stream });
-      await until(() => server.model.load.waiting === 1);
+      await until(() => server.model.load.running + server.model.load.waiting === 2);
       await hangUpQueued();
       await hangUp();
       engine.limit = Infinity;
