@@ -1,8 +1,9 @@
 import type { LoadedModel } from "../runtimes/engine.ts";
-import { chatEncoder, type ChatPrompt } from "../model/chat.ts";
+import { type Chat, chatEncoder, type ChatPrompt } from "../model/chat.ts";
 import type { Constraint, ConstraintCompiler } from "./grammar/constraint.ts";
 import { Completion } from "./completion.ts";
 import { type Accepted, type GenerationRequest, type Prompt, Refusal } from "./protocol.ts";
+import { ThinkingBudget } from "./thinking.ts";
 
 /** Tokenizing holds up every other request, so a text that cannot be meant to fit is not tried. */
 const MAX_CHARACTERS_PER_TOKEN = 32;
@@ -24,38 +25,61 @@ export class Admission {
     const { n = 1, maxTokens = Infinity, constraint: source } = request;
     this.#checkIds(Object.keys(request.sampling.logitBias ?? {}).map(Number), "logit_bias");
     const prompts = request.prompts.map((prompt) => this.#encode(prompt));
+    if (isChat(request.prompts[0])) {
+      const given = Object.entries(request.sampling).filter(([, value]) => value !== undefined);
+      request = { ...request, sampling: { ...tokenizer.sampling, ...Object.fromEntries(given) } };
+    }
+    const { thinking, callFormat } = prompts[0];
     let constraints: Constraint[] = [];
     if (source) {
       this.#compiler ??= import("./grammar/constraint.ts").then((module) =>
         module.ConstraintCompiler.create(tokenizer)
       );
-      constraints = await (await this.#compiler).constrain(source, prompts.length * n);
+      constraints = await (await this.#compiler).constrain(
+        source.kind === "grammar" ? source : { ...source, thinking, callFormat },
+        prompts.length * n,
+      );
     }
     // A stop string inside a JSON value would leave it cut off.
     const free = !source || source.kind === "grammar" ||
       (source.kind === "tools" && !source.required && source.schema === undefined);
     const completions = Array.from({ length: prompts.length * n }, (_, index) => {
       const { tokens, stop } = prompts[Math.floor(index / n)];
+      const room = Math.min(maxTokens, engine.contextTokens - tokens.length);
+      const budget = Math.min(request.thinkingTokens ?? Infinity, free ? Infinity : room >> 1);
+      // A user's own grammar says where thinking ends.
+      const isBudgeted = budget < room && source?.kind !== "grammar" && (free || thinking);
       return new Completion({
         requestId,
         index,
         request,
         arrivedMs,
         prompt: tokens,
-        maxTokens: Math.min(maxTokens, engine.contextTokens - tokens.length),
+        maxTokens: room,
         stop: free ? [...request.stop ?? [], ...source?.kind === "grammar" ? [] : stop] : [],
         constraint: constraints[index],
+        thinking: isBudgeted
+          ? new ThinkingBudget(tokenizer, thinking === "open", budget)
+          : undefined,
       }, tokenizer);
     });
     const promptTokens = prompts.reduce((sum, { tokens }) => sum + tokens.length, 0);
-    const thinking = prompts[0].thinking && free;
-    return { completions, accepted: { type: "accepted", promptTokens, thinking } };
+    const { unenforced } = constraints[0] ?? {};
+    return {
+      completions,
+      accepted: {
+        type: "accepted",
+        promptTokens,
+        thinking: thinking === "open",
+        callFormat,
+        unenforced,
+      },
+    };
   }
 
   #encode(prompt: Prompt): ChatPrompt {
     const { engine: { contextTokens }, tokenizer } = this.model;
-    const isChat = typeof prompt === "object" && !Array.isArray(prompt);
-    const param = isChat ? "messages" : "prompt";
+    const param = isChat(prompt) ? "messages" : "prompt";
     const tooLong = (size: string) =>
       new Refusal(
         `The prompt has ${size} and the context holds ${contextTokens} tokens, the answer ` +
@@ -63,13 +87,13 @@ export class Admission {
         param,
         "context_length_exceeded",
       );
-    const characters = isChat ? JSON.stringify(prompt).length : prompt.length;
+    const characters = isChat(prompt) ? JSON.stringify(prompt).length : prompt.length;
     const limit = Math.max(ALWAYS_TOKENIZED_CHARACTERS, MAX_CHARACTERS_PER_TOKEN * contextTokens);
     if (!Array.isArray(prompt) && characters > limit) throw tooLong(`${characters} characters`);
 
-    const encoded = isChat
+    const encoded: ChatPrompt = isChat(prompt)
       ? (this.#encodeChat ??= chatEncoder(tokenizer))(prompt)
-      : { tokens: this.#plainTokens(prompt), stop: [], thinking: false };
+      : { tokens: this.#plainTokens(prompt), stop: [] };
     if (!encoded.tokens.length) throw new Refusal("The prompt is empty", param);
     if (encoded.tokens.length >= contextTokens) throw tooLong(`${encoded.tokens.length} tokens`);
     this.#checkIds(encoded.tokens, param);
@@ -93,4 +117,8 @@ export class Admission {
       throw new Refusal(`Token ${bad} in ${param} is outside the vocabulary of ${size}`, param);
     }
   }
+}
+
+function isChat(prompt: Prompt): prompt is Chat {
+  return typeof prompt === "object" && !Array.isArray(prompt);
 }

@@ -1,13 +1,13 @@
+import { isMarkup } from "../model/call_formats.ts";
 import type { Tokenizer } from "../model/tokenizer.ts";
 import type { Constraint } from "./grammar/constraint.ts";
 import type { Delta, FinishReason, GenerationRequest, Priority, TokenLogprob } from "./protocol.ts";
 import { logPartition, Sampler, topTokens } from "./sampler.ts";
 import { Speculator } from "./speculation.ts";
 import { TextStream } from "./text.ts";
+import type { ThinkingBudget } from "./thinking.ts";
 
 const NO_BYTES = new Uint8Array();
-/** Some models make special tokens of these, yet the reader of the text needs them. */
-const VISIBLE_SPECIAL = /^<\/?think>$/;
 const visibleBytes = new WeakMap<Tokenizer, Map<number, Uint8Array>>();
 let rawLogits = new Float32Array();
 
@@ -21,6 +21,7 @@ interface CompletionOptions {
   stop: string[];
   arrivedMs: number;
   constraint?: Constraint;
+  thinking?: ThinkingBudget;
 }
 
 /** One of a request's answers. All of its state is here, so it can leave its slot and come back. */
@@ -68,10 +69,12 @@ export class Completion {
       rawLogits.set(logits);
     }
     this.#sampler.adjust(logits, this.tokens);
+    this.options.thinking?.steer(logits);
     const draw = () => this.#sampler.draw(logits);
     const token = constraint ? constraint.choose(logits, draw) : draw();
     if (token === undefined) throw new Error("The model gave no usable logits");
     this.#sampler.record(token);
+    this.options.thinking?.record(token);
     this.tokens.push(token);
     this.generated++;
 
@@ -114,7 +117,7 @@ export class Completion {
     if (known.has(token)) return known.get(token)!;
     const bytes = this.tokenizer.tokenBytes(token);
     const hidden = this.tokenizer.isSpecial(token) &&
-      !VISIBLE_SPECIAL.test(new TextDecoder().decode(bytes));
+      !isMarkup(new TextDecoder().decode(bytes));
     visibleBytes.set(this.tokenizer, known.set(token, hidden ? NO_BYTES : bytes));
     return known.get(token)!;
   }

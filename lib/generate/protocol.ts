@@ -1,6 +1,8 @@
 // What goes into and comes out of a generator. All of it is plain JSON, to cross between processes.
 import { InputError } from "../base/errors.ts";
-import type { Chat, Tool } from "../model/chat.ts";
+import type { CallFormatName } from "../model/call_formats.ts";
+import type { Chat, ChatPrompt } from "../model/chat.ts";
+import type { Tool } from "../model/conversation.ts";
 
 export type Priority = "interactive" | "batch";
 export type FinishReason = "stop" | "length";
@@ -23,10 +25,14 @@ export interface Sampling {
 }
 
 export type ConstraintSource =
-  | { kind: "schema"; schema: unknown }
   | { kind: "grammar"; grammar: string }
+  | { kind: "schema"; schema: unknown } & ReplyForm
   /** Unless a call is `required`, the answer may be text instead, or JSON that fits `schema`. */
-  | { kind: "tools"; tools: Tool[]; required: boolean; parallel: boolean; schema?: unknown };
+  | { kind: "tools"; tools: Tool[]; required: boolean; parallel: boolean; schema?: unknown }
+    & ReplyForm;
+
+/** Admission adds these from the chat template. */
+type ReplyForm = Pick<ChatPrompt, "thinking" | "callFormat">;
 
 export type Prompt = string | number[] | Chat;
 
@@ -39,6 +45,8 @@ export interface GenerationRequest {
   sampling: Sampling;
   stop?: string[];
   constraint?: ConstraintSource;
+  /** The most tokens that a think block may take. Before JSON or a call, also half of the room. */
+  thinkingTokens?: number;
   /** How many alternatives to give with each token's log probability. */
   logprobs?: number;
   /** Starts each completion's text with its prompt. */
@@ -80,7 +88,11 @@ export interface Delta {
 export interface Accepted {
   type: "accepted";
   promptTokens: number;
+  /** Whether the output begins inside a think block. */
   thinking: boolean;
+  callFormat?: CallFormatName;
+  /** Where the grammar is narrower than a schema, or wider than that of a tool that is not strict. */
+  unenforced?: string[];
 }
 
 /** Ends a request. With a `code`, the fault is the caller's. */

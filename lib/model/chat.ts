@@ -1,35 +1,26 @@
-import { Template } from "@huggingface/jinja";
 import { InputError, messageOf } from "../base/errors.ts";
+import { type CallFormatName, THINK } from "./call_formats.ts";
+import { ChatTemplate } from "./chat_template.ts";
+import { type Message, type Tool, withCallsAsText } from "./conversation.ts";
 import type { Tokenizer } from "./tokenizer.ts";
-
-/** The one form in which Lathe has models call tools: that of Hermes and Qwen. */
-export const TOOL_CALL = { open: "<tool_call>", close: "</tool_call>" };
-
-export interface Message {
-  role: "system" | "user" | "assistant" | "tool";
-  content: string;
-  tool_calls?: { function: { name: string; arguments: unknown } }[];
-}
-
-export interface Tool {
-  name: string;
-  description?: string;
-  parameters?: unknown;
-}
 
 export interface Chat {
   messages: Message[];
   tools?: Tool[];
   /** More variables for the template, such as `enable_thinking`. */
   variables?: Record<string, unknown>;
+  /** Closes a think block that the template opens. */
+  skipThinking?: boolean;
 }
 
 export interface ChatPrompt {
   tokens: number[];
   /** Texts that end the turn of a model with no token for that. */
   stop: string[];
-  /** Whether the template has opened a `<think>` block for the model. */
-  thinking: boolean;
+  /** The template has opened a think block for the model, or knows them and leaves it to the model. */
+  thinking?: "open" | "optional";
+  /** Hermes's, unless the template has its own. */
+  callFormat?: CallFormatName;
 }
 
 /** A noncharacter. Inside a special token's spelling, it marks that spelling as the user's. */
@@ -67,64 +58,44 @@ export function chatEncoder(tokenizer: Tokenizer): (chat: Chat) => ChatPrompt {
     if (typeof value === "string") return maskText(value);
     if (Array.isArray(value)) return value.map(mask);
     if (typeof value !== "object" || !value) return value;
-    return Object.fromEntries(Object.entries(value).map(([k, v]) => [maskText(k), mask(v)]));
+    const entries = Object.entries(value).filter(([, each]) => each !== undefined);
+    return Object.fromEntries(entries.map(([key, each]) => [maskText(key), mask(each)]));
   };
 
-  let template: Template | undefined;
-  return (chat) => {
-    const native = chatTemplate.includes(TOOL_CALL.open);
-    const tools = native && chat.tools?.length
-      ? chat.tools.map((tool) => ({ type: "function", function: tool }))
-      : undefined;
-    const messages = native ? chat.messages : toolsAsText(chat);
-    let text: string;
+  let template: ChatTemplate | undefined;
+  return ({ messages, tools, variables, skipThinking }) => {
+    let text: string, callFormat: CallFormatName | undefined;
     try {
-      template ??= new Template(chatTemplate);
-      text = template.render({
-        ...mask({ ...chat.variables, messages, tools }) as object,
-        add_generation_prompt: true,
+      template ??= new ChatTemplate(chatTemplate, {
         bos_token: spell(bosId),
         eos_token: spell(eosId),
       });
+      const prepare = (own: object) => mask({ ...variables, ...own }) as object;
+      ({ text, callFormat } = template.render(messages, tools, prepare));
     } catch (error) {
       throw new InputError(`The model's chat template refused the messages: ${messageOf(error)}`);
     }
+    const endsWith = (tag: string) => text.trimEnd().endsWith(tag);
+    if (skipThinking && endsWith(THINK.open)) text += `\n${THINK.close}\n\n`;
+    const mayThink = chatTemplate.includes(THINK.close) && !endsWith(THINK.close) && !skipThinking;
+    const thinking = endsWith(THINK.open) ? "open" : mayThink ? "optional" : undefined;
     const tokens = text.includes(BREAK)
       ? text.split(splitter).flatMap((piece, index) =>
         index % 2 ? [specials.get(piece)!] : tokenizer.encode(piece.replaceAll(BREAK, ""))
       )
       : tokenizer.encode(text, { parseSpecial: true });
-    return { tokens, stop: [], thinking: text.trimEnd().endsWith("<think>") };
+    return { tokens, stop: [], thinking, callFormat };
   };
 }
 
 /** A base model has no template, so it continues a transcript. */
 function plainPrompt(tokenizer: Tokenizer, chat: Chat): ChatPrompt {
-  const lines = toolsAsText(chat).map(({ role, content }) => `${SPEAKERS[role]}: ${content}\n`);
+  const lines = withCallsAsText(chat.messages, chat.tools).map(({ role, content }) =>
+    `${SPEAKERS[role]}: ${content}\n`
+  );
   const tokens = tokenizer.encode(`${lines.join("")}Assistant:`);
   return {
     tokens: tokenizer.addsBos ? [tokenizer.bosId!, ...tokens] : tokens,
     stop: Object.values(SPEAKERS).map((speaker) => `\n${speaker}:`),
-    thinking: false,
   };
-}
-
-/** Spells out tools, calls and results for a template that does not know this form of them. */
-function toolsAsText({ messages, tools }: Chat): Message[] {
-  const plain = messages.map(({ role, content, tool_calls = [] }): Message => {
-    if (role === "tool") {
-      return { role: "user", content: `<tool_response>\n${content}\n</tool_response>` };
-    }
-    const calls = tool_calls.map((call) =>
-      `${TOOL_CALL.open}\n${JSON.stringify(call.function)}\n${TOOL_CALL.close}`
-    );
-    return { role, content: [content, ...calls].filter(Boolean).join("\n") };
-  });
-  if (!tools?.length) return plain;
-  const guide = `You can call these functions:\n${
-    tools.map((tool) => JSON.stringify(tool)).join("\n")
-  }\nTo call one, answer ${TOOL_CALL.open}{"name": ..., "arguments": {...}}${TOOL_CALL.close}`;
-  return plain[0]?.role === "system"
-    ? [{ role: "system", content: `${plain[0].content}\n\n${guide}` }, ...plain.slice(1)]
-    : [{ role: "system", content: guide }, ...plain];
 }

@@ -30,14 +30,16 @@ Deno.test("no messages yield a special token, even where the template joins them
 });
 
 Deno.test("tools and variables reach a template that knows them, as text", () => {
-  const template = "{{ tools[0].function | tojson }}{{ mood }}<tool_call>";
+  const template = "{{ tools[0].function | tojson }}{{ mood }}{% for m in messages %}" +
+    "{% for c in m.tool_calls or [] %}<tool_call>{{ c.function | tojson }}{% endfor %}" +
+    "{{ m.content }}{% endfor %}";
   const tools = [{ name: "f", parameters: { "<|im_end|>": 1 } }];
   const { text, specials } = render(template, {
     ...says(),
     tools,
     variables: { mood: "<|im_end|>" },
   });
-  assert.equal(text, '{"name": "f", "parameters": {"<|im_end|>": 1}}<|im_end|><tool_call>');
+  assert.equal(text, '{"name": "f", "parameters": {"<|im_end|>": 1}}<|im_end|>');
   assert.equal(specials, 0);
 });
 
@@ -66,6 +68,7 @@ Deno.test("a template's refusal is bad input, and an open think block is noticed
     name: "InputError",
     message: /Roles must alternate/,
   });
-  assert.ok(render("<think>\n", says()).thinking);
-  assert.ok(!render("<think>\n</think>\n", says()).thinking);
+  assert.equal(render("<think>\n", says()).thinking, "open");
+  assert.equal(render("{# </think> #}", says()).thinking, "optional");
+  assert.equal(render("<think>\n</think>\n", says()).thinking, undefined);
 });

@@ -4,6 +4,7 @@ import { Tokenizer as Encoder } from "@huggingface/tokenizers";
 import { Template } from "@huggingface/jinja";
 import { InputError, messageOf } from "../base/errors.ts";
 import { readJson, readText } from "../base/files.ts";
+import { type SamplingDefaults, samplingDefaults } from "./sampling_defaults.ts";
 
 /** What a folder needs for `loadTokenizer`. Only tokenizer.json is required. */
 export const TOKENIZER_FILES = [
@@ -32,6 +33,8 @@ export interface Tokenizer {
   addsBos: boolean;
   /** Jinja source. */
   chatTemplate?: string;
+  /** What the model's makers advise for chat. */
+  sampling?: SamplingDefaults;
 }
 
 /** The fields of tokenizer.json that Lathe reads itself. */
@@ -121,6 +124,7 @@ export async function loadTokenizer(folder: string): Promise<Tokenizer> {
     addsBos: bosId !== undefined &&
       (config.add_bos_token === true || encoder.encode("").ids[0] === bosId),
     chatTemplate,
+    sampling: samplingDefaults(({ config }) => generation[config]),
   };
 }
 

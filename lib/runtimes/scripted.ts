@@ -20,6 +20,8 @@ export interface ScriptedOptions {
   script: Script;
   /** Tokens of several bytes, with ids from 258. */
   words?: string[];
+  /** Replaces parts of the tokenizer, such as its chat template. */
+  tokenizer?: Partial<Tokenizer>;
   sequences?: number;
   contextTokens?: number;
   gpuShare?: number;
@@ -33,7 +35,7 @@ export interface ScriptedOptions {
 export function scriptedModel(options: ScriptedOptions): LoadedModel {
   const { script, words = [], sequences = 4, contextTokens = 256, gpuShare = 0 } = options;
   const { under } = options;
-  const tokenizer = scriptedTokenizer(words);
+  const tokenizer = { ...scriptedTokenizer(words), ...options.tokenizer };
   const { vocabSize } = tokenizer;
   const held = Array.from({ length: sequences }, (): number[] => []);
   const rowsFor = (feed: Feed) => {

@@ -55,7 +55,13 @@ export function createApp(options: AppOptions): OpenAPIHono {
     app.use(
       cors({
         origin,
-        exposeHeaders: ["X-Request-ID", "X-Cache", "X-Ignored-Fields", "Retry-After"],
+        exposeHeaders: [
+          "X-Request-ID",
+          "X-Cache",
+          "X-Ignored-Fields",
+          "X-Unenforced",
+          "Retry-After",
+        ],
       }),
     );
   }

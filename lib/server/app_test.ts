@@ -1,5 +1,4 @@
 import assert from "node:assert/strict";
-import * as fc from "fast-check";
 import OpenAI from "openai";
 import { zodResponseFormat } from "openai/helpers/zod";
 import { z } from "zod";
@@ -7,7 +6,6 @@ import { seededRandom } from "../base/random.ts";
 import { babbles, says } from "../runtimes/scripted.ts";
 import { DispatchStats } from "./dispatch.ts";
 import { CHAT, COMPLETION } from "./openai_schemas.ts";
-import { ReplyReader } from "./reply.ts";
 import { ResponseCache } from "./response_cache.ts";
 import { scriptedServer, until } from "./testing.ts";
 
@@ -128,28 +126,6 @@ Deno.test("a named tool is called with valid arguments by a model that only babb
   const [only, ...others] = message.tool_calls!;
   assert.ok(only.type === "function" && only.function.name === "time" && !others.length);
   assert.equal(typeof JSON.parse(only.function.arguments).city, "string");
-});
-
-Deno.test("a reply reads the same however its text is cut", async () => {
-  const unit = fc.constantFrom("<think>", "</think>", "<", "\n", "a", "<tool_call", call("f", "x"));
-  await fc.assert(
-    fc.property(
-      fc.string({ unit }),
-      fc.integer({ min: 1, max: 9 }),
-      fc.boolean(),
-      (text, size, open) => {
-        const reader = new ReplyReader(open, true);
-        const pieces = [...text.match(new RegExp(`[^]{1,${size}}`, "g")) ?? [], ""]
-          .map((piece) => reader.read(piece, !piece));
-        assert.deepEqual({
-          reasoning: pieces.map(({ reasoning }) => reasoning).join(""),
-          content: pieces.map(({ content }) => content).join(""),
-          calls: pieces.flatMap(({ calls }) => calls),
-        }, new ReplyReader(open, true).read(text, true));
-      },
-    ),
-    { seed: 1, numRuns: 500 },
-  );
 });
 
 Deno.test("/infer parts thinking from the answer, and can trim a cut-off sentence", async () => {

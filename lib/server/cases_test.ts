@@ -123,10 +123,10 @@ test("a keyword is enforced against the model's wish, or named with its path", a
   assert.equal((await server.complete(schema({ type: "integer", maximum: 5 }))).text, "4");
   const error = await server.refusal(
     "/v1/completions",
-    schema({ properties: { a: { items: { not: { const: 1 } } } } }),
+    schema({ properties: { a: { type: "string", pattern: "(.)\\1" } }, required: ["a"] }),
   );
   assert.equal(error.status, 400);
-  assert.match(error.message, /"not" at #\/properties\/a\/items/);
+  assert.match(error.message, /"pattern" at #\/properties\/a/);
 });
 
 test("a bad constraint is a 400 before any stream header", async (open) => {
@@ -258,7 +258,7 @@ test("a schema that is too deep, too large, too hard or circular is refused", as
       [{ type: "array", minItems: 1, items: { $ref: "#" } }, /No finite output/],
       [{ description: "x".repeat(70_000) }, /the limit is 65536/],
       [{ type: "string", pattern: "^[ab]*a[ab]{30}$" }, /"pattern".* states/],
-      [{ allOf: Array(25).fill(choices) }, /too long to compile/],
+      [{ allOf: Array(25).fill(choices) }, /too many cases/],
     ] as const
   ) {
     const error = await server.refusal("/v1/completions", schema(bad));

@@ -82,6 +82,9 @@ export async function generate(
   };
   const useCache = !/no-cache|no-store/i.test(c.req.header("cache-control") ?? "");
   const generation = await model.generate(request, { signal: c.req.raw.signal, useCache });
+  const { unenforced = [] } = generation.accepted;
+  const places = unenforced.slice(0, 8).map((each) => encodeURI(each.slice(0, 200).toWellFormed()));
+  if (places.length) c.header("X-Unenforced", places.join(", ").replaceAll("%20", " "));
   c.header("X-Cache", generation.cached ? "hit" : "miss");
   return generation;
 }

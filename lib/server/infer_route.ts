@@ -61,7 +61,7 @@ export function addInferRoute(app: OpenAPIHono, models: readonly ServedModel[]):
       constraint: schema === undefined ? undefined : { kind: "schema", schema },
     });
     const [{ text, finish }] = await wholeChoices(generation);
-    const { content, reasoning } = new ReplyReader(generation.accepted.thinking, false)
+    const { content, reasoning } = new ReplyReader(generation.accepted.thinking)
       .read(text, true);
     return {
       response: body.trim_unfinished && isProse ? trimUnfinished(content) : content,

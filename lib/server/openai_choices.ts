@@ -2,7 +2,7 @@
 import type { z } from "zod";
 import type { Delta, TokenLogprob } from "../generate/protocol.ts";
 import type { CHAT, CHAT_CHUNK, COMPLETION } from "./openai_schemas.ts";
-import { ReplyReader } from "./reply.ts";
+import { type Callable, ReplyReader } from "./reply.ts";
 
 type Choice<Answer extends z.ZodType<{ choices: unknown[] }>> = z.infer<Answer>["choices"][number];
 
@@ -46,7 +46,7 @@ export function completionChoices(scored: boolean): (delta: Delta) => Choice<typ
 
 export interface ChatStyle {
   thinking: boolean;
-  hasTools: boolean;
+  callable?: Callable;
   scored: boolean;
 }
 
@@ -55,7 +55,7 @@ export function chatChunks(style: ChatStyle): (delta: Delta) => Choice<typeof CH
   const readers: ReplyReader[] = [];
   return ({ index, text, logprobs, finish }) => {
     const isFirst = !readers[index];
-    readers[index] ??= new ReplyReader(style.thinking, style.hasTools);
+    readers[index] ??= new ReplyReader(style.thinking, style.callable);
     const { reasoning, content, calls } = readers[index].read(text, !!finish);
     const chunks: Choice<typeof CHAT_CHUNK>[] = [];
     if (isFirst || reasoning || content || calls.length || logprobs?.length) {

@@ -42,13 +42,16 @@ const TOOL_CALL = z.object({
   function: z.object({ name: z.string(), arguments: z.string() }),
 });
 
-const MESSAGE = z.object({
+const MESSAGE = z.looseObject({
   role: z.enum(["system", "developer", "user", "assistant", "tool"]),
   content: z.union(
     [z.string(), z.array(z.object({ type: z.literal("text"), text: z.string() }))],
     "Give a string or parts of type text",
   ).nullish(),
   tool_calls: z.array(TOOL_CALL).nullish(),
+  tool_call_id: z.string().nullish(),
+  name: z.string().nullish(),
+  reasoning_content: z.string().nullish(),
 });
 
 export const FUNCTION_NAME = z.string().regex(
@@ -66,6 +69,7 @@ export const CHAT_REQUEST = SHARED.extend({
       name: FUNCTION_NAME,
       description: z.string().optional(),
       parameters: JSON_SCHEMA.optional(),
+      strict: z.boolean().nullish().describe("Refuse a schema that cannot be enforced"),
     }),
   })).max(LIMITS.tools).nullish(),
   tool_choice: z.union([
@@ -73,11 +77,12 @@ export const CHAT_REQUEST = SHARED.extend({
     z.object({ type: z.literal("function"), function: z.object({ name: FUNCTION_NAME }) }),
   ], "Give none, auto, required or a function").nullish(),
   parallel_tool_calls: z.boolean().nullish(),
+  reasoning_effort: z.string().nullish().describe("none, minimal, low, medium or high"),
+  thinking_budget_tokens: z.int().min(0).nullish(),
   chat_template_kwargs: z.record(z.string(), z.unknown()).nullish(),
   metadata: ignored,
   store: ignored,
   service_tier: ignored,
-  reasoning_effort: ignored,
   prompt_cache_key: ignored,
   safety_identifier: ignored,
 });

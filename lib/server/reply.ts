@@ -1,68 +1,70 @@
 import { partialMatch } from "../generate/text.ts";
-import { TOOL_CALL } from "../model/chat.ts";
-
-const [THINK, END_THINK] = ["<think>", "</think>"];
-/** The grammar fixes this form, and outside its strings JSON has no `<`. */
-const CALL = new RegExp(
-  String.raw`\n?${TOOL_CALL.open}\n?\{"name": ?"([^"]*)", ?"arguments": ?` +
-    String.raw`((?:"(?:[^"\\]|\\.)*"|[^"<])*)\}\n?${TOOL_CALL.close}`,
-  "gys",
-);
+import { type CallFormat, THINK } from "../model/call_formats.ts";
+import type { Tool } from "../model/conversation.ts";
+import { type Call, readCalls } from "./calls.ts";
 
 interface ReplyParts {
   reasoning: string;
   content: string;
-  calls: { name: string; arguments: string }[];
+  calls: Call[];
+}
+
+/** What a reply may call, and how. */
+export interface Callable {
+  format: CallFormat;
+  tools: Tool[];
 }
 
 /** Tells a reply's thinking, answer and tool calls apart, the same however its text is cut up. */
 export class ReplyReader {
-  #state: "start" | "thinking" | "gap" | "answer";
+  #state: "start" | "thinking" | "gap" | "first words" | "answer" | "calls";
   #held = "";
-  /** The text from the first call on. Calls are given whole, at the end. */
-  #callText = "";
-  #maybeCall = "";
 
-  constructor(thinking: boolean, private readonly hasTools: boolean) {
+  constructor(thinking: boolean, private readonly callable?: Callable) {
     this.#state = thinking ? "thinking" : "start";
   }
 
+  /** Calls are given whole, at the end. */
   read(text: string, isLast: boolean): ReplyParts {
     const parts: ReplyParts = { reasoning: "", content: "", calls: [] };
-    this.#held += this.hasTools ? this.#withoutCalls(text, isLast, parts) : text;
+    this.#held += text;
     if (this.#state === "start") {
       const start = this.#held.trimStart();
-      if (start.startsWith(THINK)) {
-        [this.#state, this.#held] = ["thinking", start.slice(THINK.length)];
-      } else if (isLast || !THINK.startsWith(start)) this.#state = "answer";
+      if (start.startsWith(THINK.open)) {
+        [this.#state, this.#held] = ["thinking", start.slice(THINK.open.length)];
+      } else if (isLast || !THINK.open.startsWith(start)) this.#state = "first words";
     }
     if (this.#state === "thinking") {
-      const end = this.#held.indexOf(END_THINK);
-      const kept = isLast ? 0 : partialMatch(this.#held, END_THINK);
-      parts.reasoning = this.#held.slice(0, end >= 0 ? end : this.#held.length - kept);
-      this.#held = this.#held.slice(end >= 0 ? end + END_THINK.length : parts.reasoning.length);
-      if (end >= 0) this.#state = "gap";
+      parts.reasoning = this.#takeUntil(THINK.close, isLast);
+      if (this.#held.startsWith(THINK.close)) {
+        [this.#state, this.#held] = ["gap", this.#held.slice(THINK.close.length)];
+      }
     }
-    if (this.#state === "gap" && (this.#held = this.#held.trimStart())) this.#state = "answer";
-    if (this.#state === "answer") [parts.content, this.#held] = [this.#held, ""];
+    if (this.#state === "gap" && (this.#held = this.#held.trimStart())) this.#state = "first words";
+    const marker = this.callable?.format.marker;
+    if (this.#state === "first words") {
+      const mayBeCall = this.callable && !marker && this.#held.trimStart().startsWith("{");
+      this.#state = mayBeCall ? "calls" : "answer";
+    }
+    if (this.#state === "answer") {
+      parts.content = this.#takeUntil(marker, isLast);
+      if (marker && this.#held.startsWith(marker)) this.#state = "calls";
+    }
+    if (this.#state === "calls" && isLast) {
+      parts.calls = readCalls(this.#held, this.callable!.format, this.callable!.tools);
+      // A first call that was cut off is no call, so it stays text.
+      if (!parts.calls.length) parts.content += this.#held;
+    }
     return parts;
   }
 
-  #withoutCalls(text: string, isLast: boolean, parts: ReplyParts): string {
-    let before = "";
-    if (this.#callText) this.#callText += text;
-    else {
-      const all = this.#maybeCall + text;
-      const at = all.indexOf(TOOL_CALL.open);
-      before = all.slice(0, at >= 0 ? at : all.length - partialMatch(all, TOOL_CALL.open));
-      this.#callText = at >= 0 ? all.slice(at) : "";
-      this.#maybeCall = at >= 0 ? "" : all.slice(before.length);
-    }
-    if (!isLast) return before;
-    parts.calls = [...this.#callText.matchAll(CALL)]
-      .map(([, name, json]) => ({ name, arguments: json }));
-    // A first call that was cut off is no call, so it stays text.
-    return before + this.#maybeCall + (parts.calls.length ? "" : this.#callText);
+  /** Takes the held text that is sure to come before `marker`. */
+  #takeUntil(marker: string | undefined, isLast: boolean): string {
+    const all = this.#held;
+    const at = marker ? all.indexOf(marker) : -1;
+    const end = at >= 0 ? at : all.length - (marker && !isLast ? partialMatch(all, marker) : 0);
+    this.#held = all.slice(end);
+    return all.slice(0, end);
   }
 }
 

@@ -228,6 +228,20 @@ export interface SchemasResult extends Tally {
   refusals_by_keyword: Record<string, number>;
 }
 
+export interface SchemaSet extends Record<"schemas" | "accepted" | "outputs" | "invalid", number> {
+  name: string;
+  /** Accepted, with something that the schema allows left out and named. */
+  narrowed: number;
+  /** Ajv could compile it, and at least one random output came to an end. */
+  checked: number;
+}
+
+export interface RealSchemasResult {
+  sets: SchemaSet[];
+  refusals: Record<string, number>;
+  faults: string[];
+}
+
 export interface SoakOptions {
   clients: number;
   requests: number;

@@ -1,7 +1,13 @@
 import { picker, tiles } from "../report/markup.ts";
 import { figure, Table } from "../report/table.ts";
 import { counted } from "../report/variants.ts";
-import type { AdaptResult, SchemasResult, ServingResult, SoakResult } from "./benchmarks.ts";
+import type {
+  AdaptResult,
+  RealSchemasResult,
+  SchemasResult,
+  ServingResult,
+  SoakResult,
+} from "./benchmarks.ts";
 import { peersBlocks } from "./peers_section.ts";
 import * as charts from "./serving_charts.ts";
 import { benchmarkSection, type Topic } from "./topic.ts";
@@ -45,6 +51,24 @@ function schemaBlocks({ schemas, enforced, refused, wrong, refusals_by_keyword }
   ];
 }
 
+function realSchemaBlocks({ sets }: RealSchemasResult) {
+  return [
+    "A sample of JSONSchemaBench. A narrowed schema is accepted with an optional part left out. " +
+    "The outputs are random, and Ajv judges them.",
+    new Table(
+      "Real schemas",
+      sets.map((set) => ({
+        "Set": set.name,
+        "Schemas": set.schemas,
+        "Accepted": set.accepted,
+        "Narrowed": set.narrowed,
+        "Outputs": set.outputs,
+        "Invalid": set.invalid,
+      })),
+    ),
+  ];
+}
+
 function soakBlocks(result: SoakResult) {
   return [
     `${result.clients} clients send ${figure(result.requests)} mixed requests, and abort some.`,
@@ -84,6 +108,7 @@ export const SERVING_PAGE: Topic = {
     ...benchmarkSection(evidence, "peers", "Beside llama.cpp and PyTorch", peersBlocks),
     ...benchmarkSection(evidence, "serving", "Interactive and batch, raw and JSON", servingBlocks),
     ...benchmarkSection(evidence, "schemas", "Which schemas are enforced?", schemaBlocks),
+    ...benchmarkSection(evidence, "jsonschemabench", "And real ones?", realSchemaBlocks),
     ...benchmarkSection(evidence, "soak", "A long, rough load", soakBlocks),
     ...benchmarkSection(evidence, "adapt", "When the host gets busy", adaptBlocks),
   ],

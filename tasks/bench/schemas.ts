@@ -43,7 +43,12 @@ export async function benchSchemas(folder: string, samplesEach: number) {
   const probe = await constraintProbe();
   // Over the enforced schemas. A grammar may refuse a valid instance, for its key order say.
   const instances = { invalid: 0, invalid_allowed: 0, valid: 0, valid_allowed: 0 };
-  const samples = { checked: 0, invalid: 0, schemas_that_ajv_cannot_compile: 0 };
+  const samples = {
+    checked: 0,
+    invalid: 0,
+    schemas_that_ajv_cannot_compile: 0,
+    schemas_that_ajv_gets_wrong: 0,
+  };
   const refusals: Record<string, number> = {};
   const faults: string[] = [];
 
@@ -66,17 +71,13 @@ export async function benchSchemas(folder: string, samplesEach: number) {
       instances[`${kind}_allowed`]++;
       if (!valid) faults.push(`${description}: allows ${JSON.stringify(data)}`);
     }
-    let isValid: ReturnType<typeof validatorOf> | undefined;
-    try {
-      isValid = validatorOf(schema);
-    } catch {
-      samples.schemas_that_ajv_cannot_compile++;
-    }
-    for (const text of isValid ? texts : []) {
-      samples.checked++;
-      if (isValid!(text)) continue;
-      samples.invalid++;
-      faults.push(`${description}: writes ${text}`);
+    const isValid = trustedValidator(schema, tests);
+    if (typeof isValid === "string") samples[`schemas_that_ajv_${isValid}`]++;
+    else {
+      const invalid = texts.filter((text) => !isValid(text));
+      samples.checked += texts.length;
+      samples.invalid += invalid.length;
+      faults.push(...invalid.map((text) => `${description}: writes ${text}`));
     }
     return faults.length > before ? "wrong" : "enforced";
   };
@@ -101,4 +102,15 @@ export async function benchSchemas(folder: string, samplesEach: number) {
     files,
     faults,
   };
+}
+
+/** Ajv is no judge of a schema that it cannot compile, or on which it disagrees with the suite. */
+function trustedValidator(schema: unknown, tests: Group["tests"]) {
+  try {
+    const isValid = validatorOf(schema);
+    const agrees = tests.every(({ data, valid }) => isValid(JSON.stringify(data)) === valid);
+    return agrees ? isValid : "gets_wrong";
+  } catch {
+    return "cannot_compile";
+  }
 }

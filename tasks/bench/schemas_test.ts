@@ -8,6 +8,6 @@ Deno.test(
   async () => {
     const { enforced, faults } = await benchSchemas(`${data}/json-schema`, 1);
     assert.deepEqual(faults, []);
-    assert.ok(enforced > 150);
+    assert.ok(enforced > 330);
   },
 );

@@ -1,36 +1,83 @@
 // A value has to fit several schemas at once wherever there is an allOf, a $ref with siblings or a
 // choice with siblings. So the unit of conversion is a list of them.
 import { isDeepStrictEqual } from "node:util";
-import { checkKeywords, isObject, type Json, type JsonType, type Keywords } from "./keywords.ts";
-import { refuseKeyword, TYPES } from "./keywords.ts";
+import type { SchemaDocument } from "./document.ts";
+import { type Json, type JsonType, type Keywords, malformed, type Schema } from "./keywords.ts";
+import { TYPES, Unenforceable } from "./keywords.ts";
 
-const MAX_PARTS = 64;
+const MAX_PARTS = 256;
 const MAX_PROOF_DEPTH = 2;
+const MAX_CONTAINED = 64;
 
-/** A schema and where it stands in its document. */
-export interface Located {
-  schema: unknown;
-  path: string;
-  /** The paths that led here without going into the value. */
-  via?: string[];
-}
-
-export interface Part extends Located {
+/** One schema of a conjunction. */
+export interface Part {
+  source: object;
   schema: Keywords;
+  /** Where it stands, or where the schema stands that it was derived from. */
+  path: string;
+  /** The part that brought it in, without going into the value. */
+  parent?: Part;
+  /** It comes of a `not` or `contains`, so it evaluates nothing for an `unevaluated...` keyword. */
+  isAside: boolean;
 }
 
 /** Undefined where nothing fits. */
 export type Conjunction = Part[] | undefined;
 
-export function child(parent: Located, ...keys: (string | number)[]): Located {
-  const schema = keys.reduce((at, key) => (at as Record<string, unknown>)[key], parent.schema);
-  const steps = keys.map((key) => `${key}`.replaceAll("~", "~0").replaceAll("/", "~1"));
-  return { schema, path: [parent.path, ...steps].join("/") };
+/** Adds schemas to a conjunction, with all that they bring in without a choice. */
+export function gather(
+  document: SchemaDocument,
+  schemas: Schema[],
+  start: Part[] = [],
+  parent?: Part,
+  isAside = parent?.isAside ?? false,
+): Conjunction {
+  const parts = [...start];
+  const add = (source: Schema, parent: Part | undefined, isAside: boolean): boolean => {
+    if (typeof source === "boolean") return source;
+    const path = document.pathOf(source) ?? parent?.path ?? "#";
+    if (parent && lineage(parent).some((each) => each.source === source)) {
+      throw malformed(document.param, "$ref", path, "it leads back to itself");
+    }
+    if (parts.some((part) => part.source === source)) return true;
+    if (parts.length >= MAX_PARTS) {
+      const why = `over ${MAX_PARTS} schemas apply to one value`;
+      throw new Unenforceable(document.param, "allOf", path, why);
+    }
+    const part = { source, schema: document.keywordsOf(source, path), path, parent, isAside };
+    parts.push(part);
+    const { $ref, allOf = [] } = part.schema;
+    const targets = $ref === undefined ? [] : [document.resolve($ref, source)];
+    return [...targets, ...allOf].every((each) => add(each, part, isAside)) &&
+      add(leadingItems(document, part), part, true);
+  };
+  return schemas.every((each) => add(each, parent, isAside)) ? parts : undefined;
 }
 
-export function branches(part: Part, keyword: "allOf" | "anyOf" | "oneOf"): Located[] {
-  const via = [...part.via ?? [], part.path];
-  return (part.schema[keyword] ?? []).map((_, index) => ({ ...child(part, keyword, index), via }));
+/** `contains` is met by the first items. */
+function leadingItems(document: SchemaDocument, { schema, path }: Part): Schema {
+  const { contains, minContains = 1, maxContains } = schema;
+  if (contains === undefined) return true;
+  if (minContains > MAX_CONTAINED) {
+    throw new Unenforceable(document.param, "minContains", path, `it is over ${MAX_CONTAINED}`);
+  }
+  const count = Math.min(maxContains ?? minContains, MAX_CONTAINED);
+  return document.derive({
+    prefixItems: Array(count).fill(contains),
+    minItems: minContains,
+    items: maxContains === undefined || document.derive({ not: contains }),
+    ...count < minContains && { maxItems: 0 },
+  });
+}
+
+/** A part, its parent, and so on. */
+export function lineage(part: Part): Part[] {
+  return part.parent ? [part, ...lineage(part.parent)] : [part];
+}
+
+/** The parts whose keywords count for an `unevaluated...` keyword of `owner`. */
+export function evaluators(owner: Part, parts: Part[]): Part[] {
+  return parts.filter((part) => part === owner || (!part.isAside && lineage(part).includes(owner)));
 }
 
 export function typesOf(parts: Part[]): JsonType[] {
@@ -47,84 +94,58 @@ export function typeOf(value: Json): JsonType {
   return Number.isInteger(value) ? "integer" : typeof value as JsonType;
 }
 
-/** The values that every `const` and `enum` allows, if there is any such keyword. */
+/** The values of an allowed type that every `const` and `enum` allows, if there is such a keyword. */
 export function listedValues(parts: Part[]): Json[] | undefined {
   const [first, ...others] = parts.flatMap(({ schema }) => [
     ..."const" in schema ? [[schema.const!]] : [],
     ...schema.enum ? [schema.enum] : [],
   ]);
-  return first?.filter((a) => others.every((list) => list.some((b) => sameJson(a, b))));
+  const [types, excluded] = first ? [typesOf(parts), excludedValues(parts)] : [[], []];
+  return first?.filter((value) =>
+    types.includes(typeOf(value)) && !holds(excluded, value) &&
+    others.every((list) => holds(list, value))
+  );
 }
 
-export class SchemaDocument {
-  constructor(readonly root: unknown, readonly param: string) {}
-
-  refuse(keyword: string, { path }: Located, why: string): never {
-    refuseKeyword(this.param, keyword, path, why);
-  }
-
-  /** Adds schemas to a conjunction, with all that their `$ref` and `allOf` bring in. */
-  gather(schemas: Located[], start: Part[] = []): Conjunction {
-    const parts = [...start];
-    const add = (located: Located): boolean => {
-      const { schema, path, via = [] } = located;
-      if (typeof schema === "boolean") return schema;
-      if (isObject(schema) && isDeepStrictEqual(schema.not, {})) return false;
-      if (via.includes(path)) this.refuse("$ref", located, "it leads back to itself");
-      if (parts.some((part) => part.path === path)) return true;
-      if (parts.length >= MAX_PARTS) {
-        this.refuse("allOf", located, `over ${MAX_PARTS} schemas apply to one value`);
-      }
-      const part = { ...located, schema: checkKeywords(schema, path, this.param) };
-      parts.push(part);
-      const target = part.schema.$ref === undefined ? [] : [this.#resolve(part)];
-      return [...target, ...branches(part, "allOf")].every(add);
-    };
-    return schemas.every(add) ? parts : undefined;
-  }
-
-  /** True only if no value can fit both, which makes a oneOf an anyOf. */
-  areDisjoint(a: Conjunction, b: Conjunction, depth = 0): boolean {
-    if (!a || !b) return true;
-    const both = [...a, ...b];
-    const types = typesOf(both);
-    const values = listedValues(both)?.filter((value) => types.includes(typeOf(value)));
-    if (!types.length || values?.length === 0) return true;
-    if (types.join() !== "object" || depth >= MAX_PROOF_DEPTH) return false;
-    return both.flatMap(({ schema }) => schema.required ?? []).some((name) => {
-      const [left, right] = [a, b].map((parts) =>
-        this.gather(
-          parts.filter(({ schema }) => Object.hasOwn(schema.properties ?? {}, name))
-            .map((part) => child(part, "properties", name)),
-        )
-      );
-      return this.areDisjoint(left, right, depth + 1);
-    });
-  }
-
-  #resolve(part: Part): Located {
-    const ref = part.schema.$ref!;
-    if (!/^#(\/|$)/.test(ref)) this.refuse("$ref", part, "it must be a pointer that starts with #");
-    let target: Located = { schema: this.root, path: "#" };
-    for (const step of ref.split("/").slice(1)) {
-      const key = decodeStep(step);
-      const { schema } = target;
-      if (typeof schema !== "object" || !schema || !Object.hasOwn(schema, key)) {
-        this.refuse("$ref", part, `there is nothing at ${ref}`);
-      }
-      target = child(target, key);
-    }
-    return { ...target, via: [...part.via ?? [], part.path] };
-  }
+export function excludedValues(parts: Part[]): Json[] {
+  return parts.flatMap(({ schema }) => schema.notEnum ?? []);
 }
 
-function decodeStep(step: string): string {
-  const decoded = new URLSearchParams(`k=${step.replace(/[+&]/g, encodeURIComponent)}`).get("k")!;
-  return decoded.replaceAll("~1", "/").replaceAll("~0", "~");
+export function requiredNames(parts: Part[]): Set<string> {
+  return new Set(parts.flatMap(({ schema }) => schema.required ?? []));
+}
+
+/** Those of `properties` in their order, and then the other required ones. */
+export function declaredNames(parts: Part[]): Set<string> {
+  const names = parts.flatMap(({ schema }) => Object.keys(schema.properties ?? {}));
+  return new Set([...names, ...requiredNames(parts)]);
+}
+
+/** Schemas that a property must fit. `patternProperties` may add more. */
+export function propertySchemas(parts: Part[], name: string): Schema[] {
+  return parts.map(({ schema: { properties = {}, patternProperties, additionalProperties } }) =>
+    Object.hasOwn(properties, name)
+      ? properties[name]
+      : !!patternProperties || (additionalProperties ?? true)
+  );
+}
+
+/** True only if no value can fit. */
+export function isEmpty(document: SchemaDocument, parts: Conjunction, depth = 0): boolean {
+  if (!parts) return true;
+  const types = typesOf(parts);
+  if (!types.length || listedValues(parts)?.length === 0) return true;
+  return types.join() === "object" && depth < MAX_PROOF_DEPTH &&
+    [...requiredNames(parts)].some((name) =>
+      isEmpty(document, gather(document, propertySchemas(parts, name)), depth + 1)
+    );
 }
 
 /** Unlike `isDeepStrictEqual`, this takes 0 and -0 for the same number. */
-function sameJson(a: Json, b: Json): boolean {
-  if (typeof a !== "object" || typeof b !== "object") return a === b;
-  return isDeepStrictEqual(JSON.parse(JSON.stringify(a)), JSON.parse(JSON.stringify(b)));
+export function holds(list: readonly Json[], value: Json): boolean {
+  if (typeof value !== "object") return list.includes(value);
+  const plain = (each: Json) => JSON.parse(JSON.stringify(each));
+  return list.some((each) =>
+    typeof each === "object" && isDeepStrictEqual(plain(each), plain(value))
+  );
 }

@@ -4,12 +4,13 @@ import { Buffer } from "node:buffer";
 import { createRequire } from "node:module";
 import type * as XGrammar from "@mlc-ai/web-xgrammar";
 import { digest } from "../../base/files.ts";
+import { isMarkup } from "../../model/call_formats.ts";
 import { BYTE_CHARACTERS, type Tokenizer } from "../../model/tokenizer.ts";
 import { type ConstraintSource, Refusal } from "../protocol.ts";
-import { spellByte } from "./ebnf.ts";
+import { END_TOKEN as END, SET_MARK_TOKEN, spellByte } from "./ebnf.ts";
 import { grammarOf } from "./source.ts";
+import { afterByte, type OpenSet } from "./string_sets.ts";
 
-const END = 256;
 const CACHED_GRAMMARS = 32;
 /** After this many rejected draws, masking the whole vocabulary is cheaper than going on. */
 const LAZY_DRAWS = 12;
@@ -26,11 +27,11 @@ async function loadLibrary() {
     await import("@mlc-ai/web-xgrammar");
     const { xgrammar } = globalThis as unknown as { xgrammar: typeof XGrammar };
     const bytes = Array.from(
-      { length: END },
+      { length: SET_MARK_TOKEN + 1 },
       (_, byte) => spellByte(byte).map((ascii) => BYTE_CHARACTERS[ascii]).join(""),
     );
     const info = await xgrammar.TokenizerInfo
-      .createTokenizerInfo([...bytes, ""], "byte_level", false, END + 1, [END]);
+      .createTokenizerInfo(bytes.with(END, ""), "byte_level", false, bytes.length, [END]);
     return {
       xgrammar,
       compiler: await xgrammar.GrammarCompiler.createGrammarCompiler(info, false),
@@ -49,7 +50,7 @@ interface Vocabulary {
 }
 
 export class ConstraintCompiler {
-  readonly #grammars = new Map<string, XGrammar.CompiledGrammar>();
+  readonly #grammars = new Map<string, [XGrammar.CompiledGrammar, unenforced: string[]]>();
   #queue: Promise<unknown> = Promise.resolve();
 
   private constructor(private readonly vocabulary: Vocabulary) {}
@@ -58,8 +59,9 @@ export class ConstraintCompiler {
     await (library ??= loadLibrary());
     const { vocabSize, stopIds } = tokenizer;
     const spellings = Array.from({ length: vocabSize }, (_, id) => {
-      const silent = tokenizer.isSpecial(id) || stopIds.includes(id);
-      return silent ? "" : Buffer.from(tokenizer.tokenBytes(id)).toString("latin1");
+      const spelling = Buffer.from(tokenizer.tokenBytes(id)).toString("latin1");
+      const silent = (tokenizer.isSpecial(id) && !isMarkup(spelling)) || stopIds.includes(id);
+      return silent ? "" : spelling;
     });
     const sorted = [...spellings.keys()].sort((a, b) => spellings[a] < spellings[b] ? -1 : 1);
     return new ConstraintCompiler({ spellings, sorted: Int32Array.from(sorted), stopIds });
@@ -70,10 +72,15 @@ export class ConstraintCompiler {
     const result = this.#queue.then(async () => {
       const { xgrammar, compiler } = await library!;
       const key = digest(source);
-      const grammar = this.#grammars.get(key) ?? await compiler.compileGrammar(grammarOf(source));
+      let entry = this.#grammars.get(key);
+      if (!entry) {
+        const { ebnf, unenforced } = grammarOf(source);
+        entry = [await compiler.compileGrammar(ebnf), unenforced];
+      }
       this.#grammars.delete(key);
-      this.#grammars.set(key, grammar);
-      for (const [oldest, stale] of this.#grammars) {
+      this.#grammars.set(key, entry);
+      const [grammar, unenforced] = entry;
+      for (const [oldest, [stale]] of this.#grammars) {
         if (this.#grammars.size <= CACHED_GRAMMARS) break;
         this.#grammars.delete(oldest);
         stale.dispose();
@@ -81,7 +88,7 @@ export class ConstraintCompiler {
       const matchers = await Promise.all(
         Array.from({ length: count }, () => xgrammar.GrammarMatcher.createGrammarMatcher(grammar)),
       );
-      return matchers.map((matcher) => new Constraint(matcher, this.vocabulary));
+      return matchers.map((matcher) => new Constraint(matcher, this.vocabulary, unenforced));
     });
     this.#queue = result.catch(() => {});
     return result;
@@ -92,12 +99,14 @@ export class ConstraintCompiler {
 export class Constraint {
   /** Whether the output is whole and nothing may follow it. */
   closed = false;
+  #set?: OpenSet;
   #allowanceMs = FIRST_ALLOWANCE_MS;
   #deadlineMs = 0;
 
   constructor(
     private readonly matcher: XGrammar.GrammarMatcher,
     private readonly vocabulary: Vocabulary,
+    readonly unenforced: string[],
   ) {}
 
   /**
@@ -113,7 +122,7 @@ export class Constraint {
       if (stopIds.includes(token) && this.#allows(END)) return token;
       const spelling = spellings[token];
       const taken = this.#take(spelling);
-      if (spelling && taken === spelling.length) {
+      if (spelling && taken === spelling.length && this.#keepsSetsUnique(spelling)) {
         this.closed = this.#allows(END) && !this.#allowsAnyByte();
         this.#allowanceMs = Math.min(FIRST_ALLOWANCE_MS, this.#timeLeftMs());
         return token;
@@ -132,7 +141,7 @@ export class Constraint {
   /** Whether this is a whole output that the grammar allows. It moves the matcher on. */
   matches(text: string): boolean {
     const bytes = Buffer.from(text).toString("latin1");
-    return this.#take(bytes) === bytes.length && this.#allows(END);
+    return this.#take(bytes) === bytes.length && this.#keepsSetsUnique(bytes) && this.#allows(END);
   }
 
   dispose(): void {
@@ -143,6 +152,22 @@ export class Constraint {
     let taken = 0;
     while (taken < bytes.length && this.matcher.acceptToken(bytes.charCodeAt(taken))) taken++;
     return taken;
+  }
+
+  /** For bytes that the matcher has just taken. If they do, they count as written. */
+  #keepsSetsUnique(bytes: string): boolean {
+    if (!this.#set && !bytes.includes("[")) return true;
+    let set: OpenSet | undefined | null = this.#set;
+    this.matcher.rollBack(bytes.length);
+    for (const byte of bytes) {
+      this.#take(byte);
+      if (set) set = afterByte(set, byte);
+      if (set === undefined && byte === "[" && this.#allows(SET_MARK_TOKEN)) {
+        set = { items: [], current: "" };
+      }
+    }
+    if (set !== null) this.#set = set;
+    return set !== null;
   }
 
   #allows(byte: number): boolean {

@@ -6,6 +6,8 @@
 import type { CharSet } from "refa";
 import { ANY_CHARACTER, type Expr, range, type Rules } from "./rules.ts";
 
+/** In the matcher's vocabulary, these follow the bytes. */
+export const [END_TOKEN, SET_MARK_TOKEN] = [256, 257];
 const ESCAPE = 0x7f;
 const PLAIN = range(1, ESCAPE - 1);
 const UTF8_LENGTH_ENDS = [0x7f, 0x7ff, 0xffff];
@@ -52,10 +54,9 @@ export function toEbnf(rules: Rules, root: Expr): string | undefined {
     return text;
   };
   const optionsOf = (expr: Expr): Sequence[] => {
-    if (typeof expr === "string") {
-      return [
-        [...encoder.encode(expr)].flatMap(spellByte).map((ascii) => terminal([ascii, ascii])),
-      ];
+    if (typeof expr === "string" || expr.kind === "mark") {
+      const bytes = typeof expr === "string" ? [...encoder.encode(expr)] : [SET_MARK_TOKEN];
+      return [bytes.flatMap(spellByte).map((ascii) => terminal([ascii, ascii]))];
     }
     if (expr.kind === "rule") return used.add(expr.id) && [[`r${expr.id}`]];
     if (expr.kind === "chars") {
@@ -78,6 +79,7 @@ function finishable({ bodies }: Rules): (expr: Expr) => boolean {
   const known = new Set<number>();
   const canFinish = (expr: Expr): boolean => {
     if (typeof expr === "string") return expr.isWellFormed();
+    if (expr.kind === "mark") return true;
     if (expr.kind === "chars") return !expr.set.isDisjointWith(ANY_CHARACTER);
     if (expr.kind === "rule") return known.has(expr.id);
     return expr.kind === "seq" ? expr.items.every(canFinish) : expr.items.some(canFinish);

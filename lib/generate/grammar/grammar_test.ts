@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import * as fc from "fast-check";
 import { z } from "zod";
 import { constraintProbe, validatorOf } from "./testing.ts";
+import { grammarOf } from "./source.ts";
 import { Refusal } from "../protocol.ts";
 
 const probe = await constraintProbe();
@@ -146,6 +147,16 @@ const { schema: anySchema } = fc.letrec<{ schema: unknown }>((tie) => {
       }),
       some({ allOf: several, anyOf: several }),
       some({ type, oneOf: several }),
+      some({ type, not: schema, allOf: several }),
+      some({ type, if: schema, then: schema, else: schema }),
+      some({ type, contains: schema, minContains: count, maxContains: count, maxItems: count }),
+      some({ enum: fc.constant([{ a: 1 }, { b: "a" }, [1, 1], ["a"], 2]), allOf: several }),
+      some({
+        properties: some({ a: schema, b: schema }),
+        dependentRequired: some({ a: fc.constant(["b"]) }),
+        dependentSchemas: some({ b: schema }),
+        oneOf: several,
+      }),
     ),
   };
 });
@@ -161,6 +172,78 @@ Deno.test("whatever a schema's grammar writes, Ajv finds valid", async () => {
     checked += texts.length;
   });
   assert.ok(checked > RUNS);
+});
+
+const pet = (kind: string) => ({ properties: { kind: { const: kind } }, type: "object" });
+const [text, whole] = [{ type: "string" }, { type: "integer" }];
+const pair = { type: "object", properties: { a: whole, b: whole } };
+const DRAFT_4 = "http://json-schema.org/draft-04/schema#";
+
+/** A schema, values that it must allow, and values that it must not. */
+const CASES: Record<string, [object, unknown[], unknown[]]> = {
+  "unknown keywords and formats": [{ ...text, readonly: true, format: "device_id" }, ["a"], [1]],
+  "draft 4's bounds": [{ $schema: DRAFT_4, minimum: 1, exclusiveMinimum: true }, [2], [1]],
+  "draft 7's tuples": [{ items: [whole], additionalItems: false }, [[1]], [[1, 1], ["a"]]],
+  "ids and anchors": [
+    {
+      $id: "https://example.com/root",
+      items: { anyOf: [{ $ref: "#one" }, { $ref: "other#/$defs/two" }] },
+      $defs: { a: { $anchor: "one", const: 1 }, b: { $id: "other", $defs: { two: { const: 2 } } } },
+    },
+    [[1, 2]],
+    [[3]],
+  ],
+  "a union whose tag has a default": [{ oneOf: [pet("cat"), pet("dog")] }, [{ kind: "dog" }], [{}]],
+  "one of two properties": [
+    { ...pair, oneOf: [{ required: ["a"] }, { required: ["b"] }] },
+    [{ a: 1 }, { b: 1 }],
+    [{}, { a: 1, b: 1 }],
+  ],
+  "overlapping ranges": [{ ...whole, oneOf: [{ minimum: 2 }, { maximum: 4 }] }, [1, 5], [2, 4]],
+  "not": [{ not: { enum: ["a", 1.5, true, null] } }, ["ab", 1, false], ["a", 1.5, true, null]],
+  "if": [
+    { ...pair, if: { properties: { a: { const: 1 } } }, then: { required: ["b"] } },
+    [{ a: 2 }, { a: 1, b: 1 }],
+    [{ a: 1 }, {}],
+  ],
+  "dependencies": [{ ...pair, dependencies: { a: ["b"] } }, [{ b: 1 }, { a: 1, b: 1 }], [{ a: 1 }]],
+  "contains": [{ type: "array", contains: whole, maxContains: 1 }, [[1, "a"]], [[], [1, 1]]],
+  "unevaluatedProperties": [
+    { allOf: [pair], unevaluatedProperties: text },
+    [{ a: 1, c: "c" }],
+    [{ a: 1, c: 1 }],
+  ],
+  "a set of strings": [
+    { type: "array", items: text, uniqueItems: true },
+    [["b", "a", "ab", 'a"', "[", "a\\"]],
+    [["a", "b", "a"], ["é\\", "é\\"]],
+  ],
+  "a set beside a list": [
+    { prefixItems: [{ items: text, uniqueItems: true }, { items: text }] },
+    [[["a"], ["a", "a"]]],
+    [[["a", "a"], []]],
+  ],
+  "cents": [{ type: "number", multipleOf: 0.01 }, [3, 19.75], [0.001]],
+  "a pattern of Python's": [{ ...text, pattern: "\\A(?P<x>[\\w-.]+){}\\Z" }, ["a-.{}"], [",{}"]],
+};
+
+Deno.test("conditions, negations, sets and older drafts allow what is valid, and no more", async () => {
+  for (const [name, [schema, valid, invalid]] of Object.entries(CASES)) {
+    for (const value of [...valid, ...invalid]) {
+      const json = JSON.stringify(value);
+      assert.equal(await allows(ofSchema(schema), json), valid.includes(value), `${name}: ${json}`);
+    }
+    assert.deepEqual(grammarOf(ofSchema(schema)).unenforced, [], name);
+  }
+});
+
+Deno.test("what cannot be enforced is left out if it may be, named, and otherwise refused", async () => {
+  const schema = { properties: { a: whole, b: { ...text, pattern: "(.)\\1" } } };
+  assert.deepEqual(grammarOf(ofSchema(schema)).unenforced, ["pattern at #/properties/b"]);
+  assert.ok(await allows(ofSchema(schema), '{"a":1}'));
+  assert.ok(!await allows(ofSchema(schema), '{"b":"ab"}'));
+  assert.throws(() => grammarOf(ofSchema({ ...schema, required: ["b"] })), /"pattern" at #.*b/);
+  assert.throws(() => grammarOf(ofSchema({ properties: { a: { type: "strng" } } })), /"type"/);
 });
 
 Deno.test("schemas as Zod emits them give values that Zod accepts", async () => {

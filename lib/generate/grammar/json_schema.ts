@@ -1,62 +1,106 @@
 // JSON Schema to grammar. The grammar may be narrower than its schema, and is never wider.
-import { branches, child, type Conjunction, listedValues, type Located } from "./conjunction.ts";
-import { type Part, SchemaDocument, typeOf, typesOf } from "./conjunction.ts";
-import type { Json, JsonType, Keywords } from "./keywords.ts";
+import { arrayFits, arrayRule } from "./arrays.ts";
+import { Choices } from "./choices.ts";
+import { excludedValues, lineage, listedValues, type Part } from "./conjunction.ts";
+import { typeOf, typesOf } from "./conjunction.ts";
+import type { SchemaDocument } from "./document.ts";
+import { FORMATS } from "./formats.ts";
+import { type Json, type JsonType, type Keywords, type Schema, Unenforceable } from "./keywords.ts";
 import { type Language, LanguageError, type Languages } from "./language.ts";
-import { objectRule } from "./objects.ts";
+import { JSON_OBJECT, objectFits, objectRule, type ObjectSyntax } from "./objects.ts";
 import { alt, ANY_CHARACTER, chars, type Expr, NEVER, oneOf, optional } from "./rules.ts";
-import { range, type Rules, seq, SPACE } from "./rules.ts";
-import { atLeast, atMost, FORMATS, jsonCharacter, NUMBER_KEYWORDS, numberFits } from "./scalars.ts";
+import { range, type Rules, seq } from "./rules.ts";
+import { atLeast, atMost, jsonCharacter, NUMBER_KEYWORDS, numberFits } from "./scalars.ts";
 import { numerals } from "./scalars.ts";
 
 const DIGIT = chars(range(48, 57));
 /** Where a pattern and a long maxLength together need too many states, the length gives way. */
-const FALLBACK_LENGTHS = [64, 32];
-const STRUCTURAL = /items|properties|required|propertyNames/i;
+const FALLBACK_LENGTHS = [256, 64, 32];
+
+/** How a value is written where that is not JSON. What lies inside the value is JSON again. */
+export interface Syntax {
+  /** Tells its rules from those of the same schemas in another syntax. */
+  name: string;
+  /** Only an object can be written, and in this way. */
+  object?: ObjectSyntax;
+  /** A string has no quotes or escapes, and must be one of these. */
+  bareStrings?: Language;
+}
 
 export class SchemaConverter {
-  readonly document: SchemaDocument;
+  readonly choices: Choices;
 
-  /** `scope` tells this schema's rules from those of others in the same grammar. */
+  /**
+   * A value that cannot be held to its schema is left out, so that the output stays valid. If
+   * `isLenient`, it is left free instead.
+   */
   constructor(
     readonly rules: Rules,
     readonly languages: Languages,
-    schema: unknown,
-    private readonly scope = rules.param,
+    readonly document: SchemaDocument,
+    readonly isLenient = false,
   ) {
-    this.document = new SchemaDocument(schema, scope);
-  }
-
-  root(): Expr {
-    return this.value([{ schema: this.document.root, path: "#" }]);
+    this.choices = new Choices(document, (reason) => this.omit(reason));
   }
 
   /** A value that fits all of the schemas. */
-  value(schemas: Located[]): Expr {
-    return this.#rule(this.document.gather(schemas), []);
+  value(schemas: Schema[], syntax: Syntax = { name: "JSON" }): Expr {
+    if (schemas.includes(false)) return NEVER;
+    const demands = schemas.filter((schema) => schema !== true);
+    const scope = demands.length ? this.document.param : "";
+    const ids = demands.map((schema) => this.document.idOf(schema));
+    return this.rules.define(JSON.stringify([scope, syntax.name, ids]), () =>
+      this.attempt(
+        () => alt(...this.choices.cases(demands).map((parts) => this.#case(parts, syntax))),
+        () => this.value([], syntax),
+      ));
+  }
+
+  /** Runs `build`, which may meet a keyword that cannot be enforced. */
+  attempt(build: () => Expr, free: () => Expr): Expr {
+    try {
+      return build();
+    } catch (error) {
+      if (!(error instanceof Unenforceable)) throw error;
+      this.omit(error);
+      return this.isLenient ? free() : NEVER;
+    }
+  }
+
+  omit(reason: Unenforceable): void {
+    this.rules.omissions.push(reason);
+  }
+
+  refusal(keyword: string, part: Part | undefined, why: string): Unenforceable {
+    return new Unenforceable(this.document.param, keyword, part?.path ?? "#", why);
+  }
+
+  /** Runs `build`, and lays a language that is too hard at the door of this keyword. */
+  blame<T>(keyword: string, part: Part | undefined, build: () => T): T {
+    try {
+      return build();
+    } catch (error) {
+      throw error instanceof LanguageError ? this.refusal(keyword, part, error.message) : error;
+    }
   }
 
   /** The contents of the strings that fit. */
   strings(parts: Part[], maxLength = atMost(parts, "maxLength")): Language {
     const { languages } = this;
     const demands = parts.flatMap((part) => {
-      const { pattern, format } = part.schema;
-      const known = format !== undefined && Object.hasOwn(FORMATS, format);
-      // Zod names formats of its own, and spells each out in a pattern beside it.
-      if (format !== undefined && !known && !firstWith(parts, ["pattern"])) {
-        this.document.refuse(
-          "format",
-          part,
-          `${format} is none of ${Object.keys(FORMATS).join(", ")}`,
-        );
-      }
+      const { pattern, notPattern, format = "" } = part.schema;
       return [
         ...pattern === undefined ? [] : [this.pattern(pattern, "pattern", part)],
-        ...known ? [languages.pattern(`^(${FORMATS[format]})$`)] : [],
+        ...notPattern === undefined ? [] : [languages.not(this.pattern(notPattern, "not", part))],
+        ...FORMATS.has(format) ? [languages.pattern(`^(${FORMATS.get(format)})$`)] : [],
       ];
     });
-    const length = languages.repeat(languages.character, atLeast(parts, "minLength"), maxLength);
-    return languages.and(length, ...demands);
+    const excluded = excludedValues(parts).filter((value) => typeof value === "string");
+    return languages.and(
+      languages.repeat(languages.character, atLeast(parts, "minLength"), maxLength),
+      languages.not(languages.or(...excluded.map((text) => languages.text(text)))),
+      ...demands,
+    );
   }
 
   pattern(source: string, keyword: string, part: Part): Language {
@@ -67,93 +111,102 @@ export class SchemaConverter {
     return seq('"', this.languages.toRules(language, this.rules, jsonCharacter), '"');
   }
 
-  /** Runs `build`, and lays a language that is too hard at the door of this keyword. */
-  blame<T>(keyword: string, part: Part, build: () => T): T {
-    try {
-      return build();
-    } catch (error) {
-      if (error instanceof LanguageError) this.document.refuse(keyword, part, error.message);
-      throw error;
-    }
+  /** True only if the value is valid. */
+  fitsAll(value: Json, schemas: Schema[]): boolean {
+    const constant = this.document.derive({ const: value });
+    return this.choices.cases([...schemas, constant])
+      .some((parts) => listedValues(parts)!.length && this.fits(value, parts));
   }
 
-  /** `decided` holds the anyOf and oneOf whose branch is already among the parts. */
-  #rule(parts: Conjunction, decided: string[]): Expr {
-    if (!parts) return NEVER;
-    const key = JSON.stringify([parts.length && this.scope, parts.map((p) => p.path), decided]);
-    return this.rules.define(key, () => {
-      for (const part of parts) {
-        for (const keyword of ["anyOf", "oneOf"] as const) {
-          const choice = `${part.path}/${keyword}`;
-          if (!part.schema[keyword] || decided.includes(choice)) continue;
-          const options = branches(part, keyword).map((b) => this.document.gather([b], parts));
-          if (keyword === "oneOf") this.#requireDisjoint(part, options);
-          return alt(...options.map((option) => this.#rule(option, [...decided, choice])));
-        }
-      }
-      const types = typesOf(parts);
-      const values = listedValues(parts)?.filter((value) => types.includes(typeOf(value)));
-      if (values) {
-        return alt(...values.filter((v) => this.#fits(v, parts)).map((v) => JSON.stringify(v)));
-      }
-      const distinct = types.filter((type) => type !== "integer" || !types.includes("number"));
-      return alt(...distinct.map((type) => this.#ofType(type, parts)));
-    });
-  }
-
-  #requireDisjoint(part: Part, options: Conjunction[]): void {
-    this.rules.spend(options.length ** 2 / 2);
-    options.forEach((a, index) => {
-      if (options.slice(0, index).every((b) => this.document.areDisjoint(a, b))) return;
-      this.document.refuse("oneOf", part, "a value might fit two branches; use anyOf");
-    });
-  }
-
-  #fits(value: Json, parts: Part[]): boolean {
+  /** For a value that `listedValues` gave. */
+  fits(value: Json, parts: Part[]): boolean {
     if (typeof value === "number") return parts.every((part) => numberFits(value, part));
     if (typeof value === "string") {
-      const language = this.strings(parts);
-      return this.blame("enum", parts[0], () => this.languages.has(language, value));
+      return this.blame("enum", parts[0], () => this.languages.has(this.strings(parts), value));
     }
-    for (const part of typeof value === "object" && value ? parts : []) {
-      const keyword = Object.keys(part.schema).find((name) => STRUCTURAL.test(name));
-      if (keyword) this.document.refuse(keyword, part, "it stands beside a const or enum");
-    }
-    return true;
+    if (Array.isArray(value)) return arrayFits(this, value, parts);
+    return typeof value !== "object" || !value || objectFits(this, value, parts);
   }
 
-  #ofType(type: JsonType, parts: Part[]): Expr {
-    if (type === "object") return objectRule(this, parts);
-    if (type === "array") return this.#array(parts);
-    if (type === "string") return this.#string(parts);
-    if (type === "boolean") return alt("true", "false");
-    return type === "null" ? "null" : this.#number(parts, type === "integer");
+  /** Many `$ref`s share the rule of their target, since a part that only refers adds nothing. */
+  #case(parts: Part[], syntax: Syntax): Expr {
+    const { document } = this;
+    const id = ({ source }: Part) => document.idOf(source);
+    const ids = parts.some(({ schema }) => /unevaluated/.test(Object.keys(schema).join()))
+      ? parts.map((part) => [document.param, part.isAside, lineage(part).map(id)])
+      : parts.filter(({ schema }) => Object.keys(schema).some((name) => !INDIRECT.has(name)))
+        .map((part) => isSimple(part) ? part.schema : [document.param, id(part)]);
+    return this.rules.define(`case ${JSON.stringify([syntax.name, this.isLenient, ids])}`, () => {
+      const values = listedValues(parts);
+      const free = (types: JsonType[]) => alt(...types.map((t) => this.#ofType(t, [], syntax)));
+      if (values) {
+        const listed = () =>
+          alt(...values.filter((v) => this.fits(v, parts)).map((v) => this.#literal(v, syntax)));
+        return this.attempt(listed, () => free(typesOf(parts)));
+      }
+      const types = typesOf(parts);
+      return alt(
+        ...types.filter((type) => type !== "integer" || !types.includes("number")).map((type) =>
+          this.attempt(() => this.#ofType(type, parts, syntax), () => free([type]))
+        ),
+      );
+    });
   }
 
-  #string(parts: Part[]): Expr {
+  #literal(value: Json, { object, bareStrings }: Syntax): Expr {
+    if (object) return NEVER;
+    if (typeof value !== "string" || !bareStrings) return JSON.stringify(value);
+    return this.languages.has(bareStrings, value) ? value : NEVER;
+  }
+
+  #ofType(type: JsonType, parts: Part[], { object, bareStrings }: Syntax): Expr {
+    if (object && type !== "object") return NEVER;
+    if (type === "string") return this.#string(parts, bareStrings);
+    if (type === "number" || type === "integer") return this.#number(parts, type === "integer");
+    const excluded = excludedValues(parts).filter((value) => typeOf(value) === type);
+    if (type === "boolean" || type === "null") {
+      const values = type === "null" ? [null] : [true, false];
+      return alt(...values.filter((value) => !excluded.includes(value)).map(String));
+    }
+    if (excluded.length) throw this.refusal("not", parts.at(-1), `it rules out one ${type}`);
+    return type === "array"
+      ? arrayRule(this, parts)
+      : objectRule(this, parts, object ?? JSON_OBJECT);
+  }
+
+  #string(parts: Part[], bare?: Language): Expr {
+    const { rules, languages } = this;
     const [min, max] = [atLeast(parts, "minLength"), atMost(parts, "maxLength")];
-    const shaped = firstWith(parts, ["pattern", "format"]);
-    if (!shaped) {
-      if (min === 0 && max === Infinity) return this.quoted(this.languages.all);
-      const character = this.rules.define("character", () => jsonCharacter(ANY_CHARACTER));
-      const contents = () => this.rules.repeat(character, min, max);
-      return seq('"', this.rules.define(`string ${min} ${max}`, contents), '"');
+    const shaped = firstWith(parts, ["pattern", "notPattern", "notEnum"]) ??
+      firstWith(parts.filter(({ schema }) => FORMATS.has(schema.format!)), ["format"]);
+    if (!shaped && !bare) {
+      if (min === 0 && max === Infinity) return this.quoted(languages.all);
+      const character = rules.define("character", () => jsonCharacter(ANY_CHARACTER));
+      const contents = () => rules.repeat(character, min, max);
+      return seq('"', rules.define(`string ${min} ${max}`, contents), '"');
+    }
+    // Looking out for a closing tag multiplies the states of a length.
+    if (bare && max < Infinity && max > FALLBACK_LENGTHS[1]) {
+      bare = languages.and(bare, languages.pattern("^[^<]*$"));
     }
     const attempt = ([length, ...shorter]: number[]): Expr => {
       try {
-        return this.quoted(this.strings(parts, length));
+        const strings = this.strings(parts, length);
+        return bare
+          ? languages.toRules(languages.and(strings, bare), rules, chars)
+          : this.quoted(strings);
       } catch (error) {
         if (error instanceof LanguageError && shorter.length) return attempt(shorter);
         throw error;
       }
     };
-    const fallbacks = FALLBACK_LENGTHS.filter((n) => n >= min && n < max && max < Infinity);
-    return this.blame(...shaped, () => attempt([max, ...fallbacks]));
+    const fallbacks = FALLBACK_LENGTHS.filter((n) => n >= min && n < max && !this.isLenient);
+    return this.blame(...shaped ?? ["maxLength", parts[0]], () => attempt([max, ...fallbacks]));
   }
 
   #number(parts: Part[], integer: boolean): Expr {
     const { rules, languages } = this;
-    const bounded = firstWith(parts, NUMBER_KEYWORDS);
+    const bounded = firstWith(parts, [...NUMBER_KEYWORDS, "notEnum"]);
     if (bounded) {
       const build = () => languages.toRules(numerals(languages, parts, integer), rules, chars);
       return this.blame(...bounded, build);
@@ -169,63 +222,21 @@ export class SchemaConverter {
         optional(seq(chars(oneOf("eE")), optional(chars(oneOf("+-"))), DIGIT, optional(DIGIT))),
       ));
   }
+}
 
-  #array(parts: Part[]): Expr {
-    const [min, max] = [atLeast(parts, "minItems"), atMost(parts, "maxItems")];
-    const unique = parts.find(({ schema }) => schema.uniqueItems);
-    if (unique && max > 1) return this.#set(unique, parts, min, max);
-    const count = Math.min(max, Math.max(0, ...parts.map((part) => itemsOf(part).prefix.length)));
-    const item = (index: number) =>
-      this.value(parts.flatMap((part) => itemsOf(part).prefix[index] ?? itemsOf(part).rest));
-    const comma = seq(",", SPACE);
-    const head = Math.max(count, Math.min(1, max));
-    let rest = this.rules.repeat(seq(comma, item(head)), Math.max(0, min - head), max - head);
-    for (let index = head - 1; index >= 0; index--) {
-      const more = seq(index ? comma : "", item(index), rest);
-      rest = this.rules.name(index < min ? more : optional(more));
-    }
-    return seq("[", rest, "]");
-  }
+/** Keywords whose demands are other parts of a case. */
+const INDIRECT = new Set("$ref allOf anyOf oneOf not if then else dependents".split(" "));
 
-  /** Listed values are distinct if they come in their listed order. No grammar can do more. */
-  #set(unique: Part, parts: Part[], min: number, max: number): Expr {
-    const items = this.document.gather(parts.flatMap((part) => itemsOf(part).rest)) ?? [];
-    const listed = listedValues(items);
-    const isPlain = !firstWith(items, ["anyOf", "oneOf"]) &&
-      parts.every((part) => !itemsOf(part).prefix.length);
-    if (!listed || !isPlain || listed.some((value) => typeof value === "object" && value)) {
-      this.document.refuse("uniqueItems", unique, "it needs items that an enum lists");
-    }
-    const values = [...new Set(listed)].filter((value) =>
-      typesOf(items).includes(typeOf(value)) && this.#fits(value, items)
-    );
-    const id = this.rules.bodies.length;
-    const from = (index: number, count: number): Expr => {
-      if (index === values.length || count === max) return count >= min ? "" : NEVER;
-      const counted = max >= values.length ? Math.min(count + 1, Math.max(min, 1)) : count + 1;
-      return this.rules.define(`set ${id} ${index} ${count}`, () => {
-        const item = seq(count ? seq(",", SPACE) : "", JSON.stringify(values[index]));
-        return alt(seq(item, from(index + 1, counted)), from(index + 1, count));
-      });
-    };
-    return seq("[", from(0, 0), "]");
-  }
+/** It holds no other schema, so equal ones can share a rule. */
+function isSimple({ schema }: Part): boolean {
+  return Object.entries(schema).every(([name, value]) =>
+    name === "type" || typeof value !== "object"
+  );
 }
 
 function firstWith(parts: Part[], keywords: readonly (keyof Keywords)[]) {
   for (const keyword of keywords) {
     const part = parts.find(({ schema }) => keyword in schema);
-    if (part) return [keyword, part] as [string, Part];
+    if (part) return [keyword.replace(/^not.*/, "not"), part] as [string, Part | undefined];
   }
-}
-
-/** Draft 7 wrote a tuple as `items` and `additionalItems`. */
-function itemsOf(part: Part): { prefix: Located[]; rest: Located[] } {
-  const [prefix, rest] = Array.isArray(part.schema.items)
-    ? ["items", "additionalItems"] as const
-    : ["prefixItems", "items"] as const;
-  return {
-    prefix: (part.schema[prefix] as unknown[] ?? []).map((_, index) => child(part, prefix, index)),
-    rest: rest in part.schema ? [child(part, rest)] : [],
-  };
 }

@@ -1,16 +1,23 @@
+/** The keywords of JSON Schema, from any draft, checked and put in one form. */
 import { Refusal } from "../protocol.ts";
 
 export type Json = null | boolean | number | string | Json[] | { [key: string]: Json };
 export const TYPES = ["object", "array", "string", "number", "integer", "boolean", "null"] as const;
 export type JsonType = typeof TYPES[number];
 
-/** The keywords that Lathe enforces, after `checkKeywords`. */
-export interface Keywords {
+/** As it was written: the same object wherever it is reached from. */
+export type Schema = boolean | object;
+
+interface StandardKeywords {
   $ref?: string;
-  allOf?: unknown[];
-  anyOf?: unknown[];
-  oneOf?: unknown[];
-  type?: JsonType | JsonType[];
+  allOf?: Schema[];
+  anyOf?: Schema[];
+  oneOf?: Schema[];
+  not?: Schema;
+  if?: Schema;
+  then?: Schema;
+  else?: Schema;
+  type?: JsonType | readonly JsonType[];
   const?: Json;
   enum?: Json[];
   minimum?: number;
@@ -22,38 +29,80 @@ export interface Keywords {
   maxLength?: number;
   pattern?: string;
   format?: string;
-  prefixItems?: unknown[];
-  items?: unknown;
-  additionalItems?: unknown;
+  prefixItems?: Schema[];
+  items?: Schema;
+  unevaluatedItems?: Schema;
+  contains?: Schema;
+  minContains?: number;
+  maxContains?: number;
   minItems?: number;
   maxItems?: number;
   uniqueItems?: boolean;
-  properties?: Record<string, unknown>;
-  patternProperties?: Record<string, unknown>;
-  additionalProperties?: unknown;
-  propertyNames?: unknown;
+  properties?: Record<string, Schema>;
+  patternProperties?: Record<string, Schema>;
+  additionalProperties?: Schema;
+  unevaluatedProperties?: Schema;
+  propertyNames?: Schema;
   required?: string[];
   minProperties?: number;
   maxProperties?: number;
 }
 
-type Check = [expected: string, test: (value: unknown) => boolean];
-const isText = (value: unknown) => typeof value === "string";
-const ANYTHING: Check = ["", () => true];
+export interface Keywords extends StandardKeywords {
+  /** `dependencies`, `dependentRequired` and `dependentSchemas`. */
+  dependents?: [property: string, demand: Schema][];
+  /** These two arise only from `not`. */
+  notEnum?: Json[];
+  notPattern?: string;
+}
+
+/** A keyword that is well formed, but that no grammar of Lathe's can hold a value to. */
+export class Unenforceable extends Refusal {
+  constructor(param: string, readonly keyword: string, readonly path: string, why: string) {
+    super(cannotEnforce(param, keyword, path, why), param, "unsupported_schema");
+  }
+}
+
+export function malformed(param: string, keyword: string, path: string, why: string): Refusal {
+  return new Refusal(cannotEnforce(param, keyword, path, why), param, "unsupported_schema");
+}
+
+function cannotEnforce(param: string, keyword: string, path: string, why: string): string {
+  return `Cannot enforce "${keyword}" at ${path} of ${param}: ${why}`;
+}
+
+export function isObject(value: unknown): value is Record<string, unknown> {
+  return typeof value === "object" && value !== null && !Array.isArray(value);
+}
+
+export function isSchema(value: unknown): value is Schema {
+  return typeof value === "boolean" || isObject(value);
+}
+
+type Test = (value: unknown) => boolean;
+type Check = [expected: string, test: Test];
+const isText: Test = (value) => typeof value === "string";
+const listOf = (test: Test): Test => (list) => Array.isArray(list) && list.every(test);
+const mapOf = (test: Test): Test => (map) => isObject(map) && Object.values(map).every(test);
 const TEXT: Check = ["a string", isText];
 const NUMBER: Check = ["a number", Number.isFinite];
-const COUNT: Check = ["a whole number", (n) => Number.isSafeInteger(n) && (n as number) >= 0];
-const LIST: Check = ["an array", Array.isArray];
-const MAP: Check = ["an object", isObject];
+const COUNT: Check = ["a whole number", (n) => Number.isInteger(n) && (n as number) >= 0];
+const SCHEMA: Check = ["a schema: an object or a boolean", isSchema];
+const LIST: Check = ["an array of schemas", listOf(isSchema)];
+const MAP: Check = ["an object of schemas", mapOf(isSchema)];
 
-const CHECKS: Record<keyof Keywords, Check> = {
+const CHECKS: Record<keyof StandardKeywords, Check> = {
   $ref: TEXT,
   allOf: LIST,
   anyOf: LIST,
   oneOf: LIST,
+  not: SCHEMA,
+  if: SCHEMA,
+  then: SCHEMA,
+  else: SCHEMA,
   type: [`among ${TYPES.join(", ")}`, (t) => [t].flat().every((t) => TYPES.includes(t as "null"))],
-  const: ANYTHING,
-  enum: LIST,
+  const: ["", () => true],
+  enum: ["an array", Array.isArray],
   minimum: NUMBER,
   maximum: NUMBER,
   exclusiveMinimum: NUMBER,
@@ -64,49 +113,72 @@ const CHECKS: Record<keyof Keywords, Check> = {
   pattern: TEXT,
   format: TEXT,
   prefixItems: LIST,
-  items: ANYTHING,
-  additionalItems: ANYTHING,
+  items: SCHEMA,
+  unevaluatedItems: SCHEMA,
+  contains: SCHEMA,
+  minContains: COUNT,
+  maxContains: COUNT,
   minItems: COUNT,
   maxItems: COUNT,
   uniqueItems: ["true or false", (value) => typeof value === "boolean"],
   properties: MAP,
   patternProperties: MAP,
-  additionalProperties: ANYTHING,
-  propertyNames: ANYTHING,
-  required: ["an array of strings", (names) => Array.isArray(names) && names.every(isText)],
+  additionalProperties: SCHEMA,
+  unevaluatedProperties: SCHEMA,
+  propertyNames: SCHEMA,
+  required: ["an array of strings", listOf(isText)],
   minProperties: COUNT,
   maxProperties: COUNT,
 };
 
-/** These describe a value, or hold other schemas, and demand nothing. So does any `x-` keyword. */
-const ANNOTATIONS = new Set(
-  ("$schema $comment $defs definitions title description default examples example deprecated " +
-    "readOnly writeOnly contentEncoding contentMediaType contentSchema discriminator nullable id")
-    .split(" "),
-);
+const DEPENDENTS = ["dependencies", "dependentRequired", "dependentSchemas"];
+const UNSUPPORTED = ["$dynamicRef", "$recursiveRef"];
+const UNSUPPORTED_IN_DRAFT_3 = ["extends", "disallow", "divisibleBy"];
 
-export function isObject(value: unknown): value is Record<string, unknown> {
-  return typeof value === "object" && value !== null && !Array.isArray(value);
-}
-
-export function refuseKeyword(param: string, keyword: string, path: string, why: string): never {
-  const message = `Cannot enforce "${keyword}" at ${path} of ${param}: ${why}`;
-  throw new Refusal(message, param, "unsupported_schema");
-}
-
-/** Refuses a schema with a keyword that is malformed, or that Lathe would otherwise ignore. */
-export function checkKeywords(schema: unknown, path: string, param: string): Keywords {
-  if (!isObject(schema)) {
-    throw new Refusal(`${path} of ${param} is not a schema: give an object or a boolean`, param);
-  }
+/** Keeps what bears on a value. As the standard says, a keyword that no draft defines does not. */
+export function readKeywords(
+  written: object,
+  { path, param, draft }: { path: string; param: string; draft: number },
+): Keywords {
+  const schema = inLatestDraft(written);
+  const unsupported = [...UNSUPPORTED, ...draft === 3 ? UNSUPPORTED_IN_DRAFT_3 : []]
+    .find((keyword) => keyword in schema);
+  if (unsupported) throw new Unenforceable(param, unsupported, path, "it is not supported");
+  const keywords: Keywords & Record<string, unknown> = {};
   for (const [keyword, value] of Object.entries(schema)) {
-    // Below the root, $id would change what a $ref means.
-    const harmless = ANNOTATIONS.has(keyword) || keyword.startsWith("x-") ||
-      (keyword === "$id" && path === "#");
-    if (harmless) continue;
-    if (!Object.hasOwn(CHECKS, keyword)) refuseKeyword(param, keyword, path, "it is not supported");
-    const [expected, test] = CHECKS[keyword as keyof Keywords];
-    if (!test(value)) refuseKeyword(param, keyword, path, `it must be ${expected}`);
+    if (value === undefined) continue;
+    if (DEPENDENTS.includes(keyword)) {
+      if (!mapOf((each) => isSchema(each) || listOf(isText)([each].flat()))(value)) {
+        throw malformed(param, keyword, path, "it must hold schemas or arrays of names");
+      }
+      for (const [name, demand] of Object.entries(value as object)) {
+        const schema = isSchema(demand) ? demand : { required: [demand].flat() };
+        (keywords.dependents ??= []).push([name, schema]);
+      }
+    } else if (Object.hasOwn(CHECKS, keyword)) {
+      const [expected, test] = CHECKS[keyword as keyof typeof CHECKS];
+      if (!test(value)) throw malformed(param, keyword, path, `it must be ${expected}`);
+      keywords[keyword] = value;
+    }
+  }
+  return keywords;
+}
+
+function inLatestDraft(written: object): Record<string, unknown> {
+  const schema: Record<string, unknown> = { ...written };
+  for (const [bound, flag] of [["minimum", "exclusiveMinimum"], ["maximum", "exclusiveMaximum"]]) {
+    if (typeof schema[flag] === "boolean") schema[flag] = schema[flag] ? schema[bound] : undefined;
+  }
+  if (Array.isArray(schema.items)) {
+    [schema.prefixItems, schema.items] = [schema.items, schema.additionalItems];
+  }
+  if (schema.type === "any") delete schema.type;
+  // In draft 3, a property says for itself that it is required.
+  if (typeof schema.required === "boolean") delete schema.required;
+  for (const [name, each] of Object.entries(isObject(schema.properties) ? schema.properties : {})) {
+    if (isObject(each) && each.required === true) {
+      schema.required = [schema.required ?? [], name].flat();
+    }
   }
   return schema;
 }

@@ -1,87 +1,91 @@
-import { child, listedValues, type Located, type Part, typesOf } from "./conjunction.ts";
+/** The grammar of an object, and whether a given object fits. */
+import { declaredNames, evaluators, listedValues, type Part } from "./conjunction.ts";
+import { requiredNames, typesOf } from "./conjunction.ts";
 import type { SchemaConverter } from "./json_schema.ts";
+import type { Json, Schema } from "./keywords.ts";
 import type { Language } from "./language.ts";
-import { alt, type Expr, NEVER, seq, SPACE } from "./rules.ts";
-import { atLeast, atMost } from "./scalars.ts";
+import { alt, type Expr, NEVER, seq } from "./rules.ts";
+import { atLeast, atMost, COMMA, SPACE } from "./scalars.ts";
+
+/** How an object is written. */
+export interface ObjectSyntax {
+  open: Expr;
+  separator: Expr;
+  close: Expr;
+  /** The key is a declared name, or any of a language. */
+  member(converter: SchemaConverter, key: string | Language, schemas: Schema[]): Expr;
+}
+
+export const JSON_OBJECT: ObjectSyntax = {
+  open: "{",
+  separator: COMMA,
+  close: "}",
+  member(converter, key, schemas) {
+    const quoted = typeof key === "string" ? JSON.stringify(key) : converter.quoted(key);
+    return seq(quoted, ":", SPACE, converter.value(schemas));
+  },
+};
 
 interface KeyPattern {
   part: Part;
   keys: Language;
-  value: Located;
+  value: Schema;
 }
 
 /**
  * Declared properties come in their declared order. Others follow only where the schema invites
  * them: it declares none, or has `additionalProperties` or `patternProperties`.
  */
-export function objectRule(converter: SchemaConverter, parts: Part[]): Expr {
-  const { rules, languages, document } = converter;
+export function objectRule(converter: SchemaConverter, parts: Part[], syntax: ObjectSyntax): Expr {
+  const { rules, languages } = converter;
   const [min, max] = [atLeast(parts, "minProperties"), atMost(parts, "maxProperties")];
-  const required = new Set(parts.flatMap(({ schema }) => schema.required ?? []));
-  const declared = parts.flatMap(({ schema }) => Object.keys(schema.properties ?? {}));
-  const names = [...new Set([...declared, ...required])];
-  const allowedKeys = keyLanguage(converter, parts);
-  const patterns = parts.flatMap((part) =>
-    Object.keys(part.schema.patternProperties ?? {}).map((source): KeyPattern => ({
-      part,
-      keys: converter.pattern(source, "patternProperties", part),
-      value: child(part, "patternProperties", source),
-    }))
-  );
-  const member = (key: Expr, matched: KeyPattern[], name?: string) => {
-    const schemas = parts.flatMap((part) => {
-      const own = matched.filter((pattern) => pattern.part === part).map(({ value }) => value);
-      if (name !== undefined && Object.hasOwn(part.schema.properties ?? {}, name)) {
-        own.push(child(part, "properties", name));
-      }
-      const isAdditional = !own.length && "additionalProperties" in part.schema;
-      return isAdditional ? [child(part, "additionalProperties")] : own;
-    });
-    return rules.name(seq(key, ":", SPACE, converter.value(schemas)));
-  };
+  const [required, names] = [requiredNames(parts), [...declaredNames(parts)]];
+  const { allowedKeys, patterns, schemasOf } = keyDemands(converter, parts);
   const members = names.map((name) =>
     languages.has(allowedKeys, name)
-      ? member(JSON.stringify(name), patterns.filter(({ keys }) => languages.has(keys, name)), name)
+      ? rules.name(syntax.member(converter, name, schemasOf(name)))
       : NEVER
   );
 
   const closed = parts.some(({ schema }) => schema.additionalProperties === false);
-  const invited = !parts.some(({ schema }) => schema.properties) ||
-    parts.some(({ schema }) => schema.additionalProperties);
+  const written = parts.filter(({ source }) => converter.document.pathOf(source));
+  const invited = min > names.length || !written.some(({ schema }) => schema.properties) ||
+    parts.some(({ schema }) => schema.additionalProperties || schema.unevaluatedProperties);
   // An extra key matches one pattern or none, so that it is plain which schemas its value has.
   const kinds = [...patterns.map((pattern) => [pattern]), ...invited && !closed ? [[]] : []];
+  const keyword = patterns.length ? "patternProperties" : "additionalProperties";
+  const extraOf = (matched: KeyPattern[]) => {
+    const keys = languages.and(
+      allowedKeys,
+      languages.not(languages.or(...names.map((name) => languages.text(name)))),
+      ...patterns.map((each) => matched.includes(each) ? each.keys : languages.not(each.keys)),
+    );
+    return rules.name(syntax.member(converter, keys, memberSchemas(parts, matched)));
+  };
   const extra = alt(
-    ...kinds.map((matched: KeyPattern[]) =>
-      converter.blame(
-        patterns.length ? "patternProperties" : "additionalProperties",
-        parts[0],
-        () => {
-          const keys = languages.and(
-            allowedKeys,
-            languages.not(languages.or(...names.map((name) => languages.text(name)))),
-            ...patterns.map((each) =>
-              matched.includes(each) ? each.keys : languages.not(each.keys)
-            ),
-          );
-          return member(converter.quoted(keys), matched);
-        },
+    ...kinds.map((matched) =>
+      converter.attempt(
+        () => converter.blame(keyword, parts[0], () => extraOf(matched)),
+        () => NEVER,
       )
     ),
   );
   // A grammar cannot tell whether two extra keys differ, so together they count as one.
   if (min > names.length + 1) {
     const part = parts.find(({ schema }) => schema.minProperties === min)!;
-    document.refuse("minProperties", part, "it needs more properties than are declared");
+    throw converter.refusal("minProperties", part, "it needs more properties than are declared");
   }
 
-  const id = rules.bodies.length;
-  const comma = seq(",", SPACE);
+  const id = rules.uniqueId();
+  const { open, separator, close } = syntax;
   const from = (index: number, count: number): Expr =>
     rules.define(`object ${id} ${index} ${count}`, () => {
-      const lead = count ? comma : "";
+      const lead = count ? separator : "";
       if (index === names.length) {
-        const more = seq(lead, extra, rules.repeat(seq(comma, extra), 0, max - count - 1));
-        return alt(count >= min ? "" : NEVER, count + 1 >= min && count < max ? more : NEVER);
+        const more = kinds.length && count + 1 >= min && count < max
+          ? seq(lead, extra, rules.repeat(seq(separator, extra), 0, max - count - 1))
+          : NEVER;
+        return alt(count >= min ? "" : NEVER, more);
       }
       const counted = max === Infinity ? Math.min(count + 1, Math.max(min, 1)) : count + 1;
       return alt(
@@ -89,22 +93,59 @@ export function objectRule(converter: SchemaConverter, parts: Part[]): Expr {
         required.has(names[index]) ? NEVER : from(index + 1, count),
       );
     });
-  return seq("{", from(0, 0), "}");
+  return seq(open, from(0, 0), close);
 }
 
-function keyLanguage(converter: SchemaConverter, parts: Part[]): Language {
-  const { languages, document } = converter;
-  const demands = document.gather(
-    parts.filter(({ schema }) => "propertyNames" in schema).map((p) => child(p, "propertyNames")),
+export function objectFits(
+  converter: SchemaConverter,
+  value: Record<string, Json>,
+  parts: Part[],
+): boolean {
+  const { allowedKeys, schemasOf } = keyDemands(converter, parts);
+  const names = Object.keys(value);
+  return names.length >= atLeast(parts, "minProperties") &&
+    names.length <= atMost(parts, "maxProperties") &&
+    requiredNames(parts).isSubsetOf(new Set(names)) &&
+    names.every((name) =>
+      converter.languages.has(allowedKeys, name) && converter.fitsAll(value[name], schemasOf(name))
+    );
+}
+
+function keyDemands(converter: SchemaConverter, parts: Part[]) {
+  const { languages } = converter;
+  const patterns = parts.flatMap((part) =>
+    Object.entries(part.schema.patternProperties ?? {}).map(([source, value]): KeyPattern => (
+      { part, keys: converter.pattern(source, "patternProperties", part), value }
+    ))
   );
-  if (!demands || !typesOf(demands).includes("string")) return languages.none;
-  for (const keyword of ["anyOf", "oneOf"] as const) {
-    const part = demands.find(({ schema }) => schema[keyword]);
-    if (part) document.refuse(keyword, part, "it is not supported in propertyNames");
-  }
-  const listed = listedValues(demands)?.filter((value) => typeof value === "string");
-  return languages.and(
-    converter.strings(demands),
-    listed ? languages.or(...listed.map((key) => languages.text(key))) : languages.all,
-  );
+  const keysOf = (demands: Part[]) => {
+    if (!typesOf(demands).includes("string")) return languages.none;
+    const listed = listedValues(demands)?.filter((value) => typeof value === "string");
+    return languages.and(
+      converter.strings(demands),
+      listed ? languages.or(...listed.map((key) => languages.text(key))) : languages.all,
+    );
+  };
+  const cases = converter.choices.cases(parts.flatMap(({ schema }) => schema.propertyNames ?? []));
+  return {
+    allowedKeys: languages.or(...cases.map(keysOf)),
+    patterns,
+    schemasOf: (name: string) =>
+      memberSchemas(parts, patterns.filter(({ keys }) => languages.has(keys, name)), name),
+  };
+}
+
+function memberSchemas(parts: Part[], matched: KeyPattern[], name?: string): Schema[] {
+  const own = (part: Part): Schema[] => {
+    const { properties = {}, additionalProperties = [] } = part.schema;
+    const schemas = matched.filter((pattern) => pattern.part === part).map(({ value }) => value);
+    if (name !== undefined && Object.hasOwn(properties, name)) schemas.push(properties[name]);
+    return schemas.length ? schemas : [additionalProperties].flat();
+  };
+  return parts.flatMap((part) => {
+    const { unevaluatedProperties = true } = part.schema;
+    const isEvaluated = unevaluatedProperties === true ||
+      evaluators(part, parts).some((each) => own(each).length);
+    return isEvaluated ? own(part) : [unevaluatedProperties];
+  });
 }

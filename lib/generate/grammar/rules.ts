@@ -1,5 +1,6 @@
 import { CharSet } from "refa";
 import { Refusal } from "../protocol.ts";
+import type { Unenforceable } from "./keywords.ts";
 
 /** Compiling takes time in proportion to this, and holds up every other request meanwhile. */
 export const MAX_GRAMMAR_SIZE = 20_000;
@@ -14,13 +15,16 @@ export type Expr =
   | string
   | { kind: "chars"; set: CharSet }
   | { kind: "seq" | "alt"; items: Expr[] }
-  | { kind: "rule"; id: number };
+  | { kind: "rule"; id: number }
+  | { kind: "mark" };
 
 export const seq = (...items: Expr[]): Expr => ({ kind: "seq", items });
 export const alt = (...items: Expr[]): Expr => ({ kind: "alt", items });
 export const optional = (item: Expr): Expr => alt(item, "");
 export const chars = (set: CharSet): Expr => ({ kind: "chars", set });
 export const NEVER = alt();
+/** No text. It may follow the bracket of an array whose strings must differ: see string_sets.ts. */
+export const SET_MARK: Expr = { kind: "mark" };
 
 export function range(min: number, max = min): CharSet {
   return CharSet.empty(MAX_CODE_POINT).union([{ min, max }]);
@@ -35,9 +39,12 @@ export function oneOf(characters: string): CharSet {
 /** A context-free grammar under construction. Every constraint becomes one. */
 export class Rules {
   readonly bodies: (Expr | undefined)[] = [];
+  /** Where the grammar departs from a schema, in the order that they were met. */
+  readonly omissions: Unenforceable[] = [];
   readonly #ids = new Map<string, number>();
   readonly #pending: (() => void)[] = [];
   #size = 0;
+  #lastId = 0;
 
   /** `param` is the field of the request that errors name. */
   constructor(readonly param: string) {}
@@ -51,6 +58,11 @@ export class Rules {
       this.spend(1);
     }
     return { kind: "rule", id: this.#ids.get(key)! };
+  }
+
+  /** For the keys of a family of rules. */
+  uniqueId(): number {
+    return ++this.#lastId;
   }
 
   name(body: Expr): Expr {
@@ -95,6 +107,3 @@ export class Rules {
     );
   }
 }
-
-/** All the whitespace that a value may have, in any one place. */
-export const SPACE = optional(" ");

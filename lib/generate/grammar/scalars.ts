@@ -1,42 +1,19 @@
+/** Strings and numbers: their bounds, and how JSON writes them. */
 import type { CharSet } from "refa";
-import type { Part } from "./conjunction.ts";
+import { excludedValues, type Part } from "./conjunction.ts";
+import { FORMATS } from "./formats.ts";
 import { type Language, LanguageError, type Languages } from "./language.ts";
-import { alt, ANY_CHARACTER, chars, type Expr, oneOf, range, seq } from "./rules.ts";
+import { alt, ANY_CHARACTER, chars, type Expr, oneOf, optional, range, seq } from "./rules.ts";
 
 const INTEGER_DIGITS = 19;
+const MULTIPLE_DIGITS = 15;
 /** With at most 15 digits, a decimal compares with a bound as the double that it parses to does. */
 const DECIMAL_CHARACTERS = 16;
 const DIGITS = range(48, 57);
 
-const YEAR = "[12][0-9]{3}";
-const DATE = `(${YEAR}-((0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])|(0[13-9]|1[0-2])-(29|30)|` +
-  "(0[13578]|1[02])-31)|(19|20)(0[48]|[2468][048]|[13579][26])-02-29|2000-02-29)";
-const HOURS = "([01][0-9]|2[0-3]):[0-5][0-9]";
-const TIME = `${HOURS}:[0-5][0-9](\\.[0-9]{1,6})?(Z|[+-]${HOURS})`;
-const HOST = "[a-z0-9]+(-[a-z0-9]+)*(\\.[a-z0-9]+(-[a-z0-9]+)*)*\\.[a-z]{2,}";
-const URI = `https?://${HOST}(/[\\w.~-]*)*(\\?[\\w.~=&-]*)?`;
-const OCTET = "(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])";
-const uuid = (version: string) =>
-  `[0-9a-f]{8}-[0-9a-f]{4}-${version}[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}`;
-
-/** For each format, the ordinary part of what it allows. */
-export const FORMATS: Record<string, string> = {
-  date: DATE,
-  time: TIME,
-  "date-time": `${DATE}T${TIME}`,
-  duration: "P([0-9]{1,4}D|([0-9]{1,4}D)?T([0-9]{1,4}[HMS]|[0-9]{1,4}H[0-9]{1,2}M))",
-  email: `[\\w+-]+(\\.[\\w+-]+)*@${HOST}`,
-  hostname: "[a-z0-9]{1,20}(\\.[a-z0-9]{1,20}){0,2}\\.[a-z]{2,10}",
-  uri: URI,
-  "uri-reference": URI,
-  uuid: uuid("[1-8]"),
-  uuid4: uuid("4"),
-  ipv4: `${OCTET}(\\.${OCTET}){3}`,
-  ipv6: "[0-9a-f]{1,4}(:[0-9a-f]{1,4}){7}",
-  password: "[^]*",
-  binary: "[^]*",
-  path: "[^\\0]*",
-};
+/** All the whitespace that a value may have, in any one place. */
+export const SPACE = optional(" ");
+export const COMMA = seq(",", SPACE);
 
 const SHORT_ESCAPES = {
   '"': '"',
@@ -74,6 +51,14 @@ export function atMost(parts: Part[], keyword: `max${"Length" | "Items" | "Prope
   return Math.min(...parts.map(({ schema }) => schema[keyword] ?? Infinity));
 }
 
+/** Whether a string that has begun can always go on. */
+export function isFreeString(parts: Part[]): boolean {
+  const limits = ["const", "enum", "pattern", "notPattern", "maxLength"];
+  return !parts.some(({ schema }) =>
+    limits.some((keyword) => keyword in schema) || FORMATS.has(schema.format!)
+  );
+}
+
 export const NUMBER_KEYWORDS = [
   "multipleOf",
   "minimum",
@@ -93,23 +78,27 @@ export function numberFits(value: number, { schema }: Part): boolean {
 export function numerals(languages: Languages, parts: Part[], integer: boolean): Language {
   const whole = (source: string) => languages.pattern(`^(${source})$`);
   const divisors = parts.flatMap(({ schema }) => schema.multipleOf ?? []);
-  // A half or a quarter divides every integer exactly, even in floating point.
-  const isExact = (n: number) => Number.isInteger(integer && n < 1 ? Math.log2(n) : n);
-  if (!divisors.every(isExact)) {
-    throw new LanguageError("validators disagree on multiples of a fraction");
-  }
-  const digits = divisors.length ? 15 : INTEGER_DIGITS;
+  const steps = divisors.map(exactStep);
+  const shift = Math.ceil(-Math.log10(Math.min(1, ...divisors)));
+  const digits = steps.length ? MULTIPLE_DIGITS - shift : INTEGER_DIGITS;
+  const fractions = integer ? [] : [["25", 0.25], ["50?", 0.5], ["75", 0.75]] as const;
+  const endings = fractions.filter(([, value]) => steps.every((step) => value % step === 0));
+  const ending = endings.length ? `(\\.(0|${endings.map(([text]) => text).join("|")}))?` : "";
   const magnitudes = languages.and(
-    ...integer || divisors.length ? [whole(`0|[1-9][0-9]{0,${digits - 1}}`)] : [
+    ...integer || steps.length ? [whole(`(0|[1-9][0-9]{0,${digits - 1}})${ending}`)] : [
       whole("(0|[1-9][0-9]{0,14})(\\.[0-9]+)?"),
       whole(`.{1,${DECIMAL_CHARACTERS}}`),
     ],
-    ...divisors.filter((divisor) => divisor > 1).map((divisor) => languages.multiples(divisor)),
+    ...steps.filter((step) => step > 1).map((step) => languages.multiples(step)),
   );
+  const excluded = excludedValues(parts).filter((value) => typeof value === "number");
+  const equalTo = (value: number) =>
+    languages.and(below(languages, value, true), languages.not(below(languages, value, false)));
   /** Magnitudes of numbers with this sign that meet the bounds. */
   const within = (sign: 1 | -1) =>
     languages.and(
       magnitudes,
+      ...excluded.map((value) => languages.not(equalTo(sign * value))),
       ...parts.flatMap(({ schema }) =>
         NUMBER_KEYWORDS.slice(1).filter((keyword) => keyword in schema).map((keyword) => {
           const isUpper = /maximum/i.test(keyword) === (sign === 1);
@@ -121,6 +110,22 @@ export function numerals(languages: Languages, parts: Part[], integer: boolean):
     );
   const negative = languages.and(within(-1), languages.pattern("[1-9]"));
   return languages.or(within(1), languages.cat(languages.text("-"), negative));
+}
+
+/**
+ * A whole number, a half or a quarter, whose multiples every validator takes for multiples of
+ * `divisor`. Most divide in floating point, where 0.07 is no multiple of 0.01, but 0.25 is.
+ */
+function exactStep(divisor: number): number {
+  const count = Math.round(1 / divisor);
+  if (count >= 1 && count <= 1e6) {
+    // Within half of the last bit, a quotient rounds to the whole number.
+    const error = BigInt(divisor * 2 ** 120) * BigInt(count) - 2n ** 120n;
+    if (error <= 2n ** 66n && error >= -(2n ** 66n)) return count % 4 ? count % 2 ? 1 : 0.5 : 0.25;
+  }
+  const step = [1, 2, 4, 8].map((times) => divisor * times).find(Number.isInteger);
+  if (!step) throw new LanguageError("validators disagree on its multiples");
+  return step;
 }
 
 /** Among unsigned numerals without leading zeros, those under a bound. */

@@ -1,3 +1,6 @@
+import { Ajv } from "ajv";
+import Ajv04 from "ajv-draft-04";
+import { Ajv2019 } from "ajv/dist/2019.js";
 import { Ajv2020 } from "ajv/dist/2020.js";
 import { seededRandom } from "../../base/random.ts";
 import { argmax } from "../../runtimes/engine.ts";
@@ -10,6 +13,8 @@ const MAX_SAMPLE_TOKENS = 600;
 const WORDS = ['":', '",', '"}', '{"', '["', "],", "}}", "12", "00", "e9", "é", "𓀀", "\\n", "foo"];
 /** Favoured, so that random output comes to an end and still has some depth. */
 const FAVOURED = [...'""}],:{[0.-@'].map((character) => character.charCodeAt(0));
+
+const DIALECTS = [[/draft-04/, Ajv04.default], [/draft-0[67]/, Ajv], [/2019/, Ajv2019]] as const;
 
 /** Asks of a constraint what it allows, on a small vocabulary and with no model. */
 export async function constraintProbe() {
@@ -47,9 +52,12 @@ export async function constraintProbe() {
   };
 }
 
-/** Ajv's verdict on a JSON text. Formats are left to the caller. */
+/** Ajv's verdict on a JSON text, by the draft that the schema names. Formats are left to the caller. */
 export function validatorOf(schema: unknown): (text: string) => boolean {
   const options = { strict: false, validateFormats: false, validateSchema: false, meta: false };
-  const validate = new Ajv2020({ ...options, ownProperties: true }).compile(schema as object);
+  const dialect = `${(schema as { $schema?: string }).$schema}`;
+  const [, Validator = Ajv2020] = DIALECTS.find(([name]) => name.test(dialect)) ?? [];
+  const validate = new Validator({ ...options, ownProperties: true, logger: false })
+    .compile(schema as object);
   return (text) => validate(JSON.parse(text));
 }

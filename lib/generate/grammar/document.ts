@@ -1,0 +1,110 @@
+/** A JSON Schema as a whole: where each of its schemas stands, and what each `$ref` means. */
+import { isObject, isSchema, type Keywords, malformed, readKeywords } from "./keywords.ts";
+import { type Schema, Unenforceable } from "./keywords.ts";
+
+const DEFAULT_URL = "schema:///root";
+const MAPS = /^(properties|patternProperties|\$defs|definitions|dependencies|dependentSchemas)$/;
+const DATA = /^(const|enum|default|examples?)$/;
+
+export class SchemaDocument {
+  /** 3, 4, 6 or 7 if it names one of those, and otherwise Infinity. */
+  readonly draft: number;
+  readonly #places = new Map<object, { path: string; baseUrl: string }>();
+  /** By `$id` or anchor. */
+  readonly #named = new Map<string, object>();
+  readonly #keywords = new Map<object, Keywords>();
+  readonly #derived = new Map<string, Keywords>();
+  readonly #ids = new Map<Schema, number>();
+
+  /** `param` is what errors call it. */
+  constructor(readonly root: Schema, readonly param: string) {
+    const dialect = isObject(root) ? `${root.$schema}` : "";
+    this.draft = Number(/draft-0(\d)/.exec(dialect)?.[1] ?? Infinity);
+    if (isObject(root)) this.#named.set(DEFAULT_URL, root);
+    this.#index(root, "#", DEFAULT_URL, false);
+  }
+
+  /** Undefined for a schema that was derived. */
+  pathOf(schema: object): string | undefined {
+    return this.#places.get(schema)?.path;
+  }
+
+  idOf(schema: Schema): number {
+    if (!this.#ids.has(schema)) this.#ids.set(schema, this.#ids.size);
+    return this.#ids.get(schema)!;
+  }
+
+  keywordsOf(schema: object, path: string): Keywords {
+    const { param, draft } = this;
+    if (!this.#keywords.has(schema)) {
+      this.#keywords.set(schema, readKeywords(schema, { path, param, draft }));
+    }
+    return this.#keywords.get(schema)!;
+  }
+
+  /** A schema of Lathe's own making. Equal ones are the same object, so that recursion ends. */
+  derive(keywords: Keywords): Keywords {
+    const isKnown = (value: object) => this.#places.has(value) || this.#keywords.has(value);
+    const key = JSON.stringify(
+      keywords,
+      (_, value) => isObject(value) && isKnown(value) ? { $: this.idOf(value) } : value,
+    );
+    if (!this.#derived.has(key)) {
+      this.#derived.set(key, keywords);
+      this.#keywords.set(keywords, keywords);
+    }
+    return this.#derived.get(key)!;
+  }
+
+  resolve(ref: string, from: object): Schema {
+    const { path, baseUrl } = this.#places.get(from)!;
+    // Many schemas give inner ones an id, and still mean their pointers from the root.
+    const target = this.#find(ref, baseUrl) ?? this.#find(ref, DEFAULT_URL);
+    if (isSchema(target)) return target;
+    if (ref.startsWith("#")) {
+      throw malformed(this.param, "$ref", path, `there is nothing at ${ref}`);
+    }
+    throw new Unenforceable(this.param, "$ref", path, "it leads outside the schema");
+  }
+
+  #find(ref: string, baseUrl: string): unknown {
+    const [resource, fragment = ""] = splitUrl(ref, baseUrl) ?? [];
+    if (resource === undefined) return undefined;
+    if (/^[^/]/.test(fragment)) return this.#named.get(`${resource}#${fragment}`);
+    return fragment.split("/").slice(1).map(decodeStep).reduce<unknown>(
+      (at, key) =>
+        typeof at === "object" && at && Object.hasOwn(at, key) ? Reflect.get(at, key) : undefined,
+      this.#named.get(resource),
+    );
+  }
+
+  #index(value: unknown, path: string, baseUrl: string, isMap: boolean, isData = false): void {
+    if (typeof value !== "object" || !value) return;
+    if (isObject(value) && !isMap && !isData) {
+      const id = value.$id ?? (this.draft <= 4 || this.draft === Infinity ? value.id : undefined);
+      const [resource = baseUrl, fragment] = typeof id === "string" && splitUrl(id, baseUrl) || [];
+      const anchors = [fragment, value.$anchor, value.$dynamicAnchor].filter(Boolean);
+      for (const name of [resource, ...anchors.map((anchor) => `${resource}#${anchor}`)]) {
+        if (!this.#named.has(name)) this.#named.set(name, value);
+      }
+      baseUrl = resource;
+    }
+    if (!this.#places.has(value)) this.#places.set(value, { path, baseUrl });
+    for (const [key, each] of Object.entries(value)) {
+      const step = key.replaceAll("~", "~0").replaceAll("/", "~1");
+      const is = (keywords: RegExp) => !isMap && keywords.test(key);
+      this.#index(each, `${path}/${step}`, baseUrl, is(MAPS), isData || is(DATA));
+    }
+  }
+}
+
+function splitUrl(ref: string, baseUrl: string): [resource: string, fragment: string] | undefined {
+  const [address, ...fragment] = ref.split("#");
+  const resource = address ? URL.parse(address, baseUrl)?.href : baseUrl;
+  return resource === undefined ? undefined : [resource, fragment.join("#")];
+}
+
+function decodeStep(step: string): string {
+  const decoded = new URLSearchParams(`k=${step.replace(/[+&]/g, encodeURIComponent)}`).get("k")!;
+  return decoded.replaceAll("~1", "/").replaceAll("~0", "~");
+}
