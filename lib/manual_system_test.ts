@@ -55,6 +55,7 @@ async function furnish(folder) {
     }
   }
   await writeFile(join(folder, "my-notes.txt"), defaultText("evaluation").slice(0, 3000));
+  await writeFile(join(folder, "tickets.jsonl"), blocksOf("jsonl")[0].text.repeat(4));
 }
 
 /** Every address becomes one on loopback, and every long job a short one. */

@@ -12,6 +12,7 @@ const COMMANDS = [
   "compile",
   "evaluate",
   "measure",
+  "load",
   "predict",
   "sweep",
   "train",

@@ -55,6 +55,7 @@ export default addBudgetFlags(addSettingFlags(addWorkloadFlags(serveCommand)))
       allowedHosts: flags.allowHost,
       corsOrigins: flags.corsOrigin,
       slots: flags.slots,
+      concurrency: Math.min(flags.concurrency, MAX_SLOTS),
       maxQueue: flags.maxQueue,
       settings: { ...settingsFrom(flags), threads: flags.threads, gpu_layers: flags.gpuLayers },
       speculate: flags.speculation,

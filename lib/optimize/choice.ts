@@ -12,6 +12,14 @@ export function lastChoice(): Promise<Result | undefined> {
   return readResult(homePath("choice.json"));
 }
 
+/** As `lastChoice`, for a command that cannot go on without its variant. */
+export async function requireChoice(): Promise<Result> {
+  const last = await lastChoice();
+  if (!last) throw new InputError("There is no last choice: run optimize first");
+  if (existsSync(last.choice!.path!)) return last;
+  throw new InputError(`The last choice is gone from ${last.choice!.path}: run optimize again`);
+}
+
 export async function readResult(path: string): Promise<Result | undefined> {
   if (!existsSync(path)) return undefined;
   const result = await readJson(path) as Result | null;

@@ -24,6 +24,8 @@ export interface ServeOptions extends Access {
   port?: number;
   allowUnauthenticated?: boolean;
   slots?: number;
+  /** Without `slots`, there are at least this many. */
+  concurrency?: number;
   maxQueue?: number;
   /** These override the defaults, and the choice's settings. */
   settings?: Partial<EngineSettings>;
@@ -56,7 +58,11 @@ export async function serve(options: ServeOptions): Promise<Server> {
   // A choice met its limit on memory with as many sequences as its workload has, and no more.
   const isTight = result?.limits.max_memory_bytes !== undefined;
   const slots = options.slots ??
-    Math.max(isTight ? 1 : DEFAULT_SLOTS, result?.workload.concurrency ?? 0);
+    Math.max(
+      isTight ? 1 : DEFAULT_SLOTS,
+      result?.workload.concurrency ?? 0,
+      options.concurrency ?? 0,
+    );
   // The spare sequence keeps a preempted job's cache, so that it resumes without a new prefill.
   const sequences = isTight ? slots : slots + 1;
   const deploy = (variant: Variant, ...layers: Partial<EngineSettings>[]): Deployment => {

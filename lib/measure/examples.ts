@@ -1,0 +1,161 @@
+// Reads a user's prompts, with their answers if they have any, from JSON Lines or CSV.
+import { parse } from "csv-parse/sync";
+import { z } from "zod";
+import { InputError, messageOf } from "../base/errors.ts";
+import { readText } from "../base/files.ts";
+import { userPath } from "../base/paths.ts";
+import type { Message } from "../model/chat.ts";
+
+const MAX_EXAMPLES = 10_000;
+const MAX_FILE_BYTES = 32 * 2 ** 20;
+const DELIMITERS = [",", ";", "\t", "|"];
+const INPUT_COLUMNS = ["prompt", "input", "question", "text"];
+const ANSWER_COLUMNS = ["expected", "answer", "label"];
+
+/** Texts of which any one is right, or the fields of a JSON object. */
+export type Expected = string[] | Record<string, unknown>;
+
+export interface Example {
+  /** Where it starts in its file; in a JSON array, its number. */
+  line: number;
+  /** The conversation up to the answer. */
+  messages: Message[];
+  expected?: Expected;
+  /** A JSON row's other keys, such as `max_tokens`. */
+  rest: Record<string, unknown>;
+}
+
+export interface ExampleOptions {
+  /** The system prompt of rows that have none. */
+  system?: string;
+  /** Of a CSV file. Default: one with a usual name, else the first. */
+  inputColumn?: string;
+  /** Of a CSV file. Default: one with a usual name, else all the others as fields. */
+  answerColumns?: string[];
+}
+
+const TEXT_PARTS = z.array(z.object({ text: z.string() }))
+  .transform((parts) => parts.map(({ text }) => text).join(""));
+const MESSAGES = z.array(z.looseObject({
+  role: z.string().toLowerCase().transform((role) => role === "developer" ? "system" : role)
+    .pipe(z.enum(["system", "user", "assistant", "tool"])),
+  content: z.union([z.string(), TEXT_PARTS], "it must be text").nullish()
+    .transform((text) => text ?? ""),
+}));
+const ANSWER = z.union([z.string().trim().min(1), z.number(), z.boolean()]).transform(String);
+const FIELDS = z.record(z.string(), z.unknown()).refine((all) => Object.keys(all).length > 0);
+const EXPECTED = z.union([
+  ANSWER.transform((text) => FIELDS.safeParse(jsonOrNothing(text)).data ?? [text]),
+  z.array(ANSWER).min(1),
+  FIELDS,
+]);
+
+/** Every row is checked here, so a bad one is named before any work starts. */
+export async function readExamples(path: string, options: ExampleOptions = {}): Promise<Example[]> {
+  const text = await readText(userPath(path), MAX_FILE_BYTES);
+  const isJson = /\.(nd)?jsonl?$/i.test(path) ||
+    (!/\.[ct]sv$/i.test(path) && /^\s*[[{]/.test(text));
+  const rows = isJson ? jsonRows(text) : csvRows(text, path, options);
+  if (!rows.length || rows.length > MAX_EXAMPLES) {
+    throw new InputError(`${path} has ${rows.length} prompts, and it needs 1 to ${MAX_EXAMPLES}`);
+  }
+  return rows.map(({ line, row }) => {
+    const { messages, ...example } = exampleOf(row, `${path} line ${line}`);
+    if (options.system && messages[0].role !== "system") {
+      messages.unshift({ role: "system", content: options.system });
+    }
+    return { line, messages, ...example };
+  });
+}
+
+export function jsonOrNothing(text: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return undefined;
+  }
+}
+
+function jsonRows(text: string): { line: number; row: unknown }[] {
+  const whole = jsonOrNothing(text);
+  if (Array.isArray(whole)) return whole.map((row, index) => ({ line: index + 1, row }));
+  return text.split("\n").flatMap((each, index) =>
+    each.trim() ? { line: index + 1, row: jsonOrNothing(each.trim()) } : []
+  );
+}
+
+function exampleOf(row: unknown, place: string): Omit<Example, "line"> {
+  const given = FIELDS.safeParse(row).data;
+  if (!given) throw new InputError(`${place} is not a JSON object: put one on each line`);
+  // OpenAI's batch files hold each request under `body`.
+  const entries = Object.entries(FIELDS.safeParse(given.body).data ?? given);
+  const { prompt, messages: chat, answer, expected = answer, ...rest } = Object.fromEntries(
+    entries.map(([key, value]) => [key.trim().toLowerCase(), value]),
+  );
+  if (chat === undefined && (typeof prompt !== "string" || !prompt)) {
+    throw new InputError(`${place} needs text in "prompt", or "messages"`);
+  }
+  const { data: messages, error } = MESSAGES.safeParse(chat ?? [{ role: "user", content: prompt }]);
+  if (error) {
+    const [{ path, message }] = error.issues;
+    throw new InputError(`${place}: ${["messages", ...path].join(".")}: ${message}`);
+  }
+  const reply = messages.at(-1)?.role === "assistant" ? messages.pop()!.content : undefined;
+  if (!messages.some(({ role }) => role === "user")) {
+    throw new InputError(`${place} has no message from the user`);
+  }
+  return { messages, expected: EXPECTED.safeParse(expected ?? reply).data, rest };
+}
+
+function csvRows(text: string, path: string, { inputColumn, answerColumns }: ExampleOptions) {
+  const firstLine = text.trimStart().split("\n", 1)[0];
+  const [delimiter] = DELIMITERS
+    .toSorted((a, b) => firstLine.split(b).length - firstLine.split(a).length);
+  const [head, ...records] = csvRecords(text, delimiter, path);
+  if (!head) return [];
+  const header = head.cells.slice(0, head.cells.findLastIndex(Boolean) + 1);
+  const find = (name: string) =>
+    header.findIndex((heading) => heading.toLowerCase() === name.trim().toLowerCase());
+  const usual = (names: string[]) => names.map(find).find((column) => column >= 0);
+  const named = (name: string) => {
+    if (find(name) >= 0) return find(name);
+    throw new InputError(`${path} has no column "${name}": it has ${header.join(", ")}`);
+  };
+  const twice = header.find((heading, column) => heading && find(heading) !== column);
+  if (twice) throw new InputError(`${path} has two columns named "${twice}": rename one`);
+  // A data frame saves its index as a first column with no heading.
+  const headed = [...header.keys()].filter((column) => header[column]);
+  const input = inputColumn === undefined ? usual(INPUT_COLUMNS) ?? headed[0] : named(inputColumn);
+  const label = usual(ANSWER_COLUMNS);
+  const answers = answerColumns?.map(named) ??
+    (label === undefined ? headed.filter((column) => column !== input) : [label]);
+  return records.map(({ line, cells }) => {
+    if (cells.slice(header.length).some(Boolean)) {
+      throw new InputError(
+        `${path} line ${line} has more cells than the header: put quotes round a value that ` +
+          `holds "${delimiter}"`,
+      );
+    }
+    if (!cells[input]) throw new InputError(`${path} line ${line} has no ${header[input]}`);
+    const expected = answers.length === 1
+      ? cells[answers[0]]
+      : Object.fromEntries(answers.map((column) => [header[column], cells[column] || null]));
+    return { line, row: { prompt: cells[input], expected } };
+  });
+}
+
+function csvRecords(text: string, delimiter: string, path: string) {
+  try {
+    const options = { delimiter, info: true, relax_quotes: true, relax_column_count: true };
+    const records = parse(text, options) as unknown as {
+      record: string[];
+      info: { lines: number };
+    }[];
+    return records.map(({ record, info }) => ({
+      line: info.lines - (record.join().split("\n").length - 1),
+      cells: record.map((cell) => cell.trim()),
+    })).filter(({ cells }) => cells.some(Boolean));
+  } catch (error) {
+    throw new InputError(`Cannot read ${path} as CSV: ${messageOf(error)}`);
+  }
+}

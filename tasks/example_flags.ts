@@ -1,0 +1,21 @@
+import { type Command, Option, type OptionValues } from "commander";
+import { readText } from "../lib/base/files.ts";
+import { userPath } from "../lib/base/paths.ts";
+import type { ExampleOptions } from "../lib/measure/examples.ts";
+
+/** How to read a file of prompts. */
+export function addExampleFlags(command: Command): Command {
+  return command
+    .option("--system <text>", "the system prompt of rows that have none")
+    .addOption(new Option("--system-file <file>", "the same, from a file").conflicts("system"))
+    .option("--input-column <name>", "in a CSV file (default: prompt or input, else the first)");
+}
+
+export async function exampleOptionsFrom(flags: OptionValues): Promise<ExampleOptions> {
+  const { system, systemFile, inputColumn, answerColumns } = flags;
+  return {
+    system: systemFile === undefined ? system : (await readText(userPath(systemFile))).trim(),
+    inputColumn,
+    answerColumns,
+  };
+}
