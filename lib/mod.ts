@@ -5,6 +5,7 @@
  * @module
  */
 import { InputError } from "./base/errors.ts";
+import type { EngineName } from "./runtimes/engine.ts";
 import type { CompileOptions } from "./variant/compile.ts";
 import type { Variant } from "./variant/variant.ts";
 import type { HostProfile } from "./host/profile.ts";
@@ -48,8 +49,14 @@ export async function compile(
 /** As `lathe evaluate`. */
 export async function evaluate(
   target: string,
-  options: { text?: string; window?: number; max_tokens?: number; baseline?: string } = {},
-): Promise<Quality> {
+  options: {
+    text?: string;
+    window?: number;
+    max_tokens?: number;
+    baseline?: string;
+    engine?: EngineName;
+  } = {},
+): Promise<Quality & { engine: string }> {
   const { evaluateTarget } = await import("./measure/quality_target.ts");
   return displayedFigures(
     await evaluateTarget(target, { ...options, maxTokens: options.max_tokens }),

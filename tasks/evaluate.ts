@@ -1,5 +1,6 @@
 import { formatPercent } from "../lib/base/units.ts";
 import { command, print, table, wholeNumber } from "./cli.ts";
+import { ENGINE } from "./workload_flags.ts";
 
 export default command(
   "evaluate",
@@ -16,6 +17,7 @@ export default command(
   .option("--max-tokens <n>", "keep only the start of the text", wholeNumber(2))
   .option("--baseline <target>", "also compare with this model")
   .option("--threads <n>", "default: all that this process may use", wholeNumber(1, 1024))
+  .addOption(ENGINE)
   .action(async (target, flags) => {
     const { evaluateTarget } = await import("../lib/measure/quality_target.ts");
     print(flags, await evaluateTarget(target, flags), (quality) => {

@@ -4,6 +4,7 @@ import { usableThreads } from "../lib/host/limits.ts";
 import { describeLoad } from "../lib/host/load.ts";
 import type { Measured } from "../lib/measure/rows.ts";
 import { DEFAULT_EFFORT, measure } from "../lib/measure/timing.ts";
+import { engineOf } from "../lib/runtimes/registry.ts";
 import { command, positiveNumber, print, table, wholeNumber } from "./cli.ts";
 import { addSettingFlags, addWorkloadFlags, settingsFrom, workloadFrom } from "./workload_flags.ts";
 
@@ -22,9 +23,10 @@ export default addSettingFlags(addWorkloadFlags(base))
   .option("--rounds <n>", "time at least this many requests", wholeNumber(), DEFAULT_EFFORT.rounds)
   .option("--seconds <s>", "time for at least this long", positiveNumber, DEFAULT_EFFORT.seconds)
   .action(async (target: string, flags) => {
-    const { resolveTarget } = await import("../lib/variant/target.ts");
-    const settings = { ...settingsFrom(flags), gpu_layers: flags.gpuLayers };
-    const variant = await resolveTarget(target, settings);
+    const { resolveTarget, withEngine } = await import("../lib/variant/target.ts");
+    const asked = { ...settingsFrom(flags), gpu_layers: flags.gpuLayers };
+    const variant = await resolveTarget(target, asked);
+    const settings = await withEngine(variant, asked);
     const { threads } = settings;
     if (threads > usableThreads()) {
       warn(`--threads ${threads} is more than the ${usableThreads()} usable here: expect it slow`);
@@ -35,11 +37,22 @@ export default addSettingFlags(addWorkloadFlags(base))
     const disturbance = describeLoad(measured.host_load);
     if (disturbance) warn(`${disturbance}, so these times are too high`);
     const { path, model, runtime, precision, prune } = variant;
-    const result = { ...measured, path, model, runtime, precision, prune, threads, ...workload };
+    const engine = engineOf(runtime, settings);
+    const result = {
+      ...measured,
+      path,
+      model,
+      runtime,
+      engine,
+      precision,
+      prune,
+      threads,
+      ...workload,
+    };
     print(flags, result, asText);
   });
 
-function asText(result: Measured & { threads: number }): string {
+function asText(result: Measured & { threads: number; engine: string }): string {
   const half = ([low, high]: number[]) => `middle half ${low} to ${high}`;
   return table([
     ["Decode", `${result.decode_ms_per_token} ms a token`, half(result.decode_ms_quartiles)],
@@ -47,5 +60,6 @@ function asText(result: Measured & { threads: number }): string {
     ["Throughput", `${result.decode_tokens_per_s} tokens/s`, "over all sequences"],
     ["Prefill", `${result.prefill_tokens_per_s} tokens/s`, ""],
     ["Peak memory", formatBytes(result.peak_memory_bytes), "of the whole process"],
-  ], 3) + `\nMedians of ${result.rounds} rounds with --threads ${result.threads}.`;
+  ], 3) +
+    `\nMedians of ${result.rounds} rounds on ${result.engine}, with --threads ${result.threads}.`;
 }

@@ -1,16 +1,25 @@
 import { Option } from "commander";
 import { warn } from "../lib/base/progress.ts";
 import { formatBytes, formatPercent } from "../lib/base/units.ts";
-import { describeOutcome } from "../lib/optimize/conclusion.ts";
+import { describeOutcome, shownVariants } from "../lib/optimize/conclusion.ts";
 import { DEFAULT_BUILDS, DEFAULT_MODEL } from "../lib/optimize/options.ts";
 import type { Outcome, Result } from "../lib/optimize/result.ts";
 import { RUNTIME_NAMES } from "../lib/runtimes/registry.ts";
 import { addBudgetFlags, optionsFrom } from "./budget_flags.ts";
-import { command, LIMIT_MISSED, print, recordTable, share, table, wholeNumber } from "./cli.ts";
+import {
+  command,
+  LIMIT_MISSED,
+  positiveNumber,
+  print,
+  recordTable,
+  share,
+  table,
+  wholeNumber,
+} from "./cli.ts";
 import { addFleetFlags } from "./fleet_flags.ts";
 import { optimizeOnFleet } from "./fleet_runs.ts";
 import { addMethodFlags } from "./recipe_flags.ts";
-import { addWorkloadFlags } from "./workload_flags.ts";
+import { addWorkloadFlags, ENGINE } from "./workload_flags.ts";
 
 export default addFleetFlags(addMethodFlags(addWorkloadFlags(addBudgetFlags(
   command(
@@ -26,8 +35,11 @@ export default addFleetFlags(addMethodFlags(addWorkloadFlags(addBudgetFlags(
   .option("--prompts <file>", 'JSON Lines of {"prompt", "expected"}, to report accuracy on')
   .option("--max-accuracy-loss <share>", "points of that accuracy, like 5%", share)
   .addOption(new Option("--runtime <name>", "search only this one").choices(RUNTIME_NAMES))
+  .addOption(ENGINE)
+  .option("--max-minutes <n>", "give the best that can be had in this time", positiveNumber)
   .option("--max-builds <n>", `variants to try (default: ${DEFAULT_BUILDS})`, wholeNumber(1, 1000))
   .option("--remeasure", "time everything again")
+  .option("--no-save", "leave the choice that serve uses as it is")
   .action(async (models, flags) => {
     if (flags.fleet !== undefined) {
       return await optimizeOnFleet(optionsFrom(models, flags), flags, describe);
@@ -43,15 +55,19 @@ export default addFleetFlags(addMethodFlags(addWorkloadFlags(addBudgetFlags(
     }
   });
 
-function describe({ choice, baseline, variants, frontier, reasons, report }: Result): string {
-  const same = (a: Outcome, b: Outcome | null) => JSON.stringify(a) === JSON.stringify(b);
+function describe(
+  { choice, baseline, stock, variants, frontier, reasons, report }: Result,
+): string {
+  const same = (a: Outcome, b?: Outcome | null) => JSON.stringify(a) === JSON.stringify(b);
   const several = variants.some(({ model }) => model !== baseline.model);
-  const rows = variants.map((outcome) => {
+  const rows = shownVariants({ variants, stock }).map((outcome) => {
     const measured = outcome.measured!;
     const role = same(outcome, choice)
       ? "choice"
       : same(outcome, baseline)
       ? "baseline"
+      : same(outcome, stock)
+      ? "stock"
       : frontier.some((each) => same(outcome, each))
       ? "frontier"
       : "";

@@ -34,7 +34,7 @@ function asText(answer: ModelPrediction): string {
   const { hash, source, local_rows } = answer.provenance;
   const pruned = answer.prune ? `, pruned by ${answer.prune}` : "";
   return [
-    `${answer.model}: ${answer.runtime} ${answer.precision}${pruned}, --threads ${answer.threads}`,
+    `${answer.model}: ${answer.runtime} ${answer.precision}${pruned} on ${answer.engine}, --threads ${answer.threads}`,
     table([
       ["", "Predicted", "90% interval"],
       line("Decode, a token", answer.decode_ms_per_token, answer.decode_ms_interval, ms),

@@ -84,7 +84,11 @@ export default addBudgetFlags(addSettingFlags(addWorkloadFlags(serveCommand)))
       Deno.exit(0);
     };
     for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, stop);
-    const about = { url: server.url, models: server.models.map(({ options }) => options.name) };
+    const about = {
+      url: server.url,
+      models: server.models.map(({ options }) => options.name),
+      engine: server.models[0]?.deployment.details.engine ?? null,
+    };
     log("ready", about);
     print(
       flags,

@@ -15,6 +15,7 @@ import { planSyntheticSweep } from "../lib/optimize/sweep_synthetic.ts";
 import { command, positiveNumber, print, share, table, wholeNumber } from "./cli.ts";
 import { addFleetFlags } from "./fleet_flags.ts";
 import { sweepOnFleet } from "./fleet_runs.ts";
+import { ENGINE } from "./workload_flags.ts";
 
 /** Takes `a,b`, and the flag given twice. */
 function listOf<T>(parse: (text: string) => T): (text: string, before?: T[]) => T[] {
@@ -52,6 +53,7 @@ export default grid.reduce(
   .argument("[models...]", `Hub ids or checkpoint folders ${usual("models")}`)
   .option("--synthetic", "in place of the grid, time many shapes with synthetic weights")
   .option("--seed <n>", "with --synthetic: which shapes and workloads", wholeNumber(0), 1)
+  .addOption(ENGINE)
   .option("--dry-run", "list the jobs, and run none")
   .option("--prepare-only", "build and score, and leave the timing for when the host is quiet")
   .option("--retime-busy", "time again what was timed on a busy host")
@@ -63,19 +65,22 @@ export default grid.reduce(
       throw new InputError("--quality-tokens must be 0, or at least 32");
     }
     if (flags.synthetic && models.length) throw new InputError("--synthetic takes no model");
-    const jobs: Job[] = flags.synthetic ? planSyntheticSweep(flags.seed) : await planSweep({
-      models: models.length ? models : undefined,
-      runtimes: flags.runtime,
-      precisions: flags.precision,
-      prunes: flags.prune,
-      threads: flags.threads ?? (usableThreads() === 1 && !flags.fleet ? ["all"] : undefined),
-      promptTokens: flags.promptTokens,
-      outputTokens: flags.outputTokens,
-      concurrency: flags.concurrency,
-      rounds: flags.rounds,
-      qualityTokens: flags.qualityTokens,
-      method: flags.method,
-    });
+    const jobs: Job[] = flags.synthetic
+      ? planSyntheticSweep(flags.seed, flags.engine)
+      : await planSweep({
+        models: models.length ? models : undefined,
+        runtimes: flags.runtime,
+        precisions: flags.precision,
+        prunes: flags.prune,
+        threads: flags.threads ?? (usableThreads() === 1 && !flags.fleet ? ["all"] : undefined),
+        promptTokens: flags.promptTokens,
+        outputTokens: flags.outputTokens,
+        concurrency: flags.concurrency,
+        rounds: flags.rounds,
+        qualityTokens: flags.qualityTokens,
+        method: flags.method,
+        engine: flags.engine,
+      });
     if (flags.dryRun) return print(flags, { jobs }, () => jobs.map(describeJob).join("\n"));
     if (flags.fleet !== undefined) return await sweepOnFleet(jobs, flags, asText);
     const { sweep } = await import("../lib/optimize/sweep.ts");

@@ -2,11 +2,10 @@ import { existsSync } from "node:fs";
 import { InputError } from "../lib/base/errors.ts";
 import { homePath, userPath } from "../lib/base/paths.ts";
 import { formatPercent } from "../lib/base/units.ts";
-import { sum } from "../lib/math/stats.ts";
 import { rounded } from "../lib/measure/footprint.ts";
 import { rowsIn, shippedRows } from "../lib/measure/store.ts";
 import { TARGETS } from "../lib/policy/cost_model.ts";
-import { localPolicyPath, type Policy, writePolicy } from "../lib/policy/policy.ts";
+import { localPolicyPath, type Policy, trainedRows, writePolicy } from "../lib/policy/policy.ts";
 import { trainPolicy } from "../lib/policy/train.ts";
 import { command, print, table } from "./cli.ts";
 import { addAccessFlags } from "./fleet_flags.ts";
@@ -35,7 +34,7 @@ export default addAccessFlags(
     const result = {
       policy: policy.hash,
       path,
-      rows: sum(Object.values(policy.runtimes).map(({ rows }) => rows)),
+      rows: trainedRows(policy),
       hosts: policy.hosts.length,
       training_s: rounded((performance.now() - startMs) / 1000, 3),
       held_out: heldOutErrors(policy),

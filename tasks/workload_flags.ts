@@ -1,6 +1,7 @@
 import { type Command, Option } from "commander";
 import { usableThreads } from "../lib/host/limits.ts";
 import {
+  ENGINE_NAMES,
   type EngineSettings,
   MAX_SEQUENCES,
   MAX_THREADS,
@@ -21,6 +22,7 @@ interface SettingFlags {
   flashAttention?: "on" | "off";
   cacheType?: EngineSettings["cache_type"];
   int8Batches?: boolean;
+  engine?: EngineSettings["engine"];
 }
 
 export function addWorkloadFlags(command: Command): Command {
@@ -41,6 +43,11 @@ export function workloadFrom(flags: WorkloadFlags): Workload {
   };
 }
 
+export const ENGINE = new Option(
+  "--engine <name>",
+  "GGUF only (default: lathe, where it can run the file)",
+).choices(ENGINE_NAMES);
+
 const INT8_BATCHES = new Option(
   "--int8-batches",
   "ONNX only: faster prompts, on a second copy of the weights in int8",
@@ -50,6 +57,7 @@ const INT8_BATCHES = new Option(
 export function addSettingFlags(command: Command): Command {
   const cacheType = new Option("--cache-type <type>", "GGUF only: the key/value cache's type");
   return command
+    .addOption(ENGINE)
     .option("--context-tokens <n>", "the room for each sequence", wholeNumber(1, MAX_TOKENS))
     .addOption(new Option("--flash-attention <state>", "GGUF only").choices(["on", "off"]))
     .addOption(cacheType.choices(["f32", "f16", "q8_0"]))
@@ -63,5 +71,6 @@ export function settingsFrom(flags: SettingFlags): EngineSettings {
     flash_attention: flags.flashAttention && flags.flashAttention === "on",
     cache_type: flags.cacheType,
     int8_batches: flags.int8Batches,
+    engine: flags.engine,
   };
 }

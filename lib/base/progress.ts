@@ -13,6 +13,14 @@ export function note(message: string): void {
   if (shown) console.error(message);
 }
 
+const noted = new Set<string>();
+
+/** For what many steps of one command may each find. */
+export function noteOnce(message: string): void {
+  if (!noted.has(message)) note(message);
+  noted.add(message);
+}
+
 export function warn(message: string): void {
   console.error(`warning: ${message}`);
 }

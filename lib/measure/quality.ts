@@ -1,9 +1,9 @@
 import { digest, readText } from "../base/files.ts";
 import { userPath } from "../base/paths.ts";
 import { progress } from "../base/progress.ts";
-import { loadVariant } from "../variant/target.ts";
+import { loadVariant, withEngine } from "../variant/target.ts";
 import type { Variant } from "../variant/variant.ts";
-import type { EngineSettings, LoadedModel } from "../runtimes/engine.ts";
+import type { EngineName, EngineSettings, LoadedModel } from "../runtimes/engine.ts";
 import { usableThreads } from "../host/limits.ts";
 import { knownHost } from "../host/profile.ts";
 import { sum } from "../math/stats.ts";
@@ -37,6 +37,8 @@ export interface QualityOptions {
   maxTokens?: number;
   baseline?: Variant;
   threads?: number;
+  /** What runs the baseline. */
+  baselineEngine?: EngineName;
   /** False leaves out KL and agreement, which on a long text need the baseline run again and again. */
   divergence?: boolean;
 }
@@ -68,23 +70,31 @@ export class Evaluator {
     return new Evaluator(kept.toWellFormed(), { ...options, maxTokens });
   }
 
-  /** As `evaluate`, but from this host's measurement store if it is there, and into it if not. */
-  async remembered(
-    variant: Variant,
-    { cache_type, int8_batches }: Partial<EngineSettings> = {},
-  ): Promise<Quality> {
+  /** Names the text, the baseline, and those settings that change a model's logits. */
+  async keyFor(variant: Variant, settings: Partial<EngineSettings> = {}): Promise<string> {
     const { baseline, divergence } = this.options;
-    const evaluation = digest(
+    const { cache_type, int8_batches, engine } = await withEngine(variant, {
+      ...settings,
+      threads: 1,
+    });
+    return digest(
       this.key,
       baseline?.id,
       ...cache_type || divergence === false ? [cache_type, divergence] : [],
       ...int8_batches ? ["int8"] : [],
+      ...engine === "lathe" ? [engine] : [],
     );
+  }
+
+  /** As `evaluate`, but from this host's measurement store if it is there, and into it if not. */
+  async remembered(variant: Variant, settings: Partial<EngineSettings> = {}): Promise<Quality> {
+    const { cache_type, int8_batches, engine } = settings;
+    const evaluation = await this.keyFor(variant, settings);
     const stored = await findQuality(variant, evaluation);
     if (stored) return stored as unknown as Quality;
     const quality = await this.evaluate(
       variant,
-      cache_type ? { cache_type, flash_attention: true } : { int8_batches },
+      { cache_type, int8_batches, engine },
     );
     if (Number.isFinite(quality.perplexity)) {
       await appendRows([qualityRow(await knownHost(), variant, evaluation, quality)]);
@@ -104,7 +114,7 @@ export class Evaluator {
     this.#baseline ??= {
       reading: await this.#withModel(
         baseline,
-        {},
+        { engine: this.options.baselineEngine },
         (model) => tokenizeText(model, this.text, this.options),
       ),
       losses: [],
@@ -115,9 +125,11 @@ export class Evaluator {
       : stretchesOf(reference);
     const scores: Scores = { losses: [], kls: [], agreements: [] };
     let reading: TokenizedText | undefined;
+    const isBaseline = variant.id === baseline.id && !settings.cache_type &&
+      !settings.int8_batches && settings.engine === this.options.baselineEngine;
     for (const [stretch, windows] of stretches.entries()) {
       const against = await this.#predict(stretch, windows);
-      if (variant.id === baseline.id && !settings.cache_type && !settings.int8_batches) {
+      if (isBaseline) {
         reading = reference;
         const losses = this.#baseline.losses[stretch];
         append(scores, { losses, kls: losses.map(() => 0), agreements: losses.map(() => 1) });
@@ -160,7 +172,7 @@ export class Evaluator {
       };
       const { losses } = await this.#withModel(
         this.options.baseline!,
-        {},
+        { engine: this.options.baselineEngine },
         (model) => this.#score("Scoring the baseline", model, windows, { record }),
       );
       baseline.losses[stretch] = losses;

@@ -1,14 +1,20 @@
-import { resolveTarget } from "../variant/target.ts";
+import type { EngineName } from "../runtimes/engine.ts";
+import { engineOf } from "../runtimes/registry.ts";
+import { resolveTarget, withEngine } from "../variant/target.ts";
 import { Evaluator, type Quality, type QualityOptions } from "./quality.ts";
 
-/** As `evaluate`, for a target and a baseline as a user names them. */
+/** As `evaluate`, for a target and a baseline as a user names them. `engine` runs the target. */
 export async function evaluateTarget(
   target: string,
-  options: Omit<QualityOptions, "baseline"> & { baseline?: string },
-): Promise<Quality> {
+  options: Omit<QualityOptions, "baseline"> & { baseline?: string; engine?: EngineName },
+): Promise<Quality & { engine: string }> {
   const baseline = options.baseline === undefined
     ? undefined
     : await resolveTarget(options.baseline);
-  const evaluator = await Evaluator.open({ ...options, baseline });
-  return await evaluator.evaluate(await resolveTarget(target));
+  const baselineEngine = baseline && (await withEngine(baseline, { threads: 1 })).engine;
+  const evaluator = await Evaluator.open({ ...options, baseline, baselineEngine });
+  const variant = await resolveTarget(target, options);
+  const { engine } = await withEngine(variant, { threads: 1, engine: options.engine });
+  const quality = await evaluator.evaluate(variant, { engine });
+  return { ...quality, engine: engineOf(variant.runtime, { engine }) };
 }

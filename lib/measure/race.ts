@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { progress } from "../base/progress.ts";
+import { withEngine } from "../variant/target.ts";
 import type { Variant } from "../variant/variant.ts";
 import type { EngineSettings } from "../runtimes/engine.ts";
 import { availableMemoryBytes } from "../host/limits.ts";
@@ -49,11 +50,17 @@ const PAUSE_MS = 80;
 
 /** Times entrants in turns until their ranking is clear, and stores the results. */
 export async function race(
-  entrants: readonly Entrant[],
+  given: readonly Entrant[],
   workload: Workload,
   { timeLimitS = 30, memoryLimitBytes = Infinity }: RaceOptions = {},
 ): Promise<RaceResult> {
   const host = await knownHost();
+  const entrants = await Promise.all(
+    given.map(async (each) => ({
+      ...each,
+      settings: await withEngine(each.variant, each.settings),
+    })),
+  );
   const neededBytes = sum(
     entrants.map(({ variant, memoryBytes }) => memoryBytes ?? 2 * variant.bytes + 2 ** 28),
   );

@@ -10,6 +10,8 @@ export interface Standing {
   rank: number;
   /** The indexes of the entrants that it cannot be told from. */
   tied_with: number[];
+  /** Those among them where that is only for the noise: the gap may be large. */
+  undecided: number[];
 }
 
 /**
@@ -20,9 +22,8 @@ export function rank(costs: readonly (readonly number[])[]): {
   standings: Standing[];
   settled: boolean;
 } {
-  let settled = true;
   const standings = costs.map((own, index) => {
-    const standing: Standing = { rank: 1, tied_with: [] };
+    const standing: Standing = { rank: 1, tied_with: [], undecided: [] };
     for (const [other, theirs] of costs.entries()) {
       if (other === index) continue;
       const [low, high] = logRatioBounds(own, theirs);
@@ -32,12 +33,12 @@ export function rank(costs: readonly (readonly number[])[]): {
       if (!close && low > 0 && gap > 0) standing.rank++;
       else if (close || !(high < 0 && gap < 0)) {
         standing.tied_with.push(other);
-        settled &&= close;
+        if (!close) standing.undecided.push(other);
       }
     }
     return standing;
   });
-  return { standings, settled };
+  return { standings, settled: standings.every(({ undecided }) => !undecided.length) };
 }
 
 function logRatioBounds(a: readonly number[], b: readonly number[]): [number, number] {

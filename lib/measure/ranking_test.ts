@@ -6,20 +6,25 @@ import { rank } from "./ranking.ts";
 Deno.test("a steady 10% gap is clear, though the host drifts by far more", () => {
   const drift = [1, 1.8, 1.3, 0.9];
   const { standings, settled } = rank([drift.map((d) => 11 * d), drift.map((d) => 10 * d)]);
-  assert.deepEqual(standings, [{ rank: 2, tied_with: [] }, { rank: 1, tied_with: [] }]);
+  assert.deepEqual(standings, [{ rank: 2, tied_with: [], undecided: [] }, {
+    rank: 1,
+    tied_with: [],
+    undecided: [],
+  }]);
   assert.ok(settled);
 });
 
 Deno.test("a gap of 1% is a tie, and needs no more rounds", () => {
   const { standings, settled } = rank([[10, 10, 10], [10.1, 10.1, 10.1], [20, 20, 20]]);
   assert.deepEqual(standings.map(({ rank }) => rank), [1, 1, 3]);
-  assert.deepEqual(standings[0].tied_with, [1]);
+  assert.deepEqual([standings[0].tied_with, standings[0].undecided], [[1], []]);
   assert.ok(settled);
 });
 
 Deno.test("a gap that is lost in noise is a tie that asks for more rounds", () => {
   const { standings, settled } = rank([[10, 14, 9], [12, 10, 13]]);
   assert.deepEqual(standings.map(({ tied_with }) => tied_with), [[1], [0]]);
+  assert.deepEqual(standings.map(({ undecided }) => undecided), [[1], [0]]);
   assert.ok(!settled);
 });
 

@@ -6,8 +6,9 @@ import { digest, MAX_TEXT_BYTES, readExactly, writeAll } from "../base/files.ts"
 import { homePath, shippedPath } from "../base/paths.ts";
 import { warn } from "../base/progress.ts";
 import { formatBytes } from "../base/units.ts";
+import { engineOf } from "../runtimes/registry.ts";
 import type { Variant } from "../variant/variant.ts";
-import type { EngineSettings } from "../runtimes/engine.ts";
+import type { EngineSettings, FullSettings } from "../runtimes/engine.ts";
 import { thisHost } from "../host/identity.ts";
 import { isDisturbed, MEASUREMENT_FORMAT, ROW, type Row, type TimingRow } from "./rows.ts";
 import { settingsFor, WORKLOAD, type Workload } from "./workload.ts";
@@ -116,14 +117,15 @@ export function shippedRows(): Promise<Row[]> {
 
 /** The latest timing of exactly this on this host, from a quiet moment if there is one. */
 export async function findTiming(
-  variant: Pick<Variant, "id">,
+  variant: Pick<Variant, "id" | "runtime">,
   settings: EngineSettings,
   workload: Workload,
 ): Promise<TimingRow | undefined> {
-  const wanted = digest(settingsFor(settings, workload), WORKLOAD.parse(workload));
+  const keyOf = (own: FullSettings, work: Workload) =>
+    digest({ ...own, engine: engineOf(variant.runtime, own) }, work);
+  const wanted = keyOf(settingsFor(settings, workload), WORKLOAD.parse(workload));
   const rows = (await hostRows()).filter((row) => row.kind === "timing")
-    .filter((row) => row.variant.id === variant.id)
-    .filter((row) => digest(row.settings, row.workload) === wanted);
+    .filter((row) => row.variant.id === variant.id && keyOf(row.settings, row.workload) === wanted);
   return rows.findLast((row) => !isDisturbed(row.measured)) ?? rows.at(-1);
 }
 

@@ -1,3 +1,4 @@
+import { withEngine } from "../variant/target.ts";
 import type { Variant } from "../variant/variant.ts";
 import type { EngineSettings } from "../runtimes/engine.ts";
 import { type HostLoad, watchLoad } from "../host/load.ts";
@@ -39,11 +40,12 @@ export async function measure(
  */
 export async function timeWorkloads(
   variant: Variant,
-  given: EngineSettings,
+  asked: EngineSettings,
   workloads: readonly Workload[],
   effort: Effort,
   signal?: AbortSignal,
 ): Promise<TimingRow[]> {
+  const given = await withEngine(variant, asked);
   const runs = workloads.map((workload) => ({ workload, settings: settingsFor(given, workload) }));
   for (const each of workloads) checkContext(each, variant.layout?.shape.contextTokens ?? Infinity);
   const host = await knownHost();

@@ -50,8 +50,8 @@ export function resultPath(key: string): string {
 }
 
 /** A run that found nothing leaves the last choice as it is. */
-export async function saveResult(key: string, result: Result): Promise<void> {
+export async function saveResult(key: string, result: Result, chooses = true): Promise<void> {
   const text = JSON.stringify(result) + "\n";
   await writeTextAtomically(resultPath(key), text);
-  if (result.choice) await writeTextAtomically(homePath("choice.json"), text);
+  if (result.choice && chooses) await writeTextAtomically(homePath("choice.json"), text);
 }

@@ -1,9 +1,13 @@
+// Chooses among measured or predicted variants, and says why in sentences.
 import { formatBytes, formatPercent } from "../base/units.ts";
-import { describeRecipe } from "../variant/recipe.ts";
 import { paretoFront } from "../math/pareto.ts";
+import type { EngineSettings } from "../runtimes/engine.ts";
+import { describeRecipe } from "../variant/recipe.ts";
+import { STOCK_METHOD } from "../variant/stock.ts";
+import type { Recipe } from "../variant/variant.ts";
 import { costOf, describeLimit, figuresOf, infeasibilityOf, misses, ranked } from "./budget.ts";
-import { type Budget, type Limits, type Outcome, type Result, RESULT_FORMAT } from "./result.ts";
 import { DEFAULT_QUALITY_LOSS } from "./options.ts";
+import { type Budget, type Limits, type Outcome, type Result, RESULT_FORMAT } from "./result.ts";
 
 const SUPERLATIVES = {
   speed: "is the fastest",
@@ -11,21 +15,30 @@ const SUPERLATIVES = {
   memory: "needs the least memory",
   quality: "loses the least",
 };
+/** A variant that is so many times as fast as the choice is named, though it did not win. */
+const FAR_FASTER = 1.5;
 
 export type Unjudged = Omit<Outcome, "misses">;
+/** Of two speeds that were timed in turns, and that the timing did not part. */
+export type Tie = "equal" | "too noisy" | undefined;
 
-/** Chooses among outcomes, and says why. `tied` tells if two could not be told apart in time. */
+/** What a search knows besides the outcomes, by their indexes. */
+interface Circumstances {
+  stock?: number;
+  eligible?(index: number): boolean;
+  tie?(a: number, b: number): Tie;
+}
+
+/** The first outcome is the baseline. */
 export function conclude(
   unjudged: readonly Unjudged[],
-  baselineIndex: number,
   budget: Budget,
-  tied: (a: number, b: number) => boolean = () => false,
+  { stock: stockIndex = -1, eligible = () => true, tie }: Circumstances = {},
 ): Omit<Result, "candidates" | "report" | "workload" | "host" | "provenance"> {
-  const outcomes = unjudged.map((outcome) => ({
-    ...outcome,
-    misses: misses(figuresOf(outcome), budget.limits),
-  }));
-  const baseline = outcomes[baselineIndex];
+  const all = unjudged.map((each) => ({ ...each, misses: misses(figuresOf(each), budget.limits) }));
+  const [baseline] = all;
+  const stock = all[stockIndex] ?? null;
+  const outcomes = all.filter((_, index) => eligible(index));
   const order = ranked(outcomes.filter(({ check }) => !check?.fault), figuresOf, budget);
   const choice = order[0]?.misses.length === 0 ? order[0] : null;
   const byLatency = (list: Outcome[]) =>
@@ -34,13 +47,7 @@ export function conclude(
     const { latencyMs, memoryBytes, loss } = figuresOf(outcome);
     return [latencyMs, memoryBytes, loss];
   });
-  const several = outcomes.some(({ model }) => model !== baseline.model);
-  const name = (outcome: Outcome) =>
-    `${several ? `${outcome.model} ` : ""}${describeOutcome(outcome)}`;
-  const ties = order.filter((other) =>
-    choice && other !== choice && !other.misses.length &&
-    tied(outcomes.indexOf(choice), outcomes.indexOf(other))
-  );
+  const tieWith = (other: Outcome) => tie?.(all.indexOf(choice!), all.indexOf(other));
   const loss = choice ? figuresOf(choice).loss : 0;
   return {
     format: RESULT_FORMAT,
@@ -57,65 +64,127 @@ export function conclude(
         nearest: null,
       },
     baseline,
+    stock,
     // A limit on something other than these three can leave the choice beaten on all of them.
     frontier: byLatency(choice && !frontier.includes(choice) ? [...frontier, choice] : frontier),
     variants: byLatency(outcomes),
-    reasons: !choice ? [] : [
-      whyItWon(name(choice), choice, baseline, budget),
-      ...ties.map((other) =>
-        `In speed it ties with ${name(other)}: the timing cannot tell them apart.`
-      ),
-      ...outcomes.filter((other) =>
-        other.measured &&
-        costOf(figuresOf(other), budget.objective) < costOf(figuresOf(choice), budget.objective)
-      )
-        .map((other) =>
-          `${name(other)} would have won, but ${
-            other.check?.fault ?? whatItMisses(other, budget.limits)
-          }.`
-        ),
-      ...baseline.precision === "f32"
-        ? []
-        : [`The baseline is ${name(baseline)}, the most precise form that runs here.`],
-      onPruning(choice, outcomes),
-    ],
+    reasons: choice ? reasonsFor({ choice, baseline, stock }, outcomes, budget, tieWith) : [],
     warnings: budget.limits.max_quality_loss === undefined && loss > DEFAULT_QUALITY_LOSS
-      ? [
-        `The choice has ${
-          formatPercent(loss)
-        } higher perplexity than the baseline; --max-quality-loss limits that.`,
-      ]
+      ? [`The choice has ${describeLoss(loss)} than the baseline; --max-quality-loss limits that.`]
       : [],
     time: new Date().toISOString(),
   };
 }
 
-export function describeOutcome(outcome: Outcome): string {
-  const { flash_attention, cache_type, int8_batches } = outcome.settings;
-  return `${describeRecipe(outcome)}${flash_attention ? " flash" : ""}${
-    cache_type ? ` ${cache_type} cache` : ""
-  }${int8_batches ? " int8 batches" : ""}`;
+/** The variants, and the stock file even if it was not allowed to compete. */
+export function shownVariants({ variants, stock }: Pick<Result, "variants" | "stock">): Outcome[] {
+  const competed = variants.some(({ path, engine }) =>
+    path === stock?.path && engine === stock.engine
+  );
+  return !stock || competed ? variants : [...variants, stock];
 }
 
-function whyItWon(
-  name: string,
-  choice: Outcome,
-  baseline: Outcome,
-  { objective, limits }: Budget,
-): string {
-  const [own, base] = [figuresOf(choice), figuresOf(baseline)];
-  const asked = Object.entries(limits).map(([limit, value]) =>
-    describeLimit(limit as keyof Limits, value)
+/** With `others`, it adds the model and the threads where those tell it from them. */
+export function describeOutcome(outcome: Outcome, others: readonly Outcome[] = []): string {
+  const { model, threads } = outcome;
+  const run = describeRun(outcome);
+  const hasTwin = others.some((other) =>
+    other.model === model && describeRun(other) === run && other.threads !== threads
   );
-  return `${name} ${SUPERLATIVES[objective]}${
-    asked.length ? ` within ${asked.join(" and ")}` : ""
-  }` +
-    `${choice.measured ? "" : ", by prediction"}: ${
-      (base.latencyMs / own.latencyMs).toFixed(2)
-    } times the baseline's speed, ` +
-    `in ${formatBytes(own.memoryBytes)} against ${formatBytes(base.memoryBytes)}, for ${
-      formatPercent(own.loss)
-    } higher perplexity.`;
+  const prefix = others.some((other) => other.model !== model) ? `${model} ` : "";
+  return `${prefix}${run}${hasTwin ? ` with --threads ${threads}` : ""}`;
+}
+
+export function describeRun(run: Recipe & { method?: string; settings: EngineSettings }): string {
+  const { engine, flash_attention, cache_type, int8_batches } = run.settings;
+  return [
+    run.method === STOCK_METHOD && "stock",
+    describeRecipe(run),
+    engine && `on ${engine}`,
+    flash_attention && "flash",
+    cache_type && `${cache_type} cache`,
+    int8_batches && "int8 batches",
+  ].filter(Boolean).join(" ");
+}
+
+function reasonsFor(
+  { choice, baseline, stock }: { choice: Outcome; baseline: Outcome; stock: Outcome | null },
+  outcomes: Outcome[],
+  budget: Budget,
+  tieWith: (other: Outcome) => Tie,
+): string[] {
+  const { objective, limits } = budget;
+  const name = (outcome: Outcome) => describeOutcome(outcome, outcomes);
+  const own = figuresOf(choice);
+  const times = (slow: Outcome, fast: Outcome) =>
+    `${(figuresOf(slow).latencyMs / figuresOf(fast).latencyMs).toFixed(2)} times`;
+  const memory = (other: Outcome) =>
+    `in ${formatBytes(own.memoryBytes)} against ${formatBytes(figuresOf(other).memoryBytes)}`;
+  const asked = Object.entries(limits)
+    .map(([limit, value]) => describeLimit(limit as keyof Limits, value)).join(" and ");
+  const verdict = `${name(choice)} ${SUPERLATIVES[objective]}${asked && ` within ${asked}`}` +
+    (choice.measured ? "" : ", by prediction");
+  const reasons = [
+    choice === baseline
+      ? `${verdict}: it is the baseline itself.`
+      : `${verdict}: ${times(baseline, choice)} the baseline's speed, ${memory(baseline)}, for ${
+        describeLoss(own.loss)
+      }.`,
+  ];
+  if (stock && stock !== choice) {
+    reasons.push(
+      `It has ${times(stock, choice)} the speed of the stock file on llama.cpp, ${
+        memory(stock)
+      }, ` +
+        `and a loss of ${formatPercent(own.loss)} against ${formatPercent(figuresOf(stock).loss)}.`,
+    );
+  }
+
+  const rivals = outcomes.filter((other) => other !== choice);
+  const allowed = rivals.filter((other) => !other.misses.length && !other.check?.fault);
+  const [passedOver] = allowed
+    .filter((other) => FAR_FASTER * figuresOf(other).latencyMs <= own.latencyMs)
+    .sort((a, b) => figuresOf(a).damage - figuresOf(b).damage);
+  if (passedOver) {
+    reasons.push(
+      `${name(passedOver)} is ${passedOver.measured ? "" : "predicted to be "}${
+        times(choice, passedOver)
+      } as fast, for ` +
+        `${
+          describeLoss(figuresOf(passedOver).loss)
+        } than the baseline: --objective speed looks for such variants.`,
+    );
+  }
+  for (const other of allowed.filter(tieWith)) {
+    reasons.push(
+      tieWith(other) === "equal"
+        ? `In speed it ties with ${name(other)}.`
+        : `The timing was too noisy to tell its speed from that of ${name(other)}: ` +
+          `${own.latencyMs} against ${figuresOf(other).latencyMs} ms a token.`,
+    );
+  }
+  for (const other of rivals.filter(({ measured }) => measured)) {
+    if (costOf(figuresOf(other), objective) >= costOf(own, objective)) continue;
+    reasons.push(
+      `${name(other)} would have won, but ${other.check?.fault ?? whatItMisses(other, limits)}.`,
+    );
+  }
+  for (const each of outcomes) {
+    const tokens = each.measured?.quality_loss_tokens;
+    if (tokens) {
+      reasons.push(
+        `The loss of ${name(each)} was near its limit, so it was scored on ${tokens} tokens.`,
+      );
+    }
+  }
+  if (baseline.precision !== "f32") {
+    reasons.push(`The baseline is ${name(baseline)}, since f32 is too large or was not given.`);
+  }
+  return [...reasons, onPruning(choice, outcomes)];
+}
+
+function describeLoss(loss: number): string {
+  return `${formatPercent(Math.abs(loss))} ${loss < 0 ? "lower" : "higher"} perplexity`;
 }
 
 function whatItMisses(outcome: Outcome, limits: Limits): string {

@@ -4,7 +4,7 @@ import { InputError, refuseNewer } from "../base/errors.ts";
 import { digest } from "../base/files.ts";
 import { METHODS } from "../compress/method.ts";
 import { RUNTIME_NAME } from "../runtimes/registry.ts";
-import { checkRecipe } from "../variant/recipe.ts";
+import { checkRecipe, describeRecipe } from "../variant/recipe.ts";
 import { MAX_THREADS, SETTINGS } from "../runtimes/engine.ts";
 import { WORKLOAD } from "../measure/workload.ts";
 import { shapeFromConfig } from "../model/config.ts";
@@ -72,8 +72,7 @@ export function parseJob(value: unknown): Job {
 }
 
 export function describeJob(job: Job): string {
-  const { runtime, precision, prune } = job.recipe;
-  const pruned = prune ? ` pruned ${+(100 * prune).toFixed(1)}%` : "";
   const work = job.kind === "timing" ? `threads ${job.settings.threads}` : "quality";
-  return `${job.model} ${runtime} ${precision}${pruned}, ${work}`;
+  const engine = job.kind === "timing" && job.settings.engine ? ` on ${job.settings.engine}` : "";
+  return `${job.model} ${describeRecipe(job.recipe)}${engine}, ${work}`;
 }

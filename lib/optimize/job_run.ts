@@ -83,5 +83,5 @@ async function score(job: Job & { kind: "quality" }, variant: Variant, memo: Job
   }
   const evaluator = memo.evaluator.value;
   const quality = await evaluator.evaluate(variant);
-  return qualityRow(await knownHost(), variant, digest(evaluator.key, baseline.id), quality);
+  return qualityRow(await knownHost(), variant, await evaluator.keyFor(variant), quality);
 }

@@ -34,6 +34,11 @@ export async function optimize(options: Options = {}): Promise<Result> {
     }
   }
 
+  // Among ready files, the largest is taken to be the most precise, and so the baseline.
+  if (!sources.some(({ compiler }) => compiler)) {
+    sources.sort((a, b) => b.anchors[0].bytes - a.anchors[0].bytes);
+  }
+
   const key = keyOf(request, sources, text, questions);
   let result = request.remeasure ? undefined : await readResult(resultPath(key));
   if (!result?.variants.every(({ path }) => existsSync(path!))) {
@@ -42,13 +47,13 @@ export async function optimize(options: Options = {}): Promise<Result> {
     result = { ...await new Run(request, sources, questions).result(), report };
     await Deno.remove(report).catch(() => {});
   }
-  await saveResult(key, result);
+  await saveResult(key, result, request.save);
   return result;
 }
 
 function keyOf(request: OptimizeRequest, sources: ModelSource[], ...contents: unknown[]): string {
   const { budget, workload, threads, runtime, window, max_tokens, max_builds } = request;
-  const models = sources.map(({ model, fingerprint }) => [model, fingerprint]);
+  const models = sources.map(({ model, fingerprint, engine }) => [model, fingerprint, engine]);
   return digest(
     thisHost().key,
     models,
@@ -59,6 +64,8 @@ function keyOf(request: OptimizeRequest, sources: ModelSource[], ...contents: un
     window,
     max_tokens,
     max_builds,
+    request.engine,
+    request.max_minutes,
     contents,
   );
 }

@@ -26,7 +26,7 @@ Deno.test("the main job, on a tiny model", async (t) => {
   ) => [`--${key.replace("_", "-")}`, `${value}`]);
   let first;
 
-  await t.step("chooses from measurements on both runtimes, and writes a report", async () => {
+  await t.step("chooses from measurements beside the stock file, and writes a report", async () => {
     const prompts = join(home.path, "prompts.jsonl");
     await Deno.writeTextFile(prompts, '{"prompt": "Say no", "expected": "never said"}');
     const { code, stdout, stderr } = await runLathe([
@@ -39,13 +39,23 @@ Deno.test("the main job, on a tiny model", async (t) => {
     ]);
     assert.equal(code, 0, stderr);
     first = JSON.parse(stdout);
-    const { choice, baseline, variants, frontier, report } = first;
+    const { choice, baseline, stock, variants, frontier, report } = first;
     assert.deepEqual([baseline.precision, baseline.measured.quality_loss, first.infeasibility], [
       "f32",
       0,
       null,
     ]);
-    assert.deepEqual(new Set(variants.map(({ runtime }) => runtime)), new Set(["onnx", "gguf"]));
+    assert.deepEqual([stock.precision, stock.method, stock.engine], [
+      "q4_k_m",
+      "stock",
+      "llama.cpp",
+    ]);
+    const tried = variants.map(({ engine, method }) => `${method} ${engine}`);
+    const kinds = ["exact onnxruntime", "stock llama.cpp", "stock lathe", "calibrated lathe"];
+    assert.deepEqual(new Set(tried), new Set(kinds));
+    assert.match(stderr, /This will take about \d+ s/);
+    const said = stderr.split("\n").filter((line) => /^\S/.test(line));
+    assert.deepEqual(said, [...new Set(said)]);
     const within = variants.filter(({ measured }) => measured.quality_loss_interval[1] <= 0.05);
     assert.equal(
       choice.measured.decode_ms_per_token,
@@ -88,6 +98,16 @@ Deno.test("the main job, on a tiny model", async (t) => {
     );
     assert.deepEqual(await lastChoice(), first);
   });
+
+  await t.step(
+    "with no time it measures only the yardsticks, and can leave the choice alone",
+    async () => {
+      const { variants, warnings } = await optimize({ ...small, max_minutes: 0.001, save: false });
+      assert.deepEqual(new Set(variants.map(({ method }) => method)), new Set(["exact", "stock"]));
+      assert.match(warnings.join(), /no time to calibrate.*cut the search short/);
+      assert.deepEqual(await lastChoice(), first);
+    },
+  );
 
   await t.step("a recommendation builds nothing, and tells measured from predicted", async () => {
     const built = readdirSync(homePath("variants"));

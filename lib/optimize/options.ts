@@ -2,9 +2,9 @@ import { z } from "zod";
 import { InputError, messageOf } from "../base/errors.ts";
 import { parseBytes, parseShare } from "../base/units.ts";
 import { METHODS } from "../compress/method.ts";
-import { MAX_THREADS } from "../runtimes/engine.ts";
+import { ENGINE_NAMES, MAX_THREADS } from "../runtimes/engine.ts";
 import { DEFAULT_WORKLOAD, WORKLOAD, type Workload } from "../measure/workload.ts";
-import { RUNTIME_NAME } from "../runtimes/registry.ts";
+import { RUNTIME_NAME, RUNTIMES } from "../runtimes/registry.ts";
 import { type Budget, OBJECTIVES } from "./result.ts";
 
 export const DEFAULT_MODEL = "openai-community/gpt2";
@@ -41,6 +41,7 @@ export const OPTIONS = z.strictObject({
   ...WORKLOAD.shape,
   threads: z.int().min(1).max(MAX_THREADS),
   runtime: RUNTIME_NAME,
+  engine: z.enum(ENGINE_NAMES),
   text: path,
   window: z.int().min(2),
   max_tokens: z.int().min(2),
@@ -49,7 +50,10 @@ export const OPTIONS = z.strictObject({
   calibration_tokens: z.int().min(256).max(2 ** 20),
   method: z.enum(METHODS),
   max_builds: z.int().min(1).max(1000),
+  max_minutes: positive,
   remeasure: z.boolean(),
+  /** False leaves the choice that `serve` uses as it is. */
+  save: z.boolean(),
 }).partial();
 
 export type Options = z.input<typeof OPTIONS>;
@@ -80,6 +84,9 @@ export function parseOptions(options: Options, defaultModels = [DEFAULT_MODEL]):
       "--max-accuracy-loss needs --prompts, a file of prompts and expected answers",
     );
   }
+  if (data.engine && data.runtime) {
+    RUNTIMES[data.runtime].checkSettings({ threads: 1, engine: data.engine });
+  }
   // Someone who names only what the machine can give wants the best model that fits in it.
   const hostLimited = (max_latency_ms ?? max_first_token_ms ?? max_memory_bytes) !== undefined;
   const objective = data.objective ?? (hostLimited ? "quality" : "speed");
@@ -97,6 +104,7 @@ export function parseOptions(options: Options, defaultModels = [DEFAULT_MODEL]):
   const models = [...new Set([...data.model ? [data.model] : [], ...data.models ?? []])];
   return {
     ...data,
+    runtime: data.runtime ?? (data.engine && "gguf"),
     models: models.length ? models : defaultModels,
     budget: { objective, limits },
     workload: {

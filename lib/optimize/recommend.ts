@@ -1,6 +1,8 @@
 import { existsSync } from "node:fs";
 import { InputError } from "../base/errors.ts";
 import { digest } from "../base/files.ts";
+import { engineOf } from "../runtimes/registry.ts";
+import { STOCK_METHOD } from "../variant/stock.ts";
 import { isVariantPath } from "../variant/variant.ts";
 import { isGgufTarget } from "../runtimes/gguf/source.ts";
 import { knownHost } from "../host/profile.ts";
@@ -10,14 +12,14 @@ import { settingsFor } from "../measure/workload.ts";
 import { modelName, readShape } from "../model/checkpoint.ts";
 import { figuresOf } from "./budget.ts";
 import { loadPredictor } from "../policy/predictor.ts";
+import { type Candidate, candidateOf, typicalCandidates } from "./candidates.ts";
+import { Forecaster } from "./forecaster.ts";
 import type { Result } from "./result.ts";
 import { lastChoice, storedResults } from "./choice.ts";
 import { conclude, type Unjudged } from "./conclusion.ts";
-import { ladder, type Rung, rungOf } from "./ladder.ts";
 import { type Options, parseOptions } from "./options.ts";
-import { forecast } from "./search.ts";
-import { tunings } from "./settings.ts";
-import { anchorsOf, expectedRungs } from "./sources.ts";
+import { forecast, type Tried } from "./search.ts";
+import { anchorsOf, engineIn, scopeOf } from "./sources.ts";
 import { expectedLayout } from "../variant/recipe.ts";
 
 /**
@@ -47,7 +49,8 @@ export async function recommend(options: Options = {}): Promise<Result> {
   const wanted = (outcome: Unjudged) =>
     models.includes(outcome.model) && existsSync(outcome.path!) &&
     (request.threads ?? outcome.threads) === outcome.threads &&
-    (request.runtime ?? outcome.runtime) === outcome.runtime;
+    (request.runtime ?? outcome.runtime) === outcome.runtime &&
+    (!request.engine || request.engine === engineOf(outcome.runtime, outcome.settings));
   const measured = sameText.flatMap((
     { baseline, variants },
   ) => [baseline, ...variants.filter(wanted)]);
@@ -56,18 +59,19 @@ export async function recommend(options: Options = {}): Promise<Result> {
       .values(),
   ];
 
-  const speeds = (rung: Rung) => tunings(rung, predictor, request)[0];
-  const unbuilt = (rung: Rung, loss: number): Unjudged => {
-    const { settings: chosen, prediction } = speeds(rung);
+  const forecaster = new Forecaster(predictor, request);
+  const unbuilt = (candidate: Candidate, loss: number): Unjudged => {
+    const [{ settings: chosen, prediction }] = forecaster.tunings(candidate);
     const settings = settingsFor(chosen, request.workload);
     const predicted = { ...prediction!, quality_loss: loss };
     return {
       path: null,
-      model: rung.model,
-      ...rung.recipe,
+      model: candidate.model,
+      ...candidate.recipe,
+      engine: engineOf(candidate.recipe.runtime, settings),
       threads: settings.threads,
       settings,
-      bytes: rung.bytes,
+      bytes: candidate.bytes,
       predicted,
       measured: null,
       check: null,
@@ -92,27 +96,31 @@ export async function recommend(options: Options = {}): Promise<Result> {
     }
     if (given(model) || (!own.length && model !== models[0])) continue;
     const shape = await readShape(model);
-    const anchors = anchorsOf(model, shape, request.runtime);
-    if (!own.length) {
-      outcomes.push(unbuilt(
-        anchors.find((rung) => speeds(rung).prediction!.verdict === "fits") ?? anchors[0],
-        0,
-      ));
-    }
-    const tried = (own.length ? own : outcomes).map((outcome) => ({
-      rung: rungOf(model, outcome, expectedLayout(shape, outcome), { calibrated: true }),
+    const scope = await scopeOf(shape, request);
+    const onEngine = (each: Candidate) => ({
+      ...each,
+      engine: engineIn(scope, each.recipe.runtime),
+    });
+    const anchors = anchorsOf(model, shape, request.runtime).map(onEngine);
+    if (!own.length) outcomes.push(unbuilt(forecaster.firstThatFits(anchors) ?? anchors[0], 0));
+    const tried = (own.length ? own : outcomes).map((outcome): Tried => ({
+      candidate: {
+        ...candidateOf(model, outcome, expectedLayout(shape, outcome)),
+        stock: outcome.method === STOCK_METHOD || undefined,
+      },
       figures: figuresOf(outcome),
       faulty: !!outcome.check?.fault,
     }));
-    const rungs = expectedRungs(model, shape, request.runtime);
-    candidates += rungs.length;
-    const chains = [...Map.groupBy(rungs, ({ recipe }) => recipe.runtime).values()]
-      .flatMap((group) => ladder(group, (rung) => speeds(rung).prediction!.decode_ms_per_token));
-    const proposals = forecast(chains, tried, (rung) => speeds(rung).prediction!)
+    const all = scope.runtimes.flatMap((runtime) => typicalCandidates(model, shape, runtime));
+    candidates += all.length;
+    const proposals = forecast(all.map(onEngine), tried, (each) => forecaster.speeds(each))
       .filter(({ figures }) => figures.memoryBytes <= host.memory_bytes);
-    outcomes.push(...proposals.map(({ rung, figures }) => unbuilt(rung, figures.loss)));
+    outcomes.push(...proposals.map(({ candidate, figures }) => unbuilt(candidate, figures.loss)));
   }
-  const result = conclude(outcomes, 0, request.budget);
+  const stock = outcomes.findIndex(({ method, engine }) =>
+    method === STOCK_METHOD && engine === "llama.cpp"
+  );
+  const result = conclude(outcomes, request.budget, { stock });
   return {
     ...result,
     warnings: [...result.warnings, ...warnings],

@@ -40,13 +40,22 @@ export interface Outcome extends Recipe {
   /** Null if it has not been built. */
   path: string | null;
   model: string;
+  /** These two are absent from what the first release stored. */
+  method?: string;
+  engine?: string;
   threads: number;
   settings: FullSettings;
   bytes: number;
   /** Null for a GGUF file of an architecture that the policy does not know. */
   predicted: (Prediction & { quality_loss: number }) | null;
   /** Null only in a recommendation, for a variant that was never measured on this host. */
-  measured: (Measured & Quality & Partial<Accuracy> & { oes: number }) | null;
+  measured:
+    | (Measured & Quality & Partial<Accuracy> & {
+      oes: number;
+      /** Set if the loss was scored on a longer text than the other figures of quality. */
+      quality_loss_tokens?: number;
+    })
+    | null;
   check: GenerationCheck | null;
   /** The room that its times had to leave under a limit. Absent: none. */
   drift?: Drift;
@@ -69,13 +78,15 @@ export interface Result extends Budget {
   choice: Outcome | null;
   infeasibility: Infeasibility | null;
   baseline: Outcome;
+  /** llama.cpp's own Q4_K_M of the baseline's model, on llama.cpp. Null if none can be made. */
+  stock?: Outcome | null;
   /** The variants that no other beats on latency, memory and quality at once. Fastest first. */
   frontier: Outcome[];
   /** All that were measured, the baseline among them. Fastest first. */
   variants: Outcome[];
   /** How many variants were predicted, to find the few that were built. */
   candidates: number;
-  /** In sentences: why the choice won, any tie, and whether pruning paid. */
+  /** In sentences: why the choice won, what came near it, and whether pruning paid. */
   reasons: string[];
   warnings: string[];
   /** The path of the HTML page. Null in a recommendation. */

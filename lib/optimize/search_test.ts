@@ -3,25 +3,30 @@ import * as fc from "fast-check";
 import { shapeFromConfig } from "../model/config.ts";
 import { costOf, infeasibilityOf, misses, predictedFigures, ranked } from "./budget.ts";
 import { OBJECTIVES } from "./result.ts";
-import { ladder } from "./ladder.ts";
+import { typicalCandidates } from "./candidates.ts";
 import { parseOptions } from "./options.ts";
-import { forecast, nextToBuild } from "./search.ts";
-import { expectedRungs } from "./sources.ts";
+import { forecast, keptOutByNoise, nextToBuild } from "./search.ts";
 
-const rungs = expectedRungs("m", shapeFromConfig({ model_type: "gpt2" }, "m"), "onnx");
+const all = typicalCandidates("m", shapeFromConfig({ model_type: "gpt2" }, "m"), "onnx");
 /** A made-up host on which time is not in step with size. */
 const speedsOf = ({ bytes, recipe }) => ({
   decode_ms_per_token: bytes / 3e7 + (recipe.precision === "q4" ? 1.5 : 0.5),
   first_token_ms: 1,
   peak_memory_bytes: bytes,
 });
-const chain = ladder(rungs, (rung) => speedsOf(rung).decode_ms_per_token);
-const figures = (rung, factor = 1) =>
-  predictedFigures(speedsOf(rung), Math.expm1(factor * rung.priorKl));
+const chain = forecast(all, [], speedsOf).map(({ candidate }) => candidate);
+const figures = (candidate, factor = 1) =>
+  predictedFigures(speedsOf(candidate), Math.expm1(factor * candidate.predictedKl));
+const tryOut = (candidate, factor = 1) => ({
+  candidate,
+  figures: figures(candidate, factor),
+  faulty: false,
+});
+const next = (tried, budget) => nextToBuild(forecast(all, tried, speedsOf), tried, budget);
 const between = (min, max) => fc.double({ min, max, noNaN: true });
 
 Deno.test("a tighter budget never yields a slower or larger model", async () => {
-  assert.ok(chain.length > 8 && chain.length < rungs.length);
+  assert.ok(chain.length > 8 && chain.length < all.length);
   await fc.assert(
     fc.property(
       fc.constantFrom(["max_latency_ms", 20], ["max_memory_bytes", 6e8]),
@@ -43,7 +48,7 @@ Deno.test("a tighter budget never yields a slower or larger model", async () => 
   );
 });
 
-Deno.test("with priors that are off by up to 3 times, four builds come near the exhaustive best", async () => {
+Deno.test("with predicted losses that are off by up to 3 times, four builds come near the exhaustive best", async () => {
   await fc.assert(
     fc.property(
       fc.constantFrom(...OBJECTIVES),
@@ -51,20 +56,16 @@ Deno.test("with priors that are off by up to 3 times, four builds come near the 
       fc.integer({ min: 2, max: 60 }),
       (objective, percent, lossPercent) => {
         const budget = { objective, limits: { max_quality_loss: lossPercent / 100 } };
-        const tryOut = (rung) => ({ rung, figures: figures(rung, percent / 100), faulty: false });
-        const tried = [tryOut(chain[0])];
-        for (
-          let next;
-          tried.length <= 4 &&
-          (next = nextToBuild(chain, tried, speedsOf, budget));
-        ) tried.push(tryOut(next.rung));
-        const [found, best] = [tried, chain.map(tryOut)].map((list) =>
+        const measure = (candidate) => tryOut(candidate, percent / 100);
+        const tried = [measure(chain[0])];
+        for (let pick; tried.length <= 4 && (pick = next(tried, budget));) {
+          tried.push(measure(pick.candidate));
+        }
+        const [found, best] = [tried, all.map(measure)].map((list) =>
           ranked(list, (each) => each.figures, budget)[0].figures
         );
         assert.deepEqual(misses(found, budget.limits), []);
-        // Under a tight limit the search gives up 12% rather than repair a pruned model.
-        const slack = lossPercent <= 8 ? 1.15 : 1.1;
-        assert.ok(costOf(found, objective) <= slack * costOf(best, objective));
+        assert.ok(costOf(found, objective) <= 1.1 * costOf(best, objective));
       },
     ),
     { seed: 1 },
@@ -73,11 +74,46 @@ Deno.test("with priors that are off by up to 3 times, four builds come near the 
 
 Deno.test("nothing that loses more is built after a variant fails the generation check", () => {
   const tried = [0, 4].map((index) => ({
-    rung: chain[index],
+    candidate: chain[index],
     figures: figures(chain[index]),
     faulty: index > 0,
   }));
-  assert.deepEqual(forecast(chain, tried, speedsOf).map(({ rung }) => rung), chain.slice(1, 4));
+  assert.deepEqual(
+    forecast(chain, tried, speedsOf).map(({ candidate }) => candidate),
+    chain.slice(1, 4),
+  );
+});
+
+Deno.test("where the unchanged model meets the budget, one nearly lossless variant is still built", () => {
+  const budget = { objective: "quality", limits: { max_latency_ms: 1000 } };
+  const tried = [tryOut(chain[0])];
+  const { candidate } = next(tried, budget);
+  assert.deepEqual(candidate.recipe, { runtime: "onnx", precision: "q8", prune: 0 });
+  assert.equal(next([...tried, tryOut(candidate)], budget), undefined);
+});
+
+Deno.test("the stock file's loss corrects no forecast, and does not hide Lathe's own form of it", () => {
+  const stock = tryOut({ ...chain[3], stock: true }, 5);
+  const forecasts = (...more) =>
+    forecast(all, [tryOut(chain[0]), ...more], speedsOf).map(({ figures }) => figures.loss);
+  assert.deepEqual(forecasts(stock), forecasts());
+  assert.notDeepEqual(forecasts(tryOut(chain[3], 5)).at(-1), forecasts().at(-1));
+});
+
+Deno.test("more text is scored only for a variant that it could make the winner", () => {
+  const budget = { objective: "speed", limits: { max_quality_loss: 0.05 } };
+  const variant = (ms, loss, margin) =>
+    predictedFigures({ decode_ms_per_token: ms, first_token_ms: 1, peak_memory_bytes: 1 }, loss, {
+      margin,
+    });
+  const pick = (other) => keptOutByNoise([variant(10, 0, 0), other], (each) => each, budget, 4);
+  const near = variant(5, 0.04, 0.015);
+  assert.equal(pick(near), near);
+  for (
+    const other of [variant(5, 0.03, 0.015), variant(5, 0.045, 0.015), variant(11, 0.04, 0.015)]
+  ) {
+    assert.equal(pick(other), undefined);
+  }
 });
 
 Deno.test("the nearest value of an impossible budget can be met", () => {
@@ -87,7 +123,7 @@ Deno.test("the nearest value of an impossible budget can be met", () => {
     budget.limits,
   );
   const met = (ms) =>
-    chain.some((rung) => !misses(figures(rung), { ...budget.limits, [limit]: ms }).length);
+    chain.some((each) => !misses(figures(each), { ...budget.limits, [limit]: ms }).length);
   assert.ok(limit === "max_latency_ms" && met(nearest) && !met(0.95 * nearest));
   assert.match(message, /meets --max-latency-ms 0.001; the nearest/);
 });
@@ -95,12 +131,15 @@ Deno.test("the nearest value of an impossible budget can be met", () => {
 Deno.test("a host's drift keeps room under a limit on time, in what is built and in what is offered", () => {
   const drift = { decode: 0.3, first_token: 0 };
   const limits = { max_latency_ms: 1.1 * speedsOf(chain[3]).decode_ms_per_token };
-  const next = (doubts) => {
-    const tried = [{ rung: chain[0], figures: predictedFigures(speedsOf(chain[0]), 0, doubts) }];
-    return nextToBuild(chain, tried, speedsOf, { objective: "quality", limits }).figures;
+  const pick = (doubts) => {
+    const tried = [{
+      candidate: chain[0],
+      figures: predictedFigures(speedsOf(chain[0]), 0, doubts),
+    }];
+    return next(tried, { objective: "quality", limits }).figures;
   };
-  assert.ok(1.3 * next({}).latencyMs > limits.max_latency_ms);
-  assert.ok(1.3 * next({ drift }).latencyMs <= limits.max_latency_ms);
+  assert.ok(1.3 * pick({}).latencyMs > limits.max_latency_ms);
+  assert.ok(1.3 * pick({ drift }).latencyMs <= limits.max_latency_ms);
 
   const missed = predictedFigures(speedsOf(chain[3]), 0, { drift });
   assert.deepEqual(misses(missed, limits), ["max_latency_ms"]);

@@ -1,133 +1,141 @@
-import { PruningError } from "../compress/prune/plan.ts";
-import { RUNTIME_NAMES, type RuntimeName, RUNTIMES } from "../runtimes/registry.ts";
-import { Compiler } from "../variant/compile.ts";
-import { checkRecipe, expectedLayout, layoutOf, mixShare } from "../variant/recipe.ts";
-import { requantized } from "../variant/requantized.ts";
-import { resolveTarget } from "../variant/target.ts";
-import { isVariantPath, type Recipe, type Variant } from "../variant/variant.ts";
+// What the user named, be it a checkpoint or a ready file, as the search sees it.
+import { parameterCount, type Shape } from "../model/transformer.ts";
+import type { EngineName } from "../runtimes/engine.ts";
 import { isGgufTarget } from "../runtimes/gguf/source.ts";
-import type { Shape } from "../model/transformer.ts";
-import { klFromBits, type Rung, rungOf, SEARCHED_MIXES, SEARCHED_PRUNES } from "./ladder.ts";
+import { type RuntimeName, RUNTIMES } from "../runtimes/registry.ts";
+import { Compiler } from "../variant/compile.ts";
+import { expectedLayout, layoutOf, runtimesFor } from "../variant/recipe.ts";
+import { requantized } from "../variant/requantized.ts";
+import { STOCK_RECIPE, stockLayout, stockVariant } from "../variant/stock.ts";
+import { resolveTarget, withEngine } from "../variant/target.ts";
+import { isVariantPath, type Variant } from "../variant/variant.ts";
+import {
+  calibratedCandidates,
+  type Candidate,
+  candidateOf,
+  klFromBits,
+  typicalCandidates,
+} from "./candidates.ts";
 import type { OptimizeRequest } from "./options.ts";
-import { TIGHT_LOSS } from "./search.ts";
 
-/** Something that the user named, and the variants that can be made of it. */
-export interface ModelSource {
+export interface ModelSource extends SearchScope {
   model: string;
   /** Follows its contents. */
   fingerprint: string;
-  /** A file that came ready, as opposed to a checkpoint. */
-  given: boolean;
+  /** Absent for a file that came ready. */
+  compiler?: Compiler;
   /** The forms that could stand for it unchanged, most precise first. */
-  anchors: Rung[];
+  anchors: Candidate[];
+  /** Absent if GGUF cannot hold the model, or a given file is too coarse to be rounded again. */
+  stock?: Candidate;
   /** May calibrate, so it is asked only of a source that can win. */
-  rungs(): Promise<Rung[]>;
-  build(recipe: Recipe): Promise<Variant>;
+  candidates(): Promise<Candidate[]>;
+  build(candidate: Candidate): Promise<Variant>;
 }
 
+export interface SearchScope {
+  runtimes: RuntimeName[];
+  /** What runs its GGUF variants. */
+  engine: EngineName | undefined;
+}
+
+/** Above this, f32 takes too much memory and time to be the baseline, and f16 loses next to nothing. */
+const MOST_F32_PARAMETERS = 1e9;
 /** The usual bits per weight of what a given file can be rounded to. */
 const REQUANTIZED_BITS = { q8: 8.5, q6: 6.6, q5_k_m: 5.7, q4_k_m: 4.9, q4: 4.6, q3_k_m: 3.9 };
 
 export async function openSource(name: string, request: OptimizeRequest): Promise<ModelSource> {
   if (isGgufTarget(name) || isVariantPath(name)) {
-    return await givenSource(await resolveTarget(name));
+    return await givenSource(await resolveTarget(name), request);
   }
   const { method, calibration, calibration_tokens: calibrationTokens } = request;
   const compiler = await Compiler.open(name, { method, calibration, calibrationTokens });
   const { model, shape, fingerprint } = compiler.checkpoint;
-  const calibrated = compiler.method === "calibrated";
+  const scope = await scopeOf(shape, request);
+  const onEngine = (each: Candidate) => ({ ...each, engine: engineIn(scope, each.recipe.runtime) });
   return {
+    ...scope,
     model,
-    fingerprint: `${fingerprint} ${compiler.idOf({ runtime: "onnx", precision: "q4", prune: 0 })}`,
-    given: false,
-    anchors: anchorsOf(model, shape, request.runtime),
-    build: (recipe) => compiler.compile(recipe),
-    async rungs() {
-      // Pruning without calibration loses far more than it saves.
-      const { max_quality_loss = Infinity } = request.budget.limits;
-      // Under a tight limit a typical loss stands in for the ranking.
-      const ranks = calibrated && max_quality_loss > TIGHT_LOSS;
-      const guessed = calibrated && !ranks ? expectedRungs(model, shape, request.runtime) : [];
-      const rungs: (Rung | undefined)[] = guessed.filter(({ recipe }) => recipe.prune);
-      for (const recipe of searchedRecipes(request.runtime, ranks)) {
-        rungs.push(await calibratedRung(compiler, recipe).catch(unlessImpossible));
+    fingerprint: `${fingerprint} ${compiler.idOf(STOCK_RECIPE)}`,
+    compiler,
+    anchors: anchorsOf(model, shape, request.runtime).map(onEngine),
+    stock: runtimesFor(shape).includes(STOCK_RECIPE.runtime)
+      ? onEngine({ ...candidateOf(model, STOCK_RECIPE, stockLayout(shape)), stock: true })
+      : undefined,
+    build: ({ recipe, stock }) =>
+      stock ? stockVariant(compiler.checkpoint) : compiler.compile(recipe),
+    async candidates() {
+      const all = [];
+      for (const runtime of scope.runtimes) {
+        all.push(
+          compiler.method === "calibrated"
+            ? await calibratedCandidates(compiler, runtime)
+            // Pruning without calibration loses far more than it saves.
+            : typicalCandidates(model, shape, runtime).filter(({ recipe }) => !recipe.prune),
+        );
       }
-      return rungs.filter((rung) => rung !== undefined);
+      return all.flat().map(onEngine);
     },
   };
 }
 
-/** A rung with the shapes and the costs that calibration gives it, if the method calibrates. */
-export async function calibratedRung(compiler: Compiler, recipe: Recipe): Promise<Rung> {
-  const compressor = await compiler.compressor();
-  const calibrated = compiler.method === "calibrated";
-  return rungOf(compiler.checkpoint.model, recipe, await compressor.layout(recipe), {
-    siteCosts: calibrated ? await compressor.siteCosts(recipe) : undefined,
-    pruningCost: (await compressor.plan(recipe))?.cost ?? 0,
-    calibrated,
+/** Where Lathe's own engine runs a model, no other runtime is searched unless it is asked for. */
+export async function scopeOf(shape: Shape, request: OptimizeRequest): Promise<SearchScope> {
+  const { runtime } = STOCK_RECIPE;
+  const runtimes = runtimesFor(shape, request.runtime);
+  if (!runtimes.includes(runtime)) return { engine: undefined, runtimes };
+  const settings = { threads: 1, engine: request.engine };
+  const { engine } = await withEngine({ runtime, layout: stockLayout(shape) }, settings);
+  return { engine, runtimes: engine === "lathe" ? [runtime] : runtimes };
+}
+
+export function engineIn({ engine }: SearchScope, runtime: RuntimeName): EngineName | undefined {
+  return runtime === STOCK_RECIPE.runtime ? engine : undefined;
+}
+
+export function anchorsOf(model: string, shape: Shape, only?: RuntimeName): Candidate[] {
+  const runtimes = runtimesFor(shape, only);
+  const runtime = runtimes.includes(STOCK_RECIPE.runtime) ? STOCK_RECIPE.runtime : runtimes[0];
+  const { precisions } = RUNTIMES[runtime].format;
+  const halves = parameterCount(shape) > MOST_F32_PARAMETERS && precisions.includes("f16");
+  return precisions.filter((precision) => !halves || precision !== "f32").map((precision) => {
+    const recipe = { runtime: precision === "f32" ? runtimes[0] : runtime, precision, prune: 0 };
+    return candidateOf(model, recipe, expectedLayout(shape, recipe));
   });
 }
 
-/** The rungs of a model of which only the config is known. */
-export function expectedRungs(model: string, shape: Shape, runtime?: RuntimeName): Rung[] {
-  return searchedRecipes(runtime, true).filter(({ precision }) => mixShare(precision) === undefined)
-    .flatMap((recipe) => {
-      try {
-        return rungOf(model, recipe, expectedLayout(shape, recipe), { calibrated: true });
-      } catch (error) {
-        return unlessImpossible(error) ?? [];
-      }
-    });
-}
-
-export function anchorsOf(model: string, shape: Shape, only?: RuntimeName): Rung[] {
-  const runtime = only ?? "gguf";
-  const recipes = RUNTIMES[runtime].format.precisions.map((precision) =>
-    checkRecipe(!only && precision === "f32" ? {} : { runtime, precision })
-  );
-  return recipes.map((recipe) =>
-    rungOf(model, recipe, expectedLayout(shape, recipe), { calibrated: true })
-  );
-}
-
-function searchedRecipes(only: RuntimeName | undefined, prunes: boolean): Recipe[] {
-  return (only ? [only] : RUNTIME_NAMES).flatMap((runtime) =>
-    [...RUNTIMES[runtime].searchedPrecisions, ...SEARCHED_MIXES].flatMap((precision) =>
-      (prunes && !precision.startsWith("f") ? SEARCHED_PRUNES : [0]).map((prune) => ({
-        runtime,
-        precision,
-        prune,
-      }))
-    )
-  );
-}
-
-/** A small model's shapes cannot hold every share of pruning. */
-function unlessImpossible(error: unknown): undefined {
-  if (!(error instanceof PruningError)) throw error;
-}
-
-async function givenSource(variant: Variant): Promise<ModelSource> {
+async function givenSource(variant: Variant, request: OptimizeRequest): Promise<ModelSource> {
   const { model, runtime, precision, prune, layout, bytes, bits_per_weight } = variant;
-  const anchor = { model, recipe: { runtime, precision, prune }, layout, bytes, priorKl: 0 };
-  const roundable = RUNTIMES[runtime].selfDescribing &&
+  const { engine } = await withEngine(variant, { threads: 1, engine: request.engine });
+  const anchor = {
+    model,
+    recipe: { runtime, precision, prune },
+    layout,
+    bytes,
+    predictedKl: 0,
+    engine,
+  };
+  const roundable = runtime === STOCK_RECIPE.runtime &&
     (await import("../runtimes/llama_cpp/requantize.ts")).canRequantize(precision);
   const lower = Object.entries(REQUANTIZED_BITS).filter(([name]) => roundable && name !== precision)
-    .map(([precision, bits]): Rung => {
+    .map(([precision, bits]): Candidate => {
       const recipe = { runtime, precision, prune };
+      const predictedKl = klFromBits(bits);
       if (!layout) {
-        return { model, recipe, bytes: bytes * bits / bits_per_weight, priorKl: klFromBits(bits) };
+        return { model, recipe, bytes: bytes * bits / bits_per_weight, predictedKl, engine };
       }
-      const estimates = { calibrated: false, pruningCost: 0 };
-      return rungOf(model, recipe, layoutOf(layout.shape, recipe, estimates), estimates);
+      const rounded = layoutOf(layout.shape, recipe, { calibrated: false });
+      return { ...candidateOf(model, recipe, rounded), predictedKl, engine };
     });
   return {
     model,
     fingerprint: `${variant.id} ${variant.path}`,
-    given: true,
+    runtimes: [runtime],
+    engine,
     anchors: [anchor, ...lower],
-    rungs: () => Promise.resolve(lower),
-    build: async (recipe) =>
+    stock: [anchor, ...lower].find(({ recipe }) => recipe.precision === STOCK_RECIPE.precision),
+    candidates: () => Promise.resolve(lower),
+    build: async ({ recipe }) =>
       recipe.precision === precision ? variant : await requantized(variant, recipe.precision),
   };
 }

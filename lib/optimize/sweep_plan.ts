@@ -3,7 +3,7 @@ import type { Method } from "../compress/method.ts";
 import { RUNTIME_NAMES, RUNTIMES } from "../runtimes/registry.ts";
 import { checkRecipe } from "../variant/recipe.ts";
 import type { Recipe } from "../variant/variant.ts";
-import { DEFAULT_CONTEXT_TOKENS } from "../runtimes/engine.ts";
+import { DEFAULT_CONTEXT_TOKENS, type EngineName } from "../runtimes/engine.ts";
 import { checkContext, DEFAULT_WORKLOAD, type Workload } from "../measure/workload.ts";
 import { modelName, readShape } from "../model/checkpoint.ts";
 import { type Job, JOB_FORMAT, makeJob } from "./job.ts";
@@ -22,7 +22,10 @@ export const SWEEP_DEFAULTS = {
   qualityTokens: 2048,
 };
 
-export type SweepOptions = Partial<typeof SWEEP_DEFAULTS> & { method?: Method };
+export type SweepOptions = Partial<typeof SWEEP_DEFAULTS> & {
+  method?: Method;
+  engine?: EngineName;
+};
 
 const MAX_JOBS = 10_000;
 
@@ -44,7 +47,12 @@ export async function planSweep(options: SweepOptions = {}): Promise<Job[]> {
       const { method, qualityTokens } = all;
       const common = { format: JOB_FORMAT, model: modelName(model), recipe, method } as const;
       for (const threads of all.threads) {
-        const settings = { threads, sequences, context_tokens: DEFAULT_CONTEXT_TOKENS };
+        const settings = {
+          threads,
+          sequences,
+          context_tokens: DEFAULT_CONTEXT_TOKENS,
+          ...all.engine && recipe.runtime === "gguf" && { engine: all.engine },
+        };
         jobs.push(makeJob({ ...common, kind: "timing", settings, workloads, effort }));
       }
       if (qualityTokens) {

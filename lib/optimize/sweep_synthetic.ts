@@ -1,10 +1,10 @@
 import { seededRandom } from "../base/random.ts";
 import { shuffled } from "../math/stats.ts";
-import type { FullSettings } from "../runtimes/engine.ts";
+import type { EngineName, FullSettings } from "../runtimes/engine.ts";
 import type { Workload } from "../measure/workload.ts";
 import { shapeFromConfig } from "../model/config.ts";
 import { parameterCount } from "../model/transformer.ts";
-import { RUNTIME_NAMES, type RuntimeName } from "../runtimes/registry.ts";
+import type { RuntimeName } from "../runtimes/registry.ts";
 import { type Job, JOB_FORMAT, type JobSpec, makeJob } from "./job.ts";
 
 /** In millions of parameters. Most are small, since a small model's row is cheap. */
@@ -15,19 +15,7 @@ const SIZES = [
 const WIDTHS = [384, 512, 576, 640, 768, 896, 1024, 1280, 1536, 2048];
 const VOCABULARIES = [8192, 32000, 50257, 16384, 49152, 128256, 32000, 50257, 151936];
 const FAMILIES = ["gpt2", "llama", "qwen2", "gpt2", "qwen3", "llama", "mistral"];
-const ONNX_PRECISIONS = [
-  "q4",
-  "q8",
-  "f32",
-  "q4_b128",
-  "q4",
-  "q8",
-  "mix50",
-  "f32",
-  "q4",
-  "q8",
-  "q4_b128",
-];
+const ONNX_PRECISIONS = "q4 q8 f32 q4_b128 q4 q8 mix50 f32 q4 q8 q4_b128".split(" ");
 const GGUF_PRECISIONS = [
   ...["q4", "q8", "q4_k_m", "f16", "q4", "q8", "q6", "f32", "q4_k_m", "q5", "q4", "q8"],
   ...["q3_k_m", "f16", "q5_k_m", "mix50", "q2_k"],
@@ -48,9 +36,10 @@ const PROMPT_WORK = 2.2e10;
 const REPEAT_EVERY = 4;
 /** In repeats, so that the first comes a minute or more after its job. */
 const REPEAT_DELAY = 6;
-const EFFORT = { rounds: 2, seconds: 1 };
+const EFFORT = { rounds: 2, seconds: 0.5 };
 
-interface RuntimePlan {
+interface EnginePlan {
+  runtime: RuntimeName;
   /** For each shape. */
   variants: number;
   precision(suits: (name: string) => boolean): string;
@@ -61,8 +50,10 @@ interface RuntimePlan {
  * Timing jobs for models with synthetic weights, spread over depth, width, vocabulary, family,
  * precision, settings and workload. They come shuffled, so that any first part is a fair sample and
  * the host's drift follows no trait. Some are run again later, to show the host's own noise.
+ *
+ * @param engine Keeps only that engine's jobs.
  */
-export function planSyntheticSweep(seed = 1): Job[] {
+export function planSyntheticSweep(seed = 1, engine?: EngineName): Job[] {
   const random = seededRandom(seed);
   const cycle = <T>(items: readonly T[]) => {
     let index = Math.floor(random() * items.length);
@@ -72,21 +63,29 @@ export function planSyntheticSweep(seed = 1): Job[] {
     };
   };
   const [family, vocabulary, attention] = [cycle(FAMILIES), cycle(VOCABULARIES), cycle(ATTENTION)];
-  const plans: Record<RuntimeName, RuntimePlan> = {
-    onnx: {
-      variants: 3,
-      precision: cycle(ONNX_PRECISIONS),
-      settings: (index) => index === 1 ? { int8_batches: true } : {},
-    },
-    gguf: { variants: 4, precision: cycle(GGUF_PRECISIONS), settings: () => attention() },
-  };
+  const plans: EnginePlan[] = [{
+    runtime: "onnx",
+    variants: 3,
+    precision: cycle(ONNX_PRECISIONS),
+    settings: (index) => index === 1 ? { int8_batches: true } : {},
+  }, {
+    runtime: "gguf",
+    variants: 4,
+    precision: cycle(GGUF_PRECISIONS),
+    settings: () => ({ ...attention(), engine: "llama.cpp" }),
+  }, {
+    runtime: "gguf",
+    variants: 4,
+    precision: cycle(GGUF_PRECISIONS),
+    settings: (index) => ({ ...index === 3 && { cache_type: "q8_0" }, engine: "lathe" }),
+  }];
   const specs = SIZES.flatMap((millions) => {
     const vocabSize = vocabulary((size) => size < 1100 * millions);
     const config = configNear(1e6 * millions, family(), vocabSize, random);
     const shape = shapeFromConfig(config, "a synthetic model");
     const large = millions > LARGE_MILLIONS;
-    return RUNTIME_NAMES.flatMap((runtime) =>
-      Array.from({ length: large ? 2 : plans[runtime].variants }, (_, index): JobSpec => {
+    return plans.flatMap((plan) =>
+      Array.from({ length: large ? 2 : plan.variants }, (_, index): JobSpec => {
         const threads = !large && random() < 0.35 ? 1 : "all";
         const tokens = PROMPT_WORK * (threads === 1 ? 1 : 2) / parameterCount(shape, "matrix");
         const workloads = workloadsWithin(tokens, millions, random);
@@ -98,15 +97,15 @@ export function planSyntheticSweep(seed = 1): Job[] {
           model: `synthetic-${shape.family}-${shape.layers.length}x${shape.width}-${vocabSize}`,
           config,
           recipe: {
-            runtime,
-            precision: plans[runtime].precision((name) => !large || !name.startsWith("f")),
+            runtime: plan.runtime,
+            precision: plan.precision((name) => !large || !name.startsWith("f")),
             prune: pick([0, 0, 0, 0, 0, 0, 0.2, 0.4], random),
           },
           settings: {
             threads,
             sequences,
             context_tokens,
-            ...plans[runtime].settings(index),
+            ...plan.settings(index),
           },
           workloads,
           effort: EFFORT,
@@ -114,7 +113,8 @@ export function planSyntheticSweep(seed = 1): Job[] {
       })
     );
   });
-  const order = shuffled(specs, random);
+  const order = shuffled(specs, random)
+    .filter((spec) => !engine || (spec.kind === "timing" && spec.settings.engine === engine));
   return order.flatMap((spec, index) => {
     const earlier = order[index / REPEAT_EVERY - REPEAT_DELAY];
     return earlier ? [spec, { ...earlier, repeat: 1 }] : [spec];

@@ -2,6 +2,12 @@ import { existsSync } from "node:fs";
 import { writeTextAtomically } from "../base/atomic.ts";
 import { digest } from "../base/files.ts";
 import { homePath } from "../base/paths.ts";
+import { note } from "../base/progress.ts";
+import { formatPercent } from "../base/units.ts";
+import { releaseKernels } from "../math/products.ts";
+import { DEFAULT_TEXT_TOKENS, Evaluator, type QualityOptions } from "../measure/quality.ts";
+import { engineOf } from "../runtimes/registry.ts";
+import { STOCK_METHOD } from "../variant/stock.ts";
 import { loadVariant } from "../variant/target.ts";
 import type { Variant } from "../variant/variant.ts";
 import type { EngineSettings } from "../runtimes/engine.ts";
@@ -9,19 +15,22 @@ import { knownHost } from "../host/profile.ts";
 import { accuracyOf, answerAll, type Question } from "../measure/accuracy.ts";
 import type { Drift } from "../measure/drift.ts";
 import { faultOf, generateSamples, type Generations } from "../measure/generation.ts";
-import type { Evaluator } from "../measure/quality.ts";
 import { isDisturbed, type Measured } from "../measure/rows.ts";
 import { findTiming } from "../measure/store.ts";
 import { measure } from "../measure/timing.ts";
 import { settingsFor, type Workload } from "../measure/workload.ts";
+import type { Candidate } from "./candidates.ts";
+import { describeRun, type Unjudged } from "./conclusion.ts";
+import type { Tuning } from "./forecaster.ts";
 import type { Outcome } from "./result.ts";
-import type { Unjudged } from "./conclusion.ts";
-import type { Rung } from "./ladder.ts";
 import type { OptimizeRequest } from "./options.ts";
-import type { Tuning } from "./settings.ts";
+import type { ModelSource } from "./sources.ts";
 
 /** Enough to steer the search. The finalists are timed again, together. */
 export const SEARCH_EFFORT = { rounds: 2, seconds: 0.5 };
+
+/** Times as long, for a variant that only noise keeps out. */
+export const LONGER_TEXT = 4;
 
 /** All that running a variant shows. */
 interface Evidence {
@@ -30,11 +39,15 @@ interface Evidence {
   check: NonNullable<Outcome["check"]>;
 }
 
-export interface Trial extends Evidence {
-  rung: Rung;
-  variant: Variant;
+/** What is to be tried. */
+interface Attempt {
+  candidate: Candidate;
   tuning: Tuning;
   expectedLoss: number;
+}
+
+export interface Trial extends Attempt, Evidence {
+  variant: Variant;
 }
 
 export function outcomeOf(
@@ -42,14 +55,15 @@ export function outcomeOf(
   workload: Workload,
   drift: Drift,
 ): Unjudged {
-  const { path, model, runtime, precision, prune, bytes } = variant;
+  const { path, model, runtime, precision, prune, method, bytes } = variant;
   const settings = settingsFor(tuning.settings, workload);
   // Under another tokenizer only the loss, which is taken per byte, can be compared.
   const perplexity = quality.kl === undefined
     ? quality.baseline_perplexity! * (1 + quality.quality_loss!)
     : quality.perplexity;
   return {
-    ...{ path, model, runtime, precision, prune, threads: settings.threads, settings, bytes },
+    ...{ path, model, runtime, precision, prune, method, engine: engineOf(runtime, settings) },
+    ...{ threads: settings.threads, settings, bytes },
     predicted: tuning.prediction ? { ...tuning.prediction, quality_loss: expectedLoss } : null,
     measured: { ...timing, ...quality, oes: 1000 / (timing.decode_ms_per_token * perplexity) },
     check,
@@ -57,21 +71,66 @@ export function outcomeOf(
   };
 }
 
-/** Measures variants against one baseline, and remembers whatever it can for the next run. */
+/** Measures variants against the first, and remembers whatever it can for the next run. */
 export class TrialRunner {
+  #baseline?: { variant: Variant; settings: EngineSettings };
+  #evaluator?: Evaluator;
   #behaviours = new Map<string, Promise<Behaviour>>();
 
-  constructor(
-    private request: OptimizeRequest,
-    readonly evaluator: Evaluator,
-    private baseline: { variant: Variant; settings: EngineSettings },
-    private questions: Question[],
-  ) {}
+  constructor(private request: OptimizeRequest, private questions: Question[]) {}
 
-  async examine(variant: Variant, settings: EngineSettings): Promise<Evidence> {
-    const quality = await this.evaluator.remembered(variant, settings);
+  async run(source: ModelSource, attempt: Attempt): Promise<Trial> {
+    const { candidate: { model, recipe, stock }, tuning: { settings } } = attempt;
+    note(
+      `Trying ${model}, ${
+        describeRun({ ...recipe, method: stock && STOCK_METHOD, settings })
+      }, --threads ${settings.threads}`,
+    );
+    const variant = await source.build(attempt.candidate);
+    await releaseKernels();
+    this.#baseline ??= { variant, settings };
+    this.#evaluator ??= await this.#openEvaluator();
+    const evidence = await this.#examine(variant, settings);
+    const { timing, quality } = evidence;
+    note(
+      `  ${timing.decode_ms_per_token} ms a token, ${formatPercent(quality.quality_loss!)} loss`,
+    );
+    return { ...attempt, variant, ...evidence };
+  }
+
+  /** Narrows the interval of a trial's loss. Its other figures still compare with the others'. */
+  async scoreMoreText(trial: Trial): Promise<void> {
+    note("Only noise keeps the best variant out, so it is scored on more text");
+    const maxTokens = LONGER_TEXT * DEFAULT_TEXT_TOKENS;
+    const evaluator = await this.#openEvaluator({ maxTokens, divergence: false });
+    const { tokens, quality_loss, quality_loss_interval } = await evaluator.remembered(
+      trial.variant,
+      trial.tuning.settings,
+    );
+    if (tokens <= trial.quality.tokens) return;
+    trial.quality = {
+      ...trial.quality,
+      quality_loss,
+      quality_loss_interval,
+      quality_loss_tokens: tokens,
+    };
+  }
+
+  /** Frees the baseline's predictions. */
+  release(): void {
+    this.#evaluator?.release();
+  }
+
+  #openEvaluator(more: QualityOptions = {}): Promise<Evaluator> {
+    const { text, window, threads, max_tokens: maxTokens = DEFAULT_TEXT_TOKENS } = this.request;
+    const { variant: baseline, settings: { engine: baselineEngine } } = this.#baseline!;
+    return Evaluator.open({ text, window, threads, maxTokens, baseline, baselineEngine, ...more });
+  }
+
+  async #examine(variant: Variant, settings: EngineSettings): Promise<Evidence> {
+    const quality = await this.#evaluator!.remembered(variant, settings);
     const own = await this.#behaviour(variant, settings);
-    const reference = await this.#behaviour(this.baseline.variant, this.baseline.settings);
+    const reference = await this.#behaviour(this.#baseline!.variant, this.#baseline!.settings);
     const stored = this.request.remeasure
       ? undefined
       : await findTiming(variant, settings, this.request.workload);
@@ -93,7 +152,8 @@ export class TrialRunner {
 
   /** Kept apart from the measurements, which get shared, since it holds generated text. */
   #behaviour(variant: Variant, settings: EngineSettings): Promise<Behaviour> {
-    const key = digest(variant.id, settings.cache_type ?? settings.int8_batches, this.questions);
+    const { cache_type, int8_batches, engine } = settings;
+    const key = digest(variant.id, cache_type ?? int8_batches, engine, this.questions);
     const find = async () => {
       const path = homePath("checks", `${(await knownHost()).key}-${key}.json`);
       if (existsSync(path)) return JSON.parse(await Deno.readTextFile(path));

@@ -3,7 +3,7 @@ import { CholeskyDecomposition, Matrix } from "ml-matrix";
 import { digest } from "../base/files.ts";
 import { predictRidge as dot, type Terms } from "../math/ridge.ts";
 import { sum } from "../math/stats.ts";
-import type { Case, Cost, Target } from "./cost_model.ts";
+import { type Case, type Cost, partOf, type Target } from "./cost_model.ts";
 import { caseKey, shapeName, sharesOf } from "./features.ts";
 import type { TargetModel } from "./policy.ts";
 
@@ -31,7 +31,7 @@ export function modelDeviation({ interval }: TargetModel): number {
 }
 
 /**
- * Another host may be off as a whole, on one runtime, on one kernel or on one kind of work. On any
+ * Another host may be off as a whole, on one engine, on one kernel or on one kind of work. On any
  * host, the model's own error is partly common to a shape and to a variant.
  *
  * @param uncertainty 1 for a new host, and less for one that the policy was trained on.
@@ -45,18 +45,19 @@ export function effectsOf(
 ): Effects {
   const host = uncertainty * (target === "peak_memory_bytes" ? 0.04 : 0.15);
   const own = Math.min(0.2, modelDeviation(model));
-  const { runtime, footprint, settings } = each;
+  const { footprint, settings } = each;
+  const part = partOf(each);
   const effects: Effects = {
     host,
-    [runtime]: host,
-    [`${runtime} threads ${settings.threads}`]: host / 2,
-    [`${runtime} shape ${shapeName(footprint)}`]: 0.4 * own,
-    [`variant ${digest(runtime, footprint, settings.threads)}`]: 0.4 * own,
+    [part]: host,
+    [`${part} threads ${settings.threads}`]: host / 2,
+    [`${part} shape ${shapeName(footprint)}`]: 0.4 * own,
+    [`variant ${digest(part, footprint, settings.threads)}`]: 0.4 * own,
     [`case ${caseKey(each)}`]: 0.3 * own,
   };
   const namesOf = ({ kind, detail }: Cost) => [`kind ${kind}`, `detail ${detail ?? kind}`];
   for (const [name, share] of Object.entries(sharesOf(costs, model.factors, namesOf))) {
-    effects[`${runtime} ${name}`] = host * share;
+    effects[`${part} ${name}`] = host * share;
   }
   return effects;
 }

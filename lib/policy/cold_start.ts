@@ -10,11 +10,13 @@ import { isDisturbed, type TimingRow } from "../measure/rows.ts";
 import { appendRows, hostRows } from "../measure/store.ts";
 import { timeWorkloads } from "../measure/timing.ts";
 import { shapeFromConfig } from "../model/config.ts";
-import type { RuntimeName } from "../runtimes/registry.ts";
+import { engineOf } from "../runtimes/registry.ts";
+import { partOf } from "./cost_model.ts";
 import { observations } from "./features.ts";
+import type { ProbeTarget } from "./predictor.ts";
 
 export const PROBE_MODEL = "probe";
-/** For each runtime. A probe that is still running then is stopped. */
+/** For each engine. A probe that is still running then is stopped. */
 const LIMIT_MS = 9000;
 /** Probes that failed, or met a busy host, are tried again after this long. */
 const RETRY_MS = 3600_000;
@@ -29,28 +31,32 @@ const PROBES = [
   { precision: "f32", layers: 2, workloads: [SHORT] },
 ];
 
-/** Times small synthetic models on each runtime's real kernels, once for each host. */
+/** Times small synthetic models on each engine's real kernels, once for each host. */
 export async function probeHost(
-  runtimes: readonly RuntimeName[],
+  targets: readonly ProbeTarget[],
   limitMs = LIMIT_MS,
 ): Promise<void> {
   const good = observations(await hostRows())
     .filter(({ variant, measured }) => variant.model === PROBE_MODEL && !isDisturbed(measured));
-  for (const runtime of runtimes) {
-    const attempt = homePath("hosts", `${thisHost().key}.${runtime}-probed`);
+  for (const { runtime, engine } of targets) {
+    const [part, name] = [partOf({ runtime, settings: { engine } }), engineOf(runtime, { engine })];
+    const attempt = homePath("hosts", `${thisHost().key}.${part}-probed`);
     const attemptMs = statSync(attempt, { throwIfNoEntry: false })?.mtimeMs ?? 0;
-    if (good.some((row) => row.runtime === runtime) || Date.now() - attemptMs < RETRY_MS) continue;
-    note(`Timing the ${runtime} runtime on this host, once`);
+    if (good.some((row) => partOf(row) === part) || Date.now() - attemptMs < RETRY_MS) continue;
+    note(`Timing ${name} on this host, once`);
     try {
       await writeTextAtomically(attempt, "");
-      await appendRows(await probeRuntime(runtime, limitMs));
+      await appendRows(await probeRuntime({ runtime, engine }, limitMs));
     } catch (error) {
-      warn(`cannot probe the ${runtime} runtime, so predictions are rougher: ${messageOf(error)}`);
+      warn(`cannot probe ${name}, so predictions are rougher: ${messageOf(error)}`);
     }
   }
 }
 
-export async function probeRuntime(runtime: RuntimeName, limitMs: number): Promise<TimingRow[]> {
+export async function probeRuntime(
+  { runtime, engine }: ProbeTarget,
+  limitMs: number,
+): Promise<TimingRow[]> {
   const signal = AbortSignal.timeout(limitMs);
   const { syntheticVariant, writeSyntheticVariant } = await import("./synthetic_variant.ts");
   const rows: TimingRow[] = [];
@@ -69,7 +75,7 @@ export async function probeRuntime(runtime: RuntimeName, limitMs: number): Promi
     await withScratch(async (folder) => {
       await writeSyntheticVariant(folder, PROBE_MODEL, shape, recipe);
       const variant = syntheticVariant(folder, PROBE_MODEL, shape, recipe);
-      const settings = { threads: usableThreads(), sequences: 4, context_tokens: 256 };
+      const settings = { threads: usableThreads(), sequences: 4, context_tokens: 256, engine };
       rows.push(...await timeWorkloads(variant, settings, workloads, EFFORT, signal));
     }).catch((error) => {
       if (!signal.aborted) throw error;

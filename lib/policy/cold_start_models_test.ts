@@ -7,19 +7,19 @@ import { probeHost, probeRuntime } from "./cold_start.ts";
 
 Deno.test("a host is probed once, on the real kernels, and no weights are left", async () => {
   await using home = await tempHome();
-  await probeHost(["onnx"], 600_000);
+  await probeHost([{ runtime: "onnx" }], 600_000);
   const rows = await hostRows();
   assert.deepEqual(
     rows.map(({ variant }) => `${variant.runtime} ${variant.precision}`),
     ["onnx q4", "onnx q4", "onnx q8", "onnx f32"],
   );
   assert.deepEqual(readdirSync(join(home.path, "synthetic")), []);
-  await probeHost(["onnx"]);
+  await probeHost([{ runtime: "onnx" }]);
   assert.equal((await hostRows()).length, rows.length);
 });
 
 Deno.test("a probe that passes its limit is stopped, and leaves nothing", async () => {
   await using home = await tempHome();
-  assert.deepEqual(await probeRuntime("onnx", 1), []);
+  assert.deepEqual(await probeRuntime({ runtime: "onnx" }, 1), []);
   assert.deepEqual(readdirSync(join(home.path, "synthetic")), []);
 });

@@ -3,7 +3,7 @@ import type { Terms } from "../math/ridge.ts";
 import type { Footprint } from "../measure/footprint.ts";
 import type { FullSettings } from "../runtimes/engine.ts";
 import type { Workload } from "../measure/workload.ts";
-import { type RuntimeName, RUNTIMES } from "../runtimes/registry.ts";
+import { RUNTIME_NAMES, type RuntimeName, RUNTIMES } from "../runtimes/registry.ts";
 
 export const TARGETS = ["decode_ms_per_token", "first_token_ms", "peak_memory_bytes"] as const;
 export type Target = typeof TARGETS[number];
@@ -14,6 +14,16 @@ export interface Case {
   footprint: Footprint;
   settings: FullSettings;
   workload: Workload;
+}
+
+/** A policy has a part for each engine. Those of the first release go by their runtime's name. */
+export const POLICY_PARTS = [...RUNTIME_NAMES, "lathe"] as const;
+export type PolicyPart = typeof POLICY_PARTS[number];
+
+export function partOf(
+  { runtime, settings }: { runtime: RuntimeName; settings: Partial<FullSettings> },
+): PolicyPart {
+  return settings.engine === "lathe" ? settings.engine : runtime;
 }
 
 /** One part of a time or of a memory size, as physics alone would have it. */

@@ -3,7 +3,15 @@ import type { Terms } from "../math/ridge.ts";
 import { sum } from "../math/stats.ts";
 import type { Footprint } from "../measure/footprint.ts";
 import type { TimingRow } from "../measure/rows.ts";
-import { type Case, type Cost, estimate, executionOf, readBytes, scaled } from "./cost_model.ts";
+import {
+  type Case,
+  type Cost,
+  estimate,
+  executionOf,
+  partOf,
+  readBytes,
+  scaled,
+} from "./cost_model.ts";
 
 /** A row that a policy can learn from. */
 export type Observation = TimingRow & Case;
@@ -20,8 +28,9 @@ export function shapeName({ family, layers, width, vocab_size }: Footprint): str
   return `${family} ${layers}×${width}, vocabulary ${vocab_size}`;
 }
 
-export function caseKey({ runtime, footprint, settings, workload }: Case): string {
-  return digest(runtime, footprint, settings, workload);
+export function caseKey(each: Case): string {
+  const { footprint, settings: { engine: _, ...settings }, workload } = each;
+  return digest(partOf(each), footprint, settings, workload);
 }
 
 /** The sizes whose trained range a policy records. */

@@ -7,9 +7,9 @@ import { digest, readJson } from "../base/files.ts";
 import { homePath, shippedPath } from "../base/paths.ts";
 import type { HostSpeeds } from "../host/profile.ts";
 import { FOREST, predictForest } from "../math/forest.ts";
+import { sum } from "../math/stats.ts";
 import { HOST } from "../measure/rows.ts";
-import { RUNTIME_NAME } from "../runtimes/registry.ts";
-import { type Case, costsOf, estimate, type Target, TARGETS } from "./cost_model.ts";
+import { type Case, costsOf, estimate, POLICY_PARTS, type Target, TARGETS } from "./cost_model.ts";
 import { forestFeatures } from "./features.ts";
 
 const POLICY_FORMAT = 1;
@@ -38,10 +38,18 @@ const RUNTIME_POLICY = z.object({
 });
 export type RuntimePolicy = z.infer<typeof RUNTIME_POLICY>;
 
+/** Physics alone, with an interval to match. */
+export const UNTRAINED: TargetModel = {
+  factors: {},
+  forest_weight: 0,
+  interval: { coverage: 0.9, low: -1, high: 1 },
+};
+
 const CONTENTS = z.object({
   /** With their typical speeds, and the time of the last row that each gave. */
   hosts: z.array(HOST.extend({ rows: z.int(), last_time: z.string() })),
-  runtimes: z.record(RUNTIME_NAME, RUNTIME_POLICY),
+  /** One that the first release trained has no part for Lathe's engine. */
+  runtimes: z.partialRecord(z.enum(POLICY_PARTS), RUNTIME_POLICY),
 });
 export type Policy = z.infer<typeof CONTENTS> & { format: number; hash: string };
 
@@ -57,9 +65,16 @@ export function localPolicyPath(): string {
 
 /** The policy that `train` last wrote here, or else the one that comes with Lathe. */
 export async function currentPolicy(): Promise<{ policy: Policy; source: "local" | "shipped" }> {
-  return existsSync(localPolicyPath())
-    ? { policy: await readPolicy(localPolicyPath()), source: "local" }
-    : { policy: await readPolicy(shippedPath("data", "policy.json")), source: "shipped" };
+  const shipped = await readPolicy(shippedPath("data", "policy.json"));
+  if (!existsSync(localPolicyPath())) return { policy: shipped, source: "shipped" };
+  const local = await readPolicy(localPolicyPath());
+  // It may be older than an engine.
+  const runtimes = { ...shipped.runtimes, ...local.runtimes };
+  return { policy: { ...local, runtimes }, source: "local" };
+}
+
+export function trainedRows({ runtimes }: Policy): number {
+  return sum(Object.values(runtimes).map(({ rows }) => rows));
 }
 
 export async function readPolicy(path: string): Promise<Policy> {

@@ -3,9 +3,9 @@ import { existsSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
 import { InputError } from "../base/errors.ts";
 import { userPath } from "../base/paths.ts";
-import { RUNTIMES } from "../runtimes/registry.ts";
+import { engineOf } from "../runtimes/registry.ts";
 import { expectedLayout, mixShare, recipeFor } from "../variant/recipe.ts";
-import { resolveTarget } from "../variant/target.ts";
+import { resolveTarget, withEngine } from "../variant/target.ts";
 import { MANIFEST, type Recipe } from "../variant/variant.ts";
 import type { EngineSettings } from "../runtimes/engine.ts";
 import { isGgufTarget } from "../runtimes/gguf/source.ts";
@@ -26,6 +26,7 @@ export interface PredictOptions {
 
 export interface ModelPrediction extends Prediction, Recipe, Workload {
   model: string;
+  engine: string;
   parameters: number;
   threads: number;
   usable_memory_bytes: number;
@@ -37,20 +38,25 @@ export async function predictModel(
   model: string,
   options: PredictOptions = {},
 ): Promise<ModelPrediction> {
-  const { settings = { threads: usableThreads() }, workload = DEFAULT_WORKLOAD } = options;
-  const { name, recipe, layout, estimatedShape } = await describe(model, options.recipe);
+  const { settings: asked = { threads: usableThreads() }, workload = DEFAULT_WORKLOAD } = options;
+  const { name, recipe, layout, path, estimatedShape } = await describe(
+    model,
+    options.recipe,
+    asked,
+  );
   const { runtime } = recipe;
-  RUNTIMES[runtime].checkSettings(settings);
+  const settings = await withEngine({ runtime, layout, path }, asked);
   const question = { layout, runtime, settings, workload, estimatedShape };
   let predictor = await loadPredictor();
   // The speed of a model that cannot run here is not worth a wait.
   if (options.probe !== false && predictor.predict(question).verdict !== "does not fit") {
-    predictor = await loadPredictor({ probe: [runtime] });
+    predictor = await loadPredictor({ probe: [{ runtime, engine: settings.engine }] });
   }
   return {
     ...predictor.predict(question),
     model: name,
     ...recipe,
+    engine: engineOf(runtime, settings),
     parameters: parameterCount(layout.shape),
     threads: settings.threads,
     ...workload,
@@ -59,12 +65,16 @@ export async function predictModel(
   };
 }
 
-async function describe(model: string, given?: Partial<Recipe>) {
+async function describe(
+  model: string,
+  given: Partial<Recipe> | undefined,
+  { engine }: EngineSettings,
+) {
   const path = userPath(model);
   if (!existsSync(join(path, MANIFEST)) && !isGgufTarget(model)) {
     const source = basename(path) === "config.json" && existsSync(path) ? dirname(path) : model;
     const shape = await readShape(source);
-    const recipe = recipeFor(shape, given ?? {});
+    const recipe = recipeFor(shape, { ...given, runtime: given?.runtime ?? (engine && "gguf") });
     const layout = expectedLayout(shape, recipe);
     const estimatedShape = recipe.prune > 0 || mixShare(recipe.precision) !== undefined;
     return { name: modelName(source), recipe, layout, estimatedShape };
@@ -72,9 +82,9 @@ async function describe(model: string, given?: Partial<Recipe>) {
   if (given) {
     throw new InputError(`${model} is built already: leave out --runtime, --precision and --prune`);
   }
-  const { model: name, runtime, precision, prune, layout } = await resolveTarget(model);
+  const { model: name, runtime, precision, prune, layout, path: file } = await resolveTarget(model);
   if (!layout) {
     throw new InputError(`Cannot predict for the architecture of ${model}: use \`lathe measure\``);
   }
-  return { name, recipe: { runtime, precision, prune }, layout, estimatedShape: false };
+  return { name, recipe: { runtime, precision, prune }, layout, path: file, estimatedShape: false };
 }

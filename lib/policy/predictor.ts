@@ -1,7 +1,6 @@
-import { sum } from "../math/stats.ts";
 import type { Layout } from "../model/weights.ts";
-import type { RuntimeName } from "../runtimes/registry.ts";
-import type { EngineSettings } from "../runtimes/engine.ts";
+import { engineOf, type RuntimeName } from "../runtimes/registry.ts";
+import type { EngineName, EngineSettings } from "../runtimes/engine.ts";
 import { type Host, thisHost } from "../host/identity.ts";
 import { type HostSpeeds, knownHost, speedsWith } from "../host/profile.ts";
 import { footprintOf, rounded } from "../measure/footprint.ts";
@@ -16,9 +15,9 @@ import {
   priorVariance,
   Z_90,
 } from "./adaptation.ts";
-import { type Case, readBytes, type Target, TARGETS } from "./cost_model.ts";
+import { type Case, partOf, readBytes, type Target, TARGETS } from "./cost_model.ts";
 import { extentsOf, kernelsOf, type Observation, observations } from "./features.ts";
-import { applyModel, currentPolicy, type Policy } from "./policy.ts";
+import { applyModel, currentPolicy, type Policy, trainedRows, UNTRAINED } from "./policy.ts";
 
 export interface PredictionQuery {
   layout: Layout;
@@ -59,6 +58,11 @@ export interface Provenance {
   host_key: string;
 }
 
+export interface ProbeTarget {
+  runtime: RuntimeName;
+  engine?: EngineName;
+}
+
 const MAX_LOCAL_ROWS = 120;
 /** Even a host that the policy knows has better and worse days. */
 const KNOWN_HOST_UNCERTAINTY = 0.15;
@@ -76,10 +80,10 @@ const COMFORTABLE_MEMORY_SHARE = 0.85;
 /**
  * The current policy, adapted by all that has been measured on this host.
  *
- * @param probe Runtimes to time briefly first, unless that has been done on this host.
+ * @param probe Engines to time briefly first, unless that has been done on this host.
  */
 export async function loadPredictor(
-  { probe = [] }: { probe?: readonly RuntimeName[] } = {},
+  { probe = [] }: { probe?: readonly ProbeTarget[] } = {},
 ): Promise<Predictor> {
   const { policy, source } = await currentPolicy();
   if (probe.length) await (await import("./cold_start.ts")).probeHost(probe);
@@ -132,7 +136,7 @@ export class Predictor {
       hash: policy.hash,
       format: policy.format,
       source,
-      trained_rows: sum(Object.values(policy.runtimes).map(({ rows }) => rows)),
+      trained_rows: trainedRows(policy),
       trained_on_this_host: Boolean(trained),
       local_rows: local.length,
       host_key: host.key,
@@ -183,7 +187,7 @@ export class Predictor {
   }
 
   #unadapted(target: Target, each: Case, uncertainty: number) {
-    const model = this.policy.runtimes[each.runtime].models[target];
+    const model = this.policy.runtimes[partOf(each)]?.models[target] ?? UNTRAINED;
     const { value, costs } = applyModel(model, target, each, this.#speeds);
     return { model, value, costs, effects: effectsOf(target, each, costs, model, uncertainty) };
   }
@@ -208,15 +212,20 @@ export class Predictor {
   }
 
   #extrapolations(each: Case): { reason: string; deviation: number }[] {
-    const { ranges, kernels, rows } = this.policy.runtimes[each.runtime];
-    if (!rows) return [{ reason: `the ${each.runtime} runtime was never measured`, deviation: 0 }];
-    const extrapolations = kernelsOf(each).filter((kernel) => !kernels.includes(kernel)).map((
+    const part = this.policy.runtimes[partOf(each)];
+    if (!part?.rows) {
+      return [{
+        reason: `${engineOf(each.runtime, each.settings)} was never measured`,
+        deviation: 0,
+      }];
+    }
+    const extrapolations = kernelsOf(each).filter((kernel) => !part.kernels.includes(kernel)).map((
       kernel,
     ) => (
       { reason: `${kernel}: never measured`, deviation: UNSEEN_KERNEL_DEVIATION }
     ));
     for (const [name, size] of Object.entries(extentsOf(each))) {
-      const [low, high] = ranges[name] ?? [size, size];
+      const [low, high] = part.ranges[name] ?? [size, size];
       const doublings = Math.log2(Math.max(low / size, size / high));
       if (doublings <= 0) continue;
       const [asked, from, to] = [size, low, high].map((each) => each.toLocaleString("en-US"));

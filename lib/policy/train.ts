@@ -6,13 +6,14 @@ import { fitRidge, predictRidge, type Terms } from "../math/ridge.ts";
 import { median, quantile, shuffled, sum } from "../math/stats.ts";
 import { rounded } from "../measure/footprint.ts";
 import { isDisturbed, type Row, typicalSpeeds } from "../measure/rows.ts";
-import { RUNTIME_NAMES } from "../runtimes/registry.ts";
 import {
   type Case,
   type Cost,
   costsOf,
   estimate,
   isDetail,
+  partOf,
+  POLICY_PARTS,
   type Target,
   TARGETS,
 } from "./cost_model.ts";
@@ -26,18 +27,19 @@ import {
   shapeName,
   sharesOf,
 } from "./features.ts";
-import { type Policy, type RuntimePolicy, type TargetModel, withHash } from "./policy.ts";
+import {
+  type Policy,
+  type RuntimePolicy,
+  type TargetModel,
+  UNTRAINED,
+  withHash,
+} from "./policy.ts";
 
 /** For each runtime. More distinct cases than this are sampled, which bounds the training time. */
 const MAX_CASES = 600;
 const FOLDS = 5;
 /** With fewer shapes nothing can be held out, and the interval stays as wide as physics alone. */
 const MIN_SHAPES = 3;
-const UNTRAINED: TargetModel = {
-  factors: {},
-  forest_weight: 0,
-  interval: { coverage: 0.9, low: -1, high: 1 },
-};
 /** The squared ratio of a row's noise to how far a factor is expected to stray from physics. */
 const PENALTY: Record<Target, number> = {
   decode_ms_per_token: 0.015,
@@ -58,9 +60,9 @@ interface CostExample {
 export function trainPolicy(rows: readonly Row[]): Policy {
   const usable = observations(rows).filter(({ measured }) => !isDisturbed(measured));
   const hosts = [...Map.groupBy(usable, ({ host }) => host.key).values()].map(typicalHost);
-  const runtimes = RUNTIME_NAMES.map((
+  const runtimes = POLICY_PARTS.map((
     name,
-  ) => [name, trainRuntime(usable.filter((row) => row.runtime === name), hosts)]);
+  ) => [name, trainRuntime(usable.filter((row) => partOf(row) === name), hosts)]);
   return withHash({ hosts, runtimes: Object.fromEntries(runtimes) });
 }
 

@@ -2,6 +2,7 @@ import { writeTextAtomically } from "../base/atomic.ts";
 import { formatBytes } from "../base/units.ts";
 import type { Workload } from "../measure/workload.ts";
 import { describeLimit, figuresOf } from "../optimize/budget.ts";
+import { shownVariants } from "../optimize/conclusion.ts";
 import type { Limits, Outcome, Result } from "../optimize/result.ts";
 import { FRONTIER_KEY, frontierChart } from "./frontier.ts";
 import { type Block, list, texts, tiles } from "./markup.ts";
@@ -86,7 +87,8 @@ export function headline({ baseline }: Result, choice: Outcome): Block {
 }
 
 export function variantTable(result: Result): Table {
-  const { variants, choice, baseline, frontier, limits } = result;
+  const { choice, baseline, stock, frontier, limits } = result;
+  const variants = shownVariants(result);
   return new Table(
     "Variants",
     variants.map((each) => ({
@@ -94,6 +96,7 @@ export function variantTable(result: Result): Table {
       "Standing": [
         isSame(each, choice) && "choice",
         isSame(each, baseline) && "baseline",
+        isSame(each, stock) && "stock",
         frontier.some((other) => isSame(each, other)) && "frontier",
         ...each.misses.map((limit) => `misses ${describeLimit(limit, limits[limit]!)}`),
         each.check?.fault,

@@ -1,5 +1,6 @@
 // Variants' names and table cells.
 import { formatBytes, formatPercent } from "../base/units.ts";
+import { STOCK_METHOD } from "../variant/stock.ts";
 import type { Recipe } from "../variant/variant.ts";
 import { figuresOf } from "../optimize/budget.ts";
 import type { Outcome } from "../optimize/result.ts";
@@ -11,7 +12,7 @@ export type VariantSummary =
     Outcome,
     keyof Recipe | "model" | "settings" | "bytes" | "measured" | "predicted"
   >
-  & Partial<Pick<Outcome, "check">>;
+  & Partial<Pick<Outcome, "check" | "method">>;
 
 /** Without the owner or the folders. */
 export function shortName(model: string): string {
@@ -29,13 +30,15 @@ export function counted(count: number, noun: string): string {
 /** Names a variant among `all`, with the settings in which it may differ from them. */
 export function nameOf(entry: VariantSummary, all: readonly VariantSummary[] = []): string {
   const { threads, gpu_layers, cache_type, flash_attention } = entry.settings;
-  const base = (each: VariantSummary) => `${shortName(each.model)} ${recipeName(each)}`;
+  const base = (each: VariantSummary) =>
+    `${shortName(each.model)} ${each.method === STOCK_METHOD ? "stock " : ""}${recipeName(each)}`;
   const twins = all.filter((each) => base(each) === base(entry));
   const varies = (key: keyof VariantSummary["settings"], among = twins) =>
     among.some(({ settings }) => settings[key] !== entry.settings[key]);
   const flash = flash_attention === undefined ? "auto" : flash_attention ? "on" : "off";
   return [
     base(entry),
+    entry.settings.engine && `on ${entry.settings.engine}`,
     varies("threads", [...all]) && counted(threads, "thread"),
     varies("gpu_layers") && `${gpu_layers} GPU layers`,
     varies("cache_type") && `${cache_type ?? "default"} cache`,
@@ -46,8 +49,8 @@ export function nameOf(entry: VariantSummary, all: readonly VariantSummary[] = [
 
 /** Results pass through JSON, so one variant is not always one object. */
 export function isSame(a: VariantSummary, b: VariantSummary | null | undefined): boolean {
-  const key = ({ model, runtime, precision, prune, settings }: VariantSummary) =>
-    JSON.stringify([model, runtime, precision, prune, settings]);
+  const key = ({ model, runtime, precision, prune, method, settings }: VariantSummary) =>
+    JSON.stringify([model, runtime, precision, prune, method, settings]);
   return !!b && key(a) === key(b);
 }
 

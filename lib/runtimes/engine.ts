@@ -38,6 +38,10 @@ export const MAX_SEQUENCES = 128;
 export const MAX_TOKENS = 2 ** 20;
 export const MAX_THREADS = 1024;
 
+/** The engines that read GGUF. */
+export const ENGINE_NAMES = ["lathe", "llama.cpp"] as const;
+export type EngineName = typeof ENGINE_NAMES[number];
+
 /** How to run a variant, as it is stored and sent. An engine refuses what it cannot honour. */
 export const SETTINGS = z.object({
   threads: z.int().min(1).max(MAX_THREADS),
@@ -51,6 +55,8 @@ export const SETTINGS = z.object({
   cache_type: z.enum(["f32", "f16", "q8_0"]).optional(),
   /** ONNX only. Prompts and batches run on a second copy of the quantized weights, in plain int8. */
   int8_batches: z.boolean().optional(),
+  /** GGUF only. Unasked, the best that can run the file. In what is stored, absent means llama.cpp. */
+  engine: z.enum(ENGINE_NAMES).optional(),
 });
 export type FullSettings = z.infer<typeof SETTINGS>;
 

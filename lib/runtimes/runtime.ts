@@ -1,6 +1,6 @@
 // What the rest of Lathe knows of a runtime. Nothing native loads until `write` or `load` is called.
 import type { FileFormat, Layout, Weights, WeightType } from "../model/weights.ts";
-import type { EngineSettings, LoadedModel } from "./engine.ts";
+import type { EngineName, EngineSettings, LoadedModel } from "./engine.ts";
 
 export interface Runtime {
   format: FileFormat;
@@ -19,16 +19,25 @@ export interface Runtime {
   write(folder: string, weights: Weights, about: ModelLabel): Promise<number>;
   /** Throws an `InputError` for settings that it cannot honour on any model. */
   checkSettings(settings: EngineSettings): void;
-  load(model: { path: string; layout?: Layout }, settings: EngineSettings): Promise<LoadedModel>;
+  /** Names the engine that will run a model, built or not. Throws if the one asked for cannot. */
+  withEngine(model: Partial<StoredModel>, settings: EngineSettings): Promise<EngineSettings>;
+  /** What stored settings mean if they name no engine. */
+  firstEngine: string;
+  load(model: StoredModel, settings: EngineSettings): Promise<LoadedModel>;
 
   /** The precisions that `optimize` weighs besides the mixes, most precise first. */
   searchedPrecisions: readonly string[];
   /** The settings that are worth timing against each other, besides the threads. */
-  tunings(totalTokens: number): Partial<EngineSettings>[];
+  tunings(totalTokens: number, engine?: EngineName): Partial<EngineSettings>[];
   /** Settings that buy faster prompts with memory and a little quality. */
   fasterPrompts?: Partial<EngineSettings>;
   /** `exact` says that every weight is in f32. */
   execution(settings: EngineSettings, exact: boolean): Execution;
+}
+
+export interface StoredModel {
+  path: string;
+  layout?: Layout;
 }
 
 export interface ModelLabel {

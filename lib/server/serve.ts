@@ -1,7 +1,8 @@
 import { basename, isAbsolute } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { InputError } from "../base/errors.ts";
-import { resolveTarget } from "../variant/target.ts";
+import { engineOf } from "../runtimes/registry.ts";
+import { resolveTarget, withEngine } from "../variant/target.ts";
 import type { Variant } from "../variant/variant.ts";
 import type { EngineSettings } from "../runtimes/engine.ts";
 import { usableThreads } from "../host/limits.ts";
@@ -65,17 +66,26 @@ export async function serve(options: ServeOptions): Promise<Server> {
     );
   // The spare sequence keeps a preempted job's cache, so that it resumes without a new prefill.
   const sequences = isTight ? slots : slots + 1;
-  const deploy = (variant: Variant, ...layers: Partial<EngineSettings>[]): Deployment => {
+  const deploy = async (
+    variant: Variant,
+    ...layers: Partial<EngineSettings>[]
+  ): Promise<Deployment> => {
     const given = layers.flatMap(Object.entries).filter(([, value]) => value !== undefined);
-    const settings: EngineSettings = {
+    const settings = await withEngine(variant, {
       threads: usableThreads(),
       ...Object.fromEntries(given),
       sequences,
-    };
+    });
     const { runtime, precision, prune } = variant;
     return {
       launch: inOwnProcess({ variant, settings, slots, speculate: options.speculate }),
-      details: { runtime, precision, prune, threads: settings.threads },
+      details: {
+        runtime,
+        engine: engineOf(runtime, settings),
+        precision,
+        prune,
+        threads: settings.threads,
+      },
     };
   };
   const flags = options.settings ?? {};
@@ -95,13 +105,14 @@ export async function serve(options: ServeOptions): Promise<Server> {
   }
   const chosen = result ? settingsOf(result.choice!) : {};
   const names = namesOf(variants);
+  const deployments = await Promise.all(variants.map((each) => deploy(each, chosen, flags)));
   const models = variants.map((variant, index) =>
     new ServedModel({
       name: names[index],
       aliases: [targets[index], variant.path, variant.model],
       slots,
       maxQueue: options.maxQueue ?? DEFAULT_MAX_QUEUE,
-    }, deploy(variant, chosen, flags))
+    }, deployments[index])
   );
 
   const draining = new AbortController();
@@ -148,8 +159,10 @@ function anyHostIfGuarded({ host = "127.0.0.1", apiKey, allowedHosts }: ServeOpt
 }
 
 /** The choice may have been made with more cores than there are now. */
-function settingsOf({ settings }: Outcome): EngineSettings {
-  return { ...settings, threads: Math.min(settings.threads, usableThreads()) };
+function settingsOf({ runtime, settings }: Outcome): EngineSettings {
+  // Lathe's engine is the default anyway, and as such it gives way to flags that need llama.cpp.
+  const engine = engineOf(runtime, settings) === "llama.cpp" ? "llama.cpp" : undefined;
+  return { ...settings, engine, threads: Math.min(settings.threads, usableThreads()) };
 }
 
 /** A Hub id or a file's name, with as much after it as it takes to tell the models apart. */

@@ -2,7 +2,7 @@ import { existsSync } from "node:fs";
 import { requireDiskSpace, writeAtomically } from "../base/atomic.ts";
 import { digest, readText } from "../base/files.ts";
 import { homePath, userPath } from "../base/paths.ts";
-import { note, progress } from "../base/progress.ts";
+import { noteOnce, progress } from "../base/progress.ts";
 import { formatBytes, formatDuration } from "../base/units.ts";
 import { availableMemoryBytes } from "../host/limits.ts";
 import { type Checkpoint, openCheckpoint, readShape } from "../model/checkpoint.ts";
@@ -168,7 +168,7 @@ export class Compiler {
     const time = `about ${
       formatDuration(flops / (CALIBRATION_EFFICIENCY * gflops * 1e9))
     } on this machine`;
-    note(
+    noteOnce(
       method === "calibrated"
         ? `Calibration will take ${time}. --method quick skips it, and loses more quality.`
         : `Using the quick method. --method calibrated loses less quality, and adds ${time}.`,

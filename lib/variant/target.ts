@@ -10,18 +10,28 @@ import { isVariantPath, readManifest, type Variant } from "./variant.ts";
 
 /**
  * The variant that a `TARGET` names: a compiled path, a GGUF file, or a model, which means its f32
- * form. A model that is to run on a GPU means its f16 form.
+ * form. A model that is to run on a GPU means its f16 form, and one for a GGUF engine is in GGUF.
  */
 export async function resolveTarget(
   target: string,
-  { gpu_layers = 0 }: Pick<EngineSettings, "gpu_layers"> = {},
+  { gpu_layers = 0, engine }: Pick<EngineSettings, "gpu_layers" | "engine"> = {},
 ): Promise<Variant> {
   const path = userPath(target);
   const folder = basename(path) === "model.gguf" && existsSync(path) ? dirname(path) : path;
   if (isVariantPath(folder)) return await readManifest(folder);
   if (isGgufTarget(target)) return await givenVariant(target);
   const { compile } = await import("./compile.ts");
-  return await compile(target, gpu_layers === 0 ? {} : { runtime: "gguf", precision: "f16" });
+  if (gpu_layers !== 0) return await compile(target, { runtime: "gguf", precision: "f16" });
+  return await compile(target, engine ? { runtime: "gguf" } : {});
+}
+
+/** The settings, checked, and with the name of the engine that will run the variant. */
+export async function withEngine(
+  variant: Pick<Variant, "runtime"> & Partial<Pick<Variant, "path" | "layout">>,
+  settings: EngineSettings,
+): Promise<EngineSettings> {
+  RUNTIMES[variant.runtime].checkSettings(settings);
+  return await RUNTIMES[variant.runtime].withEngine(variant, settings);
 }
 
 /** Loads a variant on its runtime, and only that runtime. */
@@ -29,6 +39,5 @@ export async function loadVariant(
   variant: Variant,
   settings: EngineSettings,
 ): Promise<LoadedModel> {
-  RUNTIMES[variant.runtime].checkSettings(settings);
-  return await RUNTIMES[variant.runtime].load(variant, settings);
+  return await RUNTIMES[variant.runtime].load(variant, await withEngine(variant, settings));
 }

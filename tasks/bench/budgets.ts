@@ -10,16 +10,17 @@ import { shippedRows } from "../../lib/measure/store.ts";
 import { measure } from "../../lib/measure/timing.ts";
 import { DEFAULT_WORKLOAD, settingsFor } from "../../lib/measure/workload.ts";
 import { costOf, figuresOf, misses, ranked } from "../../lib/optimize/budget.ts";
-import { ladder, type Rung } from "../../lib/optimize/ladder.ts";
+import { type Candidate, candidateOf } from "../../lib/optimize/candidates.ts";
 import { DEFAULT_BUILDS, type Options, parseOptions } from "../../lib/optimize/options.ts";
 import type { Budget } from "../../lib/optimize/result.ts";
-import { nextToBuild, type Tried } from "../../lib/optimize/search.ts";
-import { calibratedRung } from "../../lib/optimize/sources.ts";
+import { forecast, nextToBuild, type Tried } from "../../lib/optimize/search.ts";
 import { planSweep, SWEEP_DEFAULTS } from "../../lib/optimize/sweep_plan.ts";
 import { SEARCH_EFFORT } from "../../lib/optimize/trials.ts";
 import type { Policy } from "../../lib/policy/policy.ts";
 import { Predictor } from "../../lib/policy/predictor.ts";
 import { trainPolicy } from "../../lib/policy/train.ts";
+import type { EngineSettings } from "../../lib/runtimes/engine.ts";
+import type { RuntimeName } from "../../lib/runtimes/registry.ts";
 import type { BudgetsResult } from "../../lib/site/benchmarks.ts";
 import { Compiler } from "../../lib/variant/compile.ts";
 import { describeRecipe } from "../../lib/variant/recipe.ts";
@@ -30,7 +31,7 @@ import { benchCommand, publish, recordTable } from "../cli.ts";
 const RACE_LIMIT_S = 120;
 
 interface Entry {
-  rung: Rung;
+  candidate: Candidate;
   variant: Variant;
   quality: Quality;
   /** A short one, as while a search goes on. With the first race, it shows the host's drift. */
@@ -88,7 +89,7 @@ async function replay(entries: Entry[]): Promise<BudgetsResult> {
       entries,
       budget,
       policy,
-      (entry) => ({ rung: entry.rung, figures: figures(entry), faulty: false }),
+      (entry) => ({ candidate: entry.candidate, figures: figures(entry), faulty: false }),
     );
     const [choice, best] = [built, entries].map((list) =>
       ranked(list, figures, budget).find((entry) => !misses(figures(entry), budget.limits).length)
@@ -120,9 +121,13 @@ async function replay(entries: Entry[]): Promise<BudgetsResult> {
   return { variants: entries.length, drift, bounds_held, rows };
 }
 
+function settingsOf(runtime: RuntimeName): EngineSettings {
+  return { threads: thisHost().threads, ...runtime === "gguf" && { engine: "lathe" } };
+}
+
 function rowOf(host: HostProfile, variant: Variant, measured: Measured) {
   const workload = DEFAULT_WORKLOAD;
-  const settings = settingsFor({ threads: host.threads }, workload);
+  const settings = settingsFor(settingsOf(variant.runtime), workload);
   return timingRow(host, variant, { settings, workload, measured });
 }
 
@@ -141,7 +146,6 @@ function budgetsAround({ decode_ms_per_token: ms, peak_memory_bytes: bytes }: Me
 }
 
 async function exhaustiveSweep(): Promise<Entry[]> {
-  const settings = { threads: thisHost().threads };
   const entries: Entry[] = [];
   let evaluator: Evaluator | undefined;
   for (
@@ -158,15 +162,18 @@ async function exhaustiveSweep(): Promise<Entry[]> {
         maxTokens: SWEEP_DEFAULTS.qualityTokens,
       });
       entries.push({
-        rung: await calibratedRung(compiler, recipe),
+        candidate: candidateOf(variant.model, recipe, variant.layout!),
         variant,
-        quality: await evaluator.remembered(variant),
-        brief: await measure(variant, settings, DEFAULT_WORKLOAD, SEARCH_EFFORT),
+        quality: await evaluator.remembered(variant, settingsOf(recipe.runtime)),
+        brief: await measure(variant, settingsOf(recipe.runtime), DEFAULT_WORKLOAD, SEARCH_EFFORT),
         timings: [],
       });
     }
   }
-  const entrants = entries.map(({ variant }) => ({ variant, settings }));
+  const entrants = entries.map(({ variant }) => ({
+    variant,
+    settings: settingsOf(variant.runtime),
+  }));
   for (const _ of ["for the search", "for the check"]) {
     const { results } = await race(entrants, DEFAULT_WORKLOAD, { timeLimitS: RACE_LIMIT_S });
     results.forEach(({ measured }, index) => entries[index].timings.push(measured));
@@ -182,25 +189,18 @@ async function search(
 ): Promise<Entry[]> {
   const host = await knownHost();
   const workload = DEFAULT_WORKLOAD;
-  const settings = { threads: host.threads };
   const built = [...Map.groupBy(entries, ({ variant }) => variant.model).values()].map(([anchor]) =>
     anchor
   );
-  const speeds = () => {
+  const candidates = entries.map(({ candidate }) => candidate);
+  for (let builds = 0; builds < DEFAULT_BUILDS; builds++) {
     const rows = built.map(({ variant, timings: [measured] }) => rowOf(host, variant, measured));
     const predictor = new Predictor(policy, host, rows);
-    return ({ layout, recipe }: Rung) =>
-      predictor.predict({ layout: layout!, runtime: recipe.runtime, settings, workload });
-  };
-  const first = speeds();
-  const rungs = [...Map.groupBy(entries, ({ variant }) => variant.model + variant.runtime).values()]
-    .flatMap((group) =>
-      ladder(group.map(({ rung }) => rung), (rung) => first(rung).decode_ms_per_token)
-    );
-  for (let builds = 0; builds < DEFAULT_BUILDS; builds++) {
+    const speedsOf = ({ layout, recipe: { runtime } }: Candidate) =>
+      predictor.predict({ layout: layout!, runtime, settings: settingsOf(runtime), workload });
     const tried = built.map(tryOut);
-    const next = nextToBuild(rungs, tried, speeds(), budget);
-    if (next) built.push(entries.find(({ rung }) => rung === next.rung)!);
+    const next = nextToBuild(forecast(candidates, tried, speedsOf), tried, budget);
+    if (next) built.push(entries.find(({ candidate }) => candidate === next.candidate)!);
   }
   return built;
 }

@@ -61,10 +61,13 @@ Deno.test("settings that cannot be honoured are refused before anything loads", 
       [{ sequences: 256, context_tokens: 2 ** 24 }, /needs 2.00 TiB .* fewer slots/],
     ]
   ) {
-    await assert.rejects(loadVariant({ runtime: "gguf", path }, { threads: 1, ...settings }), {
-      name: "InputError",
-      message,
-    });
+    await assert.rejects(
+      loadVariant({ runtime: "gguf", path }, { threads: 1, engine: "llama.cpp", ...settings }),
+      {
+        name: "InputError",
+        message,
+      },
+    );
   }
 });
 

@@ -13,3 +13,8 @@ export function nativeExecution({ cache_type }: EngineSettings, exact: boolean):
     promptsApart: false,
   };
 }
+
+export function nativeTunings(totalTokens: number): Partial<EngineSettings>[] {
+  // A short cache is too small a part of a step for its type to matter.
+  return totalTokens < 512 ? [{}] : [{}, { cache_type: "q8_0" }];
+}

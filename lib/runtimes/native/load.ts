@@ -4,6 +4,7 @@ import { formatBytes } from "../../base/units.ts";
 import { CompilerError } from "../../host/c_compiler.ts";
 import { usableMemoryBytes } from "../../host/limits.ts";
 import { tensorSpecs } from "../../model/transformer.ts";
+import type { Layout } from "../../model/weights.ts";
 import {
   DEFAULT_CONTEXT_TOKENS,
   type EngineSettings,
@@ -26,15 +27,22 @@ import { Workspace } from "./workspace.ts";
 /** Nothing if the engine can run the file here. The first call compiles the kernels. */
 export async function whyNotNative(
   file: GgufFile,
-  { gpu_layers = 0 }: Partial<EngineSettings> = {},
+  settings: Partial<EngineSettings> = {},
+): Promise<string | undefined> {
+  const { layout, reason } = readLayout(file);
+  return layout ? await whyNotNativeLayout(layout, settings) : reason;
+}
+
+/** The same for a file that may not have been written yet. */
+export async function whyNotNativeLayout(
+  layout: Layout,
+  { gpu_layers = 0 }: Partial<EngineSettings>,
 ): Promise<string | undefined> {
   if (gpu_layers !== 0) return "it is to run on a GPU";
-  const { layout, places, reason } = readLayout(file);
-  if (!layout) return reason;
   const { headWidth } = layout.shape;
   if (headWidth > MAX_HEAD_WIDTH) return `its heads are ${headWidth} wide, over ${MAX_HEAD_WIDTH}`;
   for (const { name, kind } of tensorSpecs(layout.shape)) {
-    const type = places.get(name)!.type.name;
+    const type = layout.types[name].name;
     if (!(kind === "vector" ? ["F32"] : WEIGHT_TYPES).includes(type)) {
       return `its ${name} is in ${type}`;
     }

@@ -23,16 +23,20 @@ export const ONNX: Runtime = {
     }
     return bytes;
   },
-  checkSettings({ gpu_layers = 0, cache_type = "f32", flash_attention }) {
+  checkSettings({ gpu_layers = 0, cache_type = "f32", flash_attention, engine }) {
     if (gpu_layers !== 0 && gpu_layers !== "auto") {
       throw new InputError(
         "ONNX variants run on the CPU only: use a GGUF variant with --gpu-layers",
       );
     }
-    if (cache_type !== "f32" || flash_attention) {
-      throw new InputError("--flash-attention and --cache-type are for GGUF variants only");
+    if (cache_type !== "f32" || flash_attention || engine) {
+      throw new InputError(
+        "--engine, --flash-attention and --cache-type are for GGUF variants only",
+      );
     }
   },
+  withEngine: (_, settings) => Promise.resolve(settings),
+  firstEngine: "onnxruntime",
   async load({ path, layout }, settings) {
     const { loadOnnx } = await import("./engine.ts");
     const tokenizer = await (await import("../../model/tokenizer.ts")).loadTokenizer(path);

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { parseOptions } from "./options.ts";
-import { paysOff } from "./settings.ts";
+import { paysOff } from "./forecaster.ts";
 
 Deno.test("int8 batches are taken only where they pay, and never past a limit on memory", () => {
   const pays = (firstMs, options = {}, verdict = "fits") => {

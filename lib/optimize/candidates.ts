@@ -1,0 +1,105 @@
+// The variants that could be built, each with the loss that is predicted for it.
+import { PruningError } from "../compress/prune/plan.ts";
+import { sum } from "../math/stats.ts";
+import { elementCount, parameterCount, type Shape, tensorSpecs } from "../model/transformer.ts";
+import type { Layout, WeightType } from "../model/weights.ts";
+import type { EngineName } from "../runtimes/engine.ts";
+import { type RuntimeName, RUNTIMES } from "../runtimes/registry.ts";
+import type { Compiler } from "../variant/compile.ts";
+import { expectedLayout, layoutBytes } from "../variant/recipe.ts";
+import type { Recipe } from "../variant/variant.ts";
+
+export interface Candidate {
+  model: string;
+  recipe: Recipe;
+  /** Absent for a GGUF file of an unknown architecture. */
+  layout?: Layout;
+  bytes: number;
+  /** From its own model, before anything is measured. The search corrects it. */
+  predictedKl: number;
+  /** What will run it, if it is in GGUF. */
+  engine?: EngineName;
+  /** Made by llama.cpp's recipe, so its loss says nothing of what Lathe's own methods lose. */
+  stock?: true;
+}
+
+const MIXES = [90, 80, 70, 60, 50, 40, 30, 20, 15, 10, 5].map((percent) => `mix${percent}`);
+const PRUNES = Array.from({ length: 13 }, (_, step) => step / 20);
+/** The KL of a model in compensated 4-bit blocks of 32, where nothing better is known. */
+const TYPICAL_FOUR_BIT_KL = 0.09;
+
+/** `roundingKl` is by default what is typical of the layout's types. */
+export function candidateOf(
+  model: string,
+  recipe: Recipe,
+  layout: Layout,
+  roundingKl = typicalRoundingKl(layout),
+): Candidate {
+  const pruningKl = 0.3 * recipe.prune + 2 * recipe.prune ** 2;
+  return { model, recipe, layout, bytes: layoutBytes(layout), predictedKl: roundingKl + pruningKl };
+}
+
+/** The candidates of a model of which only the config is known. */
+export function typicalCandidates(model: string, shape: Shape, runtime: RuntimeName): Candidate[] {
+  return RUNTIMES[runtime].searchedPrecisions.flatMap((precision) =>
+    (precision.startsWith("f") ? [0] : PRUNES).flatMap((prune) => {
+      const recipe = { runtime, precision, prune };
+      try {
+        return candidateOf(model, recipe, expectedLayout(shape, recipe));
+      } catch (error) {
+        // A small model's shapes cannot hold every share of pruning.
+        if (error instanceof PruningError) return [];
+        throw error;
+      }
+    })
+  );
+}
+
+/** With the types and the losses that calibration gives. */
+export async function calibratedCandidates(
+  compiler: Compiler,
+  runtime: RuntimeName,
+): Promise<Candidate[]> {
+  const { model, shape } = compiler.checkpoint;
+  const compressor = await compiler.compressor();
+  const whole = new Map<string, Candidate>();
+  for (const precision of [...RUNTIMES[runtime].searchedPrecisions, ...MIXES]) {
+    const recipe = { runtime, precision, prune: 0 };
+    const [layout, costs] = [await compressor.layout(recipe), await compressor.siteCosts(recipe)];
+    const sites = Map.groupBy(
+      tensorSpecs(shape).filter(({ input }) => input),
+      ({ input }) => input!,
+    );
+    const kl = sum(
+      [...sites].flatMap(([site, specs]) =>
+        specs.map(({ name }) => costs[site] * relativeKl(layout.types[name]) / specs.length)
+      ),
+    );
+    whole.set(precision, candidateOf(model, recipe, layout, kl));
+  }
+  // Ranking what to prune is slow, so it waits until a pruned variant is built.
+  const pruned = typicalCandidates(model, shape, runtime).filter(({ recipe }) => recipe.prune)
+    .map(({ recipe, layout }) =>
+      candidateOf(model, recipe, layout!, whole.get(recipe.precision)!.predictedKl)
+    );
+  return [...whole.values(), ...pruned];
+}
+
+function typicalRoundingKl({ shape, types }: Layout): number {
+  const read = tensorSpecs(shape).filter(({ input }) => input);
+  return TYPICAL_FOUR_BIT_KL *
+    sum(read.map((spec) => elementCount(spec) * relativeKl(types[spec.name]))) /
+    parameterCount(shape);
+}
+
+/** For a file of which only the size is known. */
+export function klFromBits(bitsPerWeight: number): number {
+  return TYPICAL_FOUR_BIT_KL * relativeKl({ name: "", bitsPerWeight });
+}
+
+/** Over that of compensated 4-bit blocks of 32. The kernels' own rounding sets a floor. */
+function relativeKl({ bitsPerWeight, grid, twoStage }: WeightType): number {
+  if (bitsPerWeight >= 16) return 0;
+  const bits = twoStage ? 5.5 : grid?.bits ?? bitsPerWeight - 1;
+  return Math.max(0.02, 4 ** (4 - bits) * ((grid?.blockSize ?? 32) / 32) ** 0.25);
+}

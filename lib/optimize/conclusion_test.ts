@@ -1,0 +1,33 @@
+import assert from "node:assert/strict";
+import { madeUpResult } from "../report/testing.ts";
+import { conclude, shownVariants } from "./conclusion.ts";
+
+const [, q4, q4k, q8, f32] = madeUpResult("m").variants;
+const stock = { ...q4k, method: "stock", engine: "llama.cpp" };
+const FASTEST = { objective: "speed", limits: { max_quality_loss: 0.06 } };
+
+Deno.test("a far faster variant that lost to the baseline is named, with its price", () => {
+  const { choice, reasons } = conclude([f32, q4, q8], {
+    objective: "quality",
+    limits: { max_latency_ms: 100 },
+  });
+  assert.equal(choice.precision, "f32");
+  assert.match(reasons[1], /^onnx q8 is 2.13 times as fast, for 0.2% higher perplexity/);
+});
+
+Deno.test("the stock file wins if it is best, and is only shown if it may not compete", () => {
+  assert.equal(conclude([f32, stock, q8], FASTEST, { stock: 1 }).choice.method, "stock");
+  const result = conclude([f32, stock, q8], FASTEST, { stock: 1, eligible: (at) => at !== 1 });
+  assert.deepEqual([result.choice.precision, result.stock.method], ["q8", "stock"]);
+  assert.deepEqual([result.variants.length, shownVariants(result).length], [2, 3]);
+  assert.match(result.reasons[1], /0.75 times the speed of the stock file/);
+});
+
+Deno.test("a wide gap that noise hides is no tie, and twins are told apart", () => {
+  const slow = (threads) => ({ ...q8, threads, settings: { ...q8.settings, threads } });
+  const said = (tie) =>
+    conclude([f32, q4, slow(1), slow(2)], FASTEST, { tie: (_, b) => b > 1 && tie }).reasons;
+  assert.match(said("too noisy")[1], /too noisy to tell .* --threads 1: 5 against 8 ms/);
+  assert.match(said("equal")[2], /ties with onnx q8 with --threads 2/);
+  assert.equal(new Set(said("equal")).size, said("equal").length);
+});

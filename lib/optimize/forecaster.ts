@@ -1,0 +1,98 @@
+// The policy's view of a candidate: its speed, and the settings that are worth timing.
+import { usableThreads } from "../host/limits.ts";
+import type { Measured } from "../measure/rows.ts";
+import type { Workload } from "../measure/workload.ts";
+import type { Prediction, Predictor } from "../policy/predictor.ts";
+import type { EngineSettings } from "../runtimes/engine.ts";
+import { RUNTIMES } from "../runtimes/registry.ts";
+import type { Candidate } from "./candidates.ts";
+import type { OptimizeRequest } from "./options.ts";
+import type { SpeedForecast } from "./search.ts";
+
+const LEAST_INT8_GAIN = 0.1;
+
+export interface Tuning {
+  settings: EngineSettings;
+  /** Absent for an architecture that the policy does not know. */
+  prediction?: Prediction;
+}
+
+export class Forecaster {
+  /** `timed` stands in for the policy where that does not know an architecture. */
+  constructor(
+    readonly predictor: Predictor,
+    readonly request: OptimizeRequest,
+    private timed: readonly { candidate: Candidate; timing: Measured }[] = [],
+  ) {}
+
+  /**
+   * The ways to run a candidate, those predicted fastest first. The first leaves the cache's type
+   * alone. They agree on faster prompts, which no race of decoding speeds could decide.
+   */
+  tunings(
+    { layout, recipe: { runtime }, engine }: Candidate,
+    workload = this.request.workload,
+  ): Tuning[] {
+    const { tunings, fasterPrompts } = RUNTIMES[runtime];
+    const predicted = (settings: EngineSettings): Tuning => ({
+      settings,
+      prediction: layout && this.predictor.predict({ layout, runtime, settings, workload }),
+    });
+    const shares = [1, 2, 4].map((parts) => Math.ceil(usableThreads() / parts));
+    const counts = this.request.threads ? [this.request.threads] : [...new Set(shares)];
+    const others = tunings(workload.prompt_tokens + workload.output_tokens, engine);
+    const all = counts.flatMap((threads) => others.map((rest) => predicted({ threads, ...rest })))
+      .sort((a, b) => decodeMs(a) - decodeMs(b));
+    const first = all.find(({ settings }) => !settings.cache_type)!;
+    const plain = [first, ...all.filter((tuning) => tuning !== first)];
+    if (!fasterPrompts) return plain;
+    const faster = plain.map(({ settings }) => predicted({ ...settings, ...fasterPrompts }));
+    return paysOff(faster[0].prediction!, first.prediction!, this.request) ? faster : plain;
+  }
+
+  speeds(candidate: Candidate, workload: Workload = this.request.workload): SpeedForecast {
+    const { prediction } = this.tunings(candidate, workload)[0];
+    if (prediction) return prediction;
+    // Speed and memory are taken to follow the size, from a timing if there is one.
+    const { bytes, model } = candidate;
+    const kin = this.timed.find(({ candidate }) => candidate.model === model);
+    const stepMs = kin
+      ? kin.timing.decode_ms_per_token * bytes / kin.candidate.bytes
+      : 2 * bytes / this.predictor.host.bandwidth_gb_per_s / 1e6;
+    const tokenMs = kin ? 1000 / kin.timing.prefill_tokens_per_s : stepMs / 4;
+    return {
+      decode_ms_per_token: stepMs,
+      first_token_ms: tokenMs * workload.prompt_tokens,
+      peak_memory_bytes: bytes + (kin ? kin.timing.peak_memory_bytes - kin.candidate.bytes : 0),
+    };
+  }
+
+  /** The first of these forms that fits in memory, with room to spare if any does. */
+  firstThatFits(forms: readonly Candidate[]): Candidate | undefined {
+    const first = (verdict: Prediction["verdict"]) =>
+      forms.find((each) => (this.tunings(each)[0].prediction?.verdict ?? "fits") === verdict);
+    return first("fits") ?? first("tight");
+  }
+}
+
+export function decodeMs({ prediction }: Tuning): number {
+  return prediction?.decode_ms_per_token ?? 0;
+}
+
+/** Int8 batches cost memory and a little quality, so the first token or the request must gain. */
+export function paysOff(
+  int8: Prediction,
+  plain: Prediction,
+  { budget: { objective, limits }, workload }: Pick<OptimizeRequest, "budget" | "workload">,
+): boolean {
+  const requestMs = (each: Prediction) =>
+    each.first_token_ms + workload.output_tokens * each.decode_ms_per_token;
+  if (int8.verdict !== "fits" || int8.peak_memory_bytes > (limits.max_memory_bytes ?? Infinity)) {
+    return false;
+  }
+  if (plain.first_token_ms > (limits.max_first_token_ms ?? Infinity)) {
+    return int8.first_token_ms < plain.first_token_ms;
+  }
+  return (objective === "speed" || objective === "oes") &&
+    requestMs(int8) <= (1 - LEAST_INT8_GAIN) * requestMs(plain);
+}
