@@ -24,7 +24,7 @@ export class Admission {
     const { engine, tokenizer } = this.model;
     const { n = 1, maxTokens = Infinity, constraint: source } = request;
     this.#checkIds(Object.keys(request.sampling.logitBias ?? {}).map(Number), "logit_bias");
-    const prompts = request.prompts.map((prompt) => this.#encode(prompt));
+    const prompts = request.prompts.map((prompt) => this.#encode(prompt, Math.min(1, maxTokens)));
     if (isChat(request.prompts[0])) {
       const given = Object.entries(request.sampling).filter(([, value]) => value !== undefined);
       request = { ...request, sampling: { ...tokenizer.sampling, ...Object.fromEntries(given) } };
@@ -61,7 +61,7 @@ export class Admission {
         thinking: isBudgeted
           ? new ThinkingBudget(tokenizer, thinking === "open", budget)
           : undefined,
-      }, tokenizer);
+      }, this.model);
     });
     const promptTokens = prompts.reduce((sum, { tokens }) => sum + tokens.length, 0);
     const { unenforced } = constraints[0] ?? {};
@@ -77,7 +77,7 @@ export class Admission {
     };
   }
 
-  #encode(prompt: Prompt): ChatPrompt {
+  #encode(prompt: Prompt, roomTokens: number): ChatPrompt {
     const { engine: { contextTokens }, tokenizer } = this.model;
     const param = isChat(prompt) ? "messages" : "prompt";
     const tooLong = (size: string) =>
@@ -95,7 +95,9 @@ export class Admission {
       ? (this.#encodeChat ??= chatEncoder(tokenizer))(prompt)
       : { tokens: this.#plainTokens(prompt), stop: [] };
     if (!encoded.tokens.length) throw new Refusal("The prompt is empty", param);
-    if (encoded.tokens.length >= contextTokens) throw tooLong(`${encoded.tokens.length} tokens`);
+    if (encoded.tokens.length + roomTokens > contextTokens) {
+      throw tooLong(`${encoded.tokens.length} tokens`);
+    }
     this.#checkIds(encoded.tokens, param);
     return encoded;
   }

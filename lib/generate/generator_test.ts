@@ -6,36 +6,8 @@ import { loadVariant } from "../variant/target.ts";
 import { argmax, type Feed, type LoadedModel, prefill } from "../runtimes/engine.ts";
 import { babbles, type Script, scriptedModel } from "../runtimes/scripted.ts";
 import { tinyCheckpoint } from "../model/testing.ts";
-import { Generator } from "./generator.ts";
-import type { GenerationRequest } from "./protocol.ts";
 import { PATIENCE_STEPS } from "./scheduler.ts";
-
-function harness(model: LoadedModel, slots: number, speculate = true) {
-  const counts: Record<string, number> = {};
-  const open: { text: string; resolve(text: string): void; reject(error: unknown): void }[] = [];
-  const generator = new Generator(model, {
-    slots,
-    speculate,
-    crash: (error) => open.forEach(({ reject }) => reject(error)),
-    report({ events, counts: news }) {
-      for (const [name, amount] of Object.entries(news)) {
-        counts[name] = (counts[name] ?? 0) + amount;
-      }
-      for (const [id, event] of events) {
-        if (event.type === "failed") open[id].reject(new Error(event.message));
-        if (event.type !== "delta") continue;
-        open[id].text += event.text;
-        if (event.finish) open[id].resolve(open[id].text);
-      }
-    },
-  });
-  const ask = (prompt: string | number[], more: Partial<GenerationRequest> = {}) =>
-    new Promise<string>((resolve, reject) => {
-      const request = { prompts: [prompt], sampling: { temperature: 0 }, stream: true, ...more };
-      generator.submit(open.push({ text: "", resolve, reject }) - 1, request);
-    });
-  return { ask, counts, [Symbol.asyncDispose]: () => generator.close() };
-}
+import { harness } from "./testing.ts";
 
 /** One token at a time on one sequence, with no scheduler. */
 async function greedy({ engine, tokenizer }: LoadedModel, prompt: number[], count: number) {
@@ -77,7 +49,7 @@ Deno.test("any mix of arrivals, priorities and shared prefixes gives each reques
         const onStep = (feeds: readonly Feed[]) => (assert.ok(feeds.length <= slots), wake());
         await using run = harness(
           scriptedModel({ script: cycles, sequences: slots + spare, onStep }),
-          slots,
+          { slots },
         );
         const checks: Promise<void>[] = [];
         for (const { shared, own, afterSteps, ...request } of all) {
@@ -112,7 +84,7 @@ Deno.test("a batch job finishes under interactive work that never lets up", asyn
   let steps = 0;
   await using run = harness(
     scriptedModel({ script: babbles, sequences: 1, onStep: () => void steps++ }),
-    1,
+    { slots: 1 },
   );
   let done = false;
   const flood = [1, 2, 3].map(async (id) => {
@@ -127,7 +99,7 @@ Deno.test("a batch job finishes under interactive work that never lets up", asyn
 Deno.test("a shared prefix is computed once, unless a request opts out", async () => {
   let fed = 0;
   const onStep = (feeds: readonly Feed[]) => void (fed += feeds.flatMap((f) => f.tokens).length);
-  await using run = harness(scriptedModel({ script: babbles, onStep }), 3);
+  await using run = harness(scriptedModel({ script: babbles, onStep }), { slots: 3 });
   const prefix = "p".repeat(100);
   await Promise.all([..."abc"].map((end) => run.ask(prefix + end, { maxTokens: 1 })));
   assert.equal(fed, 103);
@@ -135,23 +107,36 @@ Deno.test("a shared prefix is computed once, unless a request opts out", async (
   assert.equal(fed, 203);
 });
 
-Deno.test("speculation saves steps on repeats, and rests when its guesses are wrong", async () => {
-  const count = async (script: Script) => {
-    let steps = 0;
-    await using run = harness(scriptedModel({ script, onStep: () => void steps++ }), 1);
-    await run.ask("abcdabcd", { maxTokens: 200 });
-    return { steps, drafted: run.counts.drafted_tokens };
-  };
-  assert.ok((await count((tokens) => tokens.at(-4)!)).steps < 25);
-  // Three tokens recur all the time, and what follows them never does.
-  const misled = await count(({ length }) => length % 4 ? 97 + length % 4 : 128 + length / 4);
-  assert.equal(misled.steps, 200);
-  assert.ok(misled.drafted > 0 && misled.drafted < 40, `${misled.drafted} drafted`);
+Deno.test("echo scores each token of a prompt, cached or preempted or not", async () => {
+  const prompt = Array.from({ length: 200 }, (_, i) => 97 + i * i % 26);
+  const model = scriptedModel({ script: babbles, sequences: 1, contextTokens: 203 });
+  const expected = prompt.slice(1).map((token, at) => {
+    const row = [...babbles(prompt.slice(0, at + 1), model.tokenizer) as Float32Array];
+    return row[token] - Math.log(row.reduce((sum, logit) => sum + Math.exp(logit), 0));
+  });
+  await using run = harness(model, { slots: 1 });
+  const plain = await run.complete(prompt, { maxTokens: 3, logprobs: 1 });
+  for (const maxTokens of [0, 3]) {
+    const { prompt_tokens: before } = run.counts;
+    const scored = run.complete(prompt, { echo: true, logprobs: 1, maxTokens, priority: "batch" });
+    for (let turn = 0; turn < 3; turn++) await new Promise(setImmediate);
+    await run.ask("another", { maxTokens: 1 });
+    const { text, tokens, logprobs: [first, ...rest] } = await scored;
+    assert.equal(text, String.fromCharCode(...prompt) + plain.text.slice(0, maxTokens));
+    assert.deepEqual([tokens, first.logprob, first.bytes], [maxTokens, null, [97]]);
+    assert.ok(expected.every((logprob, at) => Math.abs(rest[at].logprob - logprob) < 1e-6));
+    assert.deepEqual(rest.slice(expected.length), plain.logprobs.slice(0, maxTokens));
+    assert.equal(run.counts.prompt_tokens, before + 207);
+  }
+  assert.equal(run.counts.preemptions, 2);
+  const full = await run.complete([...prompt, 1, 2, 3], { echo: true, logprobs: 0, maxTokens: 0 });
+  assert.equal(full.logprobs.length, 203);
+  assert.equal(await run.ask([97], { maxTokens: 0 }), "");
 });
 
 Deno.test("logits that are all NaN fail their own request only", async () => {
   const script: Script = (tokens) => tokens[0] ? 97 : Array(258).fill(NaN);
-  await using run = harness(scriptedModel({ script }), 2);
+  await using run = harness(scriptedModel({ script }), { slots: 2 });
   const [bad, good] = [run.ask([0]), run.ask([1], { maxTokens: 3 })];
   await assert.rejects(bad, /no usable logits/);
   assert.equal(await good, "aaa");
@@ -167,7 +152,7 @@ for (const runtime of ["onnx", "gguf"] as const) {
     );
     const expected = [];
     for (const prompt of prompts) expected.push(await greedy(model, prompt, 40));
-    await using run = harness(model, 2);
+    await using run = harness(model, { slots: 2 });
     const ask = (prompt: number[], index: number) =>
       run.ask(prompt, { maxTokens: 40, priority: index < 2 ? "batch" : "interactive" });
     const texts = prompts.slice(0, 2).map(ask);

@@ -3,14 +3,21 @@ import { type CountName, type Failure, Refusal, type Report } from "./protocol.t
 
 /** The events and figures that have yet to be reported. */
 export class PendingReport {
-  readonly events: Report["events"] = [];
-  readonly steps: Report["steps"] = [];
-  readonly firstTokenMs: number[] = [];
-  readonly interTokenMs: number[] = [];
-  readonly counts: Report["counts"] = {};
+  events: Report["events"] = [];
+  steps: Report["steps"] = [];
+  firstTokenMs: number[] = [];
+  interTokenMs: number[] = [];
+  counts: Report["counts"] = {};
 
   count(name: CountName, amount: number): void {
     if (amount) this.counts[name] = (this.counts[name] ?? 0) + amount;
+  }
+
+  /** Gives all that it holds, and goes on empty. */
+  take(): Omit<Report, "running" | "waiting"> {
+    const { events, steps, firstTokenMs, interTokenMs, counts } = this;
+    Object.assign(this, new PendingReport());
+    return { events, steps, firstTokenMs, interTokenMs, counts };
   }
 
   fail(requestId: number, error: unknown): void {

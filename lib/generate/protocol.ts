@@ -40,7 +40,7 @@ export interface GenerationRequest {
   prompts: Prompt[];
   /** Completions for each prompt. Default 1. */
   n?: number;
-  /** Default: until the context is full. */
+  /** Default: until the context is full. Zero only reads the prompt. */
   maxTokens?: number;
   sampling: Sampling;
   stop?: string[];
@@ -49,11 +49,11 @@ export interface GenerationRequest {
   thinkingTokens?: number;
   /** How many alternatives to give with each token's log probability. */
   logprobs?: number;
-  /** Starts each completion's text with its prompt. */
+  /** Starts each completion's text with its prompt, and its `logprobs` too. */
   echo?: boolean;
   /** Default interactive. */
   priority?: Priority;
-  /** False: neither reuse a cached prefix nor leave one. */
+  /** False: use nothing that other requests left behind, and leave nothing. */
   cachePrompt?: boolean;
   /** Without it, each completion's text comes in one piece. */
   stream?: boolean;
@@ -61,7 +61,8 @@ export interface GenerationRequest {
 
 export interface TokenLogprob {
   bytes: number[];
-  logprob: number;
+  /** Null for the first token of a prompt. */
+  logprob: number | null;
   top: { bytes: number[]; logprob: number }[];
 }
 
@@ -107,8 +108,8 @@ export type GenerationEvent = Accepted | Delta | Failure;
 
 interface StepRecord {
   ms: number;
-  /** Whether it did nothing but give one sequence one token, which is what a budget limits. */
-  plain: boolean;
+  /** If one sequence decoded alone: the time without its draft, which is what a budget limits. */
+  plainMs?: number;
 }
 
 /** What happened since the last report, and how things stand. */
@@ -128,6 +129,10 @@ export type CountName =
   | "generated_tokens"
   | "drafted_tokens"
   | "accepted_draft_tokens"
+  | "decode_steps"
+  | "decode_tokens"
+  | "decode_seconds"
+  | "decode_plain_seconds"
   | "preemptions";
 
 /** A request that cannot be served as it stands. */

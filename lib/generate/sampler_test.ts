@@ -1,7 +1,8 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
 import type { Sampling } from "./protocol.ts";
-import { logPartition, Sampler, topTokens } from "./sampler.ts";
+import { Sampler } from "./sampler.ts";
+import { logPartition, topTokens } from "./selection.ts";
 import { TextStream } from "./text.ts";
 
 /** The distribution as a textbook computes it, with a full sort. */
@@ -10,10 +11,12 @@ function exactShares(logits: Float32Array, controls: Sampling): number[] {
   const order = [...logits.keys()].sort((a, b) => logits[b] - logits[a]).slice(0, topK || Infinity);
   const weight = (id: number) => Math.exp((logits[id] - logits[order[0]]) / temperature);
   const mass = (ids: number[]) => ids.reduce((sum, id) => sum + weight(id), 0);
+  const whole = mass(order);
   const kept = order.filter((id, rank) =>
-    !rank || (mass(order.slice(0, rank)) < topP * mass(order) && weight(id) >= minP)
+    !rank || (mass(order.slice(0, rank)) < topP * whole && weight(id) >= minP)
   );
-  return [...logits.keys()].map((id) => kept.includes(id) ? weight(id) / mass(kept) : 0);
+  const total = mass(kept);
+  return [...logits.keys()].map((id) => kept.includes(id) ? weight(id) / total : 0);
 }
 
 const rows = fc.uniqueArray(fc.integer({ min: -300, max: 300 }), { minLength: 1, maxLength: 30 })
@@ -31,7 +34,7 @@ Deno.test("draws follow the distribution that a full sort gives", async () => {
     fc.property(rows, controls, (logits, sampling) => {
       const [sampler, draws] = [new Sampler(sampling, [], []), 2000];
       const counts = Array(logits.length).fill(0);
-      for (let i = 0; i < draws; i++) counts[sampler.draw(logits)!]++;
+      for (let i = 0; i < draws; i++) counts[sampler.draw(logits, i)!]++;
       exactShares(logits, sampling).forEach((share, id) => {
         const allowed = share && 2 + 5 * Math.sqrt(draws * share * (1 - share));
         assert.ok(Math.abs(counts[id] - draws * share) <= allowed, `token ${id}`);
@@ -39,6 +42,28 @@ Deno.test("draws follow the distribution that a full sort gives", async () => {
     }),
     { seed: 1 },
   );
+});
+
+Deno.test("draws over many blocks of a vocabulary pass a chi-squared test", () => {
+  // A few likely tokens, two of them in one block, and a long tail that holds a third of the mass.
+  const logits = Float32Array.from({ length: 700 }, (_, id) => Math.sin(id));
+  for (const id of [3, 4, 130, 699]) logits[id] = 6;
+  const [sampler, draws] = [new Sampler({ seed: 1 }, [], []), 40_000];
+  const counts = Array(logits.length).fill(0);
+  for (let i = 0; i < draws; i++) counts[sampler.draw(logits, i)!]++;
+  const expected = exactShares(logits, {}).map((share) => share * draws);
+  const statistic = expected.reduce((sum, mean, id) => sum + (counts[id] - mean) ** 2 / mean, 0);
+  assert.ok(Math.abs(statistic - 699) < 4 * Math.sqrt(2 * 699), `${statistic}`);
+});
+
+Deno.test("two like distributions mostly give the same draw", () => {
+  const flat = new Float32Array(300);
+  const tilted = flat.map((_, id) => id % 2 ? 0.1 : -0.1);
+  const sampler = new Sampler({ seed: 1 }, [], []);
+  let same = 0;
+  for (let i = 0; i < 500; i++) same += Number(sampler.draw(flat, i) === sampler.draw(tilted, i));
+  // Draws with noise of their own would agree once in 300, and no coupling beats 95%.
+  assert.ok(same > 450 && same < 490, `${same}`);
 });
 
 Deno.test("log probabilities sum to one and come best first", async () => {
@@ -64,8 +89,8 @@ Deno.test("the repetition penalty acts once for each distinct token, away from l
 Deno.test("logits that are all NaN or minus infinity give no token", () => {
   for (const controls of [{}, { topK: 2 }, { temperature: 0 }]) {
     const sampler = new Sampler(controls, [], []);
-    assert.equal(sampler.draw(Float32Array.of(NaN, -Infinity, NaN)), undefined);
-    assert.equal(sampler.draw(Float32Array.of(NaN, 1, -Infinity)), 1);
+    assert.equal(sampler.draw(Float32Array.of(NaN, -Infinity, NaN), 0), undefined);
+    assert.equal(sampler.draw(Float32Array.of(NaN, 1, -Infinity), 0), 1);
   }
 });
 

@@ -10,6 +10,9 @@ const TURN_TOKENS = 8;
 /** One prompt waits for another to prefill a prefix that they share, if it is at least this long. */
 const WORTH_WAITING_TOKENS = 16;
 
+/** Who loses a slot, who gets one, and who is in the step. */
+export type Turn = Record<"preempted" | "admitted" | "active", Completion[]>;
+
 export class Scheduler {
   /** All that are unfinished, in order of arrival. */
   readonly queue: Completion[] = [];
@@ -25,8 +28,8 @@ export class Scheduler {
     if (this.#turn?.owner === completion) this.#turn = undefined;
   }
 
-  /** Who loses a slot, who gets one, and who is in the next step. The queue must not be empty. */
-  next(): Record<"preempted" | "admitted" | "active", Completion[]> {
+  /** The queue must not be empty. */
+  next(): Turn {
     const { queue, running } = this;
     this.#grantTurn();
     const rank = (each: Completion) => this.#turn?.owner === each ? 0 : isInteractive(each) ? 1 : 2;
@@ -81,7 +84,9 @@ export function allotTokens(
   const leaders = [...new Set([shortest[0], ready[0], ...shortest])].slice(0, ready.length && 2);
   const isShared = shares.size || leaders.length > 1;
   const chunk = CHUNK_TOKENS[prompts.some(isInteractive) ? isShared ? "shared" : "alone" : "batch"];
-  let room = Math.min(chunk, stepTokens - shares.size);
+  // A scored prompt has a row of logits for each token, which is much memory.
+  const limit = leaders.some(({ scoresPrompt }) => scoresPrompt) ? CHUNK_TOKENS.shared : chunk;
+  let room = Math.min(chunk, limit, stepTokens - shares.size);
   for (const [index, leader] of leaders.entries()) {
     const tokens = Math.min(unfed(leader), Math.ceil(room / (leaders.length - index)));
     if (tokens) shares.set(leader, tokens);

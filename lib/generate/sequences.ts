@@ -64,6 +64,12 @@ export class SequencePool {
     }
   }
 
+  /** Takes back what an owner's sequence holds beyond its tokens, which have changed. */
+  rewind(owner: Owner): void {
+    const sequence = this.of(owner);
+    this.#cut(sequence, usablePrefix(sequence, owner));
+  }
+
   park(owner: Owner): void {
     this.of(owner).parked = true;
   }
@@ -76,7 +82,7 @@ export class SequencePool {
   }
 
   /** Records what the engine took in, and takes back the last `rejected` tokens of it. */
-  extend(owner: Owner, fed: readonly number[], rejected: number): void {
+  extend(owner: Owner, fed: readonly number[], rejected = 0): void {
     const sequence = this.of(owner);
     this.#cut(sequence, sequence.tokens.push(...fed) - rejected);
   }

@@ -66,7 +66,7 @@ export async function continueTokens(
     const logits = (await prefill(engine, 0, fed)).subarray(0, tokenizer.vocabSize);
     if (!logits.every(Number.isFinite)) return { tokens, finite: false };
     sampler.adjust(logits, [...prompt, ...tokens]);
-    const token = sampler.draw(logits)!;
+    const token = sampler.draw(logits, tokens.length)!;
     if (tokenizer.stopIds.includes(token)) break;
     tokens.push(token);
     fed = [token];

@@ -21,6 +21,8 @@ export interface Engine extends AsyncDisposable {
   readonly stepTokens: number;
   /** The share of layers that run on a GPU, from 0 to 1. */
   readonly gpuShare: number;
+  /** Whether a token's logits are the same, bit for bit, whatever else is in its step. */
+  readonly batchInvariant?: boolean;
   /**
    * One forward pass over all feeds, each for a different sequence. Gives, for each feed, its rows
    * of logits end to end. The caller may change them, and they last only until the next step.

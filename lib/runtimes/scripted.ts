@@ -56,6 +56,7 @@ export function scriptedModel(options: ScriptedOptions): LoadedModel {
     sequences,
     stepTokens: 128,
     gpuShare,
+    batchInvariant: true,
     async step(feeds) {
       checkFeeds(engine, feeds);
       await options.onStep?.(feeds);

@@ -68,7 +68,7 @@ export async function adapt(model: ServedModel, options: AdaptOptions): Promise<
     const readHost = (options.watchHost ?? watchHost)();
     await sleep(readingMs * 2 ** failures, null, { signal }).catch(() => {});
     if (signal.aborted || !model.info) continue;
-    const plainMs = seen.steps.filter(({ plain }) => plain).map(({ ms }) => ms);
+    const plainMs = seen.steps.flatMap((step) => step.plainMs ?? []);
     const reading = {
       ...readHost(seen.cpuMs),
       active: seen.steps.length > 0,

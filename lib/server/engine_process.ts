@@ -29,7 +29,7 @@ async function warm({ engine, tokenizer }: LoadedModel): Promise<void> {
   const prompt = tokenizer.encode("Warm up, 1 2 3").slice(0, engine.contextTokens - 1);
   for (const tokens of [prompt, [0]].filter(({ length }) => length)) {
     const [logits] = await engine.step([{ sequence: 0, tokens, logits: "last" }]);
-    for (let draws = 0; draws < 8; draws++) sampler.draw(logits);
+    for (let draws = 0; draws < 8; draws++) sampler.draw(logits, draws);
   }
   engine.truncate(0, 0);
 }

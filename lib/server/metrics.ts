@@ -1,5 +1,5 @@
 import { Counter, Gauge, Histogram, Registry } from "prom-client";
-import type { CountName } from "../generate/protocol.ts";
+import type { CountName, Report } from "../generate/protocol.ts";
 import { DispatchStats } from "./dispatch.ts";
 import type { RequestOutcome, ServedModel } from "./served_model.ts";
 
@@ -10,8 +10,12 @@ const COUNTS: Record<CountName, string> = {
   prompt_tokens: "Prompt tokens of the choices that started",
   cached_tokens: "Prompt tokens that a cached prefix spared",
   generated_tokens: "Tokens generated",
-  drafted_tokens: "Tokens guessed by prompt lookup",
+  drafted_tokens: "Tokens guessed ahead by speculation",
   accepted_draft_tokens: "Guessed tokens that proved right",
+  decode_steps: "Steps with no prompt in them, counted once for each completion",
+  decode_tokens: "Tokens that those steps gave",
+  decode_seconds: "The time of those steps and their drafts, counted once for each completion",
+  decode_plain_seconds: "The estimated time of those tokens without speculation",
   preemptions: "Times that a batch job lost its slot",
 };
 
@@ -45,6 +49,25 @@ export class Metrics {
     const counts = Object.entries(COUNTS).map(([name, help]) =>
       [name as CountName, counter(name, help)] as const
     );
+    const totals = new Map(models.map((model) => [model, {} as Report["counts"]]));
+    const ratio = (name: string, help: string, over: CountName, under: CountName) =>
+      gauge(name, `${help}, since the start`, (model) => {
+        const counts = totals.get(model)!;
+        return (counts[over] ?? 0) / (counts[under] ?? Infinity);
+      });
+    ratio(
+      "tokens_per_step",
+      "Tokens that a step gave a completion",
+      "decode_tokens",
+      "decode_steps",
+    );
+    ratio("tokens_per_second", "A completion's speed", "decode_tokens", "decode_seconds");
+    ratio(
+      "plain_tokens_per_second",
+      "Its estimated speed without speculation",
+      "decode_tokens",
+      "decode_plain_seconds",
+    );
     const firstToken = histogram("first_token", "From arrival to the first token");
     const interToken = histogram("inter_token", "From one token of a choice to its next");
     const steps = histogram("dispatch", "The time of a forward pass", "device");
@@ -55,6 +78,7 @@ export class Metrics {
 
     for (const served of models) {
       const model = served.options.name;
+      const total = totals.get(served)!;
       for (const outcome of OUTCOMES) requests.inc({ model, outcome }, 0);
       for (const each of [cacheHits, restarts, ...counts.map(([, c]) => c)]) each.inc({ model }, 0);
       for (const each of [firstToken, interToken, wholeRequest]) each.zero({ model });
@@ -72,7 +96,9 @@ export class Metrics {
         for (const ms of report.firstTokenMs) firstToken.observe({ model }, ms / 1000);
         for (const ms of report.interTokenMs) interToken.observe({ model }, ms / 1000);
         for (const [name, each] of counts) {
-          if (report.counts[name]) each.inc({ model }, report.counts[name]);
+          if (!report.counts[name]) continue;
+          each.inc({ model }, report.counts[name]);
+          total[name] = (total[name] ?? 0) + report.counts[name];
         }
       });
     }

@@ -34,9 +34,11 @@ export function completionChoices(scored: boolean): (delta: Delta) => Choice<typ
       finish_reason: finish?.reason ?? null,
       logprobs: !scored ? null : {
         tokens: logprobs.map(({ bytes }) => spell(bytes)),
-        token_logprobs: logprobs.map(({ logprob }) => logprob),
+        token_logprobs: logprobs.map(({ logprob }) => logprob!),
         top_logprobs: logprobs.map((own) =>
-          Object.fromEntries([...own.top, own].map(({ bytes, logprob }) => [spell(bytes), logprob]))
+          Object.fromEntries(
+            [...own.top, own].map(({ bytes, logprob }) => [spell(bytes), logprob!]),
+          )
         ),
         text_offset: logprobs.map(offsetOf),
       },
@@ -89,8 +91,8 @@ export function chatChoice(whole: Delta, style: ChatStyle): Choice<typeof CHAT> 
 }
 
 function chatLogprobs(logprobs: TokenLogprob[]) {
-  const entry = ({ bytes, logprob }: TokenLogprob["top"][number]) => (
-    { token: spell(bytes), logprob, bytes }
+  const entry = ({ bytes, logprob }: Omit<TokenLogprob, "top">) => (
+    { token: spell(bytes), logprob: logprob!, bytes }
   );
   return {
     content: logprobs.map((own) => ({ ...entry(own), top_logprobs: own.top.map(entry) })),

@@ -11,6 +11,7 @@ import { END_TOKEN as END, SET_MARK_TOKEN, spellByte } from "./ebnf.ts";
 import { grammarOf } from "./source.ts";
 import { afterByte, type OpenSet } from "./string_sets.ts";
 
+const SPACE = 32;
 const CACHED_GRAMMARS = 32;
 /** After this many rejected draws, masking the whole vocabulary is cheaper than going on. */
 const LAZY_DRAWS = 12;
@@ -102,6 +103,7 @@ export class Constraint {
   #set?: OpenSet;
   #allowanceMs = FIRST_ALLOWANCE_MS;
   #deadlineMs = 0;
+  #assumedBytes = 0;
 
   constructor(
     private readonly matcher: XGrammar.GrammarMatcher,
@@ -138,6 +140,51 @@ export class Constraint {
     }
   }
 
+  /** A quick guess at what `choose` would give. It takes nothing. */
+  peek(logits: Float32Array, draw: () => number | undefined): number | undefined {
+    const { spellings, sorted, stopIds } = this.vocabulary;
+    for (let draws = 1; draws <= LAZY_DRAWS; draws++) {
+      const token = draw();
+      if (token === undefined || (stopIds.includes(token) && this.#allows(END))) return token;
+      const taken = this.#take(spellings[token]);
+      this.#back(taken);
+      if (taken && taken === spellings[token].length) return token;
+      logits[token] = -Infinity;
+      if (draws === 1) this.#mask(logits, "", 0, sorted.length, false);
+    }
+  }
+
+  /** Moves over a guessed token if it fits, until `rewind`. */
+  assume(token: number): boolean {
+    const spelling = this.vocabulary.spellings[token];
+    const taken = this.#take(spelling);
+    const fits = taken > 0 && taken === spelling.length;
+    if (fits) this.#assumedBytes += taken;
+    else this.#back(taken);
+    return fits;
+  }
+
+  rewind(): void {
+    this.#back(this.#assumedBytes);
+    this.#assumedBytes = 0;
+  }
+
+  /**
+   * The text that must come next, if an optional space is taken. The library's own search for it
+   * has no limit, and a small grammar can force gigabytes.
+   */
+  async forcedText(maxBytes: number): Promise<string> {
+    const bytes = [];
+    while (bytes.length < maxBytes) {
+      const allowed = firstSetBits(await this.matcher.getNextTokenBitmask(), 3);
+      const isForced = allowed.length === 1 || (allowed.length === 2 && allowed[0] === SPACE);
+      if (!isForced || allowed[0] >= END || !this.matcher.acceptToken(allowed[0])) break;
+      bytes.push(allowed[0]);
+    }
+    this.#back(bytes.length);
+    return Buffer.from(bytes).toString();
+  }
+
   /** Whether this is a whole output that the grammar allows. It moves the matcher on. */
   matches(text: string): boolean {
     const bytes = Buffer.from(text).toString("latin1");
@@ -168,6 +215,10 @@ export class Constraint {
     }
     if (set !== null) this.#set = set;
     return set !== null;
+  }
+
+  #back(bytes: number): void {
+    if (bytes) this.matcher.rollBack(bytes);
   }
 
   #allows(byte: number): boolean {
@@ -218,4 +269,14 @@ export class Constraint {
       `The grammar takes over ${TOKEN_ALLOWANCE_MS} ms a token: make it less ambiguous`,
     );
   }
+}
+
+function firstSetBits(words: Int32Array, limit: number): number[] {
+  const bits = [];
+  for (let at = 0; at < words.length; at++) {
+    for (let word = words[at]; word && bits.length < limit; word &= word - 1) {
+      bits.push(32 * at + 31 - Math.clz32(word & -word));
+    }
+  }
+  return bits;
 }
