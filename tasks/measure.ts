@@ -3,6 +3,11 @@ import { formatBytes } from "../lib/base/units.ts";
 import { usableThreads } from "../lib/host/limits.ts";
 import { describeLoad } from "../lib/host/load.ts";
 import type { Measured } from "../lib/measure/rows.ts";
+import {
+  describeSpeculation,
+  type SpeculationTiming,
+  timeSpeculation,
+} from "../lib/measure/speculation.ts";
 import { DEFAULT_EFFORT, measure } from "../lib/measure/timing.ts";
 import { engineOf } from "../lib/runtimes/registry.ts";
 import { command, positiveNumber, print, table, wholeNumber } from "./cli.ts";
@@ -20,10 +25,12 @@ export default addSettingFlags(addWorkloadFlags(base))
     "GGUF only: layers to run on a GPU, or auto or all",
     (text) => text === "auto" || text === "all" ? text : wholeNumber(0)(text),
   )
+  .option("--draft <target>", "also time chats with and without this model guessing ahead")
   .option("--rounds <n>", "time at least this many requests", wholeNumber(), DEFAULT_EFFORT.rounds)
   .option("--seconds <s>", "time for at least this long", positiveNumber, DEFAULT_EFFORT.seconds)
   .action(async (target: string, flags) => {
     const { resolveTarget, withEngine } = await import("../lib/variant/target.ts");
+    const { resolveDraft } = await import("../lib/variant/draft.ts");
     const asked = { ...settingsFrom(flags), gpu_layers: flags.gpuLayers };
     const variant = await resolveTarget(target, asked);
     const settings = await withEngine(variant, asked);
@@ -33,6 +40,8 @@ export default addSettingFlags(addWorkloadFlags(base))
     }
     const workload = workloadFrom(flags);
     const effort = { rounds: flags.rounds, seconds: flags.seconds };
+    const drafts = flags.draft ? [await resolveDraft(flags.draft)] : undefined;
+    const [speculation] = drafts ? await timeSpeculation({ variant, settings, drafts }) : [];
     const measured = await measure(variant, settings, workload, effort);
     const disturbance = describeLoad(measured.host_load);
     if (disturbance) warn(`${disturbance}, so these times are too high`);
@@ -48,11 +57,14 @@ export default addSettingFlags(addWorkloadFlags(base))
       prune,
       threads,
       ...workload,
+      speculation,
     };
     print(flags, result, asText);
   });
 
-function asText(result: Measured & { threads: number; engine: string }): string {
+function asText(
+  result: Measured & { threads: number; engine: string; speculation?: SpeculationTiming },
+): string {
   const half = ([low, high]: number[]) => `middle half ${low} to ${high}`;
   return table([
     ["Decode", `${result.decode_ms_per_token} ms a token`, half(result.decode_ms_quartiles)],
@@ -61,5 +73,8 @@ function asText(result: Measured & { threads: number; engine: string }): string 
     ["Prefill", `${result.prefill_tokens_per_s} tokens/s`, ""],
     ["Peak memory", formatBytes(result.peak_memory_bytes), "of the whole process"],
   ], 3) +
-    `\nMedians of ${result.rounds} rounds on ${result.engine}, with --threads ${result.threads}.`;
+    `\nMedians of ${result.rounds} rounds on ${result.engine}, with --threads ${result.threads}.` +
+    (result.speculation
+      ? `\nOn chats, the draft gives ${describeSpeculation(result.speculation)}.`
+      : "");
 }

@@ -67,7 +67,8 @@ const exporter = command(
   .argument("<variant>", "an id or its start, or a path")
   .argument("<folder>", "a new or empty folder")
   .action(async (name: string, folder: string, _, self) => {
-    const { layout: _layout, ...variant } = await (await library()).exportVariant(name, folder);
+    const { exportWithDraft } = await import("../lib/optimize/export.ts");
+    const { layout: _layout, ...variant } = await exportWithDraft(name, folder);
     print(
       self.optsWithGlobals(),
       variant,

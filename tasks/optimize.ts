@@ -37,6 +37,7 @@ export default addFleetFlags(addMethodFlags(addWorkloadFlags(addBudgetFlags(
   .addOption(new Option("--runtime <name>", "search only this one").choices(RUNTIME_NAMES))
   .addOption(ENGINE)
   .option("--max-minutes <n>", "give the best that can be had in this time", positiveNumber)
+  .option("--draft <model>", "compress this smaller model to guess ahead for the choice")
   .option("--max-builds <n>", `variants to try (default: ${DEFAULT_BUILDS})`, wholeNumber(1, 1000))
   .option("--remeasure", "time everything again")
   .option("--no-save", "leave the choice that serve uses as it is")

@@ -2,6 +2,7 @@ import { existsSync } from "node:fs";
 import process from "node:process";
 import { InvalidArgumentError, Option } from "commander";
 import { InputError } from "../lib/base/errors.ts";
+import { warn } from "../lib/base/progress.ts";
 import type { Result } from "../lib/optimize/result.ts";
 import { DEFAULT_MAX_QUEUE, DEFAULT_SLOTS, MAX_SLOTS } from "../lib/server/limits.ts";
 import type { ServeOptions } from "../lib/server/serve.ts";
@@ -38,7 +39,8 @@ const serveCommand = command(
   .option("--slots <n>", `requests at once (default: ${DEFAULT_SLOTS})`, wholeNumber(1, MAX_SLOTS))
   .option("--max-queue <n>", "requests that may wait", wholeNumber(0), DEFAULT_MAX_QUEUE)
   .option("--gpu-layers <n>", "layers to run on a GPU: a number, auto or all", gpuLayers)
-  .option("--no-speculation", "never guess tokens from the prompt")
+  .option("--draft <target>", "a smaller model with the same tokenizer, to guess ahead")
+  .option("--no-speculation", "never guess tokens ahead")
   .option("--adapt", "change threads or variant when the budget no longer holds")
   .option("--drain-s <n>", "how long requests may finish after SIGTERM", wholeNumber(0), 30)
   .option("--no-model", "serve only the policy and planner routes")
@@ -59,12 +61,17 @@ export default addBudgetFlags(addSettingFlags(addWorkloadFlags(serveCommand)))
       maxQueue: flags.maxQueue,
       settings: { ...settingsFrom(flags), threads: flags.threads, gpu_layers: flags.gpuLayers },
       speculate: flags.speculation,
+      // Under a budget, the search compresses the draft.
+      draft: hasBudget(flags) ? undefined : flags.draft,
       adapt: flags.adapt,
       log,
     };
     checkExposure(options);
     if (!flags.model && (targets.length || hasBudget(flags) || flags.adapt)) {
       throw new InputError("--no-model cannot go with a target, a budget or --adapt");
+    }
+    if (flags.draft && !(flags.model && flags.speculation)) {
+      throw new InputError("--draft cannot go with --no-model or --no-speculation");
     }
     const result = flags.model ? await choose(targets, flags) : undefined;
     if (result?.infeasibility) {
@@ -116,6 +123,10 @@ async function choose(
     throw new InputError(
       "There is no last choice to serve: name a target, give a budget, or run optimize first",
     );
+  }
+  if (last.draft && !existsSync(last.draft.path)) {
+    warn(`The choice's draft is gone from ${last.draft.path}: run optimize again to have one`);
+    delete last.draft;
   }
   if (existsSync(last.choice!.path!)) return last;
   throw new InputError(`The last choice is gone from ${last.choice!.path}: run optimize again`);

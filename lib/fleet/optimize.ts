@@ -70,5 +70,6 @@ export async function optimizeTask(options: Options, files: FileStore): Promise<
   }
   sent.models = [];
   for (const model of models) sent.models.push(await files.sendModel(model));
+  if (sent.draft) sent.draft = await files.sendModel(sent.draft);
   return { format: FLEET_FORMAT, kind: "optimize", options: sent };
 }

@@ -20,7 +20,7 @@ async function run({ task, paths }: Order): Promise<Output> {
     return { rows: rows.map((row) => ({ ...row, job_id: task.job_id })) };
   }
   const options = { ...task.options, models: task.options.models?.map(local) };
-  for (const key of FILE_OPTIONS) options[key] &&= local(options[key]);
+  for (const key of [...FILE_OPTIONS, "draft" as const]) options[key] &&= local(options[key]);
   return await choose(options, Object.values(paths));
 }
 

@@ -7,6 +7,7 @@ import { readQuestions } from "../measure/accuracy.ts";
 import { checkContext } from "../measure/workload.ts";
 import type { Result } from "./result.ts";
 import { lastChoice, readResult, resultPath, saveResult } from "./choice.ts";
+import { buildDrafts, withDraft } from "./draft.ts";
 import { type OptimizeRequest, type Options, parseOptions } from "./options.ts";
 import { type ModelSource, openSource } from "./sources.ts";
 
@@ -39,16 +40,23 @@ export async function optimize(options: Options = {}): Promise<Result> {
     sources.sort((a, b) => b.anchors[0].bytes - a.anchors[0].bytes);
   }
 
-  const key = keyOf(request, sources, text, questions);
+  const drafts = await buildDrafts(request);
+
+  const key = keyOf(request, sources, text, questions, ...drafts?.map(({ id }) => id) ?? []);
   let result = request.remeasure ? undefined : await readResult(resultPath(key));
-  if (!result?.variants.every(({ path }) => existsSync(path!))) {
+  if (!result || ![result.variants, result.draft ?? []].flat().every(isOnDisk)) {
     const { Run } = await import("./run.ts");
     const report = homePath("reports", `${key}.html`);
-    result = { ...await new Run(request, sources, questions).result(), report };
+    const found = await new Run(request, sources, questions).result();
+    result = await withDraft({ ...found, report }, drafts, request.max_minutes === undefined);
     await Deno.remove(report).catch(() => {});
   }
   await saveResult(key, result, request.save);
   return result;
+}
+
+function isOnDisk({ path }: { path: string | null }): boolean {
+  return existsSync(path!);
 }
 
 function keyOf(request: OptimizeRequest, sources: ModelSource[], ...contents: unknown[]): string {

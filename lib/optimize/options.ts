@@ -42,6 +42,7 @@ export const OPTIONS = z.strictObject({
   threads: z.int().min(1).max(MAX_THREADS),
   runtime: RUNTIME_NAME,
   engine: z.enum(ENGINE_NAMES),
+  draft: path,
   text: path,
   window: z.int().min(2),
   max_tokens: z.int().min(2),

@@ -5,6 +5,7 @@ import type { Accuracy } from "../measure/accuracy.ts";
 import type { Drift } from "../measure/drift.ts";
 import type { Quality } from "../measure/quality.ts";
 import type { Measured } from "../measure/rows.ts";
+import type { SpeculationTiming } from "../measure/speculation.ts";
 import type { FullSettings } from "../runtimes/engine.ts";
 import type { Workload } from "../measure/workload.ts";
 import type { Prediction, Provenance } from "../policy/predictor.ts";
@@ -63,6 +64,13 @@ export interface Outcome extends Recipe {
   misses: (keyof Limits)[];
 }
 
+/** A smaller model that guesses ahead for a choice. */
+export interface ChosenDraft extends Recipe, SpeculationTiming {
+  path: string;
+  model: string;
+  bytes: number;
+}
+
 export interface Infeasibility {
   message: string;
   /** Null if the limits were met, but by nothing that passed the generation check. */
@@ -76,6 +84,8 @@ export interface Infeasibility {
 export interface Result extends Budget {
   format: typeof RESULT_FORMAT;
   choice: Outcome | null;
+  /** It is served with the choice, whose own figures are without it. */
+  draft?: ChosenDraft;
   infeasibility: Infeasibility | null;
   baseline: Outcome;
   /** llama.cpp's own Q4_K_M of the baseline's model, on llama.cpp. Null if none can be made. */

@@ -3,7 +3,8 @@ import { formatBytes } from "../base/units.ts";
 import type { Workload } from "../measure/workload.ts";
 import { describeLimit, figuresOf } from "../optimize/budget.ts";
 import { shownVariants } from "../optimize/conclusion.ts";
-import type { Limits, Outcome, Result } from "../optimize/result.ts";
+import type { ChosenDraft, Limits, Outcome, Result } from "../optimize/result.ts";
+import { describeRecipe } from "../variant/recipe.ts";
 import { FRONTIER_KEY, frontierChart } from "./frontier.ts";
 import { type Block, list, texts, tiles } from "./markup.ts";
 import { type Page, renderPage } from "./page.ts";
@@ -35,6 +36,7 @@ export function choicePage(result: Result): Page {
         list(reasons),
       ],
     },
+    { title: "Speculation", blocks: result.draft ? [draftFacts(result.draft)] : [] },
     {
       title: "The frontier",
       blocks: [
@@ -106,6 +108,17 @@ export function variantTable(result: Result): Table {
       "File (MiB)": mebibytes(each.bytes),
     })),
   );
+}
+
+function draftFacts(draft: ChosenDraft): Table {
+  return facts("One greedy client, on chats", {
+    "Draft": `${draft.model} ${describeRecipe(draft)}`,
+    "Tokens a step": draft.tokens_per_step,
+    "Guesses that were right (%)": percent(draft.acceptance),
+    "Tokens/s with the draft": 1000 / draft.ms_per_token,
+    "Tokens/s without": 1000 / draft.plain_ms_per_token,
+    "Memory that it adds (MiB)": mebibytes(draft.memory_bytes),
+  });
 }
 
 function predictionTable({ variants }: Result): Table {

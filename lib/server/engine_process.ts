@@ -3,6 +3,7 @@
 import process from "node:process";
 import { MessageChannel, receiveMessageOnPort, Worker } from "node:worker_threads";
 import { sendToParent, sentError } from "../base/channel.ts";
+import { loadDraft } from "../variant/draft.ts";
 import { loadVariant } from "../variant/target.ts";
 import type { LoadedModel } from "../runtimes/engine.ts";
 import { Sampler } from "../generate/sampler.ts";
@@ -25,11 +26,11 @@ function fail(error: unknown): never {
 
 /** The first steps allocate, fault pages in and compile code, which no request should pay for. */
 async function warm({ engine, tokenizer }: LoadedModel): Promise<void> {
-  const sampler = new Sampler({ topK: 40 }, [], []);
+  const samplers = [{ topK: 40 }, {}].map((controls) => new Sampler(controls, [], []));
   const prompt = tokenizer.encode("Warm up, 1 2 3").slice(0, engine.contextTokens - 1);
   for (const tokens of [prompt, [0]].filter(({ length }) => length)) {
     const [logits] = await engine.step([{ sequence: 0, tokens, logits: "last" }]);
-    for (let draws = 0; draws < 8; draws++) sampler.draw(logits, draws);
+    for (let draws = 0; draws < 8; draws++) samplers[draws % 2].draw(logits, draws);
   }
   engine.truncate(0, 0);
 }
@@ -37,9 +38,10 @@ async function warm({ engine, tokenizer }: LoadedModel): Promise<void> {
 async function load({ variant, settings, ...options }: HostSpec): Promise<void> {
   decodeOnThisThread();
   const model = await loadVariant(variant, settings);
-  await warm(model);
+  const draft = options.draft && await loadDraft(options.draft, variant, settings);
+  for (const each of draft ? [model, draft] : [model]) await warm(each);
   usage = process.cpuUsage();
-  host = localHost(model, { ...options, hear, streamGapMs: STREAM_GAP_MS }, {
+  host = localHost(model, { ...options, draft, hear, streamGapMs: STREAM_GAP_MS }, {
     report(report) {
       const before = usage;
       usage = process.cpuUsage();

@@ -7,6 +7,7 @@ import type { HostInfo, HostOptions } from "./host.ts";
 
 export interface HostSpec extends Pick<HostOptions, "slots" | "speculate"> {
   variant: Variant;
+  draft?: Variant;
   settings: EngineSettings;
 }
 

@@ -139,5 +139,6 @@ export const MODEL = z.object({
   precision: z.string(),
   prune: z.number(),
   threads: z.int(),
+  draft: z.string().optional().describe("The model that guesses ahead for it"),
   context_tokens: z.int().nullable(),
 });

@@ -2,6 +2,7 @@ import { basename, isAbsolute } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { InputError } from "../base/errors.ts";
 import { engineOf } from "../runtimes/registry.ts";
+import { exportedDraft, resolveDraft } from "../variant/draft.ts";
 import { resolveTarget, withEngine } from "../variant/target.ts";
 import type { Variant } from "../variant/variant.ts";
 import type { EngineSettings } from "../runtimes/engine.ts";
@@ -31,6 +32,8 @@ export interface ServeOptions extends Access {
   /** These override the defaults, and the choice's settings. */
   settings?: Partial<EngineSettings>;
   speculate?: boolean;
+  /** A smaller model to guess ahead. Default: the choice's, or one that was exported with a target. */
+  draft?: string;
   adapt?: boolean;
   log?: Log;
 }
@@ -66,6 +69,7 @@ export async function serve(options: ServeOptions): Promise<Server> {
     );
   // The spare sequence keeps a preempted job's cache, so that it resumes without a new prefill.
   const sequences = isTight ? slots : slots + 1;
+  const drafts = new Map<string, Variant>();
   const deploy = async (
     variant: Variant,
     ...layers: Partial<EngineSettings>[]
@@ -77,14 +81,16 @@ export async function serve(options: ServeOptions): Promise<Server> {
       sequences,
     });
     const { runtime, precision, prune } = variant;
+    const draft = drafts.get(variant.model);
     return {
-      launch: inOwnProcess({ variant, settings, slots, speculate: options.speculate }),
+      launch: inOwnProcess({ variant, draft, settings, slots, speculate: options.speculate }),
       details: {
         runtime,
         engine: engineOf(runtime, settings),
         precision,
         prune,
         threads: settings.threads,
+        draft: draft && namesOf([draft])[0],
       },
     };
   };
@@ -102,6 +108,10 @@ export async function serve(options: ServeOptions): Promise<Server> {
   const variants: Variant[] = [];
   for (const target of result ? [result.choice!.path!] : targets) {
     variants.push(await resolveTarget(target, flags));
+  }
+  for (const variant of options.speculate === false ? [] : variants) {
+    const draft = options.draft ?? result?.draft?.path ?? exportedDraft(variant);
+    if (draft) drafts.set(variant.model, await resolveDraft(draft));
   }
   const chosen = result ? settingsOf(result.choice!) : {};
   const names = namesOf(variants);

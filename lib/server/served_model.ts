@@ -18,7 +18,14 @@ export type RequestOutcome = "completed" | "cached" | "cancelled" | "refused" | 
 export interface Deployment {
   launch: Launch;
   /** For `GET /v1/models` and `GET /policy`. */
-  details: { runtime: string; engine?: string; precision: string; prune: number; threads: number };
+  details: {
+    runtime: string;
+    engine?: string;
+    precision: string;
+    prune: number;
+    threads: number;
+    draft?: string;
+  };
 }
 
 export interface ServedModelOptions {

@@ -5,22 +5,26 @@ import { userPath } from "../base/paths.ts";
 import type { EngineSettings, LoadedModel } from "../runtimes/engine.ts";
 import { isGgufTarget } from "../runtimes/gguf/source.ts";
 import { RUNTIMES } from "../runtimes/registry.ts";
+import type { CompileOptions } from "./compile.ts";
 import { givenVariant } from "./given.ts";
 import { isVariantPath, readManifest, type Variant } from "./variant.ts";
 
 /**
  * The variant that a `TARGET` names: a compiled path, a GGUF file, or a model, which means its f32
  * form. A model that is to run on a GPU means its f16 form, and one for a GGUF engine is in GGUF.
+ * A `recipe` says otherwise.
  */
 export async function resolveTarget(
   target: string,
   { gpu_layers = 0, engine }: Pick<EngineSettings, "gpu_layers" | "engine"> = {},
+  recipe?: CompileOptions,
 ): Promise<Variant> {
   const path = userPath(target);
   const folder = basename(path) === "model.gguf" && existsSync(path) ? dirname(path) : path;
   if (isVariantPath(folder)) return await readManifest(folder);
   if (isGgufTarget(target)) return await givenVariant(target);
   const { compile } = await import("./compile.ts");
+  if (recipe) return await compile(target, recipe);
   if (gpu_layers !== 0) return await compile(target, { runtime: "gguf", precision: "f16" });
   return await compile(target, engine ? { runtime: "gguf" } : {});
 }

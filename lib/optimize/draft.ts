@@ -1,0 +1,93 @@
+// Makes drafts for a choice, and keeps the one with which it is measured to decode fastest.
+import { note } from "../base/progress.ts";
+import { formatBytes } from "../base/units.ts";
+import { describeSpeculation, timeSpeculation } from "../measure/speculation.ts";
+import { describeRecipe } from "../variant/recipe.ts";
+import { resolveDraft } from "../variant/draft.ts";
+import { resolveTarget } from "../variant/target.ts";
+import type { Variant } from "../variant/variant.ts";
+import type { OptimizeRequest } from "./options.ts";
+import type { Outcome, Result } from "./result.ts";
+
+const PRECISIONS = ["q8", "q5", "q4"];
+/** A smaller gain is within the noise of the timing, and not worth a draft's memory. */
+const LEAST_SPEEDUP = 1.1;
+/** Below this size a step is not bound by its weights, so a copy with fewer bits saves little. */
+const LEAST_SELF_DRAFTED_BYTES = 256 * 2 ** 20;
+/** A copy of the model that is larger than this share of the choice cannot pay. */
+const MAX_SELF_DRAFT_SHARE = 0.6;
+const SELF_DRAFT = { precision: "q4", bitsPerWeight: 4.6 };
+
+/** The forms of the model that `--draft` names. A compiled variant or a GGUF file has one. */
+export async function buildDrafts(request: OptimizeRequest): Promise<Variant[] | undefined> {
+  if (request.draft === undefined) return undefined;
+  const drafts = new Map<string, Variant>();
+  for (const precision of PRECISIONS) {
+    const draft = await resolveDraft(request.draft, { precision, method: request.method });
+    drafts.set(draft.id, draft);
+  }
+  return [...drafts.values()];
+}
+
+/** Adds the best of the named drafts to a result. With none named, one of its own if that pays. */
+export async function withDraft(
+  result: Result,
+  named?: readonly Variant[],
+  hasTime = true,
+): Promise<Result> {
+  const { choice, limits: { max_memory_bytes = Infinity } } = result;
+  if (!choice?.measured || !(named || hasTime)) return result;
+  const variant = await resolveTarget(choice.path!);
+  const roomBytes = max_memory_bytes - choice.measured.peak_memory_bytes;
+  const drafts = (named ?? await selfDrafts(result, choice, variant, roomBytes))
+    .filter(({ bytes }) => bytes <= roomBytes);
+  if (drafts.length) note(`Timing ${drafts.length === 1 ? "a draft" : `${drafts.length} drafts`}`);
+  // A workload's context may be shorter than the chats.
+  const settings = { ...choice.settings, context_tokens: 512, sequences: 1 };
+  const timings = drafts.length ? await timeSpeculation({ variant, settings, drafts }) : [];
+  const [best] = timings.map((timing, index) => {
+    const { path, model, runtime, precision, prune, bytes } = drafts[index];
+    return { path, model, runtime, precision, prune, bytes, ...timing };
+  }).filter(({ memory_bytes }) => memory_bytes <= roomBytes).sort((a, b) => b.speedup - a.speedup);
+
+  if (!best) {
+    const warning = `No draft fits in the ${formatBytes(roomBytes)} that the choice leaves of ` +
+      "--max-memory, so it has none.";
+    return named ? { ...result, warnings: [...result.warnings, warning] } : result;
+  }
+  const about = `${best.model} ${describeRecipe(best)}`;
+  const pays = best.speedup >= LEAST_SPEEDUP;
+  if (!pays && !named) {
+    const reason = `A draft did not pay: ${about} gave ${describeSpeculation(best)}.`;
+    return { ...result, reasons: [...result.reasons, reason] };
+  }
+  const reason = `${about} drafts for it, in ${formatBytes(best.memory_bytes)} more: ` +
+    `${describeSpeculation(best)}.`;
+  const warning = "The draft gains little or nothing here. The server uses it only while it pays.";
+  return {
+    ...result,
+    draft: best,
+    reasons: [...result.reasons, reason],
+    warnings: [...result.warnings, ...pays ? [] : [warning]],
+  };
+}
+
+/** The smallest form of the choice's model that the search built, or else a new one in 4 bits. */
+async function selfDrafts(
+  { variants, objective, workload }: Result,
+  choice: Outcome,
+  { bytes, bits_per_weight, method }: Variant,
+  roomBytes: number,
+): Promise<Variant[]> {
+  if (objective === "memory" || workload.concurrency > 1) return [];
+  if (bytes < LEAST_SELF_DRAFTED_BYTES) return [];
+  const maxBytes = Math.min(MAX_SELF_DRAFT_SHARE * bytes, roomBytes);
+  const [built] = variants.filter((each) => each.model === choice.model && each.bytes <= maxBytes)
+    .sort((a, b) => a.bytes - b.bytes);
+  if (built) return [await resolveTarget(built.path!)];
+  const { precision, bitsPerWeight } = SELF_DRAFT;
+  if (bytes * bitsPerWeight / bits_per_weight > maxBytes) return [];
+  // A file that came ready has no checkpoint to compile.
+  const draft = method === "given" ? undefined : await resolveDraft(choice.model, { precision });
+  return draft && draft.bytes <= maxBytes ? [draft] : [];
+}

@@ -1,0 +1,52 @@
+// A variant in the role of a draft: finding it, loading it, and keeping it with an export.
+import { existsSync } from "node:fs";
+import { cp } from "node:fs/promises";
+import { dirname, join } from "node:path";
+import { writeAtomically } from "../base/atomic.ts";
+import type { EngineSettings, LoadedModel } from "../runtimes/engine.ts";
+import type { CompileOptions } from "./compile.ts";
+import { loadVariant, resolveTarget } from "./target.ts";
+import { isVariantPath, type Variant } from "./variant.ts";
+
+/** Inside an export: a compiled variant's folder, or a file that came ready. */
+const EXPORTED = { folder: "draft", file: "draft.gguf" };
+
+/** As `resolveTarget`, but a model means its q8 form, which is quick to build and close to it. */
+export function resolveDraft(target: string, options: CompileOptions = {}): Promise<Variant> {
+  return resolveTarget(target, {}, {
+    runtime: "gguf",
+    precision: "q8",
+    method: "quick",
+    ...options,
+  });
+}
+
+/** Loads a draft with a variant's threads and sizes, on whichever engine suits the draft. */
+export function loadDraft(
+  draft: Variant,
+  variant: Variant,
+  settings: EngineSettings,
+): Promise<LoadedModel> {
+  const { threads, sequences, context_tokens, gpu_layers } = settings;
+  const common = { threads, sequences, context_tokens };
+  return loadVariant(draft, draft.runtime === variant.runtime ? { ...common, gpu_layers } : common);
+}
+
+/** Copies the draft at a path into the folder of an exported variant. */
+export async function exportDraft(path: string, exported: Variant): Promise<void> {
+  const folder = folderOf(path);
+  await writeAtomically(
+    join(folderOf(exported.path)!, folder ? EXPORTED.folder : EXPORTED.file),
+    (copy) => cp(folder ?? path, copy, { recursive: true, dereference: true }),
+  );
+}
+
+/** The `TARGET` of the draft that was exported with a variant, if there is one. */
+export function exportedDraft({ path }: Variant): string | undefined {
+  const folder = folderOf(path);
+  return folder && Object.values(EXPORTED).map((name) => join(folder, name)).find(existsSync);
+}
+
+function folderOf(path: string): string | undefined {
+  return [path, dirname(path)].find((each) => isVariantPath(each));
+}
