@@ -28,6 +28,31 @@ export interface DecodeResult {
   rows: DecodeRow[];
 }
 
+/** Another server against Lathe with a draft, over the requests that both answered. */
+export interface SpeculationSide {
+  name: string;
+  requests: number;
+  tokens_per_s: number;
+  drafted_tokens_per_s: number;
+  /** In tokens a second, and in requests a second: the answers may differ in length. */
+  speedup: number;
+  request_speedup: number;
+  same_text: number;
+}
+
+export interface SpeculationResult {
+  model: string;
+  draft: string;
+  threads: number;
+  output_tokens: number;
+  rows: {
+    workload: string;
+    clients: number;
+    tokens_per_step: number;
+    against: SpeculationSide[];
+  }[];
+}
+
 export interface ContextResult {
   model: string;
   threads: number;

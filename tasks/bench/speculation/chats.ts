@@ -1,0 +1,45 @@
+/** Made up by a language model. Nothing is tuned on them: `lathe optimize` times other chats. */
+export const CHATS = [
+  "Why is the sky blue during the day and red at sunset?",
+  "Write a JavaScript function that debounces another function.",
+  "Give me a recipe for lentil soup that serves four.",
+  "Write a short poem about the first snow of winter.",
+  "What were the main causes of the French Revolution?",
+  "My landlord has not fixed the heating for two weeks. Write a firm letter to him.",
+  "A shop sells pens at 3 for $2. How much do 18 pens cost? Show your work.",
+  "Plan a three-day trip to Lisbon for someone who likes museums.",
+  "Explain the difference between a process and a thread.",
+  "Summarize this: The council met on Tuesday and voted 7 to 2 to close the old bridge for repairs from May to August. Buses will be sent along River Road, and shop owners fear a loss of trade.",
+  "I feel nervous before job interviews. What can I do about it?",
+  "Write a SQL query that finds the five customers who spent the most last year.",
+  "Translate into French: The museum opens at nine and closes at five, except on Mondays.",
+  "Invent a name and a slogan for a bakery that only opens at night, and explain them.",
+  "How does a vaccine teach the immune system?",
+  "Fix the grammar, and say what was wrong: Me and him goes to the library yesterday but it were closed.",
+  "What is compound interest? Give an example with numbers.",
+  "Pretend you are a pirate captain and welcome a new member of your crew.",
+  "Write a Bash script that renames all .txt files in a folder to .md.",
+  "What are the arguments for and against a four-day working week?",
+  "How do I get a red wine stain out of a cotton shirt?",
+  "Explain the offside rule in football to a child.",
+  "Begin a science fiction story in which the last library is on the Moon.",
+  "Make a weekly exercise plan for a beginner with no equipment.",
+  "What does this do? def f(xs): return [x for i, x in enumerate(xs) if x not in xs[:i]]",
+  "Who was Ada Lovelace, and why is she remembered?",
+  "Write a product description for a waterproof hiking backpack.",
+  "Solve 2x + 7 = 31 and check the answer.",
+  "My tomato plants have yellow leaves. What might be wrong?",
+  "Suggest five questions for a book club that has read a mystery novel.",
+];
+
+/** For a file of support tickets. */
+export const TICKET_SCHEMA = {
+  type: "object",
+  properties: {
+    category: { enum: ["billing", "shipping", "returns", "account", "technical"] },
+    urgency: { enum: ["low", "medium", "high"] },
+    order_id: { type: ["string", "null"] },
+  },
+  required: ["category", "urgency", "order_id"],
+  additionalProperties: false,
+};
