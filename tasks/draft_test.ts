@@ -27,7 +27,7 @@ Deno.test("a draft goes with the choice", async (t) => {
   const { draft } = result;
   await saveResult("key", result);
 
-  await t.step("optimize measures it, and reports it", async () => {
+  await t.step("optimize measures it, and reports it", () => {
     assert.ok(draft.tokens_per_step >= 1 && draft.memory_bytes >= draft.bytes);
     assert.ok(Math.abs(draft.speedup * draft.ms_per_token / draft.plain_ms_per_token - 1) < 0.01);
     assert.match(result.reasons.at(-1), /drafts for it, in .* more: .* tokens a step/);

@@ -195,15 +195,17 @@ test("interactive work takes a slot at once, and the evicted job loses nothing",
   const engine = stepper();
   await using server = await open({ script: babbles, slots: 2, ...engine });
   const init = { headers: { "Cache-Control": "no-cache" } };
+  const request = { priority: "batch", max_tokens: 30, temperature: 1, seed: 1 };
   const batch = (prompt: string) =>
-    server.complete({ prompt, priority: "batch", max_tokens: 30, temperature: 1, seed: 1 }, init);
+    // A repeat that may draw on earlier answers would end in too few steps.
+    server.complete({ prompt, ...request, cache_prompt: false }, init);
   const expected = [(await batch("a")).text, (await batch("b")).text];
   // One interloper leaves the evicted job its cache, and two take it.
   for (const n of [1, 2]) {
     const start = engine.limit = engine.steps.length;
     const jobs = Promise.all([batch("a"), batch("b")]);
     await engine.runTo(start + 5);
-    const urgent = server.complete({ prompt: "HI", max_tokens: 3, n }, init);
+    const urgent = server.complete({ prompt: "HI", max_tokens: 3, n, cache_prompt: false }, init);
     await until(() => server.model.load.waiting === n);
     engine.limit = Infinity;
     await urgent;

@@ -16,9 +16,13 @@ export function scriptedDeployment(options: TestOptions, threads = 1): Deploymen
   const { slots = 4 } = options;
   return {
     details: { runtime: "scripted", precision: "f32", prune: 0, threads },
+    // Drafts follow the clock, so it stands still.
     launch: (listener) =>
       Promise.resolve(
-        localHost(scriptedModel({ sequences: slots + 1, ...options }), { slots }, listener),
+        localHost(scriptedModel({ sequences: slots + 1, ...options }), {
+          slots,
+          now: () => 0,
+        }, listener),
       ),
   };
 }

@@ -14,6 +14,7 @@ export class NativeEngine implements Engine {
   readonly sequences: number;
   readonly stepTokens = STEP_TOKENS;
   readonly gpuShare = 0;
+  readonly batchInvariant = true;
   #logits = new Float32Array();
 
   /** Takes over the workspace. */
