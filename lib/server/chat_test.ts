@@ -201,6 +201,18 @@ Deno.test("only a strict tool is refused for its schema", async () => {
   assert.match((await refused.json()).error.message, /"pattern" .* the parameters of tide/);
 });
 
+Deno.test("a model that only wants to repeat itself still finishes a set", async () => {
+  const ones: Script = (_, { vocabSize }) =>
+    Float32Array.from(
+      { length: vocabSize },
+      (_, id) => ["]", ",", "1"].indexOf(String.fromCharCode(id)),
+    );
+  await using server = await open(template({}), ones);
+  const schema = { items: { type: "integer" }, uniqueItems: true, minItems: 15, maxItems: 15 };
+  const { content } = await server.chat({ response_format: { type: "json_object", schema } });
+  assert.equal(new Set(JSON.parse(content)).size, 15);
+});
+
 const FLAG = { properties: { ok: { type: "boolean" } }, required: ["ok"] };
 const response_format = { type: "json_schema", json_schema: { schema: FLAG } };
 const THINKER = template({ end: "<think>" });

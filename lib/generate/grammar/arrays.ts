@@ -3,7 +3,7 @@ import { evaluators, holds, listedValues, type Part, typesOf } from "./conjuncti
 import type { SchemaConverter } from "./json_schema.ts";
 import type { Json, Schema } from "./keywords.ts";
 import { alt, type Expr, NEVER, optional, seq, SET_MARK } from "./rules.ts";
-import { atLeast, atMost, COMMA, isFreeString } from "./scalars.ts";
+import { atLeast, atMost, canAlwaysGoOn, COMMA } from "./scalars.ts";
 
 export function arrayRule(converter: SchemaConverter, parts: Part[]): Expr {
   const [min, max] = [atLeast(parts, "minItems"), atMost(parts, "maxItems")];
@@ -16,16 +16,26 @@ export function arrayRule(converter: SchemaConverter, parts: Part[]): Expr {
     const distinct = values.filter((value, at) => !holds(values.slice(0, at), value));
     return seq("[", subsequences(converter, distinct, min, max), "]");
   }
-  if (
-    cases.length && cases.every((each) => isFreeString(each) && typesOf(each).includes("string"))
-  ) {
-    const string = converter.document.derive({ type: "string" });
-    return seq("[", optional(SET_MARK), items(converter, parts, min, max, string), "]");
+  const open = (["string", "integer"] as const).filter((type) => {
+    const own = cases.filter((each) => typesOf(each).includes(type));
+    return own.length && own.every((each) => canAlwaysGoOn(each, type));
+  });
+  const reason = converter.refusal(
+    "uniqueItems",
+    unique,
+    "its items are not listed, text or integers",
+  );
+  const isPlain = cases.every((each) =>
+    typesOf(each).every((type) => open.includes(type as "string"))
+  );
+  if (open.length && (isPlain || !converter.isLenient)) {
+    if (!isPlain) converter.omit(reason);
+    const plain = converter.document.derive({ type: open });
+    return seq("[", optional(SET_MARK), items(converter, parts, min, max, plain), "]");
   }
-  const reason = converter.refusal("uniqueItems", unique, "its items are not listed or plain text");
-  if (min > 1 || converter.isLenient) throw reason;
+  if (min > 1 && !converter.isLenient) throw reason;
   converter.omit(reason);
-  return seq("[", items(converter, parts, min, 1), "]");
+  return seq("[", items(converter, parts, min, converter.isLenient ? max : 1), "]");
 }
 
 export function arrayFits(converter: SchemaConverter, value: Json[], parts: Part[]): boolean {

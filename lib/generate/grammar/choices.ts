@@ -47,6 +47,7 @@ export class Choices {
       const next = new Set(decided).add(this.#key(choice));
       for (const way of ways(parts)) {
         const isEnough = !isUnion && cases.length > before && cases.length >= ENOUGH_CASES;
+        if (isEnough && !depth) this.omit(this.#refusal(choice, "it has too many cases"));
         if (isEnough || cases.length >= limit) break;
         if (++this.#steps > MAX_STEPS) throw this.#refusal(choice, "it has too many cases");
         const more = this.#add(way, parts, part, keyword === "not" || part.isAside);

@@ -9,7 +9,7 @@ import { BYTE_CHARACTERS, type Tokenizer } from "../../model/tokenizer.ts";
 import { type ConstraintSource, Refusal } from "../protocol.ts";
 import { END_TOKEN as END, SET_MARK_TOKEN, spellByte } from "./ebnf.ts";
 import { grammarOf } from "./source.ts";
-import { afterByte, type OpenSet } from "./string_sets.ts";
+import { afterByte, type OpenSet } from "./sets.ts";
 
 const SPACE = 32;
 const CACHED_GRAMMARS = 32;

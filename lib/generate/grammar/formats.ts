@@ -14,6 +14,9 @@ const IPV4 = `${OCTET}(\\.${OCTET}){3}`;
 const IPV6 = "[0-9a-f]{1,4}(:[0-9a-f]{1,4}){7}";
 const REFERENCE = `${URI}|(/?[\\w.~-]+)*/?(#[\\w./-]*)?`;
 const POINTER = "(/([^~/]|~[01])*)*";
+const BASE64 = "([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?";
+const NETWORK4 = `${OCTET}(\\.0\\.0\\.0/8|\\.${OCTET}(\\.0\\.0/16|\\.${OCTET}\\.0/24))|${IPV4}/32`;
+const NETWORK6 = "([0-9a-f]{1,4}:){1,4}:/64";
 const uuid = (version: string) =>
   `[0-9a-f]{8}-[0-9a-f]{4}-${version}[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}`;
 
@@ -40,8 +43,14 @@ export const FORMATS = new Map(Object.entries({
   "json-pointer": POINTER,
   "relative-json-pointer": `(0|[1-9][0-9]*)(#|${POINTER})`,
   regex: "\\^?(([\\w .-]|\\\\[dsw.]|\\[(a-z|A-Z|0-9|_)+\\])[*+?]?)*\\$?",
-  byte: "([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?",
+  byte: BASE64,
+  base64: BASE64,
   "name-email": `([A-Za-z]+( [A-Za-z]+)* <${EMAIL}>|${EMAIL})`,
+  fraction: "-?[0-9]+(/[1-9][0-9]*)?",
+  ipv4interface: `${IPV4}/(3[0-2]|[12]?[0-9])`,
+  ipv4network: NETWORK4,
+  ipv6network: NETWORK6,
+  ipvanynetwork: `${NETWORK4}|${NETWORK6}`,
   ipvanyaddress: `${IPV4}|${IPV6}`,
   ...Object.fromEntries([1, 3, 4, 5, 6, 7, 8].map((n) => [`uuid${n}`, uuid(`${n}`)])),
 }));

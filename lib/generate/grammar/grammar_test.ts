@@ -218,12 +218,18 @@ const CASES: Record<string, [object, unknown[], unknown[]]> = {
     [["b", "a", "ab", 'a"', "[", "a\\"]],
     [["a", "b", "a"], ["é\\", "é\\"]],
   ],
+  "a set of integers": [
+    { type: "array", items: whole, uniqueItems: true, minItems: 2 },
+    [[1, 10, 0, -1], [0, 1]],
+    [[1, 2, 1], [0, 0], [7, 7, 8], [1]],
+  ],
+  "any letter case": [{ ...text, pattern: "(?i)^ab$" }, ["aB"], ["ac"]],
   "a set beside a list": [
     { prefixItems: [{ items: text, uniqueItems: true }, { items: text }] },
     [[["a"], ["a", "a"]]],
     [[["a", "a"], []]],
   ],
-  "cents": [{ type: "number", multipleOf: 0.01 }, [3, 19.75], [0.001]],
+  "halves": [{ type: "number", multipleOf: 0.5 }, [3, 19.5], [0.25]],
   "a pattern of Python's": [{ ...text, pattern: "\\A(?P<x>[\\w-.]+){}\\Z" }, ["a-.{}"], [",{}"]],
 };
 
@@ -244,6 +250,25 @@ Deno.test("what cannot be enforced is left out if it may be, named, and otherwis
   assert.ok(!await allows(ofSchema(schema), '{"b":"ab"}'));
   assert.throws(() => grammarOf(ofSchema({ ...schema, required: ["b"] })), /"pattern" at #.*b/);
   assert.throws(() => grammarOf(ofSchema({ properties: { a: { type: "strng" } } })), /"type"/);
+});
+
+Deno.test("a schema is narrowed where it must hold, and loosened for a tool that is not strict", async () => {
+  const price = { type: "number", multipleOf: 0.01, minimum: 0 };
+  const parameters = {
+    properties: { price, ids: { items: { ...whole, maximum: 9 }, uniqueItems: true } },
+  };
+  for (const strict of [true, false]) {
+    const tools = [{ name: "f", parameters, strict }];
+    const source = { kind: "tools" as const, tools, required: true, parallel: false };
+    const allowed = [];
+    for (const json of ['"price":1.75,"ids":[1]', '"price":1.07', '"ids":[1,2]', '"price":-1']) {
+      allowed.push(
+        await allows(source, `<tool_call>{"name":"f","arguments":{${json}}}</tool_call>`),
+      );
+    }
+    assert.deepEqual(allowed, [true, !strict, !strict, false]);
+    assert.equal(grammarOf(source).unenforced.length, 2);
+  }
 });
 
 Deno.test("schemas as Zod emits them give values that Zod accepts", async () => {

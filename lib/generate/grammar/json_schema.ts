@@ -15,7 +15,7 @@ import { numerals } from "./scalars.ts";
 
 const DIGIT = chars(range(48, 57));
 /** Where a pattern and a long maxLength together need too many states, the length gives way. */
-const FALLBACK_LENGTHS = [256, 64, 32];
+const FALLBACK_LENGTHS = [256, 64, 32, 16];
 
 /** How a value is written where that is not JSON. What lies inside the value is JSON again. */
 export interface Syntax {
@@ -189,6 +189,7 @@ export class SchemaConverter {
     if (bare && max < Infinity && max > FALLBACK_LENGTHS[1]) {
       bare = languages.and(bare, languages.pattern("^[^<]*$"));
     }
+    const culprit = shaped ?? ["maxLength", parts[0]];
     const attempt = ([length, ...shorter]: number[]): Expr => {
       try {
         const strings = this.strings(parts, length);
@@ -196,16 +197,25 @@ export class SchemaConverter {
           ? languages.toRules(languages.and(strings, bare), rules, chars)
           : this.quoted(strings);
       } catch (error) {
-        if (error instanceof LanguageError && shorter.length) return attempt(shorter);
-        throw error;
+        if (!(error instanceof LanguageError && shorter.length)) throw error;
+        this.omit(this.refusal(...culprit, error.message));
+        return attempt(shorter);
       }
     };
     const fallbacks = FALLBACK_LENGTHS.filter((n) => n >= min && n < max && !this.isLenient);
-    return this.blame(...shaped ?? ["maxLength", parts[0]], () => attempt([max, ...fallbacks]));
+    return this.blame(...culprit, () => attempt([max, ...fallbacks]));
   }
 
   #number(parts: Part[], integer: boolean): Expr {
     const { rules, languages } = this;
+    const fine = parts.find(({ schema: { multipleOf = 1 } }) => multipleOf % 0.25 !== 0);
+    if (fine && !integer) {
+      this.omit(this.refusal("multipleOf", fine, "validators disagree on its multiples"));
+      const { multipleOf: _, ...schema } = fine.schema;
+      if (this.isLenient) {
+        return this.#number(parts.with(parts.indexOf(fine), { ...fine, schema }), false);
+      }
+    }
     const bounded = firstWith(parts, [...NUMBER_KEYWORDS, "notEnum"]);
     if (bounded) {
       const build = () => languages.toRules(numerals(languages, parts, integer), rules, chars);

@@ -99,7 +99,11 @@ export class Languages {
   pattern(pattern: string): Language {
     let branches: Branch[];
     try {
-      branches = JS.Parser.fromLiteral({ source: plainSource(pattern), flags: "u" })
+      // Python and Rust set the flag for any letter case inside the pattern.
+      const [source, flags] = pattern.startsWith("(?i)")
+        ? [pattern.slice(4), "iu"]
+        : [pattern, "u"];
+      branches = JS.Parser.fromLiteral({ source: plainSource(source), flags })
         .parse({ backreferences: "throw", maxBackreferenceWords: 0, simplify: false })
         .expression.alternatives;
     } catch (error) {

@@ -23,7 +23,7 @@ export const alt = (...items: Expr[]): Expr => ({ kind: "alt", items });
 export const optional = (item: Expr): Expr => alt(item, "");
 export const chars = (set: CharSet): Expr => ({ kind: "chars", set });
 export const NEVER = alt();
-/** No text. It may follow the bracket of an array whose strings must differ: see string_sets.ts. */
+/** No text. It may follow the bracket of an array whose items must differ: see sets.ts. */
 export const SET_MARK: Expr = { kind: "mark" };
 
 export function range(min: number, max = min): CharSet {

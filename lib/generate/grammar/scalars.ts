@@ -51,11 +51,14 @@ export function atMost(parts: Part[], keyword: `max${"Length" | "Items" | "Prope
   return Math.min(...parts.map(({ schema }) => schema[keyword] ?? Infinity));
 }
 
-/** Whether a string that has begun can always go on. */
-export function isFreeString(parts: Part[]): boolean {
-  const limits = ["const", "enum", "pattern", "notPattern", "maxLength"];
+/** Whether a value that has begun can be made longer, as one that repeats another must be. */
+export function canAlwaysGoOn(parts: Part[], type: "string" | "integer"): boolean {
+  const limits = type === "string"
+    ? ["pattern", "notPattern", "maxLength"]
+    : [...NUMBER_KEYWORDS, "notEnum"];
   return !parts.some(({ schema }) =>
-    limits.some((keyword) => keyword in schema) || FORMATS.has(schema.format!)
+    ["const", "enum", ...limits].some((keyword) => keyword in schema) ||
+    (type === "string" && FORMATS.has(schema.format!))
   );
 }
 
