@@ -4,7 +4,7 @@ import { only, positive, size } from "./config_fields.ts";
 import { ROPE_CONFIG } from "./rope_config.ts";
 
 const MAX_LAYERS = 1024;
-const MAX_EXPERTS = 512;
+export const MAX_EXPERTS = 512;
 
 const COMMON = {
   quantization_config: only(),

@@ -1,5 +1,6 @@
 // A checkpoint's tensors under their modules' names, and how they meet a shape.
 import { InputError } from "../base/errors.ts";
+import { MAX_EXPERTS } from "./config_schemas.ts";
 import { assemble, sourcesOf } from "./layouts.ts";
 import { haveSameBytes, isFloatType, readTensor, type StoredTensor } from "./safetensors.ts";
 import { modelSpec, type Shape, tensorSpecs, type Transformer } from "./transformer.ts";
@@ -36,7 +37,7 @@ export function savedTensor(stored: StoredTensor): SavedTensor {
 
 export function stateDictOf(model: string, tensors: StoredTensor[]): StateDict {
   const state: StateDict = new Map();
-  for (const tensor of tensors.filter(({ name }) => !BUFFERS.test(name))) {
+  for (const tensor of tensors.filter(({ name }) => !BUFFERS.test(name)).flatMap(byExpert)) {
     const twin = state.get(plainName(tensor.name))?.stored;
     if (twin && !haveSameBytes(twin, tensor)) {
       throw new InputError(
@@ -47,6 +48,29 @@ export function stateDictOf(model: string, tensors: StoredTensor[]): StateDict {
     state.set(plainName(tensor.name), savedTensor(tensor));
   }
   return state;
+}
+
+/**
+ * Transformers 5 holds a layer's experts in two tensors, and trainers that write its state themselves
+ * save them so. They are read as the separate matrices that `save_pretrained` gives.
+ */
+function byExpert(tensor: StoredTensor): StoredTensor[] {
+  const [, holder, module] = /^(.*\.experts)\.(gate_up|down)_proj$/.exec(tensor.name) ?? [];
+  const [experts, rows, columns] = tensor.dims;
+  const parts = module?.split("_") ?? [];
+  if (!holder || tensor.dims.length !== 3 || experts > MAX_EXPERTS || rows % parts.length) {
+    return [tensor];
+  }
+  const bytes = tensor.bytes / experts / parts.length;
+  return Array.from({ length: experts * parts.length }, (_, index) => ({
+    ...tensor,
+    name: `${holder}.${Math.floor(index / parts.length)}.${
+      parts[index % parts.length]
+    }_proj.weight`,
+    dims: [rows / parts.length, columns],
+    offsetBytes: tensor.offsetBytes + index * bytes,
+    bytes,
+  }));
 }
 
 /** The keys of the token table and of the output head. */

@@ -92,3 +92,43 @@ Deno.test("tensors that make no model are refused with the true cause", async ()
     });
   }
 });
+
+Deno.test("experts that are stored together read as those that are stored apart", async () => {
+  await using folder = await tempFolder();
+  const together = (tensors) => {
+    const stack = (layer, parts) => {
+      const holder = `model.layers.${layer}.mlp.experts`;
+      const members = [0, 1, 2, 3, 4, 5].flatMap((expert) =>
+        parts.map((part) =>
+          tensors.find((t) => t.name === `${holder}.${expert}.${part}_proj.weight`)
+        )
+      );
+      const [rows, columns] = members[0].dims;
+      const values = () => Float32Array.from(members.flatMap((t) => [...t.values()]));
+      return {
+        name: `${holder}.${parts.join("_")}_proj`,
+        dims: [6, parts.length * rows, columns],
+        values,
+      };
+    };
+    const stacks = [0, 1].flatMap((
+      layer,
+    ) => [stack(layer, ["gate", "up"]), stack(layer, ["down"])]);
+    return [...tensors.filter(({ name }) => !name.includes(".experts.")), ...stacks];
+  };
+  await assertSameModel(
+    await openChanged(folder.path, "qwen3_moe", together),
+    folder.path,
+    "qwen3_moe",
+  );
+});
+
+Deno.test("of a Gemma 3 that sees images, the text model is read and the rest is named", async () => {
+  await using folder = await tempFolder();
+  const multimodal = (tensors) =>
+    adding("vision_tower.head.weight", [4])(renamed((name) => `language_model.${name}`)(tensors));
+  const config = { model_type: "gemma3", text_config: TINY_CONFIGS.gemma3, hidden_size: 1 };
+  const opened = await openChanged(folder.path, "gemma3", multimodal, config);
+  await assertSameModel(opened, folder.path, "gemma3");
+  assert.match(opened.warnings[0], /vision_tower/);
+});

@@ -5,7 +5,7 @@ import { digest } from "../base/files.ts";
 import { homePath } from "../base/paths.ts";
 import { formatBytes } from "../base/units.ts";
 import { Compiler } from "../variant/compile.ts";
-import { checkRecipe } from "../variant/recipe.ts";
+import { recipeFor } from "../variant/recipe.ts";
 import type { Variant } from "../variant/variant.ts";
 import { availableMemoryBytes, usableThreads } from "../host/limits.ts";
 import { knownHost } from "../host/profile.ts";
@@ -76,7 +76,8 @@ function time({ settings, workloads, effort }: Job & { kind: "timing" }, variant
 }
 
 async function score(job: Job & { kind: "quality" }, variant: Variant, memo: JobMemo) {
-  const baseline = await (await compilerFor(job, memo)).compile(checkRecipe({}));
+  const compiler = await compilerFor(job, memo);
+  const baseline = await compiler.compile(recipeFor(compiler.checkpoint.shape, {}));
   const key = digest(baseline.id, job.max_tokens);
   if (memo.evaluator?.key !== key) {
     memo.evaluator = { key, value: await Evaluator.open({ baseline, maxTokens: job.max_tokens }) };
