@@ -53,6 +53,18 @@ export async function keptParts({ only, out }: { only?: string; out?: string }):
   return only && out && existsSync(userPath(out)) ? await readJson(userPath(out)) as object : {};
 }
 
+/** Adds the rows that the `--out` file has for other inputs, so a long benchmark can run in parts. */
+export async function withKeptRows<Row>(
+  { out }: { out?: string },
+  list: string,
+  key: keyof Row,
+  rows: Row[],
+): Promise<Row[]> {
+  const kept = await keptParts({ only: list, out }) as { hardware?: { key: string } };
+  const earlier = kept.hardware?.key === thisHost().key ? Reflect.get(kept, list) as Row[] : [];
+  return [...new Map([...earlier, ...rows].map((row) => [row[key], row])).values()];
+}
+
 /** Aligned columns: the first `leftColumns` to the left, the others to the right. */
 export function table(rows: readonly (readonly string[])[], leftColumns = 1): string {
   const widths = rows[0].map((_, column) => Math.max(...rows.map((row) => row[column].length)));

@@ -31,7 +31,7 @@ export { nameOf, recipeName, summaryOf } from "../report/variants.ts";
 export { ladderOf, ladderTable, pruningChart } from "../site/compression_page.ts";
 export { shippedEvidence } from "../site/evidence.ts";
 export { bandwidthChart, hostsOf } from "../site/host_page.ts";
-export { peersChart } from "../site/peers_section.ts";
+export { peersChart } from "../site/engine_section.ts";
 export { plannerAccuracyChart } from "../site/planner_page.ts";
 export { accuracyTable, trainingTable } from "../site/policy_page.ts";
 export * from "../site/serving_charts.ts";

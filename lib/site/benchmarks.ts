@@ -182,10 +182,11 @@ export interface PeerRow {
 }
 
 export interface EngineResult {
-  rounds: number;
   vector_path: string;
   files: {
-    name: string;
+    /** The file's name. */
+    model: string;
+    rounds: number;
     bytes: number;
     /** The best of one profile a round. */
     bandwidth_gb_per_s: number;
@@ -202,8 +203,14 @@ export interface EngineResult {
 }
 
 export interface AgreementResult {
-  tokens: number;
-  rows: { name: string; types: string[]; lathe: number; llama_cpp: number; difference: number }[];
+  rows: {
+    name: string;
+    types: string[];
+    tokens: number;
+    lathe: number;
+    llama_cpp: number;
+    difference: number;
+  }[];
 }
 
 export interface PeersResult {

@@ -6,6 +6,7 @@ import { type Scenario, scenariosOf } from "../report/sweep.ts";
 import { figure, percent, ranged, Table } from "../report/table.ts";
 import { counted, shortName } from "../report/variants.ts";
 import type { ContextResult, DecodeResult, LargeResult, ParityResult } from "./benchmarks.ts";
+import { agreementBlocks } from "./engine_section.ts";
 import { describeScenario } from "./sweep_page.ts";
 import { benchmarkSection, type Topic } from "./topic.ts";
 
@@ -137,6 +138,7 @@ export const RUNTIMES_PAGE: Topic = {
           ]
           : [notMeasured("lathe sweep")],
       },
+      ...benchmarkSection(evidence, "agreement", "Do the two GGUF engines agree?", agreementBlocks),
       ...benchmarkSection(evidence, "decode", "The llama.cpp engine", decodeBlocks),
       ...benchmarkSection(evidence, "context", "What a longer context adds", contextBlocks),
       ...benchmarkSection(evidence, "parity", "Are the answers right?", parityBlocks),

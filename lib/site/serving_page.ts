@@ -8,7 +8,7 @@ import type {
   ServingResult,
   SoakResult,
 } from "./benchmarks.ts";
-import { peersBlocks } from "./peers_section.ts";
+import { engineBlocks } from "./engine_section.ts";
 import * as charts from "./serving_charts.ts";
 import { benchmarkSection, type Topic } from "./topic.ts";
 
@@ -105,7 +105,7 @@ export const SERVING_PAGE: Topic = {
   question: "How does the server behave under load?",
   shippedOnly: true,
   sections: (evidence) => [
-    ...benchmarkSection(evidence, "peers", "Beside llama.cpp and PyTorch", peersBlocks),
+    ...benchmarkSection(evidence, "engine", "Beside llama-server and ik_llama.cpp", engineBlocks),
     ...benchmarkSection(evidence, "serving", "Interactive and batch, raw and JSON", servingBlocks),
     ...benchmarkSection(evidence, "schemas", "Which schemas are enforced?", schemaBlocks),
     ...benchmarkSection(evidence, "jsonschemabench", "And real ones?", realSchemaBlocks),

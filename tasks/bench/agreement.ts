@@ -12,7 +12,7 @@ import { loadGguf } from "../../lib/runtimes/llama_cpp/engine.ts";
 import { loadNative } from "../../lib/runtimes/native/load.ts";
 import type { AgreementResult } from "../../lib/site/benchmarks.ts";
 import { resolveTarget } from "../../lib/variant/target.ts";
-import { benchCommand, publish, table, wholeNumber } from "../cli.ts";
+import { benchCommand, publish, table, wholeNumber, withKeptRows } from "../cli.ts";
 
 const WINDOW_TOKENS = 512;
 
@@ -25,7 +25,7 @@ export default benchCommand(
   .option("--max-tokens <n>", "tokens of the built-in text", wholeNumber(), 4096)
   .action(async (targets: string[], flags) => {
     const tokens: number = flags.maxTokens;
-    const result: AgreementResult = { tokens, rows: [] };
+    const result: AgreementResult = { rows: [] };
     for (const target of targets) {
       const { path } = await resolveTarget(target);
       const ours = await perplexity(loadNative, path, tokens);
@@ -34,11 +34,13 @@ export default benchCommand(
       result.rows.push({
         name: basename(path),
         types: [...new Set(matrices.map(({ type }) => type.name))].sort(),
+        tokens,
         lathe: rounded(ours, 6),
         llama_cpp: rounded(theirs, 6),
         difference: rounded(ours / theirs - 1, 3),
       });
     }
+    result.rows = await withKeptRows(flags, "rows", "name", result.rows);
     await publish(flags, result, ({ rows }) =>
       table([
         ["file", "types", "Lathe", "llama.cpp", "difference"],

@@ -10,7 +10,7 @@ import { loadLibrary } from "../../lib/runtimes/native/library.ts";
 import { loadNative } from "../../lib/runtimes/native/load.ts";
 import type { EngineResult } from "../../lib/site/benchmarks.ts";
 import { resolveTarget } from "../../lib/variant/target.ts";
-import { benchCommand, publish, wholeNumber } from "../cli.ts";
+import { benchCommand, publish, wholeNumber, withKeptRows } from "../cli.ts";
 import {
   CLIENTS,
   type Contender,
@@ -49,14 +49,9 @@ export default benchCommand(
   .action(async (paths: string[], flags) => {
     const served = Object.entries(TESTS).filter(([, { kind }]) => kind !== "decode");
     const tests = { ...Object.fromEntries(served), ...flags.hard && HARD_TESTS };
-    const { rounds } = flags;
-    const { path: vector_path } = await loadLibrary();
-    const result: EngineResult = {
-      rounds,
-      vector_path,
-      files: [],
-    };
-    for (const path of paths) result.files.push(await benchFile(path, tests, rounds));
+    const result: EngineResult = { vector_path: (await loadLibrary()).path, files: [] };
+    for (const path of paths) result.files.push(await benchFile(path, tests, flags.rounds));
+    result.files = await withKeptRows(flags, "files", "model", result.files);
     await publish(flags, result, ({ files }) => files.map(describe).join("\n\n"));
   });
 
@@ -64,7 +59,7 @@ function describe(file: EngineResult["files"][number]): string {
   const list = (values: object, format: (value: number) => string) =>
     Object.entries(values).map(([name, value]) => `${name} ${format(value)}`).join(", ");
   return [
-    `${file.name}, ${formatBytes(file.bytes)}`,
+    `${file.model}, ${formatBytes(file.bytes)}`,
     rowsTable(file.rows),
     `A step of 4 tokens takes ${file.four_token_step_ratio} times a step of one`,
     `Ready in: ${list(file.start_s, (seconds) => `${seconds} s`)}`,
@@ -137,7 +132,8 @@ async function benchFile(
   using tokenizer = await loadGgufTokenizer(path);
   const { turns, bandwidth } = await takeTurns(tokenizer, tests, field, rounds);
   return {
-    name: basename(path),
+    model: basename(path),
+    rounds,
     bytes,
     bandwidth_gb_per_s: bandwidth,
     missing,

@@ -146,7 +146,7 @@ INLINE void pack_tile_of(int type, const Packing *packing, int index) {
       for (int row = 0; row < rows; row++) {
         Group group;
         read_group(type, sources[row] + at, &group);
-        finite &= is_finite(F16, &group.scale) & is_finite(F16, &group.min);
+        finite &= is_finite(F16, &group.scale) && is_finite(F16, &group.min);
         write_group(format, &group, to, row);
       }
     }
