@@ -22,11 +22,12 @@ export interface CLibrary {
 export const C_FLAGS = ["-std=gnu11", "-O2", "-ffp-contract=off", "-fno-math-errno", "-shared"];
 const POSIX_FLAGS = ["-fPIC", "-pthread", "-lm"];
 const HOST_FLAGS = [Deno.build.arch === "aarch64" ? "-mcpu=native" : "-march=native"];
-const USUAL_COMPILERS = ["cc", "gcc", "clang"];
+/** On Windows, GCC does not align the stack for wide vectors (its bug 54412). */
+const USUAL_COMPILERS = Deno.build.os === "windows" ? ["clang"] : ["cc", "gcc", "clang"];
 
 const REMEDIES: Record<string, string> = {
   darwin: "run xcode-select --install",
-  windows: "install LLVM-MinGW or MinGW-w64",
+  windows: "install LLVM-MinGW",
 };
 
 /** The path of the library. A build is kept for as long as its sources and the CPU stay the same. */

@@ -2,7 +2,6 @@
 // it reads memory in order, and then takes what others have left. A round ends when its jobs are
 // done, whoever did them: nobody waits for a thread that holds no job.
 #include <stdatomic.h>
-#include <time.h>
 
 #define MAX_THREADS 1024
 #define LINE_BYTES 64
@@ -35,12 +34,6 @@ struct Pool {
   // The caller is the first.
   Worker workers[MAX_THREADS];
 };
-
-static int64_t now_ns(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return time.tv_sec * 1000000000ll + time.tv_nsec;
-}
 
 // Spins briefly and then sleeps, until the tally is no longer `seen`. Gives its new value.
 static uint64_t await_change(Pool *pool, Tally *tally, uint64_t seen) {

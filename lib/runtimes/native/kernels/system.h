@@ -1,7 +1,8 @@
-// Threads and memory, as each operating system spells them.
+// Threads, time and memory, as each operating system spells them.
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #ifdef _WIN32
 #include <windows.h>
@@ -20,6 +21,13 @@ typedef CONDITION_VARIABLE Condition;
 #define sleep_on(condition, mutex) SleepConditionVariableSRW(condition, mutex, INFINITE, 0)
 #define wake_all WakeAllConditionVariable
 
+static int64_t now_ns(void) {
+  LARGE_INTEGER ticks, ticks_per_s;
+  QueryPerformanceCounter(&ticks);
+  QueryPerformanceFrequency(&ticks_per_s);
+  return 1e9 * ticks.QuadPart / ticks_per_s.QuadPart;
+}
+
 EXPORT void *reserve_memory(size_t bytes) {
   return VirtualAlloc(0, bytes, MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE);
 }
@@ -32,6 +40,7 @@ EXPORT void release_memory(void *memory, size_t bytes) {
 #else
 #include <pthread.h>
 #include <sys/mman.h>
+#include <time.h>
 
 #define EXPORT __attribute__((visibility("default")))
 #define THREAD_RESULT void *
@@ -46,6 +55,12 @@ typedef pthread_cond_t Condition;
 #define unlock pthread_mutex_unlock
 #define sleep_on pthread_cond_wait
 #define wake_all pthread_cond_broadcast
+
+static int64_t now_ns(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return time.tv_sec * 1000000000ll + time.tv_nsec;
+}
 
 // Zeroed memory that takes no room until it is written, or null.
 EXPORT void *reserve_memory(size_t bytes) {
