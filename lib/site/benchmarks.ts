@@ -187,6 +187,7 @@ export interface EngineResult {
     /** The file's name. */
     model: string;
     rounds: number;
+    output_tokens: number;
     bytes: number;
     /** The best of one profile a round. */
     bandwidth_gb_per_s: number;

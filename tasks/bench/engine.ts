@@ -31,10 +31,13 @@ const HARD_TESTS: Record<string, Test> = {
   "1 client, busy neighbour": { kind: "serve", promptTokens: 32, clients: 1, hasNeighbour: true },
 };
 
-/** Each peer runs with flash attention on and off, and with each of its sets of arguments. */
+/** Each test reports a peer at the best of these settings. */
 const PEERS = {
-  "llama-server": { variable: "LLAMA_CPP_BIN", argumentSets: [[]] },
-  "ik_llama.cpp": { variable: "IK_LLAMA_CPP_BIN", argumentSets: [["--run-time-repack"], []] },
+  "llama-server": { variable: "LLAMA_CPP_BIN", settings: [["-fa", "on"], ["-fa", "off"]] },
+  "ik_llama.cpp": {
+    variable: "IK_LLAMA_CPP_BIN",
+    settings: [["-fa", "on", "--run-time-repack"], ["-fa", "on"]],
+  },
 };
 
 export default benchCommand(
@@ -45,12 +48,13 @@ export default benchCommand(
 )
   .argument("<files...>", "GGUF files")
   .option("--rounds <n>", "turns that each side takes", wholeNumber(), 5)
+  .option("--output-tokens <n>", "tokens that each request makes", wholeNumber(2), OUTPUT_TOKENS)
   .option("--hard", "also time a context of 4096 tokens, and a run beside a busy process")
   .action(async (paths: string[], flags) => {
     const served = Object.entries(TESTS).filter(([, { kind }]) => kind !== "decode");
     const tests = { ...Object.fromEntries(served), ...flags.hard && HARD_TESTS };
     const result: EngineResult = { vector_path: (await loadLibrary()).path, files: [] };
-    for (const path of paths) result.files.push(await benchFile(path, tests, flags.rounds));
+    for (const path of paths) result.files.push(await benchFile(path, tests, flags));
     result.files = await withKeptRows(flags, "files", "model", result.files);
     await publish(flags, result, ({ files }) => files.map(describe).join("\n\n"));
   });
@@ -71,13 +75,13 @@ function describe(file: EngineResult["files"][number]): string {
 async function benchFile(
   target: string,
   tests: Record<string, Test>,
-  rounds: number,
+  { rounds, outputTokens }: { rounds: number; outputTokens: number },
 ): Promise<EngineResult["files"][number]> {
   const { path, bytes, layout } = await resolveTarget(target);
   if (!layout) throw new InputError(`Lathe's engine cannot run ${target}`);
   const { threads } = thisHost();
   const reads = readsOf(layout, 2);
-  const lengths = Object.values(tests).map(({ promptTokens }) => promptTokens + OUTPUT_TOKENS);
+  const lengths = Object.values(tests).map(({ promptTokens }) => promptTokens + outputTokens);
   const room = { slots: CLIENTS, contextTokens: Math.max(...lengths) + OUTPUT_TOKENS };
 
   await using running = new AsyncDisposableStack();
@@ -88,12 +92,19 @@ async function benchFile(
     start: () => Promise<Server>,
     setting?: string,
   ): Promise<Server> {
-    for (starts[name] ??= []; starts[name].length < 3;) {
+    for (starts[name] ??= []; starts[name].length < 2;) {
       await using server = await start();
       starts[name].push(server.startS);
     }
     const server = running.use(await start());
-    field.push({ name, setting, reads, ...overHttp(server.url), kinds: ["serve", "prefill"] });
+    if (starts[name].length < 3) starts[name].push(server.startS);
+    field.push({
+      name,
+      setting,
+      reads,
+      ...overHttp(server.url, outputTokens),
+      kinds: ["serve", "prefill"],
+    });
     return server;
   }
 
@@ -109,23 +120,17 @@ async function benchFile(
   const memory_bytes = {
     server: residentBytes(pid),
     engine: sum(childrenOf(pid).map(residentBytes)),
-    cache: load.clients * (load.promptTokens + OUTPUT_TOKENS) * reads.tokenBytes,
+    cache: load.clients * (load.promptTokens + outputTokens) * reads.tokenBytes,
   };
 
   const missing: Record<string, string> = {};
-  for (const [name, { variable, argumentSets }] of Object.entries(PEERS)) {
+  for (const [name, { variable, settings }] of Object.entries(PEERS)) {
     const program = llamaTool("llama-server", variable);
     if (!program) missing[name] = `${variable} does not hold llama-server`;
-    for (const args of program ? argumentSets : []) {
-      for (const flash_attention of [true, false]) {
-        const start = () =>
-          startLlamaServer(path, { threads, flash_attention }, room, [program!, ...args]);
-        await enter(
-          name,
-          start,
-          [`flash attention ${flash_attention ? "on" : "off"}`, ...args].join(", "),
-        );
-      }
+    for (const args of program ? settings : []) {
+      const start = () =>
+        startLlamaServer(path, { threads, flash_attention: true }, room, [program!, ...args]);
+      await enter(name, start, args.join(" "));
     }
   }
 
@@ -134,6 +139,7 @@ async function benchFile(
   return {
     model: basename(path),
     rounds,
+    output_tokens: outputTokens,
     bytes,
     bandwidth_gb_per_s: bandwidth,
     missing,

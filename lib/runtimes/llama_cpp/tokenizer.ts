@@ -23,10 +23,14 @@ const RUN = new RegExp(
 
 /** A file's tokenizer without its weights. */
 export async function loadGgufTokenizer(path: string): Promise<Tokenizer & Disposable> {
-  const file = await openTriedGguf(path);
+  return await tokenizerIn(await openTriedGguf(path));
+}
+
+/** Takes a file from `openTriedGguf`. */
+export async function tokenizerIn(file: GgufFile): Promise<Tokenizer & Disposable> {
   const options = { ...vocabularyOptions(file), only: "vocabulary" } as const;
   const model = await loadModel(native(), file.paths, options);
-  if (!model) throw new Error(`llama.cpp cannot load the vocabulary of ${path}`);
+  if (!model) throw new Error(`llama.cpp cannot load the vocabulary of ${file.paths[0]}`);
   const stack = new DisposableStack();
   stack.defer(() => native().llama_model_free(model));
   const tokenizer = stack.use(tokenizerOf(file, model));

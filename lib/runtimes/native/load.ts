@@ -13,7 +13,7 @@ import {
 } from "../engine.ts";
 import type { GgufFile } from "../gguf/file.ts";
 import { readLayout } from "../gguf/layout.ts";
-import { loadGgufTokenizer } from "../llama_cpp/tokenizer.ts";
+import { tokenizerIn } from "../llama_cpp/tokenizer.ts";
 import { openTriedGguf } from "../llama_cpp/trial.ts";
 import { MAX_HEAD_WIDTH, WEIGHT_TYPES } from "./abi.ts";
 import { PagedCache } from "./cache.ts";
@@ -59,8 +59,14 @@ export async function whyNotNativeLayout(
 /** Takes a GGUF file, or any one of a model's splits. The tokenizer is llama.cpp's. */
 export async function loadNative(path: string, settings: EngineSettings): Promise<LoadedModel> {
   await using stack = new AsyncDisposableStack();
-  const engine = stack.use(await loadNativeEngine(await openTriedGguf(path), settings));
-  const tokenizer = stack.use(await loadGgufTokenizer(path));
+  const file = await openTriedGguf(path);
+  // llama.cpp reads the vocabulary on a thread of its own, while the weights are repacked.
+  const loads = [
+    tokenizerIn(file).then((tokenizer) => stack.use(tokenizer)),
+    loadNativeEngine(file, settings).then((engine) => stack.use(engine)),
+  ] as const;
+  await Promise.allSettled(loads);
+  const [tokenizer, engine] = await Promise.all(loads);
   const kept = stack.move();
   return { engine, tokenizer, [Symbol.asyncDispose]: () => kept.disposeAsync() };
 }

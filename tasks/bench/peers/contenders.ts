@@ -57,17 +57,25 @@ function rate(clients: number, tokens: number, times: { firstTokenMs: number; to
     : 1000 * tokens / times.totalMs;
 }
 
-export function overHttp(url: string): Pick<Contender, "kinds" | "run"> {
+/** A prefill is the wait for the first token of the last lone request with a prompt that long. */
+export function overHttp(
+  url: string,
+  max_tokens = OUTPUT_TOKENS,
+): Pick<Contender, "kinds" | "run"> {
+  const waitsMs = new Map<number, number>();
   return {
     kinds: ["serve"],
     async run({ kind, clients, promptTokens }, prompts) {
+      const waitMs = kind === "prefill" && waitsMs.get(promptTokens);
+      waitsMs.delete(promptTokens);
+      if (waitMs) return 1000 * promptTokens / waitMs;
       const startMs = performance.now();
-      const max_tokens = kind === "prefill" ? 1 : OUTPUT_TOKENS;
       const body = { ...SAMPLING, max_tokens, ignore_eos: true };
       const all = await Promise.all(prompts.map((prompt) => streamed(url, { ...body, prompt })));
       const tokens = sum(all.map((each) => each.tokens));
       if (tokens !== clients * max_tokens) throw new Error(`${url} gave only ${tokens} tokens`);
-      if (kind === "prefill") return 1000 * promptTokens / all[0].totalMs;
+      if (kind === "prefill") return 1000 * promptTokens / all[0].firstTokenMs;
+      if (clients === 1) waitsMs.set(promptTokens, all[0].firstTokenMs);
       const whole = { firstTokenMs: 0, totalMs: performance.now() - startMs };
       return rate(clients, tokens, clients === 1 ? all[0] : whole);
     },
