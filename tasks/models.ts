@@ -59,6 +59,20 @@ const remove = command("remove", "remove cached variants", "models remove 3f9a -
     );
   });
 
+const verify = command("verify", "check variants against their checksums", "models verify 3f9a")
+  .argument("[variants...]", "as for remove, or exported folders (default: every cached variant)")
+  .action(async (names: string[], _, self) => {
+    const variants = await (await library()).verifyVariants(names);
+    const damaged = variants.filter(({ fault }) => fault).length;
+    const found = { checksum: "is sound", size: "has its full size, and no checksum to check" };
+    print(self.optsWithGlobals(), { variants, damaged }, () =>
+      [
+        ...variants.map(({ folder, checked, fault }) => fault ?? `${folder} ${found[checked!]}`),
+        `${variants.length} checked, ${damaged} damaged`,
+      ].join("\n"));
+    if (damaged) Deno.exitCode = 1;
+  });
+
 const exporter = command(
   "export",
   "copy a variant to a folder that can be served on any machine",
@@ -78,10 +92,11 @@ const exporter = command(
 
 const models = command(
   "models",
-  "list, remove and export cached variants",
+  "list, verify, remove and export cached variants",
   "models export 3f9a ./out",
 )
   .addCommand(list, { isDefault: true })
+  .addCommand(verify)
   .addCommand(remove)
   .addCommand(exporter);
 

@@ -2,7 +2,8 @@ import { existsSync } from "node:fs";
 import { mkdir, readdir, rename, rm, statfs } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import process from "node:process";
-import { formatBytes } from "./units.ts";
+import { withPath } from "./errors.ts";
+import { formatBytesApart } from "./units.ts";
 
 const PARTIAL = /\.(\d+)-[0-9a-f]{8}\.partial$/;
 
@@ -12,19 +13,20 @@ const PARTIAL = /\.(\d+)-[0-9a-f]{8}\.partial$/;
  */
 export async function writeAtomically(
   path: string,
-  write: (scratchPath: string) => Promise<void>,
+  write: (scratch: string) => Promise<void>,
 ): Promise<void> {
   const folder = dirname(path);
   await mkdir(folder, { recursive: true });
   await removeAbandoned(folder);
-  const suffix = `${Deno.pid}-${crypto.randomUUID().slice(0, 8)}.partial`;
-  const scratch = join(folder, `.${basename(path)}.${suffix}`);
+  const scratch = scratchPath(path);
   try {
     await write(scratch);
     await rename(scratch, path).catch((error: NodeJS.ErrnoException) => {
       const lostRace = (error.code === "ENOTEMPTY" || error.code === "EEXIST") && existsSync(path);
       if (!lostRace) throw error;
     });
+  } catch (error) {
+    throw withPath(error, path);
   } finally {
     await rm(scratch, { recursive: true, force: true });
   }
@@ -34,16 +36,29 @@ export function writeTextAtomically(path: string, text: string): Promise<void> {
   return writeAtomically(path, (scratch) => Deno.writeTextFile(scratch, text));
 }
 
+/** Moves a folder aside first, so that a kill cannot leave part of it under its name. */
+export async function discard(folder: string): Promise<void> {
+  const aside = scratchPath(folder);
+  // Another process may have been quicker.
+  await rename(folder, aside).catch((error) => existsSync(folder) && Promise.reject(error));
+  await rm(aside, { recursive: true, force: true });
+}
+
 /** Fails before a long job rather than near its end. */
 export async function requireDiskSpace(folder: string, bytes: number, what: string): Promise<void> {
   await mkdir(folder, { recursive: true });
   const { bavail, bsize } = await statfs(folder);
   if (bavail * bsize < bytes) {
+    const [needed, free] = formatBytesApart(bytes, bavail * bsize);
     throw new Error(
-      `Not enough disk space for ${what}: it needs ${formatBytes(bytes)} and ${folder} has ` +
-        `${formatBytes(bavail * bsize)} free`,
+      `Not enough disk space for ${what}: it needs ${needed} and ${folder} has ${free} free`,
     );
   }
+}
+
+function scratchPath(path: string): string {
+  const suffix = `${Deno.pid}-${crypto.randomUUID().slice(0, 8)}.partial`;
+  return join(dirname(path), `.${basename(path)}.${suffix}`);
 }
 
 /** A killed process cannot clean up, so the next writer does it. */

@@ -3,6 +3,24 @@ export class InputError extends Error {
   override name = "InputError";
 }
 
+/** A file that Lathe stored, and that is no longer as it was written. */
+export class DamageError extends InputError {
+  /** The message without the remedy, for a caller that mends the file itself. */
+  readonly finding: string;
+
+  constructor(path: string, fault: string, remedy: string) {
+    const finding = `${path} is damaged: ${fault}`;
+    super(`${finding}. ${remedy}`);
+    this.finding = finding;
+  }
+}
+
+/** Gives a failed write its path, which the system's error leaves out. */
+export function withPath(error: unknown, path: string): unknown {
+  const full = ["ENOSPC", "EDQUOT"].includes((error as { code?: string })?.code ?? "");
+  return full ? new Error(`Cannot write ${path}: the disk is full`, { cause: error }) : error;
+}
+
 export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }

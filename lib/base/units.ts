@@ -35,6 +35,13 @@ export function formatBytes(bytes: number): string {
   return `${value.toFixed(digits)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
 }
 
+/** Two sizes that are being compared. Where they would round alike, they are given in bytes. */
+export function formatBytesApart(a: number, b: number): string[] {
+  const alike = formatBytes(a) === formatBytes(b);
+  const exact = (bytes: number) => `${Math.round(bytes).toLocaleString("en-US")} bytes`;
+  return [a, b].map(alike ? exact : formatBytes);
+}
+
 export function formatDuration(seconds: number): string {
   if (seconds < 90) return `${Math.ceil(seconds)} s`;
   if (seconds < 90 * 60) return `${Math.round(seconds / 60)} min`;

@@ -5,12 +5,12 @@ import { createReadStream, existsSync, readdirSync, statSync } from "node:fs";
 import { mkdir, realpath } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { z } from "zod";
-import { requireDiskSpace, writeAtomically } from "../base/atomic.ts";
+import { discard, requireDiskSpace, writeAtomically } from "../base/atomic.ts";
 import { InputError } from "../base/errors.ts";
 import { writeAll } from "../base/files.ts";
 import { homePath, userPath } from "../base/paths.ts";
-import { progress } from "../base/progress.ts";
-import { isVariantPath } from "../variant/variant.ts";
+import { note, progress } from "../base/progress.ts";
+import { isVariantPath, variantFolder } from "../variant/variant.ts";
 import { openGguf } from "../runtimes/gguf/file.ts";
 import { isGgufTarget, localGguf } from "../runtimes/gguf/source.ts";
 import { modelName, openCheckpoint } from "../model/checkpoint.ts";
@@ -50,9 +50,7 @@ export class FileStore {
       if (isOnHub(id) && id.includes(":")) return id;
       throw new InputError(`Cannot read ${given}: no such file`);
     }
-    const path = basename(given) === "model.gguf" && isVariantPath(dirname(given))
-      ? dirname(given)
-      : given;
+    const path = variantFolder(given) ?? given;
     if (isGgufTarget(path)) {
       const { paths } = openGguf(path);
       return await this.#send(paths[0], paths);
@@ -75,11 +73,19 @@ export class FileStore {
     const text = new TextDecoder().decode(await this.#get(hash));
     const manifest = parse(MANIFEST, "list of files", text);
     const root = homePath("fleet", "files", hash);
-    if (!existsSync(root)) {
+    const folderIn = (parent: string) => manifest.folder ? join(parent, manifest.name) : parent;
+    const isWhole = manifest.files.every(({ name, bytes }) =>
+      statSync(join(folderIn(root), name), { throwIfNoEntry: false })?.size === bytes
+    );
+    if (!isWhole) {
+      if (existsSync(root)) {
+        note(`${root} is damaged. Downloading it again`);
+        await discard(root);
+      }
       const bytes = manifest.files.reduce((sum, file) => sum + file.bytes, 0);
       await requireDiskSpace(dirname(root), bytes, manifest.name);
       await writeAtomically(root, async (scratch) => {
-        const folder = manifest.folder ? join(scratch, manifest.name) : scratch;
+        const folder = folderIn(scratch);
         await mkdir(folder, { recursive: true });
         for (const { name, pieces } of manifest.files) {
           using file = await Deno.create(join(folder, name));

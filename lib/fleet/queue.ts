@@ -9,7 +9,9 @@ export const KEEP_MS = 7 * 24 * 3600_000;
 /** Requests to the server that are under way at once. */
 export const BATCH = 64;
 
-const CODES = { noConsumer: 10014, noMessage: 10037, noStream: 10059, taken: 10071 };
+const CODES = { noConsumer: 10014, noMessage: 10037, noStream: 10059 };
+/** "Wrong last sequence". Newer clusters may give the second code in place of the first. */
+const TAKEN_CODES = [10071, 10164];
 
 /** A task on one kind of host. */
 export interface TaskKey {
@@ -50,7 +52,7 @@ export class TaskStream {
     const [subject, text] = [this.#subject(taskKey), JSON.stringify(message)];
     await this.connection.persist(() =>
       this.connection.js.publish(subject, text, { expect: { lastSubjectSequence: 0 } })
-        .catch(unless(CODES.taken))
+        .catch(unless(...TAKEN_CODES))
     );
   }
 
@@ -125,8 +127,10 @@ export async function replicated<T>(
 }
 
 /** Turns a refusal with this code, or with any, into `undefined`. */
-function unless(code?: number): (error: unknown) => undefined {
+function unless(...codes: number[]): (error: unknown) => undefined {
   return (error) => {
-    if (!(error instanceof JetStreamApiError) || (code && error.code !== code)) throw error;
+    if (!(error instanceof JetStreamApiError) || (codes.length && !codes.includes(error.code))) {
+      throw error;
+    }
   };
 }

@@ -1,5 +1,4 @@
-import { digest, readText } from "../base/files.ts";
-import { userPath } from "../base/paths.ts";
+import { digest } from "../base/files.ts";
 import { progress } from "../base/progress.ts";
 import { loadVariant, withEngine } from "../variant/target.ts";
 import type { Variant } from "../variant/variant.ts";
@@ -7,7 +6,6 @@ import type { EngineName, EngineSettings, LoadedModel } from "../runtimes/engine
 import { usableThreads } from "../host/limits.ts";
 import { knownHost } from "../host/profile.ts";
 import { sum } from "../math/stats.ts";
-import { defaultText } from "../model/corpus.ts";
 import {
   DEFAULT_WINDOW_TOKENS,
   sameTokens,
@@ -18,15 +16,11 @@ import {
 } from "./quality_reading.ts";
 import { type Predictions, type Scores, scoreWindows } from "./quality_scores.ts";
 import { estimateLoss, named, type Quality, summarize } from "./quality_summary.ts";
+import { DEFAULT_TEXT_TOKENS, readEvaluationText } from "./quality_text.ts";
 import { qualityRow } from "./rows.ts";
 import { appendRows, findQuality } from "./store.ts";
 
 export type { Quality };
-
-/** How much of the built-in text is read. A user's file is read whole. */
-export const DEFAULT_TEXT_TOKENS = 4096;
-/** No tokenizer averages more, so a long text is cut here before it is tokenized. */
-const MAX_CHARACTERS_PER_TOKEN = 32;
 
 export interface QualityOptions {
   /** The path of a text file. Default: built-in text that calibration never sees. */
@@ -65,9 +59,8 @@ export class Evaluator {
   static async open(options: QualityOptions): Promise<Evaluator> {
     const builtIn = options.text === undefined;
     const maxTokens = options.maxTokens ?? (builtIn ? DEFAULT_TEXT_TOKENS : undefined);
-    const text = builtIn ? defaultText("evaluation") : await readText(userPath(options.text!));
-    const kept = maxTokens ? text.slice(0, 1024 + maxTokens * MAX_CHARACTERS_PER_TOKEN) : text;
-    return new Evaluator(kept.toWellFormed(), { ...options, maxTokens });
+    const text = await readEvaluationText(options.text, maxTokens);
+    return new Evaluator(text, { ...options, maxTokens });
   }
 
   /** Names the text, the baseline, and those settings that change a model's logits. */

@@ -1,4 +1,4 @@
-import type { EngineName } from "../runtimes/engine.ts";
+import { COMPUTES_NAN, type EngineName } from "../runtimes/engine.ts";
 import { engineOf } from "../runtimes/registry.ts";
 import { resolveTarget, withEngine } from "../variant/target.ts";
 import { Evaluator, type Quality, type QualityOptions } from "./quality.ts";
@@ -16,5 +16,9 @@ export async function evaluateTarget(
   const variant = await resolveTarget(target, options);
   const { engine } = await withEngine(variant, { threads: 1, engine: options.engine });
   const quality = await evaluator.evaluate(variant, { engine });
+  if (Number.isNaN(quality.perplexity)) throw new Error(`${target} ${COMPUTES_NAN}`);
+  if (Number.isNaN(quality.baseline_perplexity)) {
+    throw new Error(`${options.baseline} ${COMPUTES_NAN}`);
+  }
   return { ...quality, engine: engineOf(variant.runtime, { engine }) };
 }

@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { mkdir, readdir } from "node:fs/promises";
 import { dirname, join } from "node:path";
-import { InputError, refuseNewer } from "../base/errors.ts";
+import { InputError, refuseNewer, withPath } from "../base/errors.ts";
 import { digest, MAX_TEXT_BYTES, readExactly, writeAll } from "../base/files.ts";
 import { homePath, shippedPath } from "../base/paths.ts";
 import { warn } from "../base/progress.ts";
@@ -80,7 +80,11 @@ export async function appendRows(rows: readonly Row[], path?: string): Promise<v
     if (size) readExactly(file, size - 1, last);
     const lines = part.map((row) => JSON.stringify(row) + "\n").join("");
     // A torn last line is ended first, or it would take the next row with it.
-    writeAll(file, new TextEncoder().encode(last[0] === NEWLINE ? lines : "\n" + lines));
+    try {
+      writeAll(file, new TextEncoder().encode(last[0] === NEWLINE ? lines : "\n" + lines));
+    } catch (error) {
+      throw withPath(error, target);
+    }
   }
 }
 

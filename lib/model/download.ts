@@ -62,7 +62,7 @@ export async function resumeDownload(download: Download, path: string): Promise<
     const failure = await appendRest(download, file, (reached) => {
       bar.advance(Math.max(0, reached - furthest));
       furthest = Math.max(furthest, reached);
-    });
+    }).catch((error) => Promise.reject(new Error(`cannot write ${path}: ${messageOf(error)}`)));
     if (furthest > before) retries = 0;
     else if (failure) await backOff(download.label, failure, retries++);
   }

@@ -1,5 +1,5 @@
 import { createHash } from "node:crypto";
-import { createReadStream, existsSync } from "node:fs";
+import { createReadStream } from "node:fs";
 import { basename, dirname } from "node:path";
 import { writeTextAtomically } from "../base/atomic.ts";
 import { digest } from "../base/files.ts";
@@ -8,17 +8,18 @@ import { progress } from "../base/progress.ts";
 
 /** Smaller files are quicker to hash again than to remember. */
 const REMEMBER_BYTES = 32 * 2 ** 20;
+const SHA256 = /^[0-9a-f]{64}$/;
 
-/** A file's SHA-256. A large file is read once, and again only when it has changed. */
-export async function fileHash(path: string): Promise<string> {
+/** A file's SHA-256. A large file is read once, and again only when it has changed or if `fresh`. */
+export async function fileHash(path: string, { fresh = false } = {}): Promise<string> {
   const real = await Deno.realPath(path);
   // The Hugging Face cache names large files by this hash.
-  if (basename(dirname(real)) === "blobs" && /^[0-9a-f]{64}$/.test(basename(real))) {
-    return basename(real);
-  }
-  const { size, mtime, ctime, ino } = await Deno.stat(real);
-  const memo = homePath("hashes", digest(real, size, mtime, ctime, ino));
-  if (existsSync(memo)) return await Deno.readTextFile(memo);
+  const named = basename(dirname(real)) === "blobs" ? basename(real) : "";
+  const { size, mtime, ctime, dev, ino } = await Deno.stat(real);
+  // Without the path, so that a hash outlives the renaming of its folder.
+  const memo = homePath("hashes", digest(ino ? [dev, ino] : real, size, mtime, ctime));
+  const known = SHA256.test(named) ? named : await Deno.readTextFile(memo).catch(() => "");
+  if (!fresh && SHA256.test(known)) return known;
   using bar = progress(`Hashing ${basename(path)}`, size);
   const hash = createHash("sha256");
   for await (const chunk of createReadStream(real, { highWaterMark: 2 ** 22 })) {
@@ -26,6 +27,7 @@ export async function fileHash(path: string): Promise<string> {
     bar.advance(chunk.length);
   }
   const hex = hash.digest("hex");
-  if (size >= REMEMBER_BYTES) await writeTextAtomically(memo, hex);
+  // A home that cannot be written only costs the reading again.
+  if (size >= REMEMBER_BYTES) await writeTextAtomically(memo, hex).catch(() => {});
   return hex;
 }

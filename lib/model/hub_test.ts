@@ -124,6 +124,14 @@ Deno.test("a server may ignore the range, but wrong bytes never get a file's nam
   await openCheckpoint("me/tiny");
 });
 
+Deno.test("weights that were cut in the cache are fetched again", async () => {
+  await using hub = await tinyHub();
+  const path = join((await openCheckpoint("me/tiny")).folder, SHARD);
+  await Deno.truncate(path, 5000);
+  await openCheckpoint("me/tiny");
+  assert.deepEqual(await Deno.readFile(path), hub.shard);
+});
+
 Deno.test("two downloads at once fetch a file once", async () => {
   await using hub = await tinyHub();
   await Promise.all([openCheckpoint("me/tiny"), openCheckpoint("me/tiny")]);

@@ -5,8 +5,11 @@ import { z } from "zod";
 import { InputError } from "../base/errors.ts";
 import { readJson } from "../base/files.ts";
 import { userPath } from "../base/paths.ts";
+import { note } from "../base/progress.ts";
 import { cachedSnapshot, listRepo } from "./hub.ts";
 import { parseHubId } from "./hub_id.ts";
+import { isOffline } from "./hub_settings.ts";
+import { listTensors } from "./safetensors.ts";
 import { TOKENIZER_FILES } from "./tokenizer.ts";
 
 export const CONFIG = "config.json";
@@ -71,9 +74,18 @@ export async function wholeFolder({ name, folder }: Location): Promise<string> {
 }
 
 async function isWhole(snapshot: string): Promise<boolean> {
-  if (has(snapshot, ADAPTER_CONFIG)) return has(snapshot, ADAPTER_WEIGHTS);
-  const shards = await weightFiles(snapshot);
-  return shards.length > 0 && [...shards, "tokenizer.json"].every((file) => has(snapshot, file));
+  const isAdapter = has(snapshot, ADAPTER_CONFIG);
+  const weights = isAdapter ? [ADAPTER_WEIGHTS] : await weightFiles(snapshot);
+  const needed = isAdapter ? weights : [...weights, "tokenizer.json"];
+  if (!weights.length || !needed.every((file) => has(snapshot, file))) return false;
+  try {
+    for (const file of weights) listTensors(join(snapshot, file));
+    return true;
+  } catch (error) {
+    if (!(error instanceof InputError) || isOffline()) throw error;
+    note(`${error.message}. Asking the Hub for it again`);
+    return false;
+  }
 }
 
 export function hasWeights(folder: string): boolean {

@@ -2,14 +2,19 @@
 import { existsSync } from "node:fs";
 import { readdir } from "node:fs/promises";
 import { writeTextAtomically } from "../base/atomic.ts";
-import { InputError, refuseNewer } from "../base/errors.ts";
-import { readJson } from "../base/files.ts";
+import { DamageError, InputError, refuseNewer } from "../base/errors.ts";
+import { readStoredJson } from "../base/files.ts";
 import { homePath } from "../base/paths.ts";
+import { warnOnce } from "../base/progress.ts";
 import { type Result, RESULT_FORMAT } from "./result.ts";
 
 /** The result of the last `optimize` that made a choice. */
 export function lastChoice(): Promise<Result | undefined> {
-  return readResult(homePath("choice.json"));
+  return readResult(choicePath());
+}
+
+export function choicePath(): string {
+  return homePath("choice.json");
 }
 
 /** As `lastChoice`, for a command that cannot go on without its variant. */
@@ -22,14 +27,22 @@ export async function requireChoice(): Promise<Result> {
 
 export async function readResult(path: string): Promise<Result | undefined> {
   if (!existsSync(path)) return undefined;
-  const result = await readJson(path) as Result | null;
+  const remedy = "Run `lathe optimize` again";
+  const result = await readStoredJson(path, remedy) as unknown as Result;
   refuseNewer(`${path} has result format`, result, RESULT_FORMAT);
-  if (result?.format !== RESULT_FORMAT || !Array.isArray(result.variants) || !result.baseline) {
-    throw new InputError(
-      `${path} is not a result of optimize: move it away, and run optimize again`,
-    );
+  if (result.format !== RESULT_FORMAT || !Array.isArray(result.variants) || !result.baseline) {
+    throw new DamageError(path, "it is not a result of optimize", remedy);
   }
   return result;
+}
+
+/** As `readResult`, for a caller that can do without it. */
+export function soundResult(path: string): Promise<Result | undefined> {
+  return readResult(path).catch((error) => {
+    if (!(error instanceof DamageError)) throw error;
+    warnOnce(`${error.finding}. Going on without it`);
+    return undefined;
+  });
 }
 
 /** Every result that is kept, oldest first. */
@@ -37,7 +50,7 @@ export async function storedResults(): Promise<Result[]> {
   const names = await readdir(homePath("results")).catch(() => []);
   const results = await Promise.all(
     names.filter((name) => name.endsWith(".json")).map((name) =>
-      readResult(homePath("results", name))
+      soundResult(homePath("results", name))
     ),
   );
   return results.filter((result) => result !== undefined).sort((a, b) =>
@@ -53,5 +66,5 @@ export function resultPath(key: string): string {
 export async function saveResult(key: string, result: Result, chooses = true): Promise<void> {
   const text = JSON.stringify(result) + "\n";
   await writeTextAtomically(resultPath(key), text);
-  if (result.choice && chooses) await writeTextAtomically(homePath("choice.json"), text);
+  if (result.choice && chooses) await writeTextAtomically(choicePath(), text);
 }

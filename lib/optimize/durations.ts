@@ -1,7 +1,7 @@
 // How many seconds the steps of a search take, from the host's speeds and the policy.
 import { calibrationFlops } from "../compress/method.ts";
 import { sum } from "../math/stats.ts";
-import { DEFAULT_TEXT_TOKENS } from "../measure/quality.ts";
+import { DEFAULT_TEXT_TOKENS } from "../measure/quality_text.ts";
 import { parameterCount } from "../model/transformer.ts";
 import { IMPORTANCE_TOKENS } from "../variant/stock.ts";
 import type { Candidate } from "./candidates.ts";

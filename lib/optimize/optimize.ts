@@ -1,12 +1,13 @@
-import { existsSync } from "node:fs";
 import { InputError } from "../base/errors.ts";
-import { digest, readText } from "../base/files.ts";
-import { homePath, userPath } from "../base/paths.ts";
+import { digest } from "../base/files.ts";
+import { homePath } from "../base/paths.ts";
 import { thisHost } from "../host/identity.ts";
 import { readQuestions } from "../measure/accuracy.ts";
+import { DEFAULT_TEXT_TOKENS, readEvaluationText } from "../measure/quality_text.ts";
 import { checkContext } from "../measure/workload.ts";
+import { isIntact } from "../variant/integrity.ts";
 import type { Result } from "./result.ts";
-import { lastChoice, readResult, resultPath, saveResult } from "./choice.ts";
+import { choicePath, resultPath, saveResult, soundResult } from "./choice.ts";
 import { buildDrafts, withDraft } from "./draft.ts";
 import { type OptimizeRequest, type Options, parseOptions } from "./options.ts";
 import { type ModelSource, openSource } from "./sources.ts";
@@ -18,14 +19,16 @@ import { type ModelSource, openSource } from "./sources.ts";
 export async function optimize(options: Options = {}): Promise<Result> {
   const request = parseOptions(options);
   // Whatever can be refused is refused before the downloads and the builds.
-  const text = request.text === undefined ? undefined : await readText(userPath(request.text));
-  if (request.calibration !== undefined && text === await readText(userPath(request.calibration))) {
+  const read = (path: string) =>
+    readEvaluationText(path, request.max_tokens ?? DEFAULT_TEXT_TOKENS);
+  const text = request.text === undefined ? undefined : await read(request.text);
+  if (request.calibration !== undefined && text === await read(request.calibration)) {
     throw new InputError(
       "--text and --calibration hold the same text, which would flatter the result: give two texts",
     );
   }
   const questions = request.prompts === undefined ? [] : await readQuestions(request.prompts);
-  await lastChoice();
+  await soundResult(choicePath());
   const sources: ModelSource[] = [];
   for (const name of request.models) {
     const source = await openSource(name, request);
@@ -43,8 +46,8 @@ export async function optimize(options: Options = {}): Promise<Result> {
   const drafts = await buildDrafts(request);
 
   const key = keyOf(request, sources, text, questions, ...drafts?.map(({ id }) => id) ?? []);
-  let result = request.remeasure ? undefined : await readResult(resultPath(key));
-  if (!result || ![result.variants, result.draft ?? []].flat().every(isOnDisk)) {
+  let result = request.remeasure ? undefined : await soundResult(resultPath(key));
+  if (!result || !await areIntact([result.variants, result.draft ?? []].flat())) {
     const { Run } = await import("./run.ts");
     const report = homePath("reports", `${key}.html`);
     const found = await new Run(request, sources, questions).result();
@@ -55,8 +58,8 @@ export async function optimize(options: Options = {}): Promise<Result> {
   return result;
 }
 
-function isOnDisk({ path }: { path: string | null }): boolean {
-  return existsSync(path!);
+async function areIntact(variants: { path: string | null }[]): Promise<boolean> {
+  return !(await Promise.all(variants.map(({ path }) => isIntact(path!)))).includes(false);
 }
 
 function keyOf(request: OptimizeRequest, sources: ModelSource[], ...contents: unknown[]): string {

@@ -6,7 +6,7 @@ import { homePath } from "../base/paths.ts";
 import { runLathe, tempHome } from "../base/testing.ts";
 import { compile } from "../variant/compile.ts";
 import { tinyCheckpoint } from "../model/testing.ts";
-import { lastChoice, readResult } from "./choice.ts";
+import { choicePath, lastChoice, readResult } from "./choice.ts";
 import { optimizeAndReport as optimize } from "../report/reported_choice.ts";
 import { recommend } from "./recommend.ts";
 
@@ -108,6 +108,19 @@ Deno.test("the main job, on a tiny model", async (t) => {
       assert.deepEqual(await lastChoice(), first);
     },
   );
+
+  await t.step("a damaged choice and a damaged variant are both made again", async () => {
+    const { path, runtime } = first.baseline;
+    const weights = runtime === "onnx" ? join(path, "weights.bin") : path;
+    const [sound, choice] = [await Deno.readFile(weights), await Deno.readFile(choicePath())];
+    await Deno.writeFile(weights, sound.slice().fill(0, sound.length / 2));
+    await Deno.writeTextFile(choicePath(), "{");
+    await assert.rejects(lastChoice(), /choice.json is damaged.*lathe optimize/);
+    const again = await optimize({ ...small, max_minutes: 0.001 });
+    assert.equal((await lastChoice()).choice.path, again.choice.path);
+    assert.deepEqual(await Deno.readFile(weights), sound);
+    await Deno.writeFile(choicePath(), choice);
+  });
 
   await t.step("a recommendation builds nothing, and tells measured from predicted", async () => {
     const built = readdirSync(homePath("variants"));

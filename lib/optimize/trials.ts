@@ -1,11 +1,11 @@
-import { existsSync } from "node:fs";
 import { writeTextAtomically } from "../base/atomic.ts";
 import { digest } from "../base/files.ts";
 import { homePath } from "../base/paths.ts";
 import { note } from "../base/progress.ts";
 import { formatPercent } from "../base/units.ts";
 import { releaseKernels } from "../math/products.ts";
-import { DEFAULT_TEXT_TOKENS, Evaluator, type QualityOptions } from "../measure/quality.ts";
+import { Evaluator, type QualityOptions } from "../measure/quality.ts";
+import { DEFAULT_TEXT_TOKENS } from "../measure/quality_text.ts";
 import { engineOf } from "../runtimes/registry.ts";
 import { STOCK_METHOD } from "../variant/stock.ts";
 import { loadVariant } from "../variant/target.ts";
@@ -156,7 +156,9 @@ export class TrialRunner {
     const key = digest(variant.id, cache_type ?? int8_batches, engine, this.questions);
     const find = async () => {
       const path = homePath("checks", `${(await knownHost()).key}-${key}.json`);
-      if (existsSync(path)) return JSON.parse(await Deno.readTextFile(path));
+      // A cache that is missing or damaged is made again.
+      const kept = await Deno.readTextFile(path).then(JSON.parse).catch(() => undefined);
+      if (kept?.writing && kept.answers) return kept;
       await using model = await loadVariant(variant, settings);
       const behaviour = {
         writing: await generateSamples(model),

@@ -67,6 +67,10 @@ export type EngineSettings = Pick<FullSettings, "threads"> & Partial<FullSetting
 
 export const DEFAULT_CONTEXT_TOKENS = 4096;
 
+/** Follows the name of a model whose logits hold NaN. */
+export const COMPUTES_NAN = "computes NaN, so its weights are damaged or overflow: " +
+  "remove it and build it again, at a higher precision if that does not help";
+
 export interface LoadedModel extends AsyncDisposable {
   engine: Engine;
   tokenizer: Tokenizer;

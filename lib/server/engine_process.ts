@@ -5,7 +5,7 @@ import { MessageChannel, receiveMessageOnPort, Worker } from "node:worker_thread
 import { sendToParent, sentError } from "../base/channel.ts";
 import { loadDraft } from "../variant/draft.ts";
 import { loadVariant } from "../variant/target.ts";
-import type { LoadedModel } from "../runtimes/engine.ts";
+import { COMPUTES_NAN, type LoadedModel } from "../runtimes/engine.ts";
 import { Sampler } from "../generate/sampler.ts";
 import { decodeOnThisThread } from "../runtimes/llama_cpp/decoder.ts";
 import { localHost, type ModelHost } from "./host.ts";
@@ -25,11 +25,12 @@ function fail(error: unknown): never {
 }
 
 /** The first steps allocate, fault pages in and compile code, which no request should pay for. */
-async function warm({ engine, tokenizer }: LoadedModel): Promise<void> {
+async function warm({ engine, tokenizer }: LoadedModel, name: string): Promise<void> {
   const samplers = [{ topK: 40 }, {}].map((controls) => new Sampler(controls, [], []));
   const prompt = tokenizer.encode("Warm up, 1 2 3").slice(0, engine.contextTokens - 1);
   for (const tokens of [prompt, [0]].filter(({ length }) => length)) {
     const [logits] = await engine.step([{ sequence: 0, tokens, logits: "last" }]);
+    if (logits.some(Number.isNaN)) throw new Error(`${name} ${COMPUTES_NAN}`);
     for (let draws = 0; draws < 8; draws++) samplers[draws % 2].draw(logits, draws);
   }
   engine.truncate(0, 0);
@@ -39,7 +40,8 @@ async function load({ variant, settings, ...options }: HostSpec): Promise<void> 
   decodeOnThisThread();
   const model = await loadVariant(variant, settings);
   const draft = options.draft && await loadDraft(options.draft, variant, settings);
-  for (const each of draft ? [model, draft] : [model]) await warm(each);
+  await warm(model, variant.path);
+  if (draft) await warm(draft, options.draft!.path);
   usage = process.cpuUsage();
   host = localHost(model, { ...options, draft, hear, streamGapMs: STREAM_GAP_MS }, {
     report(report) {

@@ -1,4 +1,3 @@
-import { existsSync } from "node:fs";
 import { requireDiskSpace, writeAtomically } from "../base/atomic.ts";
 import { digest, readText } from "../base/files.ts";
 import { homePath, userPath } from "../base/paths.ts";
@@ -21,6 +20,7 @@ import {
   type Method,
   methodFor,
 } from "../compress/method.ts";
+import { isCached } from "./integrity.ts";
 import { describeRecipe, expectedLayout, layoutBytes, recipeFor } from "./recipe.ts";
 import { compileGguf } from "./requantized.ts";
 import { readManifest, type Recipe, type Variant, writeManifest } from "./variant.ts";
@@ -84,7 +84,7 @@ export class Compiler {
   async cached(recipe: Recipe): Promise<Variant | undefined> {
     const folder = this.#folderOf(recipe);
     // The same weights may have come under another name before.
-    return existsSync(folder)
+    return await isCached(folder)
       ? { ...await readManifest(folder), model: this.checkpoint.model }
       : undefined;
   }

@@ -1,11 +1,12 @@
 // Lists, removes and exports the variants in the cache.
 import { existsSync, readdirSync, statSync } from "node:fs";
-import { copyFile, mkdir, rename, rm } from "node:fs/promises";
+import { copyFile, mkdir } from "node:fs/promises";
 import { dirname, join, sep } from "node:path";
-import { requireDiskSpace, writeAtomically } from "../base/atomic.ts";
+import { discard, requireDiskSpace, writeAtomically } from "../base/atomic.ts";
 import { InputError, messageOf } from "../base/errors.ts";
 import { homePath, userPath } from "../base/paths.ts";
-import { MANIFEST, readManifest, type Variant } from "./variant.ts";
+import { checkVariant } from "./integrity.ts";
+import { MANIFEST, readManifest, type Variant, variantFolder } from "./variant.ts";
 
 /** A folder in the cache of variants. One that cannot be read has a `fault`, and can be removed. */
 export interface CachedVariant extends Partial<Omit<Variant, "layout">> {
@@ -44,6 +45,32 @@ export async function removeVariants(names: readonly string[] | "all"): Promise<
   return doomed;
 }
 
+export interface Verdict {
+  folder: string;
+  /** How the variant was found sound. */
+  checked?: "checksum" | "size";
+  fault?: string;
+}
+
+/** Reads every byte of the named variants or exported folders, or else of all cached variants. */
+export async function verifyVariants(names: readonly string[]): Promise<Verdict[]> {
+  const all = await listVariants();
+  const folders = names.length
+    ? names.flatMap((name) => variantFolder(name) ?? named(name, all).map(({ folder }) => folder))
+    : all.map(({ folder }) => folder);
+  const verdicts = [];
+  for (const folder of new Set(folders)) {
+    verdicts.push(
+      await checkVariant(folder, { thorough: true })
+        .then(
+          ({ checked }) => ({ folder, checked }),
+          (error) => ({ folder, fault: messageOf(error) }),
+        ),
+    );
+  }
+  return verdicts;
+}
+
 /** Copies a variant to a new or empty folder, which is a `TARGET` on any machine. */
 export async function exportVariant(name: string, destination: string): Promise<Variant> {
   const found = named(name, await listVariants());
@@ -54,6 +81,7 @@ export async function exportVariant(name: string, destination: string): Promise<
   }
   const [{ folder, fault, disk_bytes }] = found;
   if (fault) throw new InputError(`Cannot export ${name}: ${fault}`);
+  await checkVariant(folder, { thorough: true });
   const target = userPath(destination);
   if (existsSync(target) && (!statSync(target).isDirectory() || readdirSync(target).length)) {
     throw new InputError(`Cannot export to ${target}: it exists; name a new or empty folder`);
@@ -115,11 +143,4 @@ function foldersIn(parent: string): string[] {
 
 function diskBytes(folder: string): number {
   return readdirSync(folder).reduce((sum, file) => sum + statSync(join(folder, file)).size, 0);
-}
-
-/** Moved aside first, so that a kill cannot leave part of a folder under its name. */
-async function discard(folder: string): Promise<void> {
-  const aside = join(dirname(folder), `.removed.${Deno.pid}-00000000.partial`);
-  await rename(folder, aside);
-  await rm(aside, { recursive: true });
 }

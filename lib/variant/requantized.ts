@@ -1,4 +1,4 @@
-import { existsSync, statSync } from "node:fs";
+import { statSync } from "node:fs";
 import { join } from "node:path";
 import { writeAtomically } from "../base/atomic.ts";
 import { InputError } from "../base/errors.ts";
@@ -6,6 +6,7 @@ import { digest } from "../base/files.ts";
 import { homePath } from "../base/paths.ts";
 import { ALGORITHM_VERSION, type CompressionSettings } from "../compress/method.ts";
 import { givenVariant } from "./given.ts";
+import { isCached } from "./integrity.ts";
 import { checkRecipe, mixShare } from "./recipe.ts";
 import { readManifest, type Recipe, type Variant, writeManifest } from "./variant.ts";
 
@@ -37,7 +38,7 @@ export async function compileGguf(
 export async function requantized(source: Variant, precision: string): Promise<Variant> {
   const id = digest(ALGORITHM_VERSION, source.id, precision);
   const folder = homePath("variants", id);
-  if (!existsSync(folder)) {
+  if (!await isCached(folder)) {
     const { requantizeGguf } = await import("../runtimes/llama_cpp/requantize.ts");
     const { describeGguf } = await import("../runtimes/gguf/describe.ts");
     await writeAtomically(folder, async (scratch) => {

@@ -1,5 +1,4 @@
 // The file that llama.cpp's own tools make of a model: the yardstick of `optimize`.
-import { existsSync } from "node:fs";
 import { basename } from "node:path";
 import { requireDiskSpace, writeAtomically } from "../base/atomic.ts";
 import { digest } from "../base/files.ts";
@@ -9,6 +8,7 @@ import type { Checkpoint } from "../model/checkpoint.ts";
 import { parameterCount, type Shape } from "../model/transformer.ts";
 import type { Layout } from "../model/weights.ts";
 import { RUNTIMES } from "../runtimes/registry.ts";
+import { isCached } from "./integrity.ts";
 import { layoutBytes, layoutOf } from "./recipe.ts";
 import { readManifest, type Recipe, type Variant, writeManifest } from "./variant.ts";
 
@@ -25,7 +25,7 @@ export async function stockVariant(checkpoint: Checkpoint): Promise<Variant> {
   const { model, shape, fingerprint, folder: tokenizerFolder } = checkpoint;
   const id = digest(ALGORITHM_VERSION, fingerprint, STOCK_METHOD);
   const folder = homePath("variants", id);
-  if (!existsSync(folder)) {
+  if (!await isCached(folder)) {
     const layout = stockLayout(shape);
     await requireDiskSpace(homePath("variants"), layoutBytes(layout), `the stock file of ${model}`);
     const { inputSquares } = await import("../compress/calibrate/importance.ts");

@@ -1,13 +1,11 @@
 // From what a user names to a variant, and from a variant to a loaded model.
-import { existsSync } from "node:fs";
-import { basename, dirname } from "node:path";
-import { userPath } from "../base/paths.ts";
 import type { EngineSettings, LoadedModel } from "../runtimes/engine.ts";
 import { isGgufTarget } from "../runtimes/gguf/source.ts";
 import { RUNTIMES } from "../runtimes/registry.ts";
 import type { CompileOptions } from "./compile.ts";
 import { givenVariant } from "./given.ts";
-import { isVariantPath, readManifest, type Variant } from "./variant.ts";
+import { checkVariant } from "./integrity.ts";
+import { type Variant, variantFolder } from "./variant.ts";
 
 /**
  * The variant that a `TARGET` names: a compiled path, a GGUF file, or a model, which means its f32
@@ -19,9 +17,8 @@ export async function resolveTarget(
   { gpu_layers = 0, engine }: Pick<EngineSettings, "gpu_layers" | "engine"> = {},
   recipe?: CompileOptions,
 ): Promise<Variant> {
-  const path = userPath(target);
-  const folder = basename(path) === "model.gguf" && existsSync(path) ? dirname(path) : path;
-  if (isVariantPath(folder)) return await readManifest(folder);
+  const folder = variantFolder(target);
+  if (folder) return (await checkVariant(folder, { allowEdits: true })).variant;
   if (isGgufTarget(target)) return await givenVariant(target);
   const { compile } = await import("./compile.ts");
   if (recipe) return await compile(target, recipe);

@@ -1,9 +1,10 @@
-import { existsSync } from "node:fs";
-import { join } from "node:path";
+import { existsSync, readdirSync, statSync } from "node:fs";
+import { basename, dirname, join } from "node:path";
 import { z } from "zod";
-import { InputError } from "../base/errors.ts";
-import { readJson } from "../base/files.ts";
+import { DamageError, refuseNewer } from "../base/errors.ts";
+import { readStoredJson } from "../base/files.ts";
 import { userPath } from "../base/paths.ts";
+import { fileHash } from "../model/file_hash.ts";
 import type { Layout } from "../model/weights.ts";
 import { RUNTIME_NAME, type RuntimeName, RUNTIMES } from "../runtimes/registry.ts";
 
@@ -35,6 +36,12 @@ export interface Variant extends Recipe {
   layout?: Layout;
 }
 
+/** Absent in the first release's variants. */
+const FILES = z.record(
+  z.string().refine((file) => file === basename(file)),
+  z.object({ bytes: z.number(), sha256: z.string() }),
+);
+
 /** What a manifest and a measurement both store of a variant. */
 export const VARIANT = z.object({
   id: z.string(),
@@ -49,6 +56,8 @@ export const VARIANT = z.object({
 });
 
 const MANIFEST_SCHEMA = VARIANT.loose().extend({
+  format: z.literal(VARIANT_FORMAT),
+  files: FILES.optional(),
   layout: z.custom<Layout>((layout) => Array.isArray((layout as Layout)?.shape?.layers)).optional(),
 }).refine(({ runtime, layout }) => RUNTIMES[runtime].selfDescribing || layout, {
   path: ["layout"],
@@ -59,21 +68,39 @@ export function isVariantPath(target: string): boolean {
   return existsSync(join(userPath(target), MANIFEST));
 }
 
-/** A manifest holds no path, so that its folder can move to another machine. */
+/** The folder of a compiled variant, from a `TARGET` that is either it or its GGUF file. */
+export function variantFolder(target: string): string | undefined {
+  const path = userPath(target);
+  return [basename(path) === "model.gguf" ? dirname(path) : path].find(isVariantPath);
+}
+
+/** Call it once the other files are written. It holds no path, so that the folder can move. */
 export async function writeManifest(folder: string, variant: Omit<Variant, "path">): Promise<void> {
-  const manifest = { format: VARIANT_FORMAT, ...variant };
+  const files: z.infer<typeof FILES> = {};
+  for (const file of readdirSync(folder).filter((file) => file !== MANIFEST).sort()) {
+    const path = join(folder, file);
+    files[file] = { bytes: statSync(path).size, sha256: await fileHash(path) };
+  }
+  const manifest = { format: VARIANT_FORMAT, ...variant, files };
   await Deno.writeTextFile(join(folder, MANIFEST), JSON.stringify(manifest) + "\n");
 }
 
+/** Does not look at the other files, as `checkVariant` does. */
 export async function readManifest(folder: string): Promise<Variant> {
+  return (await readStoredVariant(folder)).variant;
+}
+
+export async function readStoredVariant(
+  folder: string,
+): Promise<{ variant: Variant; files?: z.infer<typeof FILES> }> {
   const path = join(folder, MANIFEST);
-  const { format, ...fields } = await readJson(path) as { format?: unknown } ?? {};
-  if (format !== VARIANT_FORMAT) {
-    throw new InputError(
-      `${path} has variant format ${format}, and this Lathe reads ${VARIANT_FORMAT}: upgrade Lathe`,
-    );
+  const remedy = "Repeat the command that made it";
+  const stored = await readStoredJson(path, remedy);
+  refuseNewer(`${path} has variant format`, stored, VARIANT_FORMAT);
+  const { data, error } = MANIFEST_SCHEMA.safeParse(stored);
+  if (error) {
+    throw new DamageError(path, `it has no valid ${error.issues[0].path[0] as string}`, remedy);
   }
-  const { data, error } = MANIFEST_SCHEMA.safeParse(fields);
-  if (error) throw new InputError(`${path} is damaged at ${error.issues[0].path.join(".")}`);
-  return { ...data, path: RUNTIMES[data.runtime].pathIn(folder) };
+  const { format: _, files, ...fields } = data;
+  return { variant: { ...fields, path: RUNTIMES[data.runtime].pathIn(folder) }, files };
 }
