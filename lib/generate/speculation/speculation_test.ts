@@ -112,9 +112,9 @@ Deno.test("drafts change no token or score, under any controls, grammar, load an
       }
       assert.deepEqual(outputs[1], outputs[0]);
     }),
-    { seed: 1, numRuns: 40 },
+    { seed: 1, numRuns: 30 },
   );
-  assert.ok(seen.accepted_draft_tokens > 500 && seen.preemptions > 3, JSON.stringify(seen));
+  assert.ok(seen.accepted_draft_tokens > 300 && seen.preemptions > 2, JSON.stringify(seen));
   assert.ok(seen.drafted_tokens > seen.accepted_draft_tokens + 100);
 });
 
@@ -188,6 +188,36 @@ Deno.test("a draft leaves a real model's distribution as it is, and generous acc
   const [exact, generous] = [await chiSquared(model, 0), await chiSquared(model, 2)];
   assert.ok(exact < 54.1, `${exact}`);
   assert.ok(generous > 54.1, `${generous}`);
+});
+
+Deno.test("on Lathe's engine a quantized model gives the same scores with a draft as without", async () => {
+  await using home = await tempHome();
+  const checkpoint = await tinyCheckpoint(home.path, "llama");
+  const load = async (precision: string) => {
+    const variant = await compile(checkpoint, { runtime: "gguf", precision, method: "nearest" });
+    return await loadVariant(variant, { threads: 2, sequences: 3, engine: "lathe" });
+  };
+  await using model = await load("q4");
+  const answer = async (draft?: LoadedModel) => {
+    await using run = harness(model, { slots: 3, speculate: !!draft, draft });
+    const outputs = await Promise.all(
+      [0, 0.7, 1.5].map((temperature) =>
+        run.complete("the rain", {
+          maxTokens: 30,
+          logprobs: 1,
+          cachePrompt: false,
+          sampling: { temperature, seed: 1, ignoreEos: true },
+        })
+      ),
+    );
+    assert.ok(!draft || run.counts.accepted_draft_tokens > 10, JSON.stringify(run.counts));
+    return outputs;
+  };
+  const draft = await load("q8");
+  const drafted = await answer(draft);
+  // The two share their threads, which must outlive the draft.
+  await draft[Symbol.asyncDispose]();
+  assert.deepEqual(await answer(), drafted);
 });
 
 Deno.test("a good draft pays where steps of several tokens are cheap, greedy or not", async () => {

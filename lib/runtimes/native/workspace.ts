@@ -8,6 +8,12 @@ import type { Library } from "./library.ts";
 const RESERVATION_BYTES = 2 ** 28;
 const LINE_BYTES = 64;
 
+/**
+ * By the number of threads. Engines that take turns, as a model and its draft do, share a pool, or
+ * the threads of one would still be spinning while the other works. Steps never overlap.
+ */
+const pools = new Map<Library, Map<number, { pool: Deno.PointerValue; users: number }>>();
+
 export class Workspace implements Disposable {
   readonly pool: Deno.PointerObject;
   readonly #stack = new DisposableStack();
@@ -17,9 +23,16 @@ export class Workspace implements Disposable {
   #free?: { start: Deno.PointerObject; bytes: number };
 
   constructor(readonly library: Library, threads: number) {
-    const pool = library.start_pool(threads);
-    if (!pool) throw new Error(`This system does not allow ${threads} threads: lower --threads`);
-    this.pool = this.#stack.adopt(pool, library.stop_pool);
+    const shared = pools.getOrInsertComputed(library, () => new Map())
+      .getOrInsertComputed(threads, () => ({ pool: null, users: 0 }));
+    if (!shared.users) shared.pool = library.start_pool(threads);
+    if (!shared.pool) {
+      throw new Error(`This system does not allow ${threads} threads: lower --threads`);
+    }
+    shared.users++;
+    this.pool = this.#stack.adopt(shared.pool, (pool) => {
+      if (!--shared.users) library.stop_pool(pool);
+    });
   }
 
   get disposed(): boolean {
