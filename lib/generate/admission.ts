@@ -5,6 +5,9 @@ import { Completion } from "./completion.ts";
 import { type Accepted, type GenerationRequest, type Prompt, Refusal } from "./protocol.ts";
 import { ThinkingBudget } from "./thinking.ts";
 
+/** Thinking leaves JSON or a call half of the room, and no less than this. */
+const MIN_ANSWER_TOKENS = 20;
+
 /** Tokenizing holds up every other request, so a text that cannot be meant to fit is not tried. */
 const MAX_CHARACTERS_PER_TOKEN = 32;
 const ALWAYS_TOKENIZED_CHARACTERS = 2 ** 16;
@@ -46,7 +49,8 @@ export class Admission {
     const completions = Array.from({ length: prompts.length * n }, (_, index) => {
       const { tokens, stop } = prompts[Math.floor(index / n)];
       const room = Math.min(maxTokens, engine.contextTokens - tokens.length);
-      const budget = Math.min(request.thinkingTokens ?? Infinity, free ? Infinity : room >> 1);
+      const answerTokens = free ? 0 : Math.max(room >> 1, MIN_ANSWER_TOKENS);
+      const budget = Math.min(request.thinkingTokens ?? Infinity, room - answerTokens);
       // A user's own grammar says where thinking ends.
       const isBudgeted = budget < room && source?.kind !== "grammar" && (free || thinking);
       return new Completion({
