@@ -2,11 +2,11 @@ import assert from "node:assert/strict";
 import { join } from "node:path";
 import { shippedPath } from "../lib/base/paths.ts";
 import { runLathe, tempHome } from "../lib/base/testing.ts";
+import { exportFor } from "../lib/export/export.ts";
 import { writeSyntheticCheckpoint } from "../lib/model/synthetic.ts";
 import { TINY_CONFIGS, tinyCheckpoint } from "../lib/model/testing.ts";
 import { readResult, saveResult } from "../lib/optimize/choice.ts";
 import { buildDrafts, withDraft } from "../lib/optimize/draft.ts";
-import { exportWithDraft } from "../lib/optimize/export.ts";
 import { parseOptions } from "../lib/optimize/options.ts";
 import { choicePage } from "../lib/report/choice_page.ts";
 import { serve } from "../lib/server/serve.ts";
@@ -46,7 +46,7 @@ Deno.test("a draft goes with the choice", async (t) => {
 
   await t.step("it is served with the choice, and with an export of it", async () => {
     const folder = join(home.path, "exported");
-    await exportWithDraft(result.choice.path, folder);
+    await exportFor(result.choice.path, folder);
     for (const what of [{ result }, { targets: [folder] }]) {
       await using server = await serve({ ...options, ...what });
       const { complete, get, metric } = caller(server.url);

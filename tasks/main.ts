@@ -3,6 +3,7 @@ import { relative } from "node:path";
 import { InputError, messageOf } from "../lib/base/errors.ts";
 import { shippedPath } from "../lib/base/paths.ts";
 import { showProgress } from "../lib/base/progress.ts";
+import manifest from "../package.json" with { type: "json" };
 
 /** Each is the default export of the file of its name. Only the one that is asked for loads. */
 const COMMANDS = [
@@ -27,6 +28,7 @@ const COMMANDS = [
 async function run(args: string[]): Promise<void> {
   const program = new Command("lathe")
     .description("Turns a language model down until it fits a machine.")
+    .version(manifest.version)
     .exitOverride();
   for (const name of COMMANDS.includes(args[0]) ? [args[0]] : COMMANDS) {
     const command: Command = (await import(import.meta.resolve(`./${name}.ts`))).default;

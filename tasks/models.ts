@@ -1,5 +1,6 @@
+import { Option } from "commander";
 import { InputError } from "../lib/base/errors.ts";
-import { homePath } from "../lib/base/paths.ts";
+import { homePath, userPath } from "../lib/base/paths.ts";
 import { formatBytes, formatPercent } from "../lib/base/units.ts";
 import type { CachedVariant } from "../lib/variant/library.ts";
 import { command, print, table } from "./cli.ts";
@@ -78,16 +79,29 @@ const exporter = command(
   "copy a variant to a folder that can be served on any machine",
   "models export 3f9a ./gpt2-small",
 )
-  .argument("<variant>", "an id or its start, or a path")
+  .argument(
+    "<variant>",
+    "an id or its start, a path, or choice for the last choice with its settings",
+  )
   .argument("<folder>", "a new or empty folder")
+  .addOption(
+    new Option("--for <tool>", "add a Modelfile, a Dockerfile or a unit").choices([
+      "ollama",
+      "docker",
+      "systemd",
+    ]),
+  )
   .action(async (name: string, folder: string, _, self) => {
-    const { exportWithDraft } = await import("../lib/optimize/export.ts");
-    const { layout: _layout, ...variant } = await exportWithDraft(name, folder);
-    print(
-      self.optsWithGlobals(),
-      variant,
-      () => `Exported ${formatBytes(variant.bytes)}. Serve it with: lathe serve "${folder}"`,
-    );
+    const flags = self.optsWithGlobals();
+    const { exportFor } = await import("../lib/export/export.ts");
+    const { layout: _layout, ...variant } = await exportFor(name, folder, flags.for);
+    const next = {
+      lathe: `lathe serve "${folder}"`,
+      ollama: `ollama create NAME -f "${folder}/Modelfile"`,
+      docker: `docker build -t NAME "${folder}"`,
+      systemd: `sudo systemctl enable --now "${userPath(folder)}/lathe.service"`,
+    }[flags.for as string ?? "lathe"];
+    print(flags, variant, () => `Exported ${formatBytes(variant.bytes)}. Next: ${next}`);
   });
 
 const models = command(

@@ -8,6 +8,7 @@ import { DEFAULT_MAX_QUEUE, DEFAULT_SLOTS, MAX_SLOTS } from "../lib/server/limit
 import type { ServeOptions } from "../lib/server/serve.ts";
 import { addBudgetFlags, hasBudget, optionsFrom } from "./budget_flags.ts";
 import { command, LIMIT_MISSED, print, wholeNumber } from "./cli.ts";
+import { addConfigFlag } from "./config_flag.ts";
 import { addSettingFlags, addWorkloadFlags, settingsFrom } from "./workload_flags.ts";
 
 function collect(value: string, earlier: string[] = []): string[] {
@@ -46,7 +47,7 @@ const serveCommand = command(
   .option("--no-model", "serve only the policy and planner routes")
   .option("--text <file>", "with a budget: judge quality on this text");
 
-export default addBudgetFlags(addSettingFlags(addWorkloadFlags(serveCommand)))
+export default addBudgetFlags(addSettingFlags(addWorkloadFlags(addConfigFlag(serveCommand))))
   .action(async (targets: string[], flags) => {
     const { checkExposure, serve } = await import("../lib/server/serve.ts");
     const options: ServeOptions = {

@@ -1,6 +1,7 @@
 import { basename, isAbsolute } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { InputError } from "../base/errors.ts";
+import { readServing, servingOf } from "../optimize/serving.ts";
 import { engineOf } from "../runtimes/registry.ts";
 import { exportedDraft, resolveDraft } from "../variant/draft.ts";
 import { resolveTarget, withEngine } from "../variant/target.ts";
@@ -59,12 +60,17 @@ export function checkExposure(options: ServeOptions): void {
 export async function serve(options: ServeOptions): Promise<Server> {
   checkExposure(options);
   const { targets = [], result, host = "127.0.0.1", port = 8000, log = () => {} } = options;
+  const kept = result
+    ? servingOf(result)
+    : targets.length === 1
+    ? await readServing(targets[0])
+    : undefined;
   // A choice met its limit on memory with as many sequences as its workload has, and no more.
-  const isTight = result?.limits.max_memory_bytes !== undefined;
+  const isTight = kept?.memory_limited;
   const slots = options.slots ??
     Math.max(
       isTight ? 1 : DEFAULT_SLOTS,
-      result?.workload.concurrency ?? 0,
+      kept?.concurrency ?? 0,
       options.concurrency ?? 0,
     );
   // The spare sequence keeps a preempted job's cache, so that it resumes without a new prefill.
@@ -96,12 +102,13 @@ export async function serve(options: ServeOptions): Promise<Server> {
   };
   const flags = options.settings ?? {};
   const alternative = (served: Variant, outcome?: Outcome): Alternative => ({
-    threads: flags.threads ?? outcome?.threads ?? usableThreads(),
+    threads: flags.threads ?? outcome?.threads ??
+      (kept ? settingsOf(kept).threads : usableThreads()),
     latencyMs: outcome?.measured?.decode_ms_per_token,
     memoryBytes: outcome?.measured?.peak_memory_bytes,
     async deploy(threads) {
       const variant = outcome ? await resolveTarget(outcome.path!) : served;
-      return deploy(variant, outcome ? settingsOf(outcome) : {}, flags, { threads });
+      return deploy(variant, outcome ? settingsOf(outcome) : chosen, flags, { threads });
     },
   });
 
@@ -113,7 +120,7 @@ export async function serve(options: ServeOptions): Promise<Server> {
     const draft = options.draft ?? result?.draft?.path ?? exportedDraft(variant);
     if (draft) drafts.set(variant.model, await resolveDraft(draft));
   }
-  const chosen = result ? settingsOf(result.choice!) : {};
+  const chosen = kept ? settingsOf(kept) : {};
   const names = namesOf(variants);
   const deployments = await Promise.all(variants.map((each) => deploy(each, chosen, flags)));
   const models = variants.map((variant, index) =>
@@ -169,7 +176,7 @@ function anyHostIfGuarded({ host = "127.0.0.1", apiKey, allowedHosts }: ServeOpt
 }
 
 /** The choice may have been made with more cores than there are now. */
-function settingsOf({ runtime, settings }: Outcome): EngineSettings {
+function settingsOf({ runtime, settings }: Pick<Outcome, "runtime" | "settings">): EngineSettings {
   // Lathe's engine is the default anyway, and as such it gives way to flags that need llama.cpp.
   const engine = engineOf(runtime, settings) === "llama.cpp" ? "llama.cpp" : undefined;
   return { ...settings, engine, threads: Math.min(settings.threads, usableThreads()) };

@@ -82,16 +82,27 @@ export async function exportVariant(name: string, destination: string): Promise<
   const [{ folder, fault, disk_bytes }] = found;
   if (fault) throw new InputError(`Cannot export ${name}: ${fault}`);
   await checkVariant(folder, { thorough: true });
+  return await exportTo(destination, disk_bytes, async (into) => {
+    const files = readdirSync(folder).filter((file) => file !== MANIFEST);
+    // The manifest goes last: without it, a copy that was cut short is not taken for a variant.
+    for (const file of [...files, MANIFEST]) await copyFile(join(folder, file), join(into, file));
+  });
+}
+
+/** Lets `write` put a variant of about this size in a new or empty folder. */
+export async function exportTo(
+  destination: string,
+  bytes: number,
+  write: (folder: string) => Promise<void>,
+): Promise<Variant> {
   const target = userPath(destination);
   if (existsSync(target) && (!statSync(target).isDirectory() || readdirSync(target).length)) {
     throw new InputError(`Cannot export to ${target}: it exists; name a new or empty folder`);
   }
-  await requireDiskSpace(dirname(target), disk_bytes, "the export");
+  await requireDiskSpace(dirname(target), bytes, "the export");
   const copy = async (into: string) => {
     await mkdir(into, { recursive: true });
-    const files = readdirSync(folder).filter((file) => file !== MANIFEST);
-    // The manifest goes last: without it, a copy that was cut short is not taken for a variant.
-    for (const file of [...files, MANIFEST]) await copyFile(join(folder, file), join(into, file));
+    await write(into);
   };
   // A folder that exists may be a mount point or the user's working folder, so it is not replaced.
   await (existsSync(target) ? copy(target) : writeAtomically(target, copy));
@@ -110,7 +121,7 @@ export async function clearCalibration(): Promise<number> {
   return bytes;
 }
 
-function named(name: string, all: readonly CachedVariant[]): CachedVariant[] {
+export function named(name: string, all: readonly CachedVariant[]): CachedVariant[] {
   const path = userPath(name);
   const exact = all.filter(({ id, folder, model }) =>
     name === id || (path + sep).startsWith(folder + sep) || path === model ||

@@ -1,0 +1,52 @@
+// What a server needs to know of a choice, as it is kept in an exported folder.
+import { existsSync } from "node:fs";
+import { join } from "node:path";
+import { z } from "zod";
+import { writeTextAtomically } from "../base/atomic.ts";
+import { InputError, refuseNewer } from "../base/errors.ts";
+import { readJson } from "../base/files.ts";
+import { userPath } from "../base/paths.ts";
+import { SETTINGS } from "../runtimes/engine.ts";
+import { RUNTIME_NAME } from "../runtimes/registry.ts";
+import { isVariantPath } from "../variant/variant.ts";
+import type { Result } from "./result.ts";
+
+const FORMAT = 1;
+const FILE = "serving.json";
+
+const SERVING = z.object({
+  format: z.literal(FORMAT),
+  settings: SETTINGS,
+  runtime: RUNTIME_NAME,
+  concurrency: SETTINGS.shape.sequences,
+  /** It met a limit on memory with `concurrency` sequences, so it may not fit with more. */
+  memory_limited: z.boolean(),
+});
+export type Serving = z.infer<typeof SERVING>;
+
+export function servingOf({ choice, workload, limits }: Result): Serving {
+  return {
+    format: FORMAT,
+    settings: choice!.settings,
+    runtime: choice!.runtime,
+    concurrency: workload.concurrency,
+    memory_limited: limits.max_memory_bytes !== undefined,
+  };
+}
+
+export function writeServing(folder: string, serving: Serving): Promise<void> {
+  return writeTextAtomically(join(folder, FILE), JSON.stringify(serving, null, 2) + "\n");
+}
+
+/** Nothing, unless the target is a folder that a choice was exported to. */
+export async function readServing(target: string): Promise<Serving | undefined> {
+  const path = join(userPath(target), FILE);
+  if (!isVariantPath(target) || !existsSync(path)) return undefined;
+  const stored = await readJson(path);
+  refuseNewer(`${path} has format`, stored, FORMAT);
+  const { data, error } = SERVING.safeParse(stored);
+  if (!error) return data;
+  throw new InputError(
+    `${path} is damaged at ${error.issues[0].path.join(".") || "its top"}: mend it, or remove it`,
+  );
+}
