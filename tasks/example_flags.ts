@@ -1,7 +1,7 @@
 import { type Command, Option, type OptionValues } from "commander";
 import { readText } from "../lib/base/files.ts";
 import { userPath } from "../lib/base/paths.ts";
-import type { ExampleOptions } from "../lib/measure/examples.ts";
+import type { ExampleOptions } from "../lib/model/examples.ts";
 
 /** How to read a file of prompts. */
 export function addExampleFlags(command: Command): Command {

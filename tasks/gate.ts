@@ -7,12 +7,14 @@ import { LIMIT_MISSED } from "./cli.ts";
 export function reportMisses(misses: readonly Miss[]): void {
   for (const { flag, limit, value } of misses) {
     const format = (figure: number) =>
-      flag.endsWith("-loss")
+      /-(loss|accuracy)$/.test(flag)
         ? formatPercent(figure, 2)
         : flag.endsWith("-memory")
         ? formatBytes(figure)
         : rounded(figure);
-    const found = value === null ? "there is no such figure" : `it takes ${format(value)}`;
+    const found = value === null
+      ? "there is no such figure"
+      : `the figure held against it is ${format(value)}`;
     console.error(`error: ${flag} ${format(limit)} is missed: ${found}`);
     Deno.exitCode = LIMIT_MISSED;
   }

@@ -5,7 +5,7 @@ import { readJson } from "../lib/base/files.ts";
 import { homePath, userPath } from "../lib/base/paths.ts";
 import { warn } from "../lib/base/progress.ts";
 import { apiRoot, listModels } from "../lib/measure/chat_client.ts";
-import { readExamples } from "../lib/measure/examples.ts";
+import { readExamples } from "../lib/model/examples.ts";
 import { missesOf } from "../lib/measure/gate.ts";
 import * as replays from "../lib/measure/replay.ts";
 import { MAX_USERS, type Replay, type Traffic } from "../lib/measure/replay.ts";

@@ -2,6 +2,7 @@ import { warn } from "../lib/base/progress.ts";
 import { formatBytes } from "../lib/base/units.ts";
 import { usableThreads } from "../lib/host/limits.ts";
 import { describeLoad } from "../lib/host/load.ts";
+import { missesOf } from "../lib/measure/gate.ts";
 import type { Measured } from "../lib/measure/rows.ts";
 import {
   describeSpeculation,
@@ -10,7 +11,8 @@ import {
 } from "../lib/measure/speculation.ts";
 import { DEFAULT_EFFORT, measure } from "../lib/measure/timing.ts";
 import { engineOf } from "../lib/runtimes/registry.ts";
-import { command, positiveNumber, print, table, wholeNumber } from "./cli.ts";
+import { bytes, command, positiveNumber, print, table, wholeNumber } from "./cli.ts";
+import { reportMisses } from "./gate.ts";
 import { addSettingFlags, addWorkloadFlags, settingsFrom, workloadFrom } from "./workload_flags.ts";
 
 const base = command(
@@ -28,6 +30,9 @@ export default addSettingFlags(addWorkloadFlags(base))
   .option("--draft <target>", "also time chats with and without this model guessing ahead")
   .option("--rounds <n>", "time at least this many requests", wholeNumber(), DEFAULT_EFFORT.rounds)
   .option("--seconds <s>", "time for at least this long", positiveNumber, DEFAULT_EFFORT.seconds)
+  .option("--max-latency-ms <ms>", "exit with 3 if the median token takes longer", positiveNumber)
+  .option("--max-first-token-ms <ms>", "the same for the first token", positiveNumber)
+  .option("--max-memory <size>", "the same for peak memory, like 2GiB", bytes)
   .action(async (target: string, flags) => {
     const { resolveTarget, withEngine } = await import("../lib/variant/target.ts");
     const { resolveDraft } = await import("../lib/variant/draft.ts");
@@ -59,7 +64,17 @@ export default addSettingFlags(addWorkloadFlags(base))
       ...workload,
       speculation,
     };
-    print(flags, result, asText);
+    const misses = missesOf([
+      { flag: "--max-latency-ms", limit: flags.maxLatencyMs, value: measured.decode_ms_per_token },
+      {
+        flag: "--max-first-token-ms",
+        limit: flags.maxFirstTokenMs,
+        value: measured.first_token_ms,
+      },
+      { flag: "--max-memory", limit: flags.maxMemory, value: measured.peak_memory_bytes },
+    ]);
+    print(flags, { ...result, misses }, asText);
+    reportMisses(misses);
   });
 
 function asText(

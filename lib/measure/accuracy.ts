@@ -1,25 +1,23 @@
-import { z } from "zod";
 import { InputError } from "../base/errors.ts";
-import { readText } from "../base/files.ts";
-import { userPath } from "../base/paths.ts";
 import { progress } from "../base/progress.ts";
-import type { LoadedModel } from "../runtimes/engine.ts";
+import { Refusal } from "../generate/protocol.ts";
 import { mean } from "../math/stats.ts";
-import { chatEncoder } from "../model/chat.ts";
-import { continueTokens, plainPrompt, textOf } from "./generation.ts";
+import type { LoadedModel } from "../runtimes/engine.ts";
+import { type ExampleOptions, readExamples } from "../model/examples.ts";
+import { continueTokens, promptEncoder, textOf } from "./generation.ts";
+import { type Grade, grader, type Question } from "./grading.ts";
 import type { Interval } from "./quality_summary.ts";
 
-const MAX_QUESTIONS = 10_000;
-const MAX_FILE_BYTES = 32 * 2 ** 20;
+export type { Question };
+
 /** Room for the words that a model puts before its answer. */
 const SPARE_TOKENS = 16;
+/** A model may indent its JSON, fence it, and add keys. */
+const JSON_ROOM = 3;
 
-const answer = z.union([z.string().trim().min(1), z.number().transform(String)]);
-const QUESTION = z.object({
-  prompt: z.string().min(1),
-  expected: z.union([answer.transform((one) => [one]), z.array(answer).min(1)]),
-});
-export type Question = z.infer<typeof QUESTION> & { line: number };
+export interface Answer extends Grade {
+  output: string;
+}
 
 /** The loss is in points: 0.05 is 5 fewer right in 100. */
 export interface Accuracy {
@@ -29,68 +27,74 @@ export interface Accuracy {
   accuracy_loss_interval: Interval;
 }
 
-/** Reads JSON Lines of `{"prompt": …, "expected": …}`, where `expected` may list several answers. */
-export async function readQuestions(path: string): Promise<Question[]> {
-  const lines = (await readText(userPath(path), MAX_FILE_BYTES)).split("\n")
-    .map((text, index) => ({ text: text.trim(), line: index + 1 })).filter(({ text }) => text);
-  if (!lines.length || lines.length > MAX_QUESTIONS) {
-    throw new InputError(`${path} has ${lines.length} prompts, and it needs 1 to ${MAX_QUESTIONS}`);
-  }
-  return lines.map(({ text, line }) => {
-    let fields: Record<string, unknown>;
-    try {
-      fields = Object.fromEntries(
-        Object.entries(JSON.parse(text)).map(([key, value]) => [key.trim().toLowerCase(), value]),
-      );
-    } catch {
-      throw new InputError(`${path} line ${line} is not a JSON object: put one on each line`);
-    }
-    const { data, error } = QUESTION.safeParse({ expected: fields.answer, ...fields });
-    if (error) {
-      throw new InputError(
-        `${path} line ${line} needs text in "${error.issues[0].path[0] as string}"`,
-      );
-    }
-    return { ...data, line };
-  });
+/** Reads a file of examples, each of which must have its answer. */
+export async function readQuestions(path: string, options?: ExampleOptions): Promise<Question[]> {
+  const examples = await readExamples(path, options);
+  const open = examples.find(({ expected }) => !expected);
+  if (!open) return examples as Question[];
+  throw new InputError(
+    `${path} line ${open.line} needs text in "expected", or a last message from the assistant`,
+  );
 }
 
-/** For each question, whether the greedy answer holds an expected one as whole words, in any case. */
+/** For each question, whether the greedy answer is right. */
 export async function answerAll(
   model: LoadedModel,
   questions: readonly Question[],
 ): Promise<boolean[]> {
-  const { engine, tokenizer } = model;
-  const chat = tokenizer.chatTemplate ? chatEncoder(tokenizer) : undefined;
-  using bar = progress("Answering prompts", questions.length);
-  const results = [];
-  for (const { prompt, expected, line } of questions) {
-    const tokens = chat?.({ messages: [{ role: "user", content: prompt }] }).tokens ??
-      plainPrompt(model, prompt);
-    if (tokens.length >= engine.contextTokens) {
-      throw new InputError(
-        `The prompt on line ${line} has ${tokens.length} tokens, and the context ${engine.contextTokens}`,
-      );
-    }
-    const maxTokens = SPARE_TOKENS +
-      Math.max(...expected.map((text) => tokenizer.encode(text).length));
-    const output = textOf(
-      tokenizer,
-      (await continueTokens(model, tokens, { temperature: 0 }, maxTokens)).tokens,
-    );
-    results.push(expected.some((text) => holds(output, text)));
-    bar.advance();
-  }
-  return results;
+  return (await answersOf(model, questions)).map(({ right }) => right);
 }
 
-export function holds(output: string, expected: string): boolean {
-  const plain = (text: string) => text.normalize("NFKC").toLowerCase().replace(/\s+/g, " ");
-  // Scripts without case mostly have no spaces either, so only these can continue a word.
-  const letter = String.raw`[\p{Cased}\p{N}]`;
-  return new RegExp(`(?<!${letter})${RegExp.escape(plain(expected))}(?!${letter})`, "u").test(
-    plain(output),
-  );
+/** The greedy answers, graded. They keep to `schema` as a server's would. */
+export async function answersOf(
+  model: LoadedModel,
+  questions: readonly Question[],
+  schema?: unknown,
+): Promise<Answer[]> {
+  if (!questions.length) return [];
+  const { engine, tokenizer } = model;
+  const encode = promptEncoder(model);
+  const prompts = questions.map(({ messages, line }) => {
+    const tokens = encode(messages);
+    if (tokens.length < engine.contextTokens) return tokens;
+    throw new InputError(
+      `The prompt on line ${line} has ${tokens.length} tokens, and the context ${engine.contextTokens}`,
+    );
+  });
+  const constrain = schema === undefined ? undefined : await constrainer(model, schema);
+  const grade = grader(questions);
+  using bar = progress("Answering prompts", questions.length);
+  const answers = [];
+  for (const [index, question] of questions.entries()) {
+    const { expected, answer } = question;
+    const length = (text: string) => tokenizer.encode(text).length;
+    const maxTokens = SPARE_TOKENS +
+      (Array.isArray(expected) ? Math.max(...expected.map(length)) : JSON_ROOM * length(answer));
+    const constraint = await constrain?.();
+    const { tokens } = await continueTokens(
+      model,
+      prompts[index],
+      { temperature: 0 },
+      maxTokens,
+      constraint,
+    )
+      .finally(() => constraint?.dispose());
+    const output = textOf(tokenizer, tokens);
+    answers.push({ output, ...grade(question, output) });
+    bar.advance();
+  }
+  return answers;
+}
+
+async function constrainer({ tokenizer }: LoadedModel, schema: unknown) {
+  const { ConstraintCompiler } = await import("../generate/grammar/constraint.ts");
+  const compiler = await ConstraintCompiler.create(tokenizer);
+  return async () => {
+    const [constraint] = await compiler.constrain({ kind: "schema", schema }, 1).catch((error) => {
+      throw error instanceof Refusal ? new InputError(`--schema: ${error.message}`) : error;
+    });
+    return constraint;
+  };
 }
 
 export function accuracyOf(own: readonly boolean[], baseline: readonly boolean[]): Accuracy {

@@ -2,7 +2,8 @@ import assert from "node:assert/strict";
 import { join } from "node:path";
 import { tempFolder } from "../base/testing.ts";
 import { assertClose } from "../runtimes/suite.ts";
-import { accuracyOf, holds, readQuestions } from "./accuracy.ts";
+import { accuracyOf, readQuestions } from "./accuracy.ts";
+import { grader } from "./grading.ts";
 
 Deno.test("prompts read as people save them, and a bad line is named", async () => {
   await using folder = await tempFolder();
@@ -11,11 +12,11 @@ Deno.test("prompts read as people save them, and a bad line is named", async () 
     path,
     '\uFEFF{"Prompt": "2+2", "Answer": 4}\r\n\r\n{"prompt": "b", "expected": ["x", "y"]}',
   );
-  assert.deepEqual(await readQuestions(path), [{ prompt: "2+2", expected: ["4"], line: 1 }, {
-    prompt: "b",
-    expected: ["x", "y"],
-    line: 3,
-  }]);
+  const questions = await readQuestions(path);
+  assert.deepEqual(
+    questions.map(({ messages, expected, line }) => [messages[0].content, expected, line]),
+    [["2+2", ["4"], 1], ["b", ["x", "y"], 3]],
+  );
   for (
     const [text, pattern] of [['\n{"prompt": "a"}', /line 2 needs text in "expected"/], [
       "null",
@@ -28,6 +29,7 @@ Deno.test("prompts read as people save them, and a bad line is named", async () 
 });
 
 Deno.test("an answer counts as whole words, in any case", () => {
+  const holds = (output, text) => grader([])({ messages: [], expected: [text] }, output).right;
   assert.ok(
     holds("It is  PARIS.", "is paris") && holds("首都是北京。", "北京") && holds("a (b)", "(b)"),
   );

@@ -1,6 +1,6 @@
 // Sends chat requests to a server with OpenAI's API, and times them as a client sees them.
 import { InputError, messageOf } from "../base/errors.ts";
-import { jsonOrNothing } from "./examples.ts";
+import { jsonOrNothing } from "../model/examples.ts";
 
 export interface Endpoint {
   /** Up to and with `/v1`. */

@@ -1,6 +1,6 @@
 // Holds measured figures against the limits of a command that serves as a gate.
 
-/** A limit under its flag, and the figure that is held against it. */
+/** A limit under its flag, which is a floor if it starts with `--min`, and the figure that is held against it. */
 export interface Check {
   flag: string;
   limit: number | undefined;
@@ -16,7 +16,8 @@ export interface Miss {
 /** A figure that could not be taken misses its limit, so that a broken model never passes. */
 export function missesOf(checks: readonly Check[]): Miss[] {
   return checks.flatMap(({ flag, limit, value }) =>
-    limit === undefined || (value ?? NaN) <= limit
+    limit === undefined ||
+      (flag.startsWith("--min") ? (value ?? NaN) >= limit : (value ?? NaN) <= limit)
       ? []
       : { flag, limit, value: Number.isFinite(value) ? value! : null }
   );

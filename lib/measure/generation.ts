@@ -1,4 +1,7 @@
 // The check that a variant still writes sound text.
+import type { Constraint } from "../generate/grammar/constraint.ts";
+import { chatEncoder } from "../model/chat.ts";
+import type { Message } from "../model/conversation.ts";
 import { type LoadedModel, prefill } from "../runtimes/engine.ts";
 import type { Sampling } from "../generate/protocol.ts";
 import { Sampler } from "../generate/sampler.ts";
@@ -50,11 +53,21 @@ export function plainPrompt({ tokenizer }: LoadedModel, text: string): number[] 
   return [...tokenizer.addsBos ? [tokenizer.bosId!] : [], ...tokenizer.encode(text)];
 }
 
+/** Through the chat template. A base model gets a lone prompt as it is. */
+export function promptEncoder(model: LoadedModel): (messages: Message[]) => number[] {
+  const encode = chatEncoder(model.tokenizer);
+  return (messages) =>
+    model.tokenizer.chatTemplate || messages.length > 1
+      ? encode({ messages }).tokens
+      : plainPrompt(model, messages[0].content);
+}
+
 export async function continueTokens(
   { engine, tokenizer }: LoadedModel,
   prompt: number[],
   sampling: Sampling,
   maxTokens: number,
+  constraint?: Constraint,
 ): Promise<{ tokens: number[]; finite: boolean }> {
   const sampler = new Sampler(sampling, prompt, tokenizer.stopIds);
   const tokens: number[] = [];
@@ -66,9 +79,11 @@ export async function continueTokens(
     const logits = (await prefill(engine, 0, fed)).subarray(0, tokenizer.vocabSize);
     if (!logits.every(Number.isFinite)) return { tokens, finite: false };
     sampler.adjust(logits, [...prompt, ...tokens]);
-    const token = sampler.draw(logits, tokens.length)!;
+    const draw = () => sampler.draw(logits, tokens.length);
+    const token = constraint ? constraint.choose(logits, draw) : draw()!;
     if (tokenizer.stopIds.includes(token)) break;
     tokens.push(token);
+    if (constraint?.closed) break;
     fed = [token];
   }
   return { tokens, finite: true };

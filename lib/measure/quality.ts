@@ -9,6 +9,7 @@ import { sum } from "../math/stats.ts";
 import {
   DEFAULT_WINDOW_TOKENS,
   sameTokens,
+  type ScoredText,
   scoredTokens,
   stretchesOf,
   type TokenizedText,
@@ -16,14 +17,14 @@ import {
 } from "./quality_reading.ts";
 import { type Predictions, type Scores, scoreWindows } from "./quality_scores.ts";
 import { estimateLoss, named, type Quality, summarize } from "./quality_summary.ts";
-import { DEFAULT_TEXT_TOKENS, readEvaluationText } from "./quality_text.ts";
+import { DEFAULT_TEXT_TOKENS, readEvaluationText, type TextOptions } from "./quality_text.ts";
 import { qualityRow } from "./rows.ts";
 import { appendRows, findQuality } from "./store.ts";
 
 export type { Quality };
 
-export interface QualityOptions {
-  /** The path of a text file. Default: built-in text that calibration never sees. */
+export interface QualityOptions extends TextOptions {
+  /** The path of prose or chats. Default: built-in text that calibration never sees. */
   text?: string;
   /** Default 1024, or the model's context if that is shorter. */
   window?: number;
@@ -52,14 +53,14 @@ export class Evaluator {
     held?: { stretch: number; predictions?: Predictions };
   };
 
-  private constructor(private text: string, private options: QualityOptions) {
+  private constructor(private text: ScoredText, private options: QualityOptions) {
     this.key = digest(text, options.window, options.maxTokens);
   }
 
   static async open(options: QualityOptions): Promise<Evaluator> {
     const builtIn = options.text === undefined;
     const maxTokens = options.maxTokens ?? (builtIn ? DEFAULT_TEXT_TOKENS : undefined);
-    const text = await readEvaluationText(options.text, maxTokens);
+    const text = await readEvaluationText(options.text, maxTokens, options);
     return new Evaluator(text, { ...options, maxTokens });
   }
 

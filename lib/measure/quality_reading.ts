@@ -3,15 +3,23 @@ import { InputError } from "../base/errors.ts";
 import { digest } from "../base/files.ts";
 import type { LoadedModel } from "../runtimes/engine.ts";
 import { sum } from "../math/stats.ts";
+import { promptEncoder } from "./generation.ts";
+import type { Question } from "./grading.ts";
 
 export const DEFAULT_WINDOW_TOKENS = 1024;
 const MIN_TOKENS = 32;
 /** A baseline's predictions are held for this many logits at a time, at two bytes each. */
 const STRETCH_VALUES = 2 ** 28;
 
+/** All its tokens but the first are scored. `context` is read before them, and is not. */
+export type ScoredWindow = number[] & { context?: number[] };
+
+/** Prose, or chats of which only the answers count. */
+export type ScoredText = string | readonly Question[];
+
 /** A text as one model reads it. */
 export interface TokenizedText {
-  windows: number[][];
+  windows: ScoredWindow[];
   windowTokens: number;
   vocabSize: number;
   /** The bytes that each scored token covers, from and to. */
@@ -19,50 +27,89 @@ export interface TokenizedText {
 }
 
 export function tokenizeText(
-  { engine, tokenizer }: LoadedModel,
-  text: string,
+  model: LoadedModel,
+  text: ScoredText,
   options: { text?: string; window?: number; maxTokens?: number },
   mostTokens = Infinity,
 ): TokenizedText {
+  const { engine, tokenizer } = model;
   const { window, maxTokens, text: path } = options;
   if (window !== undefined && (window < 2 || window > engine.contextTokens)) {
     throw new InputError(
       `--window must be from 2 to the model's context of ${engine.contextTokens}, not ${window}`,
     );
   }
-  const tokens = tokenizer.encode(text).slice(0, maxTokens);
-  if (tokens.length < MIN_TOKENS) {
-    throw new InputError(
-      `Too little text: ${
-        path ?? "--max-tokens"
-      } gives ${tokens.length} tokens, and ${MIN_TOKENS} are the least`,
-    );
-  }
   const windowTokens = Math.min(
     mostTokens,
     window ?? Math.min(DEFAULT_WINDOW_TOKENS, engine.contextTokens),
   );
+  const { windows, count } = typeof text === "string"
+    ? proseWindows(tokenizer.encode(text).slice(0, maxTokens), windowTokens)
+    : answerWindows(model, text, windowTokens, maxTokens);
+  if (count < MIN_TOKENS) {
+    throw new InputError(
+      `Too little text: ${
+        path ?? "--max-tokens"
+      } gives ${count} tokens, and ${MIN_TOKENS} are the least`,
+    );
+  }
+  let end = 0;
+  const spans = windows.flatMap(([first, ...scored]) => {
+    // The end of a prompt is the template's, which differs between models.
+    if (typeof text === "string") end += tokenizer.tokenBytes(first).length;
+    return scored.map((
+      token,
+    ): [number, number] => [end, end += tokenizer.tokenBytes(token).length]);
+  });
+  return { windows, windowTokens, vocabSize: engine.vocabSize, spans };
+}
+
+function proseWindows(tokens: number[], windowTokens: number) {
   const windows = Array.from(
     { length: Math.ceil((tokens.length - 1) / windowTokens) },
     (_, index) => tokens.slice(index * windowTokens, (index + 1) * windowTokens),
   );
-  let end = 0;
-  const spans = tokens.map((
-    token,
-  ): [number, number] => [end, end += tokenizer.tokenBytes(token).length])
-    .filter((_, index) => index % windowTokens);
-  return { windows, windowTokens, vocabSize: engine.vocabSize, spans };
+  return { windows, count: tokens.length };
+}
+
+/** A window for each chat, until their answers have `maxTokens` in all. */
+function answerWindows(
+  model: LoadedModel,
+  chats: readonly Question[],
+  windowTokens: number,
+  maxTokens = Infinity,
+) {
+  const encode = promptEncoder(model);
+  const windows: ScoredWindow[] = [];
+  let count = 0;
+  for (const { messages, answer, line } of chats) {
+    if (count >= maxTokens) break;
+    const context = encode(messages);
+    if (context.length >= windowTokens) {
+      throw new InputError(
+        `The prompt on line ${line} has ${context.length} tokens, and the window ${windowTokens}: raise --window`,
+      );
+    }
+    // A base model continues a text, so its answer starts with a space.
+    const scored = model.tokenizer.encode(model.tokenizer.chatTemplate ? answer : ` ${answer}`)
+      .slice(0, Math.min(windowTokens - context.length, maxTokens - count));
+    windows.push(Object.assign([context.pop()!, ...scored], { context }));
+    count += scored.length;
+  }
+  return { windows, count };
 }
 
 export function scoredTokens(windows: number[][]): number {
   return sum(windows.map(({ length }) => length - 1));
 }
 
-export function stretchesOf({ windows, windowTokens, vocabSize }: TokenizedText): number[][][] {
-  const size = Math.max(1, Math.floor(STRETCH_VALUES / vocabSize / windowTokens));
+export function stretchesOf({ windows, vocabSize }: TokenizedText): ScoredWindow[][] {
+  const longest = windows.reduce((most, { length }) => Math.max(most, length), 1);
+  const size = Math.max(1, Math.floor(STRETCH_VALUES / vocabSize / longest));
   return [...Map.groupBy(windows, (_, index) => Math.floor(index / size)).values()];
 }
 
 export function sameTokens(a: TokenizedText, b: TokenizedText): boolean {
-  return a.vocabSize === b.vocabSize && digest(a.windows) === digest(b.windows);
+  const key = ({ windows }: TokenizedText) => digest(windows, windows.map((each) => each.context));
+  return a.vocabSize === b.vocabSize && key(a) === key(b);
 }

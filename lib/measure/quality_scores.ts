@@ -1,6 +1,7 @@
-import type { Engine } from "../runtimes/engine.ts";
+import { type Engine, prefill } from "../runtimes/engine.ts";
 import { type Matrix, matrix } from "../math/matrix.ts";
 import { runKernel } from "../math/products.ts";
+import type { ScoredWindow } from "./quality_reading.ts";
 
 /** Rows of logits for a large vocabulary are big, so a step holds about this many values. */
 const STEP_VALUES = 2 ** 23;
@@ -28,7 +29,7 @@ export interface Predictions {
  */
 export async function scoreWindows(
   engine: Engine,
-  windows: readonly number[][],
+  windows: readonly ScoredWindow[],
   { record, against, onTokens }: {
     record?: Predictions;
     against?: Predictions;
@@ -40,6 +41,7 @@ export async function scoreWindows(
   const scores: Scores = { losses: [], kls: [], agreements: [] };
   for (const window of windows) {
     engine.truncate(0, 0);
+    if (window.context?.length) await prefill(engine, 0, window.context);
     for (let from = 0; from < window.length - 1; from += stepTokens) {
       const tokens = window.slice(from, Math.min(from + stepTokens, window.length - 1));
       const [logits] = await engine.step([{ sequence: 0, tokens, logits: "all" }]);

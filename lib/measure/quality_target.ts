@@ -1,13 +1,23 @@
 import { COMPUTES_NAN, type EngineName } from "../runtimes/engine.ts";
 import { engineOf } from "../runtimes/registry.ts";
 import { resolveTarget, withEngine } from "../variant/target.ts";
+import { readQuestions } from "./accuracy.ts";
 import { Evaluator, type Quality, type QualityOptions } from "./quality.ts";
+import { scoreTask, type TaskScore } from "./task_score.ts";
 
 /** As `evaluate`, for a target and a baseline as a user names them. `engine` runs the target. */
 export async function evaluateTarget(
   target: string,
-  options: Omit<QualityOptions, "baseline"> & { baseline?: string; engine?: EngineName },
-): Promise<Quality & { engine: string }> {
+  options: Omit<QualityOptions, "baseline"> & {
+    baseline?: string;
+    engine?: EngineName;
+    prompts?: string;
+    schema?: unknown;
+  },
+): Promise<Quality & Partial<TaskScore> & { engine: string }> {
+  const questions = options.prompts === undefined
+    ? undefined
+    : await readQuestions(options.prompts, options);
   const baseline = options.baseline === undefined
     ? undefined
     : await resolveTarget(options.baseline);
@@ -20,5 +30,7 @@ export async function evaluateTarget(
   if (Number.isNaN(quality.baseline_perplexity)) {
     throw new Error(`${options.baseline} ${COMPUTES_NAN}`);
   }
-  return { ...quality, engine: engineOf(variant.runtime, { engine }) };
+  evaluator.release();
+  const task = questions && await scoreTask(questions, variant, { ...options, baseline });
+  return { ...quality, ...task, engine: engineOf(variant.runtime, { engine }) };
 }

@@ -4,7 +4,7 @@ import { note, progress } from "../base/progress.ts";
 import { seededRandom } from "../base/random.ts";
 import { quantile, sum } from "../math/stats.ts";
 import { type Endpoint, type TimedRequest, timeRequest } from "./chat_client.ts";
-import type { Example } from "./examples.ts";
+import type { Example } from "../model/examples.ts";
 import { rounded } from "./footprint.ts";
 
 export const MAX_USERS = 1024;

@@ -22,7 +22,9 @@ export async function optimize(options: Options = {}): Promise<Result> {
   const read = (path: string) =>
     readEvaluationText(path, request.max_tokens ?? DEFAULT_TEXT_TOKENS);
   const text = request.text === undefined ? undefined : await read(request.text);
-  if (request.calibration !== undefined && text === await read(request.calibration)) {
+  if (
+    request.calibration !== undefined && digest(text) === digest(await read(request.calibration))
+  ) {
     throw new InputError(
       "--text and --calibration hold the same text, which would flatter the result: give two texts",
     );

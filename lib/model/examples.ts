@@ -2,12 +2,13 @@
 import { parse } from "csv-parse/sync";
 import { z } from "zod";
 import { InputError, messageOf } from "../base/errors.ts";
-import { readText } from "../base/files.ts";
+import { MAX_TEXT_BYTES, readText } from "../base/files.ts";
 import { userPath } from "../base/paths.ts";
-import type { Message } from "../model/chat.ts";
+import type { Message } from "./conversation.ts";
 
 const MAX_EXAMPLES = 10_000;
 const MAX_FILE_BYTES = 32 * 2 ** 20;
+const SNIFFED_CHARACTERS = 2 ** 16;
 const DELIMITERS = [",", ";", "\t", "|"];
 const INPUT_COLUMNS = ["prompt", "input", "question", "text"];
 const ANSWER_COLUMNS = ["expected", "answer", "label"];
@@ -21,6 +22,8 @@ export interface Example {
   /** The conversation up to the answer. */
   messages: Message[];
   expected?: Expected;
+  /** That answer as the model should write it. */
+  answer?: string;
   /** A JSON row's other keys, such as `max_tokens`. */
   rest: Record<string, unknown>;
 }
@@ -68,6 +71,18 @@ export async function readExamples(path: string, options: ExampleOptions = {}): 
   });
 }
 
+/** Whether a file that may be either has rows of chats or prompts, and not prose. */
+export async function holdsExamples(
+  path: string,
+  { inputColumn }: ExampleOptions,
+): Promise<boolean> {
+  if (/\.[ct]sv$/i.test(path)) return true;
+  const start = await readText(userPath(path), MAX_TEXT_BYTES, SNIFFED_CHARACTERS);
+  const header = start.trimStart().split("\n", 1)[0].toLowerCase().split(/\s*["\t,;|]\s*/);
+  return /^[\s[]*\{/.test(start) && /"(messages|prompt)"\s*:/i.test(start) ||
+    inputColumn !== undefined && header.includes(inputColumn.toLowerCase());
+}
+
 export function jsonOrNothing(text: string): unknown {
   try {
     return JSON.parse(text);
@@ -104,7 +119,11 @@ function exampleOf(row: unknown, place: string): Omit<Example, "line"> {
   if (!messages.some(({ role }) => role === "user")) {
     throw new InputError(`${place} has no message from the user`);
   }
-  return { messages, expected: EXPECTED.safeParse(expected ?? reply).data, rest };
+  const right = EXPECTED.safeParse(expected ?? reply).data;
+  if (!right) return { messages, rest };
+  const written = Array.isArray(right) ? right[0] : JSON.stringify(right);
+  const text = [reply, expected].find((each) => typeof each === "string" && each);
+  return { messages, expected: right, answer: text as string | undefined ?? written, rest };
 }
 
 function csvRows(text: string, path: string, { inputColumn, answerColumns }: ExampleOptions) {

@@ -1,0 +1,85 @@
+// What `evaluate --prompts` tells of a variant: its accuracy, and each answer that is wrong or changed.
+import { formatPercent } from "../base/units.ts";
+import { usableThreads } from "../host/limits.ts";
+import type { EngineName } from "../runtimes/engine.ts";
+import { loadVariant } from "../variant/target.ts";
+import type { Variant } from "../variant/variant.ts";
+import { accuracyOf, type Answer, answersOf } from "./accuracy.ts";
+import type { Question } from "./grading.ts";
+
+/** An interval that reaches further than this is too wide to choose between variants by. */
+const USEFUL_MARGIN = 0.05;
+
+export type TaskScore = ReturnType<typeof summarizeAnswers>;
+
+export async function scoreTask(
+  questions: readonly Question[],
+  target: Variant,
+  { baseline, engine, threads = usableThreads(), schema }: {
+    baseline?: Variant;
+    /** Runs the target. */
+    engine?: EngineName;
+    threads?: number;
+    schema?: unknown;
+  },
+): Promise<TaskScore> {
+  const answers = async (variant: Variant, engine?: EngineName) => {
+    await using model = await loadVariant(variant, { threads, engine });
+    return await answersOf(model, questions, schema);
+  };
+  const own = await answers(target, engine);
+  const isBaseline = baseline?.id === target.id && !engine;
+  return summarizeAnswers(questions, own, isBaseline ? own : baseline && await answers(baseline));
+}
+
+export function summarizeAnswers(
+  questions: readonly Question[],
+  own: Answer[],
+  baseline?: Answer[],
+) {
+  const score = (verdict: (answer: Answer) => boolean | undefined) => {
+    const verdicts = (answers: Answer[]) => answers.flatMap((each) => verdict(each) ?? []);
+    const mine = verdicts(own);
+    return accuracyOf(mine, !baseline || baseline === own ? mine : verdicts(baseline));
+  };
+  const whole = score(({ right }) => right);
+  const names = [...new Set(own.flatMap(({ fields = {} }) => Object.keys(fields)))];
+  const scores = names.map((name) => score(({ fields }) => fields?.[name]));
+  const byField = <Key extends keyof typeof whole>(key: Key) =>
+    Object.fromEntries(names.map((name, at) => [name, scores[at][key]]));
+  const rows = questions.map(({ line, messages, expected }, at) => ({
+    line,
+    prompt: messages.at(-1)!.content,
+    expected,
+    answer: own[at].output,
+    right: own[at].right,
+    baseline_answer: baseline?.[at].output,
+    baseline_right: baseline?.[at].right,
+  }));
+  const [low, high] = baseline ? whole.accuracy_loss_interval : whole.accuracy_interval;
+  const undecided = (high - low) / 2 > USEFUL_MARGIN && (!baseline || (low <= 0 && high >= 0));
+  return {
+    prompts: rows.length,
+    accuracy: whole.accuracy,
+    accuracy_interval: whole.accuracy_interval,
+    fields: byField("accuracy"),
+    fields_interval: byField("accuracy_interval"),
+    wrong: rows.filter(({ right }) => !right),
+    ...baseline && {
+      baseline_accuracy: baseline.filter(({ right }) => right).length / rows.length,
+      accuracy_loss: whole.accuracy_loss,
+      accuracy_loss_interval: whole.accuracy_loss_interval,
+      fields_loss: byField("accuracy_loss"),
+      fields_loss_interval: byField("accuracy_loss_interval"),
+      changed: rows.filter((row) => row.answer !== row.baseline_answer),
+    },
+    warnings: [
+      undecided &&
+      `${rows.length} prompts are too few to tell: the accuracy${
+        baseline ? " loss" : ""
+      } may be from ${formatPercent(low)} to ${formatPercent(high)}`,
+      names.length && !own.some(({ output }) => output.includes("{")) &&
+      "No answer holds JSON: ask for it with --system, or enforce it with --schema",
+    ].filter((warning) => typeof warning === "string"),
+  };
+}
