@@ -44,7 +44,7 @@ export async function exportFor(
     const { loadGgufTokenizer } = await import("../runtimes/llama_cpp/tokenizer.ts");
     const { modelfile } = await import("./modelfile.ts");
     using tokenizer = await loadGgufTokenizer(variant.path);
-    await write("Modelfile", modelfile(tokenizer, result?.choice!.settings.context_tokens));
+    await write("Modelfile", modelfile(tokenizer, result?.choice?.settings.context_tokens));
   }
   return { ...variant, files: readdirSync(folder).sort() };
 }
