@@ -37,13 +37,15 @@ export async function optimize(options: Options = {}): Promise<Result> {
 /** As `lathe compile`. */
 export async function compile(
   model: string,
-  options: Pick<CompileOptions, "runtime" | "precision" | "prune" | "method" | "calibration"> = {},
-): Promise<Omit<Variant, "layout">> {
-  const { layout: _, ...variant } = await (await import("./variant/compile.ts")).compile(
-    model,
-    options,
-  );
-  return displayedFigures(variant);
+  options: Pick<CompileOptions, "runtime" | "precision" | "prune" | "method" | "calibration"> & {
+    max_size?: number;
+  } = {},
+): Promise<Omit<Variant, "layout"> & { warnings: string[] }> {
+  const { compile } = await import("./variant/compile.ts");
+  const { buildWarnings } = await import("./measure/build_check.ts");
+  const built = await compile(model, { ...options, maxSize: options.max_size });
+  const { layout: _, ...variant } = built;
+  return { ...displayedFigures(variant), warnings: await buildWarnings(model, built) };
 }
 
 /** As `lathe evaluate`. */

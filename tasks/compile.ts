@@ -1,6 +1,7 @@
+import { warn } from "../lib/base/progress.ts";
 import { formatBytes } from "../lib/base/units.ts";
 import { describeRecipe } from "../lib/variant/recipe.ts";
-import { command, print, table } from "./cli.ts";
+import { bytes, command, print, table } from "./cli.ts";
 import { addMethodFlags, addRecipeFlags } from "./recipe_flags.ts";
 
 export default addMethodFlags(addRecipeFlags(
@@ -11,9 +12,17 @@ export default addMethodFlags(addRecipeFlags(
   ),
 ))
   .argument("<model>", "a checkpoint or PEFT adapter, as a Hub id or a folder; or a GGUF file")
+  .option(
+    "--max-size <size>",
+    "in place of --precision: the least loss within a size like 900MB",
+    bytes,
+  )
   .action(async (model, flags) => {
     const { compile } = await import("../lib/variant/compile.ts");
-    const { layout: _, ...variant } = await compile(model, flags);
+    const { buildWarnings } = await import("../lib/measure/build_check.ts");
+    const built = await compile(model, flags);
+    const { layout: _, ...variant } = { ...built, warnings: await buildWarnings(model, built) };
+    variant.warnings.forEach(warn);
     print(flags, variant, () =>
       table([
         ["variant", `${variant.model}, ${describeRecipe(variant)} (${variant.method})`],

@@ -7,7 +7,7 @@ export function addRecipeFlags(command: Command): Command {
     .option("--runtime <name>", "onnx (the default) or gguf", (text) => text.toLowerCase())
     .option(
       "--precision <name>",
-      "f32 (the default), q8, q4, mix25, or for gguf also f16, q6, q5, q4_k_m, …",
+      "f32 (the default), q8, q4, mix25, or for gguf also f16, q6, q5, q4_k_m, …; or bpw4.5",
     )
     .option("--prune <share>", "attention and MLP weights to remove, like 0.2 or 20%", share);
 }
@@ -21,7 +21,7 @@ export function addMethodFlags(command: Command): Command {
       wholeNumber(256, 2 ** 20),
     )
     .addOption(
-      new Option("--method <name>", "default: calibrated, or quick above 1B parameters").choices(
+      new Option("--method <name>", "default: calibrated").choices(
         METHODS,
       ),
     );

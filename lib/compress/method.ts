@@ -3,11 +3,15 @@ import { modelSpec, parameterCount, type Shape } from "../model/transformer.ts";
 
 /** Part of every cache key. Raise it when the same inputs come to give other weights. */
 export const ALGORITHM_VERSION = 3;
+/** The same for the calibrated method alone, so that other variants keep their ids. */
+export const CALIBRATION_VERSION = 4;
 
-/** Above this, calibration takes so long on a CPU that it has to be asked for. */
+/** Above this, calibration takes minutes on a CPU, and gathers only what a recipe needs. */
 export const LARGE_MODEL_PARAMETERS = 1e9;
 
 export const DEFAULT_CALIBRATION_TOKENS = 8192;
+/** The backward pass costs three forward ones, so it reads only the start of the text. */
+export const GRADIENT_TOKENS = 2048;
 
 /**
  * `calibrated` runs text through the model, and compensates and repairs with what it sees.
@@ -18,19 +22,14 @@ export type Method = typeof METHODS[number];
 
 /** How to compress, as opposed to what to make. */
 export interface CompressionSettings {
-  /** Default: `calibrated`, but `quick` above a billion parameters unless `calibration` is given. */
+  /** Default: `calibrated`. */
   method?: Method;
   /** The path of a text file. Default: the text that ships with Lathe. */
   calibration?: string;
   calibrationTokens?: number;
 }
 
-export function methodFor(shape: Shape, { method, calibration }: CompressionSettings): Method {
-  if (method === undefined) {
-    return calibration !== undefined || parameterCount(shape) <= LARGE_MODEL_PARAMETERS
-      ? "calibrated"
-      : "quick";
-  }
+export function methodFor({ method = "calibrated", calibration }: CompressionSettings): Method {
   if (!METHODS.includes(method)) {
     throw new InputError(`There is no method "${method}": use ${METHODS.join(", ")}`);
   }
@@ -50,6 +49,8 @@ export function calibrationFlops(
     { hiddenWidth },
   ) => [shape.width, hiddenWidth]);
   const sumOfPowers = (power: number) => widths.reduce((sum, width) => sum + width ** power, 0);
-  const pass = tokens * (2 * parameterCount(shape, "matrix") + 1.2 * sumOfPowers(2));
-  return prunes ? 3.5 * pass + 10 * sumOfPowers(3) : pass + sumOfPowers(3);
+  const forward = 2 * parameterCount(shape, "matrix");
+  const pass = tokens * (forward + sumOfPowers(2));
+  const gradients = 3 * forward * Math.min(tokens, GRADIENT_TOKENS);
+  return gradients + (prunes ? 3.5 * pass + 10 * sumOfPowers(3) : pass + sumOfPowers(3));
 }

@@ -1,67 +1,70 @@
-import { indices, type Matrix, matrix, rowRange, select } from "./matrix.ts";
-import { GramSum, multiply } from "./products.ts";
+import { addProduct, copyInto, copyOf, type View, view } from "./gemm.ts";
+import { type Matrix, matrix, mirror, select } from "./matrix.ts";
 
 /** JavaScript works on blocks of this size, in f64; all the rest is matrix products. */
-const BLOCK = 128;
+const BLOCK = 64;
 
-/** The upper triangular R with RᵀR = h, for a symmetric positive definite h. */
+/**
+ * Turns a symmetric positive definite h, in place, into the upper triangular R with RᵀR = h. Only
+ * the upper triangle is read.
+ */
 export async function cholesky(h: Matrix): Promise<Matrix> {
-  const size = h.rows;
-  const r = matrix(size, size);
-  for (let from = 0; from < size; from += BLOCK) {
-    const to = Math.min(size, from + BLOCK);
-    const strip = await lessKnown(rowRange(h, from, to), r, r, from);
-    const corner = factorBlock(select(strip, undefined, indices(from, to)));
-    const rows = await multiply(invertTransposed(corner), strip);
-    for (let row = 0; row < rows.rows; row++) {
-      rows.values.fill(0, row * size, row * size + from + row);
-    }
-    r.values.set(rows.values, from * size);
-  }
-  return r;
+  await factor(h);
+  for (let row = 1; row < h.rows; row++) h.values.fill(0, row * h.rows, row * (h.rows + 1));
+  return h;
 }
 
 /** The inverse of a symmetric positive definite matrix. */
 export async function invert(h: Matrix): Promise<Matrix> {
-  const size = h.rows;
-  const r = await cholesky(h);
-  // Forward substitution gives Y = R⁻ᵀ, and h⁻¹ = YᵀY.
-  const y = matrix(size, size);
-  for (let from = 0; from < size; from += BLOCK) {
-    const block = indices(from, Math.min(size, from + BLOCK));
-    const identity = matrix(block.length, size);
-    block.forEach((column, row) => identity.values[row * size + column] = 1);
-    const strip = await lessKnown(identity, r, y, from);
-    const rows = await multiply(invertTransposed(select(r, block, block)), strip);
-    y.values.set(rows.values, from * size);
-  }
-  const gram = new GramSum(size);
-  await gram.add(y);
-  return gram.total();
+  const [y, inverse] = [matrix(h.rows, h.rows), matrix(h.rows, h.rows)];
+  for (let i = 0; i < h.rows; i++) y.values[i * (h.rows + 1)] = 1;
+  // With Y = R⁻ᵀ, h⁻¹ = YᵀY.
+  await solve(await factor(select(h)), y);
+  await addProduct(inverse, y, y, { transposeA: true, upper: true });
+  return mirror(inverse);
 }
 
-/** A copy with `share` of each diagonal entry added to it, so that it is safe to factor in f32. */
-export function damped(h: Matrix, share: number): Matrix {
-  const result = select(h);
+/** A factor as a tree of halves, with R⁻ᵀ of each block on the diagonal. */
+type Factor = { inverse: Matrix } | { first: Factor; coupling: View; second: Factor };
+
+async function factor(h: View): Promise<Factor> {
+  if (h.rows <= BLOCK) {
+    const r = factorBlock(copyOf(h));
+    copyInto(h, r);
+    return { inverse: invertTransposed(r) };
+  }
+  const middle = Math.ceil(h.rows / 2 / BLOCK) * BLOCK;
+  const [early, late] = [[0, middle], [middle, h.rows]];
+  const first = await factor(view(h, early, early));
+  const [coupling, rest] = [view(h, early, late), view(h, late, late)];
+  await solve(first, coupling);
+  await addProduct(rest, coupling, coupling, { transposeA: true, negate: true, upper: true });
+  return { first, coupling, second: await factor(rest) };
+}
+
+/** Turns x into R⁻ᵀ x. */
+async function solve(r: Factor, x: View): Promise<void> {
+  if ("inverse" in r) {
+    const solved = matrix(x.rows, x.columns);
+    await addProduct(solved, r.inverse, x);
+    return copyInto(x, solved);
+  }
+  const [early, late] = [view(x, [0, r.coupling.rows]), view(x, [r.coupling.rows, x.rows])];
+  await solve(r.first, early);
+  await addProduct(late, r.coupling, early, { transposeA: true, negate: true });
+  await solve(r.second, late);
+}
+
+/** Adds `share` of each diagonal entry to it, in place, so that the matrix is safe to factor in f32. */
+export function damp(h: Matrix, share: number): Matrix {
   let trace = 0;
   for (let i = 0; i < h.rows; i++) trace += h.values[i * (h.rows + 1)];
   // An input that never fired has a zero diagonal.
   const floor = 1e-4 * share * trace / h.rows + 1e-20;
   for (let at = 0; at < h.values.length; at += h.rows + 1) {
-    result.values[at] = (1 + share) * Math.max(0, h.values[at]) + floor;
+    h.values[at] = (1 + share) * Math.max(0, h.values[at]) + floor;
   }
-  return result;
-}
-
-/** `strip` less what the `done` finished rows of `known` contribute to it through `r`. */
-async function lessKnown(strip: Matrix, r: Matrix, known: Matrix, done: number): Promise<Matrix> {
-  if (!done) return strip;
-  const above = select(rowRange(r, 0, done), undefined, indices(done, done + strip.rows));
-  return await multiply(above, rowRange(known, 0, done), {
-    transposeA: true,
-    plus: strip,
-    negate: true,
-  });
+  return h;
 }
 
 function factorBlock({ rows: size, values }: Matrix): Matrix {
@@ -79,7 +82,7 @@ function factorBlock({ rows: size, values }: Matrix): Matrix {
 }
 
 /** R⁻ᵀ, reading only the upper triangle of R. */
-function invertTransposed({ rows: size, values: r }: Matrix): Matrix {
+export function invertTransposed({ rows: size, values: r }: Matrix): Matrix {
   const y = new Float64Array(size * size);
   for (let i = 0; i < size; i++) {
     y[i * size + i] = 1;

@@ -1,8 +1,8 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
 import { assertClose } from "../runtimes/suite.ts";
-import { rowRange } from "./matrix.ts";
-import { GramSum } from "./products.ts";
+import { matrix, mirror, rowRange, select } from "./matrix.ts";
+import { addProduct } from "./gemm.ts";
 import { cholesky, invert } from "./cholesky.ts";
 import { plainProduct, randomMatrix } from "../runtimes/onnx/testing.ts";
 
@@ -10,12 +10,13 @@ Deno.test("Gram sums, factors and inverses agree with plain loops, on and off th
   await fc.assert(
     fc.asyncProperty(fc.integer({ min: 1, max: 300 }), fc.nat(), async (size, seed) => {
       const x = randomMatrix(2 * size + 2, size, seed);
-      const sum = new GramSum(size);
-      await sum.add(rowRange(x, 0, size));
-      await sum.add(rowRange(x, size, x.rows));
-      const h = sum.total();
+      const h = matrix(size, size);
+      for (const part of [rowRange(x, 0, size), rowRange(x, size, x.rows)]) {
+        await addProduct(h, part, part, { transposeA: true, upper: true });
+      }
+      mirror(h);
       assertClose(h.values, plainProduct(x, x, true).values, 1e-3);
-      const r = await cholesky(h);
+      const r = await cholesky(select(h));
       assert.ok(r.values.every((value, at) => !value || at % size >= Math.floor(at / size)));
       assertClose(plainProduct(r, r, true).values, h.values, 1e-3);
       assertClose(

@@ -103,3 +103,21 @@ export function scaleColumns(x: Matrix, factors: Float32Array): Matrix {
   }
   return x;
 }
+
+/** Copies the upper triangle of a square matrix onto the lower, in place. */
+export function mirror(x: Matrix): Matrix {
+  const { rows: size, values } = x;
+  for (let top = 0; top < size; top += 16) {
+    const bottom = Math.min(size, top + 16);
+    for (let column = top; column < size; column++) {
+      for (let row = top, end = Math.min(bottom, column); row < end; row++) {
+        values[column * size + row] = values[row * size + column];
+      }
+    }
+  }
+  return x;
+}
+
+export function diagonal({ rows, values }: Matrix): Float32Array {
+  return Float32Array.from({ length: rows }, (_, i) => values[i * (rows + 1)]);
+}

@@ -43,8 +43,10 @@ export function tokenizeText(
     mostTokens,
     window ?? Math.min(DEFAULT_WINDOW_TOKENS, engine.contextTokens),
   );
+  // A model that is served with BOS is scored with it, and then every token of the text counts.
+  const start = tokenizer.addsBos ? [tokenizer.bosId!] : [];
   const { windows, count } = typeof text === "string"
-    ? proseWindows(tokenizer.encode(text).slice(0, maxTokens), windowTokens)
+    ? proseWindows(start, tokenizer.encode(text).slice(0, maxTokens), windowTokens)
     : answerWindows(model, text, windowTokens, maxTokens);
   if (count < MIN_TOKENS) {
     throw new InputError(
@@ -56,7 +58,7 @@ export function tokenizeText(
   let end = 0;
   const spans = windows.flatMap(([first, ...scored]) => {
     // The end of a prompt is the template's, which differs between models.
-    if (typeof text === "string") end += tokenizer.tokenBytes(first).length;
+    if (typeof text === "string" && !start.length) end += tokenizer.tokenBytes(first).length;
     return scored.map((
       token,
     ): [number, number] => [end, end += tokenizer.tokenBytes(token).length]);
@@ -64,10 +66,11 @@ export function tokenizeText(
   return { windows, windowTokens, vocabSize: engine.vocabSize, spans };
 }
 
-function proseWindows(tokens: number[], windowTokens: number) {
+function proseWindows(start: number[], tokens: number[], windowTokens: number) {
+  const textTokens = windowTokens - start.length;
   const windows = Array.from(
-    { length: Math.ceil((tokens.length - 1) / windowTokens) },
-    (_, index) => tokens.slice(index * windowTokens, (index + 1) * windowTokens),
+    { length: Math.ceil((start.length + tokens.length - 1) / textTokens) },
+    (_, index) => [...start, ...tokens.slice(index * textTokens, (index + 1) * textTokens)],
   );
   return { windows, count: tokens.length };
 }

@@ -2,19 +2,53 @@ import type { TensorSpec } from "./block.ts";
 import { elementCount, type Shape, tensorSpecs, type Transformer } from "./transformer.ts";
 
 /**
- * Each run of `blockSize` inputs of a row shares one signed scale, which f16 holds exactly. A row
- * that does not fill its last block is padded with zeros.
+ * Each run of `blockSize` inputs of a row shares one scale, which f16 holds exactly. A row that does
+ * not fill its last block is padded with zeros. A grid with none of the optional fields is plain.
  */
 export interface Grid {
   bits: number;
   blockSize: number;
+  /** Codes are unsigned, and each block has a min to subtract. */
+  hasMin?: true;
+  /** Scales and mins are instead integers of so many bits, times an f16 unit for each superblock. */
+  scaleBits?: number;
+  /** A code stands for one of `NONLINEAR_LEVELS`, counted from their middle. */
+  nonlinear?: true;
 }
 
-/** A padded matrix on a grid: weight `i` is `codes[i] * scales[floor(i / blockSize)]`. */
+export const SUPERBLOCK = 256;
+/** ggml's `kvalues_iq4nl`. */
+export const NONLINEAR_LEVELS = [
+  -127,
+  -104,
+  -83,
+  -65,
+  -49,
+  -35,
+  -22,
+  -10,
+  1,
+  13,
+  25,
+  38,
+  53,
+  69,
+  89,
+  113,
+];
+
+export function isPlain(grid?: Grid): boolean {
+  return !!grid && !grid.hasMin && !grid.scaleBits && !grid.nonlinear;
+}
+
+/** A padded matrix on a grid: a weight is its code times its block's scale, less its block's min. */
 export interface Blocks extends Grid {
-  /** From `-2 ** (bits - 1)` to `2 ** (bits - 1) - 1`; 8-bit codes never use -128. */
+  /** Signed ones run from `-2 ** (bits - 1)` to `2 ** (bits - 1) - 1`, but never reach -128. */
   codes: Int8Array;
   scales: Float32Array;
+  mins?: Float32Array;
+  scaleUnits?: Float32Array;
+  minUnits?: Float32Array;
   /** For a two-stage type: what the codes leave over, in 8 bits, unpadded and with a scale a row. */
   rest?: Blocks;
 }
@@ -26,7 +60,7 @@ export interface WeightType {
   name: string;
   /** Scales included. */
   bitsPerWeight: number;
-  /** Set where the type is a plain grid, which Lathe's own quantizer can fill. */
+  /** Set where Lathe's own quantizer can fill the type. */
   grid?: Grid;
   /** An ONNX head whose remainder, of `REST_BITS` a weight, is read only for the likeliest tokens. */
   twoStage?: true;
@@ -64,6 +98,10 @@ export interface FileFormat {
   typeOf(shape: Shape, precision: string, spec: TensorSpec): WeightType;
   /** Nothing if a file can hold a model of this shape. */
   whyNot(shape: Shape): string | undefined;
+  /** The types among which a solver may choose for a tensor. */
+  choices(shape: Shape, spec: TensorSpec): WeightType[];
+  /** The same for tensors that are stored as one, and so must share a type. */
+  groupOf(shape: Shape, spec: TensorSpec): string;
   /** Whether layers may differ in heads and MLP width. */
   unevenLayers: boolean;
   /** Whether a model of this shape may lose attention heads. */

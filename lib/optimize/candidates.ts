@@ -1,12 +1,13 @@
 // The variants that could be built, each with the loss that is predicted for it.
 import { PruningError } from "../compress/prune/plan.ts";
+import { leastBytes, predictedLoss } from "../compress/quantize/allocate.ts";
 import { sum } from "../math/stats.ts";
 import { elementCount, parameterCount, type Shape, tensorSpecs } from "../model/transformer.ts";
 import type { Layout, WeightType } from "../model/weights.ts";
 import type { EngineName } from "../runtimes/engine.ts";
 import { type RuntimeName, RUNTIMES } from "../runtimes/registry.ts";
 import type { Compiler } from "../variant/compile.ts";
-import { expectedLayout, layoutBytes } from "../variant/recipe.ts";
+import { expectedLayout, layoutBytes, targetBits } from "../variant/recipe.ts";
 import type { Recipe } from "../variant/variant.ts";
 
 export interface Candidate {
@@ -24,6 +25,9 @@ export interface Candidate {
 }
 
 const MIXES = [90, 80, 70, 60, 50, 40, 30, 20, 15, 10, 5].map((percent) => `mix${percent}`);
+const SOLVED = [7.5, 7, 6.5, 6, 5.5, 5.25, 5, 4.75, 4.5, 4.25, 4, 3.75, 3.5, 3.25, 3].map((bits) =>
+  `bpw${bits}`
+);
 const PRUNES = Array.from({ length: 13 }, (_, step) => step / 20);
 /** The KL of a model in compensated 4-bit blocks of 32, where nothing better is known. */
 const TYPICAL_FOUR_BIT_KL = 0.09;
@@ -63,19 +67,17 @@ export async function calibratedCandidates(
   const { model, shape } = compiler.checkpoint;
   const compressor = await compiler.compressor();
   const whole = new Map<string, Candidate>();
-  for (const precision of [...RUNTIMES[runtime].searchedPrecisions, ...MIXES]) {
+  const { searchedPrecisions, mixedHead } = RUNTIMES[runtime];
+  // A runtime's own way to mix may be faster than any that the solver can choose.
+  for (const precision of [...searchedPrecisions, ...mixedHead ? MIXES : SOLVED]) {
     const recipe = { runtime, precision, prune: 0 };
-    const [layout, costs] = [await compressor.layout(recipe), await compressor.siteCosts(recipe)];
-    const sites = Map.groupBy(
-      tensorSpecs(shape).filter(({ input }) => input),
-      ({ input }) => input!,
-    );
-    const kl = sum(
-      [...sites].flatMap(([site, specs]) =>
-        specs.map(({ name }) => costs[site] * relativeKl(layout.types[name]) / specs.length)
-      ),
-    );
-    whole.set(precision, candidateOf(model, recipe, layout, kl));
+    const least = leastBytes(shape, RUNTIMES[runtime].format);
+    if ((targetBits(precision) ?? Infinity) * parameterCount(shape) / 8 < least) continue;
+    const [layout, losses] = [
+      await compressor.layout(recipe),
+      await compressor.tensorLosses(recipe),
+    ];
+    whole.set(precision, candidateOf(model, recipe, layout, predictedLoss(layout, losses)));
   }
   // Ranking what to prune is slow, so it waits until a pruned variant is built.
   const pruned = typicalCandidates(model, shape, runtime).filter(({ recipe }) => recipe.prune)

@@ -4,7 +4,7 @@ import { basename, dirname, join } from "node:path";
 import { InputError } from "../base/errors.ts";
 import { userPath } from "../base/paths.ts";
 import { engineOf } from "../runtimes/registry.ts";
-import { expectedLayout, mixShare, recipeFor } from "../variant/recipe.ts";
+import { expectedLayout, mixShare, recipeFor, targetBits } from "../variant/recipe.ts";
 import { resolveTarget, withEngine } from "../variant/target.ts";
 import { MANIFEST, type Recipe } from "../variant/variant.ts";
 import type { EngineSettings } from "../runtimes/engine.ts";
@@ -76,7 +76,8 @@ async function describe(
     const shape = await readShape(source);
     const recipe = recipeFor(shape, { ...given, runtime: given?.runtime ?? (engine && "gguf") });
     const layout = expectedLayout(shape, recipe);
-    const estimatedShape = recipe.prune > 0 || mixShare(recipe.precision) !== undefined;
+    const estimatedShape = recipe.prune > 0 ||
+      !!(mixShare(recipe.precision) ?? targetBits(recipe.precision));
     return { name: modelName(source), recipe, layout, estimatedShape };
   }
   if (given) {

@@ -10,6 +10,7 @@ import { writeSyntheticCheckpoint } from "../model/synthetic.ts";
 import { elementCount, parameterCount, type Shape, tensorSpecs } from "../model/transformer.ts";
 import {
   type Grid,
+  isPlain,
   type Layout,
   paddedColumns,
   REST_BITS,
@@ -82,7 +83,7 @@ function patternWeights({ shape, types }: Layout): Weights {
     },
     blocks(spec) {
       const { grid, twoStage } = types[spec.name];
-      if (!grid) return Promise.resolve(undefined);
+      if (!grid || !isPlain(grid)) return Promise.resolve(undefined);
       const [rows, columns] = spec.dims;
       const draw = (grid: Grid) => {
         const count = rows * paddedColumns(columns, grid);

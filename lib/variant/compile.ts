@@ -1,4 +1,5 @@
 import { requireDiskSpace, writeAtomically } from "../base/atomic.ts";
+import { InputError } from "../base/errors.ts";
 import { digest, readText } from "../base/files.ts";
 import { homePath, userPath } from "../base/paths.ts";
 import { noteOnce, progress } from "../base/progress.ts";
@@ -6,13 +7,20 @@ import { formatBytes, formatDuration } from "../base/units.ts";
 import { availableMemoryBytes } from "../host/limits.ts";
 import { type Checkpoint, openCheckpoint, readShape } from "../model/checkpoint.ts";
 import { loadTokenizer } from "../model/tokenizer.ts";
-import { elementCount, parameterCount, type Shape, tensorSpecs } from "../model/transformer.ts";
+import {
+  elementCount,
+  modelSpec,
+  parameterCount,
+  type Shape,
+  tensorSpecs,
+} from "../model/transformer.ts";
 import type { Weights } from "../model/weights.ts";
 import { isGgufTarget } from "../runtimes/gguf/source.ts";
 import { RUNTIMES } from "../runtimes/registry.ts";
 import type { Compressor } from "./compressor.ts";
 import {
   ALGORITHM_VERSION,
+  CALIBRATION_VERSION,
   calibrationFlops,
   type CompressionSettings,
   DEFAULT_CALIBRATION_TOKENS,
@@ -21,17 +29,46 @@ import {
   methodFor,
 } from "../compress/method.ts";
 import { isCached } from "./integrity.ts";
-import { describeRecipe, expectedLayout, layoutBytes, recipeFor } from "./recipe.ts";
+import { leastBytes } from "../compress/quantize/allocate.ts";
+import {
+  describeRecipe,
+  expectedLayout,
+  layoutBytes,
+  precisionWithin,
+  recipeFor,
+  runtimesFor,
+} from "./recipe.ts";
 import { compileGguf } from "./requantized.ts";
 import { readManifest, type Recipe, type Variant, writeManifest } from "./variant.ts";
 
-export type CompileOptions = Partial<Recipe> & CompressionSettings;
+export type CompileOptions = Partial<Recipe> & CompressionSettings & {
+  /** In bytes, in place of a precision: the variant that loses least and is no larger. */
+  maxSize?: number;
+};
+
+/** What a file holds besides its tensors is mostly the vocabulary, at seldom more than this. */
+const BYTES_PER_VOCABULARY_TOKEN = 64;
 
 /** Builds a variant of a checkpoint, an adapter or a GGUF file, or finds it in the cache. */
 export async function compile(model: string, options: CompileOptions = {}): Promise<Variant> {
+  const { maxSize } = options;
+  if (maxSize !== undefined && (options.precision !== undefined || isGgufTarget(model))) {
+    throw new InputError(
+      "--max-size chooses the precision itself, from a checkpoint: give no --precision and no GGUF file",
+    );
+  }
   if (isGgufTarget(model)) return await compileGguf(model, options);
-  const recipe = recipeFor(await readShape(model), options);
-  return await (await Compiler.open(model, options)).compile(recipe);
+  const shape = await readShape(model);
+  if (maxSize === undefined) {
+    const recipe = recipeFor(shape, options);
+    return await (await Compiler.open(model, options)).compile(recipe);
+  }
+  const choices = (runtime: Recipe["runtime"]) =>
+    RUNTIMES[runtime].format.choices(shape, modelSpec(shape).head).length;
+  const runtime = options.runtime ??
+    runtimesFor(shape).toSorted((a, b) => choices(b) - choices(a))[0];
+  const recipe = recipeFor(shape, { ...options, runtime, precision: "bpw32" });
+  return await (await Compiler.open(model, options)).compileWithin(recipe, maxSize);
 }
 
 /** Builds any number of variants of one checkpoint. */
@@ -52,7 +89,7 @@ export class Compiler {
     const checkpoint = await openCheckpoint(model);
     return new Compiler(
       checkpoint,
-      methodFor(checkpoint.shape, settings),
+      methodFor(settings),
       settings,
       text && digest(text),
     );
@@ -68,7 +105,7 @@ export class Compiler {
   idOf(recipe: Recipe): string {
     const method = this.#methodOf(recipe);
     const tokens = this.settings.calibrationTokens ?? DEFAULT_CALIBRATION_TOKENS;
-    const text = method === "calibrated" ? [this.textDigest, tokens] : [];
+    const text = method === "calibrated" ? [this.textDigest, tokens, CALIBRATION_VERSION] : [];
     const { runtime, precision, prune } = recipe;
     return digest(
       ALGORITHM_VERSION,
@@ -111,6 +148,26 @@ export class Compiler {
       });
     });
     return (await this.cached(recipe))!;
+  }
+
+  /** As `compile`, at the `bpw` precision whose files take no more than `maxBytes`. */
+  async compileWithin(recipe: Recipe, maxBytes: number): Promise<Variant> {
+    const shape = recipe.prune
+      ? await (await this.compressor()).shape(recipe)
+      : this.checkpoint.shape;
+    const least = 1.001 * leastBytes(shape, RUNTIMES[recipe.runtime].format);
+    for (let others = BYTES_PER_VOCABULARY_TOKEN * shape.vocabSize;;) {
+      if (!(least + others <= maxBytes)) {
+        throw new InputError(
+          `The smallest ${recipe.runtime} variant of ${this.checkpoint.model} takes about ` +
+            `${formatBytes(least + others)}: raise --max-size, or add to --prune`,
+        );
+      }
+      const precision = precisionWithin(shape, maxBytes - others);
+      const variant = await this.compile({ ...recipe, precision });
+      if (variant.bytes <= maxBytes) return variant;
+      others = variant.bytes - layoutBytes(variant.layout!);
+    }
   }
 
   #methodOf({ precision, prune }: Recipe): string {
@@ -160,19 +217,13 @@ export class Compiler {
           }`,
       );
     }
-    if (
-      method === "exact" || method === "nearest" || parameterCount(shape) <= LARGE_MODEL_PARAMETERS
-    ) return;
+    if (method !== "calibrated" || parameterCount(shape) <= LARGE_MODEL_PARAMETERS) return;
     const { gflops } = await (await import("../host/profile.ts")).knownHost();
     const flops = calibrationFlops(shape, recipe.prune > 0, this.settings.calibrationTokens);
     const time = `about ${
       formatDuration(flops / (CALIBRATION_EFFICIENCY * gflops * 1e9))
     } on this machine`;
-    noteOnce(
-      method === "calibrated"
-        ? `Calibration will take ${time}. --method quick skips it, and loses more quality.`
-        : `Using the quick method. --method calibrated loses less quality, and adds ${time}.`,
-    );
+    noteOnce(`Calibration takes ${time}, once. --method quick skips it, and loses more quality.`);
   }
 }
 
@@ -183,12 +234,10 @@ const CALIBRATION_EFFICIENCY = 0.5;
 function workingBytes(
   shape: Shape,
   calibrated: boolean,
-  { calibrationTokens: tokens = DEFAULT_CALIBRATION_TOKENS, calibration }: CompressionSettings,
+  { calibrationTokens: tokens = DEFAULT_CALIBRATION_TOKENS }: CompressionSettings,
 ): number {
   const largest = Math.max(...tensorSpecs(shape).map(elementCount));
   const widest = Math.max(...shape.layers.map(({ mlpWidth }) => mlpWidth));
   if (!calibrated) return 8 * largest;
-  const statistics = 4 * (2 * largest + 4 * widest ** 2 + 2 * tokens * shape.width);
-  // To write its own text, the whole model runs in 8 bits.
-  return Math.max(statistics, calibration === undefined ? 1.2 * parameterCount(shape) : 0);
+  return 4 * (2 * largest + 4 * widest ** 2 + 2 * tokens * shape.width);
 }

@@ -97,3 +97,45 @@ Deno.test("bad input to compile gets one line and exit code 2, and leaves no var
   }
   assert.deepEqual(readdirSync(homePath("variants")), []);
 });
+
+for (const runtime of [undefined, "onnx"]) {
+  Deno.test(`--max-size on ${runtime ?? "the default runtime"} fits, and more room loses less`, async () => {
+    await using home = await tempHome();
+    const model = await tinyCheckpoint(home.path, "llama");
+    const options = { runtime, calibrationTokens: 512 };
+    const least = await compile(model, {
+      runtime: runtime ?? "gguf",
+      precision: "q4",
+      method: "nearest",
+    });
+    const evaluator = await Evaluator.open({
+      baseline: await compile(model),
+      maxTokens: 256,
+      threads: 1,
+    });
+    const kls = [];
+    for (const maxSize of [1.25 * least.bytes + 30_000, 1.8 * least.bytes + 30_000]) {
+      const variant = await compile(model, { ...options, maxSize });
+      assert.ok(variant.bytes <= maxSize && variant.runtime === least.runtime);
+      kls.push((await evaluator.evaluate(variant)).kl);
+    }
+    assert.ok(kls[1] < kls[0], `${kls}`);
+    await assert.rejects(
+      compile(model, { ...options, maxSize: 1000 }),
+      /smallest .* raise --max-size/,
+    );
+    await assert.rejects(compile(model, { precision: "q4", maxSize: 1e9 }), /no --precision/);
+  });
+}
+
+Deno.test("with no C compiler, calibration still works and says why it is slower", async () => {
+  await using home = await tempHome();
+  const model = await tinyCheckpoint(home.path, "llama");
+  const flags = ["--runtime=gguf", "--precision=bpw6", "--calibration-tokens=512", "--json"];
+  const { code, stdout, stderr } = await runLathe(["compile", model, ...flags], {
+    env: { CC: "no-such-compiler" },
+  });
+  assert.equal(code, 0, stderr);
+  assert.deepEqual(JSON.parse(stdout).warnings, []);
+  assert.match(stderr, /slower and lose more, since CC names no-such-compiler/);
+});

@@ -1,22 +1,27 @@
 // Applies the algorithms of compress/ as a recipe asks.
-import { readText } from "../base/files.ts";
+import { digest, readText } from "../base/files.ts";
 import { userPath } from "../base/paths.ts";
 import type { Checkpoint } from "../model/checkpoint.ts";
-import { defaultText } from "../model/corpus.ts";
+import type { TensorSpec } from "../model/block.ts";
 import { loadTokenizer } from "../model/tokenizer.ts";
-import { modelSpec, parameterCount, tensorSpecs, type Transformer } from "../model/transformer.ts";
-import type { Layout, Weights } from "../model/weights.ts";
+import {
+  elementCount,
+  parameterCount,
+  type Shape,
+  tensorSpecs,
+  type Transformer,
+} from "../model/transformer.ts";
+import { isPlain, type Layout, type Weights } from "../model/weights.ts";
 import { RUNTIMES } from "../runtimes/registry.ts";
-import { withOwnText } from "./own_text.ts";
 import { Calibration } from "../compress/calibrate/statistics.ts";
 import { type ArrayStore, cachedStore } from "../compress/calibrate/store.ts";
-import { calibrationWindows } from "../compress/calibrate/windows.ts";
+import { calibrationWindows, defaultWindows } from "../compress/calibrate/windows.ts";
 import {
   type CompressionSettings,
   LARGE_MODEL_PARAMETERS,
   type Method,
 } from "../compress/method.ts";
-import { cut } from "../compress/prune/cut.ts";
+import { cut, cutGradients, originOf } from "../compress/prune/cut.ts";
 import {
   planPruning,
   prunedShape,
@@ -25,11 +30,13 @@ import {
 } from "../compress/prune/plan.ts";
 import { rankByEffect, rankByMagnitude } from "../compress/prune/rank.ts";
 import { repair } from "../compress/prune/repair.ts";
-import { BalancedModel } from "../compress/quantize/balance.ts";
+import type { TensorLosses } from "../compress/quantize/allocate.ts";
+import { BalancedModel, type CalibratedModel } from "../compress/quantize/balance.ts";
 import { withLoudChannelsTogether } from "../compress/quantize/reorder.ts";
-import { fourBitCosts } from "../compress/quantize/sensitivity.ts";
+import { hasGptqKernel } from "../compress/quantize/gptq.ts";
+import { measureLosses } from "../compress/quantize/losses.ts";
 import { needsGptq, quantizedWeights } from "../compress/quantize/weights.ts";
-import { layoutOf, mixShare, pruneRules } from "./recipe.ts";
+import { layoutOf, mixShare, pruneRules, targetBits } from "./recipe.ts";
 import type { Recipe } from "./variant.ts";
 
 /** Turns one checkpoint into the weights of any recipe, sharing calibration among them. */
@@ -37,7 +44,7 @@ export class Compressor {
   #windows?: Promise<number[][]>;
   #rankings?: Promise<Ranking[]>;
   #plans = new Map<string, PruningPlan>();
-  #wholeCosts?: Promise<(site: string) => number>;
+  #losses = new Map<string, Promise<TensorLosses>>();
 
   constructor(
     readonly checkpoint: Checkpoint,
@@ -53,25 +60,25 @@ export class Compressor {
     if (this.method === "calibrated" && (plan || quantizes)) {
       const prepared = await this.#prepare(recipe, plan);
       model = prepared.model;
-      if (quantizes) {
-        const { rescalesTiedTable } = RUNTIMES[recipe.runtime];
-        const even = await balanced(prepared, rescalesTiedTable);
-        model = even.shape.tiedHead && !rescalesTiedTable ? withLoudChannelsTogether(even) : even;
-      }
+      if (quantizes) model = await balanced(prepared, recipe.runtime);
     }
     return { weights: quantizedWeights(model, layout.types, this.method === "nearest"), layout };
   }
 
   /** The shapes and types that `weights` will have, at a fraction of its cost. */
   async layout(recipe: Recipe): Promise<Layout> {
-    const plan = await this.plan(recipe);
-    const shape = plan ? prunedShape(this.checkpoint.shape, plan) : this.checkpoint.shape;
+    const { precision } = recipe;
     const calibrated = this.method === "calibrated";
-    const mixed = mixShare(recipe.precision) !== undefined;
-    return layoutOf(shape, recipe, {
+    return layoutOf(await this.shape(recipe), recipe, {
       calibrated,
-      gains: calibrated && mixed ? await this.siteCosts(recipe) : undefined,
+      gains: calibrated && mixShare(precision) ? await this.#siteCosts(recipe) : undefined,
+      losses: calibrated && targetBits(precision) ? await this.tensorLosses(recipe) : undefined,
     });
+  }
+
+  async shape(recipe: Recipe): Promise<Shape> {
+    const plan = await this.plan(recipe);
+    return plan ? prunedShape(this.checkpoint.shape, plan) : this.checkpoint.shape;
   }
 
   async plan(recipe: Recipe): Promise<PruningPlan | undefined> {
@@ -89,50 +96,64 @@ export class Compressor {
     return this.#plans.get(key);
   }
 
+  /**
+   * The KL that each tensor of the recipe's shape is predicted to cost under each type that its
+   * runtime offers. Of the precision, only the pruning that it allows counts.
+   */
+  async tensorLosses(recipe: Recipe): Promise<TensorLosses> {
+    const { runtime } = recipe;
+    if (!this.#losses.has(runtime)) this.#losses.set(runtime, this.#measureLosses(runtime));
+    const [whole, plan] = [await this.#losses.get(runtime)!, await this.plan(recipe)];
+    if (!plan) return whole;
+    return Object.fromEntries(
+      tensorSpecs(await this.shape(recipe)).map((spec) => {
+        const { source } = originOf(this.checkpoint.shape, plan, spec);
+        // A tensor that has lost weights has lost their rounding errors too.
+        const share = elementCount(spec) / elementCount(source);
+        const losses = Object.entries(whole[source.name] ?? {});
+        return [spec.name, Object.fromEntries(losses.map(([type, loss]) => [type, share * loss]))];
+      }),
+    );
+  }
+
   /** The KL that each site of the recipe's model is predicted to cost at 4 bits. */
-  async siteCosts(recipe: Recipe): Promise<Record<string, number>> {
-    const costOf = await (this.#wholeCosts ??= this.#measureSites());
-    const plan = await this.plan(recipe);
-    const { shape } = this.checkpoint;
-    const { sublayers: whole, outputNorm: { site } } = modelSpec(shape);
-    const costs = { [site]: costOf(site) };
-    for (const kept of modelSpec(plan ? prunedShape(shape, plan) : shape).sublayers) {
-      const source = plan?.layers[kept.layer].source ?? kept.layer;
-      const original = whole.find(({ layer, kind }) => layer === source && kind === kept.kind)!;
-      // A site that has lost units has lost their rounding errors too.
-      const share = kept.hiddenWidth / original.hiddenWidth;
-      costs[kept.norm.site] = share * costOf(original.norm.site);
-      costs[kept.output.input] = share * costOf(original.output.input);
+  async #siteCosts(recipe: Recipe): Promise<Record<string, number>> {
+    const [shape, losses] = [await this.shape(recipe), await this.tensorLosses(recipe)];
+    const costs: Record<string, number> = {};
+    for (const spec of tensorSpecs(shape)) {
+      const type = RUNTIMES[recipe.runtime].format.choices(shape, spec)
+        .find(({ grid }) => isPlain(grid) && grid?.bits === 4);
+      const loss = type && losses[spec.name]?.[type.name];
+      if (spec.input) costs[spec.input] = (costs[spec.input] ?? 0) + (loss ?? 0);
     }
     return costs;
   }
 
-  async #measureSites(): Promise<(site: string) => number> {
+  async #measureLosses(runtime: Recipe["runtime"]): Promise<TensorLosses> {
+    const { shape } = this.checkpoint;
+    const typesOf = (spec: TensorSpec) => RUNTIMES[runtime].format.choices(shape, spec);
     const calibration = await this.#calibration(true);
-    const store = await cachedStore(`${calibration.key}-sites`, 0, async (store) => {
-      const gradients = await calibration.gradients();
-      const whole = {
+    const key = `${calibration.key}-losses-${digest(runtime, await hasGptqKernel())}`;
+    const store = await cachedStore(key, 0, async (store) => {
+      const model = await balanced({
         model: this.checkpoint,
         statistics: await calibration.activations(),
         calibration,
-      };
-      const costs = await fourBitCosts(
-        await balanced(whole, true),
-        (name) => gradients.load(`${name}.gradient`),
-      );
-      for (const [site, cost] of Object.entries(costs)) store.save(site, Float32Array.of(cost));
+      }, runtime);
+      const losses = await measureLosses(model, typesOf);
+      store.save("losses", new TextEncoder().encode(JSON.stringify(losses)));
     });
-    const costs = new Map(store.names().map((site) => [site, store.load(site)[0]]));
-    return (site) => costs.get(site)!;
+    return JSON.parse(new TextDecoder().decode(store.bytes("losses")));
   }
 
   async #prepare(recipe: Recipe, plan?: PruningPlan): Promise<Prepared> {
     const { shape, types } = layoutOf(this.checkpoint.shape, recipe);
     // A small model's Gram matrices are cheap, and the next variant will want them.
-    const withGrams = !!plan || parameterCount(shape) <= LARGE_MODEL_PARAMETERS ||
+    const withGrams = !!plan || !!targetBits(recipe.precision) ||
+      parameterCount(shape) <= LARGE_MODEL_PARAMETERS ||
       tensorSpecs(shape).some((spec) => needsGptq(shape, spec, types[spec.name]));
     const calibration = await this.#calibration(withGrams);
-    if (plan) return { ...await repair(calibration, plan), calibration };
+    if (plan) return { ...await repair(calibration, plan), calibration, plan };
     return { model: this.checkpoint, statistics: await calibration.activations(), calibration };
   }
 
@@ -146,16 +167,11 @@ export class Compressor {
 
   async #readWindows(): Promise<number[][]> {
     const { calibration: path, calibrationTokens } = this.settings;
-    const text = path === undefined ? defaultText("calibration") : await readText(userPath(path));
-    const tokenizer = await loadTokenizer(this.checkpoint.folder);
-    const windows = calibrationWindows(
-      text,
-      path ?? "the default text",
-      tokenizer,
-      this.checkpoint.shape,
-      calibrationTokens,
-    );
-    return path === undefined ? await withOwnText(this.checkpoint, windows) : windows;
+    const { shape, folder } = this.checkpoint;
+    const tokenizer = await loadTokenizer(folder);
+    if (path === undefined) return defaultWindows(tokenizer, shape, calibrationTokens);
+    const text = await readText(userPath(path));
+    return calibrationWindows(text, path, tokenizer, shape, calibrationTokens);
   }
 }
 
@@ -163,19 +179,17 @@ interface Prepared {
   model: Transformer;
   statistics: ArrayStore;
   calibration: Calibration;
+  plan?: PruningPlan;
 }
 
+/** The same function, in the weights that the runtime's types hold best. */
 async function balanced(
-  { model, statistics, calibration }: Prepared,
-  rescalesTiedTable: boolean,
-): Promise<BalancedModel> {
-  const gradients = model.shape.tiedHead && calibration.withGrams
-    ? await calibration.gradients()
-    : undefined;
-  return new BalancedModel(
-    model,
-    statistics,
-    rescalesTiedTable,
-    gradients?.load("embedding.gradient"),
-  );
+  { model, statistics, calibration, plan }: Prepared,
+  runtime: Recipe["runtime"],
+): Promise<CalibratedModel> {
+  const { rescalesTiedTable } = RUNTIMES[runtime];
+  let gradients = calibration.withGrams ? await calibration.gradients() : undefined;
+  if (gradients && plan) gradients = cutGradients(gradients, calibration.model.shape, plan);
+  const even = new BalancedModel(model, statistics, rescalesTiedTable, gradients);
+  return model.shape.tiedHead && !rescalesTiedTable ? withLoudChannelsTogether(even) : even;
 }

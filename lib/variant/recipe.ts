@@ -1,9 +1,21 @@
 // Checks a recipe, and finds the shapes and weight types that it leads to.
 import { InputError } from "../base/errors.ts";
+import {
+  allocate,
+  leastBytes,
+  type TensorLosses,
+  typicalLosses,
+} from "../compress/quantize/allocate.ts";
 import { hasLoudHead, preciseSites } from "../compress/quantize/mix.ts";
 import { canonicalPrecision, weightType } from "../runtimes/gguf/format.ts";
 import type { TensorSpec } from "../model/block.ts";
-import { headName, modelSpec, type Shape, tensorSpecs } from "../model/transformer.ts";
+import {
+  headName,
+  modelSpec,
+  parameterCount,
+  type Shape,
+  tensorSpecs,
+} from "../model/transformer.ts";
 import { type Layout, storedBytes, type WeightType } from "../model/weights.ts";
 import {
   planPruning,
@@ -26,11 +38,11 @@ export function checkRecipe(
   }
   const name = canonicalPrecision(precision);
   const { precisions } = RUNTIMES[runtime].format;
-  if (!precisions.includes(name) && mixShare(name) === undefined) {
+  if (!precisions.includes(name) && !mixShare(name) && !targetBits(name)) {
     throw new InputError(
       `The ${runtime} runtime has no precision "${precision}": use ${
         precisions.join(", ")
-      }, or mix1 to mix99`,
+      }, mix1 to mix99, or bits per weight like bpw4.5`,
     );
   }
   if (!(prune >= 0 && prune <= MAX_PRUNE)) {
@@ -71,12 +83,22 @@ export function mixShare(precision: string): number | undefined {
   return percent ? Number(percent) / 100 : undefined;
 }
 
+/** `bpw4.5` gives each tensor the type that loses least, within 4.5 bits a weight for the whole model. */
+export function targetBits(precision: string): number | undefined {
+  return Number(/^bpw([1-9]\d?(\.\d{0,2}[1-9])?)$/.exec(precision)?.[1]) || undefined;
+}
+
+/** The `bpw` precision for tensors of no more than `bytes` in all. */
+export function precisionWithin(shape: Shape, bytes: number): string {
+  return `bpw${Math.min(32, Math.floor(8000 * bytes / parameterCount(shape)) / 1000)}`;
+}
+
 export function pruneRules(shape: Shape, { runtime, precision }: Recipe): PruneRules {
   const format = RUNTIMES[runtime].format;
   const { mlpWidth } = shape.layers[0];
   // One step for all of a runtime's plain precisions lets them share a pruned model.
   const usual = mlpWidth < 1024 ? 32 : format.unevenLayers ? 128 : 64;
-  const needs256 = /^q6$|_k/.test(precision) && mlpWidth % 256 === 0 && mlpWidth >= 1024;
+  const needs256 = /^q6$|_k|^bpw/.test(precision) && mlpWidth % 256 === 0 && mlpWidth >= 1024;
   return {
     unevenLayers: format.unevenLayers,
     heads: format.prunesHeads(shape),
@@ -96,14 +118,36 @@ export function expectedLayout(whole: Shape, recipe: Recipe): Layout {
   return layoutOf(shape, recipe);
 }
 
-/** `gains` is the KL that each site saves at 8 bits rather than 4. Without it, small sites win. */
+/**
+ * `gains` is the KL that each site saves at 8 bits rather than 4. Without it, small sites win a mix.
+ * Without `losses`, a `bpw` precision goes by typical ones.
+ */
 export function layoutOf(
   shape: Shape,
   { runtime, precision }: Recipe,
-  { calibrated = true, gains }: { calibrated?: boolean; gains?: Record<string, number> } = {},
+  { calibrated = true, gains, losses }: {
+    calibrated?: boolean;
+    gains?: Record<string, number>;
+    losses?: TensorLosses;
+  } = {},
 ): Layout {
   const share = mixShare(precision);
   const { format, mixedWith, mixedHead } = RUNTIMES[runtime];
+  const bits = targetBits(precision);
+  if (bits) {
+    const bytesPerBit = parameterCount(shape) / 8;
+    const layout = allocate(
+      shape,
+      format,
+      losses ?? typicalLosses(shape, format),
+      bits * bytesPerBit,
+    );
+    if (layout) return layout;
+    const least = Math.ceil(100 * leastBytes(shape, format) / bytesPerBit) / 100;
+    throw new InputError(
+      `On ${runtime} this model needs ${least} bits a weight or more, not ${bits}`,
+    );
+  }
   const apart = mixedHead && modelSpec(shape).head.input;
   const precise = share === undefined ? undefined : preciseSites(shape, share, gains, apart);
   function typeOf(spec: TensorSpec): WeightType {

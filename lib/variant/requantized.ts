@@ -7,7 +7,7 @@ import { homePath } from "../base/paths.ts";
 import { ALGORITHM_VERSION, type CompressionSettings } from "../compress/method.ts";
 import { givenVariant } from "./given.ts";
 import { isCached } from "./integrity.ts";
-import { checkRecipe, mixShare } from "./recipe.ts";
+import { checkRecipe, mixShare, targetBits } from "./recipe.ts";
 import { readManifest, type Recipe, type Variant, writeManifest } from "./variant.ts";
 
 /** What `compile` makes of a GGUF file. It refuses the options that need a checkpoint. */
@@ -26,7 +26,7 @@ export async function compileGguf(
   const refused = Object.entries({
     [`--runtime ${runtime}`]: runtime !== "gguf",
     "--prune": recipe.prune > 0,
-    [`--precision ${precision}`]: mixShare(recipe.precision) !== undefined,
+    [`--precision ${precision}`]: !!(mixShare(recipe.precision) ?? targetBits(recipe.precision)),
     "--method calibrated": method === "calibrated",
     "--calibration": calibration !== undefined,
   }).find(([, given]) => given)?.[0];

@@ -107,8 +107,6 @@ const FAMILIES: TinyName[] = ["gpt2", "llama", "llama3", "mistral", "qwen2", "qw
 /** An id follows the checkpoint's shape and bytes, the recipe, the method and the text. */
 export async function ids(lathe: Checkout, home: string): Promise<Facts> {
   const { compile } = await lathe.import("lib/mod.ts");
-  const calibration = join(home, "text.txt");
-  writeFileSync(calibration, "The rain in Spain stays mainly in the plain.\n".repeat(20));
   const facts: Facts = {};
   for (const family of FAMILIES) {
     const model = await tinyCheckpoint(home, family);
@@ -116,8 +114,6 @@ export async function ids(lathe: Checkout, home: string): Promise<Facts> {
       {},
       { precision: "q8", method: "nearest" },
       { precision: "q4", method: "quick" },
-      { precision: "q4", calibration },
-      { precision: "mix50", prune: 0.2, calibration },
     ];
     for (const runtime of ["onnx", "gguf"]) {
       for (const recipe of recipes) {

@@ -54,7 +54,9 @@ Deno.test("a measured sensitivity foretells the KL of noise in that matrix", asy
       model.read(each).map((value) => each === name ? value + 0.02 * (random() - 0.5) : value);
     const measured = await divergence(model, { ...model, read }, calibration.windows[0]);
     const inputs = total(activations.load(name.replace(/ffn_.*/, "ffn_norm.square")));
-    const ratio = measured / (total(gradients.load(`${name}.gradient`)) * inputs * 0.02 ** 2 / 24);
+    const ratio = measured /
+      (total(gradients.squares(modelSpec(model.shape).tensors.get(name))) * inputs * 0.02 ** 2 /
+        24);
     assert.ok(ratio > 0.6 && ratio < 1.7, `${name}: ${ratio}`);
   }
 });

@@ -1,8 +1,8 @@
-// Calibration's own forward pass, in f32 and one sublayer at a time.
+// Calibration's own forward pass, one sublayer at a time.
 import type { LinearSpec, NormSpec, Sublayer, TensorSpec } from "../../model/block.ts";
 import { modelSpec, type Transformer } from "../../model/transformer.ts";
 import { addTo, type Matrix, matrix, rowRange, select } from "../../math/matrix.ts";
-import { multiply } from "../../math/products.ts";
+import { multiplyRounded } from "../../math/gemm.ts";
 import { type GradientObserver, mixExperts, type Mixing } from "./experts.ts";
 import { activate, attend, type Differentiable, normalize } from "./operations.ts";
 
@@ -21,7 +21,7 @@ function readLinear(model: Transformer, { weight, bias }: LinearSpec): Linear {
 }
 
 export function applyLinear({ weight, bias }: Linear, x: Matrix): Promise<Matrix> {
-  return multiply(x, weight, { transposeB: true, plus: bias });
+  return multiplyRounded(x, weight, { transposeB: true, plus: bias });
 }
 
 export function readNorm(
@@ -117,10 +117,10 @@ export class LoadedSublayer {
       async back(gradient, observe) {
         await observe(inputs.length, gradient, expert);
         let sum: Matrix | undefined;
-        const parts = await hidden.back(await multiply(gradient, output.weight));
+        const parts = await hidden.back(await multiplyRounded(gradient, output.weight));
         for (const [i, part] of parts.entries()) {
           await observe(i, part, expert);
-          sum = await multiply(part, inputs[i].weight, { plus: sum });
+          sum = await multiplyRounded(part, inputs[i].weight, { plus: sum });
         }
         return sum!;
       },

@@ -1,59 +1,117 @@
+// The backward pass: how much an error in each output of each matrix moves the model's predictions.
 import { progress } from "../../base/progress.ts";
 import { seededRandom } from "../../base/random.ts";
+import { multiplyRounded } from "../../math/gemm.ts";
+import { indices, type Matrix, matrix, rowRange } from "../../math/matrix.ts";
+import { runKernel } from "../../math/products.ts";
+import { sum } from "../../math/stats.ts";
+import type { Sublayer, TensorSpec } from "../../model/block.ts";
 import { modelSpec, type Transformer } from "../../model/transformer.ts";
-import { type Matrix, matrix, rowRange, select } from "../../math/matrix.ts";
-import { multiply, runKernel } from "../../math/products.ts";
 import { embed, LoadedSublayer, readMatrix, readNorm } from "./forward.ts";
-import { Moments } from "./moments.ts";
+import { loadGram, Moments, rowSquares } from "./moments.ts";
 import type { ArrayStore } from "./store.ts";
+import { StoredStreams } from "./streams.ts";
 
-const HEAD_ROWS = 128;
+const HEAD_ROWS = 256;
 
 /**
- * Measures how much each output of each matrix moves the model's predictions, and saves it as
- * `TENSOR.gradient`: the mean square gradient of the log-probability of tokens that the model draws
- * itself. That is the diagonal of the Fisher information, so a small error of variance v in an output
- * costs about `gradient × v / 2` in KL. One pass back through the layers serves every tensor.
+ * Gradients of the log-probability of tokens that the model draws itself. Their second moments are
+ * the Fisher information, so a small error of variance v in an output costs about `square × v / 2` in KL.
  */
+export interface Gradients {
+  squares(spec: TensorSpec): Float32Array;
+  gram(spec: TensorSpec): Matrix | undefined;
+  /** How many times as much an error in the outputs costs at a window's first token as at another. */
+  firstTokenWeight(spec: TensorSpec): number | undefined;
+  /** The squares for each channel of a row of the embedding that is looked up. */
+  lookup: Float32Array;
+}
+
+export function loadGradients(store: ArrayStore): Gradients {
+  return {
+    // A table that is only looked up has no outputs, and its rows count alike.
+    squares: ({ name, input, dims: [rows] }) =>
+      input ? store.load(`${name}.square`) : new Float32Array(rows).fill(1 / rows),
+    gram: ({ name }) => store.has(`${name}.gram`) ? loadGram(store, name, false) : undefined,
+    firstTokenWeight: ({ name }) =>
+      store.has(`${name}.first`) ? store.load(`${name}.first`)[0] : undefined,
+    lookup: store.load("lookup"),
+  };
+}
+
+/** The channels of an MLP are many, and their gradients have little in common. */
+function keepsGradientGram({ kind, axes, experts }: TensorSpec): boolean {
+  return kind === "matrix" && axes[0] !== "mlp" && !experts;
+}
+
+/** One pass back through the layers serves every tensor. */
 export async function saveGradients(
   model: Transformer,
   windows: number[][],
   store: ArrayStore,
 ): Promise<void> {
   const { sublayers } = modelSpec(model.shape);
-  using bar = progress("Measuring sensitivity", 3 * sublayers.length);
-  const streams = embed(model, windows);
-  const before: Matrix[][] = [];
-  for (const sublayer of sublayers) {
-    before.push(streams.map((residual) => select(residual)));
-    const loaded = new LoadedSublayer(model, sublayer);
-    for (const residual of streams) await loaded.advance(residual);
-    bar.advance();
-  }
-
-  const tokens = windows.flat().length;
-  const gradients = await headGradients(model, streams, store);
-  for (const sublayer of sublayers.toReversed()) {
-    const loaded = new LoadedSublayer(model, sublayer);
-    const specs = [...sublayer.inputs, sublayer.output].map(({ weight }) => weight);
-    const squares = specs.map(({ dims: [rows] }) => new Float64Array(rows));
-    for (const [window, residual] of before.pop()!.entries()) {
-      // A token that passes an expert by adds nothing to its sum.
-      await loaded.goBack(residual, gradients[window], (linear, { columns, values }, expert) => {
-        const sums = squares[linear].subarray(expert * columns);
-        for (let at = 0; at < values.length; at += columns) {
-          for (let i = 0; i < columns; i++) sums[i] += values[at + i] * values[at + i];
-        }
-      });
-    }
-    specs.forEach(({ name }, i) =>
-      store.save(`${name}.gradient`, Float32Array.from(squares[i], (sum) => sum / tokens))
-    );
+  const count = sublayers.length;
+  using bar = progress("Measuring sensitivity", 3 * count);
+  const stored = new StoredStreams(store, windows, model.shape.width);
+  const forward = () =>
+    stored.run("forward", count, () => embed(model, windows), async (index, streams) => {
+      stored.save(`before-${index}`, streams);
+      const loaded = new LoadedSublayer(model, sublayers[index]);
+      for (const residual of streams) await loaded.advance(residual);
+      bar.advance();
+    });
+  const start = async () => await headGradients(model, await forward(), store);
+  const gradients = await stored.run("backward", count, start, async (done, gradients) => {
+    const index = count - 1 - done;
+    await stepBack(model, sublayers[index], stored.load(`before-${index}`), gradients, store);
+    stored.discard(`before-${index}`);
     bar.advance(2);
-  }
+  });
   const lookedUp = new Moments(model.shape.width, false);
   for (const gradient of gradients) await lookedUp.add(gradient);
-  store.save("embedding.gradient", lookedUp.square());
+  store.save("lookup", lookedUp.square());
+  for (const pass of ["forward", "backward"]) stored.discard(`${pass}-${count}`);
+}
+
+/** Moves `gradients` from after the sublayer to before it, in place. */
+async function stepBack(
+  model: Transformer,
+  sublayer: Sublayer,
+  before: Matrix[],
+  gradients: Matrix[],
+  store: ArrayStore,
+): Promise<void> {
+  const loaded = new LoadedSublayer(model, sublayer);
+  const specs = [...sublayer.inputs, sublayer.output].map(({ weight }) => weight);
+  const seen = specs.map((spec) => {
+    const experts = spec.experts?.count ?? 1;
+    return indices(0, experts).map(() =>
+      new Moments(spec.dims[0] / experts, keepsGradientGram(spec))
+    );
+  });
+  const firsts = specs.map(() => 0);
+  for (const [window, residual] of before.entries()) {
+    await loaded.goBack(residual, gradients[window], (linear, gradient, expert) => {
+      if (specs[linear].experts) return seen[linear][expert].add(gradient);
+      // The first token is in a class of its own, and its weight goes to the inputs' statistics.
+      firsts[linear] += rowSquares(rowRange(gradient, 0, 1))[0] / before.length;
+      return seen[linear][0].add(rowRange(gradient, 1, gradient.rows));
+    });
+  }
+  const tokens = sum(before.map(({ rows }) => rows));
+  specs.forEach(({ name, experts }, i) => {
+    if (experts) {
+      // A token that passes an expert by adds nothing to its sum.
+      const squares = seen[i].flatMap((own) =>
+        [...own.square()].map((square) => square * own.weight / tokens || 0)
+      );
+      return store.save(`${name}.square`, Float32Array.from(squares));
+    }
+    seen[i][0].save(store, name);
+    const others = sum([...seen[i][0].square()]);
+    store.save(`${name}.first`, Float32Array.of(others > 0 ? firsts[i] / others : 1));
+  });
 }
 
 async function headGradients(
@@ -72,7 +130,7 @@ async function headGradients(
     const gradient = matrix(residual.rows, width);
     for (let from = 0; from < residual.rows; from += HEAD_ROWS) {
       const rows = rowRange(normed.output, from, Math.min(residual.rows, from + HEAD_ROWS));
-      const logits = await multiply(rows, head, { transposeB: true });
+      const logits = await multiplyRounded(rows, head, { transposeB: true });
       const [errors] = await runKernel(
         "softmax",
         [logits],
@@ -87,10 +145,10 @@ async function headGradients(
       }
       const byLogit = { ...logits, values: errors };
       await seen.add(byLogit);
-      gradient.values.set((await multiply(byLogit, head)).values, from * width);
+      gradient.values.set((await multiplyRounded(byLogit, head)).values, from * width);
     }
     gradients.push(normed.back(gradient));
   }
-  store.save(`${spec.head.name}.gradient`, seen.square());
+  store.save(`${spec.head.name}.square`, seen.square());
   return gradients;
 }

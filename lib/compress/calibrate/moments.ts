@@ -1,19 +1,25 @@
+// Means, mean squares and Gram matrices over tokens, and how they are kept on disk.
+import { addProduct } from "../../math/gemm.ts";
+import { type Matrix, matrix, mirror, scaleRows, select } from "../../math/matrix.ts";
 import { median } from "../../math/stats.ts";
-import { type Matrix, matrix, scaleRows, select, subtractOuter } from "../../math/matrix.ts";
-import { GramSum } from "../../math/products.ts";
 import type { ArrayStore } from "./store.ts";
+
+/** A Gram matrix is stored as the upper triangle of its correlations, in steps of one over this. */
+const CORRELATION_STEPS = 32767;
 
 /** Weighted means over tokens of x, of x², and on request of xxᵀ. */
 export class Moments {
   #sums: Float64Array;
   #squares: Float64Array;
-  #gram?: GramSum;
+  /** Only the upper triangle is kept up. */
+  #products?: Matrix;
   #weight = 0;
+  #tokens = 0;
 
   constructor(width: number, withGram: boolean) {
     this.#sums = new Float64Array(width);
     this.#squares = new Float64Array(width);
-    this.#gram = withGram ? new GramSum(width) : undefined;
+    this.#products = withGram ? matrix(width, width) : undefined;
   }
 
   get weight(): number {
@@ -22,6 +28,7 @@ export class Moments {
 
   async add(x: Matrix, weights?: Float32Array): Promise<void> {
     const { rows, columns, values } = x;
+    this.#tokens += rows;
     const [sums, squares] = [this.#sums, this.#squares];
     for (let row = 0; row < rows; row++) {
       const weight = weights?.[row] ?? 1;
@@ -32,7 +39,13 @@ export class Moments {
         squares[i] += weight * value * value;
       }
     }
-    await this.#gram?.add(weights ? scaleRows(select(x), weights.map(Math.sqrt)) : x);
+    if (!this.#products) return;
+    const scaled = weights ? scaleRows(select(x), weights.map(Math.sqrt)) : x;
+    await addProduct(this.#products, scaled, scaled, {
+      transposeA: true,
+      upper: true,
+      rounded: true,
+    });
   }
 
   mean(): Float32Array {
@@ -44,34 +57,86 @@ export class Moments {
   }
 
   gram(): Matrix {
-    return this.#gram!.total(1 / this.#weight);
+    const gram = select(mirror(this.#products!));
+    return scaleRows(gram, new Float32Array(gram.rows).fill(1 / this.#weight));
   }
 
   save(store: ArrayStore, site: string): void {
     store.save(`${site}.mean`, this.mean());
     store.save(`${site}.square`, this.square());
-    if (this.#gram) store.save(`${site}.gram`, this.gram().values);
+    store.save(`${site}.weight_per_token`, Float32Array.of(this.#weight / this.#tokens));
+    if (this.#products) store.save(`${site}.gram`, this.#correlations(store, site));
+  }
+
+  #correlations(store: ArrayStore, site: string): Int16Array {
+    const { rows: size, values } = this.#products!;
+    const mean = store.load(`${site}.mean`);
+    const inverses = deviations(store, site).map((deviation) => deviation && 1 / deviation);
+    const packed = new Int16Array(gramBytes(size) / 2);
+    const share = 1 / this.#weight;
+    for (let row = 0, at = 0; row < size; row++) {
+      const [factor, own] = [CORRELATION_STEPS * inverses[row], mean[row]];
+      for (let i = row + 1; i < size; i++) {
+        const steps = (values[row * size + i] * share - own * mean[i]) * factor * inverses[i];
+        packed[at++] = Math.floor(
+          0.5 + Math.max(-CORRELATION_STEPS, Math.min(CORRELATION_STEPS, steps)),
+        );
+      }
+    }
+    return packed;
   }
 }
 
-/** A site's Gram matrix, or with `centered` its covariance. */
-export function loadGram(store: ArrayStore, site: string, centered: boolean): Matrix {
+export function gramBytes(width: number): number {
+  return width * (width - 1);
+}
+
+function deviations(store: ArrayStore, site: string): Float32Array {
   const mean = store.load(`${site}.mean`);
-  const gram = matrix(mean.length, mean.length, store.load(`${site}.gram`));
-  return centered ? subtractOuter(gram, mean, mean) : gram;
+  return store.load(`${site}.square`).map((square, i) =>
+    Math.sqrt(Math.max(0, square - mean[i] ** 2))
+  );
+}
+
+/** A site's Gram matrix, or with `centered` its covariance, once each channel is multiplied by its factor. */
+export function loadGram(
+  store: ArrayStore,
+  site: string,
+  centered: boolean,
+  factors?: ArrayLike<number>,
+): Matrix {
+  const scaled = (values: Float32Array) => values.map((value, i) => value * (factors?.[i] ?? 1));
+  const spread = scaled(deviations(store, site));
+  const size = spread.length;
+  const mean = centered ? new Float32Array(size) : scaled(store.load(`${site}.mean`));
+  const packed = new Int16Array(store.bytes(`${site}.gram`));
+  const values = new Float32Array(size * size);
+  for (let row = 0, at = 0; row < size; row++) {
+    const [factor, own] = [spread[row] / CORRELATION_STEPS, mean[row]];
+    values[row * (size + 1)] = spread[row] ** 2 + own ** 2;
+    for (let i = row + 1; i < size; i++) {
+      values[row * size + i] = packed[at++] * factor * spread[i] + own * mean[i];
+    }
+  }
+  return mirror(matrix(size, size, values));
+}
+
+export function rowSquares({ rows, columns, values }: Matrix): Float32Array {
+  const squares = new Float32Array(rows);
+  for (let row = 0; row < rows; row++) {
+    let sum = 0;
+    for (let at = row * columns, end = at + columns; at < end; at++) sum += values[at] * values[at];
+    squares[row] = sum;
+  }
+  return squares;
 }
 
 /**
  * How much an error in each token's residual matters. The next norm divides it by the token's size,
  * and without this a window's first token, often 30 times the others, would decide everything.
  */
-export function tokenWeights({ rows, columns, values }: Matrix): Float32Array {
-  const squares = new Float32Array(rows).fill(1e-20);
-  for (let row = 0; row < rows; row++) {
-    let sum = 0;
-    for (let at = row * columns, end = at + columns; at < end; at++) sum += values[at] * values[at];
-    squares[row] += sum;
-  }
+export function tokenWeights(residual: Matrix): Float32Array {
+  const squares = rowSquares(residual).map((square) => square + 1e-20);
   const typical = median([...squares]);
   return squares.map((square) => typical / square);
 }

@@ -66,18 +66,22 @@ export async function activate(
     const activated = graph[activation](x);
     return [gated ? graph.op("Mul", [activated, up]) : activated];
   });
-  function back({ values: gradient }: Matrix): Promise<Matrix[]> {
-    const [x, up] = inputs.map(({ values }) => values);
-    const results = inputs.map(() => new Float32Array(x.length));
-    const [linear, cubic] = SIGMOID_TERMS[activation];
-    for (let i = 0; i < x.length; i++) {
-      const square = x[i] * x[i];
-      const open = 1 / (1 + Math.exp(-x[i] * (linear + cubic * square)));
-      const slope = open + x[i] * open * (1 - open) * (linear + 3 * cubic * square);
-      results[0][i] = gradient[i] * slope * (up ? up[i] : 1);
-      if (up) results[1][i] = gradient[i] * x[i] * open;
-    }
-    return Promise.resolve(results.map(like));
+  async function back(gradient: Matrix): Promise<Matrix[]> {
+    const key = `${activation} ${gated} back`;
+    const results = await runKernel(key, [gradient, ...inputs], (graph, gradient, x, up) => {
+      const [linear, cubic] = SIGMOID_TERMS[activation];
+      const number = (value: number) => graph.constant("float32", [], Float32Array.of(value));
+      const times = (a: string, b: string) => graph.op("Mul", [a, b]);
+      const plus = (a: string, b: string) => graph.op("Add", [a, b]);
+      const odd = (factor: number) =>
+        cubic ? times(x, plus(number(linear), times(number(factor), times(x, x)))) : x;
+      const open = graph.op("Sigmoid", [odd(cubic)]);
+      const opened = times(gradient, open);
+      const growth = plus(number(1), times(odd(3 * cubic), graph.op("Sub", [number(1), open])));
+      const own = times(opened, growth);
+      return gated ? [times(own, up), times(opened, x)] : [own];
+    });
+    return results.map(like);
   }
   return { output: like(output), back };
 }
@@ -141,10 +145,16 @@ function attentionKernel(scale: number) {
   };
 }
 
+let latestRope: { key: string } & ReturnType<typeof ropeTables> | undefined;
+
 /** Applies rotary positions, or with `sign` -1 takes a gradient back through them. */
 function rotate({ rope, headWidth }: Attention, x: Matrix, sign: number): Matrix {
   if (!rope) return x;
-  const { cos, sin } = ropeTables(rope, headWidth, indices(0, x.rows), x.rows);
+  const key = JSON.stringify([rope, headWidth, x.rows]);
+  if (latestRope?.key !== key) {
+    latestRope = { key, ...ropeTables(rope, headWidth, indices(0, x.rows), x.rows) };
+  }
+  const { cos, sin } = latestRope;
   const pairs = cos.length / x.rows;
   const values = x.values.slice();
   for (let at = 0; at < values.length; at += headWidth) {

@@ -1,71 +1,92 @@
 import { digest } from "../../base/files.ts";
 import { progress } from "../../base/progress.ts";
+import { mean } from "../../math/stats.ts";
+import type { LinearSpec } from "../../model/block.ts";
 import type { Checkpoint } from "../../model/checkpoint.ts";
 import { modelSpec, type Shape, type Transformer } from "../../model/transformer.ts";
 import type { Matrix } from "../../math/matrix.ts";
-import { ALGORITHM_VERSION } from "../method.ts";
+import { CALIBRATION_VERSION, GRADIENT_TOKENS } from "../method.ts";
 import { embed, LoadedSublayer, readNorm } from "./forward.ts";
-import { saveGradients } from "./gradients.ts";
-import { Moments, tokenWeights } from "./moments.ts";
+import { type Gradients, loadGradients, saveGradients } from "./gradients.ts";
+import { gramBytes, Moments, tokenWeights } from "./moments.ts";
 import { type ArrayStore, cachedStore } from "./store.ts";
-
-/** Sensitivities are averages over whole rows of weights, so a little text settles them. */
-const GRADIENT_TOKENS = 2048;
+import { StoredStreams } from "./streams.ts";
 
 /** What calibration text does to a model. Each part is gathered once, when first asked for. */
 export class Calibration {
   readonly key: string;
 
-  /** Without `withGrams` only means are kept, which is all that K-quants and 8 bits need. */
+  /** Without `withGrams` only means are kept, which is all that 8 bits need. */
   constructor(
     readonly model: Checkpoint,
     readonly windows: number[][],
     readonly withGrams: boolean,
   ) {
-    this.key = digest(ALGORITHM_VERSION, model.fingerprint, windows, withGrams);
+    this.key = digest(CALIBRATION_VERSION, model.fingerprint, windows, withGrams);
   }
 
   /** `SITE.mean`, `SITE.square` and `SITE.gram` for every site. */
-  activations(): Promise<ArrayStore> {
+  async activations(): Promise<ArrayStore> {
     const { model, windows, withGrams } = this;
-    return cachedStore(
-      `${this.key}-activations`,
-      withGrams ? gramBytes(model.shape) : 0,
-      async (store) => {
-        const { sublayers } = modelSpec(model.shape);
-        using bar = progress("Calibrating", sublayers.length * windows.length);
-        const streams = embed(model, windows);
-        for (const sublayer of sublayers) {
-          const loaded = new LoadedSublayer(model, sublayer);
-          const input = new Moments(model.shape.width, withGrams);
-          const output = new Moments(sublayer.hiddenWidth, withGrams);
-          for (const residual of streams) {
-            const { normed, hidden, tokens } = await loaded.advance(residual);
-            await input.add(normed);
-            const weights = tokenWeights(residual);
-            await output.add(
-              hidden,
-              tokens ? Float32Array.from(tokens, (at) => weights[at]) : weights,
-            );
-            bar.advance();
-          }
-          input.save(store, sublayer.norm.site);
-          output.save(store, sublayer.output.input);
+    const gradients = withGrams ? await this.gradients() : undefined;
+    const bytes = withGrams ? statisticsBytes(model.shape) : 0;
+    return await cachedStore(`${this.key}-activations`, bytes, async (store) => {
+      const { sublayers } = modelSpec(model.shape);
+      const count = sublayers.length;
+      using bar = progress("Calibrating", count * windows.length);
+      const stored = new StoredStreams(store, windows, model.shape.width);
+      const start = () => embed(model, windows);
+      const streams = await stored.run("forward", count, start, async (index, streams) => {
+        const sublayer = sublayers[index];
+        const loaded = new LoadedSublayer(model, sublayer);
+        const input = new Moments(model.shape.width, withGrams);
+        const output = new Moments(sublayer.hiddenWidth, withGrams);
+        for (const residual of streams) {
+          const { normed, hidden, tokens } = await loaded.advance(residual);
+          const even = new Float32Array(normed.rows).fill(1);
+          await input.add(normed, withFirstToken(even, sublayer.inputs, gradients));
+          const weights = withFirstToken(tokenWeights(residual), [sublayer.output], gradients);
+          await output.add(
+            hidden,
+            tokens ? Float32Array.from(tokens, (at) => weights[at]) : weights,
+          );
+          bar.advance();
         }
-        await saveHeadInputs(model, streams, withGrams, store);
-      },
-    );
+        input.save(store, sublayer.norm.site);
+        output.save(store, sublayer.output.input);
+      });
+      await saveHeadInputs(model, streams, withGrams, store);
+      stored.discard(`forward-${count}`);
+    });
   }
 
-  /** `TENSOR.gradient` for every matrix and the head, and `embedding.gradient`. */
-  gradients(): Promise<ArrayStore> {
-    const windows = this.windows.slice(0, Math.ceil(GRADIENT_TOKENS / this.windows[0].length));
+  async gradients(): Promise<Gradients> {
+    return loadGradients(await this.#gradientStore());
+  }
+
+  #gradientStore(): Promise<ArrayStore> {
+    const { model, windows: all } = this;
+    const windows = all.slice(0, Math.ceil(GRADIENT_TOKENS / all[0].length));
     return cachedStore(
-      `${this.key}-gradients`,
-      0,
-      (store) => saveGradients(this.model, windows, store),
+      `${digest(CALIBRATION_VERSION, model.fingerprint, windows)}-gradients`,
+      4 * windows.flat().length * model.shape.width * 2 * model.shape.layers.length,
+      (store) => saveGradients(model, windows, store),
     );
   }
+}
+
+/**
+ * Every later token attends to a window's first, so an error in its key or value is not averaged
+ * away as the others' are. Its gradients say how much more it counts.
+ */
+function withFirstToken(
+  weights: Float32Array,
+  readers: LinearSpec[],
+  gradients?: Gradients,
+): Float32Array {
+  const measured = readers.flatMap(({ weight }) => gradients?.firstTokenWeight(weight) ?? []);
+  if (measured.length) weights[0] = mean(measured);
+  return weights;
 }
 
 export async function saveHeadInputs(
@@ -81,7 +102,8 @@ export async function saveHeadInputs(
   moments.save(store, outputNorm.site);
 }
 
-export function gramBytes(shape: Shape): number {
+/** On disk, for the activations. */
+export function statisticsBytes(shape: Shape): number {
   return modelSpec(shape).sublayers
-    .reduce((sum, { hiddenWidth }) => sum + 4 * (shape.width ** 2 + hiddenWidth ** 2), 0);
+    .reduce((sum, { hiddenWidth }) => sum + gramBytes(shape.width) + gramBytes(hiddenWidth), 0);
 }

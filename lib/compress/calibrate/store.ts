@@ -1,40 +1,71 @@
+// The cache of calibration statistics on disk.
 import { existsSync, readdirSync, statSync } from "node:fs";
-import { rm, utimes } from "node:fs/promises";
+import { mkdir, readFile, rm, utimes } from "node:fs/promises";
 import { join } from "node:path";
-import { requireDiskSpace, writeAtomically } from "../../base/atomic.ts";
+import { crc32 } from "node:zlib";
+import { z } from "zod";
+import { requireDiskSpace, writeTextAtomically } from "../../base/atomic.ts";
 import { bytesOf, readExactly } from "../../base/files.ts";
 import { homePath } from "../../base/paths.ts";
+import { note } from "../../base/progress.ts";
 
 /** Statistics can always be gathered again, so the least recently used go once they pass this. */
 const KEEP_BYTES = 4 * 2 ** 30;
 /** Another process may still be reading what it opened this recently. */
 const IN_USE_MS = 3600_000;
 
-/** A folder of named f32 arrays. It is a cache, keyed by all that went into it, not a format. */
+const INDEX_FILE = "index.json";
+const INDEX = z.object({ finished: z.boolean(), checksums: z.record(z.string(), z.number()) });
+
+/** A folder of named arrays. It is a cache, keyed by all that went into it, not a format. */
 export class ArrayStore {
-  constructor(readonly folder: string) {}
+  #discarded: string[] = [];
+
+  constructor(readonly folder: string, private checksums: Record<string, number> = {}) {}
 
   has(name: string): boolean {
-    return existsSync(join(this.folder, name));
+    return Object.hasOwn(this.checksums, name);
   }
 
-  names(): string[] {
-    return readdirSync(this.folder);
-  }
-
-  save(name: string, values: Float32Array): void {
+  save(name: string, values: Float32Array | Int16Array | Uint8Array): void {
     Deno.writeFileSync(join(this.folder, name), bytesOf(values));
+    this.checksums[name] = crc32(bytesOf(values));
   }
 
   load(name: string): Float32Array {
+    return new Float32Array(this.bytes(name));
+  }
+
+  bytes(name: string): ArrayBuffer {
     using file = Deno.openSync(join(this.folder, name));
-    const values = new Float32Array(file.statSync().size / 4);
-    readExactly(file, 0, values);
-    return values;
+    const bytes = new Uint8Array(file.statSync().size);
+    readExactly(file, 0, bytes);
+    return bytes.buffer;
+  }
+
+  /** The file stays until the next commit, since a resumed run may need it until then. */
+  discard(name: string): void {
+    delete this.checksums[name];
+    this.#discarded.push(name);
+  }
+
+  /** What has been saved so far will survive a kill. */
+  async commit(finished = false): Promise<void> {
+    const index = JSON.stringify({ finished, checksums: this.checksums });
+    await writeTextAtomically(join(this.folder, INDEX_FILE), index);
+    for (const name of this.#discarded.splice(0)) {
+      await rm(join(this.folder, name), { force: true });
+    }
   }
 }
 
-/** The store named `key`. `fill` runs only if no earlier run has finished it. */
+/** By folder, the index whose files this process has read through or written. */
+const verified = new Map<string, string>();
+
+/**
+ * The store named `key`. `fill` runs unless an earlier run has finished it, and finds what an
+ * interrupted one committed. A store with a damaged file starts afresh.
+ */
 export async function cachedStore(
   key: string,
   expectedBytes: number,
@@ -42,31 +73,58 @@ export async function cachedStore(
 ): Promise<ArrayStore> {
   const parent = homePath("calibration");
   const folder = join(parent, key);
-  if (!existsSync(folder)) {
-    await evict(parent);
-    await requireDiskSpace(parent, expectedBytes, "calibration statistics");
-    await writeAtomically(folder, async (scratch) => {
-      await Deno.mkdir(scratch);
-      await fill(new ArrayStore(scratch));
-    });
-  }
+  await mkdir(folder, { recursive: true });
   await utimes(folder, new Date(), new Date());
-  return new ArrayStore(folder);
+  // A second process waits here for the first, and then finds the work done.
+  using lock = await Deno.open(join(folder, ".lock"), { write: true, create: true });
+  await lock.lock(true);
+  const { finished, checksums } = await soundIndex(folder) ?? { finished: false, checksums: {} };
+  const store = new ArrayStore(folder, checksums);
+  if (!finished) {
+    await evict(parent);
+    await requireDiskSpace(parent, expectedBytes - folderBytes(folder), "calibration statistics");
+    await fill(store);
+    await store.commit(true);
+  }
+  verified.set(folder, stateOf(folder));
+  return store;
+}
+
+async function soundIndex(folder: string): Promise<z.infer<typeof INDEX> | undefined> {
+  if (!existsSync(join(folder, INDEX_FILE))) return undefined;
+  try {
+    const index = INDEX.parse(JSON.parse(await readFile(join(folder, INDEX_FILE), "utf8")));
+    const intact = ([name, checksum]: [string, number]) =>
+      crc32(Deno.readFileSync(join(folder, name))) === checksum;
+    if (verified.get(folder) === stateOf(folder) || Object.entries(index.checksums).every(intact)) {
+      return index;
+    }
+  } catch {
+    // A missing file or a broken index is damage too.
+  }
+  note(`The statistics in ${folder} are damaged, and will be gathered again`);
+}
+
+function stateOf(folder: string): string {
+  return `${readdirSync(folder).map((name) => statSync(join(folder, name)).mtimeMs)}`;
+}
+
+/** Another process may be removing files meanwhile. */
+function folderBytes(folder: string): number {
+  return readdirSync(folder)
+    .reduce(
+      (sum, name) => sum + (statSync(join(folder, name), { throwIfNoEntry: false })?.size ?? 0),
+      0,
+    );
 }
 
 async function evict(parent: string): Promise<void> {
-  if (!existsSync(parent)) return;
   const stores = readdirSync(parent).filter((name) => !name.startsWith("."))
     .map((name) => ({ path: join(parent, name), usedMs: statSync(join(parent, name)).mtimeMs }))
     .sort((a, b) => b.usedMs - a.usedMs);
   let bytes = 0;
   for (const { path, usedMs } of stores) {
-    for (const name of readdirSync(path)) bytes += statSync(join(path, name)).size;
-    if (bytes > KEEP_BYTES && Date.now() - usedMs > IN_USE_MS) {
-      // Moved aside first, so that a kill cannot leave part of a store under its name.
-      const doomed = join(parent, `.evicted.${Deno.pid}-00000000.partial`);
-      await Deno.rename(path, doomed);
-      await rm(doomed, { recursive: true });
-    }
+    bytes += folderBytes(path);
+    if (bytes > KEEP_BYTES && Date.now() - usedMs > IN_USE_MS) await rm(path, { recursive: true });
   }
 }

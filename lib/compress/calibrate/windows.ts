@@ -1,22 +1,33 @@
+// Cuts calibration text into windows of tokens.
+import { readdirSync } from "node:fs";
 import { InputError } from "../../base/errors.ts";
+import { shippedPath } from "../../base/paths.ts";
+import { chatEncoder } from "../../model/chat.ts";
+import type { Message } from "../../model/conversation.ts";
+import { defaultText } from "../../model/corpus.ts";
 import type { Tokenizer } from "../../model/tokenizer.ts";
 import type { Shape } from "../../model/transformer.ts";
 import { DEFAULT_CALIBRATION_TOKENS } from "../method.ts";
 
 const MIN_TOKENS = 256;
-const WINDOW_TOKENS = 1024;
+const WINDOW_TOKENS = 512;
 /** Few tokens are longer on average, so this much text a token nearly always fills a window. */
 const CHARACTERS_PER_TOKEN = 8;
 
-/** Windows from all over the text, of `maxTokens` in all, or fewer if the text is short. */
+/**
+ * Windows from all over the text, of `maxTokens` in all, or fewer if the text is short. Each starts
+ * with BOS where a prompt would.
+ */
 export function calibrationWindows(
   text: string,
   source: string,
   tokenizer: Tokenizer,
-  { contextTokens, vocabSize }: Shape,
+  shape: Shape,
   maxTokens = DEFAULT_CALIBRATION_TOKENS,
 ): number[][] {
-  const windowTokens = Math.min(WINDOW_TOKENS, contextTokens, maxTokens);
+  const start = tokenizer.addsBos ? [tokenizer.bosId!] : [];
+  const windowTokens = Math.min(WINDOW_TOKENS, shape.contextTokens, maxTokens);
+  const textTokens = windowTokens - start.length;
   const count = Math.ceil(maxTokens / windowTokens);
   const sliceLength = windowTokens * CHARACTERS_PER_TOKEN;
   const stride = Math.floor(text.length / count);
@@ -25,20 +36,50 @@ export function calibrationWindows(
     ? tokenizer.encode(text)
     : Array.from({ length: count }, (_, window) => {
       const slice = text.slice(window * stride, window * stride + sliceLength).toWellFormed();
-      return tokenizer.encode(slice).slice(0, windowTokens);
+      return tokenizer.encode(slice).slice(0, textTokens);
     }).flat();
-  if (tokens.length < MIN_TOKENS) {
+  if (tokens.length < MIN_TOKENS - count * start.length) {
     throw new InputError(
       `Too little calibration text: ${source} gives ${tokens.length} tokens, and ${MIN_TOKENS} are the least`,
     );
   }
-  const foreign = tokens.find((token) => !(token < vocabSize));
-  if (foreign !== undefined) {
-    throw new InputError(`The tokenizer gives token ${foreign}, outside the model's ${vocabSize}`);
-  }
-  const kept = tokens.slice(0, maxTokens);
+  const kept = tokens.slice(0, maxTokens - count * start.length);
   return Array.from(
-    { length: Math.ceil(kept.length / windowTokens) },
-    (_, window) => kept.slice(window * windowTokens, (window + 1) * windowTokens),
-  );
+    { length: Math.ceil(kept.length / textTokens) },
+    (_, window) => [...start, ...kept.slice(window * textTokens, (window + 1) * textTokens)],
+  ).map((window) => known(window, shape));
+}
+
+/** The shipped chats, code and prose start a window each. Speeches fill whatever they leave. */
+export function defaultWindows(tokenizer: Tokenizer, shape: Shape, maxTokens?: number): number[][] {
+  const folder = shippedPath("data", "calibration");
+  const names = readdirSync(folder).filter((name) => /\.(txt|json)$/.test(name)).sort();
+  const speeches = defaultText("calibration");
+  const start = Number(tokenizer.addsBos);
+  const encodeChat = chatEncoder(tokenizer);
+  return calibrationWindows(speeches, "the default text", tokenizer, shape, maxTokens)
+    .map((window, index) => {
+      if (index >= names.length) return window;
+      const text = Deno.readTextFileSync(shippedPath("data", "calibration", names[index]));
+      const tokens = names[index].endsWith(".json")
+        ? chatTokens(JSON.parse(text))
+        : [...window.slice(0, start), ...tokenizer.encode(text)];
+      return known([...tokens, ...window.slice(start)].slice(0, window.length), shape);
+    });
+
+  function chatTokens(messages: Message[]): number[] {
+    try {
+      return encodeChat({ messages }).tokens;
+    } catch (error) {
+      // A template that cannot be rendered must not stop a model from being compressed.
+      if (!(error instanceof InputError)) throw error;
+      return chatEncoder({ ...tokenizer, chatTemplate: undefined })({ messages }).tokens;
+    }
+  }
+}
+
+function known(tokens: number[], { vocabSize }: Shape): number[] {
+  const foreign = tokens.find((token) => !(token < vocabSize));
+  if (foreign === undefined) return tokens;
+  throw new InputError(`The tokenizer gives token ${foreign}, outside the model's ${vocabSize}`);
 }

@@ -10,7 +10,7 @@ import {
 } from "../../math/matrix.ts";
 import { multiply } from "../../math/products.ts";
 import { modelSpec, type Transformer } from "../../model/transformer.ts";
-import { damped, invert } from "../../math/cholesky.ts";
+import { damp, invert } from "../../math/cholesky.ts";
 import { readMatrix } from "../calibrate/forward.ts";
 import { loadGram } from "../calibrate/moments.ts";
 import type { Calibration } from "../calibrate/statistics.ts";
@@ -36,12 +36,12 @@ export async function rankByEffect(calibration: Calibration): Promise<Ranking[]>
       const weight = readMatrix(model, output.weight);
       scaleRows(
         weight,
-        gradients.load(`${output.weight.name}.gradient`).map((square) => Math.sqrt(square / 2)),
+        gradients.squares(output.weight).map((square) => Math.sqrt(square / 2)),
       );
       const gram = loadGram(activations, output.input, !!output.bias);
       const { order, costs } = await eliminate(
         weight,
-        damped(gram, DAMPING),
+        damp(gram, DAMPING),
         sublayer.hiddenWidth / unitCount(sublayer),
       );
       store.save(`${output.input}.order`, Float32Array.from(order));
@@ -100,7 +100,7 @@ export async function eliminate(weight: Matrix, gram: Matrix, unitWidth: number)
     if (!staying.length) return ranking;
     const [gone, kept] = [inputsOf([...picked]), inputsOf(staying)];
     const across = select(inverse, gone, kept);
-    const share = await multiply(await invert(damped(select(inverse, gone, gone), 1e-5)), across);
+    const share = await multiply(await invert(damp(select(inverse, gone, gone), 1e-5)), across);
     const update = (by: Matrix, plus: Matrix) =>
       multiply(share, by, { transposeA: true, plus, negate: true });
     byInput = await update(select(byInput, gone), select(byInput, kept));
@@ -120,7 +120,7 @@ async function cheapestGroup(byInput: Matrix, inverse: Matrix, width: number): P
     const inputs = indices(index * width, (index + 1) * width);
     const rows = rowRange(byInput, index * width, (index + 1) * width);
     const solved = await multiply(
-      await invert(damped(select(inverse, inputs, inputs), 1e-5)),
+      await invert(damp(select(inverse, inputs, inputs), 1e-5)),
       rows,
     );
     const cost = dot(solved.values, rows.values);

@@ -1,13 +1,13 @@
 import { digest } from "../../base/files.ts";
 import { progress } from "../../base/progress.ts";
 import type { Sublayer } from "../../model/block.ts";
-import { modelSpec, type Transformer } from "../../model/transformer.ts";
+import { modelSpec, parameterCount, type Transformer } from "../../model/transformer.ts";
 import { addTo, type Matrix, matrix, scaleRows, select, subtractOuter } from "../../math/matrix.ts";
 import { multiply } from "../../math/products.ts";
-import { damped, invert } from "../../math/cholesky.ts";
+import { damp, invert } from "../../math/cholesky.ts";
 import { applyLinear, embed, type Linear, LoadedSublayer } from "../calibrate/forward.ts";
 import { Moments, tokenWeights } from "../calibrate/moments.ts";
-import { type Calibration, gramBytes, saveHeadInputs } from "../calibrate/statistics.ts";
+import { type Calibration, saveHeadInputs, statisticsBytes } from "../calibrate/statistics.ts";
 import { type ArrayStore, cachedStore } from "../calibrate/store.ts";
 import { cut } from "./cut.ts";
 import type { PruningPlan } from "./plan.ts";
@@ -28,23 +28,27 @@ export async function repair(
   const { model: whole, windows } = calibration;
   const pruned = cut(whole, plan);
   const key = `${calibration.key}-repair-${digest(plan.layers)}`;
-  const statistics = await cachedStore(key, 2 * gramBytes(pruned.shape), async (store) => {
-    const streams = embed(whole, windows).map((goal) => ({ goal, actual: select(goal) }));
-    const { sublayers } = modelSpec(whole.shape);
-    const survivors = modelSpec(pruned.shape).sublayers;
-    using bar = progress("Refitting the pruned model", sublayers.length);
-    for (const sublayer of sublayers) {
-      const original = new LoadedSublayer(whole, sublayer);
-      const survivor = survivors.find(({ layer, kind }) =>
-        plan.layers[layer].source === sublayer.layer && kind === sublayer.kind
-      );
-      if (survivor) {
-        await refit(original, new LoadedSublayer(pruned, survivor), survivor, streams, store);
-      } else for (const { goal } of streams) await original.advance(goal);
-      bar.advance();
-    }
-    await saveHeadInputs(pruned, streams.map(({ actual }) => actual), true, store);
-  });
+  const statistics = await cachedStore(
+    key,
+    statisticsBytes(pruned.shape) + 4 * parameterCount(pruned.shape, "matrix"),
+    async (store) => {
+      const streams = embed(whole, windows).map((goal) => ({ goal, actual: select(goal) }));
+      const { sublayers } = modelSpec(whole.shape);
+      const survivors = modelSpec(pruned.shape).sublayers;
+      using bar = progress("Refitting the pruned model", sublayers.length);
+      for (const sublayer of sublayers) {
+        const original = new LoadedSublayer(whole, sublayer);
+        const survivor = survivors.find(({ layer, kind }) =>
+          plan.layers[layer].source === sublayer.layer && kind === sublayer.kind
+        );
+        if (survivor) {
+          await refit(original, new LoadedSublayer(pruned, survivor), survivor, streams, store);
+        } else for (const { goal } of streams) await original.advance(goal);
+        bar.advance();
+      }
+      await saveHeadInputs(pruned, streams.map(({ actual }) => actual), true, store);
+    },
+  );
   const read = (name: string) => statistics.has(name) ? statistics.load(name) : pruned.read(name);
   return { model: { shape: pruned.shape, read }, statistics };
 }
@@ -132,7 +136,7 @@ class Regression {
     // The fewer tokens there are for each unknown, the more the fit is held to zero.
     const weight = await multiply(
       cross,
-      await invert(damped(gram, 0.002 + RIDGE * gram.rows / tokens)),
+      await invert(damp(gram, 0.002 + RIDGE * gram.rows / tokens)),
     );
     if (!withBias) return { weight };
     const row = (values: Float32Array) => matrix(1, values.length, values);

@@ -10,6 +10,7 @@ import {
   scaleRows,
 } from "../../math/matrix.ts";
 import { readMatrix } from "../calibrate/forward.ts";
+import type { Gradients } from "../calibrate/gradients.ts";
 import { loadGram } from "../calibrate/moments.ts";
 import type { ArrayStore } from "../calibrate/store.ts";
 
@@ -21,6 +22,12 @@ export interface CalibratedModel extends Transformer, Pick<Weights, "embeddingRe
   /** The mean square of each activation. */
   squares(site: string): Float32Array;
   gram(site: string): Matrix;
+  /** The mean square gradient of each output of a matrix. */
+  gradientSquares(spec: TensorSpec): Float32Array;
+  /** The Gram matrix of those gradients, where one is kept. */
+  gradientGram(spec: TensorSpec): Matrix | undefined;
+  /** The mean square gradient of each channel of a row that is looked up as an embedding. */
+  readonly lookupCosts: Float32Array;
 }
 
 /** A site's activations x become `(x - shift) / scale`. */
@@ -43,14 +50,13 @@ export class BalancedModel implements CalibratedModel {
 
   /**
    * @param restoresEmbedding Whether the runtime can undo a change to a tied table on look-up.
-   * @param embeddingGradient For a tied table, whose errors also count when a row is looked up. Both
-   * uses of a row come as often as its token does, so this simply adds to the head's statistics.
+   * @param gradients May be left out where nothing is rounded to fewer than 8 bits.
    */
   constructor(
     private model: Transformer,
     private statistics: ArrayStore,
     private restoresEmbedding: boolean,
-    private embeddingGradient?: Float32Array,
+    private gradients?: Gradients,
   ) {
     this.shape = model.shape;
     this.#spec = modelSpec(model.shape);
@@ -105,23 +111,42 @@ export class BalancedModel implements CalibratedModel {
     return values;
   }
 
-  /** A matrix's mean square gradients after the change, given those from before it. */
-  gradient(spec: TensorSpec, before: Float32Array): Float32Array {
+  get lookupCosts(): Float32Array {
+    return this.gradients!.lookup;
+  }
+
+  gradientSquares(spec: TensorSpec): Float32Array {
     const divisors = this.#rowDivisors(spec);
-    return divisors ? before.map((square, row) => square * divisors[row] ** 2) : before;
+    return this.gradients!.squares(spec).map((square, row) => square * (divisors?.[row] ?? 1) ** 2);
+  }
+
+  gradientGram(spec: TensorSpec): Matrix | undefined {
+    const [gram, divisors] = [this.gradients!.gram(spec), this.#rowDivisors(spec)];
+    return gram && divisors
+      ? scaleRows(scaleColumns(gram, Float32Array.from(divisors)), divisors)
+      : gram;
   }
 
   squares(site: string): Float32Array {
     const { scale, shift } = this.#change(site);
-    return this.#spread(site, shift).map((square, i) => square / scale[i] ** 2);
+    const weight = this.#weightPerToken(site);
+    return this.#spread(site, shift).map((square, i) => weight * square / scale[i] ** 2);
   }
 
   gram(site: string): Matrix {
     const { scale, shift } = this.#change(site);
-    const inverse = scale.map((factor) => 1 / factor);
-    const gram = loadGram(this.statistics, site, !!shift);
-    this.#extraSquares(site)?.forEach((square, i) => gram.values[i * (gram.rows + 1)] += square);
-    return scaleRows(scaleColumns(gram, inverse), inverse);
+    const weight = this.#weightPerToken(site);
+    const inverse = scale.map((factor) => Math.sqrt(weight) / factor);
+    const gram = loadGram(this.statistics, site, !!shift, inverse);
+    this.#extraSquares(site)?.forEach((square, i) => {
+      gram.values[i * (gram.rows + 1)] += square * inverse[i] ** 2;
+    });
+    return gram;
+  }
+
+  /** Turns a weighted mean into a weighted sum for each token, which is what gradients multiply. */
+  #weightPerToken(site: string): number {
+    return this.statistics.load(`${site}.weight_per_token`)[0];
   }
 
   #change(site: string): Change {
@@ -183,8 +208,13 @@ export class BalancedModel implements CalibratedModel {
       );
   }
 
+  /**
+   * The errors of a tied table also count when a row is looked up. Both uses of a row come as often
+   * as its token does, so this simply adds to the head's statistics.
+   */
   #extraSquares(site: string): Float32Array | undefined {
-    return site === this.#spec.outputNorm.site ? this.embeddingGradient : undefined;
+    const tied = this.shape.tiedHead && site === this.#spec.outputNorm.site;
+    return tied ? this.gradients?.lookup : undefined;
   }
 
   /** Softmax ignores what all rows of the head share. A tied table must get it back somewhere. */

@@ -1,23 +1,25 @@
+// Rounding with error compensation: GPTQ along a matrix's inputs, and again across its outputs.
+import { cKernels, kernelThreads, onAllCores } from "../../math/c_kernels.ts";
+import { cholesky, damp, invertTransposed } from "../../math/cholesky.ts";
+import { addProduct, copyOf, view } from "../../math/gemm.ts";
 import {
+  diagonal,
   indices,
   type Matrix,
   matrix,
   rowRange,
   scaleRows,
   select,
-  transpose,
 } from "../../math/matrix.ts";
-import { multiply } from "../../math/products.ts";
-import type { Blocks, Grid } from "../../model/weights.ts";
-import { cholesky, damped } from "../../math/cholesky.ts";
-import { codeRange, searchScales, toCode } from "./grid.ts";
+import { type Blocks, type Grid, NONLINEAR_LEVELS, SUPERBLOCK } from "../../model/weights.ts";
 
-/** How far the statistics are distrusted. A few percent, as is usual, overfits the text. */
-const DAMPING = 0.3;
-/** Inputs that JavaScript rounds between two matrix products. */
-const RUN = 16;
-/** Bounds the working memory on a matrix as tall as the head. */
-const MAX_ROWS = 4096;
+/** How far the statistics are distrusted, as a share of the diagonal. */
+const INPUT_DAMPING = 0.1;
+const OUTPUT_DAMPING = 0.5;
+/** Rows are rounded in about this many batches, each of which makes up for those before it. */
+const BATCHES = 16;
+/** The fewest and the most rows that a thread takes at a time. */
+const TASK_ROWS = [16, 64];
 
 /**
  * How an error in one weight is best made up by the weights of other inputs. With the Gram matrix
@@ -26,101 +28,158 @@ const MAX_ROWS = 4096;
  * the form of Babai's nearest plane, which needs no inverse.
  */
 export interface GptqFactor {
-  /** Inputs from the quietest to the loudest. The loudest go first, while most can still adapt. */
-  order: number[];
-  /** R in that order, with a unit diagonal. */
-  coupling: Matrix;
-  /** For each input, what a unit of its rounding error still costs once it is made up for. */
+  /** The inputs, block by block. The loudest are last, and so go first, while most can still adapt. */
+  order: Int32Array;
+  /** R in that order, with a unit diagonal. Without it, errors are only weighted. */
+  coupling?: Matrix;
+  /** In that order: what a unit of an input's squared error still costs once it is made up for. */
   costs: Float32Array;
 }
 
-export async function gptqFactor(gram: Matrix): Promise<GptqFactor> {
-  const diagonal = ({ rows, values }: Matrix) =>
-    indices(0, rows).map((i) => values[i * (rows + 1)]);
-  const loudness = diagonal(gram);
-  const order = indices(0, gram.rows).sort((a, b) => loudness[a] - loudness[b]);
-  const r = await cholesky(damped(select(gram, order, order), DAMPING));
+/** The factor serves every grid whose blocks divide `blockSize`. */
+export async function gptqFactor(gram: Matrix, blockSize: number): Promise<GptqFactor> {
+  const order = Int32Array.from(byLoudness(diagonal(gram), blockSize));
+  const r = await cholesky(damp(select(gram, order, order), INPUT_DAMPING));
   const pivots = diagonal(r);
-  const costs = new Float32Array(gram.rows);
-  order.forEach((input, i) => costs[input] = pivots[i] ** 2);
-  return { order, costs, coupling: scaleRows(r, pivots.map((pivot) => 1 / pivot)) };
+  const coupling = scaleRows(r, pivots.map((pivot) => 1 / pivot));
+  return { order, coupling, costs: pivots.map((pivot) => pivot ** 2) };
 }
 
+/** For inputs that have nothing in common. */
+export function diagonalFactor(costs: Float32Array): GptqFactor {
+  return { order: Int32Array.from(costs.keys()), costs };
+}
+
+/** Keeps each block together, and each half of one, so that its scale can wait for its turn. */
+function byLoudness(loudness: Float32Array, blockSize: number): number[] {
+  const peak = (inputs: number[]) => Math.max(...inputs.map((input) => loudness[input]));
+  const sorted = (from: number, to: number, size: number): number[] =>
+    indices(0, (to - from) / size).map((part) => from + part * size)
+      .map((start) => size === 1 ? [start] : sorted(start, start + size, size > 16 ? size / 2 : 1))
+      .map((inputs) => ({ inputs, peak: peak(inputs) }))
+      .sort((a, b) => a.peak - b.peak).flatMap(({ inputs }) => inputs);
+  return sorted(0, loudness.length, blockSize);
+}
+
+/**
+ * The same for a matrix's outputs, from the Gram matrix of their gradients. The model's KL is about
+ * ½ tr(G E H Eᵀ) for an error E, so a row can make up for the rows before it too (YAQA, Tseng et al.
+ * 2025). Rows go in batches, which keeps the work in matrix products.
+ */
+export interface OutputFactor {
+  order: Int32Array;
+  r: Matrix;
+  batchRows: number;
+  /** By row: what a unit of its squared error costs once later batches have made up for it. */
+  costs: Float32Array;
+}
+
+export async function outputFactor(gram: Matrix): Promise<OutputFactor> {
+  const { rows } = gram;
+  const loudness = diagonal(gram);
+  const order = Int32Array.from(loudness.keys()).sort((a, b) => loudness[a] - loudness[b]);
+  const r = await cholesky(damp(select(gram, order, order), OUTPUT_DAMPING));
+  const batchRows = 2 * TASK_ROWS[0] * Math.ceil(rows / BATCHES / (2 * TASK_ROWS[0]));
+  const costs = new Float32Array(rows);
+  order.forEach((row, at) => {
+    for (let i = at - at % batchRows; i <= at; i++) costs[row] += r.values[i * rows + at] ** 2;
+  });
+  return { order, r, batchRows, costs };
+}
+
+const kernels = cKernels("compress/quantize/gptq.c", {
+  round_rows: {
+    parameters: [
+      ...["buffer", "buffer", "buffer", "i32", "buffer", "i32", "i32", "buffer", "buffer"] as const,
+      ...["buffer", "buffer", "buffer", "buffer", "buffer", "buffer", "buffer", "buffer"] as const,
+    ],
+    result: "i32",
+    nonblocking: true,
+  },
+});
+
+/** Whether `roundWithGptq` can run here. It needs a C compiler. */
+export async function hasGptqKernel(): Promise<boolean> {
+  return !!await kernels();
+}
+
+/** `rowLosses` has each row's Σ cost × error², for the errors that nothing made up for. */
 export async function roundWithGptq(
   weight: Matrix,
   grid: Grid,
-  factor: GptqFactor,
-): Promise<Blocks> {
-  const { columns } = weight;
-  const scales = searchScales(weight, grid, factor.costs);
-  const codes = new Int8Array(weight.values.length);
-  for (let from = 0; from < weight.rows; from += MAX_ROWS) {
-    const part = rowRange(weight, from, Math.min(weight.rows, from + MAX_ROWS));
-    const partScales = scales.subarray(from * columns / grid.blockSize);
-    await roundRows(part, grid, factor, partScales, codes.subarray(from * columns));
-  }
-  return { ...grid, codes, scales };
-}
-
-async function roundRows(
-  { rows, columns, values }: Matrix,
-  { bits, blockSize }: Grid,
-  { order, coupling }: GptqFactor,
-  scales: Float32Array,
-  codes: Int8Array,
-): Promise<void> {
-  // A row for each input, so that finished inputs are one view. Weights turn into their errors.
-  const work = select(matrix(columns, rows, transpose(values, rows, columns)), order);
-  const steps = transpose(scales, rows, columns / blockSize);
-  for (let to = columns; to > 0; to -= RUN) {
-    const from = Math.max(0, to - RUN);
-    const run = rowRange(work, from, to);
-    const couplings = rowRange(coupling, from, to);
-    const wanted = to === columns ? select(run) : await multiply(
-      select(couplings, undefined, indices(to, columns)),
-      rowRange(work, to, columns),
-      { plus: run },
+  { order, coupling, costs }: GptqFactor,
+  outputs?: OutputFactor,
+): Promise<{ blocks: Blocks; rowLosses: Float32Array }> {
+  const { rows, columns, values } = weight;
+  const { bits, blockSize, hasMin, scaleBits = 0, nonlinear } = grid;
+  if (columns !== order.length || columns % (scaleBits ? SUPERBLOCK : blockSize)) {
+    throw new RangeError(
+      `Cannot round ${columns} inputs to this grid with a factor of ${order.length}`,
     );
-    for (let i = run.rows - 1; i >= 0; i--) {
-      const input = order[from + i];
-      const target = wanted.values.subarray(i * rows, (i + 1) * rows);
-      for (let later = i + 1; later < run.rows; later++) {
-        addScaled(target, run.values, later * rows, couplings.values[i * columns + from + later]);
-      }
-      const inputSteps = steps.subarray(Math.floor(input / blockSize) * rows);
-      roundInput(
-        target,
-        inputSteps,
-        bits,
-        run.values.subarray(i * rows),
-        codes.subarray(input),
+  }
+  const { round_rows } = (await kernels())!;
+  const each = (size: number) => new Float32Array(values.length / size);
+  const blocks: Blocks = {
+    ...grid,
+    codes: new Int8Array(values.length),
+    scales: each(blockSize),
+    ...hasMin && { mins: each(blockSize) },
+    ...scaleBits && { scaleUnits: each(SUPERBLOCK), ...hasMin && { minUnits: each(SUPERBLOCK) } },
+  };
+  const { codes, scales, mins = null, scaleUnits = null, minUnits = null } = blocks;
+  const rowLosses = new Float32Array(rows);
+  const described = Int32Array.of(
+    bits,
+    blockSize,
+    +!!hasMin,
+    scaleBits,
+    +!!nonlinear,
+    ...NONLINEAR_LEVELS,
+  );
+
+  async function round(rowIds: Int32Array, errors?: Matrix): Promise<void> {
+    const [least, most] = TASK_ROWS;
+    const taskRows = Math.min(most, least * Math.ceil(rowIds.length / kernelThreads() / least));
+    const fitted = await onAllCores((counter) =>
+      round_rows(
+        counter,
+        described,
+        values,
         columns,
-      );
-    }
+        rowIds,
+        rowIds.length,
+        taskRows,
+        order,
+        coupling?.values ?? null,
+        costs,
+        errors?.values ?? null,
+        codes,
+        scales,
+        mins,
+        scaleUnits,
+        minUnits,
+        rowLosses,
+      )
+    );
+    if (!fitted.every(Boolean)) throw new Error("Not enough memory to round a matrix");
   }
-}
 
-function addScaled(
-  target: Float32Array,
-  source: Float32Array,
-  offset: number,
-  factor: number,
-): void {
-  for (let i = 0; i < target.length; i++) target[i] += factor * source[offset + i];
-}
-
-function roundInput(
-  target: Float32Array,
-  steps: Float32Array,
-  bits: number,
-  errors: Float32Array,
-  codes: Int8Array,
-  stride: number,
-): void {
-  const [least, greatest] = codeRange(bits);
-  for (let row = 0; row < target.length; row++) {
-    const code = steps[row] ? toCode(target[row] / steps[row], least, greatest) : 0;
-    codes[row * stride] = code;
-    errors[row] -= code * steps[row];
+  if (!outputs) {
+    await round(Int32Array.from(rowLosses.keys()));
+    return { blocks, rowLosses };
   }
+  const { r, batchRows } = outputs;
+  const errors = matrix(rows, columns);
+  for (let from = rows - 1 - (rows - 1) % batchRows; from >= 0; from -= batchRows) {
+    const to = Math.min(rows, from + batchRows);
+    const [batch, done] = [[from, to], [to, rows]];
+    // The shift that cancels most of what the finished rows cost: R₁₁⁻¹ R₁₂ E₂.
+    const shares = matrix(to - from, rows - to);
+    const inverse = invertTransposed(copyOf(view(r, batch, batch)));
+    await addProduct(shares, inverse, view(r, batch, done), { transposeA: true });
+    const shifts = rowRange(errors, from, to);
+    await addProduct(shifts, shares, rowRange(errors, to, rows), { rounded: true });
+    await round(outputs.order.subarray(from, to), shifts);
+  }
+  return { blocks, rowLosses };
 }

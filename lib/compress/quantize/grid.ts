@@ -1,5 +1,5 @@
 import type { Blocks, Grid } from "../../model/weights.ts";
-import type { Matrix } from "../../math/matrix.ts";
+import { type Matrix, matrix, rowRange } from "../../math/matrix.ts";
 
 /** The least and greatest code. The integer kernels cannot take -128. */
 export function codeRange(bits: number): [number, number] {
@@ -75,4 +75,19 @@ export function toCode(value: number, least: number, greatest: number): number {
 
 function toHalf(value: number): number {
   return Math.f16round(Math.max(-65504, Math.min(65504, value)));
+}
+
+/** The blocks that GPTQ keeps together. All of GGUF's grids share one size, and so one factor. */
+export function factorBlockSize({ blockSize, scaleBits }: Grid): number {
+  return scaleBits ? 32 : blockSize;
+}
+
+/** With zeros, to this size. */
+export function padded(from: Matrix, rows: number, columns: number): Matrix {
+  if (rows === from.rows && columns === from.columns) return from;
+  const result = matrix(rows, columns);
+  for (let row = 0; row < from.rows; row++) {
+    result.values.set(rowRange(from, row, row + 1).values, row * columns);
+  }
+  return result;
 }

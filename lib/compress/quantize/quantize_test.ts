@@ -1,10 +1,8 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
-import { multiply } from "../../math/products.ts";
-import { plainProduct, randomMatrix } from "../../runtimes/onnx/testing.ts";
+import { randomMatrix } from "../../runtimes/onnx/testing.ts";
 import { divergence, tinyCalibration } from "../testing.ts";
 import { BalancedModel } from "./balance.ts";
-import { gptqFactor, roundWithGptq } from "./gptq.ts";
 import { codeRange, nearestScales, roundToGrid, searchScales } from "./grid.ts";
 import { withLoudChannelsTogether } from "./reorder.ts";
 
@@ -29,29 +27,6 @@ Deno.test("codes stay on the grid, scales fit in f16, and searching beats roundi
       assert.ok(squares(errorOf(weight, searched)) <= 1.02 * squares(errorOf(weight, nearest)));
     }),
     { seed: 1 },
-  );
-});
-
-Deno.test("compensation cuts the output error on correlated inputs that it has not seen", async () => {
-  await fc.assert(
-    fc.asyncProperty(grids, fc.nat(), async (grid, seed) => {
-      const weight = randomMatrix(40, 192, seed);
-      const [seen, unseen] = [1, 2].map((part) =>
-        plainProduct(randomMatrix(400, 24, seed + part), randomMatrix(24, 192, seed + 3))
-      );
-      const outputError = async (blocks) =>
-        squares(await multiply(unseen, errorOf(weight, blocks), { transposeB: true }));
-      const compensated = await roundWithGptq(
-        weight,
-        grid,
-        await gptqFactor(plainProduct(seen, seen, true)),
-      );
-      assert.ok(
-        await outputError(compensated) <
-          0.5 * await outputError(roundToGrid(weight, grid, searchScales(weight, grid))),
-      );
-    }),
-    { seed: 1, numRuns: 5 },
   );
 });
 

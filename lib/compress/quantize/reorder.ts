@@ -17,12 +17,24 @@ export function withLoudChannelsTogether(model: CalibratedModel): CalibratedMode
   const order = orderOf(model.squares(outputNorm.site), columnSquares([readMatrix(model, head)]));
   const readsResidual = (site: string) =>
     site === outputNorm.site || sublayers.some(({ norm }) => norm.site === site);
+  const sorted = (values: Float32Array) => Float32Array.from(order, (i) => values[i]);
   return {
     shape: model.shape,
     read: (name) => selectAlong(tensors.get(name)!, model.read(name), { residual: order }),
     squares(site) {
       const squares = model.squares(site);
-      return readsResidual(site) ? Float32Array.from(order, (i) => squares[i]) : squares;
+      return readsResidual(site) ? sorted(squares) : squares;
+    },
+    gradientSquares(spec) {
+      const squares = model.gradientSquares(spec);
+      return spec.axes[0] === "residual" ? sorted(squares) : squares;
+    },
+    gradientGram(spec) {
+      const gram = model.gradientGram(spec);
+      return gram && spec.axes[0] === "residual" ? select(gram, order, order) : gram;
+    },
+    get lookupCosts() {
+      return sorted(model.lookupCosts);
     },
     gram: (site) => readsResidual(site) ? select(model.gram(site), order, order) : model.gram(site),
   };

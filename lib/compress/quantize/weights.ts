@@ -3,16 +3,26 @@ import type { Shape, Transformer } from "../../model/transformer.ts";
 import {
   type Blocks,
   type Grid,
+  isPlain,
   type Layout,
   paddedColumns,
   REST_BITS,
   type Weights,
   type WeightType,
 } from "../../model/weights.ts";
-import { indices, type Matrix, matrix, rowRange, select } from "../../math/matrix.ts";
+import { indices, type Matrix, select } from "../../math/matrix.ts";
+import { readMatrix } from "../calibrate/forward.ts";
 import type { CalibratedModel } from "./balance.ts";
-import { type GptqFactor, gptqFactor, roundWithGptq } from "./gptq.ts";
-import { nearestScales, roundToGrid, searchScales } from "./grid.ts";
+import {
+  diagonalFactor,
+  type GptqFactor,
+  gptqFactor,
+  hasGptqKernel,
+  outputFactor,
+  roundWithGptq,
+} from "./gptq.ts";
+import { roundInJavaScript } from "./gptq_fallback.ts";
+import { factorBlockSize, nearestScales, padded, roundToGrid, searchScales } from "./grid.ts";
 import { hasLoudHead } from "./mix.ts";
 
 /**
@@ -34,31 +44,56 @@ export function quantizedWeights(
   nearest = false,
 ): Weights {
   const calibrated = (spec: TensorSpec) => "gram" in model && spec.input ? model : undefined;
-  let latest: { site: string; factor: GptqFactor } | undefined;
+  let latest: { key: string; factor: GptqFactor } | undefined;
 
   async function blocks(spec: TensorSpec): Promise<Blocks | undefined> {
     const { grid, twoStage } = types[spec.name];
     if (!grid) return undefined;
+    const inC = "gram" in model && await hasGptqKernel();
+    // Only the C kernel fills the other grids. Without it, ggml's quantizer does.
+    if (!isPlain(grid) && !inC) return undefined;
     const [rows, columns] = spec.dims;
-    const weight = padded(matrix(rows, columns, model.read(spec.name)), rows, grid);
-    const first = await round(spec, weight, grid);
+    const weight = padded(readMatrix(model, spec), rows, paddedColumns(columns, grid));
+    const first = await round(spec, weight, grid, inC);
     return twoStage ? { ...first, rest: remainder(weight, columns, first) } : first;
   }
 
-  async function round(spec: TensorSpec, weight: Matrix, grid: Grid): Promise<Blocks> {
+  async function round(
+    spec: TensorSpec,
+    weight: Matrix,
+    grid: Grid,
+    inC: boolean,
+  ): Promise<Blocks> {
     if (nearest || !needsGptq(model.shape, spec, types[spec.name])) {
       return roundToGrid(weight, grid, nearestScales(weight, grid));
     }
-    const balanced = calibrated(spec);
-    if (!balanced) return roundToGrid(weight, grid, searchScales(weight, grid));
-    const site = spec.input!;
-    if (latest?.site !== site) {
-      latest = {
-        site,
-        factor: await gptqFactor(padded(balanced.gram(site), weight.columns, grid)),
-      };
+    if (!("gram" in model) || (!spec.input && !inC)) {
+      return roundToGrid(weight, grid, searchScales(weight, grid));
     }
-    return await roundWithGptq(weight, grid, latest.factor);
+    const inputs = await factorOf(model, spec, weight.columns, factorBlockSize(grid));
+    if (!inC) return await roundInJavaScript(weight, grid, inputs);
+    const gram = model.gradientGram(spec);
+    return (await roundWithGptq(weight, grid, inputs, gram && await outputFactor(gram))).blocks;
+  }
+
+  async function factorOf(
+    model: CalibratedModel,
+    { input }: TensorSpec,
+    size: number,
+    blockSize: number,
+  ): Promise<GptqFactor> {
+    if (!input) {
+      return diagonalFactor(
+        Float32Array.from({ length: size }, (_, i) => model.lookupCosts[i] ?? 0),
+      );
+    }
+    const key = `${input} ${blockSize}`;
+    if (latest?.key !== key) {
+      // The old factor may be as large as the new one.
+      latest = undefined;
+      latest = { key, factor: await gptqFactor(padded(model.gram(input), size, size), blockSize) };
+    }
+    return latest.factor;
   }
 
   return {
@@ -69,17 +104,6 @@ export function quantizedWeights(
     importance: (spec) => calibrated(spec)?.squares(spec.input!),
     embeddingRestore: "gram" in model ? model.embeddingRestore : undefined,
   };
-}
-
-/** With zeros, to so many rows and to whole blocks. */
-function padded(from: Matrix, rows: number, grid: Grid): Matrix {
-  const columns = paddedColumns(from.columns, grid);
-  if (columns === from.columns) return from;
-  const result = matrix(rows, columns);
-  for (let row = 0; row < from.rows; row++) {
-    result.values.set(rowRange(from, row, row + 1).values, row * columns);
-  }
-  return result;
 }
 
 function remainder(weight: Matrix, columns: number, { codes, scales, blockSize }: Blocks): Blocks {

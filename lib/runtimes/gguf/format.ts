@@ -2,8 +2,9 @@ import { InputError } from "../../base/errors.ts";
 import type { TensorSpec } from "../../model/block.ts";
 import { FAMILIES } from "../../model/families.ts";
 import type { Shape } from "../../model/transformer.ts";
-import type { FileFormat, WeightType } from "../../model/weights.ts";
+import type { FileFormat, Grid, WeightType } from "../../model/weights.ts";
 import { stateShape } from "./shape_metadata.ts";
+import { storedAs } from "./storage.ts";
 import { ggmlType } from "./types.ts";
 
 /** The type of most matrices, and the value in `enum llama_ftype`. Most precise first. */
@@ -43,7 +44,20 @@ const NARROW_ROW_TYPES: Record<string, string> = {
   Q6_K: "Q8_0",
 };
 
-const GRID_BITS: Record<string, number> = { Q4_0: 4, Q5_0: 5, Q8_0: 8 };
+const GRIDS: Record<string, Grid | undefined> = {
+  Q2_K: { bits: 2, blockSize: 16, hasMin: true, scaleBits: 4 },
+  Q3_K: { bits: 3, blockSize: 16, scaleBits: 6 },
+  IQ4_XS: { bits: 4, blockSize: 32, nonlinear: true, scaleBits: 6 },
+  IQ4_NL: { bits: 4, blockSize: 32, nonlinear: true },
+  Q4_0: { bits: 4, blockSize: 32 },
+  Q4_K: { bits: 4, blockSize: 32, hasMin: true, scaleBits: 6 },
+  Q4_1: { bits: 4, blockSize: 32, hasMin: true },
+  Q5_0: { bits: 5, blockSize: 32 },
+  Q5_K: { bits: 5, blockSize: 32, hasMin: true, scaleBits: 6 },
+  Q5_1: { bits: 5, blockSize: 32, hasMin: true },
+  Q6_K: { bits: 6, blockSize: 16, scaleBits: 8 },
+  Q8_0: { bits: 8, blockSize: 32 },
+};
 
 /** Holds the name of a precision that `general.file_type` has no value for, such as a mix. */
 export const PRECISION_KEY = "lathe.precision";
@@ -63,6 +77,12 @@ export const GGUF_FORMAT: FileFormat = {
       throw error;
     }
   },
+  choices(shape, spec) {
+    const precise = this.typeOf(shape, "q8", spec);
+    const fits = (name: string) => spec.dims.at(-1)! % ggmlType(name).blockSize === 0;
+    return precise.grid ? Object.keys(GRIDS).filter(fits).map(weightType) : [precise];
+  },
+  groupOf: (shape, spec) => storedAs(shape, spec).name,
   unevenLayers: false,
   prunesHeads: (shape) => !!FAMILIES[shape.family].gguf.anyHeadCount,
 };
@@ -87,9 +107,9 @@ export function precisionNamed(precision: string): { type: string; fileType: num
 
 export function weightType(name: string): WeightType {
   const { blockSize, blockBytes } = ggmlType(name);
-  const bits = GRID_BITS[name];
+  const grid = GRIDS[name];
   const bitsPerWeight = 8 * blockBytes / blockSize;
-  return { name, bitsPerWeight, ...(bits ? { grid: { bits, blockSize } } : {}) };
+  return { name, bitsPerWeight, ...grid && { grid } };
 }
 
 /** Makes llama-quantize's choices, so that a precision means here what it means everywhere. */

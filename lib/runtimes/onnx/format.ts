@@ -41,6 +41,11 @@ export const ONNX_FORMAT: FileFormat = {
     };
   },
   whyNot: ({ experts }) => experts && "its graph does not route tokens to experts",
+  choices(shape, spec) {
+    const types = ["q8", "q4", "q4_b128"].map((precision) => this.typeOf(shape, precision, spec));
+    return [...new Map(types.map((type) => [type.name, type])).values()];
+  },
+  groupOf: (_, { name, input }) => input ?? name,
   unevenLayers: true,
   prunesHeads: () => true,
 };

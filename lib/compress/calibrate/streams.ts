@@ -1,0 +1,48 @@
+// The residual stream between two sublayers, kept on disk so that a pass can resume there.
+import { type Matrix, matrix } from "../../math/matrix.ts";
+import type { ArrayStore } from "./store.ts";
+
+/** One matrix for each window of text, under one name. */
+export class StoredStreams {
+  constructor(private store: ArrayStore, private windows: number[][], private width: number) {}
+
+  has(name: string): boolean {
+    return this.store.has(`${name}.0`);
+  }
+
+  save(name: string, streams: Matrix[]): void {
+    streams.forEach(({ values }, window) => this.store.save(`${name}.${window}`, values));
+  }
+
+  load(name: string): Matrix[] {
+    return this.windows.map(({ length }, window) =>
+      matrix(length, this.width, this.store.load(`${name}.${window}`))
+    );
+  }
+
+  discard(name: string): void {
+    this.windows.forEach((_, window) => this.store.discard(`${name}.${window}`));
+  }
+
+  /**
+   * Calls `step` for each of `count` steps that no earlier run has committed, and gives the streams
+   * as the last one left them. Each step changes them in place.
+   */
+  async run(
+    name: string,
+    count: number,
+    start: () => Matrix[] | Promise<Matrix[]>,
+    step: (index: number, streams: Matrix[]) => Promise<void>,
+  ): Promise<Matrix[]> {
+    let done = count;
+    while (done && !this.has(`${name}-${done}`)) done--;
+    const streams = done ? this.load(`${name}-${done}`) : await start();
+    for (; done < count; done++) {
+      await step(done, streams);
+      this.save(`${name}-${done + 1}`, streams);
+      this.discard(`${name}-${done}`);
+      await this.store.commit();
+    }
+    return streams;
+  }
+}

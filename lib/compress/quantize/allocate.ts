@@ -1,0 +1,79 @@
+// Gives each tensor the type that loses least within a budget.
+import { leastLossWithin } from "../../math/knapsack.ts";
+import { sum } from "../../math/stats.ts";
+import type { TensorSpec } from "../../model/block.ts";
+import { elementCount, type Shape, tensorSpecs } from "../../model/transformer.ts";
+import type { FileFormat, Layout, WeightType } from "../../model/weights.ts";
+
+/** By tensor and then by the name of a type: the KL that it is predicted to cost, in nats a token. */
+export type TensorLosses = Record<string, Record<string, number>>;
+
+function tensorBytes(spec: TensorSpec, type: WeightType): number {
+  return elementCount(spec) * type.bitsPerWeight / 8;
+}
+
+/**
+ * The layout with the least loss whose costs add up to no more than `budget`, or nothing if there is
+ * none. The cost may be bytes, time, or any blend. A type that costs `Infinity` is never taken.
+ */
+export function allocate(
+  shape: Shape,
+  format: FileFormat,
+  losses: TensorLosses,
+  budget: number,
+  costOf = tensorBytes,
+): Layout | undefined {
+  const groups = [
+    ...Map.groupBy(tensorSpecs(shape), (spec) => format.groupOf(shape, spec)).values(),
+  ];
+  const options = groups.map((specs) =>
+    format.choices(shape, specs[0]).map((type) => ({
+      type,
+      cost: sum(specs.map((spec) => costOf(spec, type))),
+      loss: sum(specs.map((spec) => lossOf(losses, spec, type))),
+    })).filter(({ cost, loss }) => Number.isFinite(cost + loss))
+  );
+  const picks = leastLossWithin(options, budget);
+  const types = picks?.flatMap(({ type }, group) => groups[group].map(({ name }) => [name, type]));
+  return types && { shape, types: Object.fromEntries(types) };
+}
+
+/** The KL of a layout from the unquantized model of its shape. */
+export function predictedLoss({ shape, types }: Layout, losses: TensorLosses): number {
+  return sum(tensorSpecs(shape).map((spec) => lossOf(losses, spec, types[spec.name])));
+}
+
+/** Infinite for a type that was not measured. A second stage is taken to leave an eighth. */
+function lossOf(losses: TensorLosses, { name }: TensorSpec, type: WeightType): number {
+  return !type.grid ? 0 : (losses[name]?.[type.name] ?? Infinity) / (type.twoStage ? 8 : 1);
+}
+
+/** The size of the smallest layout. */
+export function leastBytes(shape: Shape, format: FileFormat): number {
+  return sum(
+    tensorSpecs(shape).map((spec) =>
+      Math.min(...format.choices(shape, spec).map((type) => tensorBytes(spec, type)))
+    ),
+  );
+}
+
+/** About the share of its energy that a normal weight loses. Every bit quarters it. */
+export function relativeError({ grid }: WeightType): number {
+  if (!grid) return 0;
+  const fit = grid.hasMin ? 0.77 : grid.nonlinear ? 0.85 : 1;
+  return 0.0068 * 4 ** (4 - grid.bits) * fit * (grid.blockSize / 32) ** 0.25;
+}
+
+/** For a model that has not been calibrated, every tensor counts alike. These foretell no KL. */
+export function typicalLosses(shape: Shape, format: FileFormat): TensorLosses {
+  return Object.fromEntries(
+    tensorSpecs(shape).map((spec) => {
+      // The head does the work of many layers, unlike a table that is only looked up.
+      const weight = spec.layer === undefined && spec.input ? shape.layers.length : 1;
+      const losses = format.choices(shape, spec).map((
+        type,
+      ) => [type.name, weight * relativeError(type)]);
+      return [spec.name, Object.fromEntries(losses)];
+    }),
+  );
+}

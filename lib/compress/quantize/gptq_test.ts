@@ -1,0 +1,129 @@
+import assert from "node:assert/strict";
+import * as fc from "fast-check";
+import { multiply } from "../../math/products.ts";
+import { weightType } from "../../runtimes/gguf/format.ts";
+import { pack } from "../../runtimes/gguf/pack.ts";
+import { ggmlType } from "../../runtimes/gguf/types.ts";
+import { libraryFile, mainBuildFolder } from "../../runtimes/llama_cpp/binaries.ts";
+import { quantize } from "../../runtimes/llama_cpp/quantize.ts";
+import { randomMatrix } from "../../runtimes/onnx/testing.ts";
+import { diagonalFactor, gptqFactor, hasGptqKernel, outputFactor, roundWithGptq } from "./gptq.ts";
+import { roundInJavaScript } from "./gptq_fallback.ts";
+import { roundToGrid, searchScales } from "./grid.ts";
+
+const TYPES = "Q2_K Q3_K IQ4_XS IQ4_NL Q4_0 Q4_K Q4_1 Q5_0 Q5_K Q5_1 Q6_K Q8_0".split(" ");
+const ignore = !await hasGptqKernel();
+
+/** What ggml itself reads from the bytes, less the weights. */
+function errorByGgml(weight, bytes, type) {
+  const name = `dequantize_row_${type.toLowerCase().replace("_k", "_K")}`;
+  const library = Deno.dlopen(libraryFile(mainBuildFolder(), "ggml-base"), {
+    [name]: { parameters: ["buffer", "buffer", "i64"], result: "void" },
+  });
+  const values = new Float32Array(weight.values.length);
+  library.symbols[name](bytes, values, BigInt(values.length));
+  library.close();
+  return { ...weight, values: values.map((value, i) => value - weight.values[i]) };
+}
+
+const errorOf = (weight, blocks, type) => errorByGgml(weight, pack(blocks, ggmlType(type)), type);
+const squares = ({ values }) => values.reduce((sum, value) => sum + value * value, 0);
+const gramOf = (x) => multiply(x, x, { transposeA: true });
+/** Rows of a rank of 24, so that the columns have much in common. */
+const correlated = (columns, seed, part) =>
+  multiply(randomMatrix(400, 24, seed + part), randomMatrix(24, columns, seed));
+
+for (const type of TYPES) {
+  Deno.test(`ggml reads ${type} as it was rounded, and it is as close as its own rounding`, {
+    ignore,
+  }, async () => {
+    const sizes = fc.constantFrom(1e-2, 1, 1e3);
+    await fc.assert(
+      fc.asyncProperty(
+        fc.integer({ min: 8, max: 70 }),
+        sizes,
+        fc.nat(),
+        async (rows, size, seed) => {
+          const weight = randomMatrix(rows, 512, seed);
+          // A superblock and a block of zeros, and tails that are heavier than a uniform's.
+          weight.values = weight.values.map((value, i) =>
+            i < 288 ? 0 : size * Math.atanh(0.99 * value)
+          );
+          const ones = new Float32Array(512).fill(1);
+          const { blocks, rowLosses } = await roundWithGptq(
+            weight,
+            weightType(type).grid,
+            diagonalFactor(ones),
+          );
+          const ours = squares(errorOf(weight, blocks, type));
+          assert.ok(Math.abs(ours / rowLosses.reduce((a, b) => a + b) - 1) < 1e-3);
+          const bytes = await quantize(weight.values, 512, ggmlType(type), ones);
+          const theirs = squares(errorByGgml(weight, bytes, type));
+          assert.ok(ours <= 1.02 * theirs, `${ours / theirs}`);
+        },
+      ),
+      { seed: 1, numRuns: 4 },
+    );
+  });
+}
+
+Deno.test("compensation cuts the output error on correlated inputs that it has not seen", {
+  ignore,
+}, async () => {
+  const weight = randomMatrix(40, 256, 1);
+  const [seen, unseen] = [await correlated(256, 2, 1), await correlated(256, 2, 2)];
+  const factor = await gptqFactor(await gramOf(seen), 32);
+  for (const type of TYPES) {
+    const loss = async (factor) => {
+      const { blocks } = await roundWithGptq(weight, weightType(type).grid, factor);
+      return squares(await multiply(unseen, errorOf(weight, blocks, type), { transposeB: true }));
+    };
+    const ratio = await loss(factor) / await loss({ ...factor, coupling: undefined });
+    assert.ok(ratio < 0.4, `${type}: ${ratio}`);
+  }
+});
+
+Deno.test(
+  "rows make up for each other where their gradients are correlated",
+  { ignore },
+  async () => {
+    const weight = randomMatrix(200, 256, 1);
+    const inputs = await correlated(256, 2, 1);
+    const [seen, unseen] = [await correlated(200, 5, 1), await correlated(200, 5, 2)];
+    const factor = await gptqFactor(await gramOf(inputs), 32);
+    const loss = async (outputs?) => {
+      const { blocks } = await roundWithGptq(weight, weightType("Q4_K").grid, factor, outputs);
+      const moved = await multiply(unseen, errorOf(weight, blocks, "Q4_K"));
+      return squares(await multiply(moved, inputs, { transposeB: true }));
+    };
+    const ratio = await loss(await outputFactor(await gramOf(seen))) / await loss();
+    assert.ok(ratio < 0.6, `${ratio}`);
+  },
+);
+
+Deno.test("on plain grids of any block size, both C and JavaScript compensate", async () => {
+  const grids = fc.record({
+    bits: fc.constantFrom(4, 5, 8),
+    blockSize: fc.constantFrom(16, 32, 64, 128),
+  });
+  await fc.assert(
+    fc.asyncProperty(grids, fc.nat(), async (grid, seed) => {
+      const weight = randomMatrix(40, 256, seed);
+      const [seen, unseen] = [await correlated(256, seed, 1), await correlated(256, seed, 2)];
+      const loss = async ({ codes, scales }) => {
+        const values = weight.values.map((value, i) =>
+          value - codes[i] * scales[Math.floor(i / grid.blockSize)]
+        );
+        return squares(await multiply(unseen, { ...weight, values }, { transposeB: true }));
+      };
+      const factor = await gptqFactor(await gramOf(seen), grid.blockSize);
+      const plain = await loss(roundToGrid(weight, grid, searchScales(weight, grid)));
+      assert.ok(await loss(await roundInJavaScript(weight, grid, factor)) < 0.5 * plain);
+      if (ignore) return;
+      const { blocks } = await roundWithGptq(weight, grid, factor);
+      assert.ok(blocks.scales.every((scale) => Math.f16round(scale) === scale));
+      assert.ok(await loss(blocks) < 0.5 * plain);
+    }),
+    { seed: 1, numRuns: 6 },
+  );
+});

@@ -1,0 +1,127 @@
+// Predicts the KL that each tensor would cost under each type.
+import { progress } from "../../base/progress.ts";
+import { indices, type Matrix, select } from "../../math/matrix.ts";
+import { sum } from "../../math/stats.ts";
+import type { TensorSpec } from "../../model/block.ts";
+import { tensorSpecs } from "../../model/transformer.ts";
+import { type Grid, paddedColumns, SUPERBLOCK, type WeightType } from "../../model/weights.ts";
+import { readMatrix } from "../calibrate/forward.ts";
+import { rowSquares } from "../calibrate/moments.ts";
+import { relativeError, type TensorLosses } from "./allocate.ts";
+import type { CalibratedModel } from "./balance.ts";
+import {
+  diagonalFactor,
+  type GptqFactor,
+  gptqFactor,
+  hasGptqKernel,
+  outputFactor,
+  roundWithGptq,
+} from "./gptq.ts";
+import { factorBlockSize, padded } from "./grid.ts";
+
+const SAMPLE_ROWS = 64;
+/** A wider site is judged by this many of its inputs, since factoring takes time by the cube. */
+const SAMPLE_COLUMNS = 2048;
+
+/**
+ * Rounds a sample of each tensor to each of its types. An error costs what compensation leaves of it
+ * along the inputs, times what the gradients say of its row. Losses are taken to add up.
+ */
+export async function measureLosses(
+  model: CalibratedModel,
+  typesOf: (spec: TensorSpec) => WeightType[],
+): Promise<TensorLosses> {
+  const quantized = tensorSpecs(model.shape).filter((spec) =>
+    typesOf(spec).some(({ grid }) => grid)
+  );
+  using bar = progress("Weighing each tensor", quantized.length);
+  const losses: TensorLosses = {};
+  for (const [site, specs] of Map.groupBy(quantized, ({ input }) => input)) {
+    const width = specs[0].dims[1];
+    const grids = specs.flatMap(typesOf).flatMap(({ grid }) => grid ?? []);
+    const blockSize = Math.max(...grids.map(factorBlockSize));
+    const columns = sampleColumns(width);
+    const size = paddedColumns(columns.length, { bits: 0, blockSize });
+    const inputs = site
+      ? await gptqFactor(padded(select(model.gram(site), columns, columns), size, size), blockSize)
+      : diagonalFactor(
+        Float32Array.from(indices(0, size), (at) => model.lookupCosts[columns[at]] ?? 0),
+      );
+    const squares = site ? model.squares(site) : undefined;
+    for (const spec of specs) {
+      const { sample, rowCosts } = await sampleRows(model, spec);
+      const narrow = padded(select(sample, undefined, columns), sample.rows, size);
+      const kl = (rowLosses: Float32Array) =>
+        sum(rowCosts.map((cost, row) => cost * rowLosses[row])) / 2;
+      losses[spec.name] = {};
+      for (const type of typesOf(spec)) {
+        const { grid } = type;
+        losses[spec.name][type.name] = !grid
+          ? 0
+          : kl(await weightErrors(narrow, type, inputs)) * width / columns.length +
+            (squares ? kl(activationErrors(sample, grid, squares)) : 0);
+      }
+      bar.advance();
+    }
+  }
+  return losses;
+}
+
+/** Whole superblocks, evenly spaced. */
+function sampleColumns(width: number): number[] {
+  if (width <= SAMPLE_COLUMNS) return indices(0, width);
+  const [available, wanted] = [Math.floor(width / SUPERBLOCK), SAMPLE_COLUMNS / SUPERBLOCK];
+  return indices(0, wanted).map((i) => Math.ceil((i + 1) * available / wanted - 1) * SUPERBLOCK)
+    .flatMap((start) => indices(start, start + SUPERBLOCK));
+}
+
+/** Draws rows in proportion to what they are likely to lose, each with the cost that it stands for. */
+async function sampleRows(
+  model: CalibratedModel,
+  spec: TensorSpec,
+): Promise<{ sample: Matrix; rowCosts: number[] }> {
+  const weight = readMatrix(model, spec);
+  const gram = model.gradientGram(spec);
+  const costs = gram ? (await outputFactor(gram)).costs : model.gradientSquares(spec);
+  const glimpse = select(
+    weight,
+    undefined,
+    indices(0, 32).map((i) => Math.floor(i * weight.columns / 32)),
+  );
+  const shares = [...rowSquares(glimpse)].map((square, row) => square * costs[row] + 1e-30);
+  const step = sum(shares) / SAMPLE_ROWS;
+  const rows: number[] = [];
+  let reached = step / 2;
+  shares.forEach((share, row) => {
+    for (reached += share; reached >= step; reached -= step) rows.push(row);
+  });
+  return {
+    sample: select(weight, rows),
+    rowCosts: rows.map((row) => costs[row] * step / shares[row]),
+  };
+}
+
+async function weightErrors(
+  sample: Matrix,
+  type: WeightType,
+  { order, costs }: GptqFactor,
+): Promise<Float32Array> {
+  if (await hasGptqKernel()) {
+    return (await roundWithGptq(sample, type.grid!, { order, costs })).rowLosses;
+  }
+  const perSquare = relativeError(type) * sum([...costs]) / costs.length;
+  return rowSquares(sample).map((square) => square * perSquare);
+}
+
+/** The kernels round activations to 8 bits, in steps that follow the loudest value of a block. */
+function activationErrors(sample: Matrix, grid: Grid, squares: Float32Array): Float32Array {
+  const size = grid.scaleBits ? SUPERBLOCK : grid.blockSize;
+  const errors = new Float32Array(sample.rows);
+  for (let from = 0; from < squares.length; from += size) {
+    const block = [...squares.subarray(from, from + size)];
+    const peak = Math.max(...block) + 2 * Math.log(size) * sum(block) / block.length;
+    rowSquares(select(sample, undefined, indices(from, from + block.length)))
+      .forEach((square, row) => errors[row] += square * peak / (12 * 127 ** 2));
+  }
+  return errors;
+}

@@ -1,0 +1,148 @@
+// Products that are added in place to part of a matrix, on the kernels of gemm.c.
+import { cKernels, onAllCores } from "./c_kernels.ts";
+import { type Matrix, matrix, rowRange } from "./matrix.ts";
+import { multiply, type MultiplyOptions } from "./products.ts";
+
+/** A rectangle of a matrix, which shares its memory. */
+export interface View extends Matrix {
+  /** From one row to the next, in values. */
+  stride?: number;
+}
+
+export function view(
+  of: View,
+  [top, bottom]: number[],
+  [left, right]: number[] = [0, of.columns],
+): View {
+  const { stride = of.columns } = of;
+  const values = of.values.subarray(top * stride + left);
+  return { rows: bottom - top, columns: right - left, stride, values };
+}
+
+export function copyOf({ rows, columns, values, stride = columns }: View): Matrix {
+  const result = matrix(rows, columns);
+  for (let row = 0; row < rows; row++) {
+    result.values.set(values.subarray(row * stride, row * stride + columns), row * columns);
+  }
+  return result;
+}
+
+export function copyInto({ values, columns, stride = columns }: View, from: Matrix): void {
+  for (let row = 0; row < from.rows; row++) {
+    values.set(rowRange(from, row, row + 1).values, row * stride);
+  }
+}
+
+export interface ProductOptions extends Omit<MultiplyOptions, "plus"> {
+  /** Only the upper triangle is wanted. What lies below it may or may not be added to. */
+  upper?: boolean;
+  /** Lets each factor be rounded to 1/2896 of the largest among its 256 neighbours, for speed. */
+  rounded?: boolean;
+}
+
+const kernels = cKernels("math/gemm.c", {
+  can_round: { parameters: [], result: "i32" },
+  pack: {
+    parameters: ["buffer", "buffer", "i32", "i32", "i32", "i32", "i32", "buffer"],
+    result: "void",
+    nonblocking: true,
+  },
+  accumulate: {
+    parameters: [
+      ...["buffer", "buffer", "buffer", "i32", "i32", "i32"] as const,
+      ...["i32", "i32", "f32", "buffer", "i32"] as const,
+    ],
+    result: "void",
+    nonblocking: true,
+  },
+});
+
+/** As in gemm.c. */
+const [PANEL, STEPS] = [16, 128];
+/** Below this many multiplications, packing and waking threads cost more than rounding saves. */
+const LEAST_TO_ROUND = 2 ** 24;
+
+/** Fresh pages cost as much as packing does, so the last buffer is kept until memory is collected. */
+let spare: WeakRef<Float32Array> | undefined;
+
+/** `sum += a b`. */
+export async function addProduct(
+  sum: View,
+  a: View,
+  b: View,
+  options: ProductOptions = {},
+): Promise<void> {
+  const { transposeA = false, transposeB = false, negate = false, upper = false } = options;
+  const { rows, columns, stride = columns } = sum;
+  const depth = transposeA ? a.rows : a.columns;
+  const sizes = [
+    transposeA ? a.columns : a.rows,
+    ...transposeB ? [b.columns, b.rows] : [b.rows, b.columns],
+  ];
+  if (`${sizes}` !== `${[rows, depth, columns]}`) {
+    throw new RangeError(`Cannot add a product of ${sizes.join("×")} to ${rows}×${columns}`);
+  }
+  if (!rows || !columns || !depth) return;
+  const c = await kernels();
+  if (!c) {
+    return copyInto(sum, await multiply(copyOf(a), copyOf(b), { ...options, plus: copyOf(sum) }));
+  }
+
+  const large = rows * columns * depth >= LEAST_TO_ROUND;
+  const rounded = options.rounded && large ? c.can_round() : 0;
+  const words = (lines: number) =>
+    Math.ceil(lines / PANEL) * Math.ceil(depth / (STEPS << rounded)) * PANEL * (1 + STEPS);
+  const symmetric = a === b && transposeA !== transposeB;
+  const needed = PANEL + words(rows) + (symmetric ? 0 : words(columns));
+  let scratch = spare?.deref();
+  spare = undefined;
+  if (!scratch || scratch.length < needed) scratch = new Float32Array(needed);
+  // On a cache line's edge, so that no load straddles two.
+  const address = Number(Deno.UnsafePointer.value(Deno.UnsafePointer.of(scratch)) % 64n);
+  const left = scratch.subarray((64 - address) / 4);
+  const right = symmetric ? left : left.subarray(words(rows));
+  const pack = (
+    { values, columns, stride = columns }: View,
+    lines: number,
+    across: boolean,
+    to: Float32Array,
+  ) =>
+    onAllCores((counter) =>
+      c.pack(counter, values, lines, depth, across ? 1 : stride, across ? stride : 1, rounded, to)
+    );
+  await pack(a, rows, transposeA, left);
+  if (!symmetric) await pack(b, columns, !transposeB, right);
+  const sign = negate ? -1 : 1;
+  await onAllCores((counter) =>
+    c.accumulate(
+      counter,
+      left,
+      right,
+      rows,
+      columns,
+      depth,
+      rounded,
+      +upper,
+      sign,
+      sum.values,
+      stride,
+    )
+  );
+  spare = new WeakRef(scratch);
+}
+
+/** As `multiply`, but `rounded`. That is finer than the bf16 in which models are trained. */
+export async function multiplyRounded(
+  a: Matrix,
+  b: Matrix,
+  { plus, ...options }: MultiplyOptions = {},
+): Promise<Matrix> {
+  if (!(await kernels())?.can_round()) return await multiply(a, b, { ...options, plus });
+  const { transposeA, transposeB } = options;
+  const sum = matrix(transposeA ? a.columns : a.rows, transposeB ? b.rows : b.columns);
+  for (let at = 0; plus && at < sum.values.length; at += plus.values.length) {
+    sum.values.set(plus.values, at);
+  }
+  await addProduct(sum, a, b, { ...options, rounded: true });
+  return sum;
+}

@@ -1,0 +1,40 @@
+import assert from "node:assert/strict";
+import * as fc from "fast-check";
+import { randomMatrix } from "../runtimes/onnx/testing.ts";
+import { addProduct, copyOf, view } from "./gemm.ts";
+import { select } from "./matrix.ts";
+import { multiply } from "./products.ts";
+
+Deno.test("addProduct() agrees with ONNX Runtime in every layout, and keeps within its view", async () => {
+  const size = fc.oneof(fc.integer({ min: 1, max: 40 }), fc.integer({ min: 257, max: 300 }));
+  const flags = fc.record({
+    transposeA: fc.boolean(),
+    transposeB: fc.boolean(),
+    negate: fc.boolean(),
+    rounded: fc.boolean(),
+  });
+  const large = [false, true].map((
+    turn,
+  ) => [270, 290, 600, { transposeA: turn, transposeB: turn, rounded: true }]);
+  await fc.assert(
+    fc.asyncProperty(size, size, size, flags, async (rows, columns, depth, options) => {
+      const a = options.transposeA ? randomMatrix(depth, rows, 1) : randomMatrix(rows, depth, 1);
+      const b = options.transposeB
+        ? randomMatrix(columns, depth, 2)
+        : randomMatrix(depth, columns, 2);
+      // Values that are all of the largest size are the worst case for the integer sums.
+      if (depth === 600) [a, b].forEach(({ values }) => values.fill(1, 0, 0.9 * values.length));
+      const whole = randomMatrix(rows + 2, columns + 3, 3);
+      const [before, part] = [select(whole), view(whole, [1, rows + 1], [2, columns + 2])];
+      const expected = await multiply(a, b, { ...options, plus: copyOf(part) });
+      await addProduct(part, a, b, options);
+      const slack = options.rounded ? 0.03 : 1e-4;
+      assert.ok(
+        copyOf(part).values.every((value, i) => Math.abs(value - expected.values[i]) < slack),
+      );
+      const edge = (of) => [select(of, [0, rows + 1]), select(of, undefined, [0, 1, columns + 2])];
+      assert.deepEqual(edge(whole), edge(before));
+    }),
+    { seed: 1, numRuns: 20, examples: large },
+  );
+});
