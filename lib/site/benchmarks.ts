@@ -108,6 +108,22 @@ export interface QuantizationResult {
   rows: (Compressed & { built_in: Quality; wikitext: Quality })[];
 }
 
+/** As llama-perplexity gives them, against the F16 file. */
+export type ScoredFile = Record<"bytes" | "kl" | "kl_standard_error" | "perplexity_ratio", number>;
+
+export interface StockResult {
+  rows: {
+    name: string;
+    text: string;
+    scored_tokens: number;
+    /** Of what `compile --max-size` made for the stock file's size. */
+    precision: string;
+    stock: ScoredFile;
+    lathe: ScoredFile;
+    kl_ratio: number;
+  }[];
+}
+
 export interface PruningResult {
   calibration_tokens: number;
   /** The first row is f32 GPT-2, which the ratios are to. */

@@ -3,7 +3,12 @@ import { type Block, picker } from "../report/markup.ts";
 import { bars } from "../report/plots.ts";
 import { figure, mebibytes, percent, ranged, Table } from "../report/table.ts";
 import { counted, shortName } from "../report/variants.ts";
-import type { CalibrationResult, PruningResult, QuantizationResult } from "./benchmarks.ts";
+import type {
+  CalibrationResult,
+  PruningResult,
+  QuantizationResult,
+  StockResult,
+} from "./benchmarks.ts";
 
 type Rows = QuantizationResult["rows"];
 
@@ -45,6 +50,33 @@ export function quantizationBlocks({ rows, peers }: QuantizationResult): Block[]
       "Model",
       [...Map.groupBy(rows, ({ model }) => model)]
         .map(([model, own]) => [model, [quantizerChart(own), table(model, own)]]),
+    ),
+  ];
+}
+
+export function stockBlocks({ rows }: StockResult): Block[] {
+  return [
+    "Each stock file is made by llama.cpp's own tools, with an importance matrix. Lathe's file is " +
+    "no larger. KL says how far a file's predictions are from the original model's: less is better.",
+    bars(
+      "What each file loses",
+      "KL from F16",
+      rows.flatMap(({ name, stock, lathe }) =>
+        Object.entries({ Stock: stock, Lathe: lathe })
+          .map(([series, { kl }]) => ({ label: name, series, value: kl }))
+      ),
+    ),
+    new Table(
+      "Lathe beside the stock files",
+      rows.map(({ name, stock, lathe, ...row }) => ({
+        "Stock file": name,
+        "Its size (MiB)": mebibytes(stock.bytes),
+        "Its KL": stock.kl,
+        "Lathe's size (MiB)": mebibytes(lathe.bytes),
+        "Lathe's KL": lathe.kl,
+        "Ratio": row.kl_ratio,
+        "Scored on": `${counted(row.scored_tokens, "token")} of ${row.text}`,
+      })),
     ),
   ];
 }
