@@ -62,49 +62,8 @@ export function engineSuite(
   }
 
   for (const name of ["gpt2", "qwen3"] as const) {
-    test(
-      `${name} sequences never disturb each other through cuts and forks`,
-      name,
-      async (engine) => {
-        const random = seededRandom(7);
-        const below = (limit: number) => Math.floor(random() * limit);
-        const held: number[][] = [[], [], []];
-        const results: [number[], Float32Array][] = [];
-        for (let round = 0; round < 80; round++) {
-          const [a, b] = [below(3), below(3)];
-          const kept = below(held[a].length + 1);
-          const dice = random();
-          if (dice < 0.2 || held[a].length > 150) {
-            engine.truncate(a, kept);
-            held[a].length = kept;
-          } else if (a !== b && dice < 0.4) {
-            engine.fork(a, b, kept);
-            held[b] = held[a].slice(0, kept);
-          }
-          const feeds = [2, 0, 1].filter((s) => s === a || random() < 0.6).map((
-            sequence,
-          ): Feed => ({
-            sequence,
-            tokens: Array.from({ length: random() < 0.5 ? 1 : 1 + below(20) }, () => below(320)),
-            logits: random() < 0.2 ? "none" : "last",
-          })).filter(({ sequence }) => held[sequence].length < engine.contextTokens - 20);
-          if (!feeds.length) continue;
-          const rows = await engine.step(feeds);
-          feeds.forEach(({ sequence, tokens, logits }, index) => {
-            held[sequence].push(...tokens);
-            assert.equal(engine.length(sequence), held[sequence].length);
-            if (logits === "none") assert.equal(rows[index].length, 0);
-            else results.push([[...held[sequence]], rows[index].slice()]);
-          });
-        }
-        for (const sequence of [0, 1, 2]) engine.truncate(sequence, 0);
-        assert.ok(results.length > 80);
-        for (const [tokens, row] of results) {
-          engine.truncate(3, 0);
-          assertClose(row, await prefill(engine, 3, tokens), tolerance);
-        }
-      },
-    );
+    const claim = `${name} sequences never disturb each other through cuts and forks`;
+    test(claim, name, (engine) => assertSurvivesCutsAndForks(engine, tolerance));
   }
 
   test("every sequence can fill its context at once", "llama", async (engine) => {
@@ -123,4 +82,45 @@ export function engineSuite(
     }
     assert.equal(engine.length(0), 0);
   });
+}
+
+/** Random steps on an empty engine of four sequences, each checked against the same tokens afresh. */
+export async function assertSurvivesCutsAndForks(engine: Engine, tolerance: number): Promise<void> {
+  const random = seededRandom(7);
+  const below = (limit: number) => Math.floor(random() * limit);
+  const held: number[][] = [[], [], []];
+  const results: [number[], Float32Array][] = [];
+  for (let round = 0; round < 80; round++) {
+    const [a, b] = [below(3), below(3)];
+    const kept = below(held[a].length + 1);
+    const dice = random();
+    if (dice < 0.2 || held[a].length > 150) {
+      engine.truncate(a, kept);
+      held[a].length = kept;
+    } else if (a !== b && dice < 0.4) {
+      engine.fork(a, b, kept);
+      held[b] = held[a].slice(0, kept);
+    }
+    const feeds = [2, 0, 1].filter((s) => s === a || random() < 0.6).map((
+      sequence,
+    ): Feed => ({
+      sequence,
+      tokens: Array.from({ length: random() < 0.5 ? 1 : 1 + below(20) }, () => below(320)),
+      logits: random() < 0.2 ? "none" : "last",
+    })).filter(({ sequence }) => held[sequence].length < engine.contextTokens - 20);
+    if (!feeds.length) continue;
+    const rows = await engine.step(feeds);
+    feeds.forEach(({ sequence, tokens, logits }, index) => {
+      held[sequence].push(...tokens);
+      assert.equal(engine.length(sequence), held[sequence].length);
+      if (logits === "none") assert.equal(rows[index].length, 0);
+      else results.push([[...held[sequence]], rows[index].slice()]);
+    });
+  }
+  for (const sequence of [0, 1, 2]) engine.truncate(sequence, 0);
+  assert.ok(results.length > 80);
+  for (const [tokens, row] of results) {
+    engine.truncate(3, 0);
+    assertClose(row, await prefill(engine, 3, tokens), tolerance);
+  }
 }

@@ -103,6 +103,8 @@ export const THREADPOOL_PARAMS = struct({
 
 export const LOAD_MODE = { auto: -1, read: 0 };
 export const FLASH_ATTENTION = { auto: -1, off: 0, on: 1 };
+/** Of a sequence's state, only the part that cannot be cut short. */
+export const PARTIAL_STATE = 1;
 export const MAX_SEQUENCES = 256;
 export const MAX_THREADS = 512;
 
@@ -129,6 +131,7 @@ export const LLAMA_FUNCTIONS = {
   llama_model_has_encoder: { parameters: ["pointer"], result: "bool" },
   llama_model_is_recurrent: { parameters: ["pointer"], result: "bool" },
   llama_model_is_hybrid: { parameters: ["pointer"], result: "bool" },
+  llama_model_n_swa: { parameters: ["pointer"], result: "i32" },
   llama_init_from_model: {
     parameters: ["pointer", CONTEXT_PARAMS.ffi],
     result: "pointer",
@@ -141,6 +144,16 @@ export const LLAMA_FUNCTIONS = {
   llama_get_memory: { parameters: ["pointer"], result: "pointer" },
   llama_memory_seq_rm: { parameters: ["pointer", "i32", "i32", "i32"], result: "bool" },
   llama_memory_seq_cp: { parameters: ["pointer", "i32", "i32", "i32", "i32"], result: "void" },
+  llama_memory_seq_pos_min: { parameters: ["pointer", "i32"], result: "i32" },
+  llama_state_seq_get_size_ext: { parameters: ["pointer", "i32", "u32"], result: "usize" },
+  llama_state_seq_get_data_ext: {
+    parameters: ["pointer", "buffer", "usize", "i32", "u32"],
+    result: "usize",
+  },
+  llama_state_seq_set_data_ext: {
+    parameters: ["pointer", "buffer", "usize", "i32", "u32"],
+    result: "usize",
+  },
   llama_vocab_type: { parameters: ["pointer"], result: "i32" },
   llama_vocab_n_tokens: { parameters: ["pointer"], result: "i32" },
   llama_vocab_bos: { parameters: ["pointer"], result: "i32" },

@@ -1,10 +1,15 @@
 import { checkFeeds, type Engine, type Feed, logitRows } from "../engine.ts";
-import { BATCH } from "./abi.ts";
+import { Batch, type Run } from "./batch.ts";
 import { type Decoder, startDecoder } from "./decoder.ts";
 import { native } from "./native.ts";
-import { pointerTo } from "../../base/c_struct.ts";
+import { SequenceMemory } from "./memory.ts";
 
 type Sizes = Pick<Engine, "vocabSize" | "contextTokens" | "sequences" | "gpuShare">;
+
+/** A chat's next turn often renders the last few tokens of this one's prompt differently. */
+const PROMPT_TAIL_TOKENS = 8;
+/** So few tokens that were lost to a cut go in with the next ones, rather than in a pass of their own. */
+const MERGED_TOKENS = 8;
 
 /** Steps a llama.cpp context, on a thread other than the event loop's. */
 export class LlamaEngine implements Engine {
@@ -16,13 +21,9 @@ export class LlamaEngine implements Engine {
 
   readonly #lib = native();
   readonly #context: Deno.PointerValue;
-  readonly #memory: Deno.PointerValue;
+  readonly #memory: SequenceMemory;
   readonly #decoder: Decoder;
   readonly #resources: DisposableStack;
-  /** A recurrent state cannot be cut short, so the tokens that remain are computed again. */
-  readonly #recurrent: boolean;
-  /** Each sequence's tokens, and how many of them llama.cpp has. */
-  readonly #held: { tokens: number[]; computed: number }[];
   readonly #batch: Batch;
   #logits = new Float32Array();
   #running?: Promise<unknown>;
@@ -39,12 +40,9 @@ export class LlamaEngine implements Engine {
     this.gpuShare = sizes.gpuShare;
     this.stepTokens = this.#lib.llama_n_batch(context);
     this.#context = context;
-    this.#memory = this.#lib.llama_get_memory(context);
+    this.#memory = new SequenceMemory(model, context, this.sequences);
     this.#decoder = resources.use(startDecoder(context));
     this.#resources = resources;
-    this.#recurrent = this.#lib.llama_model_is_recurrent(model) ||
-      this.#lib.llama_model_is_hybrid(model);
-    this.#held = Array.from({ length: this.sequences }, () => ({ tokens: [], computed: 0 }));
     this.#batch = new Batch(this.stepTokens);
   }
 
@@ -60,7 +58,7 @@ export class LlamaEngine implements Engine {
   }
 
   length(sequence: number): number {
-    const held = this.#held[sequence];
+    const held = this.#memory.held[sequence];
     if (!held) throw new RangeError(`Sequence ${sequence} is not below ${this.sequences}`);
     return held.tokens.length;
   }
@@ -70,9 +68,7 @@ export class LlamaEngine implements Engine {
     if (!Number.isInteger(tokens) || tokens < 0) {
       throw new RangeError(`Cannot keep ${tokens} tokens of sequence ${sequence}`);
     }
-    if (tokens >= this.length(sequence)) return;
-    this.#held[sequence].tokens.length = tokens;
-    if (tokens < this.#held[sequence].computed) this.#forget(sequence, tokens);
+    if (tokens < this.length(sequence)) this.#memory.truncate(sequence, tokens);
   }
 
   fork(from: number, to: number, tokens: number): void {
@@ -82,12 +78,7 @@ export class LlamaEngine implements Engine {
     }
     if (from === to) return this.truncate(to, tokens);
     this.truncate(to, 0);
-    const source = this.#held[from];
-    const unshared = this.#recurrent && tokens < source.computed;
-    const computed = unshared ? 0 : Math.min(tokens, source.computed);
-    // In one unified cache the two share cells, and nothing is copied.
-    if (computed) this.#lib.llama_memory_seq_cp(this.#memory, from, to, 0, computed);
-    this.#held[to] = { tokens: source.tokens.slice(0, tokens), computed };
+    this.#memory.fork(from, to, tokens);
   }
 
   async [Symbol.asyncDispose](): Promise<void> {
@@ -96,15 +87,18 @@ export class LlamaEngine implements Engine {
   }
 
   async #step(feeds: readonly Feed[]): Promise<Float32Array[]> {
-    for (const { sequence } of feeds) {
-      const held = this.#held[sequence];
-      while (held.computed < held.tokens.length) {
-        const tokens = held.tokens.slice(held.computed, held.computed + this.stepTokens);
-        await this.#decode([{ sequence, tokens, logits: "none" }]);
-      }
+    const held = feeds.map(({ sequence }) => this.#memory.held[sequence]);
+    const lengths = held.map(({ tokens }) => tokens.length);
+    feeds.forEach(({ tokens }, index) => held[index].tokens.push(...tokens));
+    try {
+      await this.#prepare(feeds);
+      await this.#decode(
+        feeds.map((feed) => ({ ...this.#run(feed.sequence), logitRows: logitRows(feed) })),
+      );
+    } catch (error) {
+      feeds.forEach(({ sequence }, index) => this.#memory.truncate(sequence, lengths[index]));
+      throw error;
     }
-    await this.#decode(feeds);
-    for (const { sequence, tokens } of feeds) this.#held[sequence].tokens.push(...tokens);
 
     // A copy, because a view of llama.cpp's buffer would crash whoever kept it too long.
     const values = feeds.reduce((sum, feed) => sum + logitRows(feed), 0) * this.vocabSize;
@@ -119,65 +113,49 @@ export class LlamaEngine implements Engine {
     );
   }
 
-  async #decode(feeds: readonly Feed[]): Promise<void> {
-    const batch = this.#batch.fill(feeds, (sequence) => this.#held[sequence].computed);
-    const status = await this.#decoder.decode(batch);
-    if (status !== 0) {
-      for (const { sequence } of feeds) this.#forget(sequence, this.#held[sequence].computed);
-      throw new Error(`llama.cpp failed to decode (status ${status}): LATHE_DEBUG=1 shows its log`);
+  /** Computes what cuts have lost, and saves the recurrent states that later cuts may go back to. */
+  async #prepare(feeds: readonly Feed[]): Promise<void> {
+    const memory = this.#memory;
+    let room = feeds.reduce((left, { tokens }) => left - tokens.length, this.stepTokens);
+    for (const { sequence, tokens, logits } of feeds) {
+      const held = memory.held[sequence];
+      const start = held.tokens.length - tokens.length;
+      const lost = start - held.computed;
+      const merges = lost <= Math.min(room, MERGED_TOKENS);
+      if (merges) room -= lost;
+      else await this.#computeUpTo(sequence, start);
+      if (!memory.isRecurrent || (merges && tokens.length === 1)) continue;
+      memory.saveState(sequence, logits === "all" || tokens.length === 1 ? "draft" : "prompt");
+      if (logits === "last" && tokens.length > PROMPT_TAIL_TOKENS) {
+        await this.#computeUpTo(sequence, held.tokens.length - PROMPT_TAIL_TOKENS);
+        memory.saveState(sequence, "prompt");
+      }
     }
-    for (const { sequence, tokens } of feeds) this.#held[sequence].computed += tokens.length;
   }
 
-  #forget(sequence: number, kept: number): void {
-    const remove = (from: number) =>
-      this.#lib.llama_memory_seq_rm(this.#memory, sequence, from, -1);
-    const cut = kept > 0 && !this.#recurrent && remove(kept);
-    if (!cut) remove(-1);
-    this.#held[sequence].computed = cut ? kept : 0;
+  async #computeUpTo(sequence: number, end: number): Promise<void> {
+    for (const held = this.#memory.held[sequence]; held.computed < end;) {
+      await this.#decode([this.#run(sequence, Math.min(end, held.computed + this.stepTokens))]);
+    }
+  }
+
+  /** The tokens of a sequence that llama.cpp has yet to see. */
+  #run(sequence: number, end?: number): Run {
+    const { tokens, computed } = this.#memory.held[sequence];
+    return { sequence, start: computed, tokens: tokens.slice(computed, end), logitRows: 0 };
+  }
+
+  async #decode(runs: readonly Run[]): Promise<void> {
+    const status = await this.#decoder.decode(this.#batch.fill(runs));
+    if (status !== 0) {
+      for (const { sequence, start } of runs) this.#memory.forget(sequence, start);
+      throw new Error(`llama.cpp failed to decode (status ${status}): LATHE_DEBUG=1 shows its log`);
+    }
+    for (const { sequence, tokens } of runs) this.#memory.held[sequence].computed += tokens.length;
   }
 
   #checkIdle(): void {
     if (this.#resources.disposed) throw new Error("The engine is closed");
     if (this.#running) throw new Error("The engine is in a step: await it before the next call");
-  }
-}
-
-/** The arrays of a `llama_batch`, reused from step to step. */
-class Batch {
-  readonly #arrays: Record<"tokens" | "positions" | "ones" | "sequences", Int32Array>;
-  readonly #sequenceLists: BigUint64Array;
-  readonly #wanted: Int8Array;
-  readonly #struct: Uint8Array<ArrayBuffer>;
-
-  constructor(capacity: number) {
-    const [tokens, positions, ones, sequences] = [0, 0, 1, 0]
-      .map((value) => new Int32Array(capacity).fill(value));
-    const first = Deno.UnsafePointer.value(pointerTo(sequences));
-    this.#arrays = { tokens, positions, ones, sequences };
-    this.#sequenceLists = new BigUint64Array(capacity).map((_, index) => first + BigInt(4 * index));
-    this.#wanted = new Int8Array(capacity);
-    this.#struct = BATCH.fill({
-      token: pointerTo(tokens),
-      pos: pointerTo(positions),
-      n_seq_id: pointerTo(ones),
-      seq_id: pointerTo(this.#sequenceLists),
-      logits: pointerTo(this.#wanted),
-    });
-  }
-
-  fill(feeds: readonly Feed[], startOf: (sequence: number) => number): Uint8Array<ArrayBuffer> {
-    const { tokens, positions, sequences } = this.#arrays;
-    let count = 0;
-    for (const feed of feeds) {
-      const firstWanted = feed.tokens.length - logitRows(feed);
-      for (let i = 0; i < feed.tokens.length; i++, count++) {
-        tokens[count] = feed.tokens[i];
-        positions[count] = startOf(feed.sequence) + i;
-        sequences[count] = feed.sequence;
-        this.#wanted[count] = Number(i >= firstWanted);
-      }
-    }
-    return BATCH.fill({ n_tokens: count }, this.#struct);
   }
 }

@@ -1,21 +1,14 @@
 import assert from "node:assert/strict";
-import { join } from "node:path";
-import { bytesOf } from "../../base/files.ts";
-import { seededRandom } from "../../base/random.ts";
 import { tempFolder } from "../../base/testing.ts";
 import { loadVariant } from "../../variant/target.ts";
 import { prefill } from "../engine.ts";
 import { assertClose, engineSuite } from "../suite.ts";
-import { tinyCheckpoint, tinyReference } from "../../model/testing.ts";
-import { elementCount } from "../../model/transformer.ts";
-import { describeGguf } from "../gguf/describe.ts";
-import { encodeHeader } from "../gguf/encode.ts";
+import { tinyReference } from "../../model/testing.ts";
 import { loadGguf } from "./engine.ts";
 import { openGguf } from "../gguf/file.ts";
 import { footprint, layersToOffload } from "./placement.ts";
 import { plainGguf, tinyGguf, variedCheckpoint } from "../gguf/testing.ts";
 import { ggmlType } from "../gguf/types.ts";
-import { vocabularyMetadata } from "../gguf/vocabulary.ts";
 
 // The tolerance is for GELU, which ggml takes from a table in f16.
 engineSuite(
@@ -98,70 +91,4 @@ Deno.test("auto offloads what fits each GPU at the stated context", async () => 
   const layerAt = (tokens) => footprint(file, { tokens, type: ggmlType("F16") }, 1).movableBytes[1];
   // Keys and values, of 2 heads of 16, in 2 bytes each.
   assert.equal(layerAt(1000) - layerAt(0), 1000 * 2 * 2 * 16 * 2);
-});
-
-/** One layer of an architecture that Lathe knows nothing of, whose state cannot be cut short. */
-async function writeMamba(folder) {
-  const tensors = Object.entries({
-    "token_embd.weight": [320, 32],
-    "output_norm.weight": [32],
-    "blk.0.attn_norm.weight": [32],
-    "blk.0.ssm_in.weight": [128, 32],
-    "blk.0.ssm_conv1d.weight": [64, 4],
-    "blk.0.ssm_conv1d.bias": [64],
-    "blk.0.ssm_x.weight": [34, 64],
-    "blk.0.ssm_dt.weight": [64, 2],
-    "blk.0.ssm_dt.bias": [64],
-    "blk.0.ssm_a": [64, 16],
-    "blk.0.ssm_d": [64],
-    "blk.0.ssm_out.weight": [32, 64],
-  }).map(([name, dims]) => ({
-    name,
-    dims,
-    type: ggmlType("F32"),
-    bytes: 4 * elementCount({ dims }),
-  }));
-  const sizes = Object.entries({
-    "context_length": 256,
-    "embedding_length": 32,
-    "block_count": 1,
-    "ssm.conv_kernel": 4,
-    "ssm.inner_size": 64,
-    "ssm.state_size": 16,
-    "ssm.time_step_rank": 2,
-  }).map(([key, value]) => [`mamba.${key}`, ["u32", value]]);
-  const header = encodeHeader({
-    "general.architecture": ["string", "mamba"],
-    "mamba.attention.layer_norm_rms_epsilon": ["f32", 1e-5],
-    ...Object.fromEntries(sizes),
-    ...await vocabularyMetadata(await tinyCheckpoint(folder), 320),
-  }, tensors);
-  const random = seededRandom(1);
-  const path = join(folder, "mamba.gguf");
-  await Deno.writeFile(path, header);
-  for (const { bytes } of tensors) {
-    const values = Float32Array.from({ length: bytes / 4 }, () => random() - 0.5);
-    await Deno.writeFile(path, bytesOf(values), { append: true });
-  }
-  return path;
-}
-
-Deno.test("a recurrent model runs, and survives cuts and forks", async () => {
-  await using folder = await tempFolder();
-  const path = await writeMamba(folder.path);
-  const { precision, layout } = await describeGguf(path);
-  assert.deepEqual([precision, layout], ["f32", undefined]);
-  await using model = await loadGguf(path, { threads: 1, sequences: 4 });
-  const { engine } = model;
-  const expected = (await prefill(engine, 0, [1, 2, 3, 9])).slice();
-  await prefill(engine, 1, [1, 2, 3]);
-  engine.fork(1, 2, 3);
-  await prefill(engine, 1, [4, 5]);
-  engine.fork(1, 3, 3);
-  engine.truncate(1, 3);
-  const feeds = [3, 1, 2].map((sequence) => ({ sequence, tokens: [9], logits: "last" }));
-  for (const row of await engine.step(feeds)) assertClose(row, expected, 1e-4);
-  engine.truncate(0, 0);
-  const alone = await prefill(engine, 0, [9]);
-  assert.throws(() => assertClose(alone, expected, 1e-3));
 });
