@@ -48,6 +48,8 @@ export async function startLlamaServer(
   const args = [
     ...["-m", path, "-t", threads, "-fa", flash_attention ? "on" : "off", "-ngl", 0],
     ...["-np", slots, "-c", slots * contextTokens, "--cache-ram", 0, "--log-disable"],
+    // Or the system may page a peer's weights out while it waits for its turn.
+    "--mlock",
     ...["--host", "127.0.0.1", "--port", port, ...moreArgs],
   ].map(String);
   const streams = { stdin: "null", stdout: "null", stderr: "piped" } as const;
