@@ -1,10 +1,11 @@
 // Runs the manual's commands as they are written, with tiny models under the real ones' names.
 import assert from "node:assert/strict";
 import { readdirSync, readFileSync } from "node:fs";
-import { copyFile, mkdir, writeFile } from "node:fs/promises";
+import { copyFile, cp, mkdir, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { shippedPath } from "./base/paths.ts";
 import { freePort, tempHome } from "./base/testing.ts";
+import { tinyEmbedder } from "./embed/testing.ts";
 import { denoLine, Spawned } from "./fleet/testing.ts";
 import { defaultText } from "./model/corpus.ts";
 import { writeSyntheticCheckpoint } from "./model/synthetic.ts";
@@ -47,6 +48,8 @@ async function furnish(folder) {
   for (const [id, config] of Object.entries(STAND_INS)) {
     await writeSyntheticCheckpoint(await snapshotOf(id), config);
   }
+  const embedder = await snapshotOf("sentence-transformers/all-MiniLM-L6-v2");
+  await cp(await tinyEmbedder(folder), embedder, { recursive: true });
   for (const precision of ["Q8_0", "Q4_K_M"]) {
     const recipe = { runtime: "gguf", precision, method: "nearest" };
     const { path } = await compile(await snapshotOf("owner/model"), recipe);

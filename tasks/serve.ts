@@ -31,6 +31,8 @@ const serveCommand = command(
   "serve HuggingFaceTB/SmolLM2-135M-Instruct --port 8000",
 )
   .argument("[targets...]", "models, compiled paths or GGUF files (default: the last choice)")
+  .option("--embedder <target>", "an embedding model to serve beside them")
+  .option("--name <name>", "what clients call a model; repeat it for each in order", collect)
   .option("--host <address>", "where to listen", "127.0.0.1")
   .option("--port <n>", "0 takes any free port", wholeNumber(0, 65535), 8000)
   .addOption(new Option("--api-key <key>", "guards all but /health").env("LATHE_API_KEY"))
@@ -51,6 +53,8 @@ export default addBudgetFlags(addSettingFlags(addWorkloadFlags(addConfigFlag(ser
   .action(async (targets: string[], flags) => {
     const { checkExposure, serve } = await import("../lib/server/serve.ts");
     const options: ServeOptions = {
+      embedder: flags.embedder,
+      names: flags.name,
       host: flags.host,
       port: flags.port,
       apiKey: flags.apiKey,
@@ -68,7 +72,7 @@ export default addBudgetFlags(addSettingFlags(addWorkloadFlags(addConfigFlag(ser
       log,
     };
     checkExposure(options);
-    if (!flags.model && (targets.length || hasBudget(flags) || flags.adapt)) {
+    if (!flags.model && (targets.length || flags.embedder || hasBudget(flags) || flags.adapt)) {
       throw new InputError("--no-model cannot go with a target, a budget or --adapt");
     }
     if (flags.draft && !(flags.model && flags.speculation)) {

@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { runLathe, tempHome } from "../lib/base/testing.ts";
 import { startServer } from "./bench/shared/serving_client.ts";
 import { tinyGguf } from "../lib/runtimes/gguf/testing.ts";
+import { tinyEmbedder } from "../lib/embed/testing.ts";
 import { tinyCheckpoint } from "../lib/model/testing.ts";
 import { serve } from "../lib/server/serve.ts";
 import { caller, until } from "../lib/server/testing.ts";
@@ -83,4 +84,25 @@ Deno.test("serve refuses an open address, a missing choice and a damaged file, i
   const { code, stderr } = await runLathe(["serve", "--port", "0"]);
   assert.equal(code, 2);
   assert.match(stderr, /^error: There is no last choice.*\n$/);
+});
+
+Deno.test("an embedding model is served beside a chat model, each under its --name", async () => {
+  await using home = await tempHome();
+  const [chat, embedder] = [await tinyGguf(home.path, "llama"), await tinyEmbedder(home.path)];
+  const names = ["--name", "chat", "--name", "vectors"];
+  await using server = await startServer([
+    chat,
+    "--embedder",
+    embedder,
+    ...names,
+    "--threads",
+    "1",
+  ]);
+  const { client, complete } = caller(server.url);
+  assert.deepEqual((await client.models.list()).data.map(({ id }) => id), ["chat", "vectors"]);
+  assert.equal((await complete({ model: "llama-f32.gguf", prompt: "x" })).model, "chat");
+  const { data } = await client.embeddings.create({ model: "vectors", input: "x" });
+  assert.equal(data[0].embedding.length, 32);
+  await assert.rejects(serve({ embedder: chat, port: 0 }), /is no embedding model/);
+  await assert.rejects(serve({ targets: [chat], names: ["a", "b"], port: 0 }), /given 2 times/);
 });

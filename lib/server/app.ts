@@ -5,6 +5,7 @@ import { routePath } from "hono/route";
 import manifest from "../../package.json" with { type: "json" };
 import { InputError, messageOf } from "../base/errors.ts";
 import { addDocsRoutes } from "./docs_routes.ts";
+import { addEmbeddingsRoute } from "./embeddings_route.ts";
 import { ApiError, invalid } from "./errors.ts";
 import { type Access, checkCaller, requireKey } from "./guard.ts";
 import { addInferRoute } from "./infer_route.ts";
@@ -75,6 +76,7 @@ export function createApp(options: AppOptions): OpenAPIHono {
 
   addOpenAiRoutes(app, models);
   addResponsesRoute(app, models);
+  addEmbeddingsRoute(app, models);
   addInferRoute(app, models);
   addPolicyRoutes(app, models, options);
   addStatusRoutes(app, models, { version: manifest.version, isDraining });

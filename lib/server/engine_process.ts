@@ -70,6 +70,6 @@ function hear(): boolean {
     if ("end" in message) Deno.exit(0);
     else if ("submit" in message) host.submit(message.submit, message.request);
     else if ("cancel" in message) host.cancel(message.cancel);
-    else load(message.load).catch(fail);
+    else load(message.load as HostSpec).catch(fail);
   }
 }

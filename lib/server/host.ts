@@ -1,7 +1,13 @@
 import type { LoadedModel } from "../runtimes/engine.ts";
 import { Generator, type GeneratorOptions } from "../generate/generator.ts";
-import type { GenerationRequest, Report } from "../generate/protocol.ts";
+import type { GenerationEvent, GenerationRequest, Report } from "../generate/protocol.ts";
+import type { Embedding, EmbeddingRequest } from "../embed/queue.ts";
 import { messageOf } from "../base/errors.ts";
+
+/** A host takes the one kind of request that its model is for. */
+export type HostRequest = GenerationRequest | EmbeddingRequest;
+export type HostEvent = GenerationEvent | Embedding;
+export type HostReport = Omit<Report, "events"> & { events: [request: number, HostEvent][] };
 
 export interface HostInfo {
   contextTokens: number;
@@ -10,17 +16,17 @@ export interface HostInfo {
   pid: number;
 }
 
-/** A loaded model with its generator, wherever they run. Only plain JSON goes in and out. */
+/** A loaded model, wherever it runs. Only plain JSON goes in and out. */
 export interface ModelHost {
   info: HostInfo;
-  submit(id: number, request: GenerationRequest): void;
+  submit(id: number, request: HostRequest): void;
   cancel(id: number): void;
   close(): Promise<void>;
 }
 
 interface HostListener {
   /** `cpuMs` is what a process of its own has used since its last report. */
-  report(report: Report, cpuMs?: number): void;
+  report(report: HostReport, cpuMs?: number): void;
   /** The last call that a host makes. */
   crash(cause: string): void;
 }
@@ -44,7 +50,7 @@ export function localHost(
   const { engine: { contextTokens, gpuShare }, tokenizer } = model;
   return {
     info: { contextTokens, gpuShare, hasChatTemplate: !!tokenizer.chatTemplate, pid: Deno.pid },
-    submit: (id, request) => void generator.submit(id, request),
+    submit: (id, request) => void generator.submit(id, request as GenerationRequest),
     cancel: (id) => generator.cancel(id),
     async close() {
       await generator.close();

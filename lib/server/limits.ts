@@ -1,6 +1,8 @@
 /** Past any of these a request is refused at once. docs/http-api.md states them. */
 export const LIMITS = {
   bodyBytes: 2 ** 20,
+  embeddingBodyBytes: 4 * 2 ** 20,
+  embeddingInputs: 2048,
   nesting: 100,
   /** At the top of a body. */
   fields: 256,

@@ -2,8 +2,8 @@
 import type { SentError } from "../base/channel.ts";
 import type { Variant } from "../variant/variant.ts";
 import type { EngineSettings } from "../runtimes/engine.ts";
-import type { GenerationRequest, Report } from "../generate/protocol.ts";
-import type { HostInfo, HostOptions } from "./host.ts";
+import type { EmbedderTarget } from "../embed/target.ts";
+import type { HostInfo, HostOptions, HostReport, HostRequest } from "./host.ts";
 
 export interface HostSpec extends Pick<HostOptions, "slots" | "speculate"> {
   variant: Variant;
@@ -11,13 +11,18 @@ export interface HostSpec extends Pick<HostOptions, "slots" | "speculate"> {
   settings: EngineSettings;
 }
 
+export interface EmbedderSpec {
+  target: EmbedderTarget;
+  settings: EngineSettings;
+}
+
 export type ToEngine =
-  | { load: HostSpec }
-  | { submit: number; request: GenerationRequest }
+  | { load: HostSpec | EmbedderSpec }
+  | { submit: number; request: HostRequest }
   | { cancel: number }
   | { end: true };
 
 export type FromEngine =
   | { ready: HostInfo }
   | SentError
-  | { report: Report; cpuMs: number };
+  | { report: HostReport; cpuMs: number };

@@ -35,7 +35,10 @@ export function addOpenAiRoutes(app: OpenAPIHono, models: readonly ServedModel[]
     tag,
     answer: z.object({ object: z.literal("list"), data: z.array(MODEL) }),
   }, () => ({ object: "list" as const, data: models.map(describe) }));
-  app.get("/v1/models/:name{.+}", (c) => c.json(describe(findModel(models, c.req.param("name")))));
+  app.get(
+    "/v1/models/:name{.+}",
+    (c) => c.json(describe(findModel(models, c.req.param("name"), "any"))),
+  );
 
   route(app, {
     method: "post",

@@ -1,5 +1,6 @@
 import { digest } from "../base/files.ts";
-import type { GenerationEvent, GenerationRequest } from "../generate/protocol.ts";
+import type { GenerationRequest } from "../generate/protocol.ts";
+import type { HostEvent } from "./host.ts";
 import { TextCache } from "./text_cache.ts";
 
 const MAX_ENTRIES = 1024;
@@ -8,7 +9,7 @@ const MAX_ANSWER_CHARACTERS = MAX_CHARACTERS / 8;
 
 /** An answer on its way into the cache. */
 export interface Recording {
-  add(event: GenerationEvent): void;
+  add(event: HostEvent): void;
   save(): void;
 }
 
@@ -23,7 +24,7 @@ export function cacheKey(request: GenerationRequest): string | undefined {
 export class ResponseCache {
   readonly #answers = new TextCache(MAX_ENTRIES, MAX_CHARACTERS);
 
-  get(key: string): GenerationEvent[] | undefined {
+  get(key: string): HostEvent[] | undefined {
     const json = this.#answers.get(key);
     return json && JSON.parse(json);
   }

@@ -29,6 +29,7 @@ interface Route<Body extends z.ZodType, Answer extends z.ZodType> {
   example?: z.input<Body>;
   /** Ignores harmless fields that `body` lacks, and names them in a header. */
   lenient?: boolean;
+  maxBodyBytes?: number;
   answer: Answer;
   /** Of the answer, if it is not JSON. */
   mediaType?: string;
@@ -65,7 +66,7 @@ export function route<Body extends z.ZodType, Answer extends z.ZodType>(
     },
   });
   app.on(method, path, async (c) => {
-    let value = body && await readJsonBody(c.req.raw);
+    let value = body && await readJsonBody(c.req.raw, spec.maxBodyBytes);
     if (spec.lenient && body instanceof z.ZodObject && z.core.util.isPlainObject(value)) {
       const { fields, ignored } = screenFields(body.shape, value);
       if (ignored.length) c.header("X-Ignored-Fields", listFields(ignored));
@@ -77,22 +78,22 @@ export function route<Body extends z.ZodType, Answer extends z.ZodType>(
 }
 
 /** Any content type will do, as with `curl -d`: other sites' forms are stopped by their Origin. */
-async function readJsonBody(request: Request): Promise<unknown> {
+async function readJsonBody(request: Request, maxBytes = LIMITS.bodyBytes): Promise<unknown> {
   const tooLarge = () =>
-    new ApiError(413, "body_too_large", `The body is over the limit of ${LIMITS.bodyBytes} bytes`);
+    new ApiError(413, "body_too_large", `The body is over the limit of ${maxBytes} bytes`);
   if (Number(request.headers.get("content-length")) > DRAINED_BYTES) throw tooLarge();
   const decoder = new TextDecoder();
   let [text, bytes] = ["", 0];
   try {
     for await (const chunk of request.body ?? []) {
       bytes += chunk.length;
-      if (bytes <= LIMITS.bodyBytes) text += decoder.decode(chunk, { stream: true });
+      if (bytes <= maxBytes) text += decoder.decode(chunk, { stream: true });
       else if (bytes > DRAINED_BYTES) break;
     }
   } catch {
     throw cancelled();
   }
-  if (bytes > LIMITS.bodyBytes) throw tooLarge();
+  if (bytes > maxBytes) throw tooLarge();
   let value: unknown;
   try {
     value = JSON.parse(text || "{}");

@@ -1,6 +1,6 @@
-import { basename, isAbsolute } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { InputError } from "../base/errors.ts";
+import { type EmbedderTarget, findEmbedder } from "../embed/target.ts";
 import { readServing, servingOf } from "../optimize/serving.ts";
 import { engineOf } from "../runtimes/registry.ts";
 import { exportedDraft, resolveDraft } from "../variant/draft.ts";
@@ -14,6 +14,7 @@ import type { Log } from "./app.ts";
 import { type Access, isLoopback } from "./guard.ts";
 import { DEFAULT_MAX_QUEUE, DEFAULT_SLOTS } from "./limits.ts";
 import type { Listener } from "./listen.ts";
+import { checkNames, namesOf } from "./names.ts";
 import { inOwnProcess } from "./process_host.ts";
 import { type Deployment, ServedModel } from "./served_model.ts";
 
@@ -22,6 +23,10 @@ export interface ServeOptions extends Access {
   targets?: string[];
   /** A result of `optimize`, whose choice is to be served with its settings. */
   result?: Result;
+  /** An embedding model to serve beside those. One among `targets` is recognized too. */
+  embedder?: string;
+  /** For the models in their order, in place of the usual names. */
+  names?: string[];
   host?: string;
   /** Zero takes any free port. */
   port?: number;
@@ -112,21 +117,39 @@ export async function serve(options: ServeOptions): Promise<Server> {
     },
   });
 
-  const variants: Variant[] = [];
-  for (const target of result ? [result.choice!.path!] : targets) {
-    variants.push(await resolveTarget(target, flags));
+  const given = [
+    ...result ? [result.choice!.path!] : targets,
+    ...options.embedder ? [options.embedder] : [],
+  ];
+  checkNames(options.names ?? [], given.length);
+  const resolved: (Variant | EmbedderTarget)[] = [];
+  for (const target of given) {
+    const embedder = await findEmbedder(target);
+    if (!embedder && target === options.embedder) {
+      throw new InputError(
+        `${target} is no embedding model: give a BERT-family sentence-transformers model, or a ` +
+          "GGUF file that has a pooling type",
+      );
+    }
+    resolved.push(embedder ?? await resolveTarget(target, flags));
   }
-  for (const variant of options.speculate === false ? [] : variants) {
+  for (const variant of options.speculate === false ? [] : resolved.filter(isVariant)) {
     const draft = options.draft ?? result?.draft?.path ?? exportedDraft(variant);
     if (draft) drafts.set(variant.model, await resolveDraft(draft));
   }
   const chosen = kept ? settingsOf(kept) : {};
-  const names = namesOf(variants);
-  const deployments = await Promise.all(variants.map((each) => deploy(each, chosen, flags)));
-  const models = variants.map((variant, index) =>
+  const names = namesOf(resolved, options.names);
+  const usualNames = namesOf(resolved);
+  const deployments = await Promise.all(
+    resolved.map((each) =>
+      isVariant(each) ? deploy(each, chosen, flags) : deployEmbedder(each, flags)
+    ),
+  );
+  const models = resolved.map((each, index) =>
     new ServedModel({
       name: names[index],
-      aliases: [targets[index], variant.path, variant.model],
+      kind: isVariant(each) ? "language" : "embedding",
+      aliases: [usualNames[index], given[index], each.path, each.model],
       slots,
       maxQueue: options.maxQueue ?? DEFAULT_MAX_QUEUE,
     }, deployments[index])
@@ -156,9 +179,11 @@ export async function serve(options: ServeOptions): Promise<Server> {
     http = await (await import("./listen.ts")).listen(app.fetch, { host, port });
     await Promise.all(models.map(({ ready }) => ready));
     for (const [index, model] of changes ? models.entries() : []) {
+      const served = resolved[index];
+      if (!isVariant(served)) continue;
       const { adapt, eligibleOutcomes } = await import("./adapt_loop.ts");
       const alternatives = (result ? eligibleOutcomes(result) : [undefined]).map((outcome) =>
-        alternative(variants[index], outcome)
+        alternative(served, outcome)
       );
       const limitMs = result?.limits.max_latency_ms;
       adapt(model, { alternatives, limitMs, changes: changes!, log, signal: draining.signal });
@@ -168,6 +193,24 @@ export async function serve(options: ServeOptions): Promise<Server> {
     throw error;
   }
   return { url: http.url, models, close, [Symbol.asyncDispose]: () => close() };
+}
+
+function isVariant(target: Variant | EmbedderTarget): target is Variant {
+  return "id" in target;
+}
+
+function deployEmbedder(target: EmbedderTarget, flags: Partial<EngineSettings>): Deployment {
+  const { threads = usableThreads(), context_tokens } = flags;
+  return {
+    launch: inOwnProcess({ target, settings: { threads, context_tokens } }),
+    details: {
+      runtime: target.runtime,
+      engine: "llama.cpp",
+      precision: target.precision,
+      prune: 0,
+      threads,
+    },
+  };
 }
 
 /** A page that points its own name at the server still lacks the key, and real names vary. */
@@ -180,15 +223,4 @@ function settingsOf({ runtime, settings }: Pick<Outcome, "runtime" | "settings">
   // Lathe's engine is the default anyway, and as such it gives way to flags that need llama.cpp.
   const engine = engineOf(runtime, settings) === "llama.cpp" ? "llama.cpp" : undefined;
   return { ...settings, engine, threads: Math.min(settings.threads, usableThreads()) };
-}
-
-/** A Hub id or a file's name, with as much after it as it takes to tell the models apart. */
-function namesOf(variants: Variant[]): string[] {
-  const distinct = (names: string[], suffix: (index: number) => string) =>
-    names.map((name, index) =>
-      names.indexOf(name) === names.lastIndexOf(name) ? name : name + suffix(index)
-    );
-  const plain = variants.map(({ model }) => isAbsolute(model) ? basename(model) : model);
-  const typed = distinct(plain, (i) => `:${variants[i].runtime}-${variants[i].precision}`);
-  return distinct(typed, (index) => `-${index + 1}`);
 }

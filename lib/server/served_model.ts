@@ -1,10 +1,11 @@
 import { EventEmitter } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf } from "../base/errors.ts";
-import type { Accepted, GenerationRequest, Report } from "../generate/protocol.ts";
+import type { Embedding, EmbeddingRequest } from "../embed/queue.ts";
+import type { Accepted, Delta, GenerationRequest, Priority } from "../generate/protocol.ts";
 import { ApiError, cancelled, invalid } from "./errors.ts";
 import { Exchange } from "./exchange.ts";
-import type { HostInfo, Launch, ModelHost } from "./host.ts";
+import type { HostInfo, HostReport, HostRequest, Launch, ModelHost } from "./host.ts";
 import { LIMITS } from "./limits.ts";
 import { cacheKey, type Recording, ResponseCache } from "./response_cache.ts";
 
@@ -12,6 +13,7 @@ import { cacheKey, type Recording, ResponseCache } from "./response_cache.ts";
 const STABLE_MS = 10_000;
 const FIRST_PAUSE_MS = 100;
 
+export type ModelKind = "language" | "embedding";
 export type RequestOutcome = "completed" | "cached" | "cancelled" | "refused" | "failed";
 
 /** What is served under a name. */
@@ -30,6 +32,8 @@ export interface Deployment {
 
 export interface ServedModelOptions {
   name: string;
+  /** Default language. */
+  kind?: ModelKind;
   /** Other names that it answers to. They are never shown, since they may be paths. */
   aliases?: string[];
   slots: number;
@@ -45,14 +49,25 @@ export interface Generation {
 interface Instance {
   host: Promise<ModelHost>;
   info?: HostInfo;
-  requests: Map<number, { exchange: Exchange; recording?: Recording }>;
+  requests: Map<number, { exchange: Exchange<Delta | Embedding>; recording?: Recording }>;
   cache: ResponseCache;
   running: number;
   waiting: number;
 }
 
+interface Submission {
+  /** How many choices or vectors it asks for. */
+  outputs: number;
+  /** How many places it takes in the slots and the queue. */
+  places: number;
+  priority?: Priority;
+  maxUnread?: number;
+  recording?: Recording;
+  signal?: AbortSignal;
+}
+
 interface Events {
-  report: [report: Report, info: HostInfo, cpuMs: number];
+  report: [report: HostReport, info: HostInfo, cpuMs: number];
   outcome: [outcome: RequestOutcome, ms: number];
   crash: [cause: string];
 }
@@ -87,6 +102,10 @@ export class ServedModel extends EventEmitter<Events> {
     return { running: total("running"), waiting: total("waiting") };
   }
 
+  get kind(): ModelKind {
+    return this.options.kind ?? "language";
+  }
+
   get busy(): boolean {
     return this.#open.interactive + this.#open.batch > 0;
   }
@@ -101,51 +120,27 @@ export class ServedModel extends EventEmitter<Events> {
     request: GenerationRequest,
     { signal, useCache = true }: { signal?: AbortSignal; useCache?: boolean } = {},
   ): Promise<Generation> {
-    const [instance, startMs] = [this.#current, performance.now()];
-    const ended = (outcome: RequestOutcome) =>
-      this.emit("outcome", outcome, performance.now() - startMs);
+    const { cache } = this.#current;
     const choices = request.prompts.length * (request.n ?? 1);
     const key = useCache ? cacheKey(request) : undefined;
-    const answer = key && instance.cache.get(key);
-    if (answer) {
-      const exchange = new Exchange(choices, () => ended("cached"));
-      for (const event of answer) exchange.receive(event);
-      return { accepted: await exchange.accepted, exchange, cached: true };
-    }
+    const answer = key && cache.get(key);
+    const valuesPerToken = 2 + (request.logprobs ?? -1);
+    const exchange = answer
+      ? new Exchange(choices, () => this.emit("outcome", "cached", 0))
+      : this.#submit<Delta>(request, {
+        outputs: choices,
+        places: choices,
+        priority: request.priority,
+        maxUnread: LIMITS.unreadValues / valuesPerToken,
+        recording: key ? cache.record(key) : undefined,
+        signal,
+      });
+    for (const event of answer || []) exchange.receive(event);
+    return { accepted: await exchange.accepted, exchange, cached: !!answer };
+  }
 
-    const { priority = "interactive", logprobs = -1 } = request;
-    const { slots, maxQueue } = this.options;
-    if (this.#open[priority] + choices > slots + maxQueue) {
-      ended("refused");
-      if (choices > slots + maxQueue) {
-        const room = `the ${slots} slots and the queue of ${maxQueue} hold`;
-        throw invalid(`${choices} choices are more than ${room}: ask for fewer`, "n");
-      }
-      const message = `The queue holds ${maxQueue} ${priority} choices and is full: try again soon`;
-      throw new ApiError(429, "queue_full", message);
-    }
-    const id = this.#nextId++;
-    const recording = key ? instance.cache.record(key) : undefined;
-    const abort = () => exchange.end(cancelled());
-    const valuesPerToken = 2 + logprobs;
-    const exchange = new Exchange(choices, (error) => {
-      signal?.removeEventListener("abort", abort);
-      this.#open[priority] -= choices;
-      instance.requests.delete(id);
-      if (error) instance.host.then((host) => host.cancel(id), () => {});
-      else recording?.save();
-      ended(outcomeOf(error));
-      this.#closeIfSpent(instance);
-    }, LIMITS.unreadValues / valuesPerToken);
-    this.#open[priority] += choices;
-    instance.requests.set(id, { exchange, recording });
-    signal?.addEventListener("abort", abort);
-    if (signal?.aborted) abort();
-    instance.host.then(
-      (host) => exchange.error === undefined && host.submit(id, request),
-      (error) => exchange.end(unavailable(error)),
-    );
-    return { accepted: await exchange.accepted, exchange, cached: false };
+  embed(request: EmbeddingRequest, signal?: AbortSignal): Exchange<Embedding> {
+    return this.#submit(request, { outputs: request.inputs.length, places: 1, signal });
   }
 
   /** Loads another deployment and sends new requests to it. Those in flight finish where they are. */
@@ -166,6 +161,42 @@ export class ServedModel extends EventEmitter<Events> {
       this.#drop(instance, new ApiError(503, "shutting_down", "The server is shutting down"));
       return instance.host.then((host) => host.close(), () => {});
     }));
+  }
+
+  #submit<Part extends Delta | Embedding>(
+    request: HostRequest,
+    { outputs, places, priority = "interactive", maxUnread, recording, signal }: Submission,
+  ): Exchange<Part> {
+    const [instance, id, startMs] = [this.#current, this.#nextId++, performance.now()];
+    const { slots, maxQueue } = this.options;
+    if (this.#open[priority] + places > slots + maxQueue) {
+      this.emit("outcome", "refused", 0);
+      if (places > slots + maxQueue) {
+        const room = `the ${slots} slots and the queue of ${maxQueue} hold`;
+        throw invalid(`${places} choices are more than ${room}: ask for fewer`, "n");
+      }
+      const message = `The queue holds ${maxQueue} ${priority} choices and is full: try again soon`;
+      throw new ApiError(429, "queue_full", message);
+    }
+    const abort = () => exchange.end(cancelled());
+    const exchange = new Exchange<Part>(outputs, (error) => {
+      signal?.removeEventListener("abort", abort);
+      this.#open[priority] -= places;
+      instance.requests.delete(id);
+      if (error) instance.host.then((host) => host.cancel(id), () => {});
+      else recording?.save();
+      this.emit("outcome", outcomeOf(error), performance.now() - startMs);
+      this.#closeIfSpent(instance);
+    }, maxUnread);
+    this.#open[priority] += places;
+    instance.requests.set(id, { exchange, recording });
+    signal?.addEventListener("abort", abort);
+    if (signal?.aborted) abort();
+    instance.host.then(
+      (host) => exchange.error === undefined && host.submit(id, request),
+      (error) => exchange.end(unavailable(error)),
+    );
+    return exchange;
   }
 
   #start(launch: Launch): Instance {

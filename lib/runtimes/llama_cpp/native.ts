@@ -143,12 +143,21 @@ export function tokenize(
   vocab: Deno.PointerValue,
   text: string,
   parseSpecial: boolean,
+  addSpecial = false,
 ): number[] {
   const bytes = new TextEncoder().encode(text);
   if (!bytes.length) return [];
   for (let room = bytes.length + 8;;) {
     const ids = new Int32Array(room);
-    const count = lib.llama_tokenize(vocab, bytes, bytes.length, ids, room, false, parseSpecial);
+    const count = lib.llama_tokenize(
+      vocab,
+      bytes,
+      bytes.length,
+      ids,
+      room,
+      addSpecial,
+      parseSpecial,
+    );
     if (count >= 0) return Array.from(ids.subarray(0, count));
     room = -count;
   }
