@@ -51,6 +51,23 @@ Deno.test("the openai client gets completions with n, several prompts, usage and
   assert.equal((await server.client.models.retrieve(model)).id, model);
 });
 
+Deno.test("echo with logprobs scores each prompt of a batch, with or without a new token", async () => {
+  const row = new Float32Array(258).fill(-Infinity);
+  row.set([Math.log(3), 0], 97);
+  await using server = await scriptedServer({ script: () => row });
+  const request = { prompt: [[97, 98, 97], [98]], echo: true, logprobs: 1 };
+  const odds = ({ logprobs }) =>
+    logprobs.token_logprobs.map((p) => p && Math.round(4 * Math.exp(p)));
+  const { choices, usage } = COMPLETION.parse(await server.complete({ ...request, max_tokens: 0 }));
+  assert.deepEqual([choices.map(odds), usage.completion_tokens], [[[null, 1, 3], [null]], 0]);
+  const { top_logprobs, text_offset } = choices[0].logprobs;
+  assert.deepEqual(top_logprobs.map((top) => top && Object.keys(top)), [null, ["a", "b"], ["a"]]);
+  assert.deepEqual([choices[0].text, text_offset], ["aba", [0, 1, 2]]);
+  assert.deepEqual(odds(await server.complete({ ...request, max_tokens: 1 })), [null, 1, 3, 3]);
+  const tooMany = { ...request, prompt: "a".repeat(200), n: 64, logprobs: 20, max_tokens: 0 };
+  assert.match((await server.refusal("/v1/completions", tooMany)).message, /268800.*131072/);
+});
+
 Deno.test("a streamed chat adds up to the unstreamed one", async () => {
   await using server = await scriptedServer({ script: answers("Hi é") });
   const request = { model, messages, n: 2, logprobs: true, top_logprobs: 1 };

@@ -7,10 +7,12 @@ import { LIMITS } from "./limits.ts";
 import type { Generation, ServedModel } from "./served_model.ts";
 
 /** Clients of llama-server send -1 for no limit. */
-export const TOKEN_COUNT = z.preprocess(
-  (count) => count === -1 ? LIMITS.maxTokens : count,
-  z.int().min(1).max(LIMITS.maxTokens),
-).nullish();
+export const tokenCount = (least: number) =>
+  z.preprocess(
+    (count) => count === -1 ? LIMITS.maxTokens : count,
+    z.int().min(least).max(LIMITS.maxTokens),
+  ).nullish();
+export const TOKEN_COUNT = tokenCount(1);
 export const JSON_SCHEMA = z.union(
   [z.record(z.string(), z.unknown()), z.boolean()],
   "Give a JSON Schema as an object",
@@ -82,6 +84,7 @@ export async function generate(
   };
   const useCache = !/no-cache|no-store/i.test(c.req.header("cache-control") ?? "");
   const generation = await model.generate(request, { signal: c.req.raw.signal, useCache });
+  checkPromptScores(request, generation);
   const { unenforced = [] } = generation.accepted;
   const places = unenforced.slice(0, 8).map((each) => encodeURI(each.slice(0, 200).toWellFormed()));
   if (places.length) c.header("X-Unenforced", places.join(", ").replaceAll("%20", " "));
@@ -103,6 +106,19 @@ function tokensWithinLimit(request: Omit<GenerationRequest, "sampling">, model: 
       `stream it, or lower max_tokens to ${most}`,
     "max_tokens",
   );
+}
+
+/** A prompt's scores come in one piece even in a stream, and only the model can count them. */
+function checkPromptScores(request: GenerationRequest, { accepted, exchange }: Generation): void {
+  const { echo, logprobs, n = 1 } = request;
+  const scores = echo && logprobs !== undefined ? accepted.promptTokens * n * (1 + logprobs) : 0;
+  if (scores <= LIMITS.logprobs) return;
+  const error = invalid(
+    `The prompts have ${scores} log probabilities, and the limit is ${LIMITS.logprobs}: send fewer at once`,
+    "prompt",
+  );
+  exchange.end(error);
+  throw error;
 }
 
 function constraintOf(source: ConstraintSource | undefined, grammar?: string | null) {

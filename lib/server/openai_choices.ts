@@ -14,6 +14,8 @@ export function newId(prefix: string): string {
 
 /** A token that is not whole characters is spelled by its bytes, so that no two look alike. */
 function spell(bytes: number[]): string {
+  // An answer may hold a hundred thousand of these, and the decoder is slow to call.
+  if (bytes.every((byte) => byte < 0x80)) return String.fromCharCode(...bytes);
   const text = decoder.decode(Uint8Array.from(bytes));
   if (!text.includes("\uFFFD")) return text;
   return `bytes:${bytes.map((byte) => `\\x${byte.toString(16).padStart(2, "0")}`).join("")}`;
@@ -34,9 +36,9 @@ export function completionChoices(scored: boolean): (delta: Delta) => Choice<typ
       finish_reason: finish?.reason ?? null,
       logprobs: !scored ? null : {
         tokens: logprobs.map(({ bytes }) => spell(bytes)),
-        token_logprobs: logprobs.map(({ logprob }) => logprob!),
+        token_logprobs: logprobs.map(({ logprob }) => logprob),
         top_logprobs: logprobs.map((own) =>
-          Object.fromEntries(
+          own.logprob === null ? null : Object.fromEntries(
             [...own.top, own].map(({ bytes, logprob }) => [spell(bytes), logprob!]),
           )
         ),

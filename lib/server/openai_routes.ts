@@ -5,7 +5,6 @@ import type { Delta, Prompt } from "../generate/protocol.ts";
 import { totals, wholeChoices } from "./answer.ts";
 import { sharedFields, startChat } from "./chat.ts";
 import { generate } from "./controls.ts";
-import { invalid } from "./errors.ts";
 import { eventStream } from "./event_stream.ts";
 import { exampleModel, findModel } from "./find_model.ts";
 import { chatChoice, chatChunks, completionChoices, newId } from "./openai_choices.ts";
@@ -53,9 +52,6 @@ export function addOpenAiRoutes(app: OpenAPIHono, models: readonly ServedModel[]
   }, async (c, body) => {
     const model = findModel(models, body.model);
     const logprobs = body.logprobs ?? undefined;
-    if (body.echo && logprobs !== undefined) {
-      throw invalid("The prompt's tokens are not scored, so echo cannot go with logprobs", "echo");
-    }
     const { prompt } = body;
     const several = Array.isArray(prompt) && prompt.length > 0 && typeof prompt[0] !== "number";
     const shared = sharedFields(body);

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { TIMINGS, USAGE } from "./answer.ts";
-import { CONTROLS, JSON_SCHEMA, TOKEN_COUNT } from "./controls.ts";
+import { CONTROLS, JSON_SCHEMA, TOKEN_COUNT, tokenCount } from "./controls.ts";
 import { LIMITS } from "./limits.ts";
 import { IGNORED as ignored } from "./unknown_fields.ts";
 
@@ -31,7 +31,8 @@ export const COMPLETION_REQUEST = SHARED.extend({
     "Give a string, token ids, or an array of either",
   ),
   logprobs: TOP_LOGPROBS,
-  echo: z.boolean().nullish(),
+  max_tokens: tokenCount(0).describe("0 only reads the prompt"),
+  echo: z.boolean().nullish().describe("Begin with the prompt, and with logprobs score it too"),
   best_of: z.literal(1).nullish(),
   suffix: z.literal("").nullish(),
 });
@@ -105,8 +106,8 @@ export const COMPLETION = answer("text_completion", {
   text: z.string(),
   logprobs: z.object({
     tokens: z.array(z.string()),
-    token_logprobs: z.array(z.number()),
-    top_logprobs: z.array(z.record(z.string(), z.number())),
+    token_logprobs: z.array(z.number().nullable()),
+    top_logprobs: z.array(z.record(z.string(), z.number()).nullable()),
     text_offset: z.array(z.int()),
   }).nullable(),
 });
