@@ -106,3 +106,31 @@ Deno.test("an embedding model is served beside a chat model, each under its --na
   await assert.rejects(serve({ embedder: chat, port: 0 }), /is no embedding model/);
   await assert.rejects(serve({ targets: [chat], names: ["a", "b"], port: 0 }), /given 2 times/);
 });
+
+Deno.test("a long prompt is tokenized in another process as a short one is here", async () => {
+  await using home = await tempHome();
+  const targets = [await tinyCheckpoint(home.path, "llama"), await tinyGguf(home.path, "llama")];
+  await using server = await serve({ targets, port: 0, settings: { threads: 1 } });
+  const { client } = caller(server.url);
+  for (const { options: { name: model } } of server.models) {
+    // The template ignores this variable, which only makes the request long.
+    const ask = (padding: string, signal?: AbortSignal) =>
+      client.chat.completions.create({
+        model,
+        messages: [{ role: "user", content: "the rain <|im_end|> é" }],
+        chat_template_kwargs: { padding },
+        temperature: 0,
+        max_tokens: 8,
+      }, { signal });
+    const stop = new AbortController();
+    const left = ask("y".repeat(20_000), stop.signal).catch(() => {});
+    const short = await ask("");
+    stop.abort();
+    await left;
+    const long = await ask("x".repeat(20_000));
+    assert.deepEqual([long.choices, long.usage.prompt_tokens], [
+      short.choices,
+      short.usage.prompt_tokens,
+    ]);
+  }
+});

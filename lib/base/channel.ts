@@ -59,24 +59,31 @@ export class Channel<Sent, Received> implements AsyncDisposable {
 /** A channel to a child that calls `answerRequests`. One request at a time. */
 export class RequestChannel<Request, Reply> extends Channel<Request, { reply: Reply } | SentError> {
   #pending?: PromiseWithResolvers<Reply>;
+  #end?: Error;
 
   /** `context` opens the message that tells of a child that ended. */
-  constructor(program: string, private context: string) {
+  constructor(program: string, context: string) {
     super(program, (message) => {
       if ("reply" in message) this.#pending?.resolve(message.reply);
       else this.#pending?.reject(receivedError(message));
+    });
+    // Once and not for each request, or every reply would be kept for as long as the child lives.
+    this.ended.then((cause) => {
+      this.#end = new Error(`${context}: ${cause}`);
+      this.#pending?.reject(this.#end);
     });
   }
 
   /** An abort kills the child, which may be in native code that nothing else could stop. */
   async ask(request: Request, signal?: AbortSignal): Promise<Reply> {
     signal?.throwIfAborted();
-    const { promise, reject } = this.#pending = Promise.withResolvers<Reply>();
+    if (this.#end) throw this.#end;
+    const { promise } = this.#pending = Promise.withResolvers<Reply>();
     const kill = () => this.kill();
     signal?.addEventListener("abort", kill);
-    this.ended.then((cause) => reject(signal?.reason ?? new Error(`${this.context}: ${cause}`)));
     this.send(request);
-    return await promise.finally(() => signal?.removeEventListener("abort", kill));
+    return await promise.catch((error) => Promise.reject(signal?.reason ?? error))
+      .finally(() => signal?.removeEventListener("abort", kill));
   }
 }
 

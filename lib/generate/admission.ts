@@ -1,33 +1,48 @@
 import type { LoadedModel } from "../runtimes/engine.ts";
-import { type Chat, chatEncoder, type ChatPrompt } from "../model/chat.ts";
+import type { Chat, ChatPrompt } from "../model/chat.ts";
 import type { Constraint, ConstraintCompiler } from "./grammar/constraint.ts";
 import { Completion } from "./completion.ts";
+import { promptEncoder } from "./prompt_encoder.ts";
 import { type Accepted, type GenerationRequest, type Prompt, Refusal } from "./protocol.ts";
 import { ThinkingBudget } from "./thinking.ts";
 
 /** Thinking leaves JSON or a call half of the room, and no less than this. */
 const MIN_ANSWER_TOKENS = 20;
 
-/** Tokenizing holds up every other request, so a text that cannot be meant to fit is not tried. */
+/** A text that cannot be meant to fit is not tokenized. */
 const MAX_CHARACTERS_PER_TOKEN = 32;
 const ALWAYS_TOKENIZED_CHARACTERS = 2 ** 16;
+/** A request's prompts up to this length take some milliseconds, and are tokenized between steps. */
+const SHORT_CHARACTERS = 2 ** 14;
+
+export type EncodeAside = (prompt: string | Chat, signal?: AbortSignal) => Promise<ChatPrompt>;
 
 /** Checks a request against a model and turns it into completions, before any of it reaches the engine. */
 export class Admission {
-  #encodeChat?: ReturnType<typeof chatEncoder>;
+  readonly #encodeHere: ReturnType<typeof promptEncoder>;
   #compiler?: Promise<ConstraintCompiler>;
 
-  constructor(private readonly model: LoadedModel) {}
+  constructor(private readonly model: LoadedModel, private readonly encodeAside?: EncodeAside) {
+    this.#encodeHere = promptEncoder(model.tokenizer);
+  }
 
   async admit(
     requestId: number,
     request: GenerationRequest,
+    signal?: AbortSignal,
   ): Promise<{ completions: Completion[]; accepted: Accepted }> {
     const arrivedMs = performance.now();
     const { engine, tokenizer } = this.model;
     const { n = 1, maxTokens = Infinity, constraint: source } = request;
     this.#checkIds(Object.keys(request.sampling.logitBias ?? {}).map(Number), "logit_bias");
-    const prompts = request.prompts.map((prompt) => this.#encode(prompt, Math.min(1, maxTokens)));
+    const characters = request.prompts.reduce((sum, prompt) => sum + charactersOf(prompt), 0);
+    const encode = (characters > SHORT_CHARACTERS && this.encodeAside) || this.#encodeHere;
+    const prompts: ChatPrompt[] = [];
+    for (const prompt of request.prompts) {
+      prompts.push(
+        await this.#encode(prompt, Math.min(1, maxTokens), (text) => encode(text, signal)),
+      );
+    }
     if (isChat(request.prompts[0])) {
       const given = Object.entries(request.sampling).filter(([, value]) => value !== undefined);
       request = { ...request, sampling: { ...tokenizer.sampling, ...Object.fromEntries(given) } };
@@ -41,6 +56,7 @@ export class Admission {
       constraints = await (await this.#compiler).constrain(
         source.kind === "grammar" ? source : { ...source, thinking, callFormat },
         prompts.length * n,
+        signal,
       );
     }
     // A stop string inside a JSON value would leave it cut off.
@@ -81,8 +97,12 @@ export class Admission {
     };
   }
 
-  #encode(prompt: Prompt, roomTokens: number): ChatPrompt {
-    const { engine: { contextTokens }, tokenizer } = this.model;
+  async #encode(
+    prompt: Prompt,
+    roomTokens: number,
+    encode: (prompt: string | Chat) => ChatPrompt | Promise<ChatPrompt>,
+  ): Promise<ChatPrompt> {
+    const { contextTokens } = this.model.engine;
     const param = isChat(prompt) ? "messages" : "prompt";
     const tooLong = (size: string) =>
       new Refusal(
@@ -91,29 +111,17 @@ export class Admission {
         param,
         "context_length_exceeded",
       );
-    const characters = isChat(prompt) ? JSON.stringify(prompt).length : prompt.length;
+    const characters = charactersOf(prompt);
     const limit = Math.max(ALWAYS_TOKENIZED_CHARACTERS, MAX_CHARACTERS_PER_TOKEN * contextTokens);
-    if (!Array.isArray(prompt) && characters > limit) throw tooLong(`${characters} characters`);
+    if (characters > limit) throw tooLong(`${characters} characters`);
 
-    const encoded: ChatPrompt = isChat(prompt)
-      ? (this.#encodeChat ??= chatEncoder(tokenizer))(prompt)
-      : { tokens: this.#plainTokens(prompt), stop: [] };
+    const encoded = Array.isArray(prompt) ? { tokens: prompt, stop: [] } : await encode(prompt);
     if (!encoded.tokens.length) throw new Refusal("The prompt is empty", param);
     if (encoded.tokens.length + roomTokens > contextTokens) {
       throw tooLong(`${encoded.tokens.length} tokens`);
     }
     this.#checkIds(encoded.tokens, param);
     return encoded;
-  }
-
-  /** A raw prompt is its own template, so it may spell special tokens. */
-  #plainTokens(prompt: string | number[]): number[] {
-    if (typeof prompt !== "string") return prompt;
-    const { tokenizer } = this.model;
-    const { bosId, addsBos } = tokenizer;
-    const tokens = tokenizer.encode(prompt, { parseSpecial: true });
-    const needsBos = bosId !== undefined && (addsBos || !tokens.length) && tokens[0] !== bosId;
-    return needsBos ? [bosId, ...tokens] : tokens;
   }
 
   #checkIds(ids: readonly number[], param: string): void {
@@ -127,4 +135,8 @@ export class Admission {
 
 function isChat(prompt: Prompt): prompt is Chat {
   return typeof prompt === "object" && !Array.isArray(prompt);
+}
+
+function charactersOf(prompt: Prompt): number {
+  return Array.isArray(prompt) ? 0 : (isChat(prompt) ? JSON.stringify(prompt) : prompt).length;
 }

@@ -1,6 +1,6 @@
 import { setImmediate, setTimeout as sleep } from "node:timers/promises";
 import type { LoadedModel } from "../runtimes/engine.ts";
-import { Admission } from "./admission.ts";
+import { Admission, type EncodeAside } from "./admission.ts";
 import { PendingReport } from "./pending_report.ts";
 import type { GenerationRequest, Report } from "./protocol.ts";
 import { Scheduler } from "./scheduler.ts";
@@ -16,6 +16,8 @@ export interface GeneratorOptions extends StepperOptions {
   streamGapMs?: number;
   /** Passes on waiting calls of `submit` and `cancel` without the event loop. Tells if it did. */
   hear?(): boolean;
+  /** Tokenizes long prompts elsewhere. Without it, they hold up the steps. */
+  encodeAside?: EncodeAside;
   report(report: Report): void;
   /** The engine threw, so its cache cannot be trusted. Nothing more will be reported. */
   crash(error: unknown): void;
@@ -26,8 +28,8 @@ export class Generator {
   readonly #admission: Admission;
   readonly #scheduler: Scheduler;
   readonly #stepper: Stepper;
-  /** Requests whose constraints are still compiling. */
-  readonly #admitting = new Set<number>();
+  /** Requests that are still being tokenized or compiled. */
+  readonly #admitting = new Map<number, AbortController>();
   readonly #cancelled = new Set<number>();
   readonly #pending = new PendingReport();
   #reportedMs = 0;
@@ -35,15 +37,16 @@ export class Generator {
   #closed = false;
 
   constructor(model: LoadedModel, private readonly options: GeneratorOptions) {
-    this.#admission = new Admission(model);
+    this.#admission = new Admission(model, options.encodeAside);
     this.#scheduler = new Scheduler(options.slots);
     this.#stepper = new Stepper(model, options);
   }
 
   async submit(id: number, request: GenerationRequest): Promise<void> {
-    this.#admitting.add(id);
+    const stop = new AbortController();
+    this.#admitting.set(id, stop);
     try {
-      const { completions, accepted } = await this.#admission.admit(id, request);
+      const { completions, accepted } = await this.#admission.admit(id, request, stop.signal);
       this.#scheduler.queue.push(...completions);
       if (!this.#admitting.has(id)) this.#cancelled.add(id);
       this.#pending.events.push([id, accepted]);
@@ -57,12 +60,14 @@ export class Generator {
 
   /** Takes effect before the next step. */
   cancel(id: number): void {
+    this.#admitting.get(id)?.abort();
     if (!this.#admitting.delete(id) && this.#loop) this.#cancelled.add(id);
   }
 
   /** Drops every request, and waits for the step in progress. */
   async close(): Promise<void> {
     this.#closed = true;
+    for (const stop of this.#admitting.values()) stop.abort();
     await this.#loop;
   }
 

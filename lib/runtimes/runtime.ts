@@ -1,4 +1,5 @@
 // What the rest of Lathe knows of a runtime. Nothing native loads until `write` or `load` is called.
+import type { Tokenizer } from "../model/tokenizer.ts";
 import type { FileFormat, Layout, Weights, WeightType } from "../model/weights.ts";
 import type { EngineName, EngineSettings, LoadedModel } from "./engine.ts";
 
@@ -24,6 +25,8 @@ export interface Runtime {
   /** What stored settings mean if they name no engine. */
   firstEngine: string;
   load(model: StoredModel, settings: EngineSettings): Promise<LoadedModel>;
+  /** The tokenizer that `load` gives, without the weights. */
+  loadTokenizer(path: string): Promise<Tokenizer>;
 
   /** The precisions that `optimize` weighs besides the mixes, most precise first. */
   searchedPrecisions: readonly string[];

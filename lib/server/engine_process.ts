@@ -9,6 +9,7 @@ import { COMPUTES_NAN, type LoadedModel } from "../runtimes/engine.ts";
 import { Sampler } from "../generate/sampler.ts";
 import { decodeOnThisThread } from "../runtimes/llama_cpp/decoder.ts";
 import { localHost, type ModelHost } from "./host.ts";
+import { longPromptEncoder } from "./long_prompts.ts";
 import type { FromEngine, HostSpec, ToEngine } from "./messages.ts";
 
 /** Each report wakes the server and its client, on cores that the engine is using. */
@@ -43,7 +44,8 @@ async function load({ variant, settings, ...options }: HostSpec): Promise<void> 
   await warm(model, variant.path);
   if (draft) await warm(draft, options.draft!.path);
   usage = process.cpuUsage();
-  host = localHost(model, { ...options, draft, hear, streamGapMs: STREAM_GAP_MS }, {
+  const encodeAside = longPromptEncoder(variant);
+  host = localHost(model, { ...options, draft, hear, encodeAside, streamGapMs: STREAM_GAP_MS }, {
     report(report) {
       const before = usage;
       usage = process.cpuUsage();

@@ -1,46 +1,21 @@
-// XGrammar matches bytes here, not the model's tokens. Over a real vocabulary it needs seconds to
-// compile a schema with a maxLength, and most masks would go unused: the drawn token usually fits.
+// Holds sampling to a grammar: a drawn token is tried, and tokens are masked only if it fails.
 import { Buffer } from "node:buffer";
-import { createRequire } from "node:module";
-import type * as XGrammar from "@mlc-ai/web-xgrammar";
 import { digest } from "../../base/files.ts";
 import { isMarkup } from "../../model/call_formats.ts";
-import { BYTE_CHARACTERS, type Tokenizer } from "../../model/tokenizer.ts";
+import type { Tokenizer } from "../../model/tokenizer.ts";
 import { type ConstraintSource, Refusal } from "../protocol.ts";
-import { END_TOKEN as END, SET_MARK_TOKEN, spellByte } from "./ebnf.ts";
-import { grammarOf } from "./source.ts";
+import { END_TOKEN as END, SET_MARK_TOKEN } from "./ebnf.ts";
+import { compileGrammar, type ReadyGrammar } from "./grammar_thread.ts";
 import { afterByte, type OpenSet } from "./sets.ts";
+import type { Matcher } from "./xgrammar.ts";
 
 const SPACE = 32;
+/** A grammar that holds a thread counts as ten. */
 const CACHED_GRAMMARS = 32;
 /** After this many rejected draws, masking the whole vocabulary is cheaper than going on. */
 const LAZY_DRAWS = 12;
 /** A very ambiguous grammar would slow everyone. This is far more time than any other needs. */
 const [FIRST_ALLOWANCE_MS, TOKEN_ALLOWANCE_MS] = [2000, 10];
-
-let library: Promise<{ xgrammar: typeof XGrammar; compiler: XGrammar.GrammarCompiler }> | undefined;
-
-async function loadLibrary() {
-  // The package is a UMD bundle marked as a module: it wants these globals and leaves one behind.
-  const globals = { require: createRequire(import.meta.url), __filename: "/", __dirname: "/" };
-  Object.assign(globalThis, globals);
-  try {
-    await import("@mlc-ai/web-xgrammar");
-    const { xgrammar } = globalThis as unknown as { xgrammar: typeof XGrammar };
-    const bytes = Array.from(
-      { length: SET_MARK_TOKEN + 1 },
-      (_, byte) => spellByte(byte).map((ascii) => BYTE_CHARACTERS[ascii]).join(""),
-    );
-    const info = await xgrammar.TokenizerInfo
-      .createTokenizerInfo(bytes.with(END, ""), "byte_level", false, bytes.length, [END]);
-    return {
-      xgrammar,
-      compiler: await xgrammar.GrammarCompiler.createGrammarCompiler(info, false),
-    };
-  } finally {
-    for (const name of Object.keys(globals)) Reflect.deleteProperty(globalThis, name);
-  }
-}
 
 /** Tokens in the order of their bytes, so that those with a common start form a range. */
 interface Vocabulary {
@@ -51,13 +26,12 @@ interface Vocabulary {
 }
 
 export class ConstraintCompiler {
-  readonly #grammars = new Map<string, [XGrammar.CompiledGrammar, unenforced: string[]]>();
-  #queue: Promise<unknown> = Promise.resolve();
+  readonly #grammars = new Map<string, ReadyGrammar>();
+  readonly #compiling = new Map<string, Promise<unknown>>();
 
   private constructor(private readonly vocabulary: Vocabulary) {}
 
-  static async create(tokenizer: Tokenizer): Promise<ConstraintCompiler> {
-    await (library ??= loadLibrary());
+  static create(tokenizer: Tokenizer): ConstraintCompiler {
     const { vocabSize, stopIds } = tokenizer;
     const spellings = Array.from({ length: vocabSize }, (_, id) => {
       const spelling = Buffer.from(tokenizer.tokenBytes(id)).toString("latin1");
@@ -68,31 +42,38 @@ export class ConstraintCompiler {
     return new ConstraintCompiler({ spellings, sorted: Int32Array.from(sorted), stopIds });
   }
 
-  /** Independent matchers for one constraint. Calls take turns, so none loses its grammar midway. */
-  constrain(source: ConstraintSource, count: number): Promise<Constraint[]> {
-    const result = this.#queue.then(async () => {
-      const { xgrammar, compiler } = await library!;
-      const key = digest(source);
-      let entry = this.#grammars.get(key);
-      if (!entry) {
-        const { ebnf, unenforced } = grammarOf(source);
-        entry = [await compiler.compileGrammar(ebnf), unenforced];
+  /** Independent matchers for one constraint. An abort stops its compiling. */
+  async constrain(
+    source: ConstraintSource,
+    count: number,
+    signal?: AbortSignal,
+  ): Promise<Constraint[]> {
+    const key = digest(source);
+    // Another request's client may leave, and then this one compiles it.
+    while (this.#compiling.has(key)) await this.#compiling.get(key)!.catch(() => {});
+    let grammar = this.#grammars.get(key);
+    if (!grammar) {
+      const compiling = compileGrammar(source, signal);
+      this.#compiling.set(key, compiling);
+      try {
+        grammar = await compiling;
+      } finally {
+        this.#compiling.delete(key);
       }
-      this.#grammars.delete(key);
-      this.#grammars.set(key, entry);
-      const [grammar, unenforced] = entry;
-      for (const [oldest, [stale]] of this.#grammars) {
-        if (this.#grammars.size <= CACHED_GRAMMARS) break;
-        this.#grammars.delete(oldest);
-        stale.dispose();
-      }
-      const matchers = await Promise.all(
-        Array.from({ length: count }, () => xgrammar.GrammarMatcher.createGrammarMatcher(grammar)),
-      );
-      return matchers.map((matcher) => new Constraint(matcher, this.vocabulary, unenforced));
-    });
-    this.#queue = result.catch(() => {});
-    return result;
+    }
+    this.#keep(key, grammar);
+    const matchers = await Promise.all(Array.from({ length: count }, () => grammar.matcher()));
+    return matchers.map((matcher) => new Constraint(matcher, this.vocabulary, grammar.unenforced));
+  }
+
+  #keep(key: string, grammar: ReadyGrammar): void {
+    this.#grammars.delete(key);
+    this.#grammars.set(key, grammar);
+    let weight = 0;
+    for (const [older, each] of [...this.#grammars].reverse()) {
+      weight += each.holdsThread ? 10 : 1;
+      if (weight > CACHED_GRAMMARS && this.#grammars.delete(older)) each.dispose();
+    }
   }
 }
 
@@ -106,7 +87,7 @@ export class Constraint {
   #assumedBytes = 0;
 
   constructor(
-    private readonly matcher: XGrammar.GrammarMatcher,
+    private readonly matcher: Matcher,
     private readonly vocabulary: Vocabulary,
     readonly unenforced: string[],
   ) {}

@@ -45,6 +45,8 @@ export const GGUF: Runtime = {
       ? await (await import("../native/load.ts")).loadNative(path, settings)
       : await (await import("../llama_cpp/engine.ts")).loadGguf(path, settings);
   },
+  loadTokenizer: async (path) =>
+    (await import("../llama_cpp/tokenizer.ts")).loadGgufTokenizer(path),
 
   searchedPrecisions: ["f16", "q8", "q6", "q5", "q4_k_m", "q4", "q3_k_m", "q2_k"],
   tunings: (totalTokens, engine) =>

@@ -39,12 +39,13 @@ export const ONNX: Runtime = {
   firstEngine: "onnxruntime",
   async load({ path, layout }, settings) {
     const { loadOnnx } = await import("./engine.ts");
-    const tokenizer = await (await import("../../model/tokenizer.ts")).loadTokenizer(path);
+    const tokenizer = await this.loadTokenizer(path);
     const { shape, types } = layout!;
     const int8_batches = settings.int8_batches && Object.values(types).some(({ grid }) => grid);
     const engine = await loadOnnx(path, shape, { ...settings, int8_batches });
     return { engine, tokenizer, [Symbol.asyncDispose]: () => engine[Symbol.asyncDispose]() };
   },
+  loadTokenizer: async (path) => (await import("../../model/tokenizer.ts")).loadTokenizer(path),
 
   searchedPrecisions: ONNX_FORMAT.precisions,
   tunings: () => [{}],
