@@ -80,7 +80,7 @@ Deno.test("real chat templates", async (t) => {
   await t.step(
     "what a named family's template writes for calls is allowed, and read back",
     async () => {
-      const probe = await constraintProbe();
+      const probe = constraintProbe();
       for (const [start, expected] of Object.entries(NAMED)) {
         const own = files.filter((file) => file.startsWith(start));
         assert.ok(own.length, start);

@@ -43,7 +43,7 @@ async function benchSets(
   const names = readdirSync(folder, { withFileTypes: true }).filter((entry) => entry.isDirectory())
     .map(({ name }) => name).sort();
   if (!names.length) throw new InputError(`${folder} holds no folders of schemas`);
-  const probe = await constraintProbe();
+  const probe = constraintProbe();
   const [sets, faults]: [SchemaSet[], string[]] = [[], []];
   const refusals: Record<string, number> = {};
   const refuse = (cause: string) => void (refusals[cause] = (refusals[cause] ?? 0) + 1);

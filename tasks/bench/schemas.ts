@@ -40,7 +40,7 @@ export default benchCommand(
 export async function benchSchemas(folder: string, samplesEach: number) {
   const names = readdirSync(folder).filter((name) => name.endsWith(".json")).sort();
   if (!names.length) throw new InputError(`${folder} holds no JSON files`);
-  const probe = await constraintProbe();
+  const probe = constraintProbe();
   // Over the enforced schemas. A grammar may refuse a valid instance, for its key order say.
   const instances = { invalid: 0, invalid_allowed: 0, valid: 0, valid_allowed: 0 };
   const samples = {

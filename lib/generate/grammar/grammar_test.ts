@@ -5,7 +5,7 @@ import { constraintProbe, validatorOf } from "./testing.ts";
 import { grammarOf } from "./source.ts";
 import { Refusal } from "../protocol.ts";
 
-const probe = await constraintProbe();
+const probe = constraintProbe();
 const RUNS = Number(Deno.env.get("LATHE_TEST_RUNS") ?? 25);
 const check = async <T>(arbitrary: fc.Arbitrary<T>, body: (value: T) => Promise<void>) =>
   await fc.assert(fc.asyncProperty(arbitrary, body), { seed: 1, numRuns: RUNS });

@@ -17,7 +17,7 @@ const FAVOURED = [...'""}],:{[0.-@'].map((character) => character.charCodeAt(0))
 const DIALECTS = [[/draft-04/, Ajv04.default], [/draft-0[67]/, Ajv], [/2019/, Ajv2019]] as const;
 
 /** Asks of a constraint what it allows, on a small vocabulary and with no model. */
-export async function constraintProbe() {
+export function constraintProbe() {
   const { tokenizer } = scriptedModel({ script: () => 0, words: WORDS });
   const compiler = ConstraintCompiler.create(tokenizer);
   return {
