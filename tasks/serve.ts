@@ -5,6 +5,7 @@ import { InputError } from "../lib/base/errors.ts";
 import { warn } from "../lib/base/progress.ts";
 import type { Result } from "../lib/optimize/result.ts";
 import { DEFAULT_MAX_QUEUE, DEFAULT_SLOTS, MAX_SLOTS } from "../lib/server/limits.ts";
+import { startEngineProcess } from "../lib/server/process_host.ts";
 import type { ServeOptions } from "../lib/server/serve.ts";
 import { addBudgetFlags, hasBudget, optionsFrom } from "./budget_flags.ts";
 import { command, LIMIT_MISSED, print, wholeNumber } from "./cli.ts";
@@ -51,6 +52,7 @@ const serveCommand = command(
 
 export default addBudgetFlags(addSettingFlags(addWorkloadFlags(addConfigFlag(serveCommand))))
   .action(async (targets: string[], flags) => {
+    if (targets.length && !hasBudget(flags)) startEngineProcess();
     const { checkExposure, serve } = await import("../lib/server/serve.ts");
     const options: ServeOptions = {
       embedder: flags.embedder,

@@ -23,10 +23,11 @@ export class Channel<Sent, Received> implements AsyncDisposable {
   #child: Deno.ChildProcess;
   #input: WritableStreamDefaultWriter<Uint8Array>;
 
-  constructor(program: string, receive: (message: Received) => void) {
+  constructor(program: string, public receive: (message: Received) => void) {
     const child = this.#child = ownProgram(program).spawn();
     this.#input = child.stdin.getWriter();
-    this.ended = Promise.all([child.status, this.#keepLog(), readMessages(child.stdout, receive)])
+    const read = readMessages<Received>(child.stdout, (message) => this.receive(message));
+    this.ended = Promise.all([child.status, this.#keepLog(), read])
       .then(([status]) => causeOfEnd(status, this.log))
       .finally(() => this.#input.close().catch(() => {}));
   }

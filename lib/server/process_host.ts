@@ -2,16 +2,34 @@ import { Channel, receivedError } from "../base/channel.ts";
 import type { Launch, ModelHost } from "./host.ts";
 import type { EmbedderSpec, FromEngine, HostSpec, ToEngine } from "./messages.ts";
 
+const ENGINE_PROGRAM = import.meta.resolve("./engine_process.ts");
+
+type Child = Channel<ToEngine, FromEngine>;
+
+let waiting: Child | undefined;
+
+/** Lets the next model's process start up while the server still finds out what it is to load. */
+export function startEngineProcess(): void {
+  waiting ??= new Channel(ENGINE_PROGRAM, () => {});
+}
+
+function childFor(program: string, receive: (message: FromEngine) => void): Child {
+  if (program !== ENGINE_PROGRAM || !waiting) return new Channel(program, receive);
+  const child = Object.assign(waiting, { receive });
+  waiting = undefined;
+  return child;
+}
+
 /** Runs a model in a process of its own. */
 export function inOwnProcess(spec: HostSpec | EmbedderSpec): Launch {
   const [{ model }, program] = "variant" in spec
-    ? [spec.variant, import.meta.resolve("./engine_process.ts")]
+    ? [spec.variant, ENGINE_PROGRAM]
     : [spec.target, import.meta.resolve("./embedder_process.ts")];
   return (listener) => {
     const ready = Promise.withResolvers<ModelHost>();
     let running = false;
     let failure: Error | undefined;
-    const child: Channel<ToEngine, FromEngine> = new Channel(program, (message) => {
+    const child = childFor(program, (message) => {
       if ("report" in message) return listener.report(message.report, message.cpuMs);
       if ("failed" in message) return failure = receivedError(message);
       running = true;

@@ -23,7 +23,7 @@ import {
 import { LATHE, rowsOf, rowsTable } from "./peers/scores.ts";
 import { takeTurns } from "./peers/turns.ts";
 import { llamaTool, startLlamaServer } from "./shared/llama_tools.ts";
-import { childrenOf, residentBytes } from "./shared/processes.ts";
+import { childrenOf, privateBytes, residentBytes } from "./shared/processes.ts";
 import { startServer } from "./shared/serving_client.ts";
 
 const HARD_TESTS: Record<string, Test> = {
@@ -119,7 +119,7 @@ async function benchFile(
   await field[0].run(load, prompts);
   const memory_bytes = {
     server: residentBytes(pid),
-    engine: sum(childrenOf(pid).map(residentBytes)),
+    engine: sum(childrenOf(pid).map(privateBytes)),
     cache: load.clients * (load.promptTokens + outputTokens) * reads.tokenBytes,
   };
 

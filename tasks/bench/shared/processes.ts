@@ -19,3 +19,9 @@ export function cpuMs(pid: number): number {
 export function residentBytes(pid: number): number {
   return 1024 * (field(read(`/proc/${pid}/status`), "VmRSS:") ?? 0);
 }
+
+/** Without the pages that it shares, such as Deno's own code, which its parent has counted. */
+export function privateBytes(pid: number): number {
+  const sizes = read(`/proc/${pid}/smaps_rollup`);
+  return 1024 * sum(["Private_Clean:", "Private_Dirty:"].map((name) => field(sizes, name) ?? 0));
+}
