@@ -112,11 +112,18 @@ function timeCosts(target: Target, each: Case, speeds: Speeds, serial: Speeds): 
     : [{ count: steps, tokens, logitRows }];
   const multiply = (type: string, bits: number, weights: number, rows: number, count: number) => {
     const productMs = 2 * weights / (bits < 16 ? speeds.int8_gops : speeds.gflops) / 1e6;
-    add("stream", readMs(count * weights * bits / 8), type);
-    // One row has its own kernel. More rows cost a set-up, and then less for each.
-    add(rows === 1 ? "vector" : "setup", productMs, type);
+    const streamMs = readMs(count * weights * bits / 8);
     // A narrow matrix gives its kernel little to spread the fixed costs over.
     add(rows === 1 ? "vector ends" : "row ends", floatMs(150 * weights * rows / model.width), type);
+    if (execution.overlapsReads) {
+      // The slower of the two sets the pace: the parts add up to a rounded maximum.
+      const totalMs = Math.hypot(streamMs, productMs * rows);
+      add("stream", streamMs ** 2 / totalMs, type);
+      return add("rows", (productMs * rows) ** 2 / totalMs, type);
+    }
+    add("stream", streamMs, type);
+    // One row has its own kernel. More rows cost a set-up, and then less for each.
+    add(rows === 1 ? "vector" : "setup", productMs, type);
     if (rows === 1) return;
     add("rows", productMs * (rows - rows % ROW_GROUP), type);
     add("odd rows", productMs * (rows % ROW_GROUP), type);

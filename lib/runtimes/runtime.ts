@@ -56,6 +56,8 @@ export interface Execution {
   flashAttention: boolean;
   /** Whether a prompt and the sequences that decode take a pass over the weights each. */
   promptsApart: boolean;
+  /** Whether one kernel serves any number of rows, and computes while it fetches the next weights. */
+  overlapsReads?: boolean;
   /** Set if all sequences share one cache, which is held whole and read in runs of so many cells. */
   sharedCacheRun?: number;
   /** From so many tokens, a pass runs on a second copy of the weights in plain int8. */

@@ -11,6 +11,7 @@ export function nativeExecution({ cache_type }: EngineSettings, exact: boolean):
     cacheType: cache_type ?? (exact ? "f32" : "f16"),
     flashAttention: true,
     promptsApart: false,
+    overlapsReads: true,
   };
 }
 
