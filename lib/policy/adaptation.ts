@@ -1,10 +1,9 @@
 // Adapts a policy to this host, by Bayesian regression on how local measurements differ from it.
 import { CholeskyDecomposition, Matrix } from "ml-matrix";
-import { digest } from "../base/files.ts";
 import { predictRidge as dot, type Terms } from "../math/ridge.ts";
 import { sum } from "../math/stats.ts";
 import { type Case, type Cost, partOf, type Target } from "./cost_model.ts";
-import { caseKey, shapeName, sharesOf } from "./features.ts";
+import { sharesOf } from "./features.ts";
 import type { TargetModel } from "./policy.ts";
 
 /** A normal variable lies within this many deviations of its mean nine times in ten. */
@@ -31,8 +30,7 @@ export function modelDeviation({ interval }: TargetModel): number {
 }
 
 /**
- * Another host may be off as a whole, on one engine, on one kernel or on one kind of work. On any
- * host, the model's own error is partly common to a shape and to a variant.
+ * Another host may be off as a whole, on one engine, on one kernel or on one kind of work.
  *
  * @param uncertainty 1 for a new host, and less for one that the policy was trained on.
  */
@@ -44,17 +42,8 @@ export function effectsOf(
   uncertainty: number,
 ): Effects {
   const host = uncertainty * (target === "peak_memory_bytes" ? 0.04 : 0.15);
-  const own = Math.min(0.2, modelDeviation(model));
-  const { footprint, settings } = each;
   const part = partOf(each);
-  const effects: Effects = {
-    host,
-    [part]: host,
-    [`${part} threads ${settings.threads}`]: host / 2,
-    [`${part} shape ${shapeName(footprint)}`]: 0.4 * own,
-    [`variant ${digest(part, footprint, settings.threads)}`]: 0.4 * own,
-    [`case ${caseKey(each)}`]: 0.3 * own,
-  };
+  const effects: Effects = { host, [part]: host };
   const namesOf = ({ kind, detail }: Cost) => [`kind ${kind}`, `detail ${detail ?? kind}`];
   for (const [name, share] of Object.entries(sharesOf(costs, model.factors, namesOf))) {
     effects[`${part} ${name}`] = host * share;
