@@ -353,6 +353,8 @@ export type PolicyScores =
 export interface PolicyResult {
   repeat_noise: Record<Target, Errors> & { pairs: number };
   held_out_shapes: PolicyScores & Record<"onnx" | "gguf", PolicyScores>;
+  /** Held-out shapes too, on the host that has most rows of that engine. */
+  lathe_engine?: PolicyScores & Pick<PolicyResult, "repeat_noise">;
   real_from_synthetic: PolicyScores;
   cold_start: {
     hardware: Pick<Host, "cpu" | "threads">;

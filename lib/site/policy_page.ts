@@ -46,6 +46,7 @@ export function accuracyTable(result: PolicyResult, target: Target): Table {
     ["Shapes held out, gguf", heldOut.gguf],
     ["Real weights, trained on synthetic", result.real_from_synthetic],
   ];
+  if (result.lathe_engine) tests.push(["Shapes held out, Lathe's engine", result.lathe_engine]);
   for (const { hardware, with_probes, profile_only } of result.cold_start) {
     const host = `Unseen host (${hardware.cpu}, ${counted(hardware.threads, "thread")})`;
     tests.push([`${host}, after probes`, with_probes], [`${host}, profile only`, profile_only]);

@@ -8,7 +8,7 @@ import { rounded } from "../../lib/measure/footprint.ts";
 import { isDisturbed, ROW, type Row, SYNTHETIC } from "../../lib/measure/rows.ts";
 import { rowsIn, shippedRows } from "../../lib/measure/store.ts";
 import { PROBE_MODEL } from "../../lib/policy/cold_start.ts";
-import { TARGETS } from "../../lib/policy/cost_model.ts";
+import { partOf, TARGETS } from "../../lib/policy/cost_model.ts";
 import { type Observation, observations, shapeName } from "../../lib/policy/features.ts";
 import { Predictor } from "../../lib/policy/predictor.ts";
 import { trainPolicy } from "../../lib/policy/train.ts";
@@ -40,6 +40,7 @@ function asText(result: PolicyResult): string {
     ["  on gguf", heldOut.gguf],
     ["Real from synthetic", result.real_from_synthetic],
   ];
+  if (result.lathe_engine) tests.push(["Held-out shapes on Lathe's engine", result.lathe_engine]);
   for (const { hardware, with_probes, profile_only } of result.cold_start) {
     tests.push([`Cold start: ${hardware.cpu}, threads ${hardware.threads}`, with_probes]);
     tests.push(["  without probes", profile_only]);
@@ -75,17 +76,20 @@ function asText(result: PolicyResult): string {
  */
 function benchPolicy(all: readonly Row[]) {
   const quiet = observations(all).filter(({ measured }) => !isDisturbed(measured));
-  const [home, ...others] = [...Map.groupBy(quiet, ({ host }) => host.key).values()]
-    .sort((a, b) => b.length - a.length);
-  if (new Set(home?.map(shapeOf)).size < FOLDS) {
+  const [home, ...rest] = byHost(quiet);
+  if (!hasEnoughShapes(home)) {
     throw new InputError(
       `It takes ${FOLDS} model shapes on one host: run \`lathe sweep --synthetic\``,
     );
   }
   const isReal = ({ variant }: Observation) => variant.method !== SYNTHETIC;
-  const heldOut = crossValidate(home, shapeOf, trialsAfter, FOLDS).map((each) => each.predicted);
+  const heldOut = heldOutShapes(home);
+  const [own] = byHost(quiet.filter((row) => partOf(row) === "lathe"));
   const real = home.filter(isReal).map(trialsAfter(home.filter((row) => !isReal(row))));
-  const cold = others.map((rows) => coldStart(home, rows));
+  // A cold start says nothing of an engine that the training host never ran.
+  const parts = new Set(home.map(partOf));
+  const cold = byHost(rest.flat().filter((row) => parts.has(partOf(row))))
+    .map((rows) => coldStart(home, rows));
   const onRuntime = (name: string) => accuracyOf(heldOut.filter(({ row }) => row.runtime === name));
   const { policy, ...training } = timeTraining(all);
   return {
@@ -93,6 +97,9 @@ function benchPolicy(all: readonly Row[]) {
     policy: policy.hash,
     repeat_noise: repeatNoise(home),
     held_out_shapes: { ...accuracyOf(heldOut), onnx: onRuntime("onnx"), gguf: onRuntime("gguf") },
+    lathe_engine: hasEnoughShapes(own)
+      ? { hardware: own[0].host, repeat_noise: repeatNoise(own), ...accuracyOf(heldOutShapes(own)) }
+      : undefined,
     real_from_synthetic: accuracyOf(real),
     cold_start: cold.map(({ trials: _, ...summary }) => summary),
     training,
@@ -102,6 +109,20 @@ function benchPolicy(all: readonly Row[]) {
       cold_start: cold.flatMap(({ trials }) => trials.map(pointOf)),
     },
   };
+}
+
+/** The host with the most rows comes first. */
+function byHost(rows: Observation[]): Observation[][] {
+  return [...Map.groupBy(rows, ({ host }) => host.key).values()]
+    .sort((a, b) => b.length - a.length);
+}
+
+function hasEnoughShapes(rows: Observation[] = []): boolean {
+  return new Set(rows.map(shapeOf)).size >= FOLDS;
+}
+
+function heldOutShapes(rows: Observation[]): HeldOutTiming[] {
+  return crossValidate(rows, shapeOf, trialsAfter, FOLDS).map(({ predicted }) => predicted);
 }
 
 function shapeOf({ footprint }: Observation): string {
