@@ -5,7 +5,7 @@ import { warn } from "../lib/base/progress.ts";
 import { missesOf } from "../lib/measure/gate.ts";
 import { command, positiveNumber, print, share, wholeNumber } from "./cli.ts";
 import { evaluationText } from "./evaluate_text.ts";
-import { addExampleFlags, exampleOptionsFrom } from "./example_flags.ts";
+import { addTaskFlags, exampleOptionsFrom } from "./example_flags.ts";
 import { reportMisses } from "./gate.ts";
 import { ENGINE } from "./workload_flags.ts";
 
@@ -17,7 +17,7 @@ const base = command(
   .argument("<target>", "a model (in f32), a compiled path or a GGUF file")
   .option(
     "--text <file>",
-    "UTF-8 text, or JSON Lines of chats (default: 4096 tokens of built-in text)",
+    "UTF-8 text, or chats as for --prompts (default: 4096 tokens of built-in text)",
   )
   .option(
     "--window <n>",
@@ -30,13 +30,7 @@ const base = command(
   .addOption(ENGINE)
   .option("--prompts <file>", "also grade its answers to these: JSON Lines or CSV");
 
-export default addExampleFlags(base)
-  .option(
-    "--answer-columns <list>",
-    "in a CSV file (default: expected or label, else all others)",
-    (text) => text.split(","),
-  )
-  .option("--schema <file>", "a JSON Schema that the answers must keep to")
+export default addTaskFlags(base)
   .option("--max-quality-loss <share>", "exit with 3 if perplexity may have risen by more", share)
   .option("--max-kl <nats>", "the same for the divergence from the baseline", positiveNumber)
   .option("--max-accuracy-loss <share>", "the same for points of accuracy, like 5%", share)

@@ -3,21 +3,19 @@ import type { Quality } from "../lib/measure/quality.ts";
 import type { TaskScore } from "../lib/measure/task_score.ts";
 import { table } from "./cli.ts";
 
-const SHOWN_ANSWERS = 10;
+const SHOWN_ANSWERS = 5;
+const HEAD = ["", "value", "95% interval"];
+
+const percent = (share: number) => formatPercent(share, 2);
+
+function row(label: string, format: (value: number) => string, value?: number, range?: number[]) {
+  return value === undefined ? [] : [[label, format(value), range?.map(format).join(" to ") ?? ""]];
+}
 
 export function evaluationText(result: Quality & Partial<TaskScore>): string {
-  const row = (
-    label: string,
-    format: (value: number) => string,
-    value?: number,
-    range?: number[],
-  ) => value === undefined ? [] : [[label, format(value), range?.map(format).join(" to ") ?? ""]];
   const fixed = (digits: number) => (value: number) => value.toFixed(digits);
-  const percent = (share: number) => formatPercent(share, 2);
-  const fields = (shares: Record<string, number> = {}, ranges: Record<string, number[]> = {}) =>
-    Object.keys(shares).flatMap((name) => row(`  ${name}`, percent, shares[name], ranges[name]));
   const figures = table([
-    ["", "value", "95% interval"],
+    HEAD,
     ...row("scored tokens", String, result.tokens),
     ...row("perplexity", fixed(3), result.perplexity, result.perplexity_interval),
     ...row("bits per byte", fixed(4), result.bits_per_byte),
@@ -25,6 +23,15 @@ export function evaluationText(result: Quality & Partial<TaskScore>): string {
     ...row("quality loss", percent, result.quality_loss, result.quality_loss_interval),
     ...row("KL (nats)", fixed(5), result.kl, result.kl_interval),
     ...row("top-1 agreement", percent, result.top1_agreement, result.top1_agreement_interval),
+  ]);
+  return result.prompts ? `${figures}\n\n${taskText(result as TaskScore)}` : figures;
+}
+
+export function taskText(result: TaskScore): string {
+  const fields = (shares: Record<string, number> = {}, ranges: Record<string, number[]> = {}) =>
+    Object.keys(shares).flatMap((name) => row(`  ${name}`, percent, shares[name], ranges[name]));
+  const figures = table([
+    HEAD,
     ...row("accuracy", percent, result.accuracy, result.accuracy_interval),
     ...fields(result.fields, result.fields_interval),
     ...row("baseline accuracy", percent, result.baseline_accuracy),

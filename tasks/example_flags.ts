@@ -11,6 +11,17 @@ export function addExampleFlags(command: Command): Command {
     .option("--input-column <name>", "in a CSV file (default: prompt or input, else the first)");
 }
 
+/** The same, for a command that also judges the answers. */
+export function addTaskFlags(command: Command): Command {
+  return addExampleFlags(command)
+    .option(
+      "--answer-columns <list>",
+      "in a CSV file (default: expected or label, else all others)",
+      (text) => text.split(","),
+    )
+    .option("--schema <file>", "a JSON Schema that the answers must keep to");
+}
+
 export async function exampleOptionsFrom(flags: OptionValues): Promise<ExampleOptions> {
   const { system, systemFile, inputColumn, answerColumns } = flags;
   return {

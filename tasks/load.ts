@@ -4,7 +4,7 @@ import { InputError } from "../lib/base/errors.ts";
 import { readJson } from "../lib/base/files.ts";
 import { homePath, userPath } from "../lib/base/paths.ts";
 import { warn } from "../lib/base/progress.ts";
-import { apiRoot, listModels } from "../lib/measure/chat_client.ts";
+import { apiRoot, DEFAULT_TIMEOUT_S, listModels } from "../lib/measure/chat_client.ts";
 import { readExamples } from "../lib/model/examples.ts";
 import { missesOf } from "../lib/measure/gate.ts";
 import * as replays from "../lib/measure/replay.ts";
@@ -47,7 +47,12 @@ export default addExampleFlags(base)
   .option("--max-p95-ms <ms>", "exit with 3 if whole requests take longer", positiveNumber)
   .option("--max-first-token-p95-ms <ms>", "the same for the first token", positiveNumber)
   .option("--max-errors <n>", "requests that may fail (default under any limit: 0)", wholeNumber(0))
-  .option("--timeout-s <s>", "after which a request has failed", wholeNumber(1, 86_400), 300)
+  .option(
+    "--timeout-s <s>",
+    "after which a request has failed",
+    wholeNumber(1, 86_400),
+    DEFAULT_TIMEOUT_S,
+  )
   .option("--model <name>", "to ask for (default: the file's if it is served, else the first)")
   .addOption(new Option("--api-key <key>", "for a URL").env("LATHE_LOAD_API_KEY"))
   .option(

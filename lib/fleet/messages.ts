@@ -12,7 +12,7 @@ export const FLEET_FORMAT = 1;
 
 /** The name of a file or folder in the object store. */
 const STORED = /^sha256:[0-9a-f]{64}$/;
-export const FILE_OPTIONS = ["text", "prompts", "calibration"] as const;
+export const FILE_OPTIONS = ["text", "prompts", "calibration", "requests", "schema"] as const;
 
 const format = z.literal(FLEET_FORMAT);
 const id = z.string().regex(/^[0-9a-f]{16}$/);

@@ -37,14 +37,6 @@ export async function readQuestions(path: string, options?: ExampleOptions): Pro
   );
 }
 
-/** For each question, whether the greedy answer is right. */
-export async function answerAll(
-  model: LoadedModel,
-  questions: readonly Question[],
-): Promise<boolean[]> {
-  return (await answersOf(model, questions)).map(({ right }) => right);
-}
-
 /** The greedy answers, graded. They keep to `schema` as a server's would. */
 export async function answersOf(
   model: LoadedModel,

@@ -2,6 +2,8 @@
 import { InputError, messageOf } from "../base/errors.ts";
 import { jsonOrNothing } from "../model/examples.ts";
 
+export const DEFAULT_TIMEOUT_S = 300;
+
 export interface Endpoint {
   /** Up to and with `/v1`. */
   url: string;

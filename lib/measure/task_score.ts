@@ -9,8 +9,18 @@ import type { Question } from "./grading.ts";
 
 /** An interval that reaches further than this is too wide to choose between variants by. */
 const USEFUL_MARGIN = 0.05;
+const SAMPLE_ROWS = 3;
 
 export type TaskScore = ReturnType<typeof summarizeAnswers>;
+
+export type TaskFigures = ReturnType<typeof figuresOfTask>;
+
+/** Without the user's text. */
+export function figuresOfTask(
+  { sample: _s, wrong: _w, changed: _c, warnings: _, ...figures }: TaskScore,
+) {
+  return figures;
+}
 
 export async function scoreTask(
   questions: readonly Question[],
@@ -64,6 +74,7 @@ export function summarizeAnswers(
     accuracy_interval: whole.accuracy_interval,
     fields: byField("accuracy"),
     fields_interval: byField("accuracy_interval"),
+    sample: rows.slice(0, SAMPLE_ROWS),
     wrong: rows.filter(({ right }) => !right),
     ...baseline && {
       baseline_accuracy: baseline.filter(({ right }) => right).length / rows.length,

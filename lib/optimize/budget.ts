@@ -24,6 +24,7 @@ const LIMITS: Record<keyof Limits, { flag: string; format: (value: number) => st
   max_quality_loss: { flag: "--max-quality-loss", format: (share) => formatPercent(share, 2) },
   max_kl: { flag: "--max-kl", format: String },
   max_accuracy_loss: { flag: "--max-accuracy-loss", format: formatPercent },
+  max_p95_ms: { flag: "--max-p95-ms", format: String },
 };
 const QUALITY_LIMITS: string[] = ["max_quality_loss", "max_kl", "max_accuracy_loss"];
 
@@ -32,7 +33,10 @@ export function describeLimit(limit: keyof Limits, value: number): string {
 }
 
 export function figuresOf(
-  { measured, predicted, drift = NO_DRIFT }: Pick<Outcome, "measured" | "predicted" | "drift">,
+  { measured, predicted, replay, drift = NO_DRIFT }: Pick<
+    Outcome,
+    "measured" | "predicted" | "replay" | "drift"
+  >,
 ): Figures {
   if (!measured) return predictedFigures(predicted!, predicted!.quality_loss, { drift });
   // A NaN from a broken variant must rank last, not vanish from comparisons.
@@ -57,13 +61,19 @@ export function figuresOf(
       max_quality_loss: known(measured.quality_loss_interval?.[1]),
       max_kl: known(measured.kl_interval?.[1]),
       max_accuracy_loss: known(measured.accuracy_loss_interval?.[1]),
+      max_p95_ms: known(replay?.p95_bound_ms),
     },
   };
 }
 
 /** `margin` is the noise that a measurement of the loss will have to clear. */
 export function predictedFigures(
-  speed: { decode_ms_per_token: number; first_token_ms: number; peak_memory_bytes: number },
+  speed: {
+    decode_ms_per_token: number;
+    first_token_ms: number;
+    peak_memory_bytes: number;
+    p95_bound_ms?: number;
+  },
   loss: number,
   { margin = 0, damage = Math.log1p(loss), drift = NO_DRIFT } = {},
 ): Figures {
@@ -81,6 +91,7 @@ export function predictedFigures(
       max_kl: 1.1 * damage,
       // Accuracy cannot be predicted. Answers are taken to suffer about as much as perplexity.
       max_accuracy_loss: Math.min(1, loss / 2),
+      max_p95_ms: speed.p95_bound_ms ?? Infinity,
     },
   };
 }
@@ -129,7 +140,11 @@ export function ranked<T>(
 export function infeasibilityOf(nearest: Figures, limits: Limits): Infeasibility {
   // A run that is given this value times the variant anew, and the host drifts meanwhile.
   const { decode, first_token } = nearest.drift;
-  const room: Limits = { max_latency_ms: decode / 2, max_first_token_ms: first_token / 2 };
+  const room: Limits = {
+    max_latency_ms: decode / 2,
+    max_first_token_ms: first_token / 2,
+    max_p95_ms: decode / 2,
+  };
   const needs = misses(nearest, limits).map((limit) => ({
     limit,
     value: roundUp(nearest.bounds[limit] * (1 + (room[limit] ?? 0))),

@@ -8,6 +8,7 @@ import type { Recipe } from "../variant/variant.ts";
 import { costOf, describeLimit, figuresOf, infeasibilityOf, misses, ranked } from "./budget.ts";
 import { DEFAULT_QUALITY_LOSS } from "./options.ts";
 import { type Budget, type Limits, type Outcome, type Result, RESULT_FORMAT } from "./result.ts";
+import { describeReplayed } from "./traffic.ts";
 
 const SUPERLATIVES = {
   speed: "is the fastest",
@@ -27,13 +28,15 @@ interface Circumstances {
   stock?: number;
   eligible?(index: number): boolean;
   tie?(a: number, b: number): Tie;
+  /** False if it only compared what it was given. */
+  searched?: boolean;
 }
 
 /** The first outcome is the baseline. */
 export function conclude(
   unjudged: readonly Unjudged[],
   budget: Budget,
-  { stock: stockIndex = -1, eligible = () => true, tie }: Circumstances = {},
+  { stock: stockIndex = -1, eligible = () => true, tie, searched = true }: Circumstances = {},
 ): Omit<Result, "candidates" | "report" | "workload" | "host" | "provenance"> {
   const all = unjudged.map((each) => ({ ...each, misses: misses(figuresOf(each), budget.limits) }));
   const [baseline] = all;
@@ -68,7 +71,12 @@ export function conclude(
     // A limit on something other than these three can leave the choice beaten on all of them.
     frontier: byLatency(choice && !frontier.includes(choice) ? [...frontier, choice] : frontier),
     variants: byLatency(outcomes),
-    reasons: choice ? reasonsFor({ choice, baseline, stock }, outcomes, budget, tieWith) : [],
+    reasons: choice
+      ? [
+        ...reasonsFor({ choice, baseline, stock }, outcomes, budget, tieWith),
+        ...searched ? [onPruning(choice, outcomes)] : [],
+      ]
+      : [],
     warnings: budget.limits.max_quality_loss === undefined && loss > DEFAULT_QUALITY_LOSS
       ? [`The choice has ${describeLoss(loss)} than the baseline; --max-quality-loss limits that.`]
       : [],
@@ -131,6 +139,7 @@ function reasonsFor(
         describeLoss(own.loss)
       }.`,
   ];
+  if (choice.replay) reasons.push(describeReplayed(choice.replay));
   if (stock && stock !== choice) {
     reasons.push(
       `It has ${times(stock, choice)} the speed of the stock file on llama.cpp, ${
@@ -180,7 +189,7 @@ function reasonsFor(
   if (baseline.precision !== "f32") {
     reasons.push(`The baseline is ${name(baseline)}, since f32 is too large or was not given.`);
   }
-  return [...reasons, onPruning(choice, outcomes)];
+  return reasons;
 }
 
 function describeLoss(loss: number): string {

@@ -8,6 +8,8 @@ import { resolveTarget } from "../variant/target.ts";
 import type { Variant } from "../variant/variant.ts";
 import type { OptimizeRequest } from "./options.ts";
 import type { Outcome, Result } from "./result.ts";
+import { servingOf } from "./serving.ts";
+import { describeReplayed, TrafficRunner, type UserTraffic } from "./traffic.ts";
 
 const PRECISIONS = ["q8", "q5", "q4"];
 /** A smaller gain is within the noise of the timing, and not worth a draft's memory. */
@@ -70,6 +72,21 @@ export async function withDraft(
     reasons: [...result.reasons, reason],
     warnings: [...result.warnings, ...pays ? [] : [warning]],
   };
+}
+
+/** The choice's p95 was proved without its draft, so that stays only if it lowers the bound. */
+export async function withProvedDraft(result: Result, traffic: UserTraffic): Promise<Result> {
+  const { draft, ...plain } = result;
+  const choice = result.choice!;
+  const serving = { ...servingOf(result), speculation: true };
+  const replay = await new TrafficRunner(traffic)
+    .prove({ path: choice.path!, serving, draft: draft!.path }, choice.drift!);
+  const pays = (replay.p95_bound_ms ?? Infinity) <= (choice.replay!.p95_bound_ms ?? Infinity);
+  const verdict = pays
+    ? "The draft is kept."
+    : "The draft is left out, as it does not lower the p95.";
+  const reasons = [...result.reasons, `${verdict} ${describeReplayed(replay)}`];
+  return pays ? { ...result, choice: { ...choice, replay }, reasons } : { ...plain, reasons };
 }
 
 /** The smallest form of the choice's model that the search built, or else a new one in 4 bits. */

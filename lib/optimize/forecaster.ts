@@ -8,6 +8,7 @@ import { RUNTIMES } from "../runtimes/registry.ts";
 import type { Candidate } from "./candidates.ts";
 import type { OptimizeRequest } from "./options.ts";
 import type { SpeedForecast } from "./search.ts";
+import type { Replayed } from "./traffic.ts";
 
 const LEAST_INT8_GAIN = 0.1;
 
@@ -22,7 +23,7 @@ export class Forecaster {
   constructor(
     readonly predictor: Predictor,
     readonly request: OptimizeRequest,
-    private timed: readonly { candidate: Candidate; timing: Measured }[] = [],
+    private timed: readonly { candidate: Candidate; timing: Measured; replay?: Replayed }[] = [],
   ) {}
 
   /**
@@ -64,6 +65,22 @@ export class Forecaster {
       decode_ms_per_token: stepMs,
       first_token_ms: tokenMs * workload.prompt_tokens,
       peak_memory_bytes: bytes + (kin ? kin.timing.peak_memory_bytes - kin.candidate.bytes : 0),
+    };
+  }
+
+  /** With a p95, scaled from the replay of the variant that is most like the candidate. */
+  speedsUnderTraffic(candidate: Candidate): SpeedForecast & { p95_bound_ms?: number } {
+    const distance = ({ candidate: { engine, bytes } }: { candidate: Candidate }) =>
+      Math.abs(Math.log(bytes / candidate.bytes)) + (engine === candidate.engine ? 0 : 10);
+    const [kin] = this.timed.filter(({ replay }) => replay?.p95_bound_ms)
+      .sort((a, b) => distance(a) - distance(b));
+    const own = this.speeds(candidate);
+    if (!kin) return own;
+    const ms = ({ first_token_ms, decode_ms_per_token }: SpeedForecast) =>
+      first_token_ms + this.request.workload.output_tokens * decode_ms_per_token;
+    return {
+      ...own,
+      p95_bound_ms: kin.replay!.p95_bound_ms! * ms(own) / ms(this.speeds(kin.candidate)),
     };
   }
 

@@ -1,14 +1,12 @@
-import { InputError } from "../base/errors.ts";
 import { digest } from "../base/files.ts";
 import { homePath } from "../base/paths.ts";
 import { thisHost } from "../host/identity.ts";
-import { readQuestions } from "../measure/accuracy.ts";
-import { DEFAULT_TEXT_TOKENS, readEvaluationText } from "../measure/quality_text.ts";
 import { checkContext } from "../measure/workload.ts";
 import { isIntact } from "../variant/integrity.ts";
 import type { Result } from "./result.ts";
 import { choicePath, resultPath, saveResult, soundResult } from "./choice.ts";
-import { buildDrafts, withDraft } from "./draft.ts";
+import { buildDrafts, withDraft, withProvedDraft } from "./draft.ts";
+import { readInputs } from "./inputs.ts";
 import { type OptimizeRequest, type Options, parseOptions } from "./options.ts";
 import { type ModelSource, openSource } from "./sources.ts";
 
@@ -17,19 +15,10 @@ import { type ModelSource, openSource } from "./sources.ts";
  * uses. The same question on the same host is answered from the last time, unless `remeasure` is set.
  */
 export async function optimize(options: Options = {}): Promise<Result> {
-  const request = parseOptions(options);
+  const asked = parseOptions(options);
   // Whatever can be refused is refused before the downloads and the builds.
-  const read = (path: string) =>
-    readEvaluationText(path, request.max_tokens ?? DEFAULT_TEXT_TOKENS);
-  const text = request.text === undefined ? undefined : await read(request.text);
-  if (
-    request.calibration !== undefined && digest(text) === digest(await read(request.calibration))
-  ) {
-    throw new InputError(
-      "--text and --calibration hold the same text, which would flatter the result: give two texts",
-    );
-  }
-  const questions = request.prompts === undefined ? [] : await readQuestions(request.prompts);
+  const inputs = await readInputs(asked);
+  const request = { ...asked, workload: inputs.workload };
   await soundResult(choicePath());
   const sources: ModelSource[] = [];
   for (const name of request.models) {
@@ -47,13 +36,15 @@ export async function optimize(options: Options = {}): Promise<Result> {
 
   const drafts = await buildDrafts(request);
 
-  const key = keyOf(request, sources, text, questions, ...drafts?.map(({ id }) => id) ?? []);
+  const key = keyOf(request, sources, inputs, ...drafts?.map(({ id }) => id) ?? []);
   let result = request.remeasure ? undefined : await soundResult(resultPath(key));
   if (!result || !await areIntact([result.variants, result.draft ?? []].flat())) {
     const { Run } = await import("./run.ts");
     const report = homePath("reports", `${key}.html`);
-    const found = await new Run(request, sources, questions).result();
-    result = await withDraft({ ...found, report }, drafts, request.max_minutes === undefined);
+    const found = await new Run(request, sources, inputs).result();
+    const mayBuild = request.max_minutes === undefined && request.max_builds !== 0;
+    result = await withDraft({ ...found, report }, drafts, mayBuild);
+    if (result.draft && inputs.traffic) result = await withProvedDraft(result, inputs.traffic);
     await Deno.remove(report).catch(() => {});
   }
   await saveResult(key, result, request.save);

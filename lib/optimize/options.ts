@@ -38,7 +38,10 @@ export const OPTIONS = z.strictObject({
   max_quality_loss: written(parseShare),
   max_kl: positive,
   max_accuracy_loss: written(parseShare),
+  max_p95_ms: positive,
   ...WORKLOAD.shape,
+  requests: path,
+  users: WORKLOAD.shape.concurrency,
   threads: z.int().min(1).max(MAX_THREADS),
   runtime: RUNTIME_NAME,
   engine: z.enum(ENGINE_NAMES),
@@ -47,10 +50,14 @@ export const OPTIONS = z.strictObject({
   window: z.int().min(2),
   max_tokens: z.int().min(2),
   prompts: path,
+  system: z.string(),
+  input_column: z.string(),
+  answer_columns: z.array(z.string()),
+  schema: path,
   calibration: path,
   calibration_tokens: z.int().min(256).max(2 ** 20),
   method: z.enum(METHODS),
-  max_builds: z.int().min(1).max(1000),
+  max_builds: z.int().min(0).max(1000),
   max_minutes: positive,
   remeasure: z.boolean(),
   /** False leaves the choice that `serve` uses as it is. */
@@ -79,17 +86,25 @@ export function parseOptions(options: Options, defaultModels = [DEFAULT_MODEL]):
     max_memory: max_memory_bytes,
     max_kl,
     max_accuracy_loss,
+    max_p95_ms,
   } = data;
   if (max_accuracy_loss !== undefined && !data.prompts) {
     throw new InputError(
       "--max-accuracy-loss needs --prompts, a file of prompts and expected answers",
     );
   }
+  if ((max_p95_ms ?? data.users) !== undefined && !data.requests) {
+    throw new InputError("--max-p95-ms and --users need --requests, a file of requests to replay");
+  }
+  if (data.schema && !data.prompts && !data.requests) {
+    throw new InputError("--schema needs --prompts or --requests");
+  }
   if (data.engine && data.runtime) {
     RUNTIMES[data.runtime].checkSettings({ threads: 1, engine: data.engine });
   }
   // Someone who names only what the machine can give wants the best model that fits in it.
-  const hostLimited = (max_latency_ms ?? max_first_token_ms ?? max_memory_bytes) !== undefined;
+  const hostLimited =
+    (max_latency_ms ?? max_first_token_ms ?? max_memory_bytes ?? max_p95_ms) !== undefined;
   const objective = data.objective ?? (hostLimited ? "quality" : "speed");
   const guarded = (objective === "speed" || objective === "memory") && max_kl === undefined;
   const max_quality_loss = data.max_quality_loss ?? (guarded ? DEFAULT_QUALITY_LOSS : undefined);
@@ -100,6 +115,7 @@ export function parseOptions(options: Options, defaultModels = [DEFAULT_MODEL]):
     max_quality_loss,
     max_kl,
     max_accuracy_loss,
+    max_p95_ms,
   };
   const limits = Object.fromEntries(Object.entries(all).filter(([, value]) => value !== undefined));
   const models = [...new Set([...data.model ? [data.model] : [], ...data.models ?? []])];
@@ -111,7 +127,7 @@ export function parseOptions(options: Options, defaultModels = [DEFAULT_MODEL]):
     workload: {
       prompt_tokens: data.prompt_tokens ?? DEFAULT_WORKLOAD.prompt_tokens,
       output_tokens: data.output_tokens ?? DEFAULT_WORKLOAD.output_tokens,
-      concurrency: data.concurrency ?? DEFAULT_WORKLOAD.concurrency,
+      concurrency: data.users ?? data.concurrency ?? DEFAULT_WORKLOAD.concurrency,
     },
   };
 }

@@ -32,6 +32,7 @@ export async function recommend(options: Options = {}): Promise<Result> {
     options,
     last && [...new Set([last.baseline, ...last.variants].map(({ model }) => model))],
   );
+  if (request.requests) throw new InputError("Only a run of optimize can replay requests");
   const predictor = await loadPredictor();
   const host = await knownHost();
   const drift = driftOf(await hostRows());

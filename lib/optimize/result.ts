@@ -1,14 +1,15 @@
 import type { Generations } from "../measure/generation.ts";
 import type { Recipe } from "../variant/variant.ts";
 import type { HostProfile } from "../host/profile.ts";
-import type { Accuracy } from "../measure/accuracy.ts";
 import type { Drift } from "../measure/drift.ts";
 import type { Quality } from "../measure/quality.ts";
 import type { Measured } from "../measure/rows.ts";
 import type { SpeculationTiming } from "../measure/speculation.ts";
+import type { TaskFigures, TaskScore } from "../measure/task_score.ts";
 import type { FullSettings } from "../runtimes/engine.ts";
 import type { Workload } from "../measure/workload.ts";
 import type { Prediction, Provenance } from "../policy/predictor.ts";
+import type { Replayed } from "./traffic.ts";
 
 export const RESULT_FORMAT = 1;
 
@@ -23,6 +24,7 @@ export interface Limits {
   max_quality_loss?: number;
   max_kl?: number;
   max_accuracy_loss?: number;
+  max_p95_ms?: number;
 }
 
 export interface Budget {
@@ -51,13 +53,15 @@ export interface Outcome extends Recipe {
   predicted: (Prediction & { quality_loss: number }) | null;
   /** Null only in a recommendation, for a variant that was never measured on this host. */
   measured:
-    | (Measured & Quality & Partial<Accuracy> & {
+    | (Measured & Quality & Partial<TaskFigures> & {
       oes: number;
       /** Set if the loss was scored on a longer text than the other figures of quality. */
       quality_loss_tokens?: number;
     })
     | null;
   check: GenerationCheck | null;
+  /** How it served the requests of `--requests`. */
+  replay?: Replayed;
   /** The room that its times had to leave under a limit. Absent: none. */
   drift?: Drift;
   /** The limits that it does not clearly meet. */
@@ -86,6 +90,8 @@ export interface Result extends Budget {
   choice: Outcome | null;
   /** It is served with the choice, whose own figures are without it. */
   draft?: ChosenDraft;
+  /** The choice's answers to `--prompts`, beside the baseline's. It holds the user's own text. */
+  task?: TaskScore;
   infeasibility: Infeasibility | null;
   baseline: Outcome;
   /** llama.cpp's own Q4_K_M of the baseline's model, on llama.cpp. Null if none can be made. */

@@ -5,21 +5,23 @@ import { formatBytes, formatDuration } from "../base/units.ts";
 import { describeLoad } from "../host/load.ts";
 import { knownHost } from "../host/profile.ts";
 import { releaseKernels } from "../math/products.ts";
-import type { Question } from "../measure/accuracy.ts";
 import { type Drift, driftOf } from "../measure/drift.ts";
 import { race } from "../measure/race.ts";
 import { hostRows } from "../measure/store.ts";
 import { loadPredictor, type ProbeTarget } from "../policy/predictor.ts";
 import { figuresOf, misses, ranked } from "./budget.ts";
 import type { Candidate } from "./candidates.ts";
-import { conclude, type Tie, type Unjudged } from "./conclusion.ts";
+import { conclude, describeRun, type Tie, type Unjudged } from "./conclusion.ts";
 import { Deadline } from "./deadline.ts";
 import { Durations, RACE_LIMIT_S, usualCandidate } from "./durations.ts";
 import { decodeMs, Forecaster, type Tuning } from "./forecaster.ts";
+import type { Inputs } from "./inputs.ts";
 import { DEFAULT_BUILDS, type OptimizeRequest } from "./options.ts";
 import type { Result } from "./result.ts";
 import { forecast, keptOutByNoise, nextToBuild, type Proposal, type Tried } from "./search.ts";
+import { servingOf } from "./serving.ts";
 import { engineIn, type ModelSource, openSource } from "./sources.ts";
+import { isProved, type Setup, TrafficRunner } from "./traffic.ts";
 import { LONGER_TEXT, outcomeOf, type Trial, TrialRunner } from "./trials.ts";
 
 /** They are all in memory at once, beside the baseline and the stock file. */
@@ -35,6 +37,7 @@ export class Run {
   #durations!: Durations;
   #drift!: Drift;
   #runner: TrialRunner;
+  #traffic?: TrafficRunner;
   #deadline: Deadline;
   /** The first is the baseline. */
   #trials: Trial[] = [];
@@ -45,10 +48,11 @@ export class Run {
   constructor(
     private request: OptimizeRequest,
     private sources: ModelSource[],
-    questions: Question[],
+    inputs: Inputs,
   ) {
     this.#deadline = new Deadline(60 * (request.max_minutes ?? Infinity));
-    this.#runner = new TrialRunner(request, questions);
+    this.#runner = new TrialRunner(request, inputs);
+    this.#traffic = inputs.traffic && new TrafficRunner(inputs.traffic);
   }
 
   async result(): Promise<Omit<Result, "report">> {
@@ -62,16 +66,21 @@ export class Run {
     await this.#plan(anchors);
     for (const anchor of anchors) await this.#try(anchor, 0);
     await this.#tryStock(anchors);
-    for (const anchor of this.#tried().slice(0, anchors.length)) {
+    const builds = request.max_builds ?? DEFAULT_BUILDS;
+    for (const anchor of builds ? this.#tried().slice(0, anchors.length) : []) {
       await this.#gatherCandidates(anchor);
     }
-    await this.#search(request.max_builds ?? DEFAULT_BUILDS);
+    await this.#search(builds);
     await this.#scoreMoreText();
     await this.#tune();
     const met = this.#isMet();
     let tie = await this.#race();
+    await this.#prove();
     // The race may show the leader to be too slow after all, and that earns one more build.
-    if (met && !this.#isMet() && await this.#search(1)) tie = await this.#race();
+    if (met && !this.#isMet() && await this.#search(1)) {
+      tie = await this.#race();
+      await this.#prove();
+    }
     note(`That took ${formatDuration(this.#deadline.elapsedS)}`);
 
     const trials = this.#trials;
@@ -79,10 +88,18 @@ export class Run {
       stock: this.#stock && trials.indexOf(this.#stock),
       eligible: (index) => this.#isEligible(trials[index]),
       tie: (a, b) => tie(trials[a], trials[b]),
+      searched: builds > 0,
     });
+    const task = result.choice ? this.#bestFirst()[0].task : undefined;
     return {
       ...result,
-      warnings: [...result.warnings, ...this.#warnings],
+      ...task && { task },
+      warnings: [
+        ...result.warnings,
+        ...this.#warnings,
+        ...task?.warnings ?? [],
+        ...result.choice?.replay?.warnings ?? [],
+      ],
       candidates: this.#candidates.length,
       workload: request.workload,
       host: await knownHost(),
@@ -102,7 +119,8 @@ export class Run {
     const { max_builds = DEFAULT_BUILDS, max_minutes = Infinity, method, calibration } =
       this.request;
     const seconds = (builds: number) => this.#durations.run(this.sources, anchors, builds);
-    const calibrates = this.sources.some((source) => this.#durations.calibrating(source));
+    const calibrates = max_builds > 0 &&
+      this.sources.some((source) => this.#durations.calibrating(source));
     if (calibrates && !method && !calibration && !this.#deadline.allows(seconds(1))) {
       this.#warnings.add(
         `--max-minutes ${max_minutes} left no time to calibrate, which loses less quality and ` +
@@ -125,6 +143,7 @@ export class Run {
   async #tryStock(anchors: Candidate[]): Promise<void> {
     const given = this.sources.find(({ stock }, index) => stock === anchors[index]);
     const { stock, runtimes } = given ?? this.sources[0];
+    if (!given && this.request.max_builds === 0) return;
     if (!stock || !this.#forecaster.firstThatFits([stock])) return;
     const loss = Math.expm1(stock.predictedKl);
     try {
@@ -152,7 +171,11 @@ export class Run {
     const before = this.#trials.length;
     for (let left = builds; left > 0; left--) {
       const tried = this.#tried();
-      const proposals = forecast(this.#candidates, tried, (each) => this.#forecaster.speeds(each))
+      const proposals = forecast(
+        this.#candidates,
+        tried,
+        (each) => this.#forecaster.speedsUnderTraffic(each),
+      )
         .filter(({ figures }) =>
           figures.memoryBytes <= this.#forecaster.predictor.host.memory_bytes
         );
@@ -188,6 +211,22 @@ export class Run {
     for (const tuning of others.slice(0, MAX_TUNINGS)) {
       if (this.#hasTime(this.#seconds(candidate))) await this.#try(candidate, expectedLoss, tuning);
     }
+  }
+
+  /** Proves the leader's p95, and then that of any other that takes the lead within the limits. */
+  async #prove(): Promise<void> {
+    let [leader] = this.#bestFirst();
+    while (leader?.replay && !isProved(leader.replay)) {
+      note(`Proving the p95 of ${describeRun({ ...leader.variant, ...leader.tuning })}`);
+      leader.replay = await this.#traffic!.tune(this.#setupOf(leader), leader.replay, this.#drift);
+      if (this.#isMet()) [leader] = this.#bestFirst();
+    }
+  }
+
+  #setupOf(trial: Trial): Setup {
+    const { workload, budget: { limits } } = this.request;
+    const serving = servingOf({ choice: this.#outcome(trial), workload, limits });
+    return { path: trial.variant.path, serving };
   }
 
   #field(): Trial[] {
@@ -232,6 +271,7 @@ export class Run {
       this.#seconds(candidate),
       () => this.#runner.run(this.#sourceOf(candidate), { candidate, tuning, expectedLoss }),
     );
+    trial.replay = await this.#traffic?.sample(this.#setupOf(trial), this.#drift);
     this.#trials.push(trial);
     await this.#learn();
     return trial;

@@ -9,7 +9,7 @@ import { userPath } from "../base/paths.ts";
 import { SETTINGS } from "../runtimes/engine.ts";
 import { RUNTIME_NAME } from "../runtimes/registry.ts";
 import { isVariantPath } from "../variant/variant.ts";
-import type { Result } from "./result.ts";
+import type { Outcome, Result } from "./result.ts";
 
 const FORMAT = 1;
 const FILE = "serving.json";
@@ -21,16 +21,25 @@ const SERVING = z.object({
   concurrency: SETTINGS.shape.sequences,
   /** It met a limit on memory with `concurrency` sequences, so it may not fit with more. */
   memory_limited: z.boolean(),
+  /** These two are set if replays chose them, for `concurrency` users. */
+  slots: SETTINGS.shape.sequences.optional(),
+  speculation: z.boolean().optional(),
 });
 export type Serving = z.infer<typeof SERVING>;
 
-export function servingOf({ choice, workload, limits }: Result): Serving {
+export function servingOf(
+  { choice, workload, limits }:
+    & { choice: Pick<Outcome, "settings" | "runtime" | "replay"> | null }
+    & Pick<Result, "workload" | "limits">,
+): Serving {
   return {
     format: FORMAT,
     settings: choice!.settings,
     runtime: choice!.runtime,
     concurrency: workload.concurrency,
     memory_limited: limits.max_memory_bytes !== undefined,
+    slots: choice!.replay?.slots,
+    speculation: choice!.replay?.speculation,
   };
 }
 

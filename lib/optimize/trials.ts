@@ -12,19 +12,22 @@ import { loadVariant } from "../variant/target.ts";
 import type { Variant } from "../variant/variant.ts";
 import type { EngineSettings } from "../runtimes/engine.ts";
 import { knownHost } from "../host/profile.ts";
-import { accuracyOf, answerAll, type Question } from "../measure/accuracy.ts";
+import { type Answer, answersOf } from "../measure/accuracy.ts";
 import type { Drift } from "../measure/drift.ts";
 import { faultOf, generateSamples, type Generations } from "../measure/generation.ts";
 import { isDisturbed, type Measured } from "../measure/rows.ts";
 import { findTiming } from "../measure/store.ts";
+import { figuresOfTask, summarizeAnswers, type TaskScore } from "../measure/task_score.ts";
 import { measure } from "../measure/timing.ts";
 import { settingsFor, type Workload } from "../measure/workload.ts";
 import type { Candidate } from "./candidates.ts";
 import { describeRun, type Unjudged } from "./conclusion.ts";
 import type { Tuning } from "./forecaster.ts";
+import { exampleOptionsOf, type Inputs } from "./inputs.ts";
 import type { Outcome } from "./result.ts";
 import type { OptimizeRequest } from "./options.ts";
 import type { ModelSource } from "./sources.ts";
+import type { Replayed } from "./traffic.ts";
 
 /** Enough to steer the search. The finalists are timed again, together. */
 export const SEARCH_EFFORT = { rounds: 2, seconds: 0.5 };
@@ -37,6 +40,8 @@ interface Evidence {
   timing: Measured;
   quality: Omit<NonNullable<Outcome["measured"]>, keyof Measured | "oes">;
   check: NonNullable<Outcome["check"]>;
+  task?: TaskScore;
+  replay?: Replayed;
 }
 
 /** What is to be tried. */
@@ -51,7 +56,7 @@ export interface Trial extends Attempt, Evidence {
 }
 
 export function outcomeOf(
-  { variant, tuning, expectedLoss, timing, quality, check }: Trial,
+  { variant, tuning, expectedLoss, timing, quality, check, replay }: Trial,
   workload: Workload,
   drift: Drift,
 ): Unjudged {
@@ -67,6 +72,7 @@ export function outcomeOf(
     predicted: tuning.prediction ? { ...tuning.prediction, quality_loss: expectedLoss } : null,
     measured: { ...timing, ...quality, oes: 1000 / (timing.decode_ms_per_token * perplexity) },
     check,
+    ...replay && { replay },
     drift,
   };
 }
@@ -77,7 +83,7 @@ export class TrialRunner {
   #evaluator?: Evaluator;
   #behaviours = new Map<string, Promise<Behaviour>>();
 
-  constructor(private request: OptimizeRequest, private questions: Question[]) {}
+  constructor(private request: OptimizeRequest, private inputs: Inputs) {}
 
   async run(source: ModelSource, attempt: Attempt): Promise<Trial> {
     const { candidate: { model, recipe, stock }, tuning: { settings } } = attempt;
@@ -124,7 +130,16 @@ export class TrialRunner {
   #openEvaluator(more: QualityOptions = {}): Promise<Evaluator> {
     const { text, window, threads, max_tokens: maxTokens = DEFAULT_TEXT_TOKENS } = this.request;
     const { variant: baseline, settings: { engine: baselineEngine } } = this.#baseline!;
-    return Evaluator.open({ text, window, threads, maxTokens, baseline, baselineEngine, ...more });
+    return Evaluator.open({
+      text,
+      window,
+      threads,
+      maxTokens,
+      baseline,
+      baselineEngine,
+      ...exampleOptionsOf(this.request),
+      ...more,
+    });
   }
 
   async #examine(variant: Variant, settings: EngineSettings): Promise<Evidence> {
@@ -138,14 +153,16 @@ export class TrialRunner {
     const fault = Number.isFinite(quality.perplexity)
       ? faultOf(own.writing, reference.writing)
       : "its perplexity is not finite";
+    const { questions } = this.inputs;
+    const task = questions.length
+      ? summarizeAnswers(questions, own.answers, reference.answers)
+      : undefined;
     return {
       timing: stored && !isDisturbed(stored.measured)
         ? stored.measured
         : await measure(variant, settings, this.request.workload, SEARCH_EFFORT),
-      quality: {
-        ...quality,
-        ...this.questions.length && accuracyOf(own.answers, reference.answers),
-      },
+      quality: { ...quality, ...task && figuresOfTask(task) },
+      task,
       check: { fault, repetition, samples },
     };
   }
@@ -153,7 +170,8 @@ export class TrialRunner {
   /** Kept apart from the measurements, which get shared, since it holds generated text. */
   #behaviour(variant: Variant, settings: EngineSettings): Promise<Behaviour> {
     const { cache_type, int8_batches, engine } = settings;
-    const key = digest(variant.id, cache_type ?? int8_batches, engine, this.questions);
+    const { questions, schema } = this.inputs;
+    const key = digest(variant.id, cache_type ?? int8_batches, engine, questions, schema);
     const find = async () => {
       const path = homePath("checks", `${(await knownHost()).key}-${key}.json`);
       // A cache that is missing or damaged is made again.
@@ -162,7 +180,7 @@ export class TrialRunner {
       await using model = await loadVariant(variant, settings);
       const behaviour = {
         writing: await generateSamples(model),
-        answers: await answerAll(model, this.questions),
+        answers: await answersOf(model, questions, schema),
       };
       await writeTextAtomically(path, JSON.stringify(behaviour));
       return behaviour;
@@ -174,5 +192,5 @@ export class TrialRunner {
 
 interface Behaviour {
   writing: Generations;
-  answers: boolean[];
+  answers: Answer[];
 }

@@ -9,6 +9,7 @@ import { FRONTIER_KEY, frontierChart } from "./frontier.ts";
 import { type Block, list, texts, tiles } from "./markup.ts";
 import { type Page, renderPage } from "./page.ts";
 import { facts, figure, mebibytes, percent, ranged, Table } from "./table.ts";
+import { taskBlocks, trafficBlocks } from "./task_sections.ts";
 import { counted, isSame, nameOf, qualityCells, signedPercent, speedCells } from "./variants.ts";
 
 /** Writes the evidence for a result of `optimize` as one offline page. */
@@ -36,6 +37,8 @@ export function choicePage(result: Result): Page {
         list(reasons),
       ],
     },
+    { title: "Your prompts", blocks: taskBlocks(result) },
+    { title: "Your traffic", blocks: trafficBlocks(result) },
     { title: "Speculation", blocks: result.draft ? [draftFacts(result.draft)] : [] },
     {
       title: "The frontier",

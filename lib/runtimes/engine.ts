@@ -37,6 +37,8 @@ export interface Engine extends AsyncDisposable {
 }
 
 export const MAX_SEQUENCES = 128;
+/** Requests that a server runs at once. It keeps a sequence spare. */
+export const MAX_SLOTS = 64;
 export const MAX_TOKENS = 2 ** 20;
 export const MAX_THREADS = 1024;
 

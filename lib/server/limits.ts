@@ -24,6 +24,6 @@ export const LIMITS = {
 };
 
 export const DEFAULT_SLOTS = 4;
-export const MAX_SLOTS = 64;
+export { MAX_SLOTS } from "../runtimes/engine.ts";
 /** Choices that may wait, for each model and priority. */
 export const DEFAULT_MAX_QUEUE = 256;

@@ -126,7 +126,8 @@ async function recommendAside(options: Options): Promise<Result> {
   }
 }
 
-function marked(result: Result) {
+/** Without the prompts and answers of `--prompts`, which are not for whoever can call the server. */
+function marked({ task: _, ...result }: Result) {
   const mark = (outcome: Outcome) => ({
     ...outcome,
     basis: outcome.measured ? "measured" : "predicted",

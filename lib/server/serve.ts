@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { InputError } from "../base/errors.ts";
 import { type EmbedderTarget, findEmbedder } from "../embed/target.ts";
-import { readServing, servingOf } from "../optimize/serving.ts";
+import { readServing, type Serving, servingOf } from "../optimize/serving.ts";
 import { engineOf } from "../runtimes/registry.ts";
 import { exportedDraft, resolveDraft } from "../variant/draft.ts";
 import { resolveTarget, withEngine } from "../variant/target.ts";
@@ -27,6 +27,8 @@ export interface ServeOptions extends Access {
   embedder?: string;
   /** For the models in their order, in place of the usual names. */
   names?: string[];
+  /** Settings for the targets, in place of those that an exported choice holds. */
+  serving?: Serving;
   host?: string;
   /** Zero takes any free port. */
   port?: number;
@@ -68,11 +70,15 @@ export async function serve(options: ServeOptions): Promise<Server> {
   const kept = result
     ? servingOf(result)
     : targets.length === 1
-    ? await readServing(targets[0])
+    ? options.serving ?? await readServing(targets[0])
     : undefined;
   // A choice met its limit on memory with as many sequences as its workload has, and no more.
   const isTight = kept?.memory_limited;
-  const slots = options.slots ??
+  const provedSlots = kept && (options.concurrency ?? 0) <= kept.concurrency
+    ? kept.slots
+    : undefined;
+  const speculate = kept?.speculation === false && !options.draft ? false : options.speculate;
+  const slots = options.slots ?? provedSlots ??
     Math.max(
       isTight ? 1 : DEFAULT_SLOTS,
       kept?.concurrency ?? 0,
@@ -94,7 +100,7 @@ export async function serve(options: ServeOptions): Promise<Server> {
     const { runtime, precision, prune } = variant;
     const draft = drafts.get(variant.model);
     return {
-      launch: inOwnProcess({ variant, draft, settings, slots, speculate: options.speculate }),
+      launch: inOwnProcess({ variant, draft, settings, slots, speculate }),
       details: {
         runtime,
         engine: engineOf(runtime, settings),
@@ -133,7 +139,7 @@ export async function serve(options: ServeOptions): Promise<Server> {
     }
     resolved.push(embedder ?? await resolveTarget(target, flags));
   }
-  for (const variant of options.speculate === false ? [] : resolved.filter(isVariant)) {
+  for (const variant of speculate === false ? [] : resolved.filter(isVariant)) {
     const draft = options.draft ?? result?.draft?.path ?? exportedDraft(variant);
     if (draft) drafts.set(variant.model, await resolveDraft(draft));
   }

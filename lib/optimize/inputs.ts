@@ -1,0 +1,72 @@
+// Reads the files that `optimize` is given, so that a bad one is refused before any work starts.
+import { InputError } from "../base/errors.ts";
+import { digest, readJson } from "../base/files.ts";
+import { userPath } from "../base/paths.ts";
+import { mean } from "../math/stats.ts";
+import { type Question, readQuestions } from "../measure/accuracy.ts";
+import { DEFAULT_TEXT_TOKENS, readEvaluationText } from "../measure/quality_text.ts";
+import { DEFAULT_REPLY_TOKENS, requestsOf } from "../measure/replay.ts";
+import type { Workload } from "../measure/workload.ts";
+import {
+  type Example,
+  type ExampleOptions,
+  holdsExamples,
+  readExamples,
+} from "../model/examples.ts";
+import type { OptimizeRequest } from "./options.ts";
+import type { UserTraffic } from "./traffic.ts";
+
+/** Near enough for a workload that only steers the search: the replays use the rows themselves. */
+const BYTES_PER_TOKEN = 4;
+
+export interface Inputs {
+  /** Names what `--text` holds. */
+  text?: string;
+  questions: Question[];
+  schema?: unknown;
+  traffic?: UserTraffic;
+  /** The request's own, or else one like its traffic. */
+  workload: Workload;
+}
+
+export function exampleOptionsOf(request: OptimizeRequest): ExampleOptions {
+  const { system, input_column: inputColumn, answer_columns: answerColumns } = request;
+  return { system, inputColumn, answerColumns };
+}
+
+export async function readInputs(request: OptimizeRequest): Promise<Inputs> {
+  const options = exampleOptionsOf(request);
+  const read = async (path: string) =>
+    digest(await readEvaluationText(path, request.max_tokens ?? DEFAULT_TEXT_TOKENS, options));
+  const text = request.text && await read(request.text);
+  const { calibration, prompts, requests } = request;
+  if (
+    calibration && !await holdsExamples(calibration, options) && text === await read(calibration)
+  ) {
+    throw new InputError(
+      "--text and --calibration hold the same text, which would flatter the result: give two texts",
+    );
+  }
+  const questions = prompts ? await readQuestions(prompts, options) : [];
+  const schema = request.schema && await readJson(userPath(request.schema));
+  if (!requests) return { text, questions, schema, workload: request.workload };
+  const rows = await readExamples(requests, options);
+  const traffic = {
+    requests: requestsOf(rows, { maxTokens: request.output_tokens, schema }),
+    users: request.workload.concurrency,
+  };
+  return { text, questions, schema, traffic, workload: workloadLike(rows, request) };
+}
+
+function workloadLike(rows: readonly Example[], request: OptimizeRequest): Workload {
+  const tokens = (texts: string[]) =>
+    Math.ceil(mean(texts.map((text) => new TextEncoder().encode(text).length)) / BYTES_PER_TOKEN);
+  const prompts = rows.map(({ messages }) => messages.map(({ content }) => content).join("\n"));
+  const answers = rows.flatMap(({ answer }) => answer ?? []);
+  const { prompt_tokens, output_tokens = DEFAULT_REPLY_TOKENS, workload } = request;
+  return {
+    ...workload,
+    prompt_tokens: prompt_tokens ?? Math.max(1, tokens(prompts)),
+    output_tokens: Math.min(output_tokens, tokens(answers) || workload.output_tokens),
+  };
+}
