@@ -85,10 +85,14 @@ const exporter = command(
   )
   .argument("<folder>", "a new or empty folder")
   .addOption(
-    new Option("--for <tool>", "add a Modelfile, a Dockerfile or a unit").choices([
+    new Option(
+      "--for <tool>",
+      "add a Modelfile, a Dockerfile or a unit; or write a usual ONNX folder",
+    ).choices([
       "ollama",
       "docker",
       "systemd",
+      "onnx",
     ]),
   )
   .action(async (name: string, folder: string, _, self) => {
@@ -100,6 +104,7 @@ const exporter = command(
       ollama: `ollama create NAME -f "${folder}/Modelfile"`,
       docker: `docker build -t NAME "${folder}"`,
       systemd: `sudo systemctl enable --now "${userPath(folder)}/lathe.service"`,
+      onnx: "open it with onnxruntime-genai or Transformers.js",
     }[flags.for as string ?? "lathe"];
     print(flags, variant, () => `Exported ${formatBytes(variant.bytes)}. Next: ${next}`);
   });

@@ -14,7 +14,10 @@ export function addRecipeFlags(command: Command): Command {
 
 export function addMethodFlags(command: Command): Command {
   return command
-    .option("--calibration <file>", "text like what the model will see (default: built-in text)")
+    .option(
+      "--calibration <file>",
+      "text or chats like what the model will see (default: built-in text)",
+    )
     .option(
       "--calibration-tokens <n>",
       `how much of it to use (default: ${DEFAULT_CALIBRATION_TOKENS})`,

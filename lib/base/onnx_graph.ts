@@ -43,6 +43,21 @@ export class Graph {
     return graph;
   }
 
+  /** An empty graph to which this one can be appended, since their names will not clash. */
+  emptySibling(): Graph {
+    const graph = new Graph();
+    graph.#names = this.#names;
+    return graph;
+  }
+
+  /** Adds the nodes of `other`, which then read these values in place of their inputs. */
+  append(other: Graph, fed: Record<string, string>): void {
+    for (const node of other.#nodes) {
+      this.#nodes.push({ ...node, input: node.input!.map((name) => fed[name] ?? name) });
+    }
+    this.#constants.push(...other.#constants);
+  }
+
   /** Where a constant that is stored beside the graph lies. */
   placeOf(name: string): External {
     const entries = this.#constants.find((constant) => constant.name === name)!.externalData!;
@@ -73,7 +88,7 @@ export class Graph {
       output!.some((name) => name && read.has(name)) && input!.map((name) => read.add(name))
     ).reverse();
     for (const constant of this.#constants.filter(({ name }) => read.has(name))) {
-      const moved = constant.externalData!.length && entriesOf(move(this.placeOf(constant.name!)));
+      const moved = constant.externalData?.length && entriesOf(move(this.placeOf(constant.name!)));
       graph.#constants.push(moved ? { ...constant, externalData: moved } : constant);
     }
     return graph;
@@ -86,13 +101,18 @@ export class Graph {
   }
 
   /** Call this last for a value: it renames it in the nodes so far. */
-  output(name: string, value: string, type: DataType = "float32"): void {
+  output(
+    name: string,
+    value: string,
+    type: DataType = "float32",
+    dims?: (number | string)[],
+  ): void {
     const rename = (names: string[]) => names.map((each) => each === value ? name : each);
     for (const node of this.#nodes) {
       node.input = rename(node.input!);
       node.output = rename(node.output!);
     }
-    this.#outputs.push(valueInfo(name, type));
+    this.#outputs.push(valueInfo(name, type, dims));
   }
 
   constant(type: DataType, dims: number[], data: ArrayBufferView | External): string {

@@ -1,4 +1,5 @@
 import { InputError } from "../base/errors.ts";
+import type { ExampleOptions } from "../model/examples.ts";
 import { modelSpec, parameterCount, type Shape } from "../model/transformer.ts";
 
 /** Part of every cache key. Raise it when the same inputs come to give other weights. */
@@ -24,9 +25,11 @@ export type Method = typeof METHODS[number];
 export interface CompressionSettings {
   /** Default: `calibrated`. */
   method?: Method;
-  /** The path of a text file. Default: the text that ships with Lathe. */
+  /** The path of prose or chats. Default: the text that ships with Lathe. */
   calibration?: string;
   calibrationTokens?: number;
+  /** How to read those chats. */
+  examples?: ExampleOptions;
 }
 
 export function methodFor({ method = "calibrated", calibration }: CompressionSettings): Method {

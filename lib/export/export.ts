@@ -10,12 +10,12 @@ import { servingOf, writeServing } from "../optimize/serving.ts";
 import { splitPaths } from "../runtimes/gguf/file.ts";
 import { RUNTIMES } from "../runtimes/registry.ts";
 import { exportDraft } from "../variant/draft.ts";
-import { exportTo, exportVariant, listVariants, named } from "../variant/library.ts";
+import { exportTo, exportVariant, soundVariant } from "../variant/library.ts";
 import { resolveTarget } from "../variant/target.ts";
-import { type Variant, writeManifest } from "../variant/variant.ts";
+import { readManifest, type Variant, variantFolder, writeManifest } from "../variant/variant.ts";
 import { copyLathe, DOCKERFILE, systemdUnit } from "./services.ts";
 
-export type ExportTool = "ollama" | "docker" | "systemd";
+export type ExportTool = "ollama" | "docker" | "systemd" | "onnx";
 
 /** @param name `choice`, or as for `models remove`. */
 export async function exportFor(
@@ -24,16 +24,29 @@ export async function exportFor(
   tool?: ExportTool,
 ): Promise<Variant & { files: string[] }> {
   const result = name === "choice" ? await requireChoice() : undefined;
-  const source = result && await resolveTarget(result.choice!.path!);
-  const { runtime } = source ?? named(name, await listVariants())[0];
-  if (tool === "ollama" && runtime && !RUNTIMES[runtime].selfDescribing) {
+  const path = result?.choice?.path ?? name;
+  const source = result && !variantFolder(path)
+    ? await resolveTarget(path)
+    : await soundVariant(path);
+  const { runtime } = source;
+  if (tool === "ollama" && !RUNTIMES[runtime].selfDescribing) {
     throw new InputError("Ollama runs only GGUF files: compile or optimize with --runtime gguf");
+  }
+  if (tool === "onnx") {
+    if (RUNTIMES[runtime].selfDescribing) {
+      throw new InputError(
+        "--for onnx needs an ONNX variant: compile or optimize with --runtime onnx",
+      );
+    }
+    const { writeOnnxFolder } = await import("./onnx_folder.ts");
+    const path = await exportTo(destination, source.bytes, (into) => writeOnnxFolder(source, into));
+    return { ...source, path, files: readdirSync(path).sort() };
   }
   const folder = userPath(destination);
   const write = (file: string, text: string) => writeTextAtomically(join(folder, file), text);
-  const variant = source?.method === "given"
+  const variant = source.method === "given"
     ? await exportGiven(source, folder)
-    : await exportVariant(source?.path ?? name, folder);
+    : await exportVariant(source.path, folder);
   await addChoice(variant, folder);
   if (tool === "systemd") await write("lathe.service", systemdUnit(folder));
   if (tool === "docker") {
@@ -58,12 +71,13 @@ async function addChoice(exported: Variant, folder: string): Promise<void> {
 }
 
 /** A GGUF file that Lathe did not make, and so does not keep in its cache. */
-function exportGiven({ path, model, ...variant }: Variant, folder: string): Promise<Variant> {
+async function exportGiven({ path, model, ...variant }: Variant, folder: string): Promise<Variant> {
   if (splitPaths(path).length > 1) {
     throw new InputError(`Cannot export ${path}: join its splits with llama-gguf-split --merge`);
   }
-  return exportTo(folder, variant.bytes, async (into) => {
+  await exportTo(folder, variant.bytes, async (into) => {
     await copyFile(path, RUNTIMES[variant.runtime].pathIn(into));
     await writeManifest(into, { ...variant, model: isAbsolute(model) ? basename(model) : model });
   });
+  return await readManifest(folder);
 }

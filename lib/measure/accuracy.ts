@@ -1,9 +1,9 @@
 import { InputError } from "../base/errors.ts";
-import { progress } from "../base/progress.ts";
+import { noteOnce, progress } from "../base/progress.ts";
 import { Refusal } from "../generate/protocol.ts";
 import { mean } from "../math/stats.ts";
 import type { LoadedModel } from "../runtimes/engine.ts";
-import { type ExampleOptions, readExamples } from "../model/examples.ts";
+import { type ExampleOptions, promptId, readExamples } from "../model/examples.ts";
 import { continueTokens, promptEncoder, textOf } from "./generation.ts";
 import { type Grade, grader, type Question } from "./grading.ts";
 import type { Interval } from "./quality_summary.ts";
@@ -27,14 +27,34 @@ export interface Accuracy {
   accuracy_loss_interval: Interval;
 }
 
+export interface QuestionOptions extends ExampleOptions {
+  /** The ids of prompts that calibration read. Rows with these are left out. */
+  calibratedOn?: readonly string[];
+}
+
 /** Reads a file of examples, each of which must have its answer. */
-export async function readQuestions(path: string, options?: ExampleOptions): Promise<Question[]> {
+export async function readQuestions(
+  path: string,
+  options: QuestionOptions = {},
+): Promise<Question[]> {
   const examples = await readExamples(path, options);
   const open = examples.find(({ expected }) => !expected);
-  if (!open) return examples as Question[];
-  throw new InputError(
-    `${path} line ${open.line} needs text in "expected", or a last message from the assistant`,
-  );
+  if (open) {
+    throw new InputError(
+      `${path} line ${open.line} needs text in "expected", or a last message from the assistant`,
+    );
+  }
+  const seen = new Set(options.calibratedOn);
+  const unseen = examples.filter((row) => !seen.has(promptId(row)));
+  if (!unseen.length) {
+    throw new InputError(`Calibration has read every row of ${path}: give other rows to score on`);
+  }
+  if (unseen.length < examples.length) {
+    noteOnce(
+      `Scoring ${unseen.length} of the ${examples.length} rows of ${path}: the others are calibration's`,
+    );
+  }
+  return unseen as Question[];
 }
 
 /** The greedy answers, graded. They keep to `schema` as a server's would. */

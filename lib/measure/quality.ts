@@ -6,6 +6,7 @@ import type { EngineName, EngineSettings, LoadedModel } from "../runtimes/engine
 import { usableThreads } from "../host/limits.ts";
 import { knownHost } from "../host/profile.ts";
 import { sum } from "../math/stats.ts";
+import type { QuestionOptions } from "./accuracy.ts";
 import {
   DEFAULT_WINDOW_TOKENS,
   sameTokens,
@@ -17,13 +18,13 @@ import {
 } from "./quality_reading.ts";
 import { type Predictions, type Scores, scoreWindows } from "./quality_scores.ts";
 import { estimateLoss, named, type Quality, summarize } from "./quality_summary.ts";
-import { DEFAULT_TEXT_TOKENS, readEvaluationText, type TextOptions } from "./quality_text.ts";
+import { DEFAULT_TEXT_TOKENS, readEvaluationText } from "./quality_text.ts";
 import { qualityRow } from "./rows.ts";
 import { appendRows, findQuality } from "./store.ts";
 
 export type { Quality };
 
-export interface QualityOptions extends TextOptions {
+export interface QualityOptions extends QuestionOptions {
   /** The path of prose or chats. Default: built-in text that calibration never sees. */
   text?: string;
   /** Default 1024, or the model's context if that is shorter. */

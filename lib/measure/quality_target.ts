@@ -1,5 +1,6 @@
 import { COMPUTES_NAN, type EngineName } from "../runtimes/engine.ts";
 import { engineOf } from "../runtimes/registry.ts";
+import { calibratedOn } from "../variant/calibration_rows.ts";
 import { resolveTarget, withEngine } from "../variant/target.ts";
 import { readQuestions } from "./accuracy.ts";
 import { Evaluator, type Quality, type QualityOptions } from "./quality.ts";
@@ -8,13 +9,14 @@ import { scoreTask, type TaskScore } from "./task_score.ts";
 /** As `evaluate`, for a target and a baseline as a user names them. `engine` runs the target. */
 export async function evaluateTarget(
   target: string,
-  options: Omit<QualityOptions, "baseline"> & {
+  given: Omit<QualityOptions, "baseline"> & {
     baseline?: string;
     engine?: EngineName;
     prompts?: string;
     schema?: unknown;
   },
 ): Promise<Quality & Partial<TaskScore> & { engine: string }> {
+  const options = { ...given, calibratedOn: await calibratedOn(target, given.baseline) };
   const questions = options.prompts === undefined
     ? undefined
     : await readQuestions(options.prompts, options);

@@ -2,11 +2,9 @@
 import { MAX_TEXT_BYTES, readText } from "../base/files.ts";
 import { userPath } from "../base/paths.ts";
 import { defaultText } from "../model/corpus.ts";
-import { type ExampleOptions, holdsExamples } from "../model/examples.ts";
-import { readQuestions } from "./accuracy.ts";
+import { holdsExamples } from "../model/examples.ts";
+import { type QuestionOptions, readQuestions } from "./accuracy.ts";
 import type { ScoredText } from "./quality_reading.ts";
-
-export type TextOptions = ExampleOptions;
 
 /** How much of the built-in text is read. A user's file is read whole. */
 export const DEFAULT_TEXT_TOKENS = 4096;
@@ -17,7 +15,7 @@ const MAX_CHARACTERS_PER_TOKEN = 32;
 export async function readEvaluationText(
   path?: string,
   maxTokens?: number,
-  options: TextOptions = {},
+  options: QuestionOptions = {},
 ): Promise<ScoredText> {
   if (path !== undefined && await holdsExamples(path, options)) {
     return await readQuestions(path, options);

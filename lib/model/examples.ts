@@ -2,7 +2,7 @@
 import { parse } from "csv-parse/sync";
 import { z } from "zod";
 import { InputError, messageOf } from "../base/errors.ts";
-import { MAX_TEXT_BYTES, readText } from "../base/files.ts";
+import { digest, MAX_TEXT_BYTES, readText } from "../base/files.ts";
 import { userPath } from "../base/paths.ts";
 import type { Message } from "./conversation.ts";
 
@@ -81,6 +81,11 @@ export async function holdsExamples(
   const header = start.trimStart().split("\n", 1)[0].toLowerCase().split(/\s*["\t,;|]\s*/);
   return /^[\s[]*\{/.test(start) && /"(messages|prompt)"\s*:/i.test(start) ||
     inputColumn !== undefined && header.includes(inputColumn.toLowerCase());
+}
+
+/** Names a row by what the user says in it, whatever its file, system prompt or answer. */
+export function promptId({ messages }: Example): string {
+  return digest(messages.flatMap(({ role, content }) => role === "user" ? content.trim() : []));
 }
 
 export function jsonOrNothing(text: string): unknown {

@@ -2,17 +2,14 @@
 import { InputError } from "../base/errors.ts";
 import { digest, readJson } from "../base/files.ts";
 import { userPath } from "../base/paths.ts";
+import type { CompressionSettings } from "../compress/method.ts";
 import { mean } from "../math/stats.ts";
-import { type Question, readQuestions } from "../measure/accuracy.ts";
+import { type Question, type QuestionOptions, readQuestions } from "../measure/accuracy.ts";
 import { DEFAULT_TEXT_TOKENS, readEvaluationText } from "../measure/quality_text.ts";
 import { DEFAULT_REPLY_TOKENS, requestsOf } from "../measure/replay.ts";
 import type { Workload } from "../measure/workload.ts";
-import {
-  type Example,
-  type ExampleOptions,
-  holdsExamples,
-  readExamples,
-} from "../model/examples.ts";
+import { type Example, promptId, readExamples } from "../model/examples.ts";
+import { calibratedOn, calibrationRows } from "../variant/calibration_rows.ts";
 import type { OptimizeRequest } from "./options.ts";
 import type { UserTraffic } from "./traffic.ts";
 
@@ -20,6 +17,8 @@ import type { UserTraffic } from "./traffic.ts";
 const BYTES_PER_TOKEN = 4;
 
 export interface Inputs {
+  /** How to read chats, and which to leave out of any score. */
+  reading: QuestionOptions;
   /** Names what `--text` holds. */
   text?: string;
   questions: Question[];
@@ -29,33 +28,43 @@ export interface Inputs {
   workload: Workload;
 }
 
-export function exampleOptionsOf(request: OptimizeRequest): ExampleOptions {
-  const { system, input_column: inputColumn, answer_columns: answerColumns } = request;
-  return { system, inputColumn, answerColumns };
+export function compressionSettingsOf(request: OptimizeRequest): CompressionSettings {
+  const { method, calibration, calibration_tokens: calibrationTokens, system } = request;
+  const examples = {
+    system,
+    inputColumn: request.input_column,
+    answerColumns: request.answer_columns,
+  };
+  return { method, calibration, calibrationTokens, examples };
 }
 
 export async function readInputs(request: OptimizeRequest): Promise<Inputs> {
-  const options = exampleOptionsOf(request);
+  const settings = compressionSettingsOf(request);
+  const chats = await calibrationRows(settings);
+  const reading = {
+    ...settings.examples,
+    calibratedOn: [...chats?.map(promptId) ?? [], ...await calibratedOn(...request.models)],
+  };
   const read = async (path: string) =>
-    digest(await readEvaluationText(path, request.max_tokens ?? DEFAULT_TEXT_TOKENS, options));
+    digest(await readEvaluationText(path, request.max_tokens ?? DEFAULT_TEXT_TOKENS, reading));
   const text = request.text && await read(request.text);
   const { calibration, prompts, requests } = request;
   if (
-    calibration && !await holdsExamples(calibration, options) && text === await read(calibration)
+    calibration && !chats && text === await read(calibration)
   ) {
     throw new InputError(
       "--text and --calibration hold the same text, which would flatter the result: give two texts",
     );
   }
-  const questions = prompts ? await readQuestions(prompts, options) : [];
+  const questions = prompts ? await readQuestions(prompts, reading) : [];
   const schema = request.schema && await readJson(userPath(request.schema));
-  if (!requests) return { text, questions, schema, workload: request.workload };
-  const rows = await readExamples(requests, options);
+  if (!requests) return { reading, text, questions, schema, workload: request.workload };
+  const rows = await readExamples(requests, reading);
   const traffic = {
     requests: requestsOf(rows, { maxTokens: request.output_tokens, schema }),
     users: request.workload.concurrency,
   };
-  return { text, questions, schema, traffic, workload: workloadLike(rows, request) };
+  return { reading, text, questions, schema, traffic, workload: workloadLike(rows, request) };
 }
 
 function workloadLike(rows: readonly Example[], request: OptimizeRequest): Workload {

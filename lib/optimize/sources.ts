@@ -16,6 +16,7 @@ import {
   klFromBits,
   typicalCandidates,
 } from "./candidates.ts";
+import { compressionSettingsOf } from "./inputs.ts";
 import type { OptimizeRequest } from "./options.ts";
 
 export interface ModelSource extends SearchScope {
@@ -48,8 +49,7 @@ export async function openSource(name: string, request: OptimizeRequest): Promis
   if (isGgufTarget(name) || isVariantPath(name)) {
     return await givenSource(await resolveTarget(name), request);
   }
-  const { method, calibration, calibration_tokens: calibrationTokens } = request;
-  const compiler = await Compiler.open(name, { method, calibration, calibrationTokens });
+  const compiler = await Compiler.open(name, compressionSettingsOf(request));
   const { model, shape, fingerprint } = compiler.checkpoint;
   const scope = await scopeOf(shape, request);
   const onEngine = (each: Candidate) => ({ ...each, engine: engineIn(scope, each.recipe.runtime) });

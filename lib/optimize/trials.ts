@@ -23,7 +23,7 @@ import { settingsFor, type Workload } from "../measure/workload.ts";
 import type { Candidate } from "./candidates.ts";
 import { describeRun, type Unjudged } from "./conclusion.ts";
 import type { Tuning } from "./forecaster.ts";
-import { exampleOptionsOf, type Inputs } from "./inputs.ts";
+import type { Inputs } from "./inputs.ts";
 import type { Outcome } from "./result.ts";
 import type { OptimizeRequest } from "./options.ts";
 import type { ModelSource } from "./sources.ts";
@@ -137,7 +137,7 @@ export class TrialRunner {
       maxTokens,
       baseline,
       baselineEngine,
-      ...exampleOptionsOf(this.request),
+      ...this.inputs.reading,
       ...more,
     });
   }

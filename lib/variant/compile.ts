@@ -6,6 +6,7 @@ import { noteOnce, progress } from "../base/progress.ts";
 import { formatBytes, formatDuration } from "../base/units.ts";
 import { availableMemoryBytes } from "../host/limits.ts";
 import { type Checkpoint, openCheckpoint, readShape } from "../model/checkpoint.ts";
+import { promptId } from "../model/examples.ts";
 import { loadTokenizer } from "../model/tokenizer.ts";
 import {
   elementCount,
@@ -17,6 +18,7 @@ import {
 import type { Weights } from "../model/weights.ts";
 import { isGgufTarget } from "../runtimes/gguf/source.ts";
 import { RUNTIMES } from "../runtimes/registry.ts";
+import { calibrationRows } from "./calibration_rows.ts";
 import type { Compressor } from "./compressor.ts";
 import {
   ALGORITHM_VERSION,
@@ -80,18 +82,20 @@ export class Compiler {
     readonly method: Method,
     private settings: CompressionSettings,
     private textDigest?: string,
+    private promptIds?: string[],
   ) {}
 
   static async open(model: string, settings: CompressionSettings = {}): Promise<Compiler> {
-    const text = settings.calibration === undefined
-      ? undefined
-      : await readText(userPath(settings.calibration));
+    const rows = await calibrationRows(settings);
+    const text = rows?.map(({ messages, answer }) => [messages, answer]) ??
+      (settings.calibration && await readText(userPath(settings.calibration)));
     const checkpoint = await openCheckpoint(model);
     return new Compiler(
       checkpoint,
       methodFor(settings),
       settings,
       text && digest(text),
+      rows?.map(promptId),
     );
   }
 
@@ -145,6 +149,7 @@ export class Compiler {
         parameters,
         bits_per_weight: 8 * layoutBytes(layout) / parameters,
         layout,
+        ...this.#methodOf(recipe) === "calibrated" && { calibrated_on: this.promptIds },
       });
     });
     return (await this.cached(recipe))!;

@@ -15,7 +15,7 @@ import { isPlain, type Layout, type Weights } from "../model/weights.ts";
 import { RUNTIMES } from "../runtimes/registry.ts";
 import { Calibration } from "../compress/calibrate/statistics.ts";
 import { type ArrayStore, cachedStore } from "../compress/calibrate/store.ts";
-import { calibrationWindows, defaultWindows } from "../compress/calibrate/windows.ts";
+import { calibrationWindows, chatWindows, defaultWindows } from "../compress/calibrate/windows.ts";
 import {
   type CompressionSettings,
   LARGE_MODEL_PARAMETERS,
@@ -36,6 +36,7 @@ import { withLoudChannelsTogether } from "../compress/quantize/reorder.ts";
 import { hasGptqKernel } from "../compress/quantize/gptq.ts";
 import { measureLosses } from "../compress/quantize/losses.ts";
 import { needsGptq, quantizedWeights } from "../compress/quantize/weights.ts";
+import { calibrationRows } from "./calibration_rows.ts";
 import { layoutOf, mixShare, pruneRules, targetBits } from "./recipe.ts";
 import type { Recipe } from "./variant.ts";
 
@@ -170,6 +171,8 @@ export class Compressor {
     const { shape, folder } = this.checkpoint;
     const tokenizer = await loadTokenizer(folder);
     if (path === undefined) return defaultWindows(tokenizer, shape, calibrationTokens);
+    const rows = await calibrationRows(this.settings);
+    if (rows) return chatWindows(rows, tokenizer, shape, calibrationTokens);
     const text = await readText(userPath(path));
     return calibrationWindows(text, path, tokenizer, shape, calibrationTokens);
   }

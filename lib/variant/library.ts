@@ -71,30 +71,36 @@ export async function verifyVariants(names: readonly string[]): Promise<Verdict[
   return verdicts;
 }
 
-/** Copies a variant to a new or empty folder, which is a `TARGET` on any machine. */
-export async function exportVariant(name: string, destination: string): Promise<Variant> {
+/** The one cached variant of that name, with every byte of it checked. */
+export async function soundVariant(name: string): Promise<Variant> {
   const found = named(name, await listVariants());
   if (found.length > 1) {
     throw new InputError(
       `${name} has ${found.length} variants: name one by its id (${ids(found)})`,
     );
   }
-  const [{ folder, fault, disk_bytes }] = found;
+  const [{ folder, fault }] = found;
   if (fault) throw new InputError(`Cannot export ${name}: ${fault}`);
-  await checkVariant(folder, { thorough: true });
-  return await exportTo(destination, disk_bytes, async (into) => {
+  return (await checkVariant(folder, { thorough: true })).variant;
+}
+
+/** Copies a variant to a new or empty folder, which is a `TARGET` on any machine. */
+export async function exportVariant(name: string, destination: string): Promise<Variant> {
+  const folder = variantFolder((await soundVariant(name)).path)!;
+  const target = await exportTo(destination, diskBytes(folder), async (into) => {
     const files = readdirSync(folder).filter((file) => file !== MANIFEST);
     // The manifest goes last: without it, a copy that was cut short is not taken for a variant.
     for (const file of [...files, MANIFEST]) await copyFile(join(folder, file), join(into, file));
   });
+  return await readManifest(target);
 }
 
-/** Lets `write` put a variant of about this size in a new or empty folder. */
+/** Lets `write` put about so many bytes in a new or empty folder, and gives its path. */
 export async function exportTo(
   destination: string,
   bytes: number,
   write: (folder: string) => Promise<void>,
-): Promise<Variant> {
+): Promise<string> {
   const target = userPath(destination);
   if (existsSync(target) && (!statSync(target).isDirectory() || readdirSync(target).length)) {
     throw new InputError(`Cannot export to ${target}: it exists; name a new or empty folder`);
@@ -106,7 +112,7 @@ export async function exportTo(
   };
   // A folder that exists may be a mount point or the user's working folder, so it is not replaced.
   await (existsSync(target) ? copy(target) : writeAtomically(target, copy));
-  return await readManifest(target);
+  return target;
 }
 
 /** The size of the calibration statistics, which are gathered again when they are needed. */
@@ -121,7 +127,7 @@ export async function clearCalibration(): Promise<number> {
   return bytes;
 }
 
-export function named(name: string, all: readonly CachedVariant[]): CachedVariant[] {
+function named(name: string, all: readonly CachedVariant[]): CachedVariant[] {
   const path = userPath(name);
   const exact = all.filter(({ id, folder, model }) =>
     name === id || (path + sep).startsWith(folder + sep) || path === model ||

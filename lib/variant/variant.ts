@@ -58,6 +58,8 @@ export const VARIANT = z.object({
 const MANIFEST_SCHEMA = VARIANT.loose().extend({
   format: z.literal(VARIANT_FORMAT),
   files: FILES.optional(),
+  /** The ids of the user's prompts that calibration read. */
+  calibrated_on: z.array(z.string()).default([]),
   layout: z.custom<Layout>((layout) => Array.isArray((layout as Layout)?.shape?.layers)).optional(),
 }).refine(({ runtime, layout }) => RUNTIMES[runtime].selfDescribing || layout, {
   path: ["layout"],
@@ -75,7 +77,10 @@ export function variantFolder(target: string): string | undefined {
 }
 
 /** Call it once the other files are written. It holds no path, so that the folder can move. */
-export async function writeManifest(folder: string, variant: Omit<Variant, "path">): Promise<void> {
+export async function writeManifest(
+  folder: string,
+  variant: Omit<Variant, "path"> & { calibrated_on?: string[] },
+): Promise<void> {
   const files: z.infer<typeof FILES> = {};
   for (const file of readdirSync(folder).filter((file) => file !== MANIFEST).sort()) {
     const path = join(folder, file);
@@ -92,7 +97,7 @@ export async function readManifest(folder: string): Promise<Variant> {
 
 export async function readStoredVariant(
   folder: string,
-): Promise<{ variant: Variant; files?: z.infer<typeof FILES> }> {
+): Promise<{ variant: Variant; files?: z.infer<typeof FILES>; calibratedOn: string[] }> {
   const path = join(folder, MANIFEST);
   const remedy = "Repeat the command that made it";
   const stored = await readStoredJson(path, remedy);
@@ -101,6 +106,10 @@ export async function readStoredVariant(
   if (error) {
     throw new DamageError(path, `it has no valid ${error.issues[0].path[0] as string}`, remedy);
   }
-  const { format: _, files, ...fields } = data;
-  return { variant: { ...fields, path: RUNTIMES[data.runtime].pathIn(folder) }, files };
+  const { format: _, files, calibrated_on: calibratedOn, ...fields } = data;
+  return {
+    variant: { ...fields, path: RUNTIMES[data.runtime].pathIn(folder) },
+    files,
+    calibratedOn,
+  };
 }

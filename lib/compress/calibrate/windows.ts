@@ -5,6 +5,7 @@ import { shippedPath } from "../../base/paths.ts";
 import { chatEncoder } from "../../model/chat.ts";
 import type { Message } from "../../model/conversation.ts";
 import { defaultText } from "../../model/corpus.ts";
+import type { Example } from "../../model/examples.ts";
 import type { Tokenizer } from "../../model/tokenizer.ts";
 import type { Shape } from "../../model/transformer.ts";
 import { DEFAULT_CALIBRATION_TOKENS } from "../method.ts";
@@ -76,6 +77,34 @@ export function defaultWindows(tokenizer: Tokenizer, shape: Shape, maxTokens?: n
       return chatEncoder({ ...tokenizer, chatTemplate: undefined })({ messages }).tokens;
     }
   }
+}
+
+/**
+ * Chats in the model's template, each with its answer, end to end. The default text fills what they
+ * leave, since a few rows alone would leave most of a layer's inputs unseen.
+ */
+export function chatWindows(
+  rows: readonly Example[],
+  tokenizer: Tokenizer,
+  shape: Shape,
+  maxTokens?: number,
+): number[][] {
+  const encode = chatEncoder(tokenizer);
+  const start = Number(tokenizer.addsBos);
+  const tokens = rows.flatMap(({ messages, answer }) => [
+    ...encode({ messages }).tokens,
+    ...answer === undefined ? [] : [...tokenizer.encode(answer), tokenizer.eosId ?? []].flat(),
+  ]);
+  if (start && tokens[0] === tokenizer.bosId) tokens.shift();
+  return defaultWindows(tokenizer, shape, maxTokens).map((window) =>
+    known(
+      window.toSpliced(start, 0, ...tokens.splice(0, window.length - start)).slice(
+        0,
+        window.length,
+      ),
+      shape,
+    )
+  );
 }
 
 function known(tokens: number[], { vocabSize }: Shape): number[] {
