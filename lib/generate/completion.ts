@@ -9,6 +9,8 @@ import { logPartition, topTokens } from "./selection.ts";
 import { TextStream } from "./text.ts";
 import type { ThinkingBudget } from "./thinking.ts";
 
+/** An answer that is not streamed still passes on this many at a time, since all would stall. */
+const HELD_LOGPROBS = 256;
 const NO_BYTES = new Uint8Array();
 const visibleBytes = new WeakMap<Tokenizer, Map<number, Uint8Array>>();
 let rawLogits = new Float32Array();
@@ -158,6 +160,13 @@ export class Completion {
     if (this.finishReason || (this.options.request.stream && (this.#text || isFirst))) {
       report.events.push([this.options.requestId, this.#takeDelta()]);
     }
+  }
+
+  /** Call it after each step that it is in. */
+  spill(report: PendingReport): void {
+    const { requestId, request: { stream, logprobs = 0 } } = this.options;
+    if (stream || this.hasFailed || this.#logprobs.length * (1 + logprobs) < HELD_LOGPROBS) return;
+    report.events.push([requestId, this.#takeDelta()]);
   }
 
   #takeDelta(): Delta {

@@ -38,7 +38,7 @@ export class Generator {
 
   constructor(model: LoadedModel, private readonly options: GeneratorOptions) {
     this.#admission = new Admission(model, options.encodeAside);
-    this.#scheduler = new Scheduler(options.slots);
+    this.#scheduler = new Scheduler(options.slots, model.engine.sequences > options.slots);
     this.#stepper = new Stepper(model, options);
   }
 

@@ -96,6 +96,38 @@ Deno.test("a batch job finishes under interactive work that never lets up", asyn
   await Promise.all(flood);
 });
 
+Deno.test("a request with many choices gives a slot to one that has none", async () => {
+  const firsts: number[] = [];
+  const onStep = (feeds: readonly Feed[]) => void firsts.push(...feeds.map((f) => f.tokens[0]));
+  await using run = harness(scriptedModel({ script: () => 97, sequences: 3, onStep }), {
+    slots: 2,
+    speculate: false,
+  });
+  const many = run.ask([1], { n: 8, maxTokens: 100 });
+  while (!run.counts.generated_tokens) await new Promise(setImmediate);
+  assert.equal(await run.ask([2], { maxTokens: 20 }), "a".repeat(20));
+  assert.ok(firsts.indexOf(2) < 40, `after ${firsts.indexOf(2)} tokens of others`);
+  assert.equal(run.counts.preemptions, 1);
+  await many;
+});
+
+Deno.test("brief requests pass a queue of long ones, and cannot starve them", async () => {
+  await using run = harness(scriptedModel({ script: () => 97, sequences: 2 }), {
+    slots: 1,
+    speculate: false,
+  });
+  const ended: string[] = [];
+  const long = ["x".repeat(150), "y"].map(async (prompt) => {
+    assert.equal(await run.ask(prompt, { maxTokens: 40 }), "a".repeat(40));
+    ended.push("long");
+  });
+  const flood = [1, 2, 3].map(async (id) => {
+    while (ended.length < 150) ended.push(await run.ask([id], { maxTokens: 1 }));
+  });
+  await Promise.all([...long, ...flood]);
+  assert.ok(ended.indexOf("long") > 30 && ended.lastIndexOf("long") < 100, ended.join());
+});
+
 Deno.test("a shared prefix is computed once, unless a request opts out", async () => {
   let fed = 0;
   const onStep = (feeds: readonly Feed[]) => void (fed += feeds.flatMap((f) => f.tokens).length);

@@ -55,7 +55,7 @@ export interface GenerationRequest {
   priority?: Priority;
   /** False: use nothing that other requests left behind, and leave nothing. */
   cachePrompt?: boolean;
-  /** Without it, each completion's text comes in one piece. */
+  /** Without it, a completion comes in one piece, unless it has many log probabilities. */
   stream?: boolean;
 }
 

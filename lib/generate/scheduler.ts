@@ -10,6 +10,9 @@ const TURN_TOKENS = 8;
 /** One prompt waits for another to prefill a prefix that they share, if it is at least this long. */
 const WORTH_WAITING_TOKENS = 16;
 
+const [IN_TURN, INTERACTIVE, BATCH] = [0, 1, 2];
+type Rank = (each: Completion) => number;
+
 /** Who loses a slot, who gets one, and who is in the step. */
 export type Turn = Record<"preempted" | "admitted" | "active", Completion[]>;
 
@@ -19,38 +22,81 @@ export class Scheduler {
   readonly running = new Set<Completion>();
   #starvedSteps = 0;
   #turn?: { owner: Completion; untilGenerated: number };
+  #loan?: { lender: Completion; atRow: number };
 
-  constructor(private readonly slots: number) {}
+  /** Without a spare sequence no slot is lent, since its holder would lose its cache each time. */
+  constructor(private readonly slots: number, private readonly hasSpare: boolean) {}
 
   remove(completion: Completion): void {
     this.queue.splice(this.queue.indexOf(completion), 1);
     this.running.delete(completion);
     if (this.#turn?.owner === completion) this.#turn = undefined;
+    if (this.#loan?.lender === completion) this.#loan = undefined;
   }
 
   /** The queue must not be empty. */
   next(): Turn {
     const { queue, running } = this;
     this.#grantTurn();
-    const rank = (each: Completion) => this.#turn?.owner === each ? 0 : isInteractive(each) ? 1 : 2;
-    const [preempted, admitted]: Completion[][] = [[], []];
-    const waiting = queue.filter((each) => !running.has(each));
-    for (const next of waiting.sort((a, b) => rank(a) - rank(b))) {
-      if (running.size >= this.slots) {
-        const victim = queue.findLast((each) => running.has(each) && rank(each) === 2);
-        if (!victim || rank(next) === 2) break;
-        running.delete(victim);
-        preempted.push(victim);
-      }
-      running.add(next);
-      admitted.push(next);
-    }
+    const rank: Rank = (each) =>
+      this.#turn?.owner === each ? IN_TURN : isInteractive(each) ? INTERACTIVE : BATCH;
+    const before = new Set(running);
+    this.#fillSlots(rank);
+    if (this.hasSpare) this.#lendSlot(rank);
+    const preempted = [...before].filter((each) => !running.has(each));
+    const admitted = [...running].filter((each) => !before.has(each));
     const seated = queue.filter((each) => running.has(each));
-    const urgent = seated.filter((each) => rank(each) < 2);
+    const urgent = seated.filter((each) => rank(each) < BATCH);
     const active = urgent.length ? urgent : seated;
     const starving = active.every(isInteractive) && !queue.every(isInteractive);
     this.#starvedSteps = starving ? this.#starvedSteps + 1 : 0;
     return { preempted, admitted, active };
+  }
+
+  /** Within a rank, the request with the fewest slots goes first, and one with none may take one. */
+  #fillSlots(rank: Rank): void {
+    const { queue, running } = this;
+    const waiting = queue.filter((each) => !running.has(each));
+    while (waiting.length) {
+      const slotsOf = this.#slotsByRequest();
+      const claim = (each: Completion) => each === this.#loan?.lender ? -1 : slotsOf(each);
+      const next = waiting.reduce((best, each) =>
+        (rank(each) - rank(best) || claim(each) - claim(best)) < 0 ? each : best
+      );
+      if (running.size >= this.slots) {
+        const victim = this.#victim((each) => rank(each) === BATCH && rank(next) < BATCH) ??
+          this.#victim((each) => rank(each) === rank(next) && !slotsOf(next) && slotsOf(each) > 1);
+        if (!victim) break;
+        running.delete(victim);
+      }
+      running.add(next);
+      waiting.splice(waiting.indexOf(next), 1);
+    }
+  }
+
+  /** A brief completion borrows a long one's slot, which must advance before the next loan. */
+  #lendSlot(rank: Rank): void {
+    const { queue, running } = this;
+    if (this.#loan && this.#loan.lender.nextRow === this.#loan.atRow) return;
+    this.#loan = undefined;
+    const guest = queue.find((each) => !running.has(each) && isInteractive(each) && isBrief(each));
+    const lender = guest && this.#victim((each) => rank(each) === INTERACTIVE && !isBrief(each));
+    if (!lender) return;
+    running.delete(lender);
+    running.add(guest);
+    this.#loan = { lender, atRow: lender.nextRow };
+  }
+
+  /** The newest of the request with the most slots, among those that may lose theirs. */
+  #victim(mayLose: (each: Completion) => boolean): Completion | undefined {
+    const slotsOf = this.#slotsByRequest();
+    return this.queue.filter((each) => this.running.has(each) && mayLose(each))
+      .sort((a, b) => slotsOf(a) - slotsOf(b)).at(-1);
+  }
+
+  #slotsByRequest(): (each: Completion) => number {
+    const held = Map.groupBy(this.running, ({ options }) => options.requestId);
+    return ({ options }) => held.get(options.requestId)?.length ?? 0;
   }
 
   #grantTurn(): void {
@@ -97,4 +143,9 @@ export function allotTokens(
 
 function isInteractive({ priority }: Completion): boolean {
   return priority === "interactive";
+}
+
+/** It is over within a few steps. */
+function isBrief({ options: { prompt, maxTokens } }: Completion): boolean {
+  return prompt.length <= CHUNK_TOKENS.shared && maxTokens <= TURN_TOKENS;
 }

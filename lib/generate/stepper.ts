@@ -117,6 +117,7 @@ export class Stepper {
     const generated = completion.generated - before;
     report.count("accepted_draft_tokens", Math.max(0, generated - 1));
     if (generated || completion.finishReason) completion.announce(generated, report);
+    completion.spill(report);
     return generated;
   }
 }

@@ -16,7 +16,7 @@ const COUNTS: Record<CountName, string> = {
   decode_tokens: "Tokens that those steps gave",
   decode_seconds: "The time of those steps and their drafts, counted once for each completion",
   decode_plain_seconds: "The estimated time of those tokens without speculation",
-  preemptions: "Times that a batch job lost its slot",
+  preemptions: "Times that a job lost its slot",
 };
 
 /** Kept in the server's process, so that reading them never waits for an engine. */

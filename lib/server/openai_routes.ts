@@ -12,6 +12,7 @@ import { CHAT, CHAT_CHUNK, CHAT_REQUEST, COMPLETION } from "./openai_schemas.ts"
 import { COMPLETION_REQUEST, MODEL, type SharedRequest } from "./openai_schemas.ts";
 import { route } from "./routing.ts";
 import type { Generation, ServedModel } from "./served_model.ts";
+import { slicedJson } from "./sliced_json.ts";
 
 /** OpenAI's default. It would cut most JSON short, so constrained output does not have it. */
 const COMPLETION_TOKENS = 16;
@@ -66,8 +67,7 @@ export function addOpenAiRoutes(app: OpenAPIHono, models: readonly ServedModel[]
     const head = headOf("cmpl-", "text_completion", model);
     const choiceOf = completionChoices(logprobs !== undefined);
     if (body.stream) return stream(c, body, generation, head, (delta) => [choiceOf(delta)]);
-    const choices = (await wholeChoices(generation)).map(choiceOf);
-    return { ...head, choices, ...totals(generation, shared.n) };
+    return await whole(c, body, generation, head, choiceOf);
   });
 
   route(app, {
@@ -89,8 +89,7 @@ export function addOpenAiRoutes(app: OpenAPIHono, models: readonly ServedModel[]
     const { generation, style } = await startChat(c, model, body);
     const head = headOf("chatcmpl-", `chat.completion${body.stream ? ".chunk" : ""}`, model);
     if (body.stream) return stream(c, body, generation, head, chatChunks(style));
-    const choices = (await wholeChoices(generation)).map((whole) => chatChoice(whole, style));
-    return { ...head, choices, ...totals(generation, body.n ?? 1) };
+    return await whole(c, body, generation, head, (delta) => chatChoice(delta, style));
   });
 }
 
@@ -100,6 +99,22 @@ function nowS(): number {
 
 function headOf(prefix: string, object: string, { options }: ServedModel) {
   return { id: newId(prefix), object, created: nowS(), model: options.name };
+}
+
+async function whole(
+  c: Context,
+  body: SharedRequest,
+  generation: Generation,
+  head: object,
+  choiceOf: (whole: Delta) => object,
+): Promise<Response> {
+  const deltas = await wholeChoices(generation);
+  const choices = deltas.values().map(choiceOf);
+  const answer = { ...head, choices, ...totals(generation, body.n ?? 1) };
+  // Only log probabilities make an answer large.
+  return deltas.some(({ logprobs }) => logprobs.length)
+    ? c.body(slicedJson(answer), 200, { "Content-Type": "application/json" })
+    : c.json({ ...answer, choices: choices.toArray() });
 }
 
 function stream(
