@@ -77,6 +77,7 @@ Deno.test("a decoder's GGUF file with a pooling type embeds, and forgets each pa
   assert.ok(
     cosine(alone.vector, batched.vector) > 0.9999 && cosine(alone.vector, other.vector) < 0.9,
   );
+  assert.equal(embedder.tokenize("<|im_end|>").length, 1);
   await assert.rejects(findEmbedder(await withPooling(4)), /ranks or classifies/);
 });
 

@@ -58,10 +58,14 @@ export async function loadEncoder(
   return {
     width,
     vocabSize: lib.llama_vocab_n_tokens(vocab),
-    tokenizer: () => ({
-      encode: resources.use(tokenizerOf(file, model)).encode,
-      framed: (text) => tokenize(lib, vocab, text, false, true),
-    }),
+    tokenizer() {
+      const own = resources.use(tokenizerOf(file, model));
+      return {
+        // A text may spell special tokens, as in sentence-transformers.
+        encode: (text) => own.encode(text, { parseSpecial: true }),
+        framed: (text) => tokenize(lib, vocab, text, false, true),
+      };
+    },
     async encode(sequences) {
       // Only a model that was a decoder before it was tuned to embed has a cache.
       if (memory) lib.llama_memory_seq_rm(memory, -1, -1, -1);
