@@ -286,9 +286,27 @@ export interface SchemaSet extends Record<"schemas" | "accepted" | "outputs" | "
 }
 
 export interface RealSchemasResult {
+  seed: number;
   sets: SchemaSet[];
   refusals: Record<string, number>;
   faults: string[];
+}
+
+export type Waits = Record<"polls" | "failed" | `${"p50" | "p95" | "p99" | "max"}_ms`, number>;
+
+export interface IsolationResult {
+  runs: (Served & Record<"seconds" | "threads", number> & {
+    /** The first has no load. */
+    rows: (Record<"health" | "one_token", Waits> & {
+      load: string;
+      /** The statuses that the load's own requests got. */
+      outcome: string;
+      /** The one-token request's median wait, over that with no load. */
+      ratio: number;
+      /** The peak of all the server's processes, over what they held before. */
+      added_bytes: number;
+    })[];
+  })[];
 }
 
 export interface SoakOptions {

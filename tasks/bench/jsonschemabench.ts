@@ -20,8 +20,9 @@ export default benchCommand(
   .argument("<folder>", "a folder for each set, with a file for each schema", userPath)
   .option("--each <n>", "schemas from each set", wholeNumber(), 50)
   .option("--samples <n>", "random outputs to try for each schema", wholeNumber(), 3)
+  .option("--seed <n>", "chooses the sample", wholeNumber(), 1)
   .action(async (folder: string, flags) => {
-    const result = await benchSets(folder, flags.each, flags.samples);
+    const result = await benchSets(folder, flags);
     await publish(flags, result, ({ sets, faults }) =>
       [
         table([
@@ -37,8 +38,7 @@ export default benchCommand(
 
 async function benchSets(
   folder: string,
-  each: number,
-  samples: number,
+  { each, samples, seed }: Record<"each" | "samples" | "seed", number>,
 ): Promise<RealSchemasResult> {
   const names = readdirSync(folder, { withFileTypes: true }).filter((entry) => entry.isDirectory())
     .map(({ name }) => name).sort();
@@ -79,7 +79,8 @@ async function benchSets(
   using bar = progress("Compiling", names.length * each);
   for (const name of names) {
     // Ordered by a hash, so that the sample is the same everywhere and owes nothing to the names.
-    const files = readdirSync(join(folder, name)).map((file) => `${digest(file)} ${file}`).sort()
+    const files = readdirSync(join(folder, name)).map((file) => `${digest([seed, file])} ${file}`)
+      .sort()
       .slice(0, each).map((entry) => entry.slice(entry.indexOf(" ") + 1));
     const set = { name, schemas: files.length, accepted: 0, narrowed: 0 };
     sets.push({ ...set, checked: 0, outputs: 0, invalid: 0 });
@@ -88,5 +89,5 @@ async function benchSets(
       bar.advance();
     }
   }
-  return { sets, refusals, faults };
+  return { seed, sets, refusals, faults };
 }
