@@ -4,7 +4,7 @@ import { fileURLToPath } from "node:url";
 import { seededRandom } from "../base/random.ts";
 
 /** About 2,000 characters, up to the end of a sentence. */
-const PASSAGE = /[^]{2000}[^]*?[.?!](?=\s)/g;
+const PASSAGE = /[^]{2000}[^]*?[.?!](?=\s)/gy;
 const PASSAGES_PER_SPEECH = 12;
 
 /**

@@ -180,10 +180,15 @@ function haveSameValues(a: SavedTensor, b: SavedTensor): boolean {
   return a.read().every((value, index) => value === others[index]);
 }
 
+/** Calibration reads a tensor many times. */
+const knownFinite = new WeakSet<SavedTensor>();
+
 function finite(model: string, tensor: SavedTensor): Float32Array {
   const values = tensor.read();
+  if (knownFinite.has(tensor)) return values;
   let sum = 0;
   for (let i = 0; i < values.length; i++) sum += values[i];
   if (!Number.isFinite(sum)) throw new InputError(`${model} has NaN or infinity in ${tensor.name}`);
+  knownFinite.add(tensor);
   return values;
 }

@@ -3,6 +3,7 @@ import { InputError } from "../base/errors.ts";
 import { digest, readText } from "../base/files.ts";
 import { homePath, userPath } from "../base/paths.ts";
 import { noteOnce, progress } from "../base/progress.ts";
+import { reuseFreedMemory } from "../host/allocator.ts";
 import { formatBytes, formatDuration } from "../base/units.ts";
 import { availableMemoryBytes } from "../host/limits.ts";
 import { type Checkpoint, openCheckpoint, readShape } from "../model/checkpoint.ts";
@@ -135,6 +136,7 @@ export class Compiler {
     if (cached) return cached;
     await this.#checkRoom(recipe);
     await loadTokenizer(this.checkpoint.folder);
+    using _ = reuseFreedMemory();
     const { weights, layout } = await (await this.compressor()).weights(recipe);
     await writeAtomically(this.#folderOf(recipe), async (folder) => {
       await Deno.mkdir(folder);

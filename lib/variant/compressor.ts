@@ -1,6 +1,7 @@
 // Applies the algorithms of compress/ as a recipe asks.
 import { digest, readText } from "../base/files.ts";
 import { userPath } from "../base/paths.ts";
+import { reuseFreedMemory } from "../host/allocator.ts";
 import type { Checkpoint } from "../model/checkpoint.ts";
 import type { TensorSpec } from "../model/block.ts";
 import { loadTokenizer } from "../model/tokenizer.ts";
@@ -133,6 +134,7 @@ export class Compressor {
   async #measureLosses(runtime: Recipe["runtime"]): Promise<TensorLosses> {
     const { shape } = this.checkpoint;
     const typesOf = (spec: TensorSpec) => RUNTIMES[runtime].format.choices(shape, spec);
+    using _ = reuseFreedMemory();
     const calibration = await this.#calibration(true);
     const key = `${calibration.key}-losses-${digest(runtime, await hasGptqKernel())}`;
     const store = await cachedStore(key, 0, async (store) => {
