@@ -6,6 +6,8 @@ import { modelSpec, parameterCount, type Shape } from "../model/transformer.ts";
 export const ALGORITHM_VERSION = 3;
 /** The same for the calibrated method alone, so that other variants keep their ids. */
 export const CALIBRATION_VERSION = 4;
+/** And for the statistics that are gathered through llama.cpp. */
+export const GGUF_CALIBRATION_VERSION = 1;
 
 /** Above this, calibration takes minutes on a CPU, and gathers only what a recipe needs. */
 export const LARGE_MODEL_PARAMETERS = 1e9;
@@ -56,4 +58,12 @@ export function calibrationFlops(
   const pass = tokens * (forward + sumOfPowers(2));
   const gradients = 3 * forward * Math.min(tokens, GRADIENT_TOKENS);
   return gradients + (prunes ? 3.5 * pass + 10 * sumOfPowers(3) : pass + sumOfPowers(3));
+}
+
+/** The same through llama.cpp, where Gram matrices add half and the probes run 4000 more tokens. */
+export function ggufCalibrationFlops(
+  parameters: number,
+  tokens = DEFAULT_CALIBRATION_TOKENS,
+): number {
+  return 2 * parameters * (1.5 * tokens + 4000);
 }

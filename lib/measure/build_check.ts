@@ -4,13 +4,14 @@ import { embed, LoadedSublayer, readMatrix, readNorm } from "../compress/calibra
 import { cachedStore } from "../compress/calibrate/store.ts";
 import { usableThreads } from "../host/limits.ts";
 import { multiplyRounded } from "../math/gemm.ts";
-import { rowRange } from "../math/matrix.ts";
+import { type Matrix, rowRange, select } from "../math/matrix.ts";
 import { mean } from "../math/stats.ts";
-import { type Checkpoint, openCheckpoint } from "../model/checkpoint.ts";
+import { openCheckpoint } from "../model/checkpoint.ts";
 import { defaultText } from "../model/corpus.ts";
-import { loadTokenizer } from "../model/tokenizer.ts";
 import { modelSpec } from "../model/transformer.ts";
-import { isGgufTarget } from "../runtimes/gguf/source.ts";
+import { isGgufTarget, locateGguf } from "../runtimes/gguf/source.ts";
+import { openGraph } from "../runtimes/llama_cpp/graph.ts";
+import { openTriedGguf } from "../runtimes/llama_cpp/trial.ts";
 import { loadVariant } from "../variant/target.ts";
 import type { Variant } from "../variant/variant.ts";
 import { scoreWindows } from "./quality_scores.ts";
@@ -20,23 +21,23 @@ const TOKENS = 256;
 const MOST_PERPLEXITY_RISE = 0.3;
 
 /**
- * Compares the variant, on its engine, with the checkpoint that `model` names. That runs a layer at
- * a time, so it needs neither a file of its own nor room in memory. A GGUF source is not checked.
+ * Compares the variant, on its engine, with what `model` names. A checkpoint runs a layer at a time
+ * and a GGUF file is mapped, so neither needs room in memory.
  */
 export async function buildWarnings(model: string, variant: Variant): Promise<string[]> {
-  if (variant.method === "exact" || isGgufTarget(model)) return [];
+  if (variant.method === "exact") return [];
   const store = await cachedStore(`${variant.id}-check`, 0, async (store) => {
-    const checkpoint = await openCheckpoint(model);
-    const tokenizer = await loadTokenizer(checkpoint.folder);
-    const text = defaultText("evaluation").slice(0, 16 * TOKENS);
-    const tokens = [...tokenizer.addsBos ? [tokenizer.bosId!] : [], ...tokenizer.encode(text)];
     const settings = { threads: usableThreads(), sequences: 1, context_tokens: TOKENS };
     await using loaded = await loadVariant(variant, settings);
+    const { tokenizer } = loaded;
+    const text = defaultText("evaluation").slice(0, 16 * TOKENS);
+    const tokens = [...tokenizer.addsBos ? [tokenizer.bosId!] : [], ...tokenizer.encode(text)];
     const window = tokens.slice(0, Math.min(TOKENS, loaded.engine.contextTokens));
     const { losses } = await scoreWindows(loaded.engine, [window], { onTokens() {} });
+    const logits = await (isGgufTarget(model) ? ggufLogits : checkpointLogits)(model, window);
     store.save(
       "rise",
-      Float32Array.of(Math.expm1(mean(losses) - await meanLoss(checkpoint, window))),
+      Float32Array.of(Math.expm1(mean(losses) - meanLoss(logits, window))),
     );
   });
   const [rise] = store.load("rise");
@@ -52,12 +53,21 @@ export async function buildWarnings(model: string, variant: Variant): Promise<st
   return [`This variant has lost much: ${harm}. Try ${remedies.join(" or ")}`];
 }
 
-async function meanLoss(model: Checkpoint, tokens: number[]): Promise<number> {
+async function ggufLogits(target: string, tokens: number[]): Promise<Matrix> {
+  using graph = await openGraph(await openTriedGguf(await locateGguf(target)));
+  return select(await graph.run(tokens));
+}
+
+async function checkpointLogits(name: string, tokens: number[]): Promise<Matrix> {
+  const model = await openCheckpoint(name);
   const { sublayers, outputNorm, head } = modelSpec(model.shape);
   const [residual] = embed(model, [tokens]);
   for (const sublayer of sublayers) await new LoadedSublayer(model, sublayer).advance(residual);
   const normed = readNorm(model, outputNorm)(residual).output;
-  const logits = await multiplyRounded(normed, readMatrix(model, head), { transposeB: true });
+  return await multiplyRounded(normed, readMatrix(model, head), { transposeB: true });
+}
+
+function meanLoss(logits: Matrix, tokens: number[]): number {
   return mean(
     tokens.slice(1).map((next, at) => {
       const { values } = rowRange(logits, at, at + 1);

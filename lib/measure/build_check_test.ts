@@ -17,8 +17,10 @@ Deno.test("a variant that predicts far worse than its checkpoint gets a warning 
   compiler.checkpoint.read = (name) =>
     read(name).map((value) => name === "output_norm.weight" ? 8 * value : value);
   const ruined = await compiler.compile({ runtime: "gguf", precision: "q8", prune: 0 });
-  assert.match(
-    (await buildWarnings(model, ruined))[0],
-    /perplexity is [\d.,]+% higher.*--method calibrated/,
-  );
+  const warning = /perplexity is [\d.,]+% higher.*--method calibrated/;
+  assert.match((await buildWarnings(model, ruined))[0], warning);
+
+  const rounded = ({ path }) => compile(path, { precision: "q5", method: "quick" });
+  assert.deepEqual(await buildWarnings(sound.path, await rounded(sound)), []);
+  assert.match((await buildWarnings(sound.path, await rounded(ruined)))[0], warning);
 });

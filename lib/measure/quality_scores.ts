@@ -1,4 +1,5 @@
 import { type Engine, prefill } from "../runtimes/engine.ts";
+import { klDivergences } from "../math/divergence.ts";
 import { type Matrix, matrix } from "../math/matrix.ts";
 import { runKernel } from "../math/products.ts";
 import type { ScoredWindow } from "./quality_reading.ts";
@@ -63,7 +64,7 @@ export async function scoreWindows(
         record.best.set(best, done);
       }
       if (against) {
-        scores.kls.push(...await divergences(span(against), rows));
+        scores.kls.push(...await klDivergences(new Float32Array(span(against)), rows));
         best.forEach((token, row) =>
           scores.agreements.push(Number(token === against.best[done + row]))
         );
@@ -79,18 +80,4 @@ async function lessTheBest(logits: Matrix): Promise<Float32Array> {
     graph.op("Sub", [x, graph.op("ReduceMax", [x, graph.integers(1)])]),
   ]);
   return relative;
-}
-
-async function divergences(halfLogits: Float16Array, logits: Matrix): Promise<Float32Array> {
-  const baseline = new Float32Array(halfLogits);
-  const [kls] = await runKernel(
-    "kl",
-    [{ ...logits, values: baseline }, logits],
-    (graph, ...both) => {
-      const [logP, logQ] = both.map((x) => graph.op("LogSoftmax", [x]));
-      const terms = graph.op("Mul", [graph.op("Exp", [logP]), graph.op("Sub", [logP, logQ])]);
-      return [graph.op("ReduceSum", [terms, graph.integers(1)])];
-    },
-  );
-  return kls.map((kl) => Math.max(0, kl));
 }

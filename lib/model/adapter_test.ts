@@ -3,6 +3,8 @@ import { cp } from "node:fs/promises";
 import { join } from "node:path";
 import { runLathe, tempHome } from "../base/testing.ts";
 import { prefill } from "../runtimes/engine.ts";
+import { openGguf } from "../runtimes/gguf/file.ts";
+import converted from "../runtimes/gguf/testdata/converted_adapters.json" with { type: "json" };
 import { assertClose } from "../runtimes/suite.ts";
 import { compile } from "../variant/compile.ts";
 import { loadVariant } from "../variant/target.ts";
@@ -14,24 +16,39 @@ import { loadTokenizer } from "./tokenizer.ts";
 
 const { LoRA } = recorded.adapters;
 const configured = (config) => ({ ...LoRA, config: { ...LoRA.config, ...config } });
-const ALSO_IN_GGUF = ["DoRA", "a larger vocabulary under LoRA"];
+const ENGINES = [undefined, "lathe", "llama.cpp"];
 
-async function assertLogits(model, { logits }, runtime = "onnx") {
-  await using loaded = await loadVariant(await compile(model, { runtime }), { threads: 1 });
+async function assertLogits(model, { logits }, engine = undefined) {
+  const variant = await compile(model, { runtime: engine ? "gguf" : "onnx" });
+  await using loaded = await loadVariant(variant, { threads: 1, engine });
   assertClose(await prefill(loaded.engine, 0, recorded.tokens), logits, 2e-3);
 }
 
 for (const [kind, saved] of Object.entries(recorded.adapters)) {
-  Deno.test(`an adapter with ${kind} gives the logits of PEFT`, async () => {
+  Deno.test(`an adapter with ${kind} gives the logits of PEFT, on each engine`, async () => {
     await using home = await tempHome();
     const { adapter } = await tinyAdapter(home.path, saved);
-    await assertLogits(adapter, saved);
-    if (ALSO_IN_GGUF.includes(kind)) await assertLogits(adapter, saved, "gguf");
+    for (const engine of ENGINES) await assertLogits(adapter, saved, engine);
     if (/kept tied|trainable|^a larger vocabulary$/.test(kind)) {
       assert.ok((await openCheckpoint(adapter)).shape.tiedHead);
     }
   });
 }
+
+Deno.test("an adapter's GGUF agrees with llama.cpp's conversion of what PEFT merges", async () => {
+  for (const [kind, { architecture, metadata, tensors }] of Object.entries(converted)) {
+    await using home = await tempHome();
+    const { adapter } = await tinyAdapter(home.path, recorded.adapters[kind]);
+    const file = openGguf((await compile(adapter, { runtime: "gguf" })).path);
+    for (const [key, value] of Object.entries(metadata)) {
+      assert.equal(file.metadata.get(`${architecture}.${key}`), value, `${kind}: ${key}`);
+    }
+    assert.deepEqual(
+      new Map(file.tensors.map(({ name, dims }) => [name, dims])),
+      new Map(Object.entries(tensors).map(([name, [dims]]) => [name, dims])),
+    );
+  }
+});
 
 Deno.test("an adapter beside its base is merged, and the user is told", async () => {
   await using home = await tempHome();

@@ -32,6 +32,10 @@ const READERS: Record<FamilyName, (parse: Parse, fail: Fail) => Sizes> = {
   smollm3: (parse, fail) => smolShape(parse(SMOLLM3_CONFIG), fail),
 };
 
+const GGUF_ADVICE = "If llama.cpp runs this model, give Lathe its GGUF file instead: " +
+  "owner/name-GGUF:BF16 from the Hub, or what llama.cpp's " +
+  "`python convert_hf_to_gguf.py FOLDER --outtype bf16` writes";
+
 /** Reads a parsed config.json. `source` names it in errors. */
 export function shapeFromConfig(json: unknown, source: string): Shape {
   const config = MULTIMODAL_CONFIG.safeParse(json).data ?? json;
@@ -39,7 +43,7 @@ export function shapeFromConfig(json: unknown, source: string): Shape {
   if (typeof family !== "string" || !Object.hasOwn(FAMILIES, family)) {
     throw new InputError(
       `${source} has the unsupported architecture ${JSON.stringify(family ?? null)} ` +
-        `(model_type); Lathe compiles ${Object.keys(FAMILIES).join(", ")}`,
+        `(model_type); Lathe compiles ${Object.keys(FAMILIES).join(", ")}. ${GGUF_ADVICE}`,
     );
   }
   const fail = (fault: string): never => {

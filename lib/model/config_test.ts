@@ -1,12 +1,16 @@
 import assert from "node:assert/strict";
+import { whyNotNativeLayout } from "../runtimes/native/load.ts";
+import { runtimesFor } from "../variant/recipe.ts";
+import { stockLayout } from "../variant/stock.ts";
 import { shapeFromConfig } from "./config.ts";
+import real from "./testdata/real_configs.json" with { type: "json" };
 import { TINY_CONFIGS } from "./testing.ts";
 import { modelSpec, parameterCount } from "./transformer.ts";
 
 const attentions = (config) =>
   modelSpec(shapeFromConfig(config, "m")).sublayers.filter(({ kind }) => kind === "attention");
 
-// The sizes in each model's published config.json.
+// Its published config.json leaves the rest to the defaults.
 const GEMMA_3_4B = {
   model_type: "gemma3",
   text_config: {
@@ -19,46 +23,22 @@ const GEMMA_3_4B = {
   },
   vision_config: { model_type: "siglip_vision_model", hidden_size: 1152 },
 };
-const PHI_4_MINI = {
-  model_type: "phi3",
-  vocab_size: 200064,
-  hidden_size: 3072,
-  intermediate_size: 8192,
-  num_hidden_layers: 32,
-  num_attention_heads: 24,
-  num_key_value_heads: 8,
-  partial_rotary_factor: 0.75,
-  tie_word_embeddings: true,
-};
-const SMOLLM3_3B = {
-  model_type: "smollm3",
-  vocab_size: 128256,
-  hidden_size: 2048,
-  intermediate_size: 11008,
-  num_hidden_layers: 36,
-  num_attention_heads: 16,
-};
-const QWEN3_30B_A3B = {
-  model_type: "qwen3_moe",
-  vocab_size: 151936,
-  hidden_size: 2048,
-  num_hidden_layers: 48,
-  num_attention_heads: 32,
-  head_dim: 128,
-  mlp_only_layers: [],
-  norm_topk_prob: true,
-};
 
-Deno.test("real models' configs give their published numbers of parameters", () => {
+Deno.test("real models' configs give their published numbers of parameters, and can run", async () => {
   for (
     const [config, count] of [
       [{ model_type: "gpt2" }, 124_439_808],
       [GEMMA_3_4B, 3_880_263_168],
-      [PHI_4_MINI, 3_836_021_760],
-      [SMOLLM3_3B, 3_075_098_624],
-      [QWEN3_30B_A3B, 30_532_122_624],
+      [real["microsoft/Phi-4-mini-instruct"], 3_836_021_760],
+      [real["HuggingFaceTB/SmolLM3-3B"], 3_075_098_624],
+      [real["Qwen/Qwen3-30B-A3B-Instruct-2507"], 30_532_122_624],
     ]
-  ) assert.equal(parameterCount(shapeFromConfig(config, "m")), count);
+  ) {
+    const shape = shapeFromConfig(config, "m");
+    assert.equal(parameterCount(shape), count);
+    assert.equal(await whyNotNativeLayout(stockLayout(shape), { threads: 1 }), undefined);
+    assert.ok(runtimesFor(shape).includes("gguf"));
+  }
 });
 
 Deno.test("Gemma 3 scales the rotation of its global layers only", () => {

@@ -25,9 +25,9 @@ export interface Candidate {
 }
 
 const MIXES = [90, 80, 70, 60, 50, 40, 30, 20, 15, 10, 5].map((percent) => `mix${percent}`);
-const SOLVED = [7.5, 7, 6.5, 6, 5.5, 5.25, 5, 4.75, 4.5, 4.25, 4, 3.75, 3.5, 3.25, 3].map((bits) =>
-  `bpw${bits}`
-);
+export const SOLVED = [7.5, 7, 6.5, 6, 5.5, 5.25, 5, 4.75, 4.5, 4.25, 4, 3.75, 3.5, 3.25, 3].map((
+  bits,
+) => `bpw${bits}`);
 const PRUNES = Array.from({ length: 13 }, (_, step) => step / 20);
 /** The KL of a model in compensated 4-bit blocks of 32, where nothing better is known. */
 const TYPICAL_FOUR_BIT_KL = 0.09;

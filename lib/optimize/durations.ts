@@ -1,5 +1,5 @@
 // How many seconds the steps of a search take, from the host's speeds and the policy.
-import { calibrationFlops } from "../compress/method.ts";
+import { calibrationFlops, ggufCalibrationFlops } from "../compress/method.ts";
 import { sum } from "../math/stats.ts";
 import { DEFAULT_TEXT_TOKENS } from "../measure/quality_text.ts";
 import { parameterCount } from "../model/transformer.ts";
@@ -38,21 +38,27 @@ export class Durations {
   }
 
   /** What comes once for each model, before any of its candidates can be forecast. */
-  calibrating({ compiler }: ModelSource): number {
-    if (compiler?.method !== "calibrated") return 0;
+  calibrating({ compiler, ggufCompiler }: ModelSource): number {
+    if ((compiler ?? ggufCompiler)?.method !== "calibrated") return 0;
     const tokens = this.forecaster.request.calibration_tokens;
-    return this.#computing(calibrationFlops(compiler.checkpoint.shape, false, tokens));
+    return this.#computing(
+      compiler
+        ? calibrationFlops(compiler.checkpoint.shape, false, tokens)
+        : ggufCalibrationFlops(ggufCompiler!.source.parameters, tokens),
+    );
   }
 
   building(
     { layout, recipe, bytes, predictedKl, stock }: Candidate,
-    { compiler }: ModelSource,
+    { compiler, ggufCompiler }: ModelSource,
   ): number {
     if (!compiler && !predictedKl) return 0;
     const weights = layout ? parameterCount(layout.shape) : 2 * bytes;
-    const compensated = compiler?.method === "calibrated" && !stock;
+    const compensated = (compiler ?? ggufCompiler)?.method === "calibrated" && !stock;
     const work = !predictedKl ? "copied" : compensated ? "compensated" : "rounded";
-    const repair = compensated && recipe.prune ? calibrationFlops(layout!.shape, true) : 0;
+    const repair = compiler && compensated && recipe.prune
+      ? calibrationFlops(layout!.shape, true)
+      : 0;
     const importance = stock ? 2 * weights * IMPORTANCE_TOKENS : 0;
     return this.#computing(weights * OPERATIONS_PER_WEIGHT[work] + repair + importance);
   }

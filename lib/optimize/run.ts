@@ -128,7 +128,9 @@ export class Run {
       );
       const quick = { ...this.request, method: "quick" as const };
       this.sources = await Promise.all(
-        this.sources.map((source) => source.compiler ? openSource(source.model, quick) : source),
+        this.sources.map((source) =>
+          source.compiler ?? source.ggufCompiler ? openSource(source.name, quick) : source
+        ),
       );
     }
     const usualS = Math.min(60 * max_minutes, seconds(Math.min(USUAL_BUILDS, max_builds)));

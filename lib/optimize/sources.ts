@@ -4,8 +4,8 @@ import type { EngineName } from "../runtimes/engine.ts";
 import { isGgufTarget } from "../runtimes/gguf/source.ts";
 import { type RuntimeName, RUNTIMES } from "../runtimes/registry.ts";
 import { Compiler } from "../variant/compile.ts";
-import { expectedLayout, layoutOf, runtimesFor } from "../variant/recipe.ts";
-import { requantized } from "../variant/requantized.ts";
+import { expectedLayout, layoutOf, runtimesFor, targetBits } from "../variant/recipe.ts";
+import { GgufCompiler } from "../variant/requantized.ts";
 import { STOCK_RECIPE, stockLayout, stockVariant } from "../variant/stock.ts";
 import { resolveTarget, withEngine } from "../variant/target.ts";
 import { isVariantPath, type Variant } from "../variant/variant.ts";
@@ -14,17 +14,22 @@ import {
   type Candidate,
   candidateOf,
   klFromBits,
+  SOLVED,
   typicalCandidates,
 } from "./candidates.ts";
 import { compressionSettingsOf } from "./inputs.ts";
 import type { OptimizeRequest } from "./options.ts";
 
 export interface ModelSource extends SearchScope {
+  /** As it was named, which for a variant's folder is not its model. */
+  name: string;
   model: string;
   /** Follows its contents. */
   fingerprint: string;
   /** Absent for a file that came ready. */
   compiler?: Compiler;
+  /** For a GGUF file that is precise enough to be rounded again. */
+  ggufCompiler?: GgufCompiler;
   /** The forms that could stand for it unchanged, most precise first. */
   anchors: Candidate[];
   /** Absent if GGUF cannot hold the model, or a given file is too coarse to be rounded again. */
@@ -47,7 +52,7 @@ const REQUANTIZED_BITS = { q8: 8.5, q6: 6.6, q5_k_m: 5.7, q4_k_m: 4.9, q4: 4.6, 
 
 export async function openSource(name: string, request: OptimizeRequest): Promise<ModelSource> {
   if (isGgufTarget(name) || isVariantPath(name)) {
-    return await givenSource(await resolveTarget(name), request);
+    return { name, ...await givenSource(await resolveTarget(name), request) };
   }
   const compiler = await Compiler.open(name, compressionSettingsOf(request));
   const { model, shape, fingerprint } = compiler.checkpoint;
@@ -55,6 +60,7 @@ export async function openSource(name: string, request: OptimizeRequest): Promis
   const onEngine = (each: Candidate) => ({ ...each, engine: engineIn(scope, each.recipe.runtime) });
   return {
     ...scope,
+    name,
     model,
     fingerprint: `${fingerprint} ${compiler.idOf(STOCK_RECIPE)}`,
     compiler,
@@ -104,7 +110,10 @@ export function anchorsOf(model: string, shape: Shape, only?: RuntimeName): Cand
   });
 }
 
-async function givenSource(variant: Variant, request: OptimizeRequest): Promise<ModelSource> {
+async function givenSource(
+  variant: Variant,
+  request: OptimizeRequest,
+): Promise<Omit<ModelSource, "name">> {
   const { model, runtime, precision, prune, layout, bytes, bits_per_weight } = variant;
   const { engine } = await withEngine(variant, { threads: 1, engine: request.engine });
   const anchor = {
@@ -127,15 +136,34 @@ async function givenSource(variant: Variant, request: OptimizeRequest): Promise<
       const rounded = layoutOf(layout.shape, recipe, { calibrated: false });
       return { ...candidateOf(model, recipe, rounded), predictedKl, engine };
     });
+  const compiler = roundable
+    ? await GgufCompiler.open(variant, compressionSettingsOf(request))
+    : undefined;
+  const stock = [anchor, ...lower].find(({ recipe }) =>
+    recipe.precision === STOCK_RECIPE.precision
+  );
   return {
     model,
-    fingerprint: `${variant.id} ${variant.path}`,
+    fingerprint: `${variant.id} ${variant.path} ${compiler?.method} ${compiler?.calibrationKey}`,
+    ggufCompiler: compiler,
     runtimes: [runtime],
     engine,
     anchors: [anchor, ...lower],
-    stock: [anchor, ...lower].find(({ recipe }) => recipe.precision === STOCK_RECIPE.precision),
-    candidates: () => Promise.resolve(lower),
-    build: async ({ recipe }) =>
-      recipe.precision === precision ? variant : await requantized(variant, recipe.precision),
+    stock: stock && compiler ? { ...stock, stock: true } : stock,
+    async candidates() {
+      if (compiler?.method !== "calibrated") return lower;
+      const compressor = await compiler.compressor();
+      const leastBits = 8 * await compressor.leastBytes() / variant.parameters;
+      const all = lower.filter(({ recipe }) => recipe.precision === "q8");
+      for (const precision of SOLVED.filter((each) => targetBits(each)! >= leastBits)) {
+        const { layout, bytes, predictedKl } = await compressor.solve(precision);
+        all.push({ ...anchor, recipe: { runtime, precision, prune }, layout, bytes, predictedKl });
+      }
+      return all;
+    },
+    build: async ({ recipe, stock }) =>
+      recipe.precision === precision
+        ? variant
+        : await (stock ? compiler!.stock() : compiler!.compile(recipe.precision)),
   };
 }

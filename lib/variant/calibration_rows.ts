@@ -1,5 +1,7 @@
 // Which rows of a user's file a variant is calibrated on, so that it is never scored on them.
 import { InputError } from "../base/errors.ts";
+import { digest, readText } from "../base/files.ts";
+import { userPath } from "../base/paths.ts";
 import { type CompressionSettings, DEFAULT_CALIBRATION_TOKENS } from "../compress/method.ts";
 import { type Example, holdsExamples, promptId, readExamples } from "../model/examples.ts";
 import { readStoredVariant, variantFolder } from "./variant.ts";
@@ -21,6 +23,16 @@ export async function calibrationRows(
   const count = Math.floor(Math.min(byId.size / 2, calibrationTokens / LEAST_ROW_TOKENS));
   if (!count) throw new InputError(`Too little calibration text: ${path} has only one prompt`);
   return [...byId.keys()].sort().slice(0, count).map((id) => byId.get(id)!);
+}
+
+/** What follows the user's calibration text, and the ids of its prompts if it holds such. */
+export async function calibrationIdentity(
+  settings: CompressionSettings,
+): Promise<{ textDigest?: string; promptIds?: string[] }> {
+  const rows = await calibrationRows(settings);
+  const text = rows?.map(({ messages, answer }) => [messages, answer]) ??
+    (settings.calibration && await readText(userPath(settings.calibration)));
+  return { textDigest: text && digest(text), promptIds: rows?.map(promptId) };
 }
 
 /** The ids of the prompts that any of these `TARGET`s was calibrated on. */

@@ -1,13 +1,12 @@
 import { requireDiskSpace, writeAtomically } from "../base/atomic.ts";
 import { InputError } from "../base/errors.ts";
-import { digest, readText } from "../base/files.ts";
-import { homePath, userPath } from "../base/paths.ts";
+import { digest } from "../base/files.ts";
+import { homePath } from "../base/paths.ts";
 import { noteOnce, progress } from "../base/progress.ts";
 import { reuseFreedMemory } from "../host/allocator.ts";
 import { formatBytes, formatDuration } from "../base/units.ts";
 import { availableMemoryBytes } from "../host/limits.ts";
 import { type Checkpoint, openCheckpoint, readShape } from "../model/checkpoint.ts";
-import { promptId } from "../model/examples.ts";
 import { loadTokenizer } from "../model/tokenizer.ts";
 import {
   elementCount,
@@ -19,7 +18,7 @@ import {
 import type { Weights } from "../model/weights.ts";
 import { isGgufTarget } from "../runtimes/gguf/source.ts";
 import { RUNTIMES } from "../runtimes/registry.ts";
-import { calibrationRows } from "./calibration_rows.ts";
+import { calibrationIdentity } from "./calibration_rows.ts";
 import type { Compressor } from "./compressor.ts";
 import {
   ALGORITHM_VERSION,
@@ -55,10 +54,8 @@ const BYTES_PER_VOCABULARY_TOKEN = 64;
 /** Builds a variant of a checkpoint, an adapter or a GGUF file, or finds it in the cache. */
 export async function compile(model: string, options: CompileOptions = {}): Promise<Variant> {
   const { maxSize } = options;
-  if (maxSize !== undefined && (options.precision !== undefined || isGgufTarget(model))) {
-    throw new InputError(
-      "--max-size chooses the precision itself, from a checkpoint: give no --precision and no GGUF file",
-    );
+  if (maxSize !== undefined && options.precision !== undefined) {
+    throw new InputError("--max-size chooses the precision itself: give no --precision");
   }
   if (isGgufTarget(model)) return await compileGguf(model, options);
   const shape = await readShape(model);
@@ -87,17 +84,9 @@ export class Compiler {
   ) {}
 
   static async open(model: string, settings: CompressionSettings = {}): Promise<Compiler> {
-    const rows = await calibrationRows(settings);
-    const text = rows?.map(({ messages, answer }) => [messages, answer]) ??
-      (settings.calibration && await readText(userPath(settings.calibration)));
+    const { textDigest, promptIds } = await calibrationIdentity(settings);
     const checkpoint = await openCheckpoint(model);
-    return new Compiler(
-      checkpoint,
-      methodFor(settings),
-      settings,
-      text && digest(text),
-      rows?.map(promptId),
-    );
+    return new Compiler(checkpoint, methodFor(settings), settings, textDigest, promptIds);
   }
 
   /** Loads ONNX Runtime, which a cached variant does not need. */
@@ -170,7 +159,7 @@ export class Compiler {
             `${formatBytes(least + others)}: raise --max-size, or add to --prune`,
         );
       }
-      const precision = precisionWithin(shape, maxBytes - others);
+      const precision = precisionWithin(parameterCount(shape), maxBytes - others);
       const variant = await this.compile({ ...recipe, precision });
       if (variant.bytes <= maxBytes) return variant;
       others = variant.bytes - layoutBytes(variant.layout!);

@@ -1,6 +1,5 @@
 // Applies the algorithms of compress/ as a recipe asks.
-import { digest, readText } from "../base/files.ts";
-import { userPath } from "../base/paths.ts";
+import { digest } from "../base/files.ts";
 import { reuseFreedMemory } from "../host/allocator.ts";
 import type { Checkpoint } from "../model/checkpoint.ts";
 import type { TensorSpec } from "../model/block.ts";
@@ -16,7 +15,6 @@ import { isPlain, type Layout, type Weights } from "../model/weights.ts";
 import { RUNTIMES } from "../runtimes/registry.ts";
 import { Calibration } from "../compress/calibrate/statistics.ts";
 import { type ArrayStore, cachedStore } from "../compress/calibrate/store.ts";
-import { calibrationWindows, chatWindows, defaultWindows } from "../compress/calibrate/windows.ts";
 import {
   type CompressionSettings,
   LARGE_MODEL_PARAMETERS,
@@ -37,7 +35,7 @@ import { withLoudChannelsTogether } from "../compress/quantize/reorder.ts";
 import { hasGptqKernel } from "../compress/quantize/gptq.ts";
 import { measureLosses } from "../compress/quantize/losses.ts";
 import { needsGptq, quantizedWeights } from "../compress/quantize/weights.ts";
-import { calibrationRows } from "./calibration_rows.ts";
+import { windowsFor } from "./calibration_windows.ts";
 import { layoutOf, mixShare, pruneRules, targetBits } from "./recipe.ts";
 import type { Recipe } from "./variant.ts";
 
@@ -143,7 +141,7 @@ export class Compressor {
         statistics: await calibration.activations(),
         calibration,
       }, runtime);
-      const losses = await measureLosses(model, typesOf);
+      const losses = await measureLosses(model, tensorSpecs(shape), typesOf);
       store.save("losses", new TextEncoder().encode(JSON.stringify(losses)));
     });
     return JSON.parse(new TextDecoder().decode(store.bytes("losses")));
@@ -169,14 +167,8 @@ export class Compressor {
   }
 
   async #readWindows(): Promise<number[][]> {
-    const { calibration: path, calibrationTokens } = this.settings;
     const { shape, folder } = this.checkpoint;
-    const tokenizer = await loadTokenizer(folder);
-    if (path === undefined) return defaultWindows(tokenizer, shape, calibrationTokens);
-    const rows = await calibrationRows(this.settings);
-    if (rows) return chatWindows(rows, tokenizer, shape, calibrationTokens);
-    const text = await readText(userPath(path));
-    return calibrationWindows(text, path, tokenizer, shape, calibrationTokens);
+    return await windowsFor(this.settings, await loadTokenizer(folder), shape);
   }
 }
 

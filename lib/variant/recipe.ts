@@ -89,8 +89,8 @@ export function targetBits(precision: string): number | undefined {
 }
 
 /** The `bpw` precision for tensors of no more than `bytes` in all. */
-export function precisionWithin(shape: Shape, bytes: number): string {
-  return `bpw${Math.min(32, Math.floor(8000 * bytes / parameterCount(shape)) / 1000)}`;
+export function precisionWithin(parameters: number, bytes: number): string {
+  return `bpw${Math.min(32, Math.floor(8000 * bytes / parameters) / 1000)}`;
 }
 
 export function pruneRules(shape: Shape, { runtime, precision }: Recipe): PruneRules {

@@ -15,6 +15,8 @@ const WINDOW_TOKENS = 512;
 /** Few tokens are longer on average, so this much text a token nearly always fills a window. */
 const CHARACTERS_PER_TOKEN = 8;
 
+export type Limits = Pick<Shape, "contextTokens" | "vocabSize">;
+
 /**
  * Windows from all over the text, of `maxTokens` in all, or fewer if the text is short. Each starts
  * with BOS where a prompt would.
@@ -23,7 +25,7 @@ export function calibrationWindows(
   text: string,
   source: string,
   tokenizer: Tokenizer,
-  shape: Shape,
+  shape: Limits,
   maxTokens = DEFAULT_CALIBRATION_TOKENS,
 ): number[][] {
   const start = tokenizer.addsBos ? [tokenizer.bosId!] : [];
@@ -52,7 +54,11 @@ export function calibrationWindows(
 }
 
 /** The shipped chats, code and prose start a window each. Speeches fill whatever they leave. */
-export function defaultWindows(tokenizer: Tokenizer, shape: Shape, maxTokens?: number): number[][] {
+export function defaultWindows(
+  tokenizer: Tokenizer,
+  shape: Limits,
+  maxTokens?: number,
+): number[][] {
   const folder = shippedPath("data", "calibration");
   const names = readdirSync(folder).filter((name) => /\.(txt|json)$/.test(name)).sort();
   const speeches = defaultText("calibration");
@@ -86,7 +92,7 @@ export function defaultWindows(tokenizer: Tokenizer, shape: Shape, maxTokens?: n
 export function chatWindows(
   rows: readonly Example[],
   tokenizer: Tokenizer,
-  shape: Shape,
+  shape: Limits,
   maxTokens?: number,
 ): number[][] {
   const encode = chatEncoder(tokenizer);
@@ -107,7 +113,7 @@ export function chatWindows(
   );
 }
 
-function known(tokens: number[], { vocabSize }: Shape): number[] {
+function known(tokens: number[], { vocabSize }: Limits): number[] {
   const foreign = tokens.find((token) => !(token < vocabSize));
   if (foreign === undefined) return tokens;
   throw new InputError(`The tokenizer gives token ${foreign}, outside the model's ${vocabSize}`);

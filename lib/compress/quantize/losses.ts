@@ -1,11 +1,9 @@
 // Predicts the KL that each tensor would cost under each type.
 import { progress } from "../../base/progress.ts";
-import { indices, type Matrix, select } from "../../math/matrix.ts";
+import { indices, type Matrix, matrix, select } from "../../math/matrix.ts";
 import { sum } from "../../math/stats.ts";
 import type { TensorSpec } from "../../model/block.ts";
-import { tensorSpecs } from "../../model/transformer.ts";
 import { type Grid, paddedColumns, SUPERBLOCK, type WeightType } from "../../model/weights.ts";
-import { readMatrix } from "../calibrate/forward.ts";
 import { rowSquares } from "../calibrate/moments.ts";
 import { relativeError, type TensorLosses } from "./allocate.ts";
 import type { CalibratedModel } from "./balance.ts";
@@ -23,21 +21,29 @@ const SAMPLE_ROWS = 64;
 /** A wider site is judged by this many of its inputs, since factoring takes time by the cube. */
 const SAMPLE_COLUMNS = 2048;
 
+type MatrixSpec = Pick<TensorSpec, "name" | "dims" | "input">;
+
+/** As much of a `CalibratedModel` as can be known of a model that has no description. */
+interface WeighedModel<Spec>
+  extends Pick<CalibratedModel, "read" | "gram" | "squares" | "lookupCosts"> {
+  gradientSquares(spec: Spec): Float32Array;
+  gradientGram(spec: Spec): Matrix | undefined;
+}
+
 /**
  * Rounds a sample of each tensor to each of its types. An error costs what compensation leaves of it
  * along the inputs, times what the gradients say of its row. Losses are taken to add up.
  */
-export async function measureLosses(
-  model: CalibratedModel,
-  typesOf: (spec: TensorSpec) => WeightType[],
+export async function measureLosses<Spec extends MatrixSpec>(
+  model: WeighedModel<Spec>,
+  all: readonly Spec[],
+  typesOf: (spec: Spec) => WeightType[],
 ): Promise<TensorLosses> {
-  const quantized = tensorSpecs(model.shape).filter((spec) =>
-    typesOf(spec).some(({ grid }) => grid)
-  );
+  const quantized = all.filter((spec) => typesOf(spec).some(({ grid }) => grid));
   using bar = progress("Weighing each tensor", quantized.length);
   const losses: TensorLosses = {};
-  for (const [site, specs] of Map.groupBy(quantized, ({ input }) => input)) {
-    const width = specs[0].dims[1];
+  for (const specs of Map.groupBy(quantized, ({ input, name }) => input ?? name).values()) {
+    const [{ input: site, dims: [, width] }] = specs;
     const grids = specs.flatMap(typesOf).flatMap(({ grid }) => grid ?? []);
     const blockSize = Math.max(...grids.map(factorBlockSize));
     const columns = sampleColumns(width);
@@ -76,11 +82,11 @@ function sampleColumns(width: number): number[] {
 }
 
 /** Draws rows in proportion to what they are likely to lose, each with the cost that it stands for. */
-async function sampleRows(
-  model: CalibratedModel,
-  spec: TensorSpec,
+async function sampleRows<Spec extends MatrixSpec>(
+  model: WeighedModel<Spec>,
+  spec: Spec,
 ): Promise<{ sample: Matrix; rowCosts: number[] }> {
-  const weight = readMatrix(model, spec);
+  const weight = matrix(spec.dims[0], spec.dims[1], model.read(spec.name));
   const gram = model.gradientGram(spec);
   const costs = gram ? (await outputFactor(gram)).costs : model.gradientSquares(spec);
   const glimpse = select(

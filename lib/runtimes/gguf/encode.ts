@@ -18,8 +18,15 @@ const WRITERS = {
   f32: "writeFloatLE",
 } as const;
 
-/** All of a GGUF file before its data, where the tensors follow in order, each one padded. */
-export function encodeHeader(metadata: Metadata, tensors: readonly TensorInfo[]): Uint8Array {
+/**
+ * All of a GGUF file before its data, where the tensors follow in order, each one padded.
+ * @param copied Keys with their values, as another file holds them.
+ */
+export function encodeHeader(
+  metadata: Metadata,
+  tensors: readonly TensorInfo[],
+  copied: readonly Uint8Array[] = [],
+): Uint8Array {
   let buffer = Buffer.alloc(2 ** 16);
   let length = 0;
   const reserve = (bytes: number) => {
@@ -40,7 +47,11 @@ export function encodeHeader(metadata: Metadata, tensors: readonly TensorInfo[])
   buffer.write(MAGIC, reserve(MAGIC.length));
   put("u32", VERSION);
   put("u64", tensors.length);
-  put("u64", entries.length);
+  put("u64", copied.length + entries.length);
+  for (const entry of copied) {
+    const at = reserve(entry.length);
+    buffer.set(entry, at);
+  }
   for (const [key, [type, value]] of entries) {
     put("string", key);
     if (Array.isArray(value)) put("u32", VALUE_TYPES.indexOf("array"));

@@ -79,13 +79,19 @@ export const GGUF_FORMAT: FileFormat = {
   },
   choices(shape, spec) {
     const precise = this.typeOf(shape, "q8", spec);
-    const fits = (name: string) => spec.dims.at(-1)! % ggmlType(name).blockSize === 0;
-    return precise.grid ? Object.keys(GRIDS).filter(fits).map(weightType) : [precise];
+    return precise.grid ? gridTypes(spec.dims.at(-1)!) : [precise];
   },
   groupOf: (shape, spec) => storedAs(shape, spec).name,
   unevenLayers: false,
   prunesHeads: (shape) => !!FAMILIES[shape.family].gguf.anyHeadCount,
 };
+
+/** The types that Lathe's own rounding can fill, for rows of this length. */
+export function gridTypes(columns: number): WeightType[] {
+  return Object.keys(GRIDS).filter((name) => columns % ggmlType(name).blockSize === 0).map(
+    weightType,
+  );
+}
 
 /** Lathe's name for a precision that may be spelled as llama.cpp does: `Q4_0` is `q4`. */
 export function canonicalPrecision(text: string): string {

@@ -48,6 +48,8 @@ export interface TensorInFile extends TensorInfo {
 
 export interface Header {
   metadata: Map<string, Value>;
+  /** Where each key starts in the file, and where its value ends. */
+  spans: Map<string, [number, number]>;
   tensors: TensorInFile[];
   fileBytes: number;
 }
@@ -71,12 +73,15 @@ export function readHeader(path: string): Header {
   }
 
   const metadata = new Map<string, Value>();
+  const spans: Header["spans"] = new Map();
   for (let i = 0; i < keyCount; i++) {
+    const start = reader.offset;
     reader.place = "a metadata key";
     const key = reader.scalar("string") as string;
     reader.place = printable(key);
     if (metadata.has(key)) reader.fail(`it has the key ${reader.place} twice`);
     metadata.set(key, reader.value());
+    spans.set(key, [start, reader.offset]);
   }
   const alignment = metadata.get("general.alignment") ?? DEFAULT_ALIGNMENT;
   if (typeof alignment !== "number" || alignment < 1 || !Number.isInteger(Math.log2(alignment))) {
@@ -101,7 +106,7 @@ export function readHeader(path: string): Header {
   if (reader.fileBytes < neededBytes) {
     reader.fail(`it is cut off at ${reader.fileBytes} of ${neededBytes} bytes`);
   }
-  return { metadata, tensors, fileBytes: reader.fileBytes };
+  return { metadata, spans, tensors, fileBytes: reader.fileBytes };
 }
 
 export function startsWithMagic(path: string): boolean {

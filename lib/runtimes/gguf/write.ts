@@ -14,7 +14,7 @@ import { byteCount, type GgmlType, ggmlType } from "./types.ts";
 import { vocabularyMetadata } from "./vocabulary.ts";
 
 /** GGML_QNT_VERSION. */
-const QUANTIZATION_VERSION = 2;
+export const QUANTIZATION_VERSION = 2;
 
 /** Writes a file that stock llama.cpp runs. Holds one tensor in memory at a time. */
 export async function writeGguf(

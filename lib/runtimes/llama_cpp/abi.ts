@@ -101,6 +101,12 @@ export const THREADPOOL_PARAMS = struct({
   paused: "u8",
 });
 
+/** In bytes, within a `ggml_tensor`. */
+export const TENSOR_OFFSETS = { type: 0, ne: 16, nb: 48, op: 80, src: 152 };
+export const TENSOR_SOURCES = 10;
+/** In bytes, within `ggml_type_traits`. */
+export const TO_FLOAT_OFFSET = 40;
+
 export const LOAD_MODE = { auto: -1, read: 0 };
 export const FLASH_ATTENTION = { auto: -1, off: 0, on: 1 };
 /** Of a sequence's state, only the part that cannot be cut short. */
@@ -190,6 +196,10 @@ export const REGISTRY_FUNCTIONS = {
 export const BASE_FUNCTIONS = {
   ggml_blck_size: { parameters: ["i32"], result: "i64" },
   ggml_type_size: { parameters: ["i32"], result: "usize" },
+  ggml_get_type_traits: { parameters: ["i32"], result: "pointer" },
+  ggml_get_name: { parameters: ["pointer"], result: "pointer" },
+  ggml_get_data: { parameters: ["pointer"], result: "pointer" },
+  ggml_op_name: { parameters: ["i32"], result: "pointer" },
   ggml_quantize_chunk: {
     parameters: ["i32", "buffer", "buffer", "i64", "i64", "i64", "buffer"],
     result: "usize",

@@ -72,6 +72,8 @@ export interface ModelOptions {
   gpuLayers?: number;
   /** `vocabulary` reads nothing else, and `shapes` checks the tensors without reading them. */
   only?: "vocabulary" | "shapes";
+  /** Leaves the weights in the file's pages, with no copy that is repacked for this CPU. */
+  mapped?: boolean;
   /** Keeps a SentencePiece vocabulary from putting a space before the text. */
   noSpacePrefix?: boolean;
   /** In place of what the file says. */
@@ -85,7 +87,7 @@ const inUse = new Set<unknown>();
 export async function loadModel(
   lib: Native,
   paths: readonly string[],
-  { devices = [], gpuLayers = 0, only, noSpacePrefix, metadata }: ModelOptions,
+  { devices = [], gpuLayers = 0, only, mapped, noSpacePrefix, metadata }: ModelOptions,
 ): Promise<Deno.PointerValue> {
   const names = paths.map(cString);
   const [nameList, deviceList] = [pointerList(names.map(pointerTo)), pointerList(devices)];
@@ -93,12 +95,13 @@ export async function loadModel(
     ...metadata,
     ...noSpacePrefix && { "tokenizer.ggml.add_space_prefix": false },
   });
-  using allocated = only || gpuLayers ? undefined : onFirstProgress(watchMappings());
+  using allocated = only || mapped || gpuLayers ? undefined : onFirstProgress(watchMappings());
   const params = MODEL_PARAMS.fill({
     devices: pointerTo(deviceList),
     n_gpu_layers: gpuLayers,
     // A mapped file would stay resident beside the copy that is repacked for this CPU.
-    load_mode: gpuLayers ? LOAD_MODE.auto : LOAD_MODE.read,
+    load_mode: mapped || gpuLayers ? LOAD_MODE.auto : LOAD_MODE.read,
+    use_extra_bufts: !mapped,
     progress_callback: allocated?.pointer ?? null,
     kv_overrides: pointerTo(overrides),
     vocab_only: only === "vocabulary",

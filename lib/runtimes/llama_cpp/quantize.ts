@@ -1,5 +1,6 @@
 import { bytesOf } from "../../base/files.ts";
 import { usableThreads } from "../../host/limits.ts";
+import { TO_FLOAT_OFFSET } from "./abi.ts";
 import { native } from "./native.ts";
 import { byteCount, type GgmlType } from "../gguf/types.ts";
 
@@ -38,4 +39,17 @@ export async function quantize(
   }
   await Promise.all(Array.from({ length: usableThreads() }, work));
   return bytes;
+}
+
+const TO_FLOAT = { parameters: ["buffer", "buffer", "i64"], result: "void" } as const;
+
+/** The values that ggml reads from whole blocks of any type. */
+export function dequantize(bytes: Uint8Array<ArrayBuffer>, type: GgmlType): Float32Array {
+  const values = new Float32Array(bytes.length / type.blockBytes * type.blockSize);
+  if (type.name === "F32") return bytesOf(values).set(bytes), values;
+  const traits = new Deno.UnsafePointerView(native().ggml_get_type_traits(type.id)!);
+  const toFloat = traits.getPointer<typeof TO_FLOAT>(TO_FLOAT_OFFSET);
+  if (!toFloat) throw new RangeError(`${type.name} does not hold weights`);
+  new Deno.UnsafeFnPointer(toFloat, TO_FLOAT).call(bytes, values, BigInt(values.length));
+  return values;
 }

@@ -18,16 +18,20 @@ export function canRequantize(precision: string): boolean {
   return SOURCES.includes(precision);
 }
 
+export function requirePrecise(name: string, precision: string): void {
+  if (!canRequantize(precision)) {
+    throw new InputError(
+      `${name} is ${precision}, and rounding it again would add to its error: ` +
+        `start from a file in ${SOURCES.join(", ")}`,
+    );
+  }
+}
+
 /** Writes one file at `to`, as llama-quantize would, from a file or splits of any architecture. */
 export async function requantizeGguf(from: string, to: string, precision: string): Promise<void> {
   const { type, fileType } = precisionNamed(precision);
   const file = await openTriedGguf(from);
-  if (!canRequantize(precisionOf(file))) {
-    throw new InputError(
-      `${from} is ${precisionOf(file)}, and rounding it again would add to its error: ` +
-        `start from a file in ${SOURCES.join(", ")}`,
-    );
-  }
+  requirePrecise(from, precisionOf(file));
   const weights = file.tensors.reduce((sum, tensor) => sum + elementCount(tensor), 0);
   // One bit more than the main type covers the tensors that are kept more precise.
   await requireDiskSpace(dirname(to), weights * (weightType(type).bitsPerWeight + 1) / 8, to);
