@@ -14,6 +14,7 @@ import {
   roundWithGptq,
 } from "../compress/quantize/gptq.ts";
 import { factorBlockSize } from "../compress/quantize/grid.ts";
+import { reuseFreedMemory } from "../host/allocator.ts";
 import { leastLossWithin } from "../math/knapsack.ts";
 import { sum } from "../math/stats.ts";
 import { defaultText } from "../model/corpus.ts";
@@ -78,6 +79,7 @@ export class GgufCompressor {
       const needed = Math.ceil(100 * least / bytesPerBit) / 100;
       throw new InputError(`${source.model} needs ${needed} bits a weight or more, not ${bits}`);
     }
+    using _ = reuseFreedMemory();
     const calibration = await this.#calibrationOnce();
     const losses = await (this.#losses ??= calibration.losses());
     const options = calibration.matrices.map(({ name, tensor }) =>
@@ -97,6 +99,7 @@ export class GgufCompressor {
 
   /** A named precision has llama-quantize's types, so its file is made first and then improved. */
   async write(path: string, precision: string): Promise<void> {
+    using _ = reuseFreedMemory();
     if (targetBits(precision)) {
       const { types, bytes } = await this.solve(precision);
       await requireDiskSpace(dirname(path), bytes, `${precision} of ${this.source.model}`);
