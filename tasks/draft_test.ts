@@ -12,6 +12,7 @@ import { choicePage } from "../lib/report/choice_page.ts";
 import { serve } from "../lib/server/serve.ts";
 import { caller } from "../lib/server/testing.ts";
 import { compile } from "../lib/variant/compile.ts";
+import { loadDraft } from "../lib/variant/draft.ts";
 import { resolveTarget } from "../lib/variant/target.ts";
 
 Deno.test("a draft goes with the choice", async (t) => {
@@ -20,9 +21,11 @@ Deno.test("a draft goes with the choice", async (t) => {
   const options = { port: 0, settings: { threads: 1 } };
   const { path, runtime } = await compile(model, { runtime: "gguf" });
   const stored = await readResult(shippedPath("lib/optimize/testdata/choice_v1.json"));
+  const drafts = await buildDrafts(parseOptions({ draft: model, method: "quick" }));
+  const settings = { threads: 1, sequences: 1, context_tokens: 128, gpu_layers: 0 };
   const result = await withDraft(
-    { ...stored, choice: { ...stored.choice, path, runtime, settings: { threads: 1 } } },
-    await buildDrafts(parseOptions({ draft: model, method: "quick" })),
+    { ...stored, choice: { ...stored.choice, path, runtime, settings } },
+    drafts,
   );
   const { draft } = result;
   await saveResult("key", result);
@@ -33,6 +36,13 @@ Deno.test("a draft goes with the choice", async (t) => {
     assert.match(result.reasons.at(-1), /drafts for it, in .* more: .* tokens a step/);
     const section = choicePage(result).sections.find(({ title }) => title === "Speculation");
     assert.match(`${section.blocks[0]}`, /Tokens\/s without/);
+  });
+
+  await t.step("one form has a cut head, and keeps it when it is opened again", async () => {
+    const cut = await resolveTarget(drafts.at(-1).path);
+    await using loaded = await loadDraft(cut, cut, { threads: 1 });
+    const [logits] = await loaded.engine.step([{ sequence: 0, tokens: [5], logits: "last" }]);
+    assert.equal(logits.findIndex((logit) => logit < -1000), Math.ceil(logits.length / 3));
   });
 
   await t.step("it counts against the limit on memory", async () => {

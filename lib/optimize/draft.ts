@@ -1,9 +1,10 @@
 // Makes drafts for a choice, and keeps the one with which it is measured to decode fastest.
 import { note } from "../base/progress.ts";
 import { formatBytes } from "../base/units.ts";
+import { PruningError } from "../compress/prune/plan.ts";
 import { describeSpeculation, timeSpeculation } from "../measure/speculation.ts";
 import { describeRecipe } from "../variant/recipe.ts";
-import { resolveDraft } from "../variant/draft.ts";
+import { resolveDraft, withCutHead } from "../variant/draft.ts";
 import { resolveTarget } from "../variant/target.ts";
 import type { Variant } from "../variant/variant.ts";
 import type { OptimizeRequest } from "./options.ts";
@@ -11,7 +12,10 @@ import type { Outcome, Result } from "./result.ts";
 import { servingOf } from "./serving.ts";
 import { describeReplayed, TrafficRunner, type UserTraffic } from "./traffic.ts";
 
-const PRECISIONS = ["q8", "q5", "q4"];
+const FORMS = [{ precision: "q8" }, { precision: "q5" }, { precision: "q4" }];
+const PRUNED_FORM = { precision: "q4", prune: 0.2 };
+/** The share of the vocabulary that a cut head keeps. */
+const CUT_HEAD_SHARE = 1 / 3;
 /** A smaller gain is within the noise of the timing, and not worth a draft's memory. */
 const LEAST_SPEEDUP = 1.1;
 /** Below this size a step is not bound by its weights, so a copy with fewer bits saves little. */
@@ -23,12 +27,23 @@ const SELF_DRAFT = { precision: "q4", bitsPerWeight: 4.6 };
 /** The forms of the model that `--draft` names. A compiled variant or a GGUF file has one. */
 export async function buildDrafts(request: OptimizeRequest): Promise<Variant[] | undefined> {
   if (request.draft === undefined) return undefined;
-  const drafts = new Map<string, Variant>();
-  for (const precision of PRECISIONS) {
-    const draft = await resolveDraft(request.draft, { precision, method: request.method });
-    drafts.set(draft.id, draft);
+  const { draft: model, method } = request;
+  const drafts: Variant[] = [];
+  for (const form of FORMS) drafts.push(await resolveDraft(model, { ...form, method }));
+  const smallest = drafts.at(-1)!;
+  if (smallest.id === drafts[0].id) return [smallest];
+  if (smallest.layout) {
+    const tokens = Math.ceil(CUT_HEAD_SHARE * smallest.layout.shape.vocabSize);
+    drafts.push(await withCutHead(smallest, tokens));
   }
-  return [...drafts.values()];
+  // Pruning without calibration loses far more than it saves.
+  if (smallest.method !== "calibrated") return drafts;
+  try {
+    return [...drafts, await resolveDraft(model, { ...PRUNED_FORM, method })];
+  } catch (error) {
+    if (error instanceof PruningError) return drafts;
+    throw error;
+  }
 }
 
 /** Adds the best of the named drafts to a result. With none named, one of its own if that pays. */
@@ -48,8 +63,8 @@ export async function withDraft(
   const settings = { ...choice.settings, context_tokens: 512, sequences: 1 };
   const timings = drafts.length ? await timeSpeculation({ variant, settings, drafts }) : [];
   const [best] = timings.map((timing, index) => {
-    const { path, model, runtime, precision, prune, bytes } = drafts[index];
-    return { path, model, runtime, precision, prune, bytes, ...timing };
+    const { path, model, runtime, precision, prune, bytes, head_tokens } = drafts[index];
+    return { path, model, runtime, precision, prune, bytes, head_tokens, ...timing };
   }).filter(({ memory_bytes }) => memory_bytes <= roomBytes).sort((a, b) => b.speedup - a.speedup);
 
   if (!best) {
@@ -57,7 +72,8 @@ export async function withDraft(
       "--max-memory, so it has none.";
     return named ? { ...result, warnings: [...result.warnings, warning] } : result;
   }
-  const about = `${best.model} ${describeRecipe(best)}`;
+  const cut = best.head_tokens ? `, with its head cut to ${best.head_tokens} tokens,` : "";
+  const about = `${best.model} ${describeRecipe(best)}${cut}`;
   const pays = best.speedup >= LEAST_SPEEDUP;
   if (!pays && !named) {
     const reason = `A draft did not pay: ${about} gave ${describeSpeculation(best)}.`;

@@ -73,6 +73,8 @@ export interface ChosenDraft extends Recipe, SpeculationTiming {
   path: string;
   model: string;
   bytes: number;
+  /** Present if it guesses only among the first so many tokens. */
+  head_tokens?: number;
 }
 
 export interface Infeasibility {

@@ -34,6 +34,8 @@ export interface Engine extends AsyncDisposable {
   truncate(sequence: number, tokens: number): void;
   /** Replaces what `to` holds with the first `tokens` tokens of `from`, without computing them. */
   fork(from: number, to: number, tokens: number): void;
+  /** For a draft: from now on only the first `tokens` logits are computed, and the rest are very low. */
+  cutHead?(tokens: number): void;
 }
 
 export const MAX_SEQUENCES = 128;

@@ -3,10 +3,13 @@ import { existsSync } from "node:fs";
 import { cp } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { writeAtomically } from "../base/atomic.ts";
+import { digest } from "../base/files.ts";
+import { homePath } from "../base/paths.ts";
 import type { EngineSettings, LoadedModel } from "../runtimes/engine.ts";
 import type { CompileOptions } from "./compile.ts";
+import { isCached } from "./integrity.ts";
 import { loadVariant, resolveTarget } from "./target.ts";
-import { isVariantPath, type Variant } from "./variant.ts";
+import { isVariantPath, readManifest, type Variant, writeManifest } from "./variant.ts";
 
 /** Inside an export: a compiled variant's folder, or a file that came ready. */
 const EXPORTED = { folder: "draft", file: "draft.gguf" };
@@ -22,14 +25,36 @@ export function resolveDraft(target: string, options: CompileOptions = {}): Prom
 }
 
 /** Loads a draft with a variant's threads and sizes, on whichever engine suits the draft. */
-export function loadDraft(
+export async function loadDraft(
   draft: Variant,
   variant: Variant,
   settings: EngineSettings,
 ): Promise<LoadedModel> {
   const { threads, sequences, context_tokens, gpu_layers } = settings;
   const common = { threads, sequences, context_tokens };
-  return loadVariant(draft, draft.runtime === variant.runtime ? { ...common, gpu_layers } : common);
+  const own = draft.runtime === variant.runtime ? { ...common, gpu_layers } : common;
+  const model = await loadVariant(draft, own);
+  if (draft.head_tokens) model.engine.cutHead?.(draft.head_tokens);
+  return model;
+}
+
+/**
+ * A copy of a compiled draft that reads less of its head. Tokenizers number their tokens about in
+ * the order of how common they are, so the first ones are nearly all that a draft gets right.
+ */
+export async function withCutHead(
+  { path, ...draft }: Variant,
+  head_tokens: number,
+): Promise<Variant> {
+  const id = digest(draft.id, head_tokens);
+  const folder = homePath("variants", id);
+  if (!await isCached(folder)) {
+    await writeAtomically(folder, async (copy) => {
+      await cp(folderOf(path)!, copy, { recursive: true });
+      await writeManifest(copy, { ...draft, id, head_tokens });
+    });
+  }
+  return { ...await readManifest(folder), model: draft.model };
 }
 
 /** Copies the draft at a path into the folder of an exported variant. */

@@ -21,6 +21,7 @@ import {
   planPruning,
   prunedShape,
   type PruneRules,
+  PruningError,
   uniformRankings,
   whyNotPruned,
 } from "../compress/prune/plan.ts";
@@ -70,7 +71,7 @@ export function recipeFor(shape: Shape, given: Partial<Recipe>): Recipe {
   const recipe = checkRecipe({ ...given, runtime: given.runtime ?? runtimesFor(shape)[0] });
   runtimesFor(shape, recipe.runtime);
   const obstacle = recipe.prune && whyNotPruned(shape);
-  if (obstacle) throw new InputError(`${obstacle}: leave out --prune`);
+  if (obstacle) throw new PruningError(`${obstacle}: leave out --prune`);
   return recipe;
 }
 

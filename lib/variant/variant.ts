@@ -34,6 +34,8 @@ export interface Variant extends Recipe {
   bits_per_weight: number;
   /** Absent only for a given GGUF file whose architecture is not one of Lathe's families. */
   layout?: Layout;
+  /** As a draft, it guesses only among the first so many tokens. */
+  head_tokens?: number;
 }
 
 /** Absent in the first release's variants. */
@@ -58,6 +60,7 @@ export const VARIANT = z.object({
 const MANIFEST_SCHEMA = VARIANT.loose().extend({
   format: z.literal(VARIANT_FORMAT),
   files: FILES.optional(),
+  head_tokens: z.int().positive().optional(),
   /** The ids of the user's prompts that calibration read. */
   calibrated_on: z.array(z.string()).default([]),
   layout: z.custom<Layout>((layout) => Array.isArray((layout as Layout)?.shape?.layers)).optional(),

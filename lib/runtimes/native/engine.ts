@@ -7,6 +7,9 @@ import type { Workspace } from "./workspace.ts";
 
 type Sizes = Pick<Engine, "vocabSize" | "contextTokens" | "sequences">;
 
+/** Finite, so that a grammar can still choose among tokens that are all cut. */
+const CUT_LOGIT = -1e4;
+
 /** Lathe's own CPU engine. A step runs on the calling thread and on those of the workspace. */
 export class NativeEngine implements Engine {
   readonly vocabSize: number;
@@ -16,6 +19,7 @@ export class NativeEngine implements Engine {
   readonly gpuShare = 0;
   readonly batchInvariant = true;
   #logits = new Float32Array();
+  #headTokens: number;
 
   /** Takes over the workspace. */
   constructor(
@@ -24,7 +28,7 @@ export class NativeEngine implements Engine {
     private readonly forward: ForwardPass,
     sizes: Sizes,
   ) {
-    this.vocabSize = sizes.vocabSize;
+    this.vocabSize = this.#headTokens = sizes.vocabSize;
     this.contextTokens = sizes.contextTokens;
     this.sequences = sizes.sequences;
   }
@@ -47,7 +51,9 @@ export class NativeEngine implements Engine {
       const pass = queue.slice(first, first + passTokens);
       pass.forEach(({ sequence }, index) => this.cache.append(sequence, index));
       const wanted = [...pass.keys()].filter((index) => pass[index].isWanted);
-      this.forward(pass.map(({ id }) => id), wanted, this.#logits.subarray(written));
+      const logits = this.#logits.subarray(written);
+      this.forward(pass.map(({ id }) => id), wanted, logits, this.#headTokens);
+      this.#widen(logits, wanted.length);
       written += wanted.length * this.vocabSize;
     }
     let start = 0;
@@ -72,6 +78,19 @@ export class NativeEngine implements Engine {
       throw new RangeError(`Cannot fork ${tokens} of the ${this.length(from)} tokens of ${from}`);
     }
     this.cache.fork(from, to, tokens);
+  }
+
+  cutHead(tokens: number): void {
+    this.#headTokens = Math.min(tokens, this.vocabSize);
+  }
+
+  /** Turns the rows of a cut head, which lie end to end, into whole ones. */
+  #widen(logits: Float32Array, rows: number): void {
+    const [cut, whole] = [this.#headTokens, this.vocabSize];
+    for (let row = rows - 1; cut < whole && row >= 0; row--) {
+      logits.copyWithin(row * whole, row * cut, (row + 1) * cut)
+        .fill(CUT_LOGIT, row * whole + cut, (row + 1) * whole);
+    }
   }
 
   [Symbol.asyncDispose](): Promise<void> {

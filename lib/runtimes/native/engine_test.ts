@@ -57,6 +57,17 @@ Deno.test("a token's logits are the same, bit for bit, however it is reached", a
   }
 });
 
+Deno.test("a cut head gives the first logits of the whole one, and no other can win", async () => {
+  await using folder = await tempFolder();
+  await using engine = await open(await tinyGguf(folder.path, "llama", "q4"));
+  const feed = { sequence: 0, tokens: randomTokens(70, seededRandom(3)), logits: "all" };
+  const whole = (await engine.step([feed]))[0].slice();
+  engine.truncate(0, 0);
+  engine.cutHead(107);
+  const [cut] = await engine.step([feed]);
+  assert.deepEqual(cut, whole.map((logit, at) => at % 320 < 107 ? logit : -1e4));
+});
+
 Deno.test("a file of each precision gives llama.cpp's logits, within their rounding", async () => {
   await using folder = await tempFolder();
   const wide = { hidden_size: 256, intermediate_size: 256, num_hidden_layers: 1 };

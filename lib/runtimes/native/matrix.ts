@@ -6,6 +6,7 @@ import type { Workspace } from "./workspace.ts";
 export class Matrix {
   readonly struct: Uint8Array<ArrayBuffer>;
   readonly rowBytes: number;
+  readonly #fields: Parameters<typeof MATRIX.fill>[0];
 
   constructor(
     private readonly workspace: Workspace,
@@ -20,14 +21,21 @@ export class Matrix {
     check((bias?.length ?? rows) === rows, `${bias?.length} biases for ${rows} rows`);
     this.rowBytes = byteCount(type, columns);
     const tileBytes = workspace.library.tile_bytes(type.id, columns);
-    this.struct = MATRIX.fill({
+    this.#fields = {
       tiles: workspace.allocate(Math.ceil(rows / TILE_ROWS) * tileBytes),
       type: type.id,
       rows,
       columns,
       tile_bytes: tileBytes,
       bias: workspace.hold(bias),
-    });
+    };
+    this.struct = MATRIX.fill(this.#fields);
+  }
+
+  /** As a view. */
+  firstRows(rows: number): Pick<Matrix, "struct" | "rows" | "columns"> {
+    check(isCount(rows, this.rows), `${rows} of ${this.rows} rows`);
+    return { struct: MATRIX.fill({ ...this.#fields, rows }), rows, columns: this.columns };
   }
 
   /**

@@ -44,7 +44,7 @@ export interface ProductOptions {
 /** The matrices read the same input, and their outputs lie side by side. */
 export function product(
   workspace: Workspace,
-  matrices: Matrix[],
+  matrices: Pick<Matrix, "struct" | "rows" | "columns">[],
   { gate, activation = "none", adds = false }: ProductOptions = {},
 ): Operation {
   const { columns } = matrices[0];

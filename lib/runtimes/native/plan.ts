@@ -19,12 +19,13 @@ import type { Workspace } from "./workspace.ts";
 
 /**
  * Runs tokens that have been appended to the cache. Writes a row of `logits` for each of `wanted`,
- * which are places among the tokens, in rising order.
+ * which are places among the tokens, in rising order. A row has the first `headTokens` logits.
  */
 export type ForwardPass = (
   tokens: readonly number[],
   wanted: readonly number[],
   logits: Rows,
+  headTokens: number,
 ) => void;
 
 export function planForwardPass(
@@ -109,7 +110,8 @@ export function planForwardPass(
   const positions = spec.positions && weights.matrix(spec.positions);
   const sublayers = spec.sublayers.map(planSublayer);
   const outputNorm = normalization(workspace, normOf(spec.outputNorm));
-  const head = product(workspace, [shape.tiedHead ? embedding : weights.matrix(spec.head)]);
+  const head = shape.tiedHead ? embedding : weights.matrix(spec.head);
+  const heads = new Map<number, Operation>();
   // After the last attention no token sees another, so only those that need logits go on.
   const afterAttention = sublayers.splice(
     spec.sublayers.findLastIndex(({ kind }) => kind === "attention") + 1,
@@ -120,7 +122,7 @@ export function planForwardPass(
     for (let i = 0; i < width; i++) residual[token * width + i] += scale * update[i];
   }
 
-  return (tokens, wanted, logits) => {
+  return (tokens, wanted, logits, headTokens) => {
     residual.fill(0, 0, tokens.length * width);
     tokens.forEach((id, token) => {
       addRow(embedding, id, spec.embeddingScale, token);
@@ -137,6 +139,10 @@ export function planForwardPass(
     wanted.forEach((from, to) => residual.copyWithin(to * width, from * width, (from + 1) * width));
     for (const run of afterAttention) run(wanted.length);
     outputNorm(residual, normed, wanted.length);
-    head(normed, logits, wanted.length);
+    heads.getOrInsertComputed(headTokens, () => product(workspace, [head.firstRows(headTokens)]))(
+      normed,
+      logits,
+      wanted.length,
+    );
   };
 }
