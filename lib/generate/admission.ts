@@ -51,7 +51,7 @@ export class Admission {
     let constraints: Constraint[] = [];
     if (source) {
       this.#compiler ??= import("./grammar/constraint.ts").then((module) =>
-        module.ConstraintCompiler.create(tokenizer)
+        new module.ConstraintCompiler(tokenizer)
       );
       constraints = await (await this.#compiler).constrain(
         source.kind === "grammar" ? source : { ...source, thinking, callFormat },

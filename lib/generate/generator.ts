@@ -8,6 +8,8 @@ import { Stepper, type StepperOptions } from "./stepper.ts";
 
 /** Reports that hold only figures are spaced out, since each one wakes another process. */
 const QUIET_REPORT_MS = 100;
+/** The server spells a report in one go, so a larger one would hold up its other answers. */
+const REPORTED_LOGPROBS = 256;
 
 export interface GeneratorOptions extends StepperOptions {
   /** How many completions run at once. Sequences beyond these keep the caches of others. */
@@ -87,7 +89,7 @@ export class Generator {
         const stepMs = await this.#stepper.step(this.#scheduler.next(), this.#pending);
         this.#dropEnded();
         const { events, firstTokenMs } = this.#pending;
-        const isUrgent = firstTokenMs.length ||
+        const isUrgent = firstTokenMs.length || this.#pending.logprobs >= REPORTED_LOGPROBS ||
           events.some(([, event]) => event.type !== "delta" || event.finish);
         const gapMs = performance.now() + stepMs - this.#reportedMs;
         if (isUrgent || gapMs >= (events.length ? streamGapMs : QUIET_REPORT_MS)) this.#report();

@@ -9,6 +9,12 @@ export class PendingReport {
   interTokenMs: number[] = [];
   counts: Report["counts"] = {};
 
+  /** How many the events hold, alternatives included. */
+  get logprobs(): number {
+    return this.events.flatMap(([, event]) => event.type === "delta" && event.logprobs || [])
+      .reduce((sum, { top }) => sum + 1 + top.length, 0);
+  }
+
   count(name: CountName, amount: number): void {
     if (amount) this.counts[name] = (this.counts[name] ?? 0) + amount;
   }

@@ -100,7 +100,7 @@ export async function answersOf(
 
 async function constrainer({ tokenizer }: LoadedModel, schema: unknown) {
   const { ConstraintCompiler } = await import("../generate/grammar/constraint.ts");
-  const compiler = await ConstraintCompiler.create(tokenizer);
+  const compiler = new ConstraintCompiler(tokenizer);
   return async () => {
     const [constraint] = await compiler.constrain({ kind: "schema", schema }, 1).catch((error) => {
       throw error instanceof Refusal ? new InputError(`--schema: ${error.message}`) : error;

@@ -1,7 +1,6 @@
 // Writes a large answer as JSON a little at a time, so that other requests are heard in between.
-import { setTimeout as sleep } from "node:timers/promises";
+import { Pace } from "../base/pace.ts";
 
-const SLICE_MS = 4;
 const ITEMS_AT_ONCE = 32;
 
 const encoder = new TextEncoder();
@@ -9,13 +8,14 @@ const encoder = new TextEncoder();
 /** As `JSON.stringify`, for plain data. An iterator counts as an array whose items are made late. */
 export function slicedJson(value: object): ReadableStream<Uint8Array> {
   return ReadableStream.from(async function* () {
-    let [text, startMs] = ["", performance.now()];
+    const pace = new Pace();
+    let text = "";
     for (const piece of piecesOf(value)) {
       text += piece;
-      if (performance.now() - startMs < SLICE_MS) continue;
+      if (!pace.isDue) continue;
       yield encoder.encode(text);
-      await sleep(0);
-      [text, startMs] = ["", performance.now()];
+      text = "";
+      await pace.pause();
     }
     yield encoder.encode(text);
   }());

@@ -1,12 +1,12 @@
 // Holds sampling to a grammar: a drawn token is tried, and tokens are masked only if it fails.
 import { Buffer } from "node:buffer";
 import { digest } from "../../base/files.ts";
-import { isMarkup } from "../../model/call_formats.ts";
 import type { Tokenizer } from "../../model/tokenizer.ts";
 import { type ConstraintSource, Refusal } from "../protocol.ts";
 import { END_TOKEN as END, SET_MARK_TOKEN } from "./ebnf.ts";
 import { compileGrammar, type ReadyGrammar } from "./grammar_thread.ts";
 import { afterByte, type OpenSet } from "./sets.ts";
+import { sortVocabulary, type Vocabulary } from "./vocabulary.ts";
 import type { Matcher } from "./xgrammar.ts";
 
 const SPACE = 32;
@@ -17,30 +17,12 @@ const LAZY_DRAWS = 12;
 /** A very ambiguous grammar would slow everyone. This is far more time than any other needs. */
 const [FIRST_ALLOWANCE_MS, TOKEN_ALLOWANCE_MS] = [2000, 10];
 
-/** Tokens in the order of their bytes, so that those with a common start form a range. */
-interface Vocabulary {
-  /** By id, a character for each byte. Empty for tokens that add no text. */
-  spellings: string[];
-  sorted: Int32Array;
-  stopIds: readonly number[];
-}
-
 export class ConstraintCompiler {
   readonly #grammars = new Map<string, ReadyGrammar>();
   readonly #compiling = new Map<string, Promise<unknown>>();
+  #vocabulary?: Promise<Vocabulary>;
 
-  private constructor(private readonly vocabulary: Vocabulary) {}
-
-  static create(tokenizer: Tokenizer): ConstraintCompiler {
-    const { vocabSize, stopIds } = tokenizer;
-    const spellings = Array.from({ length: vocabSize }, (_, id) => {
-      const spelling = Buffer.from(tokenizer.tokenBytes(id)).toString("latin1");
-      const silent = (tokenizer.isSpecial(id) && !isMarkup(spelling)) || stopIds.includes(id);
-      return silent ? "" : spelling;
-    });
-    const sorted = [...spellings.keys()].sort((a, b) => spellings[a] < spellings[b] ? -1 : 1);
-    return new ConstraintCompiler({ spellings, sorted: Int32Array.from(sorted), stopIds });
-  }
+  constructor(private readonly tokenizer: Tokenizer) {}
 
   /** Independent matchers for one constraint. An abort stops its compiling. */
   async constrain(
@@ -48,6 +30,7 @@ export class ConstraintCompiler {
     count: number,
     signal?: AbortSignal,
   ): Promise<Constraint[]> {
+    const vocabulary = await (this.#vocabulary ??= sortVocabulary(this.tokenizer));
     const key = digest(source);
     // Another request's client may leave, and then this one compiles it.
     while (this.#compiling.has(key)) await this.#compiling.get(key)!.catch(() => {});
@@ -63,7 +46,7 @@ export class ConstraintCompiler {
     }
     this.#keep(key, grammar);
     const matchers = await Promise.all(Array.from({ length: count }, () => grammar.matcher()));
-    return matchers.map((matcher) => new Constraint(matcher, this.vocabulary, grammar.unenforced));
+    return matchers.map((matcher) => new Constraint(matcher, vocabulary, grammar.unenforced));
   }
 
   #keep(key: string, grammar: ReadyGrammar): void {

@@ -19,7 +19,7 @@ const DIALECTS = [[/draft-04/, Ajv04.default], [/draft-0[67]/, Ajv], [/2019/, Aj
 /** Asks of a constraint what it allows, on a small vocabulary and with no model. */
 export function constraintProbe() {
   const { tokenizer } = scriptedModel({ script: () => 0, words: WORDS });
-  const compiler = ConstraintCompiler.create(tokenizer);
+  const compiler = new ConstraintCompiler(tokenizer);
   return {
     async allows(source: ConstraintSource, text: string): Promise<boolean> {
       const [constraint] = await compiler.constrain(source, 1);
