@@ -3,6 +3,7 @@ import { figure, Table } from "../report/table.ts";
 import { counted } from "../report/variants.ts";
 import type {
   AdaptResult,
+  IsolationResult,
   RealSchemasResult,
   SchemasResult,
   ServingResult,
@@ -69,6 +70,25 @@ function realSchemaBlocks({ sets }: RealSchemasResult) {
   ];
 }
 
+function isolationBlocks({ runs }: IsolationResult) {
+  return [
+    "One client asks for too much, while two others poll /health and ask for one token.",
+    new Table(
+      "Isolation",
+      runs.flatMap((run) =>
+        run.rows.map((row) => ({
+          "Served": charts.servedName(run),
+          "Load": row.load,
+          "/health, longest (ms)": row.health.max_ms,
+          "One token, median (ms)": row.one_token.p50_ms,
+          "Over idle": row.ratio,
+          "One token, longest (ms)": row.one_token.max_ms,
+        }))
+      ),
+    ),
+  ];
+}
+
 function soakBlocks(result: SoakResult) {
   return [
     `${result.clients} clients send ${figure(result.requests)} mixed requests, and abort some.`,
@@ -109,6 +129,7 @@ export const SERVING_PAGE: Topic = {
     ...benchmarkSection(evidence, "serving", "Interactive and batch, raw and JSON", servingBlocks),
     ...benchmarkSection(evidence, "schemas", "Which schemas are enforced?", schemaBlocks),
     ...benchmarkSection(evidence, "jsonschemabench", "And real ones?", realSchemaBlocks),
+    ...benchmarkSection(evidence, "isolation", "Can one client hold up others?", isolationBlocks),
     ...benchmarkSection(evidence, "soak", "A long, rough load", soakBlocks),
     ...benchmarkSection(evidence, "adapt", "When the host gets busy", adaptBlocks),
   ],

@@ -1,12 +1,15 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { Option } from "commander";
 import { seededRandom } from "../../lib/base/random.ts";
 import { tempFolder } from "../../lib/base/testing.ts";
-import { median, quantile, sum } from "../../lib/math/stats.ts";
+import { median, sum } from "../../lib/math/stats.ts";
 import { rounded } from "../../lib/measure/footprint.ts";
 import { tinyCheckpoint } from "../../lib/model/testing.ts";
+import { RUNTIME_NAMES } from "../../lib/runtimes/registry.ts";
 import type { SoakOptions, SoakResult } from "../../lib/site/benchmarks.ts";
 import type { Variant } from "../../lib/variant/variant.ts";
-import { benchCommand, publish, recordTable, wholeNumber } from "../cli.ts";
+import { benchCommand, publish, recordTable, wholeNumber, withKeptRows } from "../cli.ts";
+import { poller } from "./shared/poller.ts";
 import { childrenOf, residentBytes } from "./shared/processes.ts";
 import { post, readMetric, startServer } from "./shared/serving_client.ts";
 import { variantsToServe } from "./shared/serving_variants.ts";
@@ -22,37 +25,40 @@ export default benchCommand(
 )
   .argument("[targets...]", "what to serve (default: a tiny random model on both runtimes)")
   .option("--clients <n>", "clients at once", wholeNumber(1, 256), 64)
-  .option("--requests <n>", "requests in all", wholeNumber(20, 100_000), 5000)
+  .option("--requests <n>", "requests in all", wholeNumber(20, 100_000), 20_000)
   .option("--threads <n>", "threads of the engine", wholeNumber(), 1)
+  .addOption(new Option("--runtime <name>", "only this one").choices(RUNTIME_NAMES))
   .action(async (targets: string[], flags) => {
     await using folder = await tempFolder();
-    const tiny = await tinyCheckpoint(
-      folder.path,
-      "llama",
-    );
+    const tiny = await tinyCheckpoint(folder.path, "llama");
     const variants = (await variantsToServe(targets, tiny, "f32")).map((variant) =>
       targets.length ? variant : { ...variant, model: "a two-layer llama with random weights" }
     );
     const { clients, requests, threads } = flags;
-    const result = await benchSoak(variants, { clients, requests, threads });
-    await publish(flags, result, ({ rows }) =>
-      recordTable(rows.map((row) => ({
-        runtime: row.runtime,
-        completed: row.completed,
-        aborted: row.aborted,
-        refused: row.refused,
-        "5xx": row.server_errors,
-        lost: row.lost,
-        "health p99 ms": row.health.p99_ms,
-        "memory growth": row.memory_growth,
-      }))));
+    const options = { clients, requests, threads };
+    const measured = [];
+    for (const variant of variants) {
+      if (variant.runtime === (flags.runtime ?? variant.runtime)) {
+        measured.push(await soak(variant, options));
+      }
+    }
+    const rows = flags.runtime ? await withKeptRows(flags, "rows", "runtime", measured) : measured;
+    await publish(
+      flags,
+      { ...options, rows } satisfies SoakResult,
+      () =>
+        recordTable(rows.map((row) => ({
+          runtime: row.runtime,
+          completed: row.completed,
+          aborted: row.aborted,
+          refused: row.refused,
+          "5xx": row.server_errors,
+          lost: row.lost,
+          "health p99 ms": row.health.p99_ms,
+          "memory growth": row.memory_growth,
+        }))),
+    );
   });
-
-async function benchSoak(variants: Variant[], options: SoakOptions): Promise<SoakResult> {
-  const rows = [];
-  for (const variant of variants) rows.push(await soak(variant, options));
-  return { ...options, rows };
-}
 
 /** Every route, streamed and not, in both priorities, with schemas that are new and old. */
 function mixedRequest(index: number, random: () => number): [path: string, body: object] {
@@ -105,11 +111,7 @@ async function soak(variant: Variant, { clients, requests, threads }: SoakOption
     }
   };
 
-  const poller = new Worker(import.meta.resolve("./soak/poller.ts"), { type: "module" });
-  const healthMs: number[] = [];
-  let unhealthy = 0;
-  poller.onmessage = ({ data }) => data.ok ? healthMs.push(data.ms) : unhealthy++;
-  poller.postMessage(url);
+  using healthPoller = poller(`${url}/health`);
   const startMs = performance.now();
   let [next, done] = [0, 0];
   await Promise.all(Array.from({ length: clients }, async () => {
@@ -122,7 +124,7 @@ async function soak(variant: Variant, { clients, requests, threads }: SoakOption
     }
   }));
   const seconds = (performance.now() - startMs) / 1000;
-  poller.terminate();
+  const health = healthPoller.take();
   await sleep(300);
   const totals = memory.map(({ server_bytes, engine_bytes }) => server_bytes + engine_bytes);
   const quarter = (index: number) =>
@@ -137,13 +139,7 @@ async function soak(variant: Variant, { clients, requests, threads }: SoakOption
     jobs_left: sum(left),
     preemptions: await readMetric(url, "preemptions_total"),
     engine_restarts: await readMetric(url, "engine_restarts_total"),
-    health: {
-      polls: healthMs.length,
-      failed: unhealthy,
-      p50_ms: rounded(median(healthMs)),
-      p99_ms: rounded(quantile(healthMs, 0.99)),
-      max_ms: rounded(Math.max(...healthMs)),
-    },
+    health,
     /** The last quarter of the run over the third, once heaps have reached their working size. */
     memory_growth: rounded(quarter(3) / quarter(2) - 1),
     memory,
