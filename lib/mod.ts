@@ -10,6 +10,7 @@ import type { CompileOptions } from "./variant/compile.ts";
 import type { Variant } from "./variant/variant.ts";
 import type { HostProfile } from "./host/profile.ts";
 import type { Quality } from "./measure/quality.ts";
+import type { TaskScore } from "./measure/task_score.ts";
 import type { Options } from "./optimize/options.ts";
 import type { recommendGpus } from "./planner/plan.ts";
 import type { Result } from "./optimize/result.ts";
@@ -57,11 +58,18 @@ export async function evaluate(
     max_tokens?: number;
     baseline?: string;
     engine?: EngineName;
+    prompts?: string;
+    system?: string;
+    input_column?: string;
   } = {},
-): Promise<Quality & { engine: string }> {
+): Promise<Quality & Partial<TaskScore> & { engine: string }> {
   const { evaluateTarget } = await import("./measure/quality_target.ts");
   return displayedFigures(
-    await evaluateTarget(target, { ...options, maxTokens: options.max_tokens }),
+    await evaluateTarget(target, {
+      ...options,
+      maxTokens: options.max_tokens,
+      inputColumn: options.input_column,
+    }),
   );
 }
 

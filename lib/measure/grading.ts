@@ -52,10 +52,16 @@ function gradeFields(expected: Record<string, unknown>, output: string): Grade {
   const fields = Object.fromEntries(
     Object.entries(expected).map(([key, value]) => [
       key,
-      Object.hasOwn(given, plain(key)) && isDeepStrictEqual(given[plain(key)], comparable(value)),
+      Object.hasOwn(given, fieldName(key)) &&
+      isDeepStrictEqual(given[fieldName(key)], comparable(value)),
     ]),
   );
   return { right: Object.values(fields).every(Boolean), fields };
+}
+
+/** A column headed `Order ID` is the key `order_id`. */
+function fieldName(key: string): string {
+  return plain(key).replace(/[ _-]/g, "");
 }
 
 /** Words or a code fence may stand around it. */
@@ -71,7 +77,7 @@ export function firstObject(text: string): object | undefined {
 function comparable(value: unknown): unknown {
   if (Array.isArray(value)) return value.map(comparable);
   if (typeof value === "object" && value) {
-    return Object.fromEntries(Object.entries(value).map(([k, v]) => [plain(k), comparable(v)]));
+    return Object.fromEntries(Object.entries(value).map(([k, v]) => [fieldName(k), comparable(v)]));
   }
   const text = plain(String(value ?? "")) || "null";
   return /^-?\d+\.\d+$/.test(text) ? text.replace(/\.?0*$/, "") : text;

@@ -33,6 +33,8 @@ Deno.test("JSON is graded by field, whatever the case, order and words around it
     right: false,
     fields: { team: true, order: false, total: false, id: false },
   });
+  const headed = question(ASK, { "Order ID": "A-1" });
+  assert.ok(grader([headed])(headed, '{"order_id": "A-1"}').right);
   assert.equal(grade('team billing {"team": "billing",').fields.team, false);
 });
 

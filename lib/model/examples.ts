@@ -4,11 +4,15 @@ import { z } from "zod";
 import { InputError, messageOf } from "../base/errors.ts";
 import { digest, MAX_TEXT_BYTES, readText } from "../base/files.ts";
 import { userPath } from "../base/paths.ts";
+import { noteOnce } from "../base/progress.ts";
+import { sum } from "../math/stats.ts";
 import type { Message } from "./conversation.ts";
 
 const MAX_EXAMPLES = 10_000;
 const MAX_FILE_BYTES = 32 * 2 ** 20;
 const SNIFFED_CHARACTERS = 2 ** 16;
+const SNIFFED_ROWS = 50;
+const CSV = { relax_quotes: true, relax_column_count: true };
 const DELIMITERS = [",", ";", "\t", "|"];
 const INPUT_COLUMNS = ["prompt", "input", "question", "text"];
 const ANSWER_COLUMNS = ["expected", "answer", "label"];
@@ -31,7 +35,7 @@ export interface Example {
 export interface ExampleOptions {
   /** The system prompt of rows that have none. */
   system?: string;
-  /** Of a CSV file. Default: one with a usual name, else the first. */
+  /** Of a CSV file. Default: one with a usual name, else the one with most text. */
   inputColumn?: string;
   /** Of a CSV file. Default: one with a usual name, else all the others as fields. */
   answerColumns?: string[];
@@ -40,7 +44,7 @@ export interface ExampleOptions {
 const TEXT_PARTS = z.array(z.object({ text: z.string() }))
   .transform((parts) => parts.map(({ text }) => text).join(""));
 const MESSAGES = z.array(z.looseObject({
-  role: z.string().toLowerCase().transform((role) => role === "developer" ? "system" : role)
+  role: z.string().trim().toLowerCase().transform((role) => role === "developer" ? "system" : role)
     .pipe(z.enum(["system", "user", "assistant", "tool"])),
   content: z.union([z.string(), TEXT_PARTS], "it must be text").nullish()
     .transform((text) => text ?? ""),
@@ -121,7 +125,7 @@ function exampleOf(row: unknown, place: string): Omit<Example, "line"> {
     throw new InputError(`${place}: ${["messages", ...path].join(".")}: ${message}`);
   }
   const reply = messages.at(-1)?.role === "assistant" ? messages.pop()!.content : undefined;
-  if (!messages.some(({ role }) => role === "user")) {
+  if (!messages.some(({ role, content }) => role === "user" && content.trim())) {
     throw new InputError(`${place} has no message from the user`);
   }
   const right = EXPECTED.safeParse(expected ?? reply).data;
@@ -132,10 +136,8 @@ function exampleOf(row: unknown, place: string): Omit<Example, "line"> {
 }
 
 function csvRows(text: string, path: string, { inputColumn, answerColumns }: ExampleOptions) {
-  const firstLine = text.trimStart().split("\n", 1)[0];
-  const [delimiter] = DELIMITERS
-    .toSorted((a, b) => firstLine.split(b).length - firstLine.split(a).length);
-  const [head, ...records] = csvRecords(text, delimiter, path);
+  const { delimiter, titleRows } = csvLayout(text);
+  const [head, ...records] = csvRecords(text, delimiter, path).slice(titleRows);
   if (!head) return [];
   const header = head.cells.slice(0, head.cells.findLastIndex(Boolean) + 1);
   const find = (name: string) =>
@@ -149,7 +151,15 @@ function csvRows(text: string, path: string, { inputColumn, answerColumns }: Exa
   if (twice) throw new InputError(`${path} has two columns named "${twice}": rename one`);
   // A data frame saves its index as a first column with no heading.
   const headed = [...header.keys()].filter((column) => header[column]);
-  const input = inputColumn === undefined ? usual(INPUT_COLUMNS) ?? headed[0] : named(inputColumn);
+  const longest = () => {
+    const size = (column: number) => sum(records.map(({ cells }) => cells[column]?.length ?? 0));
+    const [column] = headed.toSorted((a, b) => size(b) - size(a));
+    noteOnce(
+      `The input is the column "${header[column]}" of ${path}; --input-column names another`,
+    );
+    return column;
+  };
+  const input = inputColumn === undefined ? usual(INPUT_COLUMNS) ?? longest() : named(inputColumn);
   const label = usual(ANSWER_COLUMNS);
   const answers = answerColumns?.map(named) ??
     (label === undefined ? headed.filter((column) => column !== input) : [label]);
@@ -168,10 +178,35 @@ function csvRows(text: string, path: string, { inputColumn, answerColumns }: Exa
   });
 }
 
+/**
+ * The header is the first row that is mostly filled and has as many cells as the rows below it.
+ * In a file with no such row, as one with a single column, it is the first.
+ */
+function csvLayout(text: string): { delimiter: string; titleRows: number } {
+  const firstLine = text.trimStart().split("\n", 1)[0];
+  if (INPUT_COLUMNS.includes(firstLine.trim().toLowerCase())) {
+    return { delimiter: ",", titleRows: 0 };
+  }
+  const layouts = DELIMITERS.flatMap((delimiter) => {
+    const options = { ...CSV, delimiter, to: SNIFFED_ROWS, skip_records_with_error: true };
+    const rows = parse(text, options).filter((cells) => cells.some((cell) => cell.trim()));
+    const filled = (cells: string[]) => cells.filter((cell) => cell.trim()).length;
+    const most = Math.max(2, ...rows.map(filled));
+    const titleRows = rows.findIndex((cells) => filled(cells) > most / 2);
+    const [header, ...below] = rows.slice(titleRows);
+    const isEven = below.length > titleRows &&
+      below.every(({ length }) => length === header.length);
+    return titleRows >= 0 && isEven ? { delimiter, titleRows } : [];
+  });
+  const [delimiter] = DELIMITERS.toSorted((a, b) =>
+    firstLine.split(b).length - firstLine.split(a).length
+  );
+  return layouts.sort((a, b) => a.titleRows - b.titleRows)[0] ?? { delimiter, titleRows: 0 };
+}
+
 function csvRecords(text: string, delimiter: string, path: string) {
   try {
-    const options = { delimiter, info: true, relax_quotes: true, relax_column_count: true };
-    const records = parse(text, options) as unknown as {
+    const records = parse(text, { ...CSV, delimiter, info: true }) as unknown as {
       record: string[];
       info: { lines: number };
     }[];

@@ -83,3 +83,18 @@ Deno.test("a bad row is named by its line", async () => {
     ]
   ) await assert.rejects(read(name, text), pattern);
 });
+
+Deno.test("a sheet reads the same under a title, and with its columns in any order", async () => {
+  const rows = async (text) =>
+    (await read("a.csv", text)).map(({ messages, expected }) => [messages, expected]);
+  const table = "ticket;team;late\nLost, I fear;a;yes\nCharged, twice;b;\nBroken, alas;c;no\n";
+  const clean = await rows(table);
+  assert.deepEqual(clean[1], [[{ role: "user", content: "Charged, twice" }], {
+    team: "b",
+    late: null,
+  }]);
+  for (const title of ["sep=;\n", "Tickets, March\n\n", "Tickets;;\n;;\n"]) {
+    assert.deepEqual(await rows(title + table), clean, title);
+  }
+  assert.deepEqual(await rows(table.replace(/^(.*?);(.*)$/gm, "$2;$1")), clean);
+});
