@@ -1,11 +1,13 @@
 /** What the notebooks use. Unlike lib/mod.ts, it may change from one release to the next. */
 import { InputError } from "../base/errors.ts";
 import * as host from "../host/profile.ts";
+import { shippedPath } from "../base/paths.ts";
 import { denoArguments, outputOf } from "../base/subprocess.ts";
 import type { Row } from "../measure/rows.ts";
 import { shippedRows } from "../measure/store.ts";
 import { readShape } from "../model/checkpoint.ts";
 import { parameterCount } from "../model/transformer.ts";
+import { readResult } from "../optimize/choice.ts";
 import { type Options, parseOptions } from "../optimize/options.ts";
 import type { Budget } from "../optimize/result.ts";
 import * as planner from "../planner/plan.ts";
@@ -27,6 +29,7 @@ export { ceilingChart, computeChart } from "../report/host.ts";
 export { bars, scatter } from "../report/plots.ts";
 export { chosen, scenariosOf, scenarioTable } from "../report/sweep.ts";
 export { facts, percent, Table } from "../report/table.ts";
+export { accuracyByField, answerTable, replayTable } from "../report/task_sections.ts";
 export { nameOf, recipeName, summaryOf } from "../report/variants.ts";
 export { ladderOf, ladderTable, pruningChart } from "../site/compression_page.ts";
 export { shippedEvidence } from "../site/evidence.ts";
@@ -61,6 +64,13 @@ export async function shippedSweep(...models: string[]): Promise<Row[]> {
     );
   }
   return rows.filter(({ variant }) => models.includes(variant.model));
+}
+
+/** The sample tickets, their schema, and what `optimize` made of them. */
+export async function shippedTickets() {
+  const [file, schema, result] = ["tickets.jsonl", "schema.json", "result.json"]
+    .map((name) => shippedPath("data", "tickets", name));
+  return { file, schema, result: (await readResult(result))! };
 }
 
 /** Downloads at most the model's config. */

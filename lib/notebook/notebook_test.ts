@@ -5,7 +5,7 @@ import { runLathe, tempHome } from "../base/testing.ts";
 import { shippedNotebooks } from "./jupyter.ts";
 
 Deno.test("every notebook is saved from one whole run, with an output under each cell", async () => {
-  assert.equal(shippedNotebooks().length, 7);
+  assert.equal(shippedNotebooks().length, 8);
   for (const path of shippedNotebooks()) {
     const text = await Deno.readTextFile(path);
     const cells = JSON.parse(text).cells.filter((cell: { cell_type: string }) =>

@@ -1,4 +1,5 @@
 // The parts of a choice's page that tell of the user's own prompts and traffic.
+import type { TaskScore } from "../measure/task_score.ts";
 import { shownVariants } from "../optimize/conclusion.ts";
 import type { Result } from "../optimize/result.ts";
 import { type Block, texts } from "./markup.ts";
@@ -7,11 +8,39 @@ import { nameOf } from "./variants.ts";
 
 const SHOWN_ANSWERS = 20;
 
-/** The answers that changed come first, then the wrong ones. */
 export function taskBlocks({ task }: Result): Block[] {
   if (!task) return [];
-  const { changed = [], wrong, sample, fields, prompts } = task;
-  const scores = new Table("Accuracy of the choice", [
+  const { changed = [], wrong, prompts } = task;
+  return [
+    accuracyByField(task),
+    `Of ${prompts} answers, ${changed.length} differ from the baseline's and ${wrong.length} are wrong.`,
+    ...shownRows(task).flatMap((row) => [
+      `Line ${row.line}: “${row.prompt}”`,
+      texts([
+        [
+          "Expected",
+          expectedText(row),
+        ],
+        [`Baseline: ${verdict(row.baseline_right)}`, row.baseline_answer ?? ""],
+        [`Choice: ${verdict(row.right)}`, row.answer],
+      ]),
+    ]),
+  ];
+}
+
+export function trafficBlocks(result: Result): Block[] {
+  const table = replayTable(result);
+  if (!table.rows.length) return [];
+  return [
+    `Each replay sent your requests to a new server, with --users ${result.workload.concurrency}. ` +
+    "A limit is held against the bound, which allows for scatter and for this machine's drift.",
+    table,
+  ];
+}
+
+export function accuracyByField(task: TaskScore): Table {
+  const { fields } = task;
+  return new Table("Accuracy of the choice", [
     {
       "Of": "whole answers",
       "Right (%)": percent(task.accuracy, task.accuracy_interval),
@@ -26,26 +55,22 @@ export function taskBlocks({ task }: Result): Block[] {
       ),
     })),
   ]);
-  const rows = new Map([...changed, ...wrong, ...sample].map((row) => [row.line, row]));
-  const verdict = (right?: boolean) => right ? "right" : "wrong";
-  return [
-    scores,
-    `Of ${prompts} answers, ${changed.length} differ from the baseline's and ${wrong.length} are wrong.`,
-    ...[...rows.values()].slice(0, SHOWN_ANSWERS).flatMap((row) => [
-      `Line ${row.line}: “${row.prompt}”`,
-      texts([
-        [
-          "Expected",
-          Array.isArray(row.expected) ? row.expected.join(", or ") : JSON.stringify(row.expected),
-        ],
-        [`Baseline: ${verdict(row.baseline_right)}`, row.baseline_answer ?? ""],
-        [`Choice: ${verdict(row.right)}`, row.answer],
-      ]),
-    ]),
-  ];
 }
 
-export function trafficBlocks(result: Result): Block[] {
+export function answerTable(task: TaskScore): Table {
+  return new Table(
+    "Answers",
+    shownRows(task).map((row) => ({
+      "Line": row.line,
+      "Prompt": row.prompt,
+      "Expected": expectedText(row),
+      "Baseline": row.baseline_answer,
+      "Choice": row.answer,
+    })),
+  );
+}
+
+export function replayTable(result: Result): Table {
   const variants = shownVariants(result);
   const rows = variants.flatMap(({ replay }, at) =>
     !replay ? [] : {
@@ -61,10 +86,19 @@ export function trafficBlocks(result: Result): Block[] {
       "Bound on the p95 (ms)": replay.p95_bound_ms,
     }
   );
-  if (!rows.length) return [];
-  return [
-    `Each replay sent your requests to a new server, with --users ${result.workload.concurrency}. ` +
-    "A limit is held against the bound, which allows for scatter and for this machine's drift.",
-    new Table("Replays", rows),
-  ];
+  return new Table("Replays", rows);
+}
+
+/** The answers that changed come first, then the wrong ones. */
+function shownRows({ changed = [], wrong, sample }: TaskScore) {
+  const rows = new Map([...changed, ...wrong, ...sample].map((row) => [row.line, row]));
+  return [...rows.values()].slice(0, SHOWN_ANSWERS);
+}
+
+function expectedText({ expected }: TaskScore["wrong"][number]): string {
+  return Array.isArray(expected) ? expected.join(", or ") : JSON.stringify(expected);
+}
+
+function verdict(right?: boolean): string {
+  return right ? "right" : "wrong";
 }
