@@ -22,7 +22,8 @@ function findDeno() {
   }
 }
 
-const args = ["run", "-A", "--frozen", "-c", join(root, "deno.json"), join(root, "tasks/main.ts")];
+const project = [`--config=${join(root, "deno.json")}`, `--lock=${join(root, "deno.lock")}`];
+const args = ["run", "-A", "--frozen", ...project, join(root, "tasks/main.ts")];
 const child = spawn(findDeno(), [...args, ...process.argv.slice(2)], {
   stdio: "inherit",
   env: { DENO_NO_UPDATE_CHECK: "1", ...process.env, LATHE_END_WITH_PARENT: "1" },

@@ -80,7 +80,16 @@ Deno.test("Lathe installs, and then writes nothing into its install", async (tes
 
   await test.step("with deno install", async () => {
     const root = join(home.path, "deno");
-    const flags = ["-gqA", "--root", root, "--name", "lathe", "--config", "deno.json"];
+    const flags = [
+      "-gqA",
+      "--root",
+      root,
+      "--name",
+      "lathe",
+      "-c",
+      "deno.json",
+      "--lock=deno.lock",
+    ];
     await run(clone, Deno.execPath(), "install", ...flags, "tasks/main.ts");
     await tryOut(join(root, "bin", "lathe"), clone);
   });

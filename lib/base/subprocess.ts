@@ -1,10 +1,11 @@
 import { resolve } from "node:path";
 import { fileURLToPath } from "node:url";
+import { PROJECT_FLAGS } from "./packages.ts";
 import { shippedPath } from "./paths.ts";
 
 /** Deno's arguments for one of Lathe's own programs, given by its path in the project. */
 export function denoArguments(file: string, ...args: string[]): string[] {
-  return ["run", "-A", "-q", "-c", shippedPath("deno.json"), resolve(shippedPath(), file), ...args];
+  return ["run", "-A", "-q", ...PROJECT_FLAGS, resolve(shippedPath(), file), ...args];
 }
 
 /** A command that runs one of Lathe's own programs, given as a file URL, with its output piped. */

@@ -39,13 +39,16 @@ RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev l
   && rm -rf /var/lib/apt/lists/*
 COPY lathe /opt/lathe
 WORKDIR /opt/lathe
-RUN deno install --frozen
+# Fetches now what serving would fetch at its first use.
+RUN deno install --lock=deno.lock --frozen -e tasks/serve.ts \\
+  $(find lib -name '*_main.ts' -o -name '*_process.ts') \\
+  && deno run -A --lock=deno.lock lib/runtimes/llama_cpp/binaries.ts
 COPY . /model
 ENV LATHE_HOME=/tmp/lathe
 USER deno
 EXPOSE 8000
 # It refuses to start without LATHE_API_KEY. Stop it with: docker stop --timeout ${STOP_S}
-ENTRYPOINT ["deno", "run", "-A", "--frozen", "tasks/main.ts", "serve", "/model", "--host", "0.0.0.0"]
+ENTRYPOINT ["deno", "run", "-A", "--lock=deno.lock", "tasks/main.ts", "serve", "/model", "--host", "0.0.0.0"]
 `;
 
 /** No registry has Lathe, so an image is built from a copy of this very one. */

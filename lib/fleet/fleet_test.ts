@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { join } from "node:path";
 import * as fc from "fast-check";
+import { PROJECT_FLAGS } from "../base/packages.ts";
 import { shippedPath } from "../base/paths.ts";
 import { tempHome, withEnv } from "../base/testing.ts";
 import { tinyCheckpoint } from "../model/testing.ts";
@@ -123,7 +124,7 @@ Deno.test("a Hub id does not reach a folder of that name beside the worker", asy
 
 Deno.test("without --fleet, no NATS package loads", async () => {
   const graph = async (file) => {
-    const args = ["info", "--json", "-c", shippedPath("deno.json"), shippedPath(file)];
+    const args = ["info", "--json", ...PROJECT_FLAGS, shippedPath(file)];
     const { stdout } = await new Deno.Command(Deno.execPath(), { args }).output();
     return JSON.parse(new TextDecoder().decode(stdout));
   };

@@ -1,6 +1,6 @@
 import { cpus } from "node:os";
-import config from "../../deno.json" with { type: "json" };
 import { digest } from "../base/files.ts";
+import { pinnedVersion } from "../base/packages.ts";
 import { cpuQuota, read, usableMemoryBytes, usableThreads } from "./limits.ts";
 
 /** All that decides whether a stored timing applies here. It names no machine and no user. */
@@ -31,7 +31,6 @@ export function thisHost(): Host {
   // Virtual machines give one name to several generations of a processor.
   const generation = [value("cpu family|CPU implementer"), value("model|CPU part")];
   const name = (value("model name") ?? cpus()[0]?.model ?? "unknown").trim();
-  const pinned = (name: keyof typeof config.imports) => config.imports[name].split("@").at(-1)!;
   const quota = cpuQuota();
   const host = {
     cpu: generation[0] ? `${name} (family ${generation[0]}, model ${generation[1]})` : name,
@@ -43,8 +42,8 @@ export function thisHost(): Host {
     memory_bytes: usableMemoryBytes(),
     versions: {
       deno: Deno.version.deno,
-      onnxruntime_node: pinned("onnxruntime-node"),
-      node_llama_cpp: pinned("node-llama-cpp"),
+      onnxruntime_node: pinnedVersion("onnxruntime-node"),
+      node_llama_cpp: pinnedVersion("node-llama-cpp"),
     },
   };
   // The total that the kernel reports moves by a few pages from one boot to the next.

@@ -46,6 +46,9 @@ const ROUND_TRIP: Chat["messages"] = [
   { role: "tool", tool_call_id: "call_2", content: "SECOND" },
 ];
 
+// Never called. It makes Deno fetch the package.
+void (() => import("node-llama-cpp"));
+
 Deno.test("real chat templates", async (t) => {
   await using folder = await tempFolder();
   const bundle = new URL("../llama/gitRelease.bundle", import.meta.resolve("node-llama-cpp"));

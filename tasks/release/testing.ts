@@ -52,9 +52,10 @@ export class Checkout {
   }
 
   #command(args: string[]): Deno.Command {
-    const [config, main] = ["deno.json", "tasks/main.ts"].map((path) => join(this.root, path));
+    const [config, lock, main] = ["deno.json", "deno.lock", "tasks/main.ts"]
+      .map((path) => join(this.root, path));
     return new Deno.Command(Deno.execPath(), {
-      args: ["run", "-A", "-c", config, main, ...args],
+      args: ["run", "-A", "-c", config, `--lock=${lock}`, main, ...args],
       stdout: "piped",
       stderr: "piped",
     });

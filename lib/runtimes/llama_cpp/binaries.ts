@@ -1,34 +1,40 @@
+// llama.cpp's libraries, from the packages that node-llama-cpp publishes for each system.
 import { readdirSync } from "node:fs";
-import { createRequire } from "node:module";
-import { dirname, join } from "node:path";
-
-// Never called. It makes a project that imports Lathe fetch the package that has the libraries.
-void (() => import("node-llama-cpp"));
+import { join } from "node:path";
+import { pinnedVersion } from "../../base/packages.ts";
 
 const SYSTEM = { darwin: "mac", windows: "win" }[Deno.build.os as string] ?? Deno.build.os;
 const PLATFORM = `${SYSTEM}-${Deno.build.arch === "x86_64" ? "x64" : "arm64"}`;
+const MAIN_BUILD = PLATFORM === "mac-arm64" ? "mac-arm64-metal" : PLATFORM;
+const GPU_FLAVOURS = ["cuda", "cuda-ext", "vulkan"] as const;
 
-/**
- * The folder of one of the llama.cpp builds that node-llama-cpp installs, such as `cuda`. Only its
- * libraries are used: importing the package itself would slow every start.
- */
-export function buildFolder(flavour?: "cuda" | "cuda-ext" | "vulkan"): string | undefined {
-  const suffix = flavour ?? (PLATFORM === "mac-arm64" ? "metal" : undefined);
-  const name = `@node-llama-cpp/${PLATFORM}${suffix ? `-${suffix}` : ""}`;
-  try {
-    const entry = createRequire(import.meta.resolve("node-llama-cpp")).resolve(name);
-    const bins = join(dirname(entry), "..", "bins");
-    return join(bins, readdirSync(bins)[0]);
-  } catch {
-    // Each build is an optional dependency, which exists for some platforms only.
-    return undefined;
-  }
+export const BUILDS = [
+  ...["linux-arm64", "mac-arm64-metal", "mac-x64", "win-arm64"],
+  ...["linux-x64", "win-x64"].flatMap((
+    cpu,
+  ) => [cpu, ...GPU_FLAVOURS.map((gpu) => `${cpu}-${gpu}`)]),
+];
+
+export function packageOf(build: string): string {
+  return `npm:@node-llama-cpp/${build}@${pinnedVersion("node-llama-cpp")}`;
 }
 
+/** Deno fetches the package at its first import. node-llama-cpp itself would bring every build. */
+async function buildFolder(build: string): Promise<string | undefined> {
+  if (!BUILDS.includes(build)) return undefined;
+  const { binsDir } = (await import(packageOf(build))).getBinsDir();
+  return join(binsDir, readdirSync(binsDir)[0]);
+}
+
+const mainFolder = await buildFolder(MAIN_BUILD);
+
 export function mainBuildFolder(): string {
-  const folder = buildFolder();
-  if (!folder) throw new Error(`node-llama-cpp has installed no llama.cpp for ${PLATFORM}`);
-  return folder;
+  if (!mainFolder) throw new Error(`node-llama-cpp has no llama.cpp for ${PLATFORM}`);
+  return mainFolder;
+}
+
+export function gpuBuildFolder(flavour: typeof GPU_FLAVOURS[number]): Promise<string | undefined> {
+  return buildFolder(`${PLATFORM}-${flavour}`);
 }
 
 /** The file of a shared library, whose name may carry a version, as `libllama.v0.4.0.so` does. */

@@ -25,7 +25,7 @@ export async function loadGguf(path: string, settings: EngineSettings): Promise<
   const contextTokens = Math.min(askedTokens, file.number("context_length") || Infinity);
   const cacheTokens = alignUp(sequences * contextTokens, CACHE_PAD_TOKENS);
   const { cacheType, flashAttention } = attention(file, settings);
-  const { devices, gpuLayers, gpuShare } = place(file, settings, cacheTokens, cacheType);
+  const { devices, gpuLayers, gpuShare } = await place(file, settings, cacheTokens, cacheType);
 
   const lib = native();
   const cannot = (what: string) =>
@@ -108,14 +108,14 @@ function attention(
   return { cacheType, flashAttention: FLASH_ATTENTION[mode] };
 }
 
-function place(
+async function place(
   file: GgufFile,
   { gpu_layers: asked = 0 }: EngineSettings,
   cacheTokens: number,
   cacheType: GgmlType,
-): { devices: Deno.PointerValue[]; gpuLayers: number; gpuShare: number } {
+): Promise<{ devices: Deno.PointerValue[]; gpuLayers: number; gpuShare: number }> {
   if (asked !== "auto" && asked !== "all") checkRange("GPU layers", asked, 0, 2 ** 31);
-  const found = asked === 0 ? [] : gpuDevices();
+  const found = asked === 0 ? [] : await gpuDevices();
   const discrete = found.filter(({ gpu }) => !gpu.integrated);
   const gpus = discrete.length ? discrete : found.slice(0, 1);
   const needs = footprint(file, { tokens: cacheTokens, type: cacheType }, STEP_TOKENS);

@@ -10,8 +10,8 @@ import { tinyGguf } from "../gguf/testing.ts";
 // ggml passes over a software device unless it is named.
 Deno.env.set("GGML_VK_VISIBLE_DEVICES", "0");
 
-Deno.test("listGpus() finds the device and its free memory", () => {
-  const [gpu] = listGpus();
+Deno.test("listGpus() finds the device and its free memory", async () => {
+  const [gpu] = await listGpus();
   assert.ok(gpu?.name);
   assert.ok(gpu.free_memory_bytes > 0 && gpu.free_memory_bytes <= gpu.memory_bytes);
 });

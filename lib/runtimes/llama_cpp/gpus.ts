@@ -1,5 +1,5 @@
 import { join } from "node:path";
-import { buildFolder, libraryFile } from "./binaries.ts";
+import { gpuBuildFolder, libraryFile } from "./binaries.ts";
 import { type Native, native } from "./native.ts";
 import { cString, readCString } from "../../base/c_struct.ts";
 
@@ -15,35 +15,56 @@ export interface Gpu {
 /** Keyed by the name that each has in ggml's registry. */
 const BACKENDS: Record<string, Gpu["backend"]> = { CUDA: "cuda", MTL: "metal", Vulkan: "vulkan" };
 const DEVICE_TYPE = { discrete: 1, integrated: 2 };
-let searched = false;
+const IS_WINDOWS = Deno.build.os === "windows";
+/** CUDA is tried before Vulkan, so no card is listed twice. Metal is part of the main build. */
+const GPU_BUILDS = [
+  { flavour: "cuda", within: "", backend: "CUDA" },
+  { flavour: "cuda-ext", within: "fallback", backend: "CUDA" },
+  { flavour: "vulkan", within: "", backend: "Vulkan" },
+] as const;
+const DRIVERS = {
+  CUDA: IS_WINDOWS ? "nvcuda.dll" : "libcuda.so.1",
+  Vulkan: IS_WINDOWS ? "vulkan-1.dll" : "libvulkan.so.1",
+};
+let search: Promise<void> | undefined;
 
-/** The GPUs that llama.cpp can use, with the memory that is free on each now. */
-export function listGpus(): Gpu[] {
-  return gpuDevices().map(({ gpu }) => gpu);
+interface Device {
+  gpu: Gpu;
+  device: Deno.PointerValue;
 }
 
-/** Metal is part of the main build. CUDA is tried before Vulkan, so no card is listed twice. */
-export function gpuDevices(): { gpu: Gpu; device: Deno.PointerValue }[] {
+/** The GPUs that llama.cpp can use, with the memory that is free on each now. */
+export async function listGpus(): Promise<Gpu[]> {
+  return (await gpuDevices()).map(({ gpu }) => gpu);
+}
+
+export async function gpuDevices(): Promise<Device[]> {
   const lib = native();
-  if (!searched) {
-    searched = true;
-    const [cuda, olderCuda, vulkan] = (["cuda", "cuda-ext", "vulkan"] as const).map(buildFolder);
-    const candidates = [
-      [cuda, "CUDA"],
-      [olderCuda && join(olderCuda, "fallback"), "CUDA"],
-      [vulkan, "Vulkan"],
-    ] as const;
-    for (const [folder, backend] of candidates) {
-      if (!folder || registered(lib).length) continue;
-      if (lib.ggml_backend_reg_by_name(cString(backend))) continue;
-      // Without its driver a back end does not load, and so adds no device.
-      lib.ggml_backend_load(cString(libraryFile(folder, `ggml-${backend.toLowerCase()}`)));
-    }
-  }
+  await (search ??= loadBackends(lib));
   return registered(lib);
 }
 
-function registered(lib: Native): ReturnType<typeof gpuDevices> {
+/** A build weighs up to 360 MB, so it is fetched only where its driver is installed. */
+async function loadBackends(lib: Native): Promise<void> {
+  for (const { flavour, within, backend } of GPU_BUILDS) {
+    if (registered(lib).length || lib.ggml_backend_reg_by_name(cString(backend))) continue;
+    const folder = canOpen(DRIVERS[backend]) && await gpuBuildFolder(flavour);
+    if (!folder) continue;
+    const file = libraryFile(join(folder, within), `ggml-${backend.toLowerCase()}`);
+    lib.ggml_backend_load(cString(file));
+  }
+}
+
+function canOpen(library: string): boolean {
+  try {
+    Deno.dlopen(library, {}).close();
+    return true;
+  } catch {
+    return false;
+  }
+}
+
+function registered(lib: Native): Device[] {
   const length = Number(lib.ggml_backend_dev_count());
   return Array.from({ length }, (_, index) => lib.ggml_backend_dev_get(BigInt(index)))
     .flatMap((device) => {

@@ -21,10 +21,11 @@ let loaded: Native | undefined;
 
 /** llama.cpp, loaded on first use and kept. It logs only under `LATHE_DEBUG`. */
 export function native(): Native {
-  return loaded ??= openNative(mainBuildFolder(), { logs: Boolean(Deno.env.get("LATHE_DEBUG")) });
+  return loaded ??= openNative({ logs: Boolean(Deno.env.get("LATHE_DEBUG")) });
 }
 
-export function openNative(folder: string, { logs }: { logs: boolean }): Native {
+export function openNative({ logs }: { logs: boolean }): Native {
+  const folder = mainBuildFolder();
   const lib = {
     ...Deno.dlopen(libraryFile(folder, "ggml-base"), BASE_FUNCTIONS).symbols,
     ...Deno.dlopen(libraryFile(folder, "ggml"), REGISTRY_FUNCTIONS).symbols,

@@ -1,10 +1,10 @@
 // Tries a file in a child process, where llama.cpp may abort on it.
 import { existsSync, statSync } from "node:fs";
-import { fileURLToPath } from "node:url";
 import { writeTextAtomically } from "../../base/atomic.ts";
 import { InputError } from "../../base/errors.ts";
 import { digest } from "../../base/files.ts";
 import { homePath } from "../../base/paths.ts";
+import { denoArguments } from "../../base/subprocess.ts";
 import { mainBuildFolder } from "./binaries.ts";
 import { type GgufFile, openGguf } from "../gguf/file.ts";
 
@@ -35,10 +35,8 @@ export async function openTriedGguf(path: string): Promise<GgufFile> {
 
 /** Throws llama.cpp's reason for refusing a model, which only a child's log can tell. */
 export async function tryInChild(file: GgufFile, depth: "shapes" | "weights"): Promise<void> {
-  const script = fileURLToPath(new URL("trial_main.ts", import.meta.url));
-  const program = [script, mainBuildFolder(), depth, ...file.paths];
   const { success, signal, stderr } = await new Deno.Command(Deno.execPath(), {
-    args: ["run", "-A", "--no-config", "--no-lock", ...program],
+    args: denoArguments("lib/runtimes/llama_cpp/trial_main.ts", depth, ...file.paths),
     // Or an abort would try to attach a debugger.
     env: { GGML_NO_BACKTRACE: "1", NO_COLOR: "1" },
     signal: AbortSignal.timeout(TIMEOUT_MS),

@@ -1,5 +1,4 @@
-// Run by trial.ts as: trial_main.ts LIBRARY_FOLDER shapes|weights SPLIT...
-// It must import no package, because it runs without deno.json.
+// Run by trial.ts as: trial_main.ts shapes|weights SPLIT...
 import { CONTEXT_PARAMS } from "./abi.ts";
 import { loadModel, openNative, tokenize } from "./native.ts";
 
@@ -8,8 +7,8 @@ function refuse(fault: string): never {
   Deno.exit(1);
 }
 
-const [folder, depth, ...paths] = Deno.args;
-const lib = openNative(folder, { logs: true });
+const [depth, ...paths] = Deno.args;
+const lib = openNative({ logs: true });
 const model = await loadModel(lib, paths, depth === "shapes" ? { only: depth } : {}) ??
   Deno.exit(1);
 const vocab = lib.llama_model_get_vocab(model);
