@@ -10,6 +10,7 @@ import { tinyCheckpoint } from "../lib/model/testing.ts";
 const SOURCES = [
   "bin",
   "data",
+  "docs",
   "lib",
   "notebooks",
   "tasks",

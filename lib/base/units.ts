@@ -49,5 +49,5 @@ export function formatDuration(seconds: number): string {
 }
 
 export function formatPercent(share: number, digits = 1): string {
-  return `${(share * 100).toFixed(digits)}%`;
+  return `${(share * 100).toFixed(digits).replace(/^-(?=[0.]+$)/, "")}%`;
 }

@@ -17,14 +17,15 @@ export interface Figures {
   drift: Drift;
 }
 
+const formatNumber = (value: number) => `${+value.toPrecision(6)}`;
 const LIMITS: Record<keyof Limits, { flag: string; format: (value: number) => string }> = {
-  max_latency_ms: { flag: "--max-latency-ms", format: String },
-  max_first_token_ms: { flag: "--max-first-token-ms", format: String },
+  max_latency_ms: { flag: "--max-latency-ms", format: formatNumber },
+  max_first_token_ms: { flag: "--max-first-token-ms", format: formatNumber },
   max_memory_bytes: { flag: "--max-memory", format: formatBytes },
   max_quality_loss: { flag: "--max-quality-loss", format: (share) => formatPercent(share, 2) },
-  max_kl: { flag: "--max-kl", format: String },
+  max_kl: { flag: "--max-kl", format: formatNumber },
   max_accuracy_loss: { flag: "--max-accuracy-loss", format: formatPercent },
-  max_p95_ms: { flag: "--max-p95-ms", format: String },
+  max_p95_ms: { flag: "--max-p95-ms", format: formatNumber },
 };
 const QUALITY_LIMITS: string[] = ["max_quality_loss", "max_kl", "max_accuracy_loss"];
 

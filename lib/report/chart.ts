@@ -1,8 +1,19 @@
 import type { TopLevelSpec } from "vega-lite";
 import { embedded, type Markup, markup } from "./markup.ts";
 
-/** Okabe and Ito's colours, which stay apart for colour-blind readers, less black. */
-const COLORS = ["#0a80c4", "#e69f00", "#56b4e9", "#d55e00", "#009e73", "#cc79a7", "#999999"];
+/** Okabe and Ito's colours, which stay apart for colour-blind readers, then three of Paul Tol's. */
+const COLORS = [
+  "#0a80c4",
+  "#e69f00",
+  "#56b4e9",
+  "#d55e00",
+  "#009e73",
+  "#cc79a7",
+  "#999999",
+  "#999933",
+  "#aa4499",
+  "#44aa99",
+];
 const PICTURE_WIDTH = 640;
 
 /** Vega's own ticks on a log axis leave long stretches bare. Those out of range are not drawn. */
@@ -29,7 +40,7 @@ function theme(ink: string) {
       ...text,
       orient: "bottom",
       direction: "vertical",
-      labelLimit: 220,
+      labelLimit: 300,
       symbolOpacity: 1,
       symbolBaseFillColor: "#888",
       symbolBaseStrokeColor: "#888",
@@ -37,14 +48,53 @@ function theme(ink: string) {
   };
 }
 
+interface Layer {
+  mark: unknown;
+  data?: unknown;
+  transform?: object[];
+  encoding: Record<string, unknown>;
+}
+
+/** The channel that tells series apart. The page gives each name one colour in all of its charts. */
+export function seriesChannel(names: readonly string[]) {
+  return { field: "series", type: "nominal", title: null, scale: { domain: [...new Set(names)] } };
+}
+
+/** Lets a click on any legend fade the marks that it does not name. */
+function withLegendPicking(layers: Layer[]) {
+  type Channel = ReturnType<typeof seriesChannel>;
+  const legendsOf = ({ encoding }: Layer) =>
+    ["color", "fill", "shape"].flatMap((name) => encoding[name] as Channel ?? []);
+  const owner = layers.find((layer) => legendsOf(layer).length);
+  const legends = owner ? legendsOf(owner) : [];
+  const fields = [...new Set(legends.map(({ field }) => field))];
+  const params = fields.map((field) => (
+    { name: `picked_${field}`, select: { type: "point", fields: [field] }, bind: "legend" }
+  ));
+  const faded = params.map(({ name }) => ({ test: { not: { param: name } }, value: 0.08 }));
+  const layer = layers.map((each) => {
+    const isGuide = each.data || each.transform?.some((step) => "window" in step);
+    if (isGuide || !owner) return each;
+    const { condition = [], value = 1 } = each.encoding.opacity as Record<string, unknown> ?? {};
+    const opacity = { condition: [...faded, condition].flat(), value };
+    return { ...each, ...each === owner && { params }, encoding: { ...each.encoding, opacity } };
+  });
+  const series = legends.find(({ field }) => field === "series")?.scale.domain ?? [];
+  return { layer, usermeta: { series } };
+}
+
 /** A Vega-Lite chart that shows itself in a page and in a notebook. */
 export class Chart {
-  /** @param spec One view, or layers of one. Its width and theme are set here. */
-  constructor(readonly title: string, readonly spec: Record<string, unknown>) {}
+  /** @param spec Layers of one view. Its width and theme are set here. */
+  constructor(
+    readonly title: string,
+    readonly spec: Record<string, unknown> & { layer: Layer[] },
+  ) {}
 
   /** As wide as the element that holds it. */
   fitted(): TopLevelSpec {
-    return this.#finished("currentColor", { width: "container", background: "transparent" });
+    const frame = { width: "container", background: "transparent" };
+    return this.#finished("currentColor", { ...frame, ...withLegendPicking(this.spec.layer) });
   }
 
   markup(): Markup {

@@ -1,16 +1,25 @@
 import { writeTextAtomically } from "../base/atomic.ts";
-import { formatBytes } from "../base/units.ts";
+import { formatBytes, formatPercent } from "../base/units.ts";
 import type { Workload } from "../measure/workload.ts";
 import { describeLimit, figuresOf } from "../optimize/budget.ts";
 import { shownVariants } from "../optimize/conclusion.ts";
-import type { ChosenDraft, Limits, Outcome, Result } from "../optimize/result.ts";
+import type { ChosenDraft, Outcome, Result } from "../optimize/result.ts";
 import { describeRecipe } from "../variant/recipe.ts";
-import { FRONTIER_KEY, frontierChart } from "./frontier.ts";
-import { type Block, list, texts, tiles } from "./markup.ts";
+import { describeBudget, serveCommand } from "./commands.ts";
+import { FRONTIER_KEY, frontierChart, RANGES_KEY } from "./frontier.ts";
+import { type Block, command, list, texts, tiles } from "./markup.ts";
 import { type Page, renderPage } from "./page.ts";
 import { facts, figure, mebibytes, percent, ranged, Table } from "./table.ts";
 import { taskBlocks, trafficBlocks } from "./task_sections.ts";
-import { counted, isSame, nameOf, qualityCells, signedPercent, speedCells } from "./variants.ts";
+import {
+  counted,
+  isSame,
+  nameOf,
+  qualityCells,
+  shortName,
+  signedPercent,
+  speedCells,
+} from "./variants.ts";
 
 /** Writes the evidence for a result of `optimize` as one offline page. */
 export async function writeChoicePage(path: string, result: Result): Promise<void> {
@@ -23,7 +32,13 @@ export function choicePage(result: Result): Page {
     {
       blocks: [
         list(infeasibility ? [infeasibility.message] : [], "warning"),
-        ...choice ? [headline(result, choice)] : [],
+        ...choice
+          ? [
+            inPlainWords(choice),
+            headline(result, choice),
+            command("To serve it:", serveCommand(result, choice)),
+          ]
+          : [],
         list(warnings, "warning"),
       ],
     },
@@ -46,8 +61,7 @@ export function choicePage(result: Result): Page {
         FRONTIER_KEY,
         frontierChart(result),
         variantTable(result),
-        "Under a time are its quartiles over the rounds, and under a quality figure its 95% " +
-        "interval. A limit counts as met only if the bad end meets it.",
+        RANGES_KEY,
       ],
     },
     {
@@ -67,12 +81,17 @@ export function choicePage(result: Result): Page {
   };
 }
 
-export function describeBudget(
-  { objective, limits }: Pick<Result, "objective" | "limits">,
-): string {
-  const given = Object.entries(limits).filter(([, value]) => typeof value === "number");
-  const flags = given.map(([limit, value]) => describeLimit(limit as keyof Limits, value));
-  return [`--objective ${objective}`, ...flags].join(" ");
+/** What the table's name of a variant stands for. */
+function inPlainWords({ model, runtime, precision, prune, bytes }: Outcome): string {
+  return `The choice is ${
+    shortName(model)
+  } in the ${runtime.toUpperCase()} format, at the precision ` +
+    `${precision}, with ${
+      prune ? `${formatPercent(prune, 0)} of its layers' weights` : "nothing"
+    } ` +
+    `pruned. Its weights take ${
+      formatBytes(bytes)
+    }. The terms are explained at the end of this page.`;
 }
 
 export function describeWorkload({ prompt_tokens, output_tokens, concurrency }: Workload): string {
@@ -80,11 +99,16 @@ export function describeWorkload({ prompt_tokens, output_tokens, concurrency }: 
     (concurrency > 1 ? `, ${concurrency} at once` : "");
 }
 
-export function headline({ baseline }: Result, choice: Outcome): Block {
+export function headline({ baseline, stock }: Result, choice: Outcome): Block {
   const [own, base] = [figuresOf(choice), figuresOf(baseline)];
+  const overStock = stock && `${figure(figuresOf(stock).latencyMs / own.latencyMs)}×`;
   const predicted = choice.measured ? "" : " (predicted)";
   return tiles([
-    [`${figure(base.latencyMs / own.latencyMs)}×`, `the speed of ${nameOf(baseline)}${predicted}`],
+    ...overStock ? [[overStock, "the speed of the stock file on llama.cpp"] as const] : [],
+    [
+      `${figure(base.latencyMs / own.latencyMs)}×`,
+      `the speed of the ${baseline.precision} baseline${predicted}`,
+    ],
     [`${figure(own.latencyMs)} ms`, `per token, against ${figure(base.latencyMs)} ms`],
     [formatBytes(own.memoryBytes), `peak memory, against ${formatBytes(base.memoryBytes)}`],
     [signedPercent(own.loss), `perplexity${predicted}`],
@@ -188,8 +212,7 @@ function conditions({ host, workload, baseline, choice, provenance, time }: Resu
     "Settings of the choice": choice &&
       Object.entries(choice.settings).filter(([, value]) => value !== undefined)
         .map((pair) => pair.join(" ")).join(", "),
-    "Path of the choice": choice?.path,
-    "Policy": `${provenance.hash}, trained on ${counted(provenance.trained_rows, "row")} and ` +
+    "Policy": `Trained on ${counted(provenance.trained_rows, "measurement")} and ` +
       `adapted by ${provenance.local_rows} from this host`,
     "Time": time,
   });

@@ -1,43 +1,29 @@
-import { formatBytes } from "../base/units.ts";
 import { figuresOf, ranked } from "../optimize/budget.ts";
-import { OBJECTIVES } from "../optimize/result.ts";
-import { type Comparison, frontierChart, frontierPoints } from "./frontier.ts";
-import { type Block, embedded, markup } from "./markup.ts";
-import { figure } from "./table.ts";
+import { type Limits, OBJECTIVES } from "../optimize/result.ts";
+import { compileCommand } from "./commands.ts";
+import { type Comparison, FRONTIER_KEY, frontierChart, frontierPoints } from "./frontier.ts";
+import { type Block, command, embedded, markup, markupOf } from "./markup.ts";
+import { scenarioTable } from "./sweep.ts";
 
 const FILTERS = ["model", "runtime", "precision", "pruning", "threads"] as const;
-const LOSS_STOPS = [
-  0,
-  0.5,
-  1,
-  2,
-  3,
-  4,
-  5,
-  7.5,
-  10,
-  15,
-  20,
-  30,
-  40,
-  50,
-  75,
-  100,
-  150,
-  200,
-  300,
-  500,
-];
+const LOSS_STOPS = [0, 0.5, 1, 2, 3, 4, 5, 7.5, 10, 15, 20, 30, 40, 50, 75, 100, 200, 500];
+const OBJECTIVE_LABELS = {
+  speed: "the fastest",
+  oes: "the best OES",
+  memory: "the least memory",
+  quality: "the least loss",
+};
 const STOP_RATIO = 1.07;
 
 /**
- * A frontier with filters, and sliders for the budget that move the choice.
+ * A frontier with filters and a budget. The choice, its command and the table follow them.
  *
  * @param comparisons By the labels under which the reader picks one.
  */
 export function explorer(comparisons: readonly (readonly [string, Comparison])[]): Block {
   const scenarios = comparisons.map(([, comparison]) => ({
     points: frontierPoints(comparison),
+    commands: comparison.variants.map(compileCommand),
     bounds: comparison.variants.map((each) => figuresOf(each).bounds),
     rankings: Object.fromEntries(OBJECTIVES.map((objective) => [
       objective,
@@ -48,29 +34,27 @@ export function explorer(comparisons: readonly (readonly [string, Comparison])[]
     ])),
   }));
   const bounds = scenarios.flatMap((scenario) => scenario.bounds);
+  const slider = (limit: keyof Limits, field: string, unit: string, scale: number) => (
+    {
+      limit,
+      field,
+      unit,
+      scale,
+      start: "",
+      stops: stopsOver(bounds.map((of) => of[limit] / scale)),
+    }
+  );
   const sliders = [
     {
       limit: "max_quality_loss",
-      title: "Most loss",
       field: "loss",
-      start: LOSS_STOPS.indexOf(5),
-      stops: LOSS_STOPS.map((loss) => ({ value: loss / 100, plotted: loss, label: `${loss}%` })),
+      unit: "%",
+      scale: 0.01,
+      start: 5,
+      stops: LOSS_STOPS,
     },
-    {
-      limit: "max_latency_ms",
-      title: "Most latency",
-      field: "latency",
-      stops: stopsOver(bounds.map((each) => each.max_latency_ms))
-        .map((value) => ({ value, plotted: value, label: `${figure(value)} ms` })),
-    },
-    {
-      limit: "max_memory_bytes",
-      title: "Most memory",
-      field: "memory",
-      stops: stopsOver(bounds.map((each) => each.max_memory_bytes / 2 ** 20)).map((plotted) => (
-        { value: plotted * 2 ** 20, plotted, label: formatBytes(plotted * 2 ** 20) }
-      )),
-    },
+    slider("max_latency_ms", "latency", "ms", 1),
+    slider("max_memory_bytes", "memory", "MiB", 2 ** 20),
   ];
   const distinct = (key: typeof FILTERS[number] | "series") =>
     [...new Set(scenarios.flatMap(({ points }) => points.map((point) => point[key])))].sort();
@@ -81,22 +65,27 @@ export function explorer(comparisons: readonly (readonly [string, Comparison])[]
       option("all", "")
     }${distinct(key).map((value) => option(value))}</select></label>`
   );
-  // The place past the last stop means no limit.
-  const ranges = sliders.map(({ limit, title, stops, start = stops.length }) =>
-    markup`<label>${title}: <b></b><input type="range" name="${limit}" max="${stops.length}" value="${start}"></label>`
+  const ranges = sliders.map(({ limit, field, unit, stops, start }) =>
+    markup`<div><label>Limit on ${field} (${unit})<input type="number" name="${limit}" min="0" step="any" value="${start}" placeholder="none"></label><input type="range" max="${stops.length}" aria-label="Limit on ${field}"></div>`
+  );
+  const tables = comparisons.map(([, each], at) =>
+    scenarioTable(each, `Variants of scenario ${at + 1}`)
   );
   const spec = frontierChart({ variants: [], frontier: [] }, "", distinct("series")).fitted();
   return {
+    parts: tables,
     markup: () =>
       markup`<figure class="explorer">
-<div class="controls"><label class="wide">Host and workload<select name="scenario">${
+<div class="controls"><label class="whole-row">Host and workload<select name="scenario">${
         comparisons.map(([label], at) => option(label, at))
       }</select></label></div>
 <div class="controls">${filters}</div>
-<div class="controls"><label>Objective<select name="objective">${
-        OBJECTIVES.map((objective) => option(objective))
+<div class="controls"><label>Choose<select name="objective">${
+        OBJECTIVES.map((objective) => option(OBJECTIVE_LABELS[objective], objective))
       }</select></label>${ranges}</div>
-<output></output><div class="view"></div>${embedded({ spec, scenarios, sliders })}</figure>`,
+<output></output>${markupOf(command("To build it:", ""))}
+<div class="view"></div>${embedded({ spec, scenarios, sliders })}<p>${FRONTIER_KEY}</p>
+${tables.map((table) => markup`<div class="panel">${table.markup()}</div>`)}</figure>`,
   };
 }
 

@@ -1,6 +1,6 @@
 import { figuresOf } from "../optimize/budget.ts";
 import type { Limits } from "../optimize/result.ts";
-import { Chart, logTicks } from "./chart.ts";
+import { Chart, logTicks, seriesChannel } from "./chart.ts";
 import { isSame, nameOf, shortName, summaryOf, type VariantSummary } from "./variants.ts";
 
 /** The variants of one host and workload, which can be compared. */
@@ -25,7 +25,7 @@ export function frontierPoints({ variants, frontier, baseline, choice }: Compari
       precision: entry.precision,
       threads: `${entry.settings.threads}`,
       pruning: entry.prune ? `${+(100 * entry.prune).toFixed(1)}%` : "none",
-      series: `${shortName(entry.model)} on ${entry.runtime}`,
+      series: `${shortName(entry.model)} on ${entry.settings.engine ?? entry.runtime}`,
       kind: entry.prune ? "pruned" : "whole",
       latency: finite(latencyMs),
       latency_low: finite(times?.[0]),
@@ -45,6 +45,11 @@ export function frontierPoints({ variants, frontier, baseline, choice }: Compari
 export const FRONTIER_KEY = "Lower and further left is better. Solid points are on the frontier: " +
   "no other variant beats them on latency, memory and quality at once. Bars show the noise, and " +
   "dashed lines the budget.";
+
+export const RANGES_KEY =
+  "The small range under a time holds the middle half of its timings, and " +
+  "the one under a quality figure is its 95% interval. A variant meets a limit only if the worse " +
+  "end of the range does.";
 
 const LOSS_TICKS = [-50, -20, -10, -5, -2, 0, 2, 5, 10, 20, 50, 100, 200, 500, 1e3, 1e4, 1e5, 1e6];
 
@@ -79,8 +84,7 @@ export function frontierChart(
     axis: { values: LOSS_TICKS, format: ",~f" },
   });
   const at = { x: x("latency"), y: y("loss") };
-  const domain = series ?? [...new Set(points.map((point) => point.series))].sort();
-  const stroke = { field: "series", type: "nominal", title: null, scale: { domain } };
+  const stroke = seriesChannel(series ?? points.map((point) => point.series).sort());
   const shape = {
     field: "kind",
     type: "nominal",
@@ -97,7 +101,7 @@ export function frontierChart(
     { field: "basis", title: "Figures" },
   ];
   const bar = { type: "rule", strokeOpacity: 0.5, aria: false };
-  const limit = (name: string, encoding: object) => ({
+  const limit = (name: string, encoding: Record<string, unknown>) => ({
     data: { name: "limits" },
     transform: [{ filter: `isValid(datum.${name})` }],
     mark: { type: "rule", strokeDash: [5, 4], opacity: 0.7 },
@@ -137,7 +141,7 @@ export function frontierChart(
         },
       },
       {
-        transform: [{ filter: "datum.role === 'choice'" }],
+        transform: [{ filter: "datum.role && datum.role !== 'baseline'" }],
         mark: { type: "point", size: 420, fill: null, stroke: "currentColor", opacity: 1 },
         encoding: at,
       },

@@ -63,6 +63,13 @@ export function cards(items: readonly { file: string; title: string; text: strin
   return { markup: () => markup`<div class="texts">${each}</div>` };
 }
 
+/** Lines to copy into a shell. */
+export function command(lead: string, lines: string): Block {
+  return {
+    markup: () => markup`<div class="command"><p>${lead}</p><pre><code>${lines}</code></pre></div>`,
+  };
+}
+
 /** Where the figures above come from. */
 export function source(command: string, conditions: string): Block {
   return { markup: () => markup`<p class="source"><code>${command}</code> ${conditions}</p>` };

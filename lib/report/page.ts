@@ -1,5 +1,6 @@
 import { raw } from "hono/html";
-import { type Block, markup, markupOf } from "./markup.ts";
+import { glossaryFor } from "./glossary.ts";
+import { type Block, type Markup, markup, markupOf } from "./markup.ts";
 
 export interface Section {
   title?: string;
@@ -26,15 +27,12 @@ export async function renderPage(
   { title, sections }: Page,
   links: NavLink[] = [],
 ): Promise<string> {
-  const body = markup`${
-    sections.map(({ title, blocks }) =>
-      markup`<section>${title && markup`<h2>${title}</h2>`}\n${
-        blocks.map((block) => markup`${markupOf(block)}\n`)
-      }</section>\n`
-    )
-  }`;
+  const body = markup`${sections.map(sectionMarkup)}`;
+  const terms = glossaryFor(body.replace(/<script.*?<\/script>|<[^>]*>/gs, " "));
   const own = (name: string) => import.meta.resolve(`./browser/${name}`);
-  const libraries = body.includes('<div class="view">') ? vegaBundles() : [];
+  const libraries = body.includes('<div class="view">')
+    ? [...vegaBundles(), own("charts.js"), own("explorer.js")]
+    : [];
   const [style, ...scripts] = await Promise.all(
     [own("page.css"), ...libraries, own("page.js")].map((url) => Deno.readTextFile(new URL(url))),
   );
@@ -52,9 +50,14 @@ export async function renderPage(
 <nav><b>Lathe</b>${nav}</nav>
 <main>
 <h1>${title}</h1>
-${body}</main>
+${body}${terms.length ? sectionMarkup({ title: "Words on this page", blocks: terms }) : ""}</main>
 ${scripts.map((script) => markup`<script>${raw(inlined(script))}</script>\n`)}</html>
 `}`;
+}
+
+function sectionMarkup({ title, blocks }: Section): Markup {
+  const parts = blocks.map((block) => markup`${markupOf(block)}\n`);
+  return markup`<section>${title && markup`<h2>${title}</h2>`}\n${parts}</section>\n`;
 }
 
 /** Each lies beside its package's entry point, and is not among its exports. */

@@ -1,4 +1,4 @@
-import { Chart, logTicks } from "./chart.ts";
+import { Chart, logTicks, seriesChannel } from "./chart.ts";
 import { figure } from "./table.ts";
 
 interface Bar {
@@ -8,7 +8,9 @@ interface Bar {
   interval?: readonly number[];
 }
 
-/** Horizontal bars in the given order, each with its value written beside it. */
+const [BAR_PIXELS, LABEL_PIXELS] = [17, 24];
+
+/** Horizontal bars in the given order. Labels stand above them, so that a phone has room for both. */
 export function bars(title: string, unit: string, items: readonly Bar[]): Chart {
   const values = items.filter(({ value }) => Number.isFinite(value))
     .map(({ label, series = "", value, interval }) => ({
@@ -20,15 +22,18 @@ export function bars(title: string, unit: string, items: readonly Bar[]): Chart 
       text: figure(value),
     }));
   const grouped = new Set(values.map(({ label }) => label)).size < values.length;
-  const series = { field: "series", type: "nominal", sort: null, title: null };
+  const series = seriesChannel(values.map((bar) => bar.series));
+  const step = LABEL_PIXELS + BAR_PIXELS * (grouped ? series.scale.domain.length : 1);
   const x = (field: string) => ({
     field,
     type: "quantitative",
     title: unit,
     axis: { tickCount: 5 },
+    // Leaves room for the longest bar's value.
+    scale: { domainMax: 1.2 * Math.max(...values.map(({ high }) => high)), nice: false },
   });
   return new Chart(title, {
-    height: { step: grouped ? 17 : 24 },
+    height: step * new Set(values.map(({ label }) => label)).size,
     data: { values },
     encoding: {
       y: {
@@ -36,7 +41,15 @@ export function bars(title: string, unit: string, items: readonly Bar[]): Chart 
         type: "nominal",
         sort: null,
         title: null,
-        axis: { labelLimit: 170, labelExpr: "split(datum.label, '\\n')" },
+        scale: { paddingInner: LABEL_PIXELS / step, paddingOuter: LABEL_PIXELS / step, align: 1 },
+        axis: {
+          labelAlign: "left",
+          labelBaseline: "bottom",
+          labelPadding: 0,
+          labelOffset: -2,
+          labelLimit: 320,
+          bandPosition: 0,
+        },
       },
       ...grouped && { yOffset: series },
       tooltip: [
@@ -79,7 +92,7 @@ interface Axes {
   labels?: boolean;
 }
 
-/** Points told apart by shape as well as by colour. A click on the legend picks out a series. */
+/** Points told apart by shape as well as by colour. */
 export function scatter(title: string, axes: Axes, dots: readonly Dot[]): Chart {
   const values = dots.filter(({ x, y }) => Number.isFinite(x) && Number.isFinite(y))
     .map((dot) => ({ ...dot, x: +dot.x.toPrecision(5), y: +dot.y.toPrecision(5) }));
@@ -98,8 +111,8 @@ export function scatter(title: string, axes: Axes, dots: readonly Dot[]): Chart 
     },
   });
   const at = { x: axis("x"), y: axis("y") };
-  const color = { field: "series", type: "nominal", title: null };
-  const opacity = { condition: { param: "picked", value: 0.85 }, value: 0.1 };
+  const color = seriesChannel(values.map(({ series }) => series).sort());
+  const opacity = { value: 0.85 };
   const all = values.flatMap(({ x, y }) => [x, y]).sort((a, b) => a - b);
   const diagonal = {
     data: { values: [all[0], all.at(-1)].map((end) => ({ x: end, y: end })) },
@@ -119,7 +132,6 @@ export function scatter(title: string, axes: Axes, dots: readonly Dot[]): Chart 
     data: { values },
     layer: [
       {
-        params: [{ name: "picked", select: { type: "point", fields: ["series"] }, bind: "legend" }],
         mark: { type: "point", filled: true, size: values.length > 150 ? 36 : 80 },
         encoding: {
           ...at,

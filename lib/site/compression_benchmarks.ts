@@ -20,7 +20,7 @@ function quantizerChart(rows: Rows): Chart {
       Object.entries({ "built-in text": built_in, "WikiText-2": wikitext }).map((
         [series, { kl, kl_interval }],
       ) => ({
-        label: `${runtime} ${precision}\n${method}`,
+        label: `${runtime} ${precision}, ${method}`,
         series,
         value: kl!,
         interval: kl_interval,
@@ -84,7 +84,7 @@ export function stockBlocks({ rows }: StockResult): Block[] {
 export function pruningBlocks({ rows, calibration_tokens }: PruningResult): Block[] {
   const [base] = rows;
   const label = ({ model, precision, prune, method }: typeof base) =>
-    `${shortName(model)} ${precision}\n${
+    `${shortName(model)} ${precision}, ${
       prune ? `${figure(100 * prune)}% pruned, ${method}` : "whole"
     }`;
   return [
@@ -95,7 +95,7 @@ export function pruningBlocks({ rows, calibration_tokens }: PruningResult): Bloc
     new Table(
       "Pruning",
       rows.map((row) => ({
-        "Variant": label(row).replace("\n", ", "),
+        "Variant": label(row),
         "Removed (%)": percent(row.removed_share),
         "File (MiB)": mebibytes(row.bytes),
         "Perplexity": row.perplexity,

@@ -10,7 +10,7 @@ export function peersChart({ model, rows }: { model: string; rows: PeerRow[] }):
     `Generating with ${shortName(model)}`,
     "Tokens a second",
     rows.filter(({ test }) => test.includes("client")).map((row) => ({
-      label: row.test.replace(", ", "\n"),
+      label: row.test,
       series: row.contender,
       value: row.tokens_per_s,
       interval: row.tokens_per_s_range,

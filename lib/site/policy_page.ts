@@ -2,7 +2,7 @@ import { formatPercent } from "../base/units.ts";
 import { type Target, TARGETS } from "../policy/cost_model.ts";
 import type { Policy } from "../policy/policy.ts";
 import type { Chart } from "../report/chart.ts";
-import { describeBudget } from "../report/choice_page.ts";
+import { describeBudget } from "../report/commands.ts";
 import { picker, tiles } from "../report/markup.ts";
 import { scatter } from "../report/plots.ts";
 import { figure, percent, Table } from "../report/table.ts";

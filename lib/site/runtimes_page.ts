@@ -32,7 +32,7 @@ function runtimeCharts({ variants, workload }: Scenario) {
 
 function decodeBlocks({ rows, rounds }: DecodeResult) {
   const label = (row: typeof rows[number]) =>
-    `${shortName(row.model)}\n${row.precision}, context ${row.context_tokens}`;
+    `${shortName(row.model)} ${row.precision}, context ${row.context_tokens}`;
   return [
     `The same files and settings, in turns, over ${rounds} rounds. Lathe's figure includes ` +
     "choosing each token, and llama-bench's does not. It steps in place, as the server does; " +
@@ -48,7 +48,7 @@ function decodeBlocks({ rows, rounds }: DecodeResult) {
     new Table(
       "Decoding beside llama-bench",
       rows.map((row) => ({
-        "Case": label(row).replace("\n", " "),
+        "Case": label(row),
         "Flash attention": row.flash_attention,
         "Lathe (tokens/s)": row.lathe_tokens_per_s,
         "llama-bench (tokens/s)": row.llama_bench_tokens_per_s,
@@ -121,7 +121,7 @@ function contextBlocks({ model, rows }: ContextResult) {
 export const RUNTIMES_PAGE: Topic = {
   name: "runtimes",
   label: "Runtimes",
-  question: "ONNX Runtime or llama.cpp?",
+  question: "Which engine runs it best?",
   sections(evidence) {
     const scenarios = scenariosOf(evidence.rows);
     return [

@@ -14,7 +14,7 @@ export function preemptionChart({ rows }: ServingResult): Chart {
     "Milliseconds",
     rows.flatMap((row) =>
       row.preemption.flatMap(({ prompt_tokens, idle_first_token_ms, busy_first_token_ms }) => {
-        const label = `${servedName(row)}\nprompt of ${prompt_tokens}`;
+        const label = `${servedName(row)}, prompt of ${prompt_tokens}`;
         return [
           { label, series: "idle server", value: idle_first_token_ms },
           { label, series: "all slots on batch work", value: busy_first_token_ms },

@@ -11,6 +11,7 @@ import type {
 } from "./benchmarks.ts";
 import { engineBlocks } from "./engine_section.ts";
 import * as charts from "./serving_charts.ts";
+import { speculationBlocks } from "./speculation_section.ts";
 import { benchmarkSection, type Topic } from "./topic.ts";
 
 function servingBlocks(result: ServingResult) {
@@ -126,6 +127,7 @@ export const SERVING_PAGE: Topic = {
   shippedOnly: true,
   sections: (evidence) => [
     ...benchmarkSection(evidence, "engine", "Beside llama-server and ik_llama.cpp", engineBlocks),
+    ...benchmarkSection(evidence, "speculation", "With a draft model", speculationBlocks),
     ...benchmarkSection(evidence, "serving", "Interactive and batch, raw and JSON", servingBlocks),
     ...benchmarkSection(evidence, "schemas", "Which schemas are enforced?", schemaBlocks),
     ...benchmarkSection(evidence, "jsonschemabench", "And real ones?", realSchemaBlocks),

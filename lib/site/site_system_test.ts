@@ -1,13 +1,15 @@
 import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
 import { existsSync } from "node:fs";
 import { delimiter, join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { chromium, type Page } from "playwright-core";
 import { tempFolder } from "../base/testing.ts";
+import { figuresOf, misses, ranked } from "../optimize/budget.ts";
 import { OBJECTIVES } from "../optimize/result.ts";
-import { chosen, scenariosOf } from "../report/sweep.ts";
+import { scenariosOf } from "../report/sweep.ts";
 import { AWKWARD, madeUpResult, madeUpRows } from "../report/testing.ts";
-import { summaryOf } from "../report/variants.ts";
+import { nameOf, summaryOf } from "../report/variants.ts";
 import { shippedEvidence } from "./evidence.ts";
 import { writeSite } from "./site.ts";
 
@@ -27,7 +29,9 @@ async function phone(
   const page = await browser.newPage({
     viewport: { width: 360, height: 740 },
     colorScheme: "dark",
+    hasTouch: true,
   });
+  page.setDefaultTimeout(15_000);
   const faults: string[] = [];
   page.on("pageerror", (error) => faults.push(`${page.url()}: ${error}`));
   page.on("console", (line) => line.type() === "error" && faults.push(line.text()));
@@ -39,63 +43,145 @@ async function phone(
   assert.deepEqual(faults, []);
 }
 
-Deno.test("every shipped page draws offline, and fits a phone in dark mode", options, async () => {
+/** Texts of a page that a reader could not read: cut off, on top of another, or out of view. */
+function unreadable(): string[] {
+  const isShown = (each: Element) =>
+    each.checkVisibility({ visibilityProperty: true, opacityProperty: true });
+  const outside = [...document.querySelectorAll(".view text, td")].filter(isShown).filter(
+    (each) => {
+      const { left, right } = each.getBoundingClientRect();
+      return left < -1 || right > innerWidth + 1;
+    },
+  );
+  const covered = [...document.querySelectorAll(".view")].flatMap((view) => {
+    const labels = [...view.querySelectorAll(".role-mark text")].filter(isShown);
+    const boxes = labels.map((label) => label.getBoundingClientRect());
+    return labels.filter((_, at) =>
+      boxes.slice(0, at).some((box) =>
+        Math.abs(box.y - boxes[at].y) < 6 && box.left < boxes[at].right &&
+        boxes[at].left < box.right
+      )
+    );
+  });
+  return [...outside, ...covered].map(({ textContent }) => textContent!);
+}
+
+Deno.test("the shipped pages, on a phone in dark mode", options, async (test) => {
   await using folder = await tempFolder();
   const { files } = await writeSite(folder.path, await shippedEvidence());
   await phone(folder.path, async (page, open) => {
     for (const file of files.filter((name) => name.endsWith(".html"))) {
-      await open(file);
-      for (const select of await page.locator(".picker > .controls select").all()) {
-        await select.selectOption({ index: 1 });
-      }
-      for (const view of await page.locator("figure:visible .view").all()) {
-        await view.locator(".role-mark > *").first().waitFor({ state: "attached" });
-      }
-      assert.equal(await page.evaluate("document.documentElement.scrollWidth"), 360, file);
-      const ground = await page.evaluate<string>("getComputedStyle(document.body).backgroundColor");
-      assert(ground.match(/\d+/g)!.every((level) => Number(level) < 50), ground);
+      await test.step(`${file} can be read, and each legend picks out a series`, async () => {
+        await open(file);
+        for (const select of await page.locator(".picker > .controls select").all()) {
+          await select.selectOption({ index: 1 });
+        }
+        const colors = new Map();
+        for (const view of await page.locator("figure:visible .view").all()) {
+          await view.locator(".role-mark > *").first().waitFor({ state: "attached" });
+          const legend = view.locator(".role-legend-entry").first();
+          const names = await legend.locator(".role-legend-label text").allTextContents();
+          for (const [at, name] of names.entries()) {
+            const color = await legend.locator(".role-legend-symbol path").nth(at).getAttribute(
+              "fill",
+            );
+            assert.equal(colors.get(name) ?? color, color, name);
+            colors.set(name, color);
+          }
+          if (names.length < 2) continue;
+          await legend.locator(".role-legend-label text").first().click({ force: true });
+          await view.locator('.role-mark > [opacity="0.08"]').first().waitFor({
+            state: "attached",
+          });
+        }
+        assert.deepEqual(await page.evaluate(unreadable), []);
+        assert.equal(await page.evaluate("document.documentElement.scrollWidth"), 360);
+        assert.doesNotMatch(await page.innerText("main"), /\.\d{7}|-0\.0+%/);
+        const ground = await page.evaluate<string>(
+          "getComputedStyle(document.body).backgroundColor",
+        );
+        assert(ground.match(/\d+/g)!.every((level) => Number(level) < 50), ground);
+      });
     }
+    await test.step("after Back, the figures are those that the controls name", async () => {
+      await open("planner.html");
+      await page.selectOption(".picker select", "llama3.1-405b");
+      await open("fleet.html");
+      await page.goBack();
+      await page.waitForSelector("body[data-drawn]");
+      assert.equal(await page.inputValue(".picker select"), "llama3.1-405b");
+      assert.match(await page.innerText(".panel:visible figcaption"), /llama3.1-405b/);
+    });
+    await test.step("blanks are sorted last, both ways", async () => {
+      await open("planner.html");
+      const table = page.locator(".panel:visible table");
+      for (const _ of ["ascending", "descending"]) {
+        await table.locator("th >> text=$ an hour").click();
+        const prices = await table.locator('td[data-heading="$ an hour"]').allTextContents();
+        assert(prices[0] !== "–" && prices.at(-1) === "–", prices.join());
+      }
+    });
   });
 });
 
-Deno.test("the sliders follow optimize's rule, and names stay text", options, async () => {
+Deno.test("the budget follows optimize's rule, and names stay text", options, async () => {
   await using folder = await tempFolder();
   const rows = madeUpRows(madeUpResult());
   const [scenario] = scenariosOf(rows);
   await writeSite(folder.path, { rows, choices: { 1: madeUpResult() } });
   await phone(folder.path, async (page, open) => {
     await open("frontier.html");
-    const slide = async (limit: string, stop: number) => {
-      await page.fill(`[name=${limit}]`, `${stop}`);
-      return parseFloat((await page.getAttribute(`[name=${limit}]`, "aria-valuetext"))!);
-    };
     const seen = new Set();
     for (const objective of OBJECTIVES) {
       await page.selectOption("[name=objective]", objective);
-      for (const [loss, latency] of [[0, 0], [1, 20], [4, 20], [6, 14], [15, 14]]) {
-        const limits = {
-          max_quality_loss: await slide("max_quality_loss", loss) / 100,
-          max_latency_ms: await slide("max_latency_ms", latency),
-        };
-        const { choice } = chosen(scenario, { objective, limits });
-        const expected = choice ? `Choice: ${summaryOf(choice)}` : "No variant meets this budget.";
-        assert.equal(await page.textContent("output"), expected);
-        seen.add(expected);
+      for (
+        const [loss, ms, mib] of [[0, 3, 900], [1, 20, 400], [5, 20, 100], [6, 7, 400], [
+          99,
+          7,
+          400,
+        ]]
+      ) {
+        const typed = { max_quality_loss: loss, max_latency_ms: ms, max_memory_bytes: mib };
+        for (const [name, value] of Object.entries(typed)) {
+          await page.fill(`[name=${name}]`, `${value}`);
+        }
+        const limits = { ...typed, max_quality_loss: loss / 100, max_memory_bytes: mib * 2 ** 20 };
+        const [best] = ranked(scenario.variants, figuresOf, { objective, limits });
+        const within = scenario.variants.filter((each) => !misses(figuresOf(each), limits).length);
+        const answer = (await page.textContent("output"))!;
+        assert(
+          answer.includes(`${within.length ? "Choice:" : "The nearest is"} ${summaryOf(best)}`),
+          answer,
+        );
+        assert.equal(await page.textContent("tr[aria-current] td"), nameOf(best));
+        assert.equal(await page.locator(".explorer tbody tr:visible").count(), within.length || 1);
+        seen.add(answer);
       }
     }
-    assert(seen.size >= 4);
+    assert(seen.size >= 5);
     await page.selectOption("[name=runtime]", "gguf");
-    assert.match((await page.textContent("output"))!, /gguf q4_k/);
+    await page.locator("[type=range]").first().fill("6");
+    await open("host.html");
+    await page.goBack();
+    await page.waitForSelector("body[data-drawn]");
+    assert.equal(await page.inputValue("[name=max_quality_loss]"), "5");
+    assert.match((await page.textContent("output"))!, /nearest is .*gguf q4_k.*loss 5.63 %/);
+    const script = `lathe() { printf '%s\\n' "$@"; }; ${await page.textContent(".command code")}`;
+    assert.deepEqual(
+      execFileSync("sh", ["-c", script], { encoding: "utf8" }).trim().split("\n"),
+      ["compile", AWKWARD, "--runtime", "gguf", "--precision", "q4_k"],
+    );
     const points = page.locator(".role-mark.mark-symbol").first().locator("path");
     assert.equal(await points.count(), 1);
 
     await open("choice_1.html");
-    await points.first().hover({ force: true });
+    await points.first().tap({ force: true });
     await page.waitForSelector("#vg-tooltip-element.visible");
     for (const part of ["#vg-tooltip-element", "h1", "blockquote", "td"]) {
       assert((await page.textContent(part))!.includes(AWKWARD), part);
     }
     assert.equal(await page.locator("#x").count(), 0);
+    assert.match(await page.innerText("dl"), /OES\s+Overall efficiency score/);
     await page.click("th >> text=Loss (%)");
     assert.match((await page.textContent("td"))!, /f32$/);
   });

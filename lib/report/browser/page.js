@@ -1,11 +1,18 @@
-// Runs in the reader's browser, after the Vega bundles if the page has charts.
-/* global vega, vegaEmbed */
+// Runs in the reader's browser, after charts.js and explorer.js if the page has charts.
+/* global draw, explore */
 
 const dataOf = (element) => JSON.parse(element.querySelector("script").textContent);
 
-async function draw(element, spec) {
-  const options = { mode: "vega-lite", renderer: "svg", actions: false, logLevel: vega.Error };
-  return (await vegaEmbed(element.querySelector(".view"), spec, options)).view;
+/** A browser would restore the controls on Back, but too late for the figures to follow. */
+function rememberControls() {
+  const controls = [...document.querySelectorAll("select, input")];
+  controls.forEach((control, at) => {
+    control.autocomplete = "off";
+    if (history.state?.length === controls.length) control.value = history.state[at];
+  });
+  for (const type of ["input", "change"]) {
+    addEventListener(type, () => history.replaceState(controls.map(({ value }) => value), ""));
+  }
 }
 
 function makeSortable(table) {
@@ -18,48 +25,29 @@ function makeSortable(table) {
       const sign = heading.ariaSort === "ascending" ? -1 : 1;
       for (const other of headings) other.ariaSort = null;
       heading.ariaSort = sign > 0 ? "ascending" : "descending";
-      const text = (row) => row.cells[heading.cellIndex].firstChild?.textContent ?? "";
-      const number = (row) => Number(text(row).replaceAll(",", "").replace("–", "Infinity"));
+      const cell = (row) => row.cells[heading.cellIndex];
+      const isBlank = (row) => cell(row).classList.contains("blank");
+      const text = (row) => cell(row).firstChild?.textContent ?? "";
+      const number = (row) => Number(text(row).replaceAll(",", ""));
       const compare = heading.className === "number"
         ? (a, b) => number(a) - number(b) || 0
         : (a, b) => text(a).localeCompare(text(b), "en", { numeric: true });
       const [body] = table.tBodies;
-      body.append(...[...body.rows].sort((a, b) => sign * compare(a, b)));
+      body.append(
+        ...[...body.rows].sort((a, b) => isBlank(a) - isBlank(b) || sign * compare(a, b)),
+      );
     };
   }
 }
 
-/** The rankings and bounds come from Lathe's own rule. Here the first that fits is looked up. */
-async function explore(element) {
-  const { spec, scenarios, sliders } = dataOf(element);
-  const view = await draw(element, spec);
-  const control = (name) => element.querySelector(`[name="${name}"]`);
-  const update = () => {
-    const { points, bounds, rankings } = scenarios[control("scenario").value];
-    const filters = [...element.querySelectorAll("[data-filter]")].filter(({ value }) => value);
-    const shown = (point) => filters.every(({ name, value }) => point[name] === value);
-    const limits = sliders.flatMap(({ limit, field, stops }) => {
-      const stop = stops[control(limit).value];
-      control(limit).previousElementSibling.textContent = stop?.label ?? "no limit";
-      control(limit).ariaValueText = stop?.label ?? "no limit";
-      return stop ? [{ limit, field, ...stop }] : [];
-    });
-    const fits = (at) => limits.every(({ limit, value }) => (bounds[at][limit] ?? NaN) <= value);
-    const chosen = rankings[control("objective").value].find((at) => shown(points[at]) && fits(at));
-    element.querySelector("output").textContent = chosen === undefined
-      ? "No variant meets this budget."
-      : `Choice: ${points[chosen].summary}`;
-    const marked = points.map((point, at) => ({
-      ...point,
-      role: at === chosen ? "choice" : point.role,
-      within: fits(at),
-    }));
-    view.data("points", marked.filter(shown));
-    view.data("limits", limits.map(({ field, plotted }) => ({ [field]: plotted })));
-    return view.resize().runAsync();
-  };
-  element.addEventListener("input", update);
-  await update();
+/** On a phone each row of a wide table is a card, where every cell shows its own heading. */
+function labelCells(table) {
+  const headings = [...table.tHead.rows[0].cells].map((cell) => cell.textContent);
+  table.classList.toggle("wide", headings.length > 2);
+  for (const cell of table.querySelectorAll("td")) {
+    cell.dataset.heading = headings[cell.cellIndex];
+    cell.classList.toggle("blank", ["", "–"].includes(cell.textContent));
+  }
 }
 
 /** A chart takes its width from its element, so it is drawn only once it is shown. */
@@ -84,7 +72,12 @@ function makePicker(element) {
   show();
 }
 
+rememberControls();
+document.querySelectorAll("table").forEach(labelCells);
 document.querySelectorAll("table").forEach(makeSortable);
 document.querySelectorAll(".picker").forEach(makePicker);
-Promise.all([drawShown(), ...[...document.querySelectorAll(".explorer")].map(explore)])
+Promise.all([
+  drawShown(),
+  ...[...document.querySelectorAll(".explorer")].map((each) => explore(each)),
+])
   .then(() => document.body.dataset.drawn = "true");

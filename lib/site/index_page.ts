@@ -1,0 +1,116 @@
+import { formatPercent } from "../base/units.ts";
+import { parseOptions } from "../optimize/options.ts";
+import type { Result } from "../optimize/result.ts";
+import type { Chart } from "../report/chart.ts";
+import { describeWorkload } from "../report/choice_page.ts";
+import { FRONTIER_KEY, frontierChart } from "../report/frontier.ts";
+import { type Block, cards, command, source, tiles } from "../report/markup.ts";
+import type { Page } from "../report/page.ts";
+import { chosen, scenariosOf } from "../report/sweep.ts";
+import { figure, mebibytes, Table } from "../report/table.ts";
+import { counted, shortName, summaryOf } from "../report/variants.ts";
+import type { EngineResult } from "./benchmarks.ts";
+import { peersChart } from "./engine_section.ts";
+import { type Evidence, mainJobs } from "./evidence.ts";
+import { describeScenario } from "./sweep_page.ts";
+import { benchmarkSection } from "./topic.ts";
+
+const AIMS = {
+  speed: "the fastest variant",
+  oes: "the best OES",
+  memory: "the least memory",
+  quality: "the least loss",
+};
+
+export function choiceFile(name: string): string {
+  return `choice_${name}.html`;
+}
+
+export function indexPage(evidence: Evidence): Page {
+  const runs = Object.keys(evidence.choices).length
+    ? [{ title: "Runs of optimize", blocks: [choiceCards(evidence), mainJobTable(evidence)] }]
+    : [];
+  if (!evidence.benchmarks) {
+    const chart = sweepChart(evidence);
+    const conditions = scenariosOf(evidence.rows).slice(0, 1).map(describeScenario).join();
+    const blocks = chart ? [chart, FRONTIER_KEY, source("lathe sweep", conditions)] : [];
+    return { title: "Your measurements", sections: [{ blocks }, ...runs] };
+  }
+  const about = [
+    "Lathe makes a language model run faster on your own machine. You name a model and a budget " +
+    "for latency, memory or quality. Lathe compresses the model in several ways, measures the " +
+    "results, and serves the best one on its own CPU engine. These pages hold the measurements.",
+    command("To try it:", "lathe optimize HuggingFaceTB/SmolLM2-135M-Instruct\nlathe serve"),
+  ];
+  return {
+    title: "Lathe fits a language model to your machine",
+    sections: [
+      { blocks: about },
+      ...benchmarkSection(evidence, "engine", "Against llama-server on the stock file", raceBlocks),
+      ...runs,
+    ],
+  };
+}
+
+/** The largest sweep on all threads, with the pick of the default budget. */
+export function sweepChart({ rows }: Evidence): Chart | undefined {
+  const [largest] = scenariosOf(rows);
+  if (!largest) return undefined;
+  const scenario = chosen(largest, parseOptions({}).budget);
+  const threads = Math.max(...scenario.variants.map(({ settings }) => settings.threads));
+  const variants = scenario.variants.filter((each) =>
+    each.settings.threads === threads || each === scenario.choice
+  );
+  const baseline = variants.find(({ measured }) =>
+    measured!.perplexity === scenario.baseline?.measured?.perplexity
+  );
+  return frontierChart(
+    { ...scenario, variants, baseline },
+    `${counted(variants.length, "variant")} on ${counted(threads, "thread")}: ` +
+      describeWorkload(scenario.workload),
+  );
+}
+
+function raceBlocks({ files, vector_path }: EngineResult): Block[] {
+  const [file] = files.toSorted((a, b) => b.bytes - a.bytes);
+  const rival = file.rows.filter(({ contender }) => contender === "llama-server");
+  return [
+    `Both servers run ${file.model}, and take turns. Lathe uses its ${vector_path} kernels, with ` +
+    "no speculation and no compression of its own.",
+    tiles(rival.map(({ ratio, test }) => [`${figure(ratio)}×`, `llama-server's speed: ${test}`])),
+    peersChart(file),
+  ];
+}
+
+function modelsOf({ variants }: Result): string {
+  return [...new Set(variants.map(({ model }) => shortName(model)))].join(" and ");
+}
+
+function choiceCards({ choices }: Evidence): Block {
+  return cards(
+    Object.entries(choices).map(([name, result]) => {
+      const { choice, infeasibility, objective, limits, host } = result;
+      const loss = limits.max_quality_loss;
+      return {
+        file: choiceFile(name),
+        title: `${modelsOf(result)}: ${AIMS[objective]}` +
+          (loss === undefined ? "" : ` that loses at most ${formatPercent(loss)}`),
+        text: `${choice ? summaryOf(choice) : infeasibility!.message}. On ${host.cpu}.`,
+      };
+    }),
+  );
+}
+
+function mainJobTable({ benchmarks = {} }: Evidence): Table {
+  return new Table(
+    "What a run takes",
+    mainJobs(benchmarks).map(([, job]) => ({
+      "Model": modelsOf(job.result),
+      "Processor": job.result.host.cpu,
+      "Nothing cached": job.fresh,
+      "Seconds": job.wall_s,
+      "Seconds to repeat": job.repeat_wall_s,
+      "Peak memory (MiB)": mebibytes(job.peak_memory_bytes),
+    })),
+  );
+}
