@@ -56,7 +56,7 @@ Deno.test("a table over the size limit is refused", async () => {
   await using folder = await tempFolder();
   const path = join(folder.path, "t.csv");
   await Deno.writeFile(path, new Uint8Array(MAX_TABLE_BYTES + 1));
-  await assert.rejects(readTable(path, COLUMNS), /the limit is 2.00 MiB/);
+  await assert.rejects(readTable(path, COLUMNS), /the limit is 2,097,152 bytes/);
 });
 
 Deno.test("prices survive any locale's spelling, and noise gives rows or an InputError", async () => {

@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { InputError } from "../base/errors.ts";
 import { runLathe, tempHome } from "../base/testing.ts";
 import { compile } from "../variant/compile.ts";
+import { withEngine } from "../variant/target.ts";
 import { tinyCheckpoint } from "../model/testing.ts";
 import { race } from "./race.ts";
 import { findTiming } from "./store.ts";
@@ -46,7 +47,7 @@ Deno.test("timing in processes of their own", async (t) => {
       const result = await race(entrants, WORKLOAD, { timeLimitS: 0.2, memoryLimitBytes });
       assert.equal(result.interleaved, memoryLimitBytes > 1);
       assert.deepEqual(result.results.map(({ rank }) => rank), [2, 1]);
-      assert.ok(await findTiming(gguf, ONE, WORKLOAD));
+      assert.ok(await findTiming(gguf, await withEngine(gguf, ONE), WORKLOAD));
     });
   }
 

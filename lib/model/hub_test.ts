@@ -127,7 +127,7 @@ Deno.test("a server may ignore the range, but wrong bytes never get a file's nam
 Deno.test("weights that were cut in the cache are fetched again", async () => {
   await using hub = await tinyHub();
   const path = join((await openCheckpoint("me/tiny")).folder, SHARD);
-  await Deno.truncate(path, 5000);
+  await Deno.truncate(await Deno.realPath(path), 5000);
   await openCheckpoint("me/tiny");
   assert.deepEqual(await Deno.readFile(path), hub.shard);
 });

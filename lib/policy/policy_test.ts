@@ -161,7 +161,10 @@ Deno.test("the shipped policy counts every shipped row, and is sane for any shap
   await using _home = await tempHome();
   const { policy } = await currentPolicy();
   const quiet = observations(SHIPPED).filter(({ measured: { host_load } }) => !host_load.busy);
-  assert.equal(policy.runtimes.onnx.rows + policy.runtimes.gguf.rows, quiet.length);
+  assert.equal(
+    Object.values(policy.runtimes).reduce((sum, { rows }) => sum + rows, 0),
+    quiet.length,
+  );
   const predictor = new Predictor(policy, STRANGER);
   const size = (min: number, max: number) => fc.integer({ min, max });
   const precisions = fc.constantFrom("f32", "q8", "q4");

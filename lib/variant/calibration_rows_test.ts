@@ -23,7 +23,7 @@ Deno.test("one file calibrates and scores on different rows, in any order and fo
     });
   await Deno.writeTextFile(chats, [...TICKETS, TICKETS[0]].map(chat).join("\n"));
   const cells = TICKETS.toReversed().map((ticket) => `${ticket};${ANSWER}`);
-  await Deno.writeTextFile(sheet, ["ticket;team", ...cells].join("\n"));
+  await Deno.writeTextFile(sheet, ["input;team", ...cells].join("\n"));
   const promptsOf = (rows) => rows.map(({ messages }) => messages[0].content);
   const seen = promptsOf(await calibrationRows({ calibration: chats }));
   const unseen = TICKETS.filter((ticket) => !seen.includes(ticket));

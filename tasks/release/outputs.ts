@@ -91,8 +91,9 @@ export async function keys(lathe: Checkout, home: string): Promise<Facts> {
   await run("models export", id, join(home, "exported"));
   await run("models remove", id);
 
-  await run("plan", "llama2-70b");
-  await call("plan", { model_name: "llama2-70b" });
+  // Within this price the best GPU has MLPerf results, so `measured` is not null.
+  await run("plan", "llama2-70b", "--budget-per-gpu-hr=5");
+  await call("plan", { model_name: "llama2-70b", budget_per_gpu_hr: 5 });
   await run("plan --gpu-id", "h200_sxm", "llama2-70b");
   await run("plan list");
   const prices = join(home, "prices.csv");

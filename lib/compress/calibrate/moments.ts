@@ -1,6 +1,6 @@
 // Means, mean squares and Gram matrices over tokens, and how they are kept on disk.
 import { addProduct } from "../../math/gemm.ts";
-import { type Matrix, matrix, mirror, scaleRows, select } from "../../math/matrix.ts";
+import { type Matrix, matrix, mirror } from "../../math/matrix.ts";
 import { median } from "../../math/stats.ts";
 import type { ArrayStore } from "./store.ts";
 
@@ -11,8 +11,10 @@ const CORRELATION_STEPS = 32767;
 export class Moments {
   #sums: Float64Array;
   #squares: Float64Array;
-  /** Only the upper triangle is kept up. */
+  /** Of x less `#origin`. Only the upper triangle is kept up. */
   #products?: Matrix;
+  /** The first batch's mean. Around zero, rounding would swamp a channel that hardly varies. */
+  #origin?: Float32Array;
   #weight = 0;
   #tokens = 0;
 
@@ -40,7 +42,13 @@ export class Moments {
       }
     }
     if (!this.#products) return;
-    const scaled = weights ? scaleRows(select(x), weights.map(Math.sqrt)) : x;
+    if (!this.#weight) return;
+    const origin = this.#origin ??= this.mean();
+    const scaled = matrix(rows, columns);
+    for (let row = 0, at = 0; row < rows; row++) {
+      const factor = Math.sqrt(weights?.[row] ?? 1);
+      for (let i = 0; i < columns; i++, at++) scaled.values[at] = factor * (values[at] - origin[i]);
+    }
     await addProduct(this.#products, scaled, scaled, {
       transposeA: true,
       upper: true,
@@ -57,23 +65,34 @@ export class Moments {
   }
 
   gram(): Matrix {
-    const gram = select(mirror(this.#products!));
-    return scaleRows(gram, new Float32Array(gram.rows).fill(1 / this.#weight));
+    const { rows: size, values } = this.#products!;
+    const [mean, offset, gram] = [this.mean(), this.#offset(), matrix(size, size)];
+    for (let row = 0; row < size; row++) {
+      for (let i = row, at = row * (size + 1); i < size; i++, at++) {
+        gram.values[at] = values[at] / this.#weight - offset[row] * offset[i] + mean[row] * mean[i];
+      }
+    }
+    return mirror(gram);
+  }
+
+  #offset(): Float64Array {
+    return this.#sums.map((sum, i) => sum / this.#weight - (this.#origin?.[i] ?? 0));
   }
 
   save(store: ArrayStore, site: string): void {
     store.save(`${site}.mean`, this.mean());
     store.save(`${site}.square`, this.square());
     store.save(`${site}.weight_per_token`, Float32Array.of(this.#weight / this.#tokens));
-    if (this.#products) store.save(`${site}.gram`, this.#correlations(store, site));
+    if (this.#products) store.save(`${site}.gram`, this.#correlations());
   }
 
-  #correlations(store: ArrayStore, site: string): Int16Array {
+  #correlations(): Int16Array {
     const { rows: size, values } = this.#products!;
-    const mean = store.load(`${site}.mean`);
-    const inverses = deviations(store, site).map((deviation) => deviation && 1 / deviation);
+    const [share, mean] = [1 / this.#weight, this.#offset()];
+    // By the products' own diagonal, so that the matrix stays positive semidefinite.
+    const inverses = mean.map((own, i) => values[i * (size + 1)] * share - own * own)
+      .map((variance) => variance > 0 ? variance ** -0.5 : 0);
     const packed = new Int16Array(gramBytes(size) / 2);
-    const share = 1 / this.#weight;
     for (let row = 0, at = 0; row < size; row++) {
       const [factor, own] = [CORRELATION_STEPS * inverses[row], mean[row]];
       for (let i = row + 1; i < size; i++) {
