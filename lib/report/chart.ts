@@ -5,9 +5,9 @@ import { embedded, type Markup, markup } from "./markup.ts";
 const COLORS = [
   "#0a80c4",
   "#e69f00",
-  "#56b4e9",
-  "#d55e00",
   "#009e73",
+  "#d55e00",
+  "#56b4e9",
   "#cc79a7",
   "#999999",
   "#999933",

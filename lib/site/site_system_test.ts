@@ -54,7 +54,7 @@ function unreadable(): string[] {
     },
   );
   const covered = [...document.querySelectorAll(".view")].flatMap((view) => {
-    const labels = [...view.querySelectorAll(".role-mark text")].filter(isShown);
+    const labels = [...view.querySelectorAll(".role-mark text, .role-axis-label text")].filter(isShown);
     const boxes = labels.map((label) => label.getBoundingClientRect());
     return labels.filter((_, at) =>
       boxes.slice(0, at).some((box) =>
@@ -96,7 +96,7 @@ Deno.test("the shipped pages, on a phone in dark mode", options, async (test) =>
         }
         assert.deepEqual(await page.evaluate(unreadable), []);
         assert.equal(await page.evaluate("document.documentElement.scrollWidth"), 360);
-        assert.doesNotMatch(await page.innerText("main"), /\.\d{7}|-0\.0+%/);
+        assert.equal((await page.innerText("main")).match(/.*(\.\d{7}|-0\.0+%).*/)?.[0], undefined);
         const ground = await page.evaluate<string>(
           "getComputedStyle(document.body).backgroundColor",
         );
@@ -114,6 +114,7 @@ Deno.test("the shipped pages, on a phone in dark mode", options, async (test) =>
     });
     await test.step("blanks are sorted last, both ways", async () => {
       await open("planner.html");
+      await page.selectOption(".picker select", "llama3.1-8b");
       const table = page.locator(".panel:visible table");
       for (const _ of ["ascending", "descending"]) {
         await table.locator("th >> text=$ an hour").click();
