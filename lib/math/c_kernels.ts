@@ -1,5 +1,6 @@
 // Loads a library of C kernels, and runs one on every core.
 import { dirname } from "node:path";
+import { Readable } from "node:stream";
 import { shippedPath } from "../base/paths.ts";
 import { note } from "../base/progress.ts";
 import { compileLibrary, CompilerError } from "../host/c_compiler.ts";
@@ -36,6 +37,18 @@ export function cKernels<const Symbols extends Deno.ForeignLibraryInterface>(
   }
   let loaded: ReturnType<typeof load> | undefined;
   return () => loaded ??= load();
+}
+
+/**
+ * The results of `work`, in order. Two items are under way at once, so that the kernels of one keep
+ * the cores busy during the other's JavaScript.
+ */
+export function overlapped<Item, Result>(
+  items: Iterable<Item>,
+  work: (item: Item) => Promise<Result>,
+): AsyncIterable<Result> {
+  const concurrency = Math.min(2, kernelThreads());
+  return Readable.from(items).map(work, { concurrency, highWaterMark: 0 } as object);
 }
 
 /** The threads draw their tasks from `counter`, so results do not depend on how many there are. */

@@ -1,7 +1,8 @@
 // c += sign · a bᵀ, on operands that are first packed into panels of 16 rows.
 //
-// A panel is a run of blocks: 16 scales, then STEPS steps of one 32-bit word for each row. A word is
-// a float or, where the product is `rounded`, two 16-bit integers, which x86 multiplies twice as fast.
+// A panel is a run of blocks: 16 scales, then STEPS steps of one 32-bit word for each row. A word
+// is a float or, where the product is `rounded`, two 16-bit integers, which x86 multiplies twice as
+// fast.
 #include "vector.h"
 
 enum { PANEL = 16, STEPS = 128, BLOCK_WORDS = PANEL * (1 + STEPS), VECTORS = PANEL / LANES };
@@ -12,7 +13,10 @@ enum { TASK_ROWS = 4, TASK_COLUMNS = 32 };
 // The 256 products of a block then add up to just under 2³¹.
 static const float LARGEST_INTEGER = 2896;
 
-typedef union { float real; int32_t pair; } Word;
+typedef union {
+  float real;
+  int32_t pair;
+} Word;
 
 INLINE int least(int a, int b) { return a < b ? a : b; }
 INLINE int parts(int total, int size) { return (total + size - 1) / size; }
@@ -39,8 +43,10 @@ static void round_block(float values[][PANEL], Word *block) {
     Floats inverse = LARGEST_INTEGER / peak;
     *(Floats *)&block[at] = peak / LARGEST_INTEGER;
     for (int step = 0; step < STEPS; step++) {
-      Ints even = __builtin_convertvector(nearest(*(Floats *)&values[2 * step][at] * inverse), Ints);
-      Ints odd = __builtin_convertvector(nearest(*(Floats *)&values[2 * step + 1][at] * inverse), Ints);
+      Ints even =
+          __builtin_convertvector(nearest(*(Floats *)&values[2 * step][at] * inverse), Ints);
+      Ints odd =
+          __builtin_convertvector(nearest(*(Floats *)&values[2 * step + 1][at] * inverse), Ints);
       *(Ints *)&block[PANEL * (1 + step) + at] = (even & 0xffff) + odd * 0x10000;
     }
   }
@@ -50,22 +56,27 @@ static void round_block(float values[][PANEL], Word *block) {
 static void round_row(const float *values, Word *block) {
   typedef int16_t Shorts __attribute__((vector_size(2 * LANES)));
   Floats peaks = splat(1e-30f);
-  for (int k = 0; k < 2 * STEPS; k += LANES) peaks = greater(magnitude(*(const Floats *)&values[k]), peaks);
+  for (int k = 0; k < 2 * STEPS; k += LANES)
+    peaks = greater(magnitude(*(const Floats *)&values[k]), peaks);
   float peak = 0;
   for (int lane = 0; lane < LANES; lane++) peak = peaks[lane] > peak ? peaks[lane] : peak;
   block->real = peak / LARGEST_INTEGER;
   for (int k = 0; k < 2 * STEPS; k += LANES) {
     Floats whole = nearest(*(const Floats *)&values[k] * (LARGEST_INTEGER / peak));
-    union { Shorts shorts; int32_t pairs[LANES / 2]; } narrow = {
-        __builtin_convertvector(__builtin_convertvector(whole, Ints), Shorts)};
-    UNROLLED for (int i = 0; i < LANES / 2; i++) block[PANEL * (1 + k / 2 + i)].pair = narrow.pairs[i];
+    union {
+      Shorts shorts;
+      int32_t pairs[LANES / 2];
+    } narrow = {__builtin_convertvector(__builtin_convertvector(whole, Ints), Shorts)};
+    UNROLLED
+      for (int i = 0; i < LANES / 2; i++) block[PANEL * (1 + k / 2 + i)].pair = narrow.pairs[i];
   }
 }
 
 // Element (row, k) of the operand is from[row * row_stride + k * k_stride].
 void pack(int32_t *counter, const float *from, int rows, int depth, int row_stride, int k_stride,
           int rounded, Word *to) {
-  int block_depth = STEPS << rounded, blocks = parts(depth, block_depth), panels = parts(rows, PANEL);
+  int block_depth = STEPS << rounded, blocks = parts(depth, block_depth),
+      panels = parts(rows, PANEL);
   float values[2 * STEPS][PANEL];
   for (int task; (task = next_task(counter)) < blocks * parts(panels, 8);) {
     int index = task % blocks, first = task / blocks * 8;
@@ -76,7 +87,8 @@ void pack(int32_t *counter, const float *from, int rows, int depth, int row_stri
           from + (size_t)panel * PANEL * row_stride + (size_t)index * block_depth * k_stride;
       Word *block = to + ((size_t)panel * blocks + index) * BLOCK_WORDS;
       if (rounded && k_stride == 1 && height == PANEL && width == block_depth) {
-        for (int row = 0; row < PANEL; row++) round_row(corner + (size_t)row * row_stride, block + row);
+        for (int row = 0; row < PANEL; row++)
+          round_row(corner + (size_t)row * row_stride, block + row);
         continue;
       }
       if (height < PANEL || width < block_depth) memset(values, 0, sizeof values);
@@ -92,8 +104,10 @@ void pack(int32_t *counter, const float *from, int rows, int depth, int row_stri
           for (int k = 0; k < width; k++) values[k][row] = line[(size_t)k * k_stride];
         }
       }
-      if (rounded) round_block(values, block);
-      else memcpy(block + PANEL, values, 4 * PANEL * STEPS);
+      if (rounded)
+        round_block(values, block);
+      else
+        memcpy(block + PANEL, values, 4 * PANEL * STEPS);
     }
   }
 }
@@ -105,25 +119,33 @@ INLINE void multiply_blocks(const Word *a, const Word *b, int steps, const int r
     Floats real[PASS_ROWS][VECTORS] = {0};
 #pragma GCC unroll 4
     for (int at = PANEL; at <= PANEL * steps; at += PANEL) {
-      UNROLLED for (int v = 0; v < VECTORS; v++) {
-        Floats right = *(const Floats *)&b[at + v * LANES];
-        HOLD(right);
-        UNROLLED for (int row = 0; row < PASS_ROWS; row++) {
-          Word left = a[at + top + row];
-          if (rounded) whole[row][v] = add_pairs(whole[row][v], left.pair, (Ints)right);
-          else real[row][v] = fused(splat(left.real), right, real[row][v]);
-          if (rounded) HOLD(whole[row][v]);
-          else HOLD(real[row][v]);
+      UNROLLED
+        for (int v = 0; v < VECTORS; v++) {
+          Floats right = *(const Floats *)&b[at + v * LANES];
+          HOLD(right);
+          UNROLLED
+            for (int row = 0; row < PASS_ROWS; row++) {
+              Word left = a[at + top + row];
+              if (rounded)
+                whole[row][v] = add_pairs(whole[row][v], left.pair, (Ints)right);
+              else
+                real[row][v] = fused(splat(left.real), right, real[row][v]);
+              if (rounded)
+                HOLD(whole[row][v]);
+              else
+                HOLD(real[row][v]);
+            }
         }
-      }
     }
-    UNROLLED for (int row = 0; row < PASS_ROWS; row++) {
-      UNROLLED for (int v = 0; v < VECTORS; v++) {
-        Floats scale = a[top + row].real * *(const Floats *)&b[v * LANES];
-        if (rounded) real[row][v] = __builtin_convertvector(whole[row][v], Floats) * scale;
-        tile[top + row][v] += real[row][v];
+    UNROLLED
+      for (int row = 0; row < PASS_ROWS; row++) {
+        UNROLLED
+          for (int v = 0; v < VECTORS; v++) {
+            Floats scale = a[top + row].real * *(const Floats *)&b[v * LANES];
+            if (rounded) real[row][v] = __builtin_convertvector(whole[row][v], Floats) * scale;
+            tile[top + row][v] += real[row][v];
+          }
       }
-    }
   }
 }
 
@@ -147,8 +169,10 @@ void accumulate(int32_t *counter, const Word *a, const Word *b, int rows, int co
           const Word *x = a + ((size_t)i * blocks + index) * BLOCK_WORDS;
           const Word *y = b + ((size_t)j * blocks + index) * BLOCK_WORDS;
           int count = least(STEPS, steps - index * STEPS);
-          if (rounded) multiply_blocks(x, y, count, 1, tile);
-          else multiply_blocks(x, y, count, 0, tile);
+          if (rounded)
+            multiply_blocks(x, y, count, 1, tile);
+          else
+            multiply_blocks(x, y, count, 0, tile);
         }
         for (int row = 0; row < height; row++) {
           float *line = corner + (size_t)row * stride;

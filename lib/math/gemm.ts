@@ -62,8 +62,8 @@ const [PANEL, STEPS] = [16, 128];
 /** Below this many multiplications, packing and waking threads cost more than rounding saves. */
 const LEAST_TO_ROUND = 2 ** 24;
 
-/** Fresh pages cost as much as packing does, so the last buffer is kept until memory is collected. */
-let spare: WeakRef<Float32Array> | undefined;
+/** Fresh pages cost as much as packing does, so used buffers are kept until memory is collected. */
+const spares: WeakRef<Float32Array>[] = [];
 
 /** `sum += a b`. */
 export async function addProduct(
@@ -94,8 +94,7 @@ export async function addProduct(
     Math.ceil(lines / PANEL) * Math.ceil(depth / (STEPS << rounded)) * PANEL * (1 + STEPS);
   const symmetric = a === b && transposeA !== transposeB;
   const needed = PANEL + words(rows) + (symmetric ? 0 : words(columns));
-  let scratch = spare?.deref();
-  spare = undefined;
+  let scratch = spares.pop()?.deref();
   if (!scratch || scratch.length < needed) scratch = new Float32Array(needed);
   // On a cache line's edge, so that no load straddles two.
   const address = Number(Deno.UnsafePointer.value(Deno.UnsafePointer.of(scratch)) % 64n);
@@ -128,7 +127,7 @@ export async function addProduct(
       stride,
     )
   );
-  spare = new WeakRef(scratch);
+  spares.push(new WeakRef(scratch));
 }
 
 /** As `multiply`, but `rounded`. That is finer than the bf16 in which models are trained. */

@@ -54,7 +54,9 @@ function unreadable(): string[] {
     },
   );
   const covered = [...document.querySelectorAll(".view")].flatMap((view) => {
-    const labels = [...view.querySelectorAll(".role-mark text, .role-axis-label text")].filter(isShown);
+    const labels = [...view.querySelectorAll(".role-mark text, .role-axis-label text")].filter(
+      isShown,
+    );
     const boxes = labels.map((label) => label.getBoundingClientRect());
     return labels.filter((_, at) =>
       boxes.slice(0, at).some((box) =>

@@ -1,12 +1,14 @@
 // The backward pass: how much an error in each output of each matrix moves the model's predictions.
 import { progress } from "../../base/progress.ts";
 import { seededRandom } from "../../base/random.ts";
+import { overlapped } from "../../math/c_kernels.ts";
 import { multiplyRounded } from "../../math/gemm.ts";
-import { indices, type Matrix, matrix, rowRange } from "../../math/matrix.ts";
+import { indices, type Matrix, matrix, rowRange, select } from "../../math/matrix.ts";
 import { runKernel } from "../../math/products.ts";
 import { sum } from "../../math/stats.ts";
 import type { Sublayer, TensorSpec } from "../../model/block.ts";
 import { modelSpec, type Transformer } from "../../model/transformer.ts";
+import type { GradientObserver } from "./experts.ts";
 import { embed, LoadedSublayer, readMatrix, readNorm } from "./forward.ts";
 import { loadGram, Moments, rowSquares } from "./moments.ts";
 import type { ArrayStore } from "./store.ts";
@@ -58,7 +60,7 @@ export async function saveGradients(
     stored.run("forward", count, () => embed(model, windows), async (index, streams) => {
       stored.save(`before-${index}`, streams);
       const loaded = new LoadedSublayer(model, sublayers[index]);
-      for (const residual of streams) await loaded.advance(residual);
+      for await (const _ of overlapped(streams, (residual) => loaded.advance(residual)));
       bar.advance();
     });
   const start = async () => await headGradients(model, await forward(), store);
@@ -91,13 +93,23 @@ async function stepBack(
     );
   });
   const firsts = specs.map(() => 0);
-  for (const [window, residual] of before.entries()) {
-    await loaded.goBack(residual, gradients[window], (linear, gradient, expert) => {
-      if (specs[linear].experts) return seen[linear][expert].add(gradient);
+  async function observed(window: number) {
+    const all: Parameters<GradientObserver>[] = [];
+    // Copied, since the first is the gradient that `goBack` then changes.
+    await loaded.goBack(
+      before[window],
+      gradients[window],
+      (linear, gradient, expert) => all.push([linear, select(gradient), expert]),
+    );
+    return all;
+  }
+  for await (const all of overlapped(before.keys(), observed)) {
+    for (const [linear, gradient, expert] of all) {
       // The first token is in a class of its own, and its weight goes to the inputs' statistics.
-      firsts[linear] += rowSquares(rowRange(gradient, 0, 1))[0] / before.length;
-      return seen[linear][0].add(rowRange(gradient, 1, gradient.rows));
-    });
+      const apart = specs[linear].experts ? 0 : 1;
+      firsts[linear] += sum([...rowSquares(rowRange(gradient, 0, apart))]) / before.length;
+      await seen[linear][expert].add(rowRange(gradient, apart, gradient.rows));
+    }
   }
   const tokens = sum(before.map(({ rows }) => rows));
   specs.forEach(({ name, experts }, i) => {

@@ -1,5 +1,6 @@
 import { digest } from "../../base/files.ts";
 import { progress } from "../../base/progress.ts";
+import { overlapped } from "../../math/c_kernels.ts";
 import { mean } from "../../math/stats.ts";
 import type { LinearSpec } from "../../model/block.ts";
 import type { Checkpoint } from "../../model/checkpoint.ts";
@@ -41,8 +42,11 @@ export class Calibration {
         const loaded = new LoadedSublayer(model, sublayer);
         const input = new Moments(model.shape.width, withGrams);
         const output = new Moments(sublayer.hiddenWidth, withGrams);
-        for (const residual of streams) {
-          const { normed, hidden, tokens } = await loaded.advance(residual);
+        const advance = async (residual: Matrix) => ({
+          residual,
+          ...await loaded.advance(residual),
+        });
+        for await (const { residual, normed, hidden, tokens } of overlapped(streams, advance)) {
           const even = new Float32Array(normed.rows).fill(1);
           await input.add(normed, withFirstToken(even, sublayer.inputs, gradients));
           const weights = withFirstToken(tokenWeights(residual), [sublayer.output], gradients);

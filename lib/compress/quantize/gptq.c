@@ -21,14 +21,21 @@ typedef struct {
 } Lattice;
 
 // A weight is level × scale − min. On a two-level grid both are whole multiples of a unit.
-typedef struct { Floats scale, min; } Fit;
+typedef struct {
+  Floats scale, min;
+} Fit;
 
 static Lattice lattice_of(const Grid *grid) {
   int half = 1 << (grid->bits - 1), scales = 1 << grid->scale_bits;
   Lattice it = {
-      .size = grid->block_size, .has_min = grid->has_min, .has_levels = grid->has_levels,
-      .two_level = grid->scale_bits > 0, .spacing = 0.2f / half,
-      .low = grid->has_min ? 0 : grid->bits == 8 ? -127 : -half,
+      .size = grid->block_size,
+      .has_min = grid->has_min,
+      .has_levels = grid->has_levels,
+      .two_level = grid->scale_bits > 0,
+      .spacing = 0.2f / half,
+      .low = grid->has_min     ? 0
+             : grid->bits == 8 ? -127
+                               : -half,
       .high = grid->has_min ? 2 * half - 1 : half - 1,
       .scale_low = grid->has_min ? 0 : -scales / 2,
       .scale_high = grid->has_min ? scales - 1 : scales / 2 - 1,
@@ -59,9 +66,10 @@ INLINE Floats storable(const Lattice *it, Floats x, Floats unit) {
 INLINE Floats level_near(const Lattice *it, Floats x, const int has_levels) {
   if (!has_levels) return nearest(clamp(x, it->low, it->high));
   Floats sums[3] = {splat(it->low)};
-  UNROLLED for (int i = 1; i < LEVELS; i++) {
-    sums[i % 3] += (Floats)((x > it->middles[i]) & (Ints)splat(it->rises[i]));
-  }
+  UNROLLED
+    for (int i = 1; i < LEVELS; i++) {
+      sums[i % 3] += (Floats)((x > it->middles[i]) & (Ints)splat(it->rises[i]));
+    }
   return sums[0] + sums[1] + sums[2];
 }
 
@@ -84,12 +92,13 @@ typedef struct {
 INLINE Floats loss_of(const Search *search, Fit fit, const int has_levels) {
   Floats inverse = reciprocal(fit.scale), sums[2] = {0};
   for (int i = 0; i < search->lattice->size; i += 2) {
-    UNROLLED for (int k = 0; k < 2; k++) {
-      Floats target = search->targets[i + k] + fit.min;
-      Floats level = level_near(search->lattice, target * inverse, has_levels);
-      Floats error = fused(-fit.scale, level, target);
-      sums[k] = fused(search->costs[i + k] * error, error, sums[k]);
-    }
+    UNROLLED
+      for (int k = 0; k < 2; k++) {
+        Floats target = search->targets[i + k] + fit.min;
+        Floats level = level_near(search->lattice, target * inverse, has_levels);
+        Floats error = fused(-fit.scale, level, target);
+        sums[k] = fused(search->costs[i + k] * error, error, sums[k]);
+      }
   }
   return sums[0] + sums[1];
 }
@@ -165,8 +174,8 @@ static Fit unit_of(const Lattice *it, const Floats *values, int stride) {
 }
 
 // Adds to the block at `first` what the errors of all later inputs ask of it.
-static void gather_feedback(const float *coupling, int columns, int first, int size, const Floats *errors,
-                            int vectors, Floats sums[][MOST_BLOCK]) {
+static void gather_feedback(const float *coupling, int columns, int first, int size,
+                            const Floats *errors, int vectors, Floats sums[][MOST_BLOCK]) {
   for (int from = first + size; from < columns; from += 128) {
     int to = from + 128 < columns ? from + 128 : columns;
     for (int i = 0; i < size; i += 4) {
@@ -177,15 +186,17 @@ static void gather_feedback(const float *coupling, int columns, int first, int s
           Floats left = errors[k * vectors + v], right = errors[k * vectors + v + 1];
           HOLD(left);
           HOLD(right);
-          UNROLLED for (int row = 0; row < 4; row++) {
-            Floats factor = splat(rows[(size_t)row * columns + k]);
-            tile[0][row] = fused(factor, left, tile[0][row]);
-            tile[1][row] = fused(factor, right, tile[1][row]);
+          UNROLLED
+            for (int row = 0; row < 4; row++) {
+              Floats factor = splat(rows[(size_t)row * columns + k]);
+              tile[0][row] = fused(factor, left, tile[0][row]);
+              tile[1][row] = fused(factor, right, tile[1][row]);
+            }
+        }
+        UNROLLED
+          for (int row = 0; row < 4; row++) {
+            sums[v][i + row] += tile[0][row], sums[v + 1][i + row] += tile[1][row];
           }
-        }
-        UNROLLED for (int row = 0; row < 4; row++) {
-          sums[v][i + row] += tile[0][row], sums[v + 1][i + row] += tile[1][row];
-        }
       }
     }
   }
@@ -201,14 +212,16 @@ INLINE Floats own_feedback(const float *coupling, int columns, int first, int i,
   return sum;
 }
 
-// Rounds the rows that `row_ids` lists, `task_rows` at a time, from the last input of `order` to the
-// first. `costs` and `coupling`, which may be null, are in that order. `errors` may be null too. It has a
-// row for each listed one, which brings a shift to add to the weights and takes away weight − rounded.
-// The results, from `codes` on, are those of the whole matrix. Gives 0 if memory ran out.
+// Rounds the rows that `row_ids` lists, `task_rows` at a time, from the last input of `order` to
+// the first. `costs` and `coupling`, which may be null, are in that order. `errors` may be null
+// too. It has a row for each listed one, which brings a shift to add to the weights and takes away
+// weight − rounded. The results, from `codes` on, are those of the whole matrix. Gives 0 if memory
+// ran out.
 int round_rows(int32_t *counter, const Grid *grid, const float *weights, int columns,
-               const int32_t *row_ids, int rows, int task_rows, const int32_t *order, const float *coupling,
-               const float *costs, float *errors, int8_t *codes, float *scales, float *mins,
-               float *scale_units, float *min_units, float *row_losses) {
+               const int32_t *row_ids, int rows, int task_rows, const int32_t *order,
+               const float *coupling, const float *costs, float *errors, int8_t *codes,
+               float *scales, float *mins, float *scale_units, float *min_units,
+               float *row_losses) {
   const Lattice it = lattice_of(grid);
   const int size = it.size, superblocks = it.two_level ? columns / SUPERBLOCK : 0;
   const int vectors = (task_rows + 2 * LANES - 1) / (2 * LANES) * 2, lanes = vectors * LANES;
@@ -232,7 +245,8 @@ int round_rows(int32_t *counter, const Grid *grid, const float *weights, int col
       }
     }
     for (int at = 0; at < superblocks * vectors; at++) {
-      units[at] = unit_of(&it, natural + at / vectors * SUPERBLOCK * vectors + at % vectors, vectors);
+      units[at] =
+          unit_of(&it, natural + at / vectors * SUPERBLOCK * vectors + at % vectors, vectors);
     }
 
     Floats losses[MOST_ROWS / LANES] = {0};
@@ -253,7 +267,8 @@ int round_rows(int32_t *counter, const Grid *grid, const float *weights, int col
         Floats inverse = reciprocal(fit.scale);
         for (int i = size - 1; i >= 0; i--) {
           Floats *weight = &natural[order[first + i] * vectors + v];
-          Floats target = *weight + asked[v][i] + own_feedback(coupling, columns, first, i, size, own);
+          Floats target =
+              *weight + asked[v][i] + own_feedback(coupling, columns, first, i, size, own);
           Floats place = (target + fit.min) * inverse;
           Floats rounded = level_near(&it, place, it.has_levels) * fit.scale - fit.min;
           losses[v] += costs[first + i] * (target - rounded) * (target - rounded);
@@ -265,7 +280,8 @@ int round_rows(int32_t *counter, const Grid *grid, const float *weights, int col
           scales[row * (columns / size) + block] = fit.scale[lane];
           if (it.has_min) mins[row * (columns / size) + block] = fit.min[lane];
           if (it.two_level) scale_units[row * superblocks + superblock] = unit.scale[lane];
-          if (it.two_level && it.has_min) min_units[row * superblocks + superblock] = unit.min[lane];
+          if (it.two_level && it.has_min)
+            min_units[row * superblocks + superblock] = unit.min[lane];
         }
       }
     }

@@ -1,5 +1,6 @@
 // Predicts the KL that each tensor would cost under each type.
 import { progress } from "../../base/progress.ts";
+import { overlapped } from "../../math/c_kernels.ts";
 import { indices, type Matrix, matrix, select } from "../../math/matrix.ts";
 import { sum } from "../../math/stats.ts";
 import type { TensorSpec } from "../../model/block.ts";
@@ -41,8 +42,8 @@ export async function measureLosses<Spec extends MatrixSpec>(
 ): Promise<TensorLosses> {
   const quantized = all.filter((spec) => typesOf(spec).some(({ grid }) => grid));
   using bar = progress("Weighing each tensor", quantized.length);
-  const losses: TensorLosses = {};
-  for (const specs of Map.groupBy(quantized, ({ input, name }) => input ?? name).values()) {
+  const losses: TensorLosses = Object.fromEntries(quantized.map(({ name }) => [name, {}]));
+  async function weigh(specs: Spec[]): Promise<void> {
     const [{ input: site, dims: [, width] }] = specs;
     const grids = specs.flatMap(typesOf).flatMap(({ grid }) => grid ?? []);
     const blockSize = Math.max(...grids.map(factorBlockSize));
@@ -59,7 +60,6 @@ export async function measureLosses<Spec extends MatrixSpec>(
       const narrow = padded(select(sample, undefined, columns), sample.rows, size);
       const kl = (rowLosses: Float32Array) =>
         sum(rowCosts.map((cost, row) => cost * rowLosses[row])) / 2;
-      losses[spec.name] = {};
       for (const type of typesOf(spec)) {
         const { grid } = type;
         losses[spec.name][type.name] = !grid
@@ -70,6 +70,8 @@ export async function measureLosses<Spec extends MatrixSpec>(
       bar.advance();
     }
   }
+  const bySite = Map.groupBy(quantized, ({ input, name }) => input ?? name).values();
+  for await (const _ of overlapped(bySite, weigh));
   return losses;
 }
 

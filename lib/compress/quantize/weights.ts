@@ -44,7 +44,7 @@ export function quantizedWeights(
   nearest = false,
 ): Weights {
   const calibrated = (spec: TensorSpec) => "gram" in model && spec.input ? model : undefined;
-  let latest: { key: string; factor: GptqFactor } | undefined;
+  let latest: { key: string; factor: Promise<GptqFactor> } | undefined;
 
   async function blocks(spec: TensorSpec): Promise<Blocks | undefined> {
     const { grid, twoStage } = types[spec.name];
@@ -91,9 +91,9 @@ export function quantizedWeights(
     if (latest?.key !== key) {
       // The old factor may be as large as the new one.
       latest = undefined;
-      latest = { key, factor: await gptqFactor(padded(model.gram(input), size, size), blockSize) };
+      latest = { key, factor: gptqFactor(padded(model.gram(input), size, size), blockSize) };
     }
-    return latest.factor;
+    return await latest.factor;
   }
 
   return {

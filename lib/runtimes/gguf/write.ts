@@ -1,4 +1,5 @@
 import { bytesOf, writeAll } from "../../base/files.ts";
+import { overlapped } from "../../math/c_kernels.ts";
 import type { TensorSpec } from "../../model/block.ts";
 import { FAMILIES } from "../../model/families.ts";
 import { elementCount, tensorSpecs } from "../../model/transformer.ts";
@@ -16,7 +17,7 @@ import { vocabularyMetadata } from "./vocabulary.ts";
 /** GGML_QNT_VERSION. */
 export const QUANTIZATION_VERSION = 2;
 
-/** Writes a file that stock llama.cpp runs. Holds one tensor in memory at a time. */
+/** Writes a file that stock llama.cpp runs. Holds two tensors in memory at a time. */
 export async function writeGguf(
   path: string,
   weights: Weights,
@@ -47,12 +48,16 @@ export async function writeGguf(
     writeAll(file, data);
   };
   for (const [name, divisors] of ropeTensors) write(name, bytesOf(Float32Array.from(divisors)));
-  for (const spec of tensorSpecs(shape)) {
-    const bytes = spec.role === "attn_q_norm"
+  const encoded = async (spec: TensorSpec) => ({
+    name: spec.name,
+    bytes: spec.role === "attn_q_norm"
       ? bytesOf(weights.read(spec.name).map((gain) => gain * queryGain))
-      : await tensorBytes(weights, spec);
-    write(spec.name, bytes);
-  }
+      : await tensorBytes(weights, spec),
+  });
+  const isSmall = ({ dims }: TensorSpec) => dims.length === 1;
+  // Vectors go last, or they would take a matrix's turn.
+  const specs = tensorSpecs(shape).toSorted((a, b) => +isSmall(a) - +isSmall(b));
+  for await (const { name, bytes } of overlapped(specs, encoded)) write(name, bytes);
 }
 
 /** llama.cpp takes a name with "phi-3" in it for a promise of Phi-3's tokens, and fails without them. */
