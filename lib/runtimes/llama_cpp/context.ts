@@ -1,6 +1,7 @@
 import { checkFeeds, type Engine, type Feed, logitRows } from "../engine.ts";
 import { Batch, type Run } from "./batch.ts";
-import { type Decoder, startDecoder } from "./decoder.ts";
+import type { Decoder } from "./blocking_decoder.ts";
+import { startDecoder } from "./decoder.ts";
 import { native } from "./native.ts";
 import { SequenceMemory } from "./memory.ts";
 

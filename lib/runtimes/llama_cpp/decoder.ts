@@ -1,12 +1,7 @@
 import { once } from "node:events";
 import { Worker } from "node:worker_threads";
-import { DECODE_FUNCTIONS } from "./abi.ts";
 import { libraryFile, mainBuildFolder } from "./binaries.ts";
-
-export interface Decoder extends Disposable {
-  /** Gives the status of `llama_decode`. One call at a time. */
-  decode(batch: Uint8Array<ArrayBuffer>): Promise<number>;
-}
+import { blockingDecoder, type Decoder } from "./blocking_decoder.ts";
 
 let mayBlock = false;
 
@@ -18,19 +13,6 @@ export function decodeOnThisThread(blocks = true): void {
 export function startDecoder(context: Deno.PointerValue): Decoder {
   const library = libraryFile(mainBuildFolder(), "llama");
   return (mayBlock ? blockingDecoder : threadDecoder)(library, context);
-}
-
-export function blockingDecoder(library: string, context: Deno.PointerValue): Decoder {
-  const { llama_decode, llama_synchronize } = Deno.dlopen(library, DECODE_FUNCTIONS).symbols;
-  return {
-    decode(batch) {
-      const status = llama_decode(context, batch);
-      // A GPU is still at work when llama_decode returns.
-      llama_synchronize(context);
-      return Promise.resolve(status);
-    },
-    [Symbol.dispose]() {},
-  };
 }
 
 /**

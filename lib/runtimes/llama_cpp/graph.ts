@@ -7,7 +7,7 @@ import { ggmlType } from "../gguf/types.ts";
 import { CONTEXT_PARAMS, TENSOR_OFFSETS, TENSOR_SOURCES } from "./abi.ts";
 import { Batch } from "./batch.ts";
 import { libraryFile, mainBuildFolder } from "./binaries.ts";
-import { blockingDecoder } from "./decoder.ts";
+import { blockingDecoder } from "./blocking_decoder.ts";
 import { STEP_TOKENS } from "./execution.ts";
 import { loadModel, native, threadPool } from "./native.ts";
 import { tryInChild } from "./trial.ts";
