@@ -10,6 +10,7 @@ export const KERNELS_SOURCE = fileURLToPath(new URL("kernels/engine.c", import.m
 /** The compiler's flags for each vector path, fastest first. */
 export const VECTOR_PATHS = {
   avx512: ["-mavx2", "-mfma", "-mf16c", "-mavx512f", "-mavx512bw", "-mavx512vnni"],
+  avx512bw: ["-mavx2", "-mfma", "-mf16c", "-mavx512f", "-mavx512bw"],
   avx2: ["-mavx2", "-mfma", "-mf16c"],
   neon: ["-march=armv8.2-a+dotprod"],
   plain: ["-DLANES=1"],
@@ -18,7 +19,8 @@ export type VectorPath = keyof typeof VECTOR_PATHS;
 
 /** The paths that a CPU can run, by the best that it has. */
 const ALSO_RUNS: Record<VectorPath, VectorPath[]> = {
-  avx512: ["avx512", "avx2", "plain"],
+  avx512: ["avx512", "avx512bw", "avx2", "plain"],
+  avx512bw: ["avx512bw", "avx2", "plain"],
   avx2: ["avx2", "plain"],
   neon: ["neon", "plain"],
   plain: ["plain"],

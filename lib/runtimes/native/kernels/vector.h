@@ -21,7 +21,7 @@
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 
 #ifndef LANES
-#if defined(__AVX512VNNI__) && defined(__AVX512BW__)
+#ifdef __AVX512BW__
 #define LANES 16
 #elif defined(__AVX2__) && defined(__FMA__) && defined(__F16C__)
 #define LANES 8

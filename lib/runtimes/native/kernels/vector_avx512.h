@@ -1,10 +1,8 @@
-// AVX-512 with VNNI. vector_plain.h says what each name means.
+// AVX-512, with or without VNNI. vector_plain.h says what each name means.
 #include <immintrin.h>
 
-#define VECTOR_PATH "avx512"
 #define HELD_VECTORS 2
 #define HELD_TOKENS 6
-#define BYTE_BIAS 128
 
 INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
 
@@ -37,6 +35,10 @@ INLINE Words look_up(const uint8_t table[16], Words indices) {
   return (Words)_mm512_shuffle_epi8(entries, (__m512i)indices);
 }
 
+#ifdef __AVX512VNNI__
+#define VECTOR_PATH "avx512"
+#define BYTE_BIAS 128
+
 INLINE Ints dot(const Words *codes, const int8_t *inputs, int count, int bits) {
   (void)bits;
   __m512i sum = {0};
@@ -45,3 +47,26 @@ INLINE Ints dot(const Words *codes, const int8_t *inputs, int count, int bits) {
   }
   return (Ints)sum;
 }
+#else
+#define VECTOR_PATH "avx512bw"
+#define BYTE_BIAS 0
+
+// As in vector_avx2.h, but a mask moves the sign.
+INLINE Ints dot(const Words *codes, const int8_t *inputs, int count, int bits) {
+  int run = MIN(count, bits < 7 ? 128 >> bits : 1);
+  Ints sum = {0};
+  __m512i pairs = {0};
+  UNROLLED(i, count) {
+    __m512i weights = (__m512i)codes[i], four = _mm512_set1_epi32(read_word(inputs + 4 * i));
+    if (bits == 8) {
+      four = _mm512_mask_sub_epi8(four, _mm512_movepi8_mask(weights), (__m512i){0}, four);
+      weights = _mm512_abs_epi8(weights);
+    }
+    __m512i products = _mm512_maddubs_epi16(weights, four);
+    pairs = i % run ? _mm512_add_epi16(pairs, products) : products;
+    __asm__("" : "+v"(pairs));
+    if (i % run == run - 1) sum += (Ints)_mm512_madd_epi16(pairs, _mm512_set1_epi16(1));
+  }
+  return sum;
+}
+#endif
