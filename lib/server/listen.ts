@@ -21,7 +21,10 @@ export async function listen(
   { host, port, stallMs = LIMITS.stallMs }: { host: string; port: number; stallMs?: number },
 ): Promise<Listener> {
   const answer = getRequestListener((request) => handle(request), { overrideGlobalObjects: false });
+  let underWay = 0;
   const server = createServer({ keepAliveTimeout: KEEP_ALIVE_MS }, (request, response) => {
+    underWay++;
+    response.once("close", () => underWay--);
     // Silence is no fault while the answer is being made, only while it waits to be read.
     response.setTimeout(stallMs, () => request.socket.writableLength && response.destroy());
     answer(request, response);
@@ -37,8 +40,11 @@ export async function listen(
   return {
     url: `http://${address.includes(":") ? `[${address}]` : address}:${bound}`,
     async [Symbol.asyncDispose]() {
-      // A connection that falls idle after `close` would be kept alive.
-      const timer = setInterval(() => server.closeIdleConnections(), CLOSE_POLL_MS);
+      // `close` waits for a connection that falls idle later, and for one that never sent a request.
+      const timer = setInterval(
+        () => underWay ? server.closeIdleConnections() : server.closeAllConnections(),
+        CLOSE_POLL_MS,
+      );
       await new Promise((resolve) => server.close(resolve));
       clearInterval(timer);
     },
