@@ -3,6 +3,7 @@ import assert from "node:assert/strict";
 import { readdirSync, readFileSync } from "node:fs";
 import { copyFile, cp, mkdir, writeFile } from "node:fs/promises";
 import { join } from "node:path";
+import { PROJECT_FLAGS } from "./base/packages.ts";
 import { shippedPath } from "./base/paths.ts";
 import { freePort, tempHome } from "./base/testing.ts";
 import { tinyEmbedder } from "./embed/testing.ts";
@@ -118,7 +119,7 @@ Deno.test("the manual's examples run", async (test) => {
     await test.step(`${page}: the program`, async () => {
       const library = JSON.stringify(import.meta.resolve("./mod.ts"));
       await writeFile(join(home.path, "example.ts"), text.replace('"lathe"', library));
-      const deno = `'${Deno.execPath()}' run -A -c '${shippedPath("deno.json")}'`;
+      const deno = `'${Deno.execPath()}' run -A '${PROJECT_FLAGS.join("' '")}'`;
       assert.doesNotMatch(await succeeds(`${deno} example.ts`), /undefined|NaN/);
     });
   }

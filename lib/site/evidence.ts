@@ -5,7 +5,7 @@ import { readJson } from "../base/files.ts";
 import { homePath, shippedPath } from "../base/paths.ts";
 import type { Row } from "../measure/rows.ts";
 import { rowsIn, shippedRows } from "../measure/store.ts";
-import { readResult, storedResults } from "../optimize/choice.ts";
+import { storedResults } from "../optimize/choice.ts";
 import type { Result } from "../optimize/result.ts";
 import type { MainJobResult } from "./benchmarks.ts";
 
@@ -21,11 +21,10 @@ export interface Evidence {
 }
 
 export async function shippedEvidence(): Promise<Evidence> {
-  const benchmarks = await readAll("benchmarks", readBenchmark);
-  const choices = {
-    ...Object.fromEntries(mainJobs(benchmarks).map(([name, { result }]) => [name, result])),
-    ...await readAll("choices", async (path) => (await readResult(path))!),
-  };
+  const benchmarks = await readBenchmarks();
+  const choices = Object.fromEntries(
+    mainJobs(benchmarks).map(([name, { result }]) => [name, result]),
+  );
   return { rows: await shippedRows(), choices, benchmarks };
 }
 
@@ -62,10 +61,10 @@ async function readBenchmark(path: string): Promise<unknown> {
   );
 }
 
-async function readAll<T>(folder: string, read: (path: string) => Promise<T>) {
-  const path = (name = "") => shippedPath("data", folder, name);
-  const names = existsSync(path()) ? readdirSync(path()).filter((n) => n.endsWith(".json")) : [];
+async function readBenchmarks() {
+  const path = (name = "") => shippedPath("data", "benchmarks", name);
+  const names = readdirSync(path()).filter((name) => name.endsWith(".json"));
   const entries = names.sort()
-    .map(async (name) => [basename(name, ".json"), await read(path(name))] as const);
+    .map(async (name) => [basename(name, ".json"), await readBenchmark(path(name))] as const);
   return Object.fromEntries(await Promise.all(entries));
 }
