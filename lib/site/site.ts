@@ -14,7 +14,6 @@ import { POLICY_PAGE } from "./policy_page.ts";
 import { RUNTIMES_PAGE } from "./runtimes_page.ts";
 import { SERVING_PAGE } from "./serving_page.ts";
 import { SWEEP_PAGE } from "./sweep_page.ts";
-import type { Topic } from "./topic.ts";
 
 const TOPICS = [
   HOST_PAGE,
