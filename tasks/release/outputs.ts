@@ -4,9 +4,8 @@ import { join } from "node:path";
 import { tinyCheckpoint, type TinyName } from "../../lib/model/testing.ts";
 import { type Checkout, type Facts } from "./testing.ts";
 
-/** Whether these appear depends on the host, on what the search tried, or on which GPU is best. */
-const OCCASIONAL =
-  /cache_bytes\.|top_recommendation\.measured\.|settings\.(flash_attention|cache_type|int8_batches)/;
+/** Whether these appear depends on the host, or on what the search tried. */
+const OCCASIONAL = /cache_bytes\.|settings\.(flash_attention|cache_type|int8_batches)/;
 
 /** Such as `variants[].measured.kl`. */
 function keyPaths(value: unknown, at = ""): string[] {
