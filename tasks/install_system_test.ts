@@ -89,7 +89,7 @@ Deno.test("Lathe installs, and then writes nothing into its install", async (tes
       "lathe",
       "-c",
       "deno.json",
-      "--lock=deno.lock",
+      "--import-map=lib/imports.json",
     ];
     await run(clone, Deno.execPath(), "install", ...flags, "tasks/main.ts");
     await tryOut(join(root, "bin", "lathe"), clone);
