@@ -95,20 +95,22 @@ async function stepBack(
   const firsts = specs.map(() => 0);
   async function observed(window: number) {
     const all: Parameters<GradientObserver>[] = [];
-    // Copied, since the first is the gradient that `goBack` then changes.
-    await loaded.goBack(
-      before[window],
-      gradients[window],
-      (linear, gradient, expert) => all.push([linear, select(gradient), expert]),
-    );
+    const moving = gradients[window];
+    await loaded.goBack(before[window], moving, (linear, gradient, expert) => {
+      // `goBack` goes on to change that one in place.
+      all.push([linear, gradient === moving ? select(gradient) : gradient, expert]);
+    });
     return all;
   }
   for await (const all of overlapped(before.keys(), observed)) {
     for (const [linear, gradient, expert] of all) {
+      if (specs[linear].experts) {
+        await seen[linear][expert].add(gradient);
+        continue;
+      }
       // The first token is in a class of its own, and its weight goes to the inputs' statistics.
-      const apart = specs[linear].experts ? 0 : 1;
-      firsts[linear] += sum([...rowSquares(rowRange(gradient, 0, apart))]) / before.length;
-      await seen[linear][expert].add(rowRange(gradient, apart, gradient.rows));
+      firsts[linear] += rowSquares(rowRange(gradient, 0, 1))[0] / before.length;
+      await seen[linear][0].add(rowRange(gradient, 1, gradient.rows));
     }
   }
   const tokens = sum(before.map(({ rows }) => rows));
