@@ -48,13 +48,13 @@ ENV LATHE_HOME=/tmp/lathe
 USER deno
 EXPOSE 8000
 # It refuses to start without LATHE_API_KEY. Stop it with: docker stop --timeout ${STOP_S}
-ENTRYPOINT ["deno", "run", "-A", "--lock=deno.lock", "tasks/main.ts", "serve", "/model", "--host", "0.0.0.0"]
+ENTRYPOINT ["deno", "run", "-A", "--lock=deno.lock", "--frozen", "tasks/main.ts", "serve", "/model", "--host", "0.0.0.0"]
 `;
 
 /** No registry has Lathe, so an image is built from a copy of this very one. */
 export async function copyLathe(into: string): Promise<void> {
   const filter = (path: string) => !/_test\.ts$|\btestdata$/.test(relative(shippedPath(), path));
-  for (const name of ["lib", "tasks", "data", "deno.json", "deno.lock", "package.json"]) {
+  for (const name of ["lib", "tasks", "data", "docs", "deno.json", "deno.lock", "package.json"]) {
     await cp(shippedPath(name), join(into, name), { recursive: true, filter });
   }
 }
