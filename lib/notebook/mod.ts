@@ -38,7 +38,6 @@ export { peersChart } from "../site/engine_section.ts";
 export { plannerAccuracyChart } from "../site/planner_page.ts";
 export { accuracyTable, trainingTable } from "../site/policy_page.ts";
 export * from "../site/serving_charts.ts";
-export { draftChart, draftTable } from "../site/speculation_section.ts";
 export { timingTable } from "../site/sweep_page.ts";
 export { dataFrame } from "./frame.ts";
 

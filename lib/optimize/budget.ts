@@ -1,6 +1,7 @@
 // Judges and ranks variants under a budget.
 import { formatBytes, formatPercent } from "../base/units.ts";
 import { type Drift, NO_DRIFT } from "../measure/drift.ts";
+import { rounded } from "../measure/footprint.ts";
 import type { Budget, Infeasibility, Limits, Objective, Outcome } from "./result.ts";
 
 /** What a choice rests on, whether measured or predicted. */
@@ -17,7 +18,7 @@ export interface Figures {
   drift: Drift;
 }
 
-const formatNumber = (value: number) => `${+value.toPrecision(6)}`;
+const formatNumber = (value: number) => `${rounded(value, 6)}`;
 const LIMITS: Record<keyof Limits, { flag: string; format: (value: number) => string }> = {
   max_latency_ms: { flag: "--max-latency-ms", format: formatNumber },
   max_first_token_ms: { flag: "--max-first-token-ms", format: formatNumber },

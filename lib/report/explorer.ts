@@ -4,15 +4,10 @@ import { compileCommand } from "./commands.ts";
 import { type Comparison, FRONTIER_KEY, frontierChart, frontierPoints } from "./frontier.ts";
 import { type Block, command, embedded, markup, markupOf } from "./markup.ts";
 import { scenarioTable } from "./sweep.ts";
+import { OBJECTIVE_LABELS } from "./variants.ts";
 
 const FILTERS = ["model", "runtime", "precision", "pruning", "threads"] as const;
 const LOSS_STOPS = [0, 0.5, 1, 2, 3, 4, 5, 7.5, 10, 15, 20, 30, 40, 50, 75, 100, 200, 500];
-const OBJECTIVE_LABELS = {
-  speed: "the fastest",
-  oes: "the best OES",
-  memory: "the least memory",
-  quality: "the least loss",
-};
 const STOP_RATIO = 1.07;
 
 /**

@@ -30,9 +30,10 @@ export async function renderPage(
   const body = markup`${sections.map(sectionMarkup)}`;
   const terms = glossaryFor(body.replace(/<script.*?<\/script>|<[^>]*>/gs, " "));
   const own = (name: string) => import.meta.resolve(`./browser/${name}`);
-  const libraries = body.includes('<div class="view">')
-    ? [...vegaBundles(), own("charts.js"), own("explorer.js")]
-    : [];
+  const libraries = [
+    ...body.includes('<div class="view">') ? [...vegaBundles(), own("charts.js")] : [],
+    ...body.includes('<figure class="explorer">') ? [own("explorer.js")] : [],
+  ];
   const [style, ...scripts] = await Promise.all(
     [own("page.css"), ...libraries, own("page.js")].map((url) => Deno.readTextFile(new URL(url))),
   );

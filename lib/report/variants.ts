@@ -14,6 +14,13 @@ export type VariantSummary =
   >
   & Partial<Pick<Outcome, "check" | "method">>;
 
+export const OBJECTIVE_LABELS = {
+  speed: "the fastest variant",
+  oes: "the best OES",
+  memory: "the least memory",
+  quality: "the least loss",
+};
+
 /** Without the owner or the folders. */
 export function shortName(model: string): string {
   return model.split(/[\\/]/).findLast(Boolean) ?? model;

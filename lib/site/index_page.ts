@@ -6,34 +6,28 @@ import { describeWorkload } from "../report/choice_page.ts";
 import { FRONTIER_KEY, frontierChart } from "../report/frontier.ts";
 import { type Block, cards, command, source, tiles } from "../report/markup.ts";
 import type { Page } from "../report/page.ts";
-import { chosen, scenariosOf } from "../report/sweep.ts";
+import { chosen, type Scenario } from "../report/sweep.ts";
 import { figure, mebibytes, Table } from "../report/table.ts";
-import { counted, shortName, summaryOf } from "../report/variants.ts";
+import { counted, OBJECTIVE_LABELS, shortName, summaryOf } from "../report/variants.ts";
 import type { EngineResult } from "./benchmarks.ts";
 import { peersChart } from "./engine_section.ts";
 import { type Evidence, mainJobs } from "./evidence.ts";
 import { describeScenario } from "./sweep_page.ts";
 import { benchmarkSection } from "./topic.ts";
 
-const AIMS = {
-  speed: "the fastest variant",
-  oes: "the best OES",
-  memory: "the least memory",
-  quality: "the least loss",
-};
-
 export function choiceFile(name: string): string {
   return `choice_${name}.html`;
 }
 
-export function indexPage(evidence: Evidence): Page {
+/** @param largest Of the sweep's scenarios. */
+export function indexPage(evidence: Evidence, largest?: Scenario): Page {
   const runs = Object.keys(evidence.choices).length
     ? [{ title: "Runs of optimize", blocks: [choiceCards(evidence), mainJobTable(evidence)] }]
     : [];
   if (!evidence.benchmarks) {
-    const chart = sweepChart(evidence);
-    const conditions = scenariosOf(evidence.rows).slice(0, 1).map(describeScenario).join();
-    const blocks = chart ? [chart, FRONTIER_KEY, source("lathe sweep", conditions)] : [];
+    const blocks = largest
+      ? [sweepChart(largest), FRONTIER_KEY, source("lathe sweep", describeScenario(largest))]
+      : [];
     return { title: "Your measurements", sections: [{ blocks }, ...runs] };
   }
   const about = [
@@ -52,11 +46,9 @@ export function indexPage(evidence: Evidence): Page {
   };
 }
 
-/** The largest sweep on all threads, with the pick of the default budget. */
-export function sweepChart({ rows }: Evidence): Chart | undefined {
-  const [largest] = scenariosOf(rows);
-  if (!largest) return undefined;
-  const scenario = chosen(largest, parseOptions({}).budget);
+/** The variants on all threads, with the pick of the default budget. */
+export function sweepChart(swept: Scenario): Chart {
+  const scenario = chosen(swept, parseOptions({}).budget);
   const threads = Math.max(...scenario.variants.map(({ settings }) => settings.threads));
   const variants = scenario.variants.filter((each) =>
     each.settings.threads === threads || each === scenario.choice
@@ -93,7 +85,7 @@ function choiceCards({ choices }: Evidence): Block {
       const loss = limits.max_quality_loss;
       return {
         file: choiceFile(name),
-        title: `${modelsOf(result)}: ${AIMS[objective]}` +
+        title: `${modelsOf(result)}: ${OBJECTIVE_LABELS[objective]}` +
           (loss === undefined ? "" : ` that loses at most ${formatPercent(loss)}`),
         text: `${choice ? summaryOf(choice) : infeasibility!.message}. On ${host.cpu}.`,
       };

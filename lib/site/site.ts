@@ -3,6 +3,7 @@ import { writeTextAtomically } from "../base/atomic.ts";
 import { choicePage } from "../report/choice_page.ts";
 import type { Block } from "../report/markup.ts";
 import { renderPage } from "../report/page.ts";
+import { scenariosOf } from "../report/sweep.ts";
 import { Table } from "../report/table.ts";
 import { COMPRESSION_PAGE } from "./compression_page.ts";
 import type { Evidence } from "./evidence.ts";
@@ -36,7 +37,8 @@ export async function writeSite(folder: string, evidence: Evidence) {
 /** By their paths in the site. The same evidence gives the same bytes. */
 export async function siteFiles(evidence: Evidence): Promise<Map<string, string>> {
   const topics = TOPICS.filter(({ shippedOnly }) => evidence.benchmarks || !shippedOnly);
-  const pages = new Map([["index.html", indexPage(evidence)]]);
+  const largest = scenariosOf(evidence.rows).at(0);
+  const pages = new Map([["index.html", indexPage(evidence, largest)]]);
   for (const { name, question, sections } of topics) {
     pages.set(`${name}.html`, { title: question, sections: await sections(evidence) });
   }
@@ -56,8 +58,7 @@ export async function siteFiles(evidence: Evidence): Promise<Map<string, string>
       files.set(`csv/${file.replace(".html", "")}/${table.fileName}`, table.csv());
     }
   }
-  const chart = sweepChart(evidence);
-  if (chart) files.set("frontier.svg", await chart.svg() + "\n");
+  if (largest) files.set("frontier.svg", await sweepChart(largest).svg() + "\n");
   return files;
 }
 

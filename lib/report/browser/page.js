@@ -1,4 +1,4 @@
-// Runs in the reader's browser, after charts.js and explorer.js if the page has charts.
+// Runs in the reader's browser, after charts.js and explorer.js where the page needs them.
 /* global draw, explore */
 
 const dataOf = (element) => JSON.parse(element.querySelector("script").textContent);
