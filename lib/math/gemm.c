@@ -117,23 +117,27 @@ INLINE void multiply_blocks(const Word *a, const Word *b, int steps, const int r
   for (int top = 0; top < PANEL; top += PASS_ROWS) {
     Ints whole[PASS_ROWS][VECTORS] = {0};
     Floats real[PASS_ROWS][VECTORS] = {0};
-#pragma GCC unroll 4
+// Unrolled, GCC keeps some of the sums on the stack.
+#pragma GCC unroll 1
     for (int at = PANEL; at <= PANEL * steps; at += PANEL) {
+      Floats right[VECTORS];
       UNROLLED
         for (int v = 0; v < VECTORS; v++) {
-          Floats right = *(const Floats *)&b[at + v * LANES];
-          HOLD(right);
+          right[v] = *(const Floats *)&b[at + v * LANES];
+          HOLD(right[v]);
+        }
+      UNROLLED
+        for (int row = 0; row < PASS_ROWS; row++) {
+          Word left = a[at + top + row];
           UNROLLED
-            for (int row = 0; row < PASS_ROWS; row++) {
-              Word left = a[at + top + row];
-              if (rounded)
-                whole[row][v] = add_pairs(whole[row][v], left.pair, (Ints)right);
-              else
-                real[row][v] = fused(splat(left.real), right, real[row][v]);
-              if (rounded)
+            for (int v = 0; v < VECTORS; v++) {
+              if (rounded) {
+                whole[row][v] = add_pairs(whole[row][v], left.pair, (Ints)right[v]);
                 HOLD(whole[row][v]);
-              else
+              } else {
+                real[row][v] = fused(splat(left.real), right[v], real[row][v]);
                 HOLD(real[row][v]);
+              }
             }
         }
     }
@@ -142,6 +146,8 @@ INLINE void multiply_blocks(const Word *a, const Word *b, int steps, const int r
         UNROLLED
           for (int v = 0; v < VECTORS; v++) {
             Floats scale = a[top + row].real * *(const Floats *)&b[v * LANES];
+            // Without this, GCC keeps a second copy of each sum in the loop above, and spills.
+            if (rounded) HOLD(whole[row][v]);
             if (rounded) real[row][v] = __builtin_convertvector(whole[row][v], Floats) * scale;
             tile[top + row][v] += real[row][v];
           }
