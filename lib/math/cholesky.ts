@@ -3,6 +3,7 @@ import { type Matrix, matrix, mirror, select } from "./matrix.ts";
 
 /** JavaScript works on blocks of this size, in f64; all the rest is matrix products. */
 const BLOCK = 64;
+const STRIP = 4 * BLOCK;
 
 /**
  * Turns a symmetric positive definite h, in place, into the upper triangular R with RᵀR = h. Only
@@ -17,10 +18,16 @@ export async function cholesky(h: Matrix): Promise<Matrix> {
 /** The inverse of a symmetric positive definite matrix. */
 export async function invert(h: Matrix): Promise<Matrix> {
   const [y, inverse] = [matrix(h.rows, h.rows), matrix(h.rows, h.rows)];
-  for (let i = 0; i < h.rows; i++) y.values[i * (h.rows + 1)] = 1;
-  // With Y = R⁻ᵀ, h⁻¹ = YᵀY.
-  await solve(await factor(select(h)), y);
-  await addProduct(inverse, y, y, { transposeA: true, upper: true });
+  await invertFactor(await factor(select(h)), y);
+  // With Y = R⁻ᵀ, h⁻¹ = YᵀY. Y is lower triangular, so each strip of it ends at the diagonal.
+  for (let top = 0; top < h.rows; top += STRIP) {
+    const filled = [0, Math.min(h.rows, top + STRIP)];
+    const strip = view(y, [top, filled[1]], filled);
+    await addProduct(view(inverse, filled, filled), strip, strip, {
+      transposeA: true,
+      upper: true,
+    });
+  }
   return mirror(inverse);
 }
 
@@ -42,6 +49,17 @@ async function factor(h: View): Promise<Factor> {
   return { first, coupling, second: await factor(rest) };
 }
 
+/** Turns y from zeros into R⁻ᵀ. */
+async function invertFactor(r: Factor, y: View): Promise<void> {
+  if ("inverse" in r) return copyInto(y, r.inverse);
+  const [early, late] = [[0, r.coupling.rows], [r.coupling.rows, y.rows]];
+  const [corner, below] = [view(y, early, early), view(y, late, early)];
+  await invertFactor(r.first, corner);
+  await addProduct(below, r.coupling, corner, { transposeA: true, negate: true });
+  await solve(r.second, below);
+  await invertFactor(r.second, view(y, late, late));
+}
+
 /** Turns x into R⁻ᵀ x. */
 async function solve(r: Factor, x: View): Promise<void> {
   if ("inverse" in r) {
@@ -55,12 +73,12 @@ async function solve(r: Factor, x: View): Promise<void> {
   await solve(r.second, late);
 }
 
-/** Adds `share` of each diagonal entry to it, in place, so that the matrix is safe to factor in f32. */
-export function damp(h: Matrix, share: number): Matrix {
+/** Adds `share` of itself and `extra` to each diagonal entry, in place. It is then safe to factor. */
+export function damp(h: Matrix, share: number, extra = 0): Matrix {
   let trace = 0;
   for (let i = 0; i < h.rows; i++) trace += h.values[i * (h.rows + 1)];
   // An input that never fired has a zero diagonal.
-  const floor = 1e-4 * share * trace / h.rows + 1e-20;
+  const floor = 1e-4 * share * trace / h.rows + 1e-20 + extra;
   for (let at = 0; at < h.values.length; at += h.rows + 1) {
     h.values[at] = (1 + share) * Math.max(0, h.values[at]) + floor;
   }

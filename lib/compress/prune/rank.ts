@@ -138,24 +138,36 @@ async function cheapestInputs(byInput: Matrix, inverse: Matrix, count: number): 
   const shortlist = [...alone.keys()].sort((a, b) => alone[a] - alone[b]).slice(0, 2 * count);
   const size = shortlist.length;
   const rows = select(byInput, shortlist);
-  const products = Float64Array.from((await multiply(rows, rows, { transposeB: true })).values);
-  const corner = Float64Array.from(select(inverse, shortlist, shortlist).values);
-  const costOf = (i: number) => Math.abs(products[i * (size + 1)] / corner[i * (size + 1)]) || 0;
+  const products = (await multiply(rows, rows, { transposeB: true })).values;
+  const corner = select(inverse, shortlist, shortlist).values;
+  // Only the diagonals are kept up. A row catches up with the earlier steps when it is picked.
+  const [ownProducts, ownCorner] = [products, corner].map((values) =>
+    Float64Array.from(shortlist, (_, i) => values[i * (size + 1)])
+  );
+  const costOf = (i: number) => Math.abs(ownProducts[i] / ownCorner[i]) || 0;
+  const steps: { shares: Float64Array; pivot: number; rest: Float64Array }[] = [];
   let left = indices(0, size);
   return Array.from({ length: count }, () => {
     const pick = left.reduce((best, i) => costOf(i) < costOf(best) ? i : best);
     const cost = costOf(pick);
     left = left.filter((i) => i !== pick);
-    const pickCorner = corner.slice(pick * size, (pick + 1) * size);
-    const pickProducts = products.slice(pick * size, (pick + 1) * size);
-    const shares = pickCorner.map((value) => value / pickCorner[pick]);
-    for (const i of left) {
-      const rest = pickProducts[i] - shares[i] * pickProducts[pick];
+    const shares = new Float64Array(corner.subarray(pick * size, (pick + 1) * size));
+    const rest = new Float64Array(products.subarray(pick * size, (pick + 1) * size));
+    for (const { shares: theirShares, pivot, rest: theirRest } of steps) {
+      const [share, part] = [theirShares[pick], theirRest[pick]];
       for (let j = 0; j < size; j++) {
-        corner[i * size + j] -= shares[i] * pickCorner[j];
-        products[i * size + j] -= shares[i] * pickProducts[j] + rest * shares[j];
+        shares[j] -= share * pivot * theirShares[j];
+        rest[j] -= share * theirRest[j] + part * theirShares[j];
       }
     }
+    const [pivot, square] = [shares[pick], rest[pick]];
+    for (let j = 0; j < size; j++) {
+      shares[j] /= pivot;
+      rest[j] -= shares[j] * square / 2;
+      ownCorner[j] -= pivot * shares[j] ** 2;
+      ownProducts[j] -= 2 * shares[j] * rest[j];
+    }
+    steps.push({ shares, pivot, rest });
     return { index: shortlist[pick], cost };
   });
 }

@@ -4,6 +4,7 @@ import type { Sublayer } from "../../model/block.ts";
 import { modelSpec, parameterCount, type Transformer } from "../../model/transformer.ts";
 import { addTo, type Matrix, matrix, scaleRows, select, subtractOuter } from "../../math/matrix.ts";
 import { multiply } from "../../math/products.ts";
+import { addProduct } from "../../math/gemm.ts";
 import { damp, invert } from "../../math/cholesky.ts";
 import { applyLinear, embed, type Linear, LoadedSublayer } from "../calibrate/forward.ts";
 import { Moments, tokenWeights } from "../calibrate/moments.ts";
@@ -121,14 +122,14 @@ class Regression {
     await this.inputs.add(x, weights);
     await this.#outputs.add(y, weights);
     const weighted = weights ? scaleRows(select(y), weights) : y;
-    this.#cross = await multiply(weighted, x, { transposeA: true, plus: this.#cross });
+    await addProduct(this.#cross, weighted, x, { transposeA: true, rounded: true });
   }
 
   async solve(withBias: boolean): Promise<Linear> {
     const { weight: tokens } = this.inputs;
     const [meanX, meanY] = [this.inputs.mean(), this.#outputs.mean()];
     const gram = this.inputs.gram();
-    const cross = { ...this.#cross, values: this.#cross.values.map((sum) => sum / tokens) };
+    const cross = addTo(matrix(meanY.length, meanX.length), this.#cross, 1 / tokens);
     if (withBias) {
       subtractOuter(gram, meanX, meanX);
       subtractOuter(cross, meanY, meanX);
