@@ -5,16 +5,19 @@ import { modelSpec, parameterCount, type Shape } from "../model/transformer.ts";
 /** Part of every cache key. Raise it when the same inputs come to give other weights. */
 export const ALGORITHM_VERSION = 3;
 /** The same for the calibrated method alone, so that other variants keep their ids. */
-export const CALIBRATION_VERSION = 4;
+export const CALIBRATION_VERSION = 5;
 /** And for the statistics that are gathered through llama.cpp. */
-export const GGUF_CALIBRATION_VERSION = 1;
+export const GGUF_CALIBRATION_VERSION = 2;
 
 /** Above this, calibration takes minutes on a CPU, and gathers only what a recipe needs. */
 export const LARGE_MODEL_PARAMETERS = 1e9;
 
 export const DEFAULT_CALIBRATION_TOKENS = 8192;
+
 /** The backward pass costs three forward ones, so it reads only the start of the text. */
-export const GRADIENT_TOKENS = 2048;
+export function gradientTokens(calibrationTokens: number): number {
+  return Math.min(2048, calibrationTokens);
+}
 
 /**
  * `calibrated` runs text through the model, and compensates and repairs with what it sees.
@@ -56,7 +59,7 @@ export function calibrationFlops(
   const sumOfPowers = (power: number) => widths.reduce((sum, width) => sum + width ** power, 0);
   const forward = 2 * parameterCount(shape, "matrix");
   const pass = tokens * (forward + sumOfPowers(2));
-  const gradients = 3 * forward * Math.min(tokens, GRADIENT_TOKENS);
+  const gradients = 3 * forward * gradientTokens(tokens);
   return gradients + (prunes ? 3.5 * pass + 10 * sumOfPowers(3) : pass + sumOfPowers(3));
 }
 

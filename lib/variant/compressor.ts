@@ -187,6 +187,7 @@ async function balanced(
   const { rescalesTiedTable } = RUNTIMES[runtime];
   let gradients = calibration.withGrams ? await calibration.gradients() : undefined;
   if (gradients && plan) gradients = cutGradients(gradients, calibration.model.shape, plan);
-  const even = new BalancedModel(model, statistics, rescalesTiedTable, gradients);
+  const tokens = calibration.windows.flat().length;
+  const even = new BalancedModel(model, statistics, tokens, rescalesTiedTable, gradients);
   return model.shape.tiedHead && !rescalesTiedTable ? withLoudChannelsTogether(even) : even;
 }

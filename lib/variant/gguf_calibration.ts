@@ -95,6 +95,10 @@ export class GgufCalibration {
     return new GgufCalibration(file, key, windows, matrices, store);
   }
 
+  get tokens(): number {
+    return this.windows.flat().length;
+  }
+
   /** A tied table's errors also count when a row is looked up, which adds to the head's diagonal. */
   gram(site: string): Matrix {
     const { store } = this;
@@ -128,6 +132,7 @@ export class GgufCalibration {
       return { name, dims, input: site, tensor, cost: site ? product : lookup / dims[1] };
     });
     const model = {
+      tokens: this.tokens,
       read: (name: string) => sampleOf(specs.find((spec) => spec.name === name)!.tensor).values,
       gram: (site: string) => this.gram(site),
       squares: (site: string) => this.squares(site),

@@ -118,7 +118,11 @@ export class GgufCompressor {
         // The old factor may be as large as the new one.
         latest = undefined;
         const factor = site
-          ? await gptqFactor(calibration.gram(site), factorBlockSize(grid))
+          ? await gptqFactor(
+            calibration.gram(site),
+            factorBlockSize(grid),
+            columns / calibration.tokens,
+          )
           : diagonalFactor(squares);
         latest = { key, factor };
       }

@@ -6,7 +6,7 @@ import type { LinearSpec } from "../../model/block.ts";
 import type { Checkpoint } from "../../model/checkpoint.ts";
 import { modelSpec, type Shape, type Transformer } from "../../model/transformer.ts";
 import type { Matrix } from "../../math/matrix.ts";
-import { CALIBRATION_VERSION, GRADIENT_TOKENS } from "../method.ts";
+import { CALIBRATION_VERSION, gradientTokens } from "../method.ts";
 import { embed, LoadedSublayer, readNorm } from "./forward.ts";
 import { type Gradients, loadGradients, saveGradients } from "./gradients.ts";
 import { gramBytes, Moments, tokenWeights } from "./moments.ts";
@@ -70,7 +70,7 @@ export class Calibration {
 
   #gradientStore(): Promise<ArrayStore> {
     const { model, windows: all } = this;
-    const windows = all.slice(0, Math.ceil(GRADIENT_TOKENS / all[0].length));
+    const windows = all.slice(0, Math.ceil(gradientTokens(all.flat().length) / all[0].length));
     return cachedStore(
       `${digest(CALIBRATION_VERSION, model.fingerprint, windows)}-gradients`,
       4 * windows.flat().length * model.shape.width * 2 * model.shape.layers.length,

@@ -16,9 +16,16 @@ import type { ArrayStore } from "../calibrate/store.ts";
 
 /** Keeps a nearly dead channel from being blown up past what f16 scales and caches can hold. */
 const MAX_FACTOR = 32;
+/**
+ * The power that evens out activations and weights fully. Inside the layers a weaker one loses less,
+ * since compensation makes up for much of a loud input's error.
+ */
+const POWERS = { full: 0.25, layers: 0.15 };
 
 /** A model, with what calibration text puts into each of its sites. */
 export interface CalibratedModel extends Transformer, Pick<Weights, "embeddingRestore"> {
+  /** How many tokens of text were read. */
+  readonly tokens: number;
   /** The mean square of each activation. */
   squares(site: string): Float32Array;
   gram(site: string): Matrix;
@@ -38,7 +45,7 @@ interface Change {
 
 /**
  * The same function in weights that quantize better. The kernels round weights and activations by
- * the block, so one loud channel coarsens all its neighbours. Each channel is scaled until it is as
+ * the block, so one loud channel coarsens all its neighbours. Each channel is scaled towards being as
  * loud in the activations as in the weights (SmoothQuant, Xiao et al. 2022), and centred where a bias
  * can take its mean. The inverse folds into whatever wrote the channel, so it costs nothing to run.
  */
@@ -55,6 +62,7 @@ export class BalancedModel implements CalibratedModel {
   constructor(
     private model: Transformer,
     private statistics: ArrayStore,
+    readonly tokens: number,
     private restoresEmbedding: boolean,
     private gradients?: Gradients,
   ) {
@@ -160,7 +168,7 @@ export class BalancedModel implements CalibratedModel {
     if (site === this.#spec.outputNorm.site) {
       if (this.shape.tiedHead && !this.restoresEmbedding) return unchanged;
       const head = addToRows(readMatrix(this.model, this.#spec.head), this.#meanOfHead(), -1);
-      return { scale: balance(this.#spread(site), columnSquares([head])) };
+      return { scale: balance(this.#spread(site), columnSquares([head]), POWERS.full) };
     }
     const sublayer = this.#spec.sublayers
       .find(({ norm, output }) => site === norm.site || site === output.input)!;
@@ -235,10 +243,14 @@ export class BalancedModel implements CalibratedModel {
   }
 }
 
-/** The scales that minimize (Σ x² / s²)(Σ w² s²), which both rounding errors grow with. */
-function balance(activationSquares: Float32Array, weightSquares: Float32Array): Float32Array {
+/** At the full power, these minimize (Σ x² / s²)(Σ w² s²), which both rounding errors grow with. */
+function balance(
+  activationSquares: Float32Array,
+  weightSquares: Float32Array,
+  power = POWERS.layers,
+): Float32Array {
   const scales = activationSquares.map((square, i) =>
-    ((square + 1e-20) / (weightSquares[i] + 1e-20)) ** 0.25
+    ((square + 1e-20) / (weightSquares[i] + 1e-20)) ** power
   );
   const typical = scales.toSorted()[scales.length >> 1];
   return scales.map((scale) => Math.max(1 / MAX_FACTOR, Math.min(MAX_FACTOR, scale / typical)));

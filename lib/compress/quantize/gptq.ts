@@ -13,9 +13,6 @@ import {
 } from "../../math/matrix.ts";
 import { type Blocks, type Grid, NONLINEAR_LEVELS, SUPERBLOCK } from "../../model/weights.ts";
 
-/** How far the statistics are distrusted, as a share of the diagonal. */
-const INPUT_DAMPING = 0.1;
-const OUTPUT_DAMPING = 0.5;
 /** Rows are rounded in about this many batches, each of which makes up for those before it. */
 const BATCHES = 16;
 /** The fewest and the most rows that a thread takes at a time. */
@@ -36,10 +33,21 @@ export interface GptqFactor {
   costs: Float32Array;
 }
 
-/** The factor serves every grid whose blocks divide `blockSize`. */
-export async function gptqFactor(gram: Matrix, blockSize: number): Promise<GptqFactor> {
-  const order = Int32Array.from(byLoudness(diagonal(gram), blockSize));
-  const r = await cholesky(damp(select(gram, order, order), INPUT_DAMPING));
+/**
+ * The factor serves every grid whose blocks divide `blockSize`.
+ * @param inputsPerToken The site's width over the tokens that were read. The nearer that is to 1,
+ * the more of the Gram matrix is chance, and the more it is damped.
+ */
+export async function gptqFactor(
+  gram: Matrix,
+  blockSize: number,
+  inputsPerToken: number,
+): Promise<GptqFactor> {
+  const loudness = diagonal(gram);
+  const order = Int32Array.from(byLoudness(loudness, blockSize));
+  // An input that was quiet on this text may be as loud as any on another.
+  const floor = inputsPerToken * loudness.toSorted()[loudness.length >> 1];
+  const r = await cholesky(damp(select(gram, order, order), 0.1 + inputsPerToken / 2, floor));
   const pivots = diagonal(r);
   const coupling = scaleRows(r, pivots.map((pivot) => 1 / pivot));
   return { order, coupling, costs: pivots.map((pivot) => pivot ** 2) };
@@ -74,11 +82,12 @@ export interface OutputFactor {
   costs: Float32Array;
 }
 
-export async function outputFactor(gram: Matrix): Promise<OutputFactor> {
+/** As in `gptqFactor`, the fewer `tokens` gave the gradients, the more they are damped. */
+export async function outputFactor(gram: Matrix, tokens: number): Promise<OutputFactor> {
   const { rows } = gram;
   const loudness = diagonal(gram);
   const order = Int32Array.from(loudness.keys()).sort((a, b) => loudness[a] - loudness[b]);
-  const r = await cholesky(damp(select(gram, order, order), OUTPUT_DAMPING));
+  const r = await cholesky(damp(select(gram, order, order), 0.7 + 3 * rows / tokens));
   const batchRows = 2 * TASK_ROWS[0] * Math.ceil(rows / BATCHES / (2 * TASK_ROWS[0]));
   const costs = new Float32Array(rows);
   order.forEach((row, at) => {

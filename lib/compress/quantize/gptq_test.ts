@@ -72,7 +72,7 @@ Deno.test("compensation cuts the output error on correlated inputs that it has n
 }, async () => {
   const weight = randomMatrix(40, 256, 1);
   const [seen, unseen] = [await correlated(256, 2, 1), await correlated(256, 2, 2)];
-  const factor = await gptqFactor(await gramOf(seen), 32);
+  const factor = await gptqFactor(await gramOf(seen), 32, 0);
   for (const type of TYPES) {
     const loss = async (factor) => {
       const { blocks } = await roundWithGptq(weight, weightType(type).grid, factor);
@@ -90,13 +90,13 @@ Deno.test(
     const weight = randomMatrix(200, 256, 1);
     const inputs = await correlated(256, 2, 1);
     const [seen, unseen] = [await correlated(200, 5, 1), await correlated(200, 5, 2)];
-    const factor = await gptqFactor(await gramOf(inputs), 32);
+    const factor = await gptqFactor(await gramOf(inputs), 32, 0);
     const loss = async (outputs?) => {
       const { blocks } = await roundWithGptq(weight, weightType("Q4_K").grid, factor, outputs);
       const moved = await multiply(unseen, errorOf(weight, blocks, "Q4_K"));
       return squares(await multiply(moved, inputs, { transposeB: true }));
     };
-    const ratio = await loss(await outputFactor(await gramOf(seen))) / await loss();
+    const ratio = await loss(await outputFactor(await gramOf(seen), Infinity)) / await loss();
     assert.ok(ratio < 0.6, `${ratio}`);
   },
 );
@@ -116,7 +116,7 @@ Deno.test("on plain grids of any block size, both C and JavaScript compensate", 
         );
         return squares(await multiply(unseen, { ...weight, values }, { transposeB: true }));
       };
-      const factor = await gptqFactor(await gramOf(seen), grid.blockSize);
+      const factor = await gptqFactor(await gramOf(seen), grid.blockSize, 0);
       const plain = await loss(roundToGrid(weight, grid, searchScales(weight, grid)));
       assert.ok(await loss(await roundInJavaScript(weight, grid, factor)) < 0.5 * plain);
       if (ignore) return;
@@ -126,4 +126,18 @@ Deno.test("on plain grids of any block size, both C and JavaScript compensate", 
     }),
     { seed: 1, numRuns: 6 },
   );
+});
+
+Deno.test("with few tokens for its width, damping by that ratio loses less on other text", {
+  ignore,
+}, async () => {
+  const weight = randomMatrix(40, 256, 1);
+  const [seen, unseen] = [randomMatrix(256, 256, 2), randomMatrix(2000, 256, 3)];
+  const loss = async (inputsPerToken) => {
+    const factor = await gptqFactor(await gramOf(seen), 32, inputsPerToken);
+    const { blocks } = await roundWithGptq(weight, weightType("Q4_K").grid, factor);
+    return squares(await multiply(unseen, errorOf(weight, blocks, "Q4_K"), { transposeB: true }));
+  };
+  const ratio = await loss(1) / await loss(0);
+  assert.ok(ratio < 0.85, `${ratio}`);
 });

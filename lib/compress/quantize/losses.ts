@@ -6,6 +6,7 @@ import { sum } from "../../math/stats.ts";
 import type { TensorSpec } from "../../model/block.ts";
 import { type Grid, paddedColumns, SUPERBLOCK, type WeightType } from "../../model/weights.ts";
 import { rowSquares } from "../calibrate/moments.ts";
+import { gradientTokens } from "../method.ts";
 import { relativeError, type TensorLosses } from "./allocate.ts";
 import type { CalibratedModel } from "./balance.ts";
 import {
@@ -26,7 +27,7 @@ type MatrixSpec = Pick<TensorSpec, "name" | "dims" | "input">;
 
 /** As much of a `CalibratedModel` as can be known of a model that has no description. */
 interface WeighedModel<Spec>
-  extends Pick<CalibratedModel, "read" | "gram" | "squares" | "lookupCosts"> {
+  extends Pick<CalibratedModel, "tokens" | "read" | "gram" | "squares" | "lookupCosts"> {
   gradientSquares(spec: Spec): Float32Array;
   gradientGram(spec: Spec): Matrix | undefined;
 }
@@ -50,7 +51,11 @@ export async function measureLosses<Spec extends MatrixSpec>(
     const columns = sampleColumns(width);
     const size = paddedColumns(columns.length, { bits: 0, blockSize });
     const inputs = site
-      ? await gptqFactor(padded(select(model.gram(site), columns, columns), size, size), blockSize)
+      ? await gptqFactor(
+        padded(select(model.gram(site), columns, columns), size, size),
+        blockSize,
+        width / model.tokens,
+      )
       : diagonalFactor(
         Float32Array.from(indices(0, size), (at) => model.lookupCosts[columns[at]] ?? 0),
       );
@@ -90,7 +95,9 @@ async function sampleRows<Spec extends MatrixSpec>(
 ): Promise<{ sample: Matrix; rowCosts: number[] }> {
   const weight = matrix(spec.dims[0], spec.dims[1], model.read(spec.name));
   const gram = model.gradientGram(spec);
-  const costs = gram ? (await outputFactor(gram)).costs : model.gradientSquares(spec);
+  const costs = gram
+    ? (await outputFactor(gram, gradientTokens(model.tokens))).costs
+    : model.gradientSquares(spec);
   const glimpse = select(
     weight,
     undefined,

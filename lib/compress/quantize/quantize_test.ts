@@ -34,7 +34,7 @@ for (const name of ["gpt2", "llama", "qwen2", "qwen3_moe", "gemma3"]) {
   Deno.test(`balancing and reordering change ${name}'s weights but not its predictions`, async () => {
     await using tiny = await tinyCalibration(name);
     const { model, calibration } = tiny;
-    const balanced = new BalancedModel(model, await calibration.activations(), false);
+    const balanced = new BalancedModel(model, await calibration.activations(), 1, false);
     for (
       const tensor of ["blk.0.attn_v.weight", "blk.1.attn_output.weight", "blk.1.ffn_norm.weight"]
     ) {

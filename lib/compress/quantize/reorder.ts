@@ -20,6 +20,7 @@ export function withLoudChannelsTogether(model: CalibratedModel): CalibratedMode
   const sorted = (values: Float32Array) => Float32Array.from(order, (i) => values[i]);
   return {
     shape: model.shape,
+    tokens: model.tokens,
     read: (name) => selectAlong(tensors.get(name)!, model.read(name), { residual: order }),
     squares(site) {
       const squares = model.squares(site);

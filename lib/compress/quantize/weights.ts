@@ -12,6 +12,7 @@ import {
 } from "../../model/weights.ts";
 import { indices, type Matrix, select } from "../../math/matrix.ts";
 import { readMatrix } from "../calibrate/forward.ts";
+import { gradientTokens } from "../method.ts";
 import type { CalibratedModel } from "./balance.ts";
 import {
   diagonalFactor,
@@ -73,7 +74,8 @@ export function quantizedWeights(
     const inputs = await factorOf(model, spec, weight.columns, factorBlockSize(grid));
     if (!inC) return await roundInJavaScript(weight, grid, inputs);
     const gram = model.gradientGram(spec);
-    return (await roundWithGptq(weight, grid, inputs, gram && await outputFactor(gram))).blocks;
+    const outputs = gram && await outputFactor(gram, gradientTokens(model.tokens));
+    return (await roundWithGptq(weight, grid, inputs, outputs)).blocks;
   }
 
   async function factorOf(
@@ -91,7 +93,8 @@ export function quantizedWeights(
     if (latest?.key !== key) {
       // The old factor may be as large as the new one.
       latest = undefined;
-      latest = { key, factor: gptqFactor(padded(model.gram(input), size, size), blockSize) };
+      const gram = padded(model.gram(input), size, size);
+      latest = { key, factor: gptqFactor(gram, blockSize, size / model.tokens) };
     }
     return await latest.factor;
   }
