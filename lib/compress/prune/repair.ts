@@ -2,9 +2,18 @@ import { digest } from "../../base/files.ts";
 import { progress } from "../../base/progress.ts";
 import type { Sublayer } from "../../model/block.ts";
 import { modelSpec, parameterCount, type Transformer } from "../../model/transformer.ts";
-import { addTo, type Matrix, matrix, scaleRows, select, subtractOuter } from "../../math/matrix.ts";
+import {
+  addTo,
+  diagonal,
+  type Matrix,
+  matrix,
+  scaleRows,
+  select,
+  subtractOuter,
+} from "../../math/matrix.ts";
 import { multiply } from "../../math/products.ts";
 import { addProduct } from "../../math/gemm.ts";
+import { median } from "../../math/stats.ts";
 import { damp, invert } from "../../math/cholesky.ts";
 import { applyLinear, embed, type Linear, LoadedSublayer } from "../calibrate/forward.ts";
 import { Moments, tokenWeights } from "../calibrate/moments.ts";
@@ -13,7 +22,8 @@ import { type ArrayStore, cachedStore } from "../calibrate/store.ts";
 import { cut } from "./cut.ts";
 import type { PruningPlan } from "./plan.ts";
 
-const RIDGE = 0.5;
+/** For each unknown per token: shares of an input's own mean square, and of the median one. */
+const RIDGE = { own: 0.25, median: 1.5 };
 /** Hidden activations are kept between the fit and its use up to this, and computed twice beyond. */
 const KEEP_HIDDEN_BYTES = 256 * 2 ** 20;
 
@@ -135,9 +145,11 @@ class Regression {
       subtractOuter(cross, meanY, meanX);
     }
     // The fewer tokens there are for each unknown, the more the fit is held to zero.
+    const scarcity = gram.rows / tokens;
+    const floor = RIDGE.median * scarcity * median([...diagonal(gram)]);
     const weight = await multiply(
       cross,
-      await invert(damp(gram, 0.002 + RIDGE * gram.rows / tokens)),
+      await invert(damp(gram, 0.002 + RIDGE.own * scarcity, floor)),
     );
     if (!withBias) return { weight };
     const row = (values: Float32Array) => matrix(1, values.length, values);

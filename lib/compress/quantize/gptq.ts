@@ -11,6 +11,7 @@ import {
   scaleRows,
   select,
 } from "../../math/matrix.ts";
+import { median } from "../../math/stats.ts";
 import { type Blocks, type Grid, NONLINEAR_LEVELS, SUPERBLOCK } from "../../model/weights.ts";
 
 /** Rows are rounded in about this many batches, each of which makes up for those before it. */
@@ -46,7 +47,7 @@ export async function gptqFactor(
   const loudness = diagonal(gram);
   const order = Int32Array.from(byLoudness(loudness, blockSize));
   // An input that was quiet on this text may be as loud as any on another.
-  const floor = inputsPerToken * loudness.toSorted()[loudness.length >> 1];
+  const floor = inputsPerToken * median([...loudness]);
   const r = await cholesky(damp(select(gram, order, order), 0.1 + inputsPerToken / 2, floor));
   const pivots = diagonal(r);
   const coupling = scaleRows(r, pivots.map((pivot) => 1 / pivot));
