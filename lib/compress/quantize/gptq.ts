@@ -11,7 +11,7 @@ import {
   scaleRows,
   select,
 } from "../../math/matrix.ts";
-import { median } from "../../math/stats.ts";
+import { median, sum } from "../../math/stats.ts";
 import { type Blocks, type Grid, NONLINEAR_LEVELS, SUPERBLOCK } from "../../model/weights.ts";
 
 /** Rows are rounded in about this many batches, each of which makes up for those before it. */
@@ -48,10 +48,22 @@ export async function gptqFactor(
   const order = Int32Array.from(byLoudness(loudness, blockSize));
   // An input that was quiet on this text may be as loud as any on another.
   const floor = inputsPerToken * median([...loudness]);
-  const r = await cholesky(damp(select(gram, order, order), 0.1 + inputsPerToken / 2, floor));
+  const { r, undamping } = await dampedFactor(
+    select(gram, order, order),
+    0.1 + inputsPerToken / 2,
+    floor,
+  );
   const pivots = diagonal(r);
   const coupling = scaleRows(r, pivots.map((pivot) => 1 / pivot));
-  return { order, coupling, costs: pivots.map((pivot) => pivot ** 2) };
+  return { order, coupling, costs: pivots.map((pivot) => undamping * pivot ** 2) };
+}
+
+/** `undamping` takes out what damping added to every cost, so that those of all tensors compare. */
+async function dampedFactor(gram: Matrix, share: number, floor = 0) {
+  const trace = () => sum([...diagonal(gram)]);
+  const before = trace();
+  damp(gram, share, floor);
+  return { undamping: before / trace(), r: await cholesky(gram) };
 }
 
 /** For inputs that have nothing in common. */
@@ -88,11 +100,13 @@ export async function outputFactor(gram: Matrix, tokens: number): Promise<Output
   const { rows } = gram;
   const loudness = diagonal(gram);
   const order = Int32Array.from(loudness.keys()).sort((a, b) => loudness[a] - loudness[b]);
-  const r = await cholesky(damp(select(gram, order, order), 0.7 + 3 * rows / tokens));
+  const { r, undamping } = await dampedFactor(select(gram, order, order), 0.7 + 3 * rows / tokens);
   const batchRows = 2 * TASK_ROWS[0] * Math.ceil(rows / BATCHES / (2 * TASK_ROWS[0]));
   const costs = new Float32Array(rows);
   order.forEach((row, at) => {
-    for (let i = at - at % batchRows; i <= at; i++) costs[row] += r.values[i * rows + at] ** 2;
+    for (let i = at - at % batchRows; i <= at; i++) {
+      costs[row] += undamping * r.values[i * rows + at] ** 2;
+    }
   });
   return { order, r, batchRows, costs };
 }
