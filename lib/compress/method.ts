@@ -1,6 +1,5 @@
 import { InputError } from "../base/errors.ts";
 import type { ExampleOptions } from "../model/examples.ts";
-import { modelSpec, parameterCount, type Shape } from "../model/transformer.ts";
 
 /** Part of every cache key. Raise it when the same inputs come to give other weights. */
 export const ALGORITHM_VERSION = 3;
@@ -45,28 +44,4 @@ export function methodFor({ method = "calibrated", calibration }: CompressionSet
     throw new InputError(`--method ${method} reads no text: leave out --calibration`);
   }
   return method;
-}
-
-/** The matrix arithmetic of one calibrated variant. Pruning runs the model three times over. */
-export function calibrationFlops(
-  shape: Shape,
-  prunes: boolean,
-  tokens = DEFAULT_CALIBRATION_TOKENS,
-): number {
-  const widths = modelSpec(shape).sublayers.flatMap((
-    { hiddenWidth },
-  ) => [shape.width, hiddenWidth]);
-  const sumOfPowers = (power: number) => widths.reduce((sum, width) => sum + width ** power, 0);
-  const forward = 2 * parameterCount(shape, "matrix");
-  const pass = tokens * (forward + sumOfPowers(2));
-  const gradients = 3 * forward * gradientTokens(tokens);
-  return gradients + (prunes ? 3.5 * pass + 10 * sumOfPowers(3) : pass + sumOfPowers(3));
-}
-
-/** The same through llama.cpp, where Gram matrices add half and the probes run 4000 more tokens. */
-export function ggufCalibrationFlops(
-  parameters: number,
-  tokens = DEFAULT_CALIBRATION_TOKENS,
-): number {
-  return 2 * parameters * (1.5 * tokens + 4000);
 }

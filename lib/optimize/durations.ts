@@ -1,5 +1,13 @@
 // How many seconds the steps of a search take, from the host's speeds and the policy.
-import { calibrationFlops, ggufCalibrationFlops } from "../compress/method.ts";
+import {
+  calibrationOperations,
+  forwardOperations,
+  ggufCalibrationOperations,
+  OPERATIONS_PER_WEIGHT,
+  pruningOperations,
+  workSeconds,
+} from "../compress/work.ts";
+import type { HostProfile } from "../host/profile.ts";
 import { sum } from "../math/stats.ts";
 import { DEFAULT_TEXT_TOKENS } from "../measure/quality_text.ts";
 import { parameterCount } from "../model/transformer.ts";
@@ -10,18 +18,14 @@ import type { ModelSource } from "./sources.ts";
 
 export const RACE_LIMIT_S = 20;
 
-/** The share of the host's best speed in f32 that calibration keeps up. */
-const EFFICIENCY = 0.5;
-/** Work besides matrix products, as the operations that would take as long. */
-const OPERATIONS_PER_WEIGHT = { copied: 1000, rounded: 8000, compensated: 20000 };
-const OPERATIONS_PER_LOGIT = 1000;
+const OPERATIONS_PER_LOGIT = 2800;
 const START_S = 0.5;
 const LOAD_BYTES_PER_S = 1e9;
 /** What the generation check writes. */
 const CHECK_TOKENS = 200;
 
 export class Durations {
-  constructor(private forecaster: Forecaster) {}
+  constructor(private forecaster: Forecaster, private host: HostProfile) {}
 
   /** A whole run, with so many variants built besides the anchors and the stock file. */
   run(sources: readonly ModelSource[], anchors: readonly Candidate[], builds: number): number {
@@ -43,8 +47,8 @@ export class Durations {
     const tokens = this.forecaster.request.calibration_tokens;
     return this.#computing(
       compiler
-        ? calibrationFlops(compiler.checkpoint.shape, false, tokens)
-        : ggufCalibrationFlops(ggufCompiler!.source.parameters, tokens),
+        ? calibrationOperations(compiler.checkpoint.shape, tokens)
+        : ggufCalibrationOperations(ggufCompiler!.source.parameters, tokens),
     );
   }
 
@@ -57,9 +61,13 @@ export class Durations {
     const compensated = (compiler ?? ggufCompiler)?.method === "calibrated" && !stock;
     const work = !predictedKl ? "copied" : compensated ? "compensated" : "rounded";
     const repair = compiler && compensated && recipe.prune
-      ? calibrationFlops(layout!.shape, true)
+      ? pruningOperations(compiler.checkpoint.shape, this.forecaster.request.calibration_tokens)
       : 0;
-    const importance = stock ? 2 * weights * IMPORTANCE_TOKENS : 0;
+    const importance = !stock
+      ? 0
+      : layout
+      ? forwardOperations(layout.shape, IMPORTANCE_TOKENS)
+      : 4 * weights * IMPORTANCE_TOKENS;
     return this.#computing(weights * OPERATIONS_PER_WEIGHT[work] + repair + importance);
   }
 
@@ -94,7 +102,7 @@ export class Durations {
   }
 
   #computing(operations: number): number {
-    return operations / (EFFICIENCY * this.forecaster.predictor.host.gflops * 1e9);
+    return workSeconds(operations, this.host);
   }
 }
 

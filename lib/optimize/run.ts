@@ -291,7 +291,7 @@ export class Run {
   /** Takes in all that has been measured so far. */
   async #learn(probe: ProbeTarget[] = []): Promise<void> {
     this.#forecaster = new Forecaster(await loadPredictor({ probe }), this.request, this.#trials);
-    this.#durations = new Durations(this.#forecaster);
+    this.#durations = new Durations(this.#forecaster, await knownHost());
     this.#drift = driftOf(await hostRows());
   }
 

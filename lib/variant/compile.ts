@@ -2,9 +2,9 @@ import { requireDiskSpace, writeAtomically } from "../base/atomic.ts";
 import { InputError } from "../base/errors.ts";
 import { digest } from "../base/files.ts";
 import { homePath } from "../base/paths.ts";
-import { noteOnce, progress } from "../base/progress.ts";
+import { progress } from "../base/progress.ts";
 import { reuseFreedMemory } from "../host/allocator.ts";
-import { formatBytes, formatDuration } from "../base/units.ts";
+import { formatBytes } from "../base/units.ts";
 import { availableMemoryBytes } from "../host/limits.ts";
 import { type Checkpoint, openCheckpoint, readShape } from "../model/checkpoint.ts";
 import { loadTokenizer } from "../model/tokenizer.ts";
@@ -23,10 +23,8 @@ import type { Compressor } from "./compressor.ts";
 import {
   ALGORITHM_VERSION,
   CALIBRATION_VERSION,
-  calibrationFlops,
   type CompressionSettings,
   DEFAULT_CALIBRATION_TOKENS,
-  LARGE_MODEL_PARAMETERS,
   type Method,
   methodFor,
 } from "../compress/method.ts";
@@ -213,18 +211,8 @@ export class Compiler {
           }`,
       );
     }
-    if (method !== "calibrated" || parameterCount(shape) <= LARGE_MODEL_PARAMETERS) return;
-    const { gflops } = await (await import("../host/profile.ts")).knownHost();
-    const flops = calibrationFlops(shape, recipe.prune > 0, this.settings.calibrationTokens);
-    const time = `about ${
-      formatDuration(flops / (CALIBRATION_EFFICIENCY * gflops * 1e9))
-    } on this machine`;
-    noteOnce(`Calibration takes ${time}, once. --method quick skips it, and loses more quality.`);
   }
 }
-
-/** The share of the host's best matrix speed that calibration keeps up. */
-const CALIBRATION_EFFICIENCY = 0.5;
 
 /** Copies of the largest tensor, and for calibration of a Gram matrix and the residual stream. */
 function workingBytes(

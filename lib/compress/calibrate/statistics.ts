@@ -1,12 +1,20 @@
 import { digest } from "../../base/files.ts";
-import { progress } from "../../base/progress.ts";
+import { noteOnce, progress } from "../../base/progress.ts";
+import { formatDuration } from "../../base/units.ts";
+import { knownHost } from "../../host/profile.ts";
 import { overlapped } from "../../math/c_kernels.ts";
 import { mean } from "../../math/stats.ts";
 import type { LinearSpec } from "../../model/block.ts";
 import type { Checkpoint } from "../../model/checkpoint.ts";
-import { modelSpec, type Shape, type Transformer } from "../../model/transformer.ts";
+import {
+  modelSpec,
+  parameterCount,
+  type Shape,
+  type Transformer,
+} from "../../model/transformer.ts";
 import type { Matrix } from "../../math/matrix.ts";
-import { CALIBRATION_VERSION, gradientTokens } from "../method.ts";
+import { CALIBRATION_VERSION, gradientTokens, LARGE_MODEL_PARAMETERS } from "../method.ts";
+import { calibrationOperations, forwardOperations, workSeconds } from "../work.ts";
 import { embed, LoadedSublayer, readNorm } from "./forward.ts";
 import { type Gradients, loadGradients, saveGradients } from "./gradients.ts";
 import { gramBytes, Moments, tokenWeights } from "./moments.ts";
@@ -32,6 +40,7 @@ export class Calibration {
     const gradients = withGrams ? await this.gradients() : undefined;
     const bytes = withGrams ? statisticsBytes(model.shape) : 0;
     return await cachedStore(`${this.key}-activations`, bytes, async (store) => {
+      await this.#announce();
       const { sublayers } = modelSpec(model.shape);
       const count = sublayers.length;
       using bar = progress("Calibrating", count * windows.length);
@@ -74,7 +83,22 @@ export class Calibration {
     return cachedStore(
       `${digest(CALIBRATION_VERSION, model.fingerprint, windows)}-gradients`,
       4 * windows.flat().length * model.shape.width * 2 * model.shape.layers.length,
-      (store) => saveGradients(model, windows, store),
+      async (store) => {
+        await this.#announce();
+        await saveGradients(model, windows, store);
+      },
+    );
+  }
+
+  async #announce(): Promise<void> {
+    const { model: { shape }, windows, withGrams } = this;
+    if (parameterCount(shape) <= LARGE_MODEL_PARAMETERS) return;
+    const count = withGrams ? calibrationOperations : forwardOperations;
+    const time = formatDuration(
+      workSeconds(count(shape, windows.flat().length), await knownHost()),
+    );
+    noteOnce(
+      `Calibration takes about ${time}, once. --method quick skips it, and loses more quality.`,
     );
   }
 }
