@@ -32,12 +32,14 @@ export { facts, percent, Table } from "../report/table.ts";
 export { accuracyByField, answerTable, replayTable } from "../report/task_sections.ts";
 export { nameOf, recipeName, summaryOf } from "../report/variants.ts";
 export { ladderOf, ladderTable, pruningChart } from "../site/compression_page.ts";
+export { stockChart } from "../site/compression_benchmarks.ts";
 export { shippedEvidence } from "../site/evidence.ts";
 export { bandwidthChart, hostsOf } from "../site/host_page.ts";
 export { peersChart } from "../site/engine_section.ts";
 export { plannerAccuracyChart } from "../site/planner_page.ts";
 export { accuracyTable, trainingTable } from "../site/policy_page.ts";
 export * from "../site/serving_charts.ts";
+export { draftChart } from "../site/speculation_section.ts";
 export { timingTable } from "../site/sweep_page.ts";
 export { dataFrame } from "./frame.ts";
 

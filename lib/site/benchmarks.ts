@@ -145,6 +145,19 @@ export interface CalibrationResult {
   rows: { layers: number; tokens: number; cpu_s: number }[];
 }
 
+export interface LayersResult {
+  shape: string;
+  weights: "synthetic";
+  rows: {
+    layers: number;
+    extrapolated: boolean;
+    calibration_s: number;
+    write_s: number;
+    statistics_bytes: number;
+    peak_memory_bytes: number | null;
+  }[];
+}
+
 export interface MainJobResult {
   arguments: string[];
   /** Whether `LATHE_HOME` was empty, as on a new machine. */

@@ -5,6 +5,7 @@ import { figure, mebibytes, percent, ranged, Table } from "../report/table.ts";
 import { counted, shortName } from "../report/variants.ts";
 import type {
   CalibrationResult,
+  LayersResult,
   PruningResult,
   QuantizationResult,
   StockResult,
@@ -54,18 +55,22 @@ export function quantizationBlocks({ rows, peers }: QuantizationResult): Block[]
   ];
 }
 
+export function stockChart({ rows }: StockResult): Chart {
+  return bars(
+    "What each file loses",
+    "KL from F16",
+    rows.flatMap(({ name, stock, lathe }) =>
+      Object.entries({ Stock: stock, Lathe: lathe })
+        .map(([series, { kl }]) => ({ label: name, series, value: kl }))
+    ),
+  );
+}
+
 export function stockBlocks({ rows }: StockResult): Block[] {
   return [
     "Each stock file is made by llama.cpp's own tools, with an importance matrix. Lathe's file is " +
     "no larger. KL says how far a file's predictions are from the original model's: less is better.",
-    bars(
-      "What each file loses",
-      "KL from F16",
-      rows.flatMap(({ name, stock, lathe }) =>
-        Object.entries({ Stock: stock, Lathe: lathe })
-          .map(([series, { kl }]) => ({ label: name, series, value: kl }))
-      ),
-    ),
+    stockChart({ rows }),
     new Table(
       "Lathe beside the stock files",
       rows.map(({ name, stock, lathe, ...row }) => ({
@@ -117,4 +122,15 @@ export function calibrationBlocks({ model, rows }: CalibrationResult): Block[] {
     "CPU seconds": row.cpu_s,
   }));
   return [new Table(`Gathering statistics on the first layers of ${shortName(model)}`, cells)];
+}
+
+export function layersBlocks({ shape, rows }: LayersResult): Block[] {
+  const cells = rows.map((row) => ({
+    "Layers": `${row.layers}${row.extrapolated ? ", extrapolated" : ""}`,
+    "Minutes to calibrate": row.calibration_s / 60,
+    "Minutes to round and write": row.write_s / 60,
+    "Statistics on disk (MiB)": mebibytes(row.statistics_bytes),
+    "Peak memory (MiB)": mebibytes(row.peak_memory_bytes),
+  }));
+  return [new Table(`Compiling random weights in the shape of ${shape}`, cells)];
 }

@@ -9,6 +9,7 @@ import { qualityCells, recipeName, shortName, type VariantSummary } from "../rep
 import { describeScenario } from "./sweep_page.ts";
 import {
   calibrationBlocks,
+  layersBlocks,
   pruningBlocks,
   quantizationBlocks,
   stockBlocks,
@@ -88,6 +89,7 @@ export const COMPRESSION_PAGE: Topic = {
       ...benchmarkSection(evidence, "quantization", "Quantizers compared", quantizationBlocks),
       ...benchmarkSection(evidence, "pruning", "Pruning, with and without repair", pruningBlocks),
       ...benchmarkSection(evidence, "calibration", "What calibration costs", calibrationBlocks),
+      ...benchmarkSection(evidence, "layers", "A model of 7 billion weights", layersBlocks),
     ];
   },
 };

@@ -18,20 +18,8 @@ import type { LargeResult } from "../../lib/site/benchmarks.ts";
 import type { Variant } from "../../lib/variant/variant.ts";
 import { benchCommand, publish, table } from "../cli.ts";
 import { timeDecode } from "./decode.ts";
+import { MISTRAL_7B } from "./shared/mistral.ts";
 
-/** The sizes of Mistral-7B v0.1. */
-const MISTRAL_7B = {
-  model_type: "mistral",
-  vocab_size: 32000,
-  hidden_size: 4096,
-  intermediate_size: 14336,
-  num_hidden_layers: 32,
-  num_attention_heads: 32,
-  num_key_value_heads: 8,
-  max_position_embeddings: 32768,
-  rms_norm_eps: 1e-5,
-  sliding_window: 4096,
-};
 const CHECKPOINT_BYTES = 14.5e9;
 const RUN = { promptTokens: 8, outputTokens: 16, rounds: 3 };
 
