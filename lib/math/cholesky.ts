@@ -1,5 +1,6 @@
 import { addProduct, copyInto, copyOf, type View, view } from "./gemm.ts";
-import { type Matrix, matrix, mirror, select } from "./matrix.ts";
+import { diagonal, type Matrix, matrix, mirror, select } from "./matrix.ts";
+import { median } from "./stats.ts";
 
 /** JavaScript works on blocks of this size, in f64; all the rest is matrix products. */
 const BLOCK = 64;
@@ -73,8 +74,12 @@ async function solve(r: Factor, x: View): Promise<void> {
   await solve(r.second, late);
 }
 
-/** Adds `share` of itself and `extra` to each diagonal entry, in place. It is then safe to factor. */
-export function damp(h: Matrix, share: number, extra = 0): Matrix {
+/**
+ * Adds to each diagonal entry, in place, `share` of itself and `medianShare` of the median one. The
+ * matrix is then safe to factor in f32.
+ */
+export function damp(h: Matrix, share: number, medianShare = 0): Matrix {
+  const extra = medianShare && medianShare * median([...diagonal(h)]);
   let trace = 0;
   for (let i = 0; i < h.rows; i++) trace += h.values[i * (h.rows + 1)];
   // An input that never fired has a zero diagonal.

@@ -2,18 +2,9 @@ import { digest } from "../../base/files.ts";
 import { progress } from "../../base/progress.ts";
 import type { Sublayer } from "../../model/block.ts";
 import { modelSpec, parameterCount, type Transformer } from "../../model/transformer.ts";
-import {
-  addTo,
-  diagonal,
-  type Matrix,
-  matrix,
-  scaleRows,
-  select,
-  subtractOuter,
-} from "../../math/matrix.ts";
+import { addTo, type Matrix, matrix, scaleRows, select, subtractOuter } from "../../math/matrix.ts";
 import { multiply } from "../../math/products.ts";
 import { addProduct } from "../../math/gemm.ts";
-import { median } from "../../math/stats.ts";
 import { damp, invert } from "../../math/cholesky.ts";
 import { applyLinear, embed, type Linear, LoadedSublayer } from "../calibrate/forward.ts";
 import { Moments, tokenWeights } from "../calibrate/moments.ts";
@@ -146,10 +137,9 @@ class Regression {
     }
     // The fewer tokens there are for each unknown, the more the fit is held to zero.
     const scarcity = gram.rows / tokens;
-    const floor = RIDGE.median * scarcity * median([...diagonal(gram)]);
     const weight = await multiply(
       cross,
-      await invert(damp(gram, 0.002 + RIDGE.own * scarcity, floor)),
+      await invert(damp(gram, 0.002 + RIDGE.own * scarcity, RIDGE.median * scarcity)),
     );
     if (!withBias) return { weight };
     const row = (values: Float32Array) => matrix(1, values.length, values);

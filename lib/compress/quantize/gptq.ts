@@ -11,7 +11,7 @@ import {
   scaleRows,
   select,
 } from "../../math/matrix.ts";
-import { median, sum } from "../../math/stats.ts";
+import { sum } from "../../math/stats.ts";
 import { type Blocks, type Grid, NONLINEAR_LEVELS, SUPERBLOCK } from "../../model/weights.ts";
 
 /** Rows are rounded in about this many batches, each of which makes up for those before it. */
@@ -44,14 +44,12 @@ export async function gptqFactor(
   blockSize: number,
   inputsPerToken: number,
 ): Promise<GptqFactor> {
-  const loudness = diagonal(gram);
-  const order = Int32Array.from(byLoudness(loudness, blockSize));
+  const order = Int32Array.from(byLoudness(diagonal(gram), blockSize));
   // An input that was quiet on this text may be as loud as any on another.
-  const floor = inputsPerToken * median([...loudness]);
   const { r, undamping } = await dampedFactor(
     select(gram, order, order),
     0.1 + inputsPerToken / 2,
-    floor,
+    inputsPerToken,
   );
   const pivots = diagonal(r);
   const coupling = scaleRows(r, pivots.map((pivot) => 1 / pivot));
@@ -59,10 +57,10 @@ export async function gptqFactor(
 }
 
 /** `undamping` takes out what damping added to every cost, so that those of all tensors compare. */
-async function dampedFactor(gram: Matrix, share: number, floor = 0) {
+async function dampedFactor(gram: Matrix, share: number, medianShare = 0) {
   const trace = () => sum([...diagonal(gram)]);
   const before = trace();
-  damp(gram, share, floor);
+  damp(gram, share, medianShare);
   return { undamping: before / trace(), r: await cholesky(gram) };
 }
 
