@@ -1,7 +1,7 @@
 // Writes Ollama's Modelfile, with the chat template turned from Jinja into Go's template language.
 import { InputError } from "../base/errors.ts";
 import { warn } from "../base/progress.ts";
-import { chatEncoder } from "../model/chat.ts";
+import { chatEncoder } from "../chat/chat.ts";
 import type { Tokenizer } from "../model/tokenizer.ts";
 
 type Role = "system" | "user" | "assistant";

@@ -1,5 +1,5 @@
 import type { LoadedModel } from "../runtimes/engine.ts";
-import type { Chat, ChatPrompt } from "../model/chat.ts";
+import type { Chat, ChatPrompt } from "../chat/chat.ts";
 import type { Constraint, ConstraintCompiler } from "./grammar/constraint.ts";
 import { Completion } from "./completion.ts";
 import { promptEncoder } from "./prompt_encoder.ts";

@@ -1,4 +1,4 @@
-import { isMarkup } from "../model/call_formats.ts";
+import { isMarkup } from "../chat/call_formats.ts";
 import type { Tokenizer } from "../model/tokenizer.ts";
 import type { LoadedModel } from "../runtimes/engine.ts";
 import type { Constraint } from "./grammar/constraint.ts";

@@ -1,4 +1,4 @@
-import { type Chat, chatEncoder, type ChatPrompt } from "../model/chat.ts";
+import { type Chat, chatEncoder, type ChatPrompt } from "../chat/chat.ts";
 import type { Tokenizer } from "../model/tokenizer.ts";
 
 /** Turns a text or a chat into tokens. */

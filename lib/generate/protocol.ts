@@ -1,8 +1,8 @@
 // What goes into and comes out of a generator. All of it is plain JSON, to cross between processes.
 import { InputError } from "../base/errors.ts";
-import type { CallFormatName } from "../model/call_formats.ts";
-import type { Chat, ChatPrompt } from "../model/chat.ts";
-import type { Tool } from "../model/conversation.ts";
+import type { CallFormatName } from "../chat/call_formats.ts";
+import type { Chat, ChatPrompt } from "../chat/chat.ts";
+import type { Tool } from "../chat/conversation.ts";
 
 export type Priority = "interactive" | "batch";
 export type FinishReason = "stop" | "length";

@@ -1,6 +1,6 @@
 /** Ends a model's thinking when its budget runs out, by choosing the closing tag for it. */
 import { Buffer } from "node:buffer";
-import { THINK } from "../model/call_formats.ts";
+import { THINK } from "../chat/call_formats.ts";
 import type { Tokenizer } from "../model/tokenizer.ts";
 
 /** The start of a UTF-8 character that lacks its end, as a character for each byte. */

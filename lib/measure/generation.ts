@@ -1,7 +1,7 @@
 // The check that a variant still writes sound text.
 import type { Constraint } from "../generate/grammar/constraint.ts";
-import { chatEncoder } from "../model/chat.ts";
-import type { Message } from "../model/conversation.ts";
+import { chatEncoder } from "../chat/chat.ts";
+import type { Message } from "../chat/conversation.ts";
 import { type LoadedModel, prefill } from "../runtimes/engine.ts";
 import type { Sampling } from "../generate/protocol.ts";
 import { Sampler } from "../generate/sampler.ts";

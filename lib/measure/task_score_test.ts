@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { join } from "node:path";
 import { runLathe, tempHome } from "../base/testing.ts";
-import { chatEncoder } from "../model/chat.ts";
+import { chatEncoder } from "../chat/chat.ts";
 import { tinyGguf } from "../runtimes/gguf/testing.ts";
 import { babbles, says, scriptedModel } from "../runtimes/scripted.ts";
 import { answersOf } from "./accuracy.ts";

@@ -6,7 +6,7 @@ import { digest, MAX_TEXT_BYTES, readText } from "../base/files.ts";
 import { userPath } from "../base/paths.ts";
 import { noteOnce } from "../base/progress.ts";
 import { sum } from "../math/stats.ts";
-import type { Message } from "./conversation.ts";
+import type { Message } from "../chat/conversation.ts";
 
 const MAX_EXAMPLES = 10_000;
 const MAX_FILE_BYTES = 32 * 2 ** 20;

@@ -1,8 +1,8 @@
 /** Reads tool calls out of a reply. Its grammar has fixed their form, but it may be cut off. */
 import { typeOf } from "../generate/grammar/conjunction.ts";
 import { jsonTypes, parametersOf } from "../generate/grammar/tool_parameters.ts";
-import { type CallFormat, looseParts } from "../model/call_formats.ts";
-import type { Tool } from "../model/conversation.ts";
+import { type CallFormat, looseParts } from "../chat/call_formats.ts";
+import type { Tool } from "../chat/conversation.ts";
 
 const JSON_TOKEN = /"(?:[^"\\]|\\.)*"|[\w.+-]+|[^"]/suy;
 

@@ -1,8 +1,8 @@
 // From a chat request's messages, tools and format to a generation.
 import type { Context } from "hono";
 import type { ConstraintSource } from "../generate/protocol.ts";
-import { CALL_FORMATS } from "../model/call_formats.ts";
-import type { Message, Tool } from "../model/conversation.ts";
+import { CALL_FORMATS } from "../chat/call_formats.ts";
+import type { Message, Tool } from "../chat/conversation.ts";
 import { generate } from "./controls.ts";
 import { invalid } from "./errors.ts";
 import type { ChatRequest, SharedRequest } from "./openai_schemas.ts";

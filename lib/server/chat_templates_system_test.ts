@@ -6,8 +6,8 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { tempFolder } from "../base/testing.ts";
 import { constraintProbe } from "../generate/grammar/testing.ts";
-import { CALL_FORMATS } from "../model/call_formats.ts";
-import { type Chat, chatEncoder } from "../model/chat.ts";
+import { CALL_FORMATS } from "../chat/call_formats.ts";
+import { type Chat, chatEncoder } from "../chat/chat.ts";
 import { scriptedModel } from "../runtimes/scripted.ts";
 import { readCalls } from "./calls.ts";
 

@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
 import { validatorOf } from "../generate/grammar/testing.ts";
-import { CALL_FORMATS } from "../model/call_formats.ts";
+import { CALL_FORMATS } from "../chat/call_formats.ts";
 import { babbles, says, type Script, type ScriptedOptions } from "../runtimes/scripted.ts";
 import { ReplyReader } from "./reply.ts";
 import { scriptedServer } from "./testing.ts";

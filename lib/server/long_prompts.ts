@@ -2,7 +2,7 @@
 import { RequestChannel } from "../base/channel.ts";
 import { InputError } from "../base/errors.ts";
 import type { EncodeAside } from "../generate/admission.ts";
-import type { Chat, ChatPrompt } from "../model/chat.ts";
+import type { Chat, ChatPrompt } from "../chat/chat.ts";
 import type { Variant } from "../variant/variant.ts";
 
 /** The process has its own copy of the vocabulary, so it ends when it is not needed. */

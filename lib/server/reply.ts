@@ -1,6 +1,6 @@
 import { partialMatch } from "../generate/text.ts";
-import { type CallFormat, THINK } from "../model/call_formats.ts";
-import type { Tool } from "../model/conversation.ts";
+import { type CallFormat, THINK } from "../chat/call_formats.ts";
+import type { Tool } from "../chat/conversation.ts";
 import { type Call, readCalls } from "./calls.ts";
 
 interface ReplyParts {

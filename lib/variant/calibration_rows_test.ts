@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { tempHome } from "../base/testing.ts";
 import { chatWindows, defaultWindows } from "../compress/calibrate/windows.ts";
 import { evaluateTarget } from "../measure/quality_target.ts";
-import { chatEncoder } from "../model/chat.ts";
+import { chatEncoder } from "../chat/chat.ts";
 import { tinyCheckpoint } from "../model/testing.ts";
 import { readInputs } from "../optimize/inputs.ts";
 import { parseOptions } from "../optimize/options.ts";

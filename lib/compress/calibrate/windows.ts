@@ -2,8 +2,8 @@
 import { readdirSync } from "node:fs";
 import { InputError } from "../../base/errors.ts";
 import { shippedPath } from "../../base/paths.ts";
-import { chatEncoder } from "../../model/chat.ts";
-import type { Message } from "../../model/conversation.ts";
+import { chatEncoder } from "../../chat/chat.ts";
+import type { Message } from "../../chat/conversation.ts";
 import { defaultText } from "../../model/corpus.ts";
 import type { Example } from "../../model/examples.ts";
 import type { Tokenizer } from "../../model/tokenizer.ts";

@@ -1,6 +1,6 @@
 /** The grammar of tool calls, in any of the formats that models know. */
-import { type CallFormat, looseParts } from "../../model/call_formats.ts";
-import type { Tool } from "../../model/conversation.ts";
+import { type CallFormat, looseParts } from "../../chat/call_formats.ts";
+import type { Tool } from "../../chat/conversation.ts";
 import { SchemaConverter } from "./json_schema.ts";
 import type { JsonType } from "./keywords.ts";
 import type { Language, Languages } from "./language.ts";

@@ -1,6 +1,6 @@
 /** From what a request demands to the grammar of the whole reply: thinking, text, JSON and calls. */
-import { CALL_FORMATS, THINK } from "../../model/call_formats.ts";
-import type { Tool } from "../../model/conversation.ts";
+import { CALL_FORMATS, THINK } from "../../chat/call_formats.ts";
+import type { Tool } from "../../chat/conversation.ts";
 import { type ConstraintSource, Refusal } from "../protocol.ts";
 import { callsRule, textLanguage } from "./calls.ts";
 import { SchemaDocument } from "./document.ts";

@@ -3,7 +3,7 @@ import { Choices } from "./choices.ts";
 import { listedValues, propertySchemas, typeOf, typesOf } from "./conjunction.ts";
 import { SchemaDocument } from "./document.ts";
 import { isObject, type JsonType, type Schema, TYPES } from "./keywords.ts";
-import type { Tool } from "../../model/conversation.ts";
+import type { Tool } from "../../chat/conversation.ts";
 import { Refusal } from "../protocol.ts";
 
 export function parametersOf({ name, parameters = { properties: {} } }: Tool): SchemaDocument {

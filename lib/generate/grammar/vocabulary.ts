@@ -1,6 +1,6 @@
 import { Buffer } from "node:buffer";
 import { Pace } from "../../base/pace.ts";
-import { isMarkup } from "../../model/call_formats.ts";
+import { isMarkup } from "../../chat/call_formats.ts";
 import type { Tokenizer } from "../../model/tokenizer.ts";
 
 /** Tokens in the order of their bytes, so that those with a common start form a range. */

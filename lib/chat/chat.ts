@@ -2,7 +2,18 @@ import { InputError, messageOf } from "../base/errors.ts";
 import { type CallFormatName, THINK } from "./call_formats.ts";
 import { ChatTemplate } from "./chat_template.ts";
 import { type Message, type Tool, withCallsAsText } from "./conversation.ts";
-import type { Tokenizer } from "./tokenizer.ts";
+
+/** What a chat needs of a model's tokenizer. */
+interface Tokenizer {
+  chatTemplate?: string;
+  vocabSize: number;
+  bosId?: number;
+  eosId?: number;
+  addsBos: boolean;
+  encode(text: string, options?: { parseSpecial?: boolean }): number[];
+  tokenBytes(id: number): Uint8Array;
+  isSpecial(id: number): boolean;
+}
 
 export interface Chat {
   messages: Message[];
