@@ -6,8 +6,9 @@ import { writeTextAtomically } from "../base/atomic.ts";
 import { InputError, refuseNewer } from "../base/errors.ts";
 import { readJson } from "../base/files.ts";
 import { userPath } from "../base/paths.ts";
-import { SETTINGS } from "../runtimes/engine.ts";
-import { RUNTIME_NAME } from "../runtimes/registry.ts";
+import { usableThreads } from "../host/limits.ts";
+import { type EngineSettings, SETTINGS } from "../runtimes/engine.ts";
+import { engineOf, RUNTIME_NAME } from "../runtimes/registry.ts";
 import { isVariantPath } from "../variant/variant.ts";
 import type { Outcome, Result } from "./result.ts";
 
@@ -41,6 +42,15 @@ export function servingOf(
     slots: choice!.replay?.slots,
     speculation: choice!.replay?.speculation,
   };
+}
+
+/** A choice's settings for this host, which may have fewer cores than the one that made it. */
+export function keptSettings(
+  { runtime, settings }: Pick<Serving, "runtime" | "settings">,
+): EngineSettings {
+  // Lathe's engine is the default anyway, and as such it gives way to flags that need llama.cpp.
+  const engine = engineOf(runtime, settings) === "llama.cpp" ? "llama.cpp" : undefined;
+  return { ...settings, engine, threads: Math.min(settings.threads, usableThreads()) };
 }
 
 export function writeServing(folder: string, serving: Serving): Promise<void> {

@@ -1,0 +1,78 @@
+// The options that say how a model is run, and on what work. Several jobs share them.
+import { z } from "zod";
+import { option, toggle, wholeNumber } from "../base/options.ts";
+import { usableThreads } from "../host/limits.ts";
+import {
+  ENGINE_NAMES,
+  type EngineSettings,
+  MAX_SEQUENCES,
+  MAX_THREADS,
+  MAX_TOKENS,
+  SETTINGS,
+} from "../runtimes/engine.ts";
+import { DEFAULT_WORKLOAD, type Workload } from "./workload.ts";
+
+const TOKENS = wholeNumber(1, MAX_TOKENS);
+const usual = (name: keyof Workload) => `(default: ${DEFAULT_WORKLOAD[name]})`;
+
+export const WORKLOAD_OPTIONS = {
+  prompt_tokens: option(TOKENS, "<n>", `the length of a prompt ${usual("prompt_tokens")}`),
+  output_tokens: option(TOKENS, "<n>", `tokens written for each ${usual("output_tokens")}`),
+  concurrency: option(
+    wholeNumber(1, MAX_SEQUENCES),
+    "<n>",
+    `requests at once ${usual("concurrency")}`,
+  ),
+};
+
+export function workloadOf(options: Partial<Workload>): Workload {
+  return {
+    prompt_tokens: options.prompt_tokens ?? DEFAULT_WORKLOAD.prompt_tokens,
+    output_tokens: options.output_tokens ?? DEFAULT_WORKLOAD.output_tokens,
+    concurrency: options.concurrency ?? DEFAULT_WORKLOAD.concurrency,
+  };
+}
+
+export const ENGINE_OPTIONS = {
+  engine: option(
+    z.enum(ENGINE_NAMES),
+    "<name>",
+    "GGUF only (default: lathe, where it can run the file)",
+  ),
+  threads: option(wholeNumber(1, MAX_THREADS), "<n>", "threads (default: all that are usable)"),
+};
+
+export const SETTING_OPTIONS = {
+  ...ENGINE_OPTIONS,
+  context_tokens: option(TOKENS, "<n>", "the room for each sequence"),
+  flash_attention: option(z.enum(["on", "off"]), "<state>", "GGUF only"),
+  cache_type: option(
+    SETTINGS.shape.cache_type.unwrap(),
+    "<type>",
+    "GGUF only: the key/value cache's type",
+  ),
+  int8_batches: toggle("ONNX only: faster prompts, on a second copy of the weights in int8"),
+};
+
+export const GPU_OPTIONS = {
+  gpu_layers: option(
+    z.union([z.int().min(0), z.enum(["auto", "all"])], "It must be a whole number, auto or all"),
+    "<n>",
+    "GGUF only: layers to run on a GPU, or auto or all",
+  ),
+};
+
+type SettingOptions = z.output<z.ZodObject<typeof SETTING_OPTIONS & typeof GPU_OPTIONS>>;
+
+/** The settings that were given, over any that were `kept` with a choice. */
+export function settingsOf(
+  options: SettingOptions,
+  kept: Partial<EngineSettings> = {},
+): EngineSettings {
+  const { flash_attention: flash } = options;
+  const all = { ...options, flash_attention: flash && flash === "on" };
+  const given = Object.entries(all).filter(([name, value]) =>
+    name in SETTINGS.shape && value !== undefined
+  );
+  return { threads: usableThreads(), ...kept, ...Object.fromEntries(given) };
+}
