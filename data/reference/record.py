@@ -1,4 +1,4 @@
-"""Records what Transformers computes on real weights, as the oracle of `bench parity` and the tests.
+"""Records what Transformers computes on real weights, as the oracle of the tests.
 
 Run from the project's folder, with torch and transformers installed:
     python data/reference/record.py

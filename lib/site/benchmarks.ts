@@ -1,32 +1,8 @@
 /** What the pages read from data/benchmarks/. The commands in tasks/bench/ write these, and more. */
 import type { Host } from "../host/identity.ts";
-import type { Drift } from "../measure/drift.ts";
-import type { Quality } from "../measure/quality.ts";
 import type { Options } from "../optimize/options.ts";
-import type { Budget, Result } from "../optimize/result.ts";
+import type { Result } from "../optimize/result.ts";
 import type { Target } from "../policy/cost_model.ts";
-import type { Change } from "../server/adapt_loop.ts";
-
-export interface DecodeRow {
-  model: string;
-  precision: string;
-  context_tokens: number;
-  flash_attention: boolean;
-  lathe_tokens_per_s: number;
-  llama_bench_tokens_per_s: number;
-  /** The median over rounds of Lathe's speed over llama-bench's, and its extremes. */
-  ratio: number;
-  ratio_range: [number, number];
-  /** The figures above are as the server steps. In a program's own process a thread does. */
-  threaded_ratio: number;
-}
-
-export interface DecodeResult {
-  threads: number;
-  output_tokens: number;
-  rounds: number;
-  rows: DecodeRow[];
-}
 
 /** Another server against Lathe with a draft, over the requests that both answered. */
 export interface SpeculationSide {
@@ -53,60 +29,7 @@ export interface SpeculationResult {
   }[];
 }
 
-export interface ContextResult {
-  model: string;
-  threads: number;
-  /** `ratio` is the median over rounds. */
-  rows: { precision: string; ms_at_64: number; ms_at_512: number; ratio: number }[];
-}
-
-export interface ParityRow {
-  model: string;
-  runtime: string;
-  perplexity: number;
-  transformers_perplexity: number;
-  /** As a share of Transformers' figure. */
-  difference: number;
-  greedy_tokens: number;
-  greedy_tokens_equal: boolean;
-}
-
-export interface ParityResult {
-  transformers: string;
-  text_tokens: number;
-  rows: ParityRow[];
-  wikitext:
-    | { model: string; tokens: number; perplexity: number; published_perplexity: number }
-    | null;
-}
-
-export interface LargeResult {
-  weights: string;
-  precision: string;
-  parameters: number;
-  file_bytes: number;
-  bits_per_weight: number;
-  compile_peak_memory_bytes: number;
-  run_peak_memory_bytes: number;
-  tokens_per_s: number;
-  /** What the bandwidth allows when every weight but the token table is read once a token. */
-  limit_tokens_per_s: number;
-}
-
-type Built = Record<"model" | "runtime" | "precision", string>;
-
-export interface Compressed extends Built {
-  /** One of Lathe's methods, or `llama-quantize`. */
-  method: string;
-  bytes: number;
-}
-
-export interface QuantizationResult {
-  /** False if llama.cpp's tools were missing. */
-  peers: boolean;
-  /** All are calibrated on the built-in text, so WikiText is out of their domain. */
-  rows: (Compressed & { built_in: Quality; wikitext: Quality })[];
-}
+export type Served = Record<"model" | "runtime" | "precision", string>;
 
 /** As llama-perplexity gives them, against the F16 file. */
 export type ScoredFile = Record<"bytes" | "kl" | "kl_standard_error" | "perplexity_ratio", number>;
@@ -122,27 +45,6 @@ export interface StockResult {
     lathe: ScoredFile;
     kl_ratio: number;
   }[];
-}
-
-export interface PruningResult {
-  calibration_tokens: number;
-  /** The first row is f32 GPT-2, which the ratios are to. */
-  rows: (Compressed & {
-    prune: number;
-    /** Of the attention and MLP weights. */
-    removed_share: number;
-    perplexity: number;
-    tokens: number;
-    perplexity_ratio: number;
-    perplexity_ratio_interval: number[];
-    decode_ms_per_token: number;
-  })[];
-}
-
-export interface CalibrationResult {
-  model: string;
-  /** CPU time, which other work on the host hardly changes. */
-  rows: { layers: number; tokens: number; cpu_s: number }[];
 }
 
 export interface LayersResult {
@@ -168,26 +70,6 @@ export interface MainJobResult {
   peak_memory_bytes: number | null;
   /** With its paths cut to their last part. */
   result: Result;
-}
-
-export interface BudgetsResult {
-  /** Of the exhaustive sweep. */
-  variants: number;
-  drift: Drift;
-  /** The variants whose second timing stayed under the bound that the first gave them. */
-  bounds_held: number;
-  rows: (Budget & {
-    /** The unchanged models among them. */
-    built: number;
-    choice: string | null;
-    exhaustive_best: string | null;
-    /** How much worse the choice is than the best, on the objective. Null if either is missing. */
-    regret: number | null;
-    /** The same by the second timing, where the best has lost the luck that helped to pick it. */
-    regret_retimed: number | null;
-    /** Whether a second, separate timing bears out that the choice meets the budget. */
-    confirmed: boolean | null;
-  })[];
 }
 
 export interface FleetResult {
@@ -240,25 +122,6 @@ export interface AgreementResult {
     lathe: number;
     llama_cpp: number;
     difference: number;
-  }[];
-}
-
-export interface PeersResult {
-  rounds: number;
-  models: {
-    model: string;
-    /** What `optimize` chose under the KL of llama-quantize's Q4_0. */
-    choice: string;
-    kl: number;
-    /** Null without llama.cpp's tools. The choice is then the default one. */
-    peer_kl: number | null;
-    /** From the start of `serve` until it was ready: the median of three. */
-    start_s: number;
-    /** The best of one profile a round. */
-    bandwidth_gb_per_s: number;
-    /** Each peer that could not run, with the reason. */
-    missing: Record<string, string>;
-    rows: PeerRow[];
   }[];
 }
 
@@ -337,32 +200,6 @@ export interface SoakResult extends SoakOptions {
   })[];
 }
 
-export interface Served extends Built {
-  /** The limit on latency of a choice. */
-  limit_ms?: number;
-}
-
-export interface AdaptRun {
-  calm_tokens_per_s: number;
-  settled_tokens_per_s: number;
-  requests: number;
-  dropped: number;
-  /** Times are from the start of the busy process. */
-  changes: (Omit<Change, "time"> & { at_s: number })[];
-  timeline: { at_s: number; tokens_per_s: number }[];
-}
-
-export interface AdaptResult {
-  calm_s: number;
-  busy_s: number;
-  rows: (Served & {
-    fixed: AdaptRun;
-    adapting: AdaptRun;
-    /** Adapting over fixed, in the last third of the busy time. */
-    speedup: number;
-  })[];
-}
-
 export interface Coordination extends Record<"one_worker" | "queue" | "sweep", FleetRun> {
   workers: number;
   resident_bytes: Record<"jobs" | "coordinator" | "server" | "workers", number>[];
@@ -370,10 +207,6 @@ export interface Coordination extends Record<"one_worker" | "queue" | "sweep", F
 
 interface FleetRun extends Record<"jobs" | "missing" | "twice" | "wall_ms_per_job", number> {
   cpu_ms_per_job: { all: number };
-}
-
-export interface BandwidthResult {
-  rows: Record<"bandwidth_gb_per_s" | "native_gb_per_s" | "ratio" | "profile_s", number>[];
 }
 
 type Errors = Record<"median_error" | "p90_error", number>;

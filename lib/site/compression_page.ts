@@ -7,13 +7,7 @@ import { type Scenario, scenariosOf } from "../report/sweep.ts";
 import { mebibytes, Table } from "../report/table.ts";
 import { qualityCells, recipeName, shortName, type VariantSummary } from "../report/variants.ts";
 import { describeScenario } from "./sweep_page.ts";
-import {
-  calibrationBlocks,
-  layersBlocks,
-  pruningBlocks,
-  quantizationBlocks,
-  stockBlocks,
-} from "./compression_benchmarks.ts";
+import { layersBlocks, stockBlocks } from "./compression_benchmarks.ts";
 import { benchmarkSection, type Topic } from "./topic.ts";
 
 /** One model's variants against its own uncompressed form, each at its most threads. */
@@ -86,9 +80,6 @@ export const COMPRESSION_PAGE: Topic = {
           : [notMeasured("lathe sweep")],
       },
       ...benchmarkSection(evidence, "stock", "Beside the stock files", stockBlocks),
-      ...benchmarkSection(evidence, "quantization", "Quantizers compared", quantizationBlocks),
-      ...benchmarkSection(evidence, "pruning", "Pruning, with and without repair", pruningBlocks),
-      ...benchmarkSection(evidence, "calibration", "What calibration costs", calibrationBlocks),
       ...benchmarkSection(evidence, "layers", "A model of 7 billion weights", layersBlocks),
     ];
   },

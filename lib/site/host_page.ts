@@ -4,11 +4,10 @@ import { computeChart, describeHost, hostTable, type Profile } from "../report/h
 import { notMeasured, picker, source, tiles } from "../report/markup.ts";
 import { scatter } from "../report/plots.ts";
 import { latestTimings } from "../report/sweep.ts";
-import { figure, Table } from "../report/table.ts";
+import { figure } from "../report/table.ts";
 import { recipeName, shortName } from "../report/variants.ts";
-import type { BandwidthResult } from "./benchmarks.ts";
 import type { Evidence } from "./evidence.ts";
-import { benchmarkSection, type Topic } from "./topic.ts";
+import type { Topic } from "./topic.ts";
 
 const SHORT_PROMPT_TOKENS = 128;
 
@@ -68,21 +67,5 @@ export const HOST_PAGE: Topic = {
         ]
         : [notMeasured("lathe sweep")],
     },
-    ...benchmarkSection<BandwidthResult>(
-      evidence,
-      "bandwidth",
-      "The profile against a native read",
-      ({ rows }) => [
-        new Table(
-          "Bandwidth, in turns",
-          rows.map((row) => ({
-            "Profile (GB/s)": row.bandwidth_gb_per_s,
-            "Native read (GB/s)": row.native_gb_per_s,
-            "Ratio": row.ratio,
-            "Time to profile (s)": row.profile_s,
-          })),
-        ),
-      ],
-    ),
   ],
 };

@@ -2,12 +2,11 @@ import { formatPercent } from "../base/units.ts";
 import { type Target, TARGETS } from "../policy/cost_model.ts";
 import type { Policy } from "../policy/policy.ts";
 import type { Chart } from "../report/chart.ts";
-import { describeBudget } from "../report/commands.ts";
 import { picker, tiles } from "../report/markup.ts";
 import { scatter } from "../report/plots.ts";
 import { figure, percent, Table } from "../report/table.ts";
 import { counted } from "../report/variants.ts";
-import type { BudgetsResult, PolicyResult, PolicyScores } from "./benchmarks.ts";
+import type { PolicyResult, PolicyScores } from "./benchmarks.ts";
 import { benchmarkSection, type Topic } from "./topic.ts";
 
 const NAMES: Record<Target, { name: string; unit: string; scale: number }> = {
@@ -110,35 +109,6 @@ function accuracyBlocks(result: PolicyResult) {
   ];
 }
 
-function budgetBlocks({ rows, variants }: BudgetsResult) {
-  const regrets = rows.flatMap(({ regret }) => regret ?? []);
-  return [
-    tiles([
-      [
-        formatPercent(Math.max(0, ...regrets)),
-        `worse than the best, at most, over ${rows.length} budgets`,
-      ],
-      [`${Math.max(...rows.map(({ built }) => built))} of ${variants}`, "variants built, at most"],
-      [
-        `${rows.filter(({ confirmed }) => confirmed === false).length}`,
-        "choices missed their budget when timed again",
-      ],
-    ]),
-    new Table(
-      "The search beside an exhaustive sweep",
-      rows.map((row) => ({
-        "Budget": describeBudget(row),
-        "Built": row.built,
-        "Choice": row.choice ?? "none",
-        "Best of the sweep": row.exhaustive_best ?? "none",
-        "Worse by (%)": percent(row.regret),
-        "Worse when timed again (%)": percent(row.regret_retimed),
-        "Held when timed again": row.confirmed,
-      })),
-    ),
-  ];
-}
-
 export const POLICY_PAGE: Topic = {
   name: "policy",
   label: "Policy",
@@ -146,6 +116,5 @@ export const POLICY_PAGE: Topic = {
   shippedOnly: true,
   sections: (evidence) => [
     ...benchmarkSection(evidence, "policy", "Predicted against measured", accuracyBlocks),
-    ...benchmarkSection(evidence, "budgets", "Does the shortlist hold the best?", budgetBlocks),
   ],
 };

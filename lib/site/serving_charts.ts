@@ -1,8 +1,8 @@
 import type { Chart } from "../report/chart.ts";
-import { bars, scatter } from "../report/plots.ts";
+import { bars } from "../report/plots.ts";
 import { percent, Table } from "../report/table.ts";
 import { shortName } from "../report/variants.ts";
-import type { AdaptResult, ServingResult, SoakResult } from "./benchmarks.ts";
+import type { ServingResult, SoakResult } from "./benchmarks.ts";
 
 export function servedName(row: { model: string; runtime: string; precision: string }): string {
   return `${shortName(row.model)} ${row.runtime} ${row.precision}`;
@@ -81,15 +81,5 @@ export function soakTable({ rows }: SoakResult): Table {
       "/health, p99 (ms)": row.health.p99_ms,
       "Memory growth (%)": percent(row.memory_growth),
     })),
-  );
-}
-
-export function adaptChart(row: AdaptResult["rows"][number]): Chart {
-  return scatter(
-    `${servedName(row)} while another process takes a core`,
-    { x: "Seconds since it started", y: "Tokens a second", lines: true },
-    (["fixed", "adapting"] as const).flatMap((series) =>
-      row[series].timeline.map(({ at_s, tokens_per_s }) => ({ x: at_s, y: tokens_per_s, series }))
-    ),
   );
 }

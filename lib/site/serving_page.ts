@@ -1,8 +1,6 @@
-import { picker, tiles } from "../report/markup.ts";
+import { tiles } from "../report/markup.ts";
 import { figure, Table } from "../report/table.ts";
-import { counted } from "../report/variants.ts";
 import type {
-  AdaptResult,
   IsolationResult,
   RealSchemasResult,
   SchemasResult,
@@ -97,29 +95,6 @@ function soakBlocks(result: SoakResult) {
   ];
 }
 
-function adaptBlocks({ rows }: AdaptResult) {
-  return [
-    "With --adapt the server changes its settings or its variant when it falls behind.",
-    picker("Served", rows.map((row) => [charts.servedName(row), [charts.adaptChart(row)]])),
-    new Table(
-      "Adapting",
-      rows.map(({ fixed, adapting, speedup, ...row }) => ({
-        "Served": charts.servedName(row),
-        "Fixed (tokens/s)": fixed.settled_tokens_per_s,
-        "Adapting (tokens/s)": adapting.settled_tokens_per_s,
-        "Ratio": speedup,
-        "Changes":
-          adapting.changes.map(({ at_s, to }) =>
-            `${charts.servedName({ ...row, ...to })} on ${counted(to.threads, "thread")} at ${
-              figure(at_s)
-            } s`
-          ).join(", ") || "none",
-        "Requests dropped": adapting.dropped,
-      })),
-    ),
-  ];
-}
-
 export const SERVING_PAGE: Topic = {
   name: "serving",
   label: "Serving",
@@ -133,6 +108,5 @@ export const SERVING_PAGE: Topic = {
     ...benchmarkSection(evidence, "jsonschemabench", "And real ones?", realSchemaBlocks),
     ...benchmarkSection(evidence, "isolation", "Can one client hold up others?", isolationBlocks),
     ...benchmarkSection(evidence, "soak", "A long, rough load", soakBlocks),
-    ...benchmarkSection(evidence, "adapt", "When the host gets busy", adaptBlocks),
   ],
 };

@@ -19,9 +19,9 @@ import {
   readsOf,
   type Test,
   TESTS,
-} from "./peers/contenders.ts";
-import { LATHE, rowsOf, rowsTable } from "./peers/scores.ts";
-import { takeTurns } from "./peers/turns.ts";
+} from "./engine/contenders.ts";
+import { LATHE, rowsOf, rowsTable } from "./engine/scores.ts";
+import { takeTurns } from "./engine/turns.ts";
 import { llamaTool, startLlamaServer } from "./shared/llama_tools.ts";
 import { childrenOf, privateBytes, residentBytes } from "./shared/processes.ts";
 import { startServer } from "./shared/serving_client.ts";
@@ -51,8 +51,7 @@ export default benchCommand(
   .option("--output-tokens <n>", "tokens that each request makes", wholeNumber(2), OUTPUT_TOKENS)
   .option("--hard", "also time a context of 4096 tokens, and a run beside a busy process")
   .action(async (paths: string[], flags) => {
-    const served = Object.entries(TESTS).filter(([, { kind }]) => kind !== "decode");
-    const tests = { ...Object.fromEntries(served), ...flags.hard && HARD_TESTS };
+    const tests = { ...TESTS, ...flags.hard && HARD_TESTS };
     const result: EngineResult = { vector_path: (await loadLibrary()).path, files: [] };
     for (const path of paths) result.files.push(await benchFile(path, tests, flags));
     result.files = await withKeptRows(flags, "files", "model", result.files);
@@ -98,13 +97,7 @@ async function benchFile(
     }
     const server = running.use(await start());
     if (starts[name].length < 3) starts[name].push(server.startS);
-    field.push({
-      name,
-      setting,
-      reads,
-      ...overHttp(server.url, outputTokens),
-      kinds: ["serve", "prefill"],
-    });
+    field.push({ name, setting, reads, ...overHttp(server.url, outputTokens) });
     return server;
   }
 

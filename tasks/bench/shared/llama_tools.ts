@@ -24,18 +24,6 @@ export async function runTool(name: string, args: (string | number)[]): Promise<
   return stdout;
 }
 
-/** Tokens a second: of a prompt of `p`, or of `n` generated after `d` are in the cache. */
-export async function llamaBench(
-  path: string,
-  { threads, flash_attention }: LlamaSettings,
-  work: { p: number } | { d: number; n: number },
-): Promise<number> {
-  const fa = flash_attention ? "on" : "off";
-  const flags = { m: path, t: threads, fa, p: 0, n: 0, r: 1, ngl: 0, o: "json", ...work };
-  const args = Object.entries(flags).flatMap(([name, value]) => [`-${name}`, value]);
-  return JSON.parse(await runTool("llama-bench", args))[0].avg_ts;
-}
-
 /** Runs llama-server on a free loopback port, with its prompt cache off. */
 export async function startLlamaServer(
   path: string,

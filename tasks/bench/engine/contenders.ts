@@ -1,15 +1,10 @@
 // Lathe and its peers behind one face, so that the benchmark can give them turns.
 import { sum } from "../../../lib/math/stats.ts";
 import { footprintOf } from "../../../lib/measure/footprint.ts";
-import { TimedProcess } from "../../../lib/measure/timed_process.ts";
 import { cacheValuesPerToken } from "../../../lib/model/transformer.ts";
 import type { Layout } from "../../../lib/model/weights.ts";
 import { readBytes } from "../../../lib/policy/cost_model.ts";
-import type { FullSettings } from "../../../lib/runtimes/engine.ts";
-import type { Variant } from "../../../lib/variant/variant.ts";
-import { llamaBench, type LlamaSettings } from "../shared/llama_tools.ts";
 import { streamed } from "../shared/serving_client.ts";
-import type { PyTorch } from "./pytorch.ts";
 
 export const CLIENTS = 8;
 export const OUTPUT_TOKENS = 64;
@@ -20,12 +15,10 @@ export const TESTS: Record<string, Test> = {
   "1 client, context 512": { kind: "serve", promptTokens: 512, clients: 1 },
   "8 clients": { kind: "serve", promptTokens: 32, clients: CLIENTS },
   "prefill of 512": { kind: "prefill", promptTokens: 512, clients: 1 },
-  "engine, context 32": { kind: "decode", promptTokens: 32, clients: 1 },
-  "engine, context 512": { kind: "decode", promptTokens: 512, clients: 1 },
 };
 
 export interface Test {
-  kind: "serve" | "prefill" | "decode";
+  kind: "serve" | "prefill";
   promptTokens: number;
   clients: number;
   /** Another process keeps one core busy meanwhile. */
@@ -36,7 +29,6 @@ export interface Contender {
   name: string;
   /** Of those that share a name, each test reports the fastest. */
   setting?: string;
-  kinds: Test["kind"][];
   /** What a decoding step reads: all weights once, and this much for each cached token. */
   reads: { weightBytes: number; tokenBytes: number };
   /** Gives tokens a second. */
@@ -61,10 +53,9 @@ function rate(clients: number, tokens: number, times: { firstTokenMs: number; to
 export function overHttp(
   url: string,
   max_tokens = OUTPUT_TOKENS,
-): Pick<Contender, "kinds" | "run"> {
+): Pick<Contender, "run"> {
   const waitsMs = new Map<number, number>();
   return {
-    kinds: ["serve"],
     async run({ kind, clients, promptTokens }, prompts) {
       const waitMs = kind === "prefill" && waitsMs.get(promptTokens);
       waitsMs.delete(promptTokens);
@@ -78,57 +69,6 @@ export function overHttp(
       if (clients === 1) waitsMs.set(promptTokens, all[0].firstTokenMs);
       const whole = { firstTokenMs: 0, totalMs: performance.now() - startMs };
       return rate(clients, tokens, clients === 1 ? all[0] : whole);
-    },
-  };
-}
-
-export async function ownEngine(
-  variant: Variant,
-  settings: FullSettings,
-): Promise<Pick<Contender, "kinds" | "run"> & AsyncDisposable> {
-  const timed = await TimedProcess.start(variant, settings);
-  return {
-    kinds: ["prefill", "decode"],
-    async run({ kind, promptTokens }) {
-      const output_tokens = kind === "prefill" ? 1 : OUTPUT_TOKENS;
-      await timed.prepare({ prompt_tokens: promptTokens, output_tokens, concurrency: 1 });
-      const { firstTokenMs, meanDecodeMs } = await timed.round();
-      return kind === "prefill" ? 1000 * promptTokens / firstTokenMs : 1000 / meanDecodeMs;
-    },
-    [Symbol.asyncDispose]: () => timed[Symbol.asyncDispose](),
-  };
-}
-
-export function underLlamaBench(
-  path: string,
-  settings: LlamaSettings,
-): Pick<Contender, "kinds" | "run"> {
-  return {
-    kinds: ["prefill", "decode"],
-    run: ({ kind, promptTokens }) =>
-      llamaBench(
-        path,
-        settings,
-        kind === "prefill" ? { p: promptTokens } : { d: promptTokens, n: OUTPUT_TOKENS },
-      ),
-  };
-}
-
-/** It has no server, so it is spared HTTP and detokenizing. */
-export function underPyTorch(peer: PyTorch): Pick<Contender, "kinds" | "run"> {
-  return {
-    kinds: ["serve", "prefill"],
-    async run({ kind, clients }, [prompt]) {
-      // One client's rate does not depend on the length, and this peer is slow.
-      const output_tokens = kind === "prefill"
-        ? 1
-        : clients === 1
-        ? OUTPUT_TOKENS / 4
-        : OUTPUT_TOKENS;
-      const times = await peer.generate({ ...SAMPLING, prompt, clients, output_tokens });
-      return kind === "prefill"
-        ? 1000 * prompt.length / times.firstTokenMs
-        : rate(clients, clients * output_tokens, times);
     },
   };
 }

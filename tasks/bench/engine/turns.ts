@@ -25,12 +25,11 @@ export async function takeTurns(
     return text.slice(offset, offset += tokens);
   };
   let turns: Turns[] = Object.entries(tests).flatMap(([name, test]) =>
-    field.filter(({ kinds }) => kinds.includes(test.kind))
-      .map((contender) => ({ name, test, contender, speeds: [] }))
+    field.map((contender) => ({ name, test, contender, speeds: [] }))
   );
   note(`Warming up ${[...new Set(field.map(({ name }) => name))].join(", ")}`);
-  for (const { kinds: [kind], run } of field) {
-    await run({ kind, promptTokens: 32, clients: 1 }, [prompt(32)]);
+  for (const { run } of field) {
+    await run({ kind: "serve", promptTokens: 32, clients: 1 }, [prompt(32)]);
   }
   using bar = progress("Timing", rounds);
   let bandwidth = 0;

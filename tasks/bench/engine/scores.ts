@@ -6,7 +6,6 @@ import { table } from "../../cli.ts";
 import { type Contender, OUTPUT_TOKENS, type Test } from "./contenders.ts";
 
 export const LATHE = "Lathe";
-export const FOUR_BITS = "Lathe, all 4 bits";
 
 /** One contender's speed in one test, in each round. */
 export interface Turns {
