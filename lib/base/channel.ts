@@ -1,5 +1,6 @@
 // Talks to a child process that runs one of Lathe's own programs: a JSON value a line, both ways.
 import { InputError, messageOf } from "./errors.ts";
+import { parseExactJson } from "./exact_json.ts";
 import { writeAll } from "./files.ts";
 import { causeOfEnd, ownProgram } from "./subprocess.ts";
 
@@ -18,6 +19,8 @@ export interface SentError {
 export class Channel<Sent, Received> implements AsyncDisposable {
   /** The end of what the child has written to its standard error. */
   log = "";
+  /** Takes each piece of it as it comes. */
+  onLog?: (text: string) => void;
   /** Says why the child ended, after its last message has been received. */
   readonly ended: Promise<string>;
   #child: Deno.ChildProcess;
@@ -26,7 +29,7 @@ export class Channel<Sent, Received> implements AsyncDisposable {
   constructor(program: string, public receive: (message: Received) => void) {
     const child = this.#child = ownProgram(program).spawn();
     this.#input = child.stdin.getWriter();
-    const read = readMessages<Received>(child.stdout, (message) => this.receive(message));
+    const read = readLines(child.stdout, (json) => this.receive(JSON.parse(json)));
     this.ended = Promise.all([child.status, this.#keepLog(), read])
       .then(([status]) => causeOfEnd(status, this.log))
       .finally(() => this.#input.close().catch(() => {}));
@@ -52,6 +55,7 @@ export class Channel<Sent, Received> implements AsyncDisposable {
 
   async #keepLog(): Promise<void> {
     for await (const text of this.#child.stderr.pipeThrough(new TextDecoderStream())) {
+      this.onLog?.(text);
       this.log = (this.log + text).slice(-KEPT_LOG_CHARACTERS);
     }
   }
@@ -92,8 +96,8 @@ export class RequestChannel<Request, Reply> extends Channel<Request, { reply: Re
 export async function answerRequests<Request>(
   answer: (request: Request) => Promise<unknown>,
 ): Promise<never> {
-  await readMessages<Request>(Deno.stdin.readable, (request) => {
-    answer(request).then((reply) => ({ reply }), sentError).then(sendToParent);
+  await readLines(Deno.stdin.readable, (json) => {
+    answer(fromParent(json)).then((reply) => ({ reply }), sentError).then(sendToParent);
   });
   Deno.exit();
 }
@@ -102,9 +106,15 @@ export function sendToParent<Message>(message: Message): void {
   writeAll(Deno.stdout, encode(message));
 }
 
-export async function readMessages<Message>(
+/** A user's schema in it keeps its numbers and the order of its keys. */
+export function fromParent<Message>(json: string): Message {
+  return parseExactJson(json, { keepSpelling: true }) as Message;
+}
+
+/** Gives each message as its JSON. */
+export async function readLines(
   stream: ReadableStream<Uint8Array>,
-  receive: (message: Message) => void,
+  receive: (json: string) => void,
 ): Promise<void> {
   const decoder = new TextDecoder();
   let partial = "";
@@ -113,7 +123,7 @@ export async function readMessages<Message>(
     lines[0] = partial + lines[0];
     partial = lines.pop()!;
     for (const line of lines) {
-      if (line.includes(MARK)) receive(JSON.parse(line.slice(line.indexOf(MARK) + 1)));
+      if (line.includes(MARK)) receive(line.slice(line.indexOf(MARK) + 1));
     }
   }
 }

@@ -43,10 +43,6 @@ export class Admission {
         await this.#encode(prompt, Math.min(1, maxTokens), (text) => encode(text, signal)),
       );
     }
-    if (isChat(request.prompts[0])) {
-      const given = Object.entries(request.sampling).filter(([, value]) => value !== undefined);
-      request = { ...request, sampling: { ...tokenizer.sampling, ...Object.fromEntries(given) } };
-    }
     const { thinking, callFormat } = prompts[0];
     let constraints: Constraint[] = [];
     if (source) {
@@ -64,7 +60,12 @@ export class Admission {
       (source.kind === "tools" && !source.required && source.schema === undefined);
     const completions = Array.from({ length: prompts.length * n }, (_, index) => {
       const { tokens, stop } = prompts[Math.floor(index / n)];
-      const room = Math.min(maxTokens, engine.contextTokens - tokens.length);
+      const { maxLength = 0 } = request;
+      const length = Math.min(
+        engine.contextTokens,
+        maxLength > tokens.length ? maxLength : Infinity,
+      );
+      const room = Math.min(maxTokens, length - tokens.length);
       const answerTokens = free ? 0 : Math.max(room >> 1, MIN_ANSWER_TOKENS);
       const budget = Math.min(request.thinkingTokens ?? Infinity, room - answerTokens);
       // A user's own grammar says where thinking ends.

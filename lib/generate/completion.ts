@@ -35,6 +35,7 @@ export class Completion {
   readonly priority: Priority;
   /** It uses nothing that other requests left behind, and leaves nothing. */
   readonly isPrivate: boolean;
+  readonly cacheScope?: string;
   readonly reusesPrefix: boolean;
   readonly mayDraft: boolean;
   readonly scoresPrompt: boolean;
@@ -60,6 +61,7 @@ export class Completion {
     this.priority = request.priority ?? "interactive";
     this.#tokenizer = tokenizer;
     this.isPrivate = request.cachePrompt === false;
+    this.cacheScope = request.cacheScope;
     this.scoresPrompt = !!request.echo && request.logprobs !== undefined;
     this.nextRow = this.scoresPrompt ? 0 : prompt.length - 1;
     // Where the shape of a step shifts the logits, a draft or a prefix can change a seeded draw.
@@ -104,7 +106,8 @@ export class Completion {
     }
     this.#sampler.adjust(logits, this.tokens);
     this.options.thinking?.steer(logits);
-    const draw = () => this.#sampler.draw(logits, this.generated);
+    const draw = (fits?: (token: number) => boolean) =>
+      this.#sampler.draw(logits, this.generated, fits);
     const token = constraint ? constraint.choose(logits, draw) : draw();
     if (token === undefined) throw new Error("The model gave no usable logits");
     this.#sampler.record(token);

@@ -1,6 +1,7 @@
 import { setImmediate, setTimeout as sleep } from "node:timers/promises";
 import type { LoadedModel } from "../runtimes/engine.ts";
 import { Admission, type EncodeAside } from "./admission.ts";
+import { withModelDefaults } from "./model_defaults.ts";
 import { PendingReport } from "./pending_report.ts";
 import type { GenerationRequest, Report } from "./protocol.ts";
 import { Scheduler } from "./scheduler.ts";
@@ -38,7 +39,7 @@ export class Generator {
   #loop?: Promise<void>;
   #closed = false;
 
-  constructor(model: LoadedModel, private readonly options: GeneratorOptions) {
+  constructor(private readonly model: LoadedModel, private readonly options: GeneratorOptions) {
     this.#admission = new Admission(model, options.encodeAside);
     this.#scheduler = new Scheduler(options.slots, model.engine.sequences > options.slots);
     this.#stepper = new Stepper(model, options);
@@ -48,7 +49,11 @@ export class Generator {
     const stop = new AbortController();
     this.#admitting.set(id, stop);
     try {
-      const { completions, accepted } = await this.#admission.admit(id, request, stop.signal);
+      const { constraint, cacheScope, cachePrompt } = request;
+      const { completions, accepted } = await this.#admission.admit(id, {
+        ...withModelDefaults(request, this.model.tokenizer.sampling),
+        constraint: constraint && { ...constraint, cacheScope, cachePrompt },
+      }, stop.signal);
       this.#scheduler.queue.push(...completions);
       if (!this.#admitting.has(id)) this.#cancelled.add(id);
       this.#pending.events.push([id, accepted]);

@@ -139,6 +139,38 @@ Deno.test("a shared prefix is computed once, unless a request opts out", async (
   assert.equal(fed, 203);
 });
 
+Deno.test("no prefix passes between scopes or from a private request, in the model or its draft", async () => {
+  for (
+    const [first, second, shares] of [
+      [{ cacheScope: "a" }, { cacheScope: "a" }, true],
+      [{ cacheScope: "a" }, { cacheScope: "b" }, false],
+      [{ cachePrompt: false }, {}, false],
+    ] as const
+  ) {
+    for (const together of [false, true]) {
+      const reads = [0, 0];
+      let ms = 0;
+      const [model, draft] = [0, 1].map((which) =>
+        scriptedModel({
+          script: babbles,
+          onStep(feeds) {
+            ms += which ? 1 : 50;
+            reads[which] += feeds.flatMap(({ tokens }) => tokens).filter((id) => id === 7).length;
+          },
+        })
+      );
+      await using run = harness(model, { slots: 2, draft, now: () => ms });
+      const ask = (more: object, end: number) =>
+        run.ask([...Array(100).fill(7), end], { maxTokens: 40, ...more });
+      const earlier = ask(first, 1);
+      if (together) { while (!reads[1]) await new Promise(setImmediate); }
+      else await earlier;
+      await Promise.all([earlier, ask(second, 2)]);
+      assert.deepEqual(reads, shares ? [100, 100] : [200, 200]);
+    }
+  }
+});
+
 Deno.test("echo scores each token of a prompt, cached or preempted or not", async () => {
   const prompt = Array.from({ length: 200 }, (_, i) => 97 + i * i % 26);
   const model = scriptedModel({ script: babbles, sequences: 1, contextTokens: 203 });

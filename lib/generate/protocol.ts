@@ -17,14 +17,39 @@ export interface Sampling {
   repetitionPenalty?: number;
   presencePenalty?: number;
   frequencyPenalty?: number;
+  /** As in llama.cpp, the penalties count only so many last tokens, the prompt's too. -1 is off. */
+  penaltyWindow?: number;
   noRepeatNgramSize?: number;
+  /** The penalty passes over the prompt's tokens, so that an answer can quote it. */
+  penaltySparesPrompt?: boolean;
+  /** Likewise, an n-gram of the prompt is never banned. */
+  banSparesPrompt?: boolean;
+  suppressTokens?: number[];
+  /** Banned as the first token of the output. */
+  beginSuppressTokens?: number[];
+  /** The last token of each is banned after the others. */
+  badWords?: number[][];
+  /** The last token of each gets the bias after the others. */
+  sequenceBias?: [number[], number][];
   minTokens?: number;
+  /** Like `minTokens`, which replaces it, but it counts the prompt too. */
+  minLength?: number;
   ignoreEos?: boolean;
   logitBias?: Record<string, number>;
   seed?: number;
 }
 
-export type ConstraintSource =
+/** What a request shares with others through any cache. */
+export interface CacheUse {
+  /** Only requests of one scope use what each other left behind. */
+  cacheScope?: string;
+  /** False: use nothing that other requests left behind, and leave nothing. */
+  cachePrompt?: boolean;
+}
+
+export type ConstraintSource = CacheUse & Demand;
+
+type Demand =
   | { kind: "grammar"; grammar: string }
   | { kind: "schema"; schema: unknown } & ReplyForm
   /** Unless a call is `required`, the answer may be text instead, or JSON that fits `schema`. */
@@ -36,13 +61,17 @@ type ReplyForm = Pick<ChatPrompt, "thinking" | "callFormat">;
 
 export type Prompt = string | number[] | Chat;
 
-export interface GenerationRequest {
+export interface GenerationRequest extends CacheUse {
   prompts: Prompt[];
   /** Completions for each prompt. Default 1. */
   n?: number;
   /** Default: until the context is full. Zero only reads the prompt. */
   maxTokens?: number;
+  /** A limit on the prompt and the output together, for a prompt that is shorter. */
+  maxLength?: number;
   sampling: Sampling;
+  /** False: what the request leaves open is not taken from the model's generation config. */
+  modelDefaults?: boolean;
   stop?: string[];
   constraint?: ConstraintSource;
   /** The most tokens that a think block may take. Before JSON or a call, also half of the room. */
@@ -53,8 +82,6 @@ export interface GenerationRequest {
   echo?: boolean;
   /** Default interactive. */
   priority?: Priority;
-  /** False: use nothing that other requests left behind, and leave nothing. */
-  cachePrompt?: boolean;
   /** Without it, a completion comes in one piece, unless it has many log probabilities. */
   stream?: boolean;
 }

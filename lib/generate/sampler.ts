@@ -1,7 +1,7 @@
 import { seededRandom } from "../base/random.ts";
 import { gumbelMax, gumbelNoise, hash } from "./gumbel.ts";
 import type { Sampling } from "./protocol.ts";
-import { logPartition, selectAbove, selectTop } from "./selection.ts";
+import { logPartition, selectAbove, selectTop, topTokens } from "./selection.ts";
 
 /** Finite, so that a banned token can still be taken when a grammar allows no other. */
 const BAN = 1e6;
@@ -12,7 +12,9 @@ const RIVALS = 6;
 export class Sampler {
   readonly #key: number;
   readonly #bias: [number, number][];
+  readonly #bans: number[][];
   readonly #seen: Set<number>;
+  readonly #spared: Set<number>;
   readonly #generated = new Map<number, number>();
 
   constructor(
@@ -20,31 +22,50 @@ export class Sampler {
     private readonly prompt: readonly number[],
     private readonly stopIds: readonly number[],
   ) {
-    const { seed, logitBias = {}, repetitionPenalty = 1 } = controls;
+    const { seed, logitBias = {}, repetitionPenalty = 1, penaltySparesPrompt } = controls;
+    const { badWords = [], suppressTokens = [] } = controls;
     this.#key = (seed === undefined ? Math.random : seededRandom(seed))() * 2 ** 32 | 0;
     this.#bias = Object.entries(logitBias).map(([id, bias]) => [Number(id), bias]);
+    // In Transformers too, an end token is no bad word.
+    this.#bans = badWords.filter((ids) => ids.length > 1 || !stopIds.includes(ids[0]))
+      .concat(suppressTokens.map((id) => [id]));
     this.#seen = new Set(repetitionPenalty === 1 ? [] : prompt);
+    this.#spared = new Set(penaltySparesPrompt ? prompt : []);
   }
 
   /** Applies penalties, bias and bans in place. `tokens` is the prompt and the output so far. */
   adjust(logits: Float32Array, tokens: readonly number[]): void {
-    const { repetitionPenalty = 1, presencePenalty = 0, frequencyPenalty = 0 } = this.controls;
-    const { noRepeatNgramSize = 0, minTokens = 0, ignoreEos } = this.controls;
-    if (repetitionPenalty !== 1) {
-      for (const id of this.#seen) {
-        logits[id] *= logits[id] > 0 ? 1 / repetitionPenalty : repetitionPenalty;
-      }
-    }
-    if (presencePenalty || frequencyPenalty) {
-      for (const [id, count] of this.#generated) {
-        logits[id] -= presencePenalty + count * frequencyPenalty;
-      }
-    }
+    const { noRepeatNgramSize, banSparesPrompt, minTokens, minLength = 0 } = this.controls;
+    const { sequenceBias = [], beginSuppressTokens = [], ignoreEos } = this.controls;
+    const start = this.prompt.length;
+    for (const [ids, bias] of sequenceBias) if (leadsTo(tokens, ids)) logits[ids.at(-1)!] += bias;
+    this.#penalize(logits, tokens);
     for (const [id, bias] of this.#bias) logits[id] += bias <= -100 ? -BAN : bias;
-    if (ignoreEos || tokens.length - this.prompt.length < minTokens) {
+    for (const ids of this.#bans) if (leadsTo(tokens, ids)) ban(logits, ids.at(-1)!);
+    if (tokens.length === start) { for (const id of beginSuppressTokens) ban(logits, id); }
+    if (ignoreEos || tokens.length < (minTokens === undefined ? minLength : start + minTokens)) {
       for (const id of this.stopIds) logits[id] -= 2 * BAN;
     }
-    if (noRepeatNgramSize) banRepeats(logits, tokens, noRepeatNgramSize);
+    if (noRepeatNgramSize) {
+      banRepeats(logits, tokens, noRepeatNgramSize, banSparesPrompt ? start : 0);
+    }
+  }
+
+  #penalize(logits: Float32Array, tokens: readonly number[]): void {
+    const { repetitionPenalty = 1, presencePenalty = 0, frequencyPenalty = 0 } = this.controls;
+    if (repetitionPenalty === 1 && !presencePenalty && !frequencyPenalty) return;
+    const { penaltyWindow = -1 } = this.controls;
+    const recent = penaltyWindow < 0 ? undefined : new Map<number, number>();
+    for (const id of recent ? tokens.slice(Math.max(0, tokens.length - penaltyWindow)) : []) {
+      recent!.set(id, (recent!.get(id) ?? 0) + 1);
+    }
+    for (const id of recent?.keys() ?? this.#seen) {
+      if (this.#spared.has(id)) continue;
+      logits[id] *= logits[id] > 0 ? 1 / repetitionPenalty : repetitionPenalty;
+    }
+    for (const [id, count] of recent ?? this.#generated) {
+      logits[id] -= presencePenalty + count * frequencyPenalty;
+    }
   }
 
   record(token: number): void {
@@ -52,10 +73,19 @@ export class Sampler {
     this.#generated.set(token, (this.#generated.get(token) ?? 0) + 1);
   }
 
-  /** Temperature, then top-k, top-p and min-p. Undefined if no logit is above minus infinity. */
-  draw(logits: Float32Array, position: number): number | undefined {
+  /**
+   * Temperature, then top-k, top-p and min-p. Undefined if no logit is above minus infinity.
+   * @param fits Tests a token against a grammar, and sets its logit to minus infinity if it fails.
+   * The cuts are then made among the tokens that fit, but the caller must test the one it gets.
+   */
+  draw(
+    logits: Float32Array,
+    position: number,
+    fits?: (token: number) => boolean,
+  ): number | undefined {
     const { temperature = 1, topK = 0, topP = 1, minP = 0 } = this.controls;
     if (temperature === 0) return selectTop(logits, 1)[0];
+    if (fits && (topK > 0 || topP < 1 || minP)) return this.#drawFitting(logits, position, fits);
     const top = topK > 0 && topK < logits.length ? selectTop(logits, topK) : undefined;
     let token = top
       ? this.#winner(logits, top, position)
@@ -88,6 +118,53 @@ export class Sampler {
       rivals.reduce((sum, id) => sum + Math.exp(this.#score(logits, position, id) - own), 1);
   }
 
+  /**
+   * Tests are dear, so it tests ever more of the likeliest tokens, until the untested rest cannot
+   * change the draw whether they all fit or none does.
+   */
+  #drawFitting(
+    logits: Float32Array,
+    position: number,
+    test: (token: number) => boolean,
+  ): number | undefined {
+    const { temperature = 1, topK = 0, topP = 1, minP = 0 } = this.controls;
+    const limit = topK > 0 ? topK : Infinity;
+    const passed = new Set<number>();
+    const fits = (id: number) =>
+      passed.has(id) || (logits[id] > -Infinity && test(id) && passed.add(id));
+    let uncutWinner;
+    do uncutWinner = gumbelMax(logits, temperature, hash(this.#key, position) | 0); while (
+      uncutWinner !== undefined && !fits(uncutWinner)
+    );
+    if (uncutWinner === undefined) return undefined;
+
+    for (let width = 1;; width = Math.min(2 * width, limit)) {
+      let top = topTokens(logits, width);
+      while (top.filter(fits).length < top.length) top = topTokens(logits, width);
+      const best = logits[top[0]];
+      const weights = top.map((id) => Math.exp((logits[id] - best) / temperature));
+      const keptOf = (total: number) => {
+        let [count, before] = [1, weights[0]];
+        while (weights[count] >= minP && (topP >= 1 || before < topP * total)) {
+          before += weights[count++];
+        }
+        return top.slice(0, count);
+      };
+      const tested = weights.reduce((sum, weight) => sum + weight);
+      const surelyKept = keptOf(tested);
+      if (surelyKept.includes(uncutWinner)) return uncutWinner;
+      const winner = this.#winner(logits, surelyKept, position);
+      if (top.length < width || width === limit) return winner;
+      if (surelyKept.length === width) continue;
+      const untested = limit < Infinity
+        ? (limit - width) * weights[width - 1]
+        : Math.exp(logPartition(logits, temperature) - best / temperature) - tested;
+      const possiblyKept = keptOf(tested + Math.max(0, untested));
+      if (possiblyKept.length === width) continue;
+      if (this.#winner(logits, possiblyKept, position) === winner) return winner;
+    }
+  }
+
   #winner(logits: Float32Array, ids: readonly number[], position: number): number | undefined {
     let winner;
     let best = -Infinity;
@@ -104,12 +181,31 @@ export class Sampler {
   }
 }
 
-function banRepeats(logits: Float32Array, tokens: readonly number[], size: number): void {
+function ban(logits: Float32Array, id: number): void {
+  if (logits[id] > -BAN / 2) logits[id] -= BAN;
+}
+
+/** Whether `tokens` end with all but the last of `ids`. */
+function leadsTo(tokens: readonly number[], ids: readonly number[]): boolean {
+  const start = tokens.length - ids.length + 1;
+  return ids.every((id, at) => at === ids.length - 1 || tokens[start + at] === id);
+}
+
+/** An n-gram within the first `sparedTokens` may recur any number of times. */
+function banRepeats(
+  logits: Float32Array,
+  tokens: readonly number[],
+  size: number,
+  sparedTokens: number,
+): void {
   const tail = tokens.length - size + 1;
+  const spared = new Set<number>();
   for (let start = 0; start < tail; start++) {
     let same = 0;
     while (same < size - 1 && tokens[start + same] === tokens[tail + same]) same++;
+    if (same < size - 1) continue;
     const next = tokens[start + same];
-    if (same === size - 1 && logits[next] > -BAN / 2) logits[next] -= BAN;
+    if (start + size <= sparedTokens) spared.add(next);
+    else if (!spared.has(next)) ban(logits, next);
   }
 }

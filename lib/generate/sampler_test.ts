@@ -44,6 +44,40 @@ Deno.test("draws follow the distribution that a full sort gives", async () => {
   );
 });
 
+Deno.test("under a grammar, a draw is that from a row in which all other tokens were masked first", async () => {
+  const controls = fc.record({
+    temperature: fc.constantFrom(0.3, 1, 2),
+    topK: fc.nat(12),
+    topP: fc.constantFrom(0, 0.3, 0.7, 0.95, 1),
+    minP: fc.constantFrom(0, 0, 0.2, 1),
+    seed: fc.nat(),
+  });
+  const masks = fc.array(fc.boolean(), { minLength: 30, maxLength: 30 });
+  await fc.assert(
+    fc.property(rows, masks, controls, (row, allowed, sampling) => {
+      fc.pre(sampling.topK > 0 || sampling.topP < 1 || sampling.minP > 0);
+      const masked = row.map((logit, id) => allowed[id] ? logit : -Infinity);
+      const shares = exactShares(masked, sampling);
+      const kept = masked.map((logit, id) => shares[id] ? logit : -Infinity);
+      const uncut = new Sampler({ temperature: sampling.temperature, seed: sampling.seed }, [], []);
+      for (let position = 0; position < 30; position++) {
+        const logits = row.slice();
+        const fits = (id: number) => allowed[id] || (logits[id] = -Infinity, false);
+        const token = new Sampler(sampling, [], []).draw(logits, position, fits);
+        assert.equal(token, uncut.draw(kept, position));
+      }
+    }),
+    { seed: 1, numRuns: 500 },
+  );
+});
+
+Deno.test("a clear favourite is the only token that is tested against a grammar", () => {
+  const logits = Float32Array.from({ length: 5000 }, (_, id) => id === 7 ? 30 : Math.sin(id));
+  const tested: number[] = [];
+  new Sampler({ topK: 50, topP: 0.9, seed: 1 }, [], []).draw(logits, 0, (id) => !!tested.push(id));
+  assert.deepEqual(tested, [7]);
+});
+
 Deno.test("draws over many blocks of a vocabulary pass a chi-squared test", () => {
   // A few likely tokens, two of them in one block, and a long tail that holds a third of the mass.
   const logits = Float32Array.from({ length: 700 }, (_, id) => Math.sin(id));

@@ -121,9 +121,8 @@ export function allotTokens(
   const shares = new Map(active.filter((each) => unfed(each) === 1).map((each) => [each, 1]));
   const prompts = active.filter((each) => !shares.has(each));
   const ready = prompts.filter((each, index) =>
-    !each.reusesPrefix ||
-    !prompts.slice(0, index).some(({ tokens }) =>
-      sharedPrefix(tokens, each.tokens) >= heldTokens(each) + WORTH_WAITING_TOKENS
+    !prompts.slice(0, index).some((earlier) =>
+      sharedPrefix(earlier, each) >= heldTokens(each) + WORTH_WAITING_TOKENS
     )
   );
   const shortest = ready.toSorted((a, b) => unfed(a) - unfed(b));

@@ -1,9 +1,11 @@
 import type { Engine } from "../runtimes/engine.ts";
 
 /** What the pool needs to know of a completion. */
-interface Owner {
+export interface Owner {
   readonly tokens: readonly number[];
+  /** If not, it neither takes a prefix from another nor gives one. */
   readonly reusesPrefix: boolean;
+  readonly cacheScope?: string;
 }
 
 interface Sequence {
@@ -11,11 +13,20 @@ interface Sequence {
   /** What the engine holds for it. */
   tokens: number[];
   owner?: Owner;
+  /** That of its latest owner. */
+  cacheScope?: string;
   /** Its owner was preempted, and will come back for it unless someone else needs it first. */
   parked: boolean;
 }
 
-export function sharedPrefix(a: readonly number[], b: readonly number[]): number {
+/** How many of its first tokens `taker` may take over from `giver`. */
+export function sharedPrefix(giver: Owner, taker: Owner): number {
+  const mayShare = giver.reusesPrefix && taker.reusesPrefix &&
+    giver.cacheScope === taker.cacheScope;
+  return mayShare ? commonLength(giver.tokens, taker.tokens) : 0;
+}
+
+function commonLength(a: readonly number[], b: readonly number[]): number {
   let length = 0;
   while (length < a.length && a[length] === b[length]) length++;
   return length;
@@ -42,14 +53,13 @@ export class SequencePool {
     const loss = (sequence: Sequence) => {
       if (sequence.owner === owner) return -Infinity;
       const { tokens, parked } = sequence;
-      const kept = owner.reusesPrefix ? sharedPrefix(tokens, owner.tokens) : 0;
+      const kept = usablePrefix(sequence, owner);
       return tokens.length - 2 * kept + (parked ? 2 * this.engine.contextTokens : 0);
     };
     const sequence = this.#all.filter(({ owner, parked }) => !owner || parked)
       .reduce((best, next) => loss(next) < loss(best) ? next : best);
-    const reusable = owner.reusesPrefix || sequence.owner === owner;
-    this.#cut(sequence, reusable ? usablePrefix(sequence, owner) : 0);
-    Object.assign(sequence, { owner, parked: false });
+    this.#cut(sequence, usablePrefix(sequence, owner));
+    Object.assign(sequence, { owner, cacheScope: owner.cacheScope, parked: false });
   }
 
   /** Takes over a longer prefix from any other sequence. */
@@ -96,5 +106,9 @@ export class SequencePool {
 
 /** The last token must always be fed, since its logits are not kept. */
 function usablePrefix(sequence: Sequence, owner: Owner): number {
-  return Math.min(sharedPrefix(sequence.tokens, owner.tokens), owner.tokens.length - 1);
+  const { tokens, cacheScope, owner: holder } = sequence;
+  const length = holder === owner
+    ? commonLength(tokens, owner.tokens)
+    : sharedPrefix({ tokens, cacheScope, reusesPrefix: holder?.reusesPrefix ?? true }, owner);
+  return Math.min(length, owner.tokens.length - 1);
 }

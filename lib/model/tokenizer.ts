@@ -4,7 +4,7 @@ import { Tokenizer as Encoder } from "@huggingface/tokenizers";
 import { Template } from "@huggingface/jinja";
 import { InputError, messageOf } from "../base/errors.ts";
 import { readJson, readText } from "../base/files.ts";
-import { type SamplingDefaults, samplingDefaults } from "./sampling_defaults.ts";
+import { type SamplingDefaults, samplingFromConfig } from "./sampling_defaults.ts";
 
 /** What a folder needs for `loadTokenizer`. Only tokenizer.json is required. */
 export const TOKENIZER_FILES = [
@@ -124,7 +124,9 @@ export async function loadTokenizer(folder: string): Promise<Tokenizer> {
     addsBos: bosId !== undefined &&
       (config.add_bos_token === true || encoder.encode("").ids[0] === bosId),
     chatTemplate,
-    sampling: samplingDefaults(({ config }) => generation[config]),
+    sampling: samplingFromConfig(
+      existsSync(join(folder, "generation_config.json")) ? generation : modelConfig,
+    ),
   };
 }
 

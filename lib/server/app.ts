@@ -7,7 +7,7 @@ import { InputError, messageOf } from "../base/errors.ts";
 import { addDocsRoutes } from "./docs_routes.ts";
 import { addEmbeddingsRoute } from "./embeddings_route.ts";
 import { ApiError, invalid } from "./errors.ts";
-import { type Access, checkCaller, requireKey } from "./guard.ts";
+import { type Access, checkCaller, keysOf, requireKey } from "./guard.ts";
 import { addInferRoute } from "./infer_route.ts";
 import { addOpenAiRoutes } from "./openai_routes.ts";
 import { plannerRoutes } from "./planner_routes.ts";
@@ -31,7 +31,8 @@ export interface AppOptions extends Access, PolicySource {
 }
 
 export function createApp(options: AppOptions): OpenAPIHono {
-  const { models, apiKey, corsOrigins = [], log = () => {} } = options;
+  const { models, corsOrigins = [], log = () => {} } = options;
+  const keys = keysOf(options);
   const isDraining = () => options.draining?.aborted ?? false;
   const app = new OpenAPIHono();
 
@@ -66,7 +67,7 @@ export function createApp(options: AppOptions): OpenAPIHono {
       }),
     );
   }
-  if (apiKey !== undefined) app.use(requireKey(apiKey));
+  if (keys.length) app.use(requireKey(keys));
   app.use(async (c, next) => {
     if (isDraining() && c.req.method === "POST") {
       throw new ApiError(503, "shutting_down", "The server is shutting down");
@@ -81,7 +82,7 @@ export function createApp(options: AppOptions): OpenAPIHono {
   addPolicyRoutes(app, models, options);
   addStatusRoutes(app, models, { version: manifest.version, isDraining });
   app.route("/", plannerRoutes());
-  addDocsRoutes(app, manifest.version, apiKey !== undefined);
+  addDocsRoutes(app, manifest.version, keys.length > 0);
 
   app.notFound((c) => c.json(new ApiError(404, "not_found", "No such route: see /docs").body, 404));
   app.onError((cause, c) => {

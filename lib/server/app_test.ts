@@ -160,7 +160,7 @@ Deno.test("/infer parts thinking from the answer, and can trim a cut-off sentenc
 
 Deno.test("/infer's defaults are the stated sampling controls", async () => {
   await using server = await scriptedServer({ script: babbles });
-  const body = { prompt: "x", seed: 3, max_tokens: 150 };
+  const body = { prompt: "X", seed: 3, max_tokens: 150 };
   const { response } = await (await server.post("/infer", { ...body, chat: false })).json();
   const stated = { temperature: 0.3, top_p: 0.7, top_k: 50, repetition_penalty: 1.2 };
   assert.equal(
@@ -168,6 +168,21 @@ Deno.test("/infer's defaults are the stated sampling controls", async () => {
     (await server.complete({ ...body, ...stated, no_repeat_ngram_size: 3 })).text,
   );
   assert.doesNotMatch(response, /(...).*\1/);
+});
+
+Deno.test("/infer's defaults let an answer repeat its prompt, and given controls do not", async () => {
+  const wish = says("Ada 1000000 Ada");
+  // The wish wins by less than the penalty would take from it.
+  const script = (tokens, tokenizer) =>
+    Object.assign(Array(258).fill(0), { 33: 10, [wish(tokens, tokenizer)]: 11 });
+  await using server = await scriptedServer({ script });
+  const infer = async (more: object) => {
+    const body = { prompt: "Ada 1000000?", chat: false, seed: 1, ...more };
+    return (await (await server.post("/infer", body)).json()).response;
+  };
+  assert.equal(await infer({}), "Ada 1000000 Ada");
+  assert.match(await infer({ no_repeat_ngram_size: 3 }), /^Ad!/);
+  assert.match(await infer({ repetition_penalty: 1.2 }), /^!/);
 });
 
 Deno.test("only repeats that are deterministic come from the cache, which no-cache bypasses", async () => {
@@ -286,7 +301,11 @@ Deno.test("an engine that throws fails its stream clearly, and the next request 
   const onStep = () => assert.ok(++steps !== 3, "lost the device");
   await using server = await scriptedServer({ script: babbles, onStep });
   const stream = await server.client.completions.create({ model, prompt: "x", stream: true });
-  await assert.rejects(Array.fromAsync(stream), /crashed and is restarting.*lost the device/);
+  await assert.rejects(
+    Array.fromAsync(stream),
+    ({ message }) =>
+      /crashed and is restarting/.test(message) && !message.includes("lost the device"),
+  );
   assert.equal((await server.complete({ prompt: "x" })).text.length, 16);
   assert.equal(await server.metric("engine_restarts_total"), 1);
 });

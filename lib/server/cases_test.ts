@@ -258,7 +258,6 @@ test("a schema that is too deep, too large, too hard or circular is refused", as
       [{ $ref: "#" }, /leads back to itself/],
       [{ anyOf: [{ $ref: "#/$defs/a" }], $defs: { a: { $ref: "#" } } }, /leads back to itself/],
       [{ type: "array", minItems: 1, items: { $ref: "#" } }, /No finite output/],
-      [{ description: "x".repeat(70_000) }, /the limit is 65536/],
       [{ type: "string", pattern: "^[ab]*a[ab]{30}$" }, /"pattern".* states/],
       [{ allOf: Array(25).fill(choices) }, /too many cases/],
     ] as const

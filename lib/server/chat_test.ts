@@ -255,7 +255,7 @@ Deno.test("a call that is only thought about is no call", async () => {
   assert.deepEqual([reasoning_content, content, tool_calls], [thought, "No need.", undefined]);
 });
 
-Deno.test("a model's own sampling settings hold for chat, unless the request has others", async () => {
+Deno.test("a model's own sampling settings hold, unless the request has others", async () => {
   await using server = await open(template({}), babbles, { sampling: { topK: 1 } });
   const text = async (body: object) => (await server.chat({ max_tokens: 30, ...body })).content;
   const greedy = await text({});
@@ -265,5 +265,5 @@ Deno.test("a model's own sampling settings hold for chat, unless the request has
   const [one, other] = await Promise.all(
     [1, 2].map((seed) => server.complete({ ...request, seed })),
   );
-  assert.notEqual(one.text, other.text);
+  assert.equal(one.text, other.text);
 });

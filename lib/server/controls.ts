@@ -1,10 +1,14 @@
 // The request fields that every generating route has, and the way from them to a generator.
 import type { Context } from "hono";
 import { z } from "zod";
+import { isJsonObject, isRawNumber, normalNumber, type RawNumber } from "../base/exact_json.ts";
+import { digest } from "../base/files.ts";
 import type { ConstraintSource, GenerationRequest } from "../generate/protocol.ts";
 import { invalid } from "./errors.ts";
+import { cacheScope } from "./guard.ts";
 import { LIMITS } from "./limits.ts";
 import type { Generation, ServedModel } from "./served_model.ts";
+import { asWritten } from "./unknown_fields.ts";
 
 /** Clients of llama-server send -1 for no limit. */
 export const tokenCount = (least: number) =>
@@ -13,9 +17,18 @@ export const tokenCount = (least: number) =>
     z.int().min(least).max(LIMITS.maxTokens),
   ).nullish();
 export const TOKEN_COUNT = tokenCount(1);
-export const JSON_SCHEMA = z.union(
-  [z.record(z.string(), z.unknown()), z.boolean()],
+export const JSON_SCHEMA = asWritten(
+  (value): value is Record<string, unknown> | boolean =>
+    isJsonObject(value) || typeof value === "boolean",
   "Give a JSON Schema as an object",
+);
+export const JSON_OBJECT = asWritten(isJsonObject, "Give an object");
+export const EFFORT = z.enum(["none", "minimal", "low", "medium", "high", "xhigh", "max"]);
+const SEED = asWritten(
+  (value): value is number | RawNumber =>
+    isRawNumber(value) ? !normalNumber(value.rawJSON).includes("e-") : Number.isInteger(value),
+  "Give a whole number",
+  "integer",
 );
 const STOP = z.string().min(1).max(LIMITS.stopCharacters);
 const between = (min: number, max: number) => z.number().min(min).max(max).nullish();
@@ -31,17 +44,21 @@ export const CONTROLS = z.object({
   repetition_penalty: z.number().positive().max(100).nullish(),
   presence_penalty: between(-2, 2),
   frequency_penalty: between(-2, 2),
+  repeat_last_n: z.int().min(-1).nullish().describe("The penalties count only so many last tokens"),
   no_repeat_ngram_size: z.int().min(0).max(64).nullish(),
   logit_bias: z.record(z.string().regex(/^\d+$/), z.number().min(-100).max(100)).nullish(),
   ignore_eos: z.boolean().nullish(),
-  seed: z.number().refine(Number.isInteger, "Give a whole number").nullish(),
+  seed: SEED.nullish(),
   stop: z.union(
     [STOP, z.array(STOP).max(LIMITS.stops)],
     `Give up to ${LIMITS.stops} strings of 1 to ${LIMITS.stopCharacters} characters`,
   ).nullish(),
   grammar: z.string().nullish().describe("GBNF that the output must follow"),
   priority: z.enum(["interactive", "batch"]).nullish(),
-  cache_prompt: z.boolean().nullish().describe("false: reuse no cached prefix, and leave none"),
+  model_defaults: z.boolean().nullish().describe("false: ignore the model's generation config"),
+  cache_prompt: z.boolean().nullish().describe("false: use no cache, and leave nothing in any"),
+  store: z.boolean().nullish().describe("false: keep nothing of the request"),
+  cache_salt: z.string().nullish().describe("Only requests with the same salt share a cache"),
 });
 type Controls = z.infer<typeof CONTROLS>;
 
@@ -50,7 +67,7 @@ export async function generate(
   c: Context,
   model: ServedModel,
   controls: Controls,
-  specific: Omit<GenerationRequest, "sampling">,
+  specific: Partial<GenerationRequest> & Pick<GenerationRequest, "prompts">,
 ): Promise<Generation> {
   const { maxTokens, prompts, n = 1 } = specific;
   if (prompts.length * n > LIMITS.choices) {
@@ -61,12 +78,14 @@ export async function generate(
   }
   const request: GenerationRequest = {
     ...specific,
-    maxTokens: tokensWithinLimit(specific, model),
     constraint: constraintOf(specific.constraint, controls.grammar),
-    stop: [controls.stop ?? []].flat(),
+    stop: controls.stop ? [controls.stop].flat() : undefined,
     priority: controls.priority ?? undefined,
-    cachePrompt: controls.cache_prompt ?? undefined,
+    modelDefaults: controls.model_defaults ?? undefined,
+    cacheScope: cacheScope(c, controls.cache_salt),
+    cachePrompt: controls.cache_prompt ?? (controls.store === false ? false : undefined),
     sampling: {
+      ...specific.sampling,
       temperature: controls.temperature ?? undefined,
       topK: controls.top_k ?? undefined,
       topP: controls.top_p ?? undefined,
@@ -74,15 +93,17 @@ export async function generate(
       repetitionPenalty: controls.repetition_penalty ?? undefined,
       presencePenalty: controls.presence_penalty ?? undefined,
       frequencyPenalty: controls.frequency_penalty ?? undefined,
+      penaltyWindow: controls.repeat_last_n ?? undefined,
       noRepeatNgramSize: controls.no_repeat_ngram_size ?? undefined,
       minTokens: controls.min_tokens ?? undefined,
       ignoreEos: controls.ignore_eos ?? undefined,
       logitBias: controls.logit_bias ?? undefined,
-      // Clients of llama-server send -1 to ask for a random seed.
-      seed: controls.seed === -1 ? undefined : controls.seed ?? undefined,
+      seed: seedOf(controls.seed),
     },
   };
-  const useCache = !/no-cache|no-store/i.test(c.req.header("cache-control") ?? "");
+  checkAnswerScores(request, model);
+  const useCache = isKept(controls) &&
+    !/no-cache|no-store/i.test(c.req.header("cache-control") ?? "");
   const generation = await model.generate(request, { signal: c.req.raw.signal, useCache });
   checkPromptScores(request, generation);
   const { unenforced = [] } = generation.accepted;
@@ -92,15 +113,29 @@ export async function generate(
   return generation;
 }
 
+/** Whether a request's answer may be kept after it has been sent. */
+export function isKept({ cache_prompt, store }: Controls): boolean {
+  return cache_prompt !== false && store !== false;
+}
+
+/** Every digit of a seed counts, also of one that a double cannot hold. */
+function seedOf(seed: Controls["seed"]): number | undefined {
+  if (seed === null || seed === undefined) return undefined;
+  const text = JSON.stringify(seed);
+  // Clients of llama-server send -1 to ask for a random seed.
+  if (Number(text) === -1) return undefined;
+  if (Math.abs(Number(text)) < 2 ** 52) return Number(text);
+  return parseInt(digest(normalNumber(text)).slice(0, 12), 16);
+}
+
 /** An answer that is not streamed is held whole, and its log probabilities are most of it. */
-function tokensWithinLimit(request: Omit<GenerationRequest, "sampling">, model: ServedModel) {
-  const { prompts, n = 1, logprobs, stream, maxTokens } = request;
-  if (logprobs === undefined || stream) return maxTokens;
+function checkAnswerScores(request: GenerationRequest, model: ServedModel): void {
+  const { prompts, n = 1, logprobs, stream, maxTokens = LIMITS.maxTokens } = request;
+  if (logprobs === undefined || stream || maxTokens === LIMITS.maxTokens) return;
   const perToken = prompts.length * n * (1 + logprobs);
   const most = Math.floor(LIMITS.logprobs / perToken);
-  if (maxTokens === undefined || maxTokens === LIMITS.maxTokens) return most;
   const asked = perToken * Math.min(maxTokens, model.info?.contextTokens ?? Infinity);
-  if (asked <= LIMITS.logprobs) return maxTokens;
+  if (asked <= LIMITS.logprobs) return;
   throw invalid(
     `The answer could hold ${asked} log probabilities, and the limit is ${LIMITS.logprobs}: ` +
       `stream it, or lower max_tokens to ${most}`,
@@ -123,10 +158,5 @@ function checkPromptScores(request: GenerationRequest, { accepted, exchange }: G
 
 function constraintOf(source: ConstraintSource | undefined, grammar?: string | null) {
   if (source && grammar) throw invalid("grammar cannot go with a JSON format or tools", "grammar");
-  const constraint = grammar ? { kind: "grammar" as const, grammar } : source;
-  const { length } = JSON.stringify(constraint ?? "");
-  if (length <= LIMITS.constraintCharacters) return constraint;
-  throw invalid(
-    `The ${constraint!.kind} has ${length} characters; the limit is ${LIMITS.constraintCharacters}`,
-  );
+  return grammar ? { kind: "grammar" as const, grammar } : source;
 }

@@ -1,6 +1,6 @@
 // The program that runs one embedding model. It ends when its input does.
 import process from "node:process";
-import { readMessages, sendToParent, sentError } from "../base/channel.ts";
+import { readLines, sendToParent, sentError } from "../base/channel.ts";
 import { loadEmbedder } from "../embed/embedder.ts";
 import { EmbeddingQueue, type EmbeddingRequest } from "../embed/queue.ts";
 import type { EmbedderSpec, FromEngine, ToEngine } from "./messages.ts";
@@ -33,7 +33,8 @@ async function load({ target, settings }: EmbedderSpec): Promise<void> {
 // A terminal or a service manager signals the whole group, and the server needs time to drain.
 for (const signal of ["SIGINT", "SIGTERM"] as const) process.on(signal, () => {});
 
-await readMessages<ToEngine>(Deno.stdin.readable, (message) => {
+await readLines(Deno.stdin.readable, (json) => {
+  const message: ToEngine = JSON.parse(json);
   if ("submit" in message) queue.submit(message.submit, message.request as EmbeddingRequest);
   else if ("cancel" in message) queue.cancel(message.cancel);
   else if ("load" in message) load(message.load as EmbedderSpec).catch(fail);

@@ -2,7 +2,7 @@
 // neither must reach the HTTP server. It ends when its input does.
 import process from "node:process";
 import { MessageChannel, receiveMessageOnPort, Worker } from "node:worker_threads";
-import { sendToParent, sentError } from "../base/channel.ts";
+import { fromParent, sendToParent, sentError } from "../base/channel.ts";
 import { loadDraft } from "../variant/draft.ts";
 import { loadVariant } from "../variant/target.ts";
 import { COMPUTES_NAN, type LoadedModel } from "../runtimes/engine.ts";
@@ -37,14 +37,14 @@ async function warm({ engine, tokenizer }: LoadedModel, name: string): Promise<v
   engine.truncate(0, 0);
 }
 
-async function load({ variant, settings, ...options }: HostSpec): Promise<void> {
+async function load({ variant, settings, memoryLimited, ...options }: HostSpec): Promise<void> {
   decodeOnThisThread();
   const model = await loadVariant(variant, settings);
   const draft = options.draft && await loadDraft(options.draft, variant, settings);
   await warm(model, variant.path);
   if (draft) await warm(draft, options.draft!.path);
   usage = process.cpuUsage();
-  const encodeAside = longPromptEncoder(variant);
+  const encodeAside = memoryLimited ? undefined : longPromptEncoder(variant);
   host = localHost(model, { ...options, draft, hear, encodeAside, streamGapMs: STREAM_GAP_MS }, {
     report(report) {
       const before = usage;
@@ -67,8 +67,9 @@ new Worker(new URL("engine_inbox.ts", import.meta.url), {
 
 function hear(): boolean {
   for (let heard = false;; heard = true) {
-    const message: ToEngine | undefined = receiveMessageOnPort(inbox)?.message;
-    if (!message) return heard;
+    const json = receiveMessageOnPort(inbox)?.message;
+    if (!json) return heard;
+    const message = fromParent<ToEngine>(json);
     if ("end" in message) Deno.exit(0);
     else if ("submit" in message) host.submit(message.submit, message.request);
     else if ("cancel" in message) host.cancel(message.cancel);

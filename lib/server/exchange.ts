@@ -1,7 +1,8 @@
 import type { Embedding } from "../embed/queue.ts";
 import type { Accepted, Delta, Finish } from "../generate/protocol.ts";
-import { ApiError } from "./errors.ts";
+import { ApiError, invalid } from "./errors.ts";
 import type { HostEvent } from "./host.ts";
+import { LIMITS } from "./limits.ts";
 
 /** One request, from the moment that it is let in. Read it once, with `for await`. */
 export class Exchange<Part extends Delta | Embedding = Delta> {
@@ -14,11 +15,12 @@ export class Exchange<Part extends Delta | Embedding = Delta> {
   #wake?: () => void;
   readonly #accepted = Promise.withResolvers<Accepted>();
 
-  /** It fails once more than `maxUnread` parts wait for its reader. */
+  /** It fails once more than `maxUnread` parts wait for its reader, or `maxScored` tokens have come. */
   constructor(
     outputs: number,
     private readonly onEnd: (error: ApiError | null) => void,
     private readonly maxUnread = Infinity,
+    private maxScored = Infinity,
   ) {
     this.#unfinished = outputs;
     // The reader of embeddings learns of a failure from the parts alone.
@@ -41,6 +43,11 @@ export class Exchange<Part extends Delta | Embedding = Delta> {
       this.#unread = [];
       const message = "The stream was dropped, because its client fell too far behind in reading";
       return this.end(new ApiError(408, "stream_unread", message));
+    }
+    if (event.type === "delta" && (this.maxScored -= event.logprobs?.length ?? 0) < 0) {
+      const message = `The answer has over ${LIMITS.logprobs} log probabilities: stream it, or ` +
+        "give max_tokens";
+      return this.end(invalid(message, "max_tokens"));
     }
     if (event.type === "delta" && event.finish) this.finishes[event.index] = event.finish;
     if ((event.type === "embedding" || event.finish) && --this.#unfinished === 0) this.end(null);

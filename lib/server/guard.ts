@@ -2,15 +2,20 @@
 import { Buffer } from "node:buffer";
 import { createHash, timingSafeEqual } from "node:crypto";
 import { isIP } from "node:net";
-import type { MiddlewareHandler } from "hono";
+import type { Context, MiddlewareHandler } from "hono";
 import { ApiError } from "./errors.ts";
 
 export interface Access {
-  apiKey?: string;
+  /** Each key is a client of its own, which shares nothing cached with the others. */
+  apiKey?: string | readonly string[];
   /** Host names to answer to, besides localhost and IP addresses. `*` is any. */
   allowedHosts?: string[];
   /** Origins whose pages may call the server. `*` is any. */
   corsOrigins?: string[];
+}
+
+export function keysOf({ apiKey = [] }: Access): string[] {
+  return [apiKey].flat();
 }
 
 export function isLoopback(host: string): boolean {
@@ -38,20 +43,38 @@ export function checkCaller({ allowedHosts = [], corsOrigins = [] }: Access): Mi
   };
 }
 
-/** Basic authentication, with the key as the password, lets a browser open /docs. */
-export function requireKey(apiKey: string): MiddlewareHandler {
-  const hash = (key: string) => createHash("sha256").update(key).digest();
-  const expected = hash(apiKey);
+export function requireKey(keys: readonly string[]): MiddlewareHandler {
+  const expected = keys.map(hash);
   return async (c, next) => {
-    const [, scheme, value] = /^(bearer|basic) +(.*)$/i.exec(c.req.header("authorization") ?? "") ??
-      [];
-    const given = scheme?.toLowerCase() === "basic"
-      ? Buffer.from(value, "base64").toString().replace(/^[^:]*:/, "")
-      : value ?? c.req.header("x-api-key") ?? "";
-    if (c.req.path !== "/health" && !timingSafeEqual(hash(given), expected)) {
+    const key = givenKeys(c).find((key) => expected.some((own) => timingSafeEqual(own, hash(key))));
+    if (key === undefined && c.req.path !== "/health") {
       c.header("WWW-Authenticate", c.req.path === "/docs" ? 'Basic realm="Lathe"' : "Bearer");
       throw new ApiError(401, "invalid_api_key", "Send the API key as Authorization: Bearer KEY");
     }
     await next();
   };
+}
+
+/**
+ * Requests share what is cached only within one scope. Every key that a client gives counts,
+ * checked or not, since a proxy in front may check keys, or add its own.
+ */
+export function cacheScope(c: Context, salt?: string | null): string {
+  return hash(JSON.stringify([givenKeys(c), salt ?? null])).toString("base64url", 0, 18);
+}
+
+/** Basic authentication, with the key as the password, lets a browser open /docs. */
+function givenKeys(c: Context): string[] {
+  const [, scheme, value] = /^(?:(bearer|basic) +)?(.*)$/i.exec(
+    c.req.header("authorization") ?? "",
+  )!;
+  const key = scheme?.toLowerCase() === "basic"
+    ? Buffer.from(value, "base64").toString().replace(/^[^:]*:/, "")
+    : value;
+  const keys = [key, c.req.header("x-api-key"), c.req.header("api-key")];
+  return [...new Set(keys)].filter((key): key is string => !!key);
+}
+
+function hash(text: string): Buffer {
+  return createHash("sha256").update(text).digest();
 }

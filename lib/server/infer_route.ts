@@ -57,6 +57,10 @@ export function addInferRoute(app: OpenAPIHono, models: readonly ServedModel[]):
       no_repeat_ngram_size: body.no_repeat_ngram_size ?? (isProse ? 3 : 0),
     }, {
       prompts: [asChat ? { messages: [{ role: "user", content: body.prompt }] } : body.prompt],
+      sampling: {
+        penaltySparesPrompt: typeof body.repetition_penalty !== "number",
+        banSparesPrompt: typeof body.no_repeat_ngram_size !== "number",
+      },
       maxTokens: body.max_tokens ?? body.max_new_tokens ?? usualTokens,
       constraint: schema === undefined ? undefined : { kind: "schema", schema },
     });

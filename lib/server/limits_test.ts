@@ -22,7 +22,7 @@ Deno.test("the official client's abort cancels a request that is not streamed", 
   assert.equal(await server.metric("requests_total.*cancelled"), 1);
 });
 
-Deno.test("an answer with too many log probabilities must be streamed, or is ended early", async () => {
+Deno.test("an answer with too many log probabilities must be streamed, and is never cut short", async () => {
   await using server = await scriptedServer({ script: babbles });
   const body = { messages, n: 64, logprobs: true, top_logprobs: 20 };
   const error = await server.refusal("/v1/chat/completions", { ...body, max_tokens: 4000 });
@@ -31,8 +31,8 @@ Deno.test("an answer with too many log probabilities must be streamed, or is end
   const stream = await server.post("/v1/chat/completions", { ...body, stream: true });
   assert.equal(stream.status, 200);
   await stream.body!.cancel();
-  const { usage } = await (await server.post("/v1/chat/completions", body)).json();
-  assert.equal(usage.completion_tokens, 64 * 97);
+  const late = await server.refusal("/v1/chat/completions", body);
+  assert.deepEqual([late.status, late.param], [400, "max_tokens"]);
 });
 
 Deno.test("a stream that nobody reads is dropped, and one that is read is not", async () => {

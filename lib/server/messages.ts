@@ -8,6 +8,8 @@ import type { HostInfo, HostOptions, HostReport, HostRequest } from "./host.ts";
 export interface HostSpec extends Pick<HostOptions, "slots" | "speculate"> {
   variant: Variant;
   draft?: Variant;
+  /** Starts no process to tokenize long prompts, and at most one thread for grammars. */
+  memoryLimited?: boolean;
   settings: EngineSettings;
 }
 

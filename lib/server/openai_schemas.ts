@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { TIMINGS, USAGE } from "./answer.ts";
-import { CONTROLS, JSON_SCHEMA, TOKEN_COUNT, tokenCount } from "./controls.ts";
+import { CONTROLS, EFFORT, JSON_OBJECT, JSON_SCHEMA, TOKEN_COUNT, tokenCount } from "./controls.ts";
 import { LIMITS } from "./limits.ts";
 import { IGNORED as ignored } from "./unknown_fields.ts";
 
@@ -11,7 +11,12 @@ const RESPONSE_FORMAT = z.discriminatedUnion("type", [
   z.object({ type: z.literal("json_object"), schema: JSON_SCHEMA.optional() }),
   z.object({
     type: z.literal("json_schema"),
-    json_schema: z.object({ name: z.string().optional(), schema: JSON_SCHEMA }),
+    json_schema: z.object({
+      name: z.string().optional(),
+      description: z.string().optional(),
+      schema: JSON_SCHEMA,
+      strict: z.boolean().nullish(),
+    }),
   }),
 ]);
 
@@ -78,11 +83,10 @@ export const CHAT_REQUEST = SHARED.extend({
     z.object({ type: z.literal("function"), function: z.object({ name: FUNCTION_NAME }) }),
   ], "Give none, auto, required or a function").nullish(),
   parallel_tool_calls: z.boolean().nullish(),
-  reasoning_effort: z.string().nullish().describe("none, minimal, low, medium or high"),
+  reasoning_effort: EFFORT.nullish(),
   thinking_budget_tokens: z.int().min(0).nullish(),
-  chat_template_kwargs: z.record(z.string(), z.unknown()).nullish(),
+  chat_template_kwargs: JSON_OBJECT.nullish(),
   metadata: ignored,
-  store: ignored,
   service_tier: ignored,
   prompt_cache_key: ignored,
   safety_identifier: ignored,

@@ -17,7 +17,7 @@ export interface Recording {
 export function cacheKey(request: GenerationRequest): string | undefined {
   const { temperature, topK, seed } = request.sampling;
   if (temperature !== 0 && topK !== 1 && seed === undefined) return undefined;
-  return digest({ ...request, stream: undefined, priority: undefined });
+  return request.cacheScope + digest({ ...request, stream: undefined, priority: undefined });
 }
 
 /** Whole answers, as the events that made them. */

@@ -3,7 +3,6 @@ import { ApiError, invalid } from "./errors.ts";
 import { CHAT_REQUEST, type ChatRequest } from "./openai_schemas.ts";
 import type { InputItem, ResponseRequest, Texts } from "./responses_schemas.ts";
 import { validate } from "./routing.ts";
-import type { TextCache } from "./text_cache.ts";
 
 interface ChatMessage {
   role: string;
@@ -13,8 +12,10 @@ interface ChatMessage {
   tool_call_id?: string;
 }
 
-/** `recentItems` holds the output items that an `item_reference` may name, as JSON. */
-export function asChatRequest(request: ResponseRequest, recentItems: TextCache): ChatRequest {
+/** Gives the JSON of an output item that an `item_reference` may name. */
+type RecentItems = (id: string) => string | undefined;
+
+export function asChatRequest(request: ResponseRequest, recentItems: RecentItems): ChatRequest {
   const { instructions, tools, tool_choice: choice, text } = request;
   const messages = messagesOf(request.input.map((item) => dereference(item, recentItems)));
   if (instructions) messages.unshift({ role: "system", content: instructions });
@@ -36,9 +37,9 @@ export function asChatRequest(request: ResponseRequest, recentItems: TextCache):
   });
 }
 
-function dereference(item: InputItem, recentItems: TextCache): InputItem {
+function dereference(item: InputItem, recentItems: RecentItems): InputItem {
   if (item.type !== "item_reference") return item;
-  const json = recentItems.get(item.id);
+  const json = recentItems(item.id);
   if (json) return JSON.parse(json);
   throw new ApiError(
     400,

@@ -2,9 +2,11 @@ import type { OpenAPIHono } from "@hono/zod-openapi";
 import type { Delta } from "../generate/protocol.ts";
 import { totals, wholeChoices } from "./answer.ts";
 import { startChat } from "./chat.ts";
+import { isKept } from "./controls.ts";
 import { ApiError } from "./errors.ts";
 import { eventStream } from "./event_stream.ts";
 import { exampleModel, findModel } from "./find_model.ts";
+import { cacheScope } from "./guard.ts";
 import { chatChunks } from "./openai_choices.ts";
 import { asChatRequest } from "./responses_input.ts";
 import { ResponseWriter } from "./responses_output.ts";
@@ -34,7 +36,9 @@ export function addResponsesRoute(app: OpenAPIHono, models: readonly ServedModel
     event: RESPONSE_EVENT,
   }, async (c, body) => {
     const model = findModel(models, body.model);
-    const { generation, style } = await startChat(c, model, asChatRequest(body, recentItems));
+    const scope = cacheScope(c, body.cache_salt);
+    const chat = asChatRequest(body, (id) => recentItems.get(scope + id));
+    const { generation, style } = await startChat(c, model, chat);
     const writer = new ResponseWriter(body, model.options.name);
     const chunksOf = chatChunks(style);
     const write = (delta: Delta) => {
@@ -43,8 +47,8 @@ export function addResponsesRoute(app: OpenAPIHono, models: readonly ServedModel
     };
     const finish = () => {
       writer.finish(totals(generation));
-      for (const item of body.store === false ? [] : writer.response.output) {
-        recentItems.add(item.id, JSON.stringify(item));
+      for (const item of isKept(body) ? writer.response.output : []) {
+        recentItems.add(scope + item.id, JSON.stringify(item));
       }
       return writer.takeEvents();
     };

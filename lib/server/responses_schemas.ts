@@ -1,7 +1,7 @@
 // The wire format of OpenAI's Responses API, as far as it needs no stored state.
 import { z } from "zod";
 import { TIMINGS } from "./answer.ts";
-import { CONTROLS, JSON_SCHEMA, TOKEN_COUNT } from "./controls.ts";
+import { CONTROLS, EFFORT, JSON_OBJECT, JSON_SCHEMA, TOKEN_COUNT } from "./controls.ts";
 import { LIMITS } from "./limits.ts";
 import { FUNCTION_NAME } from "./openai_schemas.ts";
 import { IGNORED } from "./unknown_fields.ts";
@@ -69,6 +69,7 @@ const FORMAT = z.discriminatedUnion("type", [
   z.object({
     type: z.literal("json_schema"),
     name: z.string().optional(),
+    description: z.string().optional(),
     schema: JSON_SCHEMA,
     strict: z.boolean().nullish(),
   }),
@@ -86,13 +87,12 @@ export const RESPONSE_REQUEST = CONTROLS.extend({
     z.object({ type: z.literal("function"), name: FUNCTION_NAME }),
   ], "Give none, auto, required or a function").nullish(),
   parallel_tool_calls: z.boolean().nullish(),
-  reasoning: z.object({ effort: z.string().nullish(), summary: z.string().nullish() }).nullish(),
-  chat_template_kwargs: z.record(z.string(), z.unknown()).nullish(),
+  reasoning: z.object({ effort: EFFORT.nullish(), summary: z.string().nullish() }).nullish(),
+  chat_template_kwargs: JSON_OBJECT.nullish(),
   include: z.array(
     z.string().refine((name) => !name.endsWith(".logprobs"), "Use /v1/chat/completions for these"),
   ).nullish(),
-  metadata: z.record(z.string(), z.unknown()).nullish().describe("Repeated in the answer"),
-  store: z.boolean().nullish().describe("false: keep no item for a later item_reference"),
+  metadata: JSON_OBJECT.nullish().describe("Repeated in the answer"),
   background: z.literal(false, "Lathe stores no responses, so wait for this one").nullish(),
   previous_response_id: needsState,
   conversation: needsState,

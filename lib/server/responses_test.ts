@@ -138,5 +138,5 @@ Deno.test("a failure in the middle of a stream reaches the client as an error", 
   const onStep = () => assert.ok(++steps !== 3, "lost the device");
   await using server = await scriptedServer({ script: babbles, onStep });
   const stream = await server.client.responses.create({ ...ask, stream: true });
-  await assert.rejects(Array.fromAsync(stream), /lost the device/);
+  await assert.rejects(Array.fromAsync(stream), /The engine crashed/);
 });

@@ -1,11 +1,13 @@
 // Reads and validates a route's JSON body, and describes the route in OpenAPI.
+import { Buffer } from "node:buffer";
 import type { OpenAPIHono } from "@hono/zod-openapi";
 import type { Context } from "hono";
 import { z } from "zod";
 import { messageOf } from "../base/errors.ts";
+import { parseExactJson } from "../base/exact_json.ts";
 import { ApiError, cancelled, invalid } from "./errors.ts";
 import { LIMITS } from "./limits.ts";
-import { listFields, screenFields } from "./unknown_fields.ts";
+import { nameIgnored, screenFields } from "./unknown_fields.ts";
 
 /** A longer body is still read to this length, or its sender would see a reset and not the 413. */
 const DRAINED_BYTES = 64 * LIMITS.bodyBytes;
@@ -66,10 +68,12 @@ export function route<Body extends z.ZodType, Answer extends z.ZodType>(
     },
   });
   app.on(method, path, async (c) => {
-    let value = body && await readJsonBody(c.req.raw, spec.maxBodyBytes);
-    if (spec.lenient && body instanceof z.ZodObject && z.core.util.isPlainObject(value)) {
-      const { fields, ignored } = screenFields(body.shape, value);
-      if (ignored.length) c.header("X-Ignored-Fields", listFields(ignored));
+    const text = body && await readBody(c.req.raw, spec.maxBodyBytes);
+    let value = body && parseBody(text!);
+    if (body && spec.lenient) {
+      const exact = () => parseExactJson(text!, { keepSpelling: true });
+      const { fields, ignored } = screenFields(body, value, exact);
+      nameIgnored(c, ignored);
       value = fields;
     }
     const result = await handle(c, (body && validate(body, value)) as z.output<Body>);
@@ -78,22 +82,30 @@ export function route<Body extends z.ZodType, Answer extends z.ZodType>(
 }
 
 /** Any content type will do, as with `curl -d`: other sites' forms are stopped by their Origin. */
-async function readJsonBody(request: Request, maxBytes = LIMITS.bodyBytes): Promise<unknown> {
+export async function readBody(request: Request, maxBytes = LIMITS.bodyBytes): Promise<string> {
   const tooLarge = () =>
     new ApiError(413, "body_too_large", `The body is over the limit of ${maxBytes} bytes`);
   if (Number(request.headers.get("content-length")) > DRAINED_BYTES) throw tooLarge();
-  const decoder = new TextDecoder();
-  let [text, bytes] = ["", 0];
+  const chunks = [];
+  let bytes = 0;
   try {
     for await (const chunk of request.body ?? []) {
       bytes += chunk.length;
-      if (bytes <= maxBytes) text += decoder.decode(chunk, { stream: true });
+      if (bytes <= maxBytes) chunks.push(chunk);
       else if (bytes > DRAINED_BYTES) break;
     }
   } catch {
     throw cancelled();
   }
   if (bytes > maxBytes) throw tooLarge();
+  try {
+    return new TextDecoder("utf-8", { fatal: true }).decode(Buffer.concat(chunks));
+  } catch {
+    throw new ApiError(400, "invalid_json", "The body is not UTF-8: send it in that encoding");
+  }
+}
+
+export function parseBody(text: string): unknown {
   let value: unknown;
   try {
     value = JSON.parse(text || "{}");

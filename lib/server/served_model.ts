@@ -62,6 +62,7 @@ interface Submission {
   places: number;
   priority?: Priority;
   maxUnread?: number;
+  maxScored?: number;
   recording?: Recording;
   signal?: AbortSignal;
 }
@@ -132,6 +133,10 @@ export class ServedModel extends EventEmitter<Events> {
         places: choices,
         priority: request.priority,
         maxUnread: LIMITS.unreadValues / valuesPerToken,
+        // A prompt's scores have a limit of their own, of the same size.
+        maxScored: request.stream
+          ? Infinity
+          : (request.echo ? 2 : 1) * LIMITS.logprobs / (valuesPerToken - 1),
         recording: key ? cache.record(key) : undefined,
         signal,
       });
@@ -165,7 +170,7 @@ export class ServedModel extends EventEmitter<Events> {
 
   #submit<Part extends Delta | Embedding>(
     request: HostRequest,
-    { outputs, places, priority = "interactive", maxUnread, recording, signal }: Submission,
+    { outputs, places, priority = "interactive", recording, signal, ...limits }: Submission,
   ): Exchange<Part> {
     const [instance, id, startMs] = [this.#current, this.#nextId++, performance.now()];
     const { slots, maxQueue } = this.options;
@@ -179,15 +184,20 @@ export class ServedModel extends EventEmitter<Events> {
       throw new ApiError(429, "queue_full", message);
     }
     const abort = () => exchange.end(cancelled());
-    const exchange = new Exchange<Part>(outputs, (error) => {
-      signal?.removeEventListener("abort", abort);
-      this.#open[priority] -= places;
-      instance.requests.delete(id);
-      if (error) instance.host.then((host) => host.cancel(id), () => {});
-      else recording?.save();
-      this.emit("outcome", outcomeOf(error), performance.now() - startMs);
-      this.#closeIfSpent(instance);
-    }, maxUnread);
+    const exchange = new Exchange<Part>(
+      outputs,
+      (error) => {
+        signal?.removeEventListener("abort", abort);
+        this.#open[priority] -= places;
+        instance.requests.delete(id);
+        if (error) instance.host.then((host) => host.cancel(id), () => {});
+        else recording?.save();
+        this.emit("outcome", outcomeOf(error), performance.now() - startMs);
+        this.#closeIfSpent(instance);
+      },
+      limits.maxUnread,
+      limits.maxScored,
+    );
     this.#open[priority] += places;
     instance.requests.set(id, { exchange, recording });
     signal?.addEventListener("abort", abort);
@@ -228,7 +238,8 @@ export class ServedModel extends EventEmitter<Events> {
 
   #crashed(instance: Instance, cause: string): void {
     this.emit("crash", cause);
-    const message = `The engine crashed and is restarting, so try again (${cause})`;
+    // The cause may quote another client's request.
+    const message = "The engine crashed and is restarting, so try again. The server's log says why";
     this.#drop(instance, new ApiError(500, "engine_crashed", message));
     if (instance !== this.#current || this.#closing.signal.aborted) return;
     const isStable = performance.now() - this.#startedMs > STABLE_MS + this.#pauseMs;

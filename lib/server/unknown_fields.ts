@@ -1,126 +1,129 @@
-// What becomes of a request's fields that its route does not have. Clients send many that were
-// meant for other servers, so only those that would change the answer are refused.
+// What becomes of a request's fields that its route does not have, at any depth. Clients send many
+// that were meant for other servers, so only those that could change the answer are refused.
 import { isDeepStrictEqual } from "node:util";
+import type { Context } from "hono";
 import { z } from "zod";
-import { editDistance } from "../planner/names.ts";
+import { isJsonObject } from "../base/exact_json.ts";
+import { likeliestName } from "../base/options.ts";
 import { ApiError, invalid } from "./errors.ts";
+import { ALIASES, HARMLESS, NEUTRAL_VALUES, TELLING_WORDS } from "./foreign_fields.ts";
 import { LIMITS } from "./limits.ts";
+
+const LISTED_FIELDS = 16;
+const NAME_CHARACTERS = 64;
+
+type Path = (string | number)[];
+type Schema = z.core.$ZodType;
 
 /** In a route's schema, a field that is known and has no effect. */
 export const IGNORED = z.unknown().optional().describe("Accepted, and has no effect");
 
-/** llama-server's and OpenAI's other names for fields. Our own name wins if both are given. */
-const ALIASES = {
-  repeat_penalty: "repetition_penalty",
-  n_predict: "max_tokens",
-  max_completion_tokens: "max_tokens",
-};
+const writtenSchemas = new WeakSet<Schema>();
 
-/** Fields that change an answer, each with the values at which it does not, besides null. */
-const NEUTRAL_VALUES = new Map<string, unknown[]>(Object.entries({
-  // OpenAI's, and those of Lathe's other routes.
-  audio: [],
-  best_of: [1],
-  echo: [false],
-  format: ["", "raw"],
-  function_call: ["none"],
-  functions: [[]],
-  logprobs: [false],
-  messages: [],
-  modalities: [["text"]],
-  n: [1],
-  prompt: [],
-  response_format: [{ type: "text" }],
-  stream: [false],
-  suffix: [""],
-  system: [""],
-  tool_choice: ["auto", "none"],
-  tools: [[]],
-  top_logprobs: [0],
-  web_search_options: [],
-  // llama-server's and OpenRouter's.
-  dry_multiplier: [0],
-  dynatemp_range: [0],
-  json_schema: [],
-  lora: [[]],
-  mirostat: [0],
-  n_probs: [0],
-  tfs_z: [1],
-  top_a: [0],
-  top_n_sigma: [-1, 0],
-  typical_p: [1],
-  xtc_probability: [0],
-  // vLLM's.
-  add_generation_prompt: [true],
-  allowed_token_ids: [],
-  bad_words: [[]],
-  chat_template: [],
-  continue_final_message: [false],
-  documents: [[]],
-  guided_choice: [],
-  guided_grammar: [],
-  guided_json: [],
-  guided_regex: [],
-  include_stop_str_in_output: [false],
-  prompt_logprobs: [],
-  skip_special_tokens: [true],
-  stop_token_ids: [[]],
-  structured_outputs: [],
-  truncate_prompt_tokens: [],
-  use_beam_search: [false],
-}));
+/** In a route's schema, a value that keeps its digits and the order of its keys: see exact_json.ts. */
+export function asWritten<Value>(
+  isValid: (value: unknown) => value is Value,
+  message: string,
+  type: "object" | "integer" = "object",
+): z.ZodType<Value> {
+  const schema = z.unknown().refine(isValid, message).meta({ type });
+  writtenSchemas.add(schema);
+  return schema as z.ZodType<Value>;
+}
 
-/** One edit turns shorter names into other real fields, as `top_p` into `top_a`. */
-const SHORTEST_MISSPELLED = 6;
-const LISTED_FIELDS = 16;
-const LISTED_CHARACTERS = 64;
-
-/** Gives the fields that `shape` knows, and the names of those that will have no effect. */
+/**
+ * Gives the fields that `schema` knows, less those that are null, and the places of those that will
+ * have no effect.
+ * @param parseExact Parses the body again, as it was written. That is slower, and seldom needed.
+ */
 export function screenFields(
-  shape: z.ZodRawShape,
-  body: Record<string, unknown>,
-): { fields: Record<string, unknown>; ignored: string[] } {
-  if (Object.keys(body).length > LIMITS.fields) {
-    throw invalid(`The body has over ${LIMITS.fields} fields`);
-  }
-  const known = (name: string) => Object.hasOwn(shape, name);
-  const plainNames = Object.keys(shape).filter((name) => shape[name] !== IGNORED)
-    .map((name) => [name, plain(name)]);
-  const [fields, ignored] = [{} as Record<string, unknown>, [] as string[]];
-  for (const [name, value] of Object.entries(body)) {
-    const alias = ALIASES[name as keyof typeof ALIASES];
-    if (known(name) && shape[name] !== IGNORED) fields[name] = value ?? fields[name] ?? value;
-    else if (known(alias)) fields[alias] ??= value;
-    else if (value !== null) {
-      if (!known(name)) refuseIfItMatters(name, value, plainNames);
-      ignored.push(name);
+  schema: Schema,
+  body: unknown,
+  parseExact: () => unknown,
+): { fields: unknown; ignored: string[] } {
+  const ignored = new Set<string>();
+  const judged = new Set<string>();
+  let exact: unknown;
+  const written = (path: Path) =>
+    path.reduce((inner, key) => Object(inner)[key], exact ??= parseExact());
+
+  function screen(outer: Schema, value: unknown, path: Path): unknown {
+    const schema = schemaFor(outer, value);
+    if (writtenSchemas.has(schema)) return written(path);
+    if (schema instanceof z.ZodArray && Array.isArray(value)) {
+      return value.map((item, at) =>
+        typeof item === "object" ? screen(schema.element, item, [...path, at]) : item
+      );
     }
+    if (!(schema instanceof z.ZodObject && isJsonObject(value))) return value;
+    const { shape, catchall } = schema.def;
+    const known = (name = "") => Object.hasOwn(shape, name);
+    const fields = new Map<string, unknown>();
+    for (const [name, inner] of Object.entries(value)) {
+      if (inner === null) continue;
+      const [own, place] = [known(name) ? name : ALIASES.get(name), [...path, name]];
+      if (known(own) && shape[own!] !== IGNORED) {
+        if (own === name || !fields.has(own!)) fields.set(own!, screen(shape[own!], inner, place));
+        continue;
+      }
+      const general = place.filter((key) => typeof key === "string").join(".");
+      if (!known(name) && (NEUTRAL_VALUES.has(name) || !judged.has(general))) {
+        refuseIfItMatters(place, inner, schema);
+      }
+      if (judged.add(general).size > LIMITS.fields) {
+        throw invalid(`The body has over ${LIMITS.fields} fields that this route lacks`);
+      }
+      // An open object, such as a message, passes its other fields on.
+      if (catchall) fields.set(name, typeof inner === "string" ? inner : written(place));
+      else ignored.add(general);
+    }
+    return Object.fromEntries(fields);
   }
-  return { fields, ignored };
+  return { fields: screen(schema, body, []), ignored: [...ignored] };
 }
 
-/** For a response header. The names are the client's text, so they are encoded and cut short. */
-export function listFields(names: readonly string[]): string {
-  return names.slice(0, LISTED_FIELDS)
-    .map((name) => encodeURIComponent(name.slice(0, LISTED_CHARACTERS).toWellFormed())).join(", ");
+/** Adds to a response header. The names are the client's text, so they are encoded and cut short. */
+export function nameIgnored(c: Context, names: readonly string[]): void {
+  for (const name of names.slice(0, LISTED_FIELDS)) {
+    const encoded = encodeURIComponent(name.slice(0, NAME_CHARACTERS).toWellFormed());
+    c.header("X-Ignored-Fields", encoded, { append: true });
+  }
 }
 
-function refuseIfItMatters(name: string, value: unknown, plainNames: string[][]): void {
-  const refusal = (why: string) => new ApiError(400, "unsupported_parameter", why, name);
+/** Looks through wrappers, and picks the member of a union that is meant for this value. */
+function schemaFor(schema: Schema, value: unknown): Schema {
+  if (schema instanceof z.ZodOptional || schema instanceof z.ZodNullable) {
+    return schemaFor(schema.unwrap(), value);
+  }
+  if (schema instanceof z.ZodPipe) return schemaFor(schema.out, value);
+  if (!(schema instanceof z.ZodUnion) || typeof value !== "object" || !value) return schema;
+  const tag = schema instanceof z.ZodDiscriminatedUnion ? schema.def.discriminator : undefined;
+  const isMeant = (option: Schema) =>
+    tag
+      ? (option as z.ZodObject).shape[tag].safeParse(Object(value)[tag] ?? undefined).success
+      : writtenSchemas.has(option) ||
+        option instanceof (Array.isArray(value) ? z.ZodArray : z.ZodObject);
+  return schema.options.map((option) => schemaFor(option, value)).find(isMeant) ?? schema;
+}
+
+function refuseIfItMatters(path: Path, value: unknown, { def }: z.ZodObject): void {
+  const name = String(path.at(-1)).slice(0, NAME_CHARACTERS);
+  const param = z.core.toDotPath(path.with(-1, name));
+  const refusal = (why: string) => new ApiError(400, "unsupported_parameter", why, param);
+  const lacking = `${param} would change the answer, and this route lacks it: leave it out`;
   const neutral = NEUTRAL_VALUES.get(name);
   if (neutral?.some((each) => isDeepStrictEqual(each, value))) return;
   if (neutral) {
-    const or = neutral.length ? `, or give ${JSON.stringify(neutral[0])}` : "";
-    throw refusal(`${name} would change the answer, and this route lacks it: leave it out${or}`);
+    throw refusal(neutral.length ? `${lacking}, or give ${JSON.stringify(neutral[0])}` : lacking);
   }
-  const given = plain(name);
-  const meant = plainNames.find(([, own]) =>
-    own === given || (own.length >= SHORTEST_MISSPELLED &&
-      Math.abs(own.length - given.length) <= 1 && editDistance(own, given) <= 1)
+  if (HARMLESS.test(name)) return;
+  const meant = likeliestName(
+    name,
+    Object.keys(def.shape).filter((own) => def.shape[own] !== IGNORED),
   );
-  if (meant) throw refusal(`There is no field ${name}: did you mean ${meant[0]}?`);
-}
-
-function plain(name: string): string {
-  return name.toLowerCase().replace(/[-_ ]/g, "");
+  if (meant) throw refusal(`There is no field ${param}: did you mean ${meant}?`);
+  const words = name.split(/[-_. ]|(?<=[a-z])(?=[A-Z])/).map((word) => word.toLowerCase());
+  const isEmpty = value === "" || (typeof value === "object" && !Object.keys(value!).length);
+  if (def.catchall || isEmpty || words.at(-1) === "id") return;
+  if (words.some((word) => TELLING_WORDS.has(word))) throw refusal(lacking);
 }

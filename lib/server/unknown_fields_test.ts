@@ -34,6 +34,9 @@ Deno.test("a field that would change the answer, or is misspelled, is refused by
       [CHAT, "maxTokens", 2, /did you mean max_tokens/],
       [CHAT, "temprature", 0, /did you mean temperature/],
       ["/v1/completions", "tools", [{}], /this route lacks it/],
+      [CHAT, "enable_thinking", false, /leave it out$/],
+      [CHAT, "options", { num_predict: 2 }, /leave it out$/],
+      [CHAT, "someNewPenalty", 2, /leave it out$/],
       ["/infer", "stream", true, /or give false/],
     ] as const
   ) {
@@ -50,7 +53,54 @@ Deno.test("llama-server's names for fields are honoured", async () => {
   await using server = await scriptedServer({ script: () => row });
   const text = async (fields: object) => (await server.complete({ prompt: "x", ...fields })).text;
   assert.equal(await text({ repeat_penalty: 2, n_predict: 3 }), "abc");
+  assert.equal(await text({ repeat_penalty: 2, repeat_last_n: 1, n_predict: 4 }), "abab");
   assert.equal(await text({ n_predict: 3, max_tokens: 2 }), "aa");
+  assert.equal(await text({ max_tokens: 2, n_predict: 3 }), "aa");
   assert.equal(await text({ n_predict: 3, max_tokens: null }), "aaa");
   assert.equal((await text({ max_tokens: -1 })).length, 255);
+});
+
+Deno.test("a field deep in a request is refused or named like one at its top", async () => {
+  await using server = await scriptedServer({ script: babbles, contextTokens: 1024 });
+  const tools = (more: object) => [{ type: "function", function: { name: "f", ...more } }];
+  const input = "Hello";
+  for (
+    const [path, body, param] of [
+      [
+        CHAT,
+        { tools: tools({ input_schema: { type: "object" } }) },
+        "tools[0].function.input_schema",
+      ],
+      [CHAT, { tools: tools({ paramters: { type: "object" } }) }, "tools[0].function.paramters"],
+      [
+        CHAT,
+        { response_format: { type: "text", schema: { type: "null" } } },
+        "response_format.schema",
+      ],
+      [
+        CHAT,
+        { messages: [{ role: "user", content: "?", images: ["AA=="] }] },
+        "messages[0].images",
+      ],
+      [CHAT, { stream_options: { includeUsage: true } }, "stream_options.includeUsage"],
+      [CHAT, { reasoning_effort: "nnoe" }, "reasoning_effort"],
+      ["/v1/responses", { input, reasoning: { effort: "nnoe" } }, "reasoning.effort"],
+      ["/v1/responses", { input, reasoning: { max_tokens: 9 } }, "reasoning.max_tokens"],
+      ["/v1/responses", { input, reasoning_effort: "none" }, "reasoning_effort"],
+      ["/infer", { prompt: input, reasoning_effort: "nnoe" }, "reasoning_effort"],
+    ] as const
+  ) {
+    const error = await server.refusal(path, { ...path === CHAT && chat, ...body });
+    assert.deepEqual([error.status, error.param], [400, param]);
+  }
+  const content = Array(300).fill({ type: "text", text: "", cache_control: { type: "ephemeral" } });
+  const { status, headers } = await server.post(CHAT, {
+    ...chat,
+    messages: [{ role: "user", content }],
+    tools: tools({ description: null, parameters: null }),
+  });
+  assert.deepEqual([status, headers.get("X-Ignored-Fields")], [
+    200,
+    "messages.content.cache_control",
+  ]);
 });

@@ -3,7 +3,7 @@ import { InputError } from "../../base/errors.ts";
 import type { Tokenizer } from "../../model/tokenizer.ts";
 import type { Engine, Feed } from "../../runtimes/engine.ts";
 import type { Completion } from "../completion.ts";
-import { SequencePool } from "../sequences.ts";
+import { type Owner, SequencePool } from "../sequences.ts";
 import type { Draft, Drafter, Guess } from "./drafter.ts";
 import { StepCost } from "./step_cost.ts";
 
@@ -30,9 +30,8 @@ export function checkSameTokenizer(model: Tokenizer, draft: Tokenizer): void {
 }
 
 /** What a sequence of the draft model is to hold. */
-interface Follower {
+interface Follower extends Owner {
   tokens: readonly number[];
-  reusesPrefix: boolean;
 }
 
 /** Guesses with a smaller model. It reads a completion only once it is asked about it. */
@@ -93,7 +92,8 @@ export class DraftModel implements Drafter {
   #followerOf({ completion, tokens }: Draft): Follower {
     let follower = this.#followers.get(completion);
     if (!follower) {
-      this.#followers.set(completion, follower = { tokens, reusesPrefix: !completion.isPrivate });
+      const { isPrivate, cacheScope } = completion;
+      this.#followers.set(completion, follower = { tokens, reusesPrefix: !isPrivate, cacheScope });
       this.#pool.acquire(follower);
       this.#pool.borrowPrefix(follower);
     }

@@ -23,40 +23,43 @@ export const promptLookup: Drafter = {
     }),
 };
 
-/** Copies from earlier answers, which it keeps in a ring where the oldest are overwritten. */
+/** Copies from earlier answers of the same cache scope. They are in a ring, so the oldest go first. */
 export class AnswerHistory implements Drafter {
   readonly #tokens: Int32Array;
   /** Places count from the first token ever stored. By a pair's hash, where the pair last ended. */
   readonly #latest: Float64Array;
   /** For each place in the ring, the place before it with the same hash. */
   readonly #previous: Float64Array;
+  readonly #scopes: (string | undefined)[];
   #length = 0;
 
   constructor(private readonly capacity = HISTORY_TOKENS) {
     this.#tokens = new Int32Array(capacity);
     this.#latest = new Float64Array(capacity).fill(NONE);
     this.#previous = new Float64Array(capacity);
+    this.#scopes = new Array(capacity);
   }
 
   guess(drafts: readonly Draft[]): (Guess | undefined)[] {
     const oldest = Math.max(0, this.#length - this.capacity);
     const read = (at: number) => at < oldest ? NONE : this.#tokens[at % this.capacity];
     return drafts.map(({ tokens, completion }) => {
-      if (completion.isPrivate) return undefined;
+      const { isPrivate, cacheScope } = completion;
+      if (isPrivate) return undefined;
       const ends = [];
-      let end = this.#latest[this.#hash(tokens, tokens.length - 1)];
+      let end = this.#latest[this.#hash(tokens, tokens.length - 1, cacheScope)];
       for (
         ;
         end >= oldest && ends.length < OCCURRENCES;
         end = this.#previous[end % this.capacity]
       ) {
-        ends.push(end);
+        if (this.#scopes[end % this.capacity] === cacheScope) ends.push(end);
       }
       return vote(tokens, ends, read);
     });
   }
 
-  release({ tokens, generated, isPrivate, finishReason }: Completion): void {
+  release({ tokens, generated, isPrivate, cacheScope, finishReason }: Completion): void {
     if (isPrivate || !finishReason || !generated) return;
     // The end of the prompt is kept to match against, but no guess is ever taken from it.
     const answerStart = tokens.length - generated;
@@ -65,14 +68,18 @@ export class AnswerHistory implements Drafter {
       const place = this.#length++;
       this.#tokens[place % this.capacity] = tokens[at];
       if (at + 1 < answerStart || at + 1 === tokens.length) continue;
-      const hash = this.#hash(tokens, at);
+      const hash = this.#hash(tokens, at, cacheScope);
+      this.#scopes[place % this.capacity] = cacheScope;
       this.#previous[place % this.capacity] = this.#latest[hash];
       this.#latest[hash] = place;
     }
   }
 
-  #hash(tokens: readonly number[], end: number): number {
-    return ((tokens[end - 1] ?? 0) * 40503 + tokens[end]) % this.capacity;
+  /** With the scope in it, a look-up need not walk past other scopes' places. */
+  #hash(tokens: readonly number[], end: number, scope = ""): number {
+    let hash = (tokens[end - 1] ?? 0) * 40503 + tokens[end];
+    for (let at = 0; at < scope.length; at++) hash = 31 * hash + scope.charCodeAt(at) >>> 0;
+    return hash % this.capacity;
   }
 }
 

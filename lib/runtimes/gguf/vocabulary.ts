@@ -2,7 +2,7 @@
 import { join } from "node:path";
 import { InputError } from "../../base/errors.ts";
 import { readJson } from "../../base/files.ts";
-import { SAMPLING_KEYS, type SamplingDefaults } from "../../model/sampling_defaults.ts";
+import { samplingMetadata } from "../../model/sampling_defaults.ts";
 import { loadTokenizer, type TokenizerJson } from "../../model/tokenizer.ts";
 import type { Metadata } from "./encode.ts";
 import { NFC_KEY, PREFIX_ONCE_KEY, STRIPS_AFTER_KEY } from "../llama_cpp/tokenizer.ts";
@@ -77,12 +77,7 @@ export async function vocabularyMetadata(folder: string, vocabSize: number): Pro
     "tokenizer.ggml.add_bos_token": ["bool", tokenizer.addsBos],
     "tokenizer.ggml.add_eos_token": ["bool", false],
     [STRIPS_AFTER_KEY]: stripping.length ? ["string", stripping] : undefined,
-    ...Object.fromEntries(
-      Object.entries(tokenizer.sampling ?? {}).map(([name, value]) => [
-        SAMPLING_KEYS[name as keyof SamplingDefaults].gguf,
-        [name === "topK" ? "i32" : "f32", value],
-      ]),
-    ),
+    ...samplingMetadata(tokenizer.sampling),
     "tokenizer.chat_template": tokenizer.chatTemplate
       ? ["string", tokenizer.chatTemplate]
       : undefined,

@@ -1,4 +1,4 @@
-import { samplingDefaults } from "../../model/sampling_defaults.ts";
+import { samplingFromGguf } from "../../model/sampling_defaults.ts";
 import type { Tokenizer } from "../../model/tokenizer.ts";
 import type { GgufFile } from "../gguf/file.ts";
 import { loadModel, type ModelOptions, native, tokenize } from "./native.ts";
@@ -99,7 +99,7 @@ export function tokenizerOf(file: GgufFile, model: Deno.PointerValue): Tokenizer
     stopIds: [...attributes.keys()]
       .filter((id) => id !== madeUpEos && lib.llama_vocab_is_eog(live, id)),
     addsBos: bosId !== undefined && lib.llama_vocab_get_add_bos(live),
-    sampling: samplingDefaults(({ gguf }) => file.metadata.get(gguf)),
+    sampling: samplingFromGguf((key) => file.metadata.get(key)),
     chatTemplate: typeof template === "string" ? template : undefined,
     [Symbol.dispose]: () => void (live = null),
   };
