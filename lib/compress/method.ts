@@ -4,9 +4,9 @@ import type { ExampleOptions } from "../model/examples.ts";
 /** Part of every cache key. Raise it when the same inputs come to give other weights. */
 export const ALGORITHM_VERSION = 3;
 /** The same for the calibrated method alone, so that other variants keep their ids. */
-export const CALIBRATION_VERSION = 5;
+export const CALIBRATION_VERSION = 6;
 /** And for the statistics that are gathered through llama.cpp. */
-export const GGUF_CALIBRATION_VERSION = 2;
+export const GGUF_CALIBRATION_VERSION = 3;
 
 /** Above this, calibration takes minutes on a CPU, and gathers only what a recipe needs. */
 export const LARGE_MODEL_PARAMETERS = 1e9;

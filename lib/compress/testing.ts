@@ -34,7 +34,7 @@ export async function logProbabilities(model: Transformer, tokens: number[]): Pr
   const [residual] = embed(model, [tokens]);
   const { sublayers, outputNorm, head } = modelSpec(model.shape);
   for (const sublayer of sublayers) await new LoadedSublayer(model, sublayer).advance(residual);
-  const normed = readNorm(model, outputNorm)(residual).output;
+  const normed = (await readNorm(model, outputNorm)(residual)).output;
   const logits = await applyLinear({ weight: readMatrix(model, head) }, normed);
   for (let at = 0; at < logits.values.length; at += logits.columns) {
     const row = logits.values.subarray(at, at + logits.columns);

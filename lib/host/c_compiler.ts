@@ -6,7 +6,7 @@ import { digest } from "../base/files.ts";
 import { cachePath } from "../base/paths.ts";
 import { thisHost } from "./identity.ts";
 
-/** The kernels cannot be built here. Callers go on without them, and say so in one line. */
+/** The kernels cannot be built here. Its message is a clause that names the remedy. */
 export class CompilerError extends Error {}
 
 export interface CLibrary {

@@ -1,12 +1,12 @@
 // Loads a library of C kernels, and runs one on every core.
 import { dirname } from "node:path";
 import { Readable } from "node:stream";
+import { InputError } from "../base/errors.ts";
 import { shippedPath } from "../base/paths.ts";
-import { note } from "../base/progress.ts";
 import { compileLibrary, CompilerError } from "../host/c_compiler.ts";
 import { usableThreads } from "../host/limits.ts";
+import type { Matrix } from "./matrix.ts";
 
-let told = false;
 let threads: number | undefined;
 
 /** Asked once, since the answer takes several reads of files. */
@@ -14,26 +14,43 @@ export function kernelThreads(): number {
   return threads ??= usableThreads();
 }
 
+/** A matrix stands for its values, and `undefined` for a null pointer. */
+type Kernel = (...values: (number | ArrayBufferView | Matrix | undefined)[]) => Promise<number>;
+
+const PARAMETER_TYPES: Record<string, Deno.NativeType> = { b: "buffer", i: "i32", f: "f32" };
+
 /**
- * Gives a function that builds the library when first called. That gives nothing where there is no
- * compiler, and its caller then takes a slower way.
+ * Gives a function that builds the library when first called. Its kernels run off the main thread.
  *
  * @param source Below lib/.
+ * @param signatures Each kernel's parameters: `b` for a buffer, `i` for an int, `f` for a float.
  */
-export function cKernels<const Symbols extends Deno.ForeignLibraryInterface>(
+export function cKernels<Name extends string>(
   source: string,
-  symbols: Symbols,
-): () => Promise<Deno.DynamicLibrary<Symbols>["symbols"] | undefined> {
+  signatures: Record<Name, string>,
+): () => Promise<Record<Name, Kernel>> {
   const path = shippedPath("lib", source);
   async function load() {
-    try {
-      const folders = [dirname(path), shippedPath("lib", "math")];
-      return Deno.dlopen(await compileLibrary({ source: path, folders }), symbols).symbols;
-    } catch (error) {
+    const folders = [dirname(path), shippedPath("lib", "math")];
+    const library = await compileLibrary({ source: path, folders }).catch((error) => {
       if (!(error instanceof CompilerError)) throw error;
-      if (!told) note(`Calibration will be slower and lose more, since ${error.message}`);
-      told = true;
-    }
+      throw new InputError(
+        `Calibration needs a C compiler, and ${error.message}. --method quick needs none`,
+      );
+    });
+    const kernels = Object.entries<string>(signatures).map(([name, signature]) => {
+      const parameters = signature.match(/\w/g)?.map((letter) => PARAMETER_TYPES[letter]) ?? [];
+      const symbol = { parameters, result: "i32", nonblocking: true } as const;
+      const call = Deno.dlopen(library, { [name]: symbol }).symbols[name] as CallableFunction;
+      const kernel: Kernel = (...values) =>
+        call(
+          ...values.map((value) =>
+            typeof value === "object" && "rows" in value ? value.values : value ?? null
+          ),
+        );
+      return [name, kernel];
+    });
+    return Object.fromEntries(kernels);
   }
   let loaded: ReturnType<typeof load> | undefined;
   return () => loaded ??= load();

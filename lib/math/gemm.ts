@@ -1,7 +1,7 @@
 // Products that are added in place to part of a matrix, on the kernels of gemm.c.
+import { messageOf } from "../base/errors.ts";
 import { cKernels, onAllCores } from "./c_kernels.ts";
 import { type Matrix, matrix, rowRange } from "./matrix.ts";
-import { multiply, type MultiplyOptions } from "./products.ts";
 
 /** A rectangle of a matrix, which shares its memory. */
 export interface View extends Matrix {
@@ -33,7 +33,10 @@ export function copyInto({ values, columns, stride = columns }: View, from: Matr
   }
 }
 
-export interface ProductOptions extends Omit<MultiplyOptions, "plus"> {
+export interface ProductOptions {
+  transposeA?: boolean;
+  transposeB?: boolean;
+  negate?: boolean;
   /** Only the upper triangle is wanted. What lies below it may or may not be added to. */
   upper?: boolean;
   /** Lets each factor be rounded to 1/2896 of the largest among its 256 neighbours, for speed. */
@@ -41,21 +44,15 @@ export interface ProductOptions extends Omit<MultiplyOptions, "plus"> {
 }
 
 const kernels = cKernels("math/gemm.c", {
-  can_round: { parameters: [], result: "i32" },
-  pack: {
-    parameters: ["buffer", "buffer", "i32", "i32", "i32", "i32", "i32", "buffer"],
-    result: "void",
-    nonblocking: true,
-  },
-  accumulate: {
-    parameters: [
-      ...["buffer", "buffer", "buffer", "i32", "i32", "i32"] as const,
-      ...["i32", "i32", "f32", "buffer", "i32"] as const,
-    ],
-    result: "void",
-    nonblocking: true,
-  },
+  can_round: "",
+  pack: "b b i i i i i b",
+  accumulate: "b b b i i i i i f b i",
 });
+
+/** Why the kernels cannot be built here, if they cannot. */
+export function whyNoKernels(): Promise<string | undefined> {
+  return kernels().then(() => undefined, messageOf);
+}
 
 /** As in gemm.c. */
 const [PANEL, STEPS] = [16, 128];
@@ -84,12 +81,8 @@ export async function addProduct(
   }
   if (!rows || !columns || !depth) return;
   const c = await kernels();
-  if (!c) {
-    return copyInto(sum, await multiply(copyOf(a), copyOf(b), { ...options, plus: copyOf(sum) }));
-  }
-
   const large = rows * columns * depth >= LEAST_TO_ROUND;
-  const rounded = options.rounded && large ? c.can_round() : 0;
+  const rounded = options.rounded && large ? await c.can_round() : 0;
   const words = (lines: number) =>
     Math.ceil(lines / PANEL) * Math.ceil(depth / (STEPS << rounded)) * PANEL * (1 + STEPS);
   const symmetric = a === b && transposeA !== transposeB;
@@ -113,35 +106,26 @@ export async function addProduct(
   if (!symmetric) await pack(b, columns, !transposeB, right);
   const sign = negate ? -1 : 1;
   await onAllCores((counter) =>
-    c.accumulate(
-      counter,
-      left,
-      right,
-      rows,
-      columns,
-      depth,
-      rounded,
-      +upper,
-      sign,
-      sum.values,
-      stride,
-    )
+    c.accumulate(counter, left, right, rows, columns, depth, rounded, +upper, sign, sum, stride)
   );
   spares.push(new WeakRef(scratch));
 }
 
-/** As `multiply`, but `rounded`. That is finer than the bf16 in which models are trained. */
-export async function multiplyRounded(
+/** `plus + a b`, as a new matrix. A `plus` of one row is added to every row. */
+export async function multiply(
   a: Matrix,
   b: Matrix,
-  { plus, ...options }: MultiplyOptions = {},
+  { plus, ...options }: ProductOptions & { plus?: Matrix } = {},
 ): Promise<Matrix> {
-  if (!(await kernels())?.can_round()) return await multiply(a, b, { ...options, plus });
   const { transposeA, transposeB } = options;
   const sum = matrix(transposeA ? a.columns : a.rows, transposeB ? b.rows : b.columns);
   for (let at = 0; plus && at < sum.values.length; at += plus.values.length) {
     sum.values.set(plus.values, at);
   }
-  await addProduct(sum, a, b, { ...options, rounded: true });
+  await addProduct(sum, a, b, options);
   return sum;
 }
+
+/** As `multiply`, but `rounded`. That is finer than the bf16 in which models are trained. */
+export const multiplyRounded: typeof multiply = (a, b, options) =>
+  multiply(a, b, { ...options, rounded: true });

@@ -3,9 +3,20 @@ import * as fc from "fast-check";
 import { randomMatrix } from "../runtimes/onnx/testing.ts";
 import { addProduct, copyOf, view } from "./gemm.ts";
 import { select } from "./matrix.ts";
-import { multiply } from "./products.ts";
 
-Deno.test("addProduct() agrees with ONNX Runtime in every layout, and keeps within its view", async () => {
+function byDefinition(a, b, plus, { transposeA, transposeB, negate }) {
+  const depth = transposeA ? a.rows : a.columns;
+  return plus.values.map((sum, at) => {
+    const [row, column] = [Math.floor(at / plus.columns), at % plus.columns];
+    for (let k = 0; k < depth; k++) {
+      sum += (negate ? -1 : 1) * a.values[transposeA ? k * a.columns + row : row * depth + k] *
+        b.values[transposeB ? column * depth + k : k * b.columns + column];
+    }
+    return sum;
+  });
+}
+
+Deno.test("addProduct() agrees with the definition in every layout, and keeps within its view", async () => {
   const size = fc.oneof(fc.integer({ min: 1, max: 40 }), fc.integer({ min: 257, max: 300 }));
   const flags = fc.record({
     transposeA: fc.boolean(),
@@ -26,11 +37,11 @@ Deno.test("addProduct() agrees with ONNX Runtime in every layout, and keeps with
       if (depth === 600) [a, b].forEach(({ values }) => values.fill(1, 0, 0.9 * values.length));
       const whole = randomMatrix(rows + 2, columns + 3, 3);
       const [before, part] = [select(whole), view(whole, [1, rows + 1], [2, columns + 2])];
-      const expected = await multiply(a, b, { ...options, plus: copyOf(part) });
+      const expected = byDefinition(a, b, copyOf(part), options);
       await addProduct(part, a, b, options);
       const slack = options.rounded ? 0.03 : 1e-4;
       assert.ok(
-        copyOf(part).values.every((value, i) => Math.abs(value - expected.values[i]) < slack),
+        copyOf(part).values.every((value, i) => Math.abs(value - expected[i]) < slack),
       );
       const edge = (of) => [select(of, [0, rows + 1]), select(of, undefined, [0, 1, columns + 2])];
       assert.deepEqual(edge(whole), edge(before));

@@ -3,7 +3,7 @@ import "../host/no_telemetry.ts";
 import ort from "onnxruntime-node";
 import { usableThreads } from "../host/limits.ts";
 import { Graph } from "../base/onnx_graph.ts";
-import { type Matrix, matrix } from "./matrix.ts";
+import { type Matrix } from "./matrix.ts";
 
 /** An input of a kernel: values and their dimensions, or a list of integers. */
 export type Operand = Matrix | [Float32Array, number[]] | { integers: number[] };
@@ -46,33 +46,4 @@ export async function releaseKernels(): Promise<void> {
   const open = [...sessions.values()];
   sessions.clear();
   for (const session of open) await (await session).release();
-}
-
-export interface MultiplyOptions {
-  transposeA?: boolean;
-  transposeB?: boolean;
-  /** Added to the product. One row is added to every row. */
-  plus?: Matrix;
-  /** Negates the product, so the result is `plus - a b`. */
-  negate?: boolean;
-}
-
-export async function multiply(
-  a: Matrix,
-  b: Matrix,
-  options: MultiplyOptions = {},
-): Promise<Matrix> {
-  const { transposeA = false, transposeB = false, plus, negate = false } = options;
-  const [values] = await runKernel(
-    `multiply ${transposeA} ${transposeB} ${!!plus} ${negate}`,
-    plus ? [a, b, plus] : [a, b],
-    (graph, ...inputs) => [
-      graph.op("Gemm", inputs, {
-        transA: +transposeA,
-        transB: +transposeB,
-        alpha: { float: negate ? -1 : 1 },
-      }),
-    ],
-  );
-  return matrix(transposeA ? a.columns : a.rows, transposeB ? b.rows : b.columns, values);
 }

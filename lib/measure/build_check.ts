@@ -63,7 +63,7 @@ async function checkpointLogits(name: string, tokens: number[]): Promise<Matrix>
   const { sublayers, outputNorm, head } = modelSpec(model.shape);
   const [residual] = embed(model, [tokens]);
   for (const sublayer of sublayers) await new LoadedSublayer(model, sublayer).advance(residual);
-  const normed = readNorm(model, outputNorm)(residual).output;
+  const normed = (await readNorm(model, outputNorm)(residual)).output;
   return await multiplyRounded(normed, readMatrix(model, head), { transposeB: true });
 }
 

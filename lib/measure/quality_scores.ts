@@ -1,7 +1,6 @@
 import { type Engine, prefill } from "../runtimes/engine.ts";
-import { klDivergences } from "../math/divergence.ts";
-import { type Matrix, matrix } from "../math/matrix.ts";
-import { runKernel } from "../math/products.ts";
+import { matrix, rowRange } from "../math/matrix.ts";
+import { klDivergences, logSumExp } from "../math/softmax.ts";
 import type { ScoredWindow } from "./quality_reading.ts";
 
 /** Rows of logits for a large vocabulary are big, so a step holds about this many values. */
@@ -48,36 +47,20 @@ export async function scoreWindows(
       const [logits] = await engine.step([{ sequence: 0, tokens, logits: "all" }]);
       const done = scores.losses.length;
       const rows = matrix(tokens.length, vocabSize, logits);
-      const span = ({ halfLogits: all }: Predictions) =>
-        all.subarray(done * vocabSize, done * vocabSize + logits.length);
-      const [totals, best] = await runKernel("log-sum-exp", [rows], (graph, x) => {
-        const logShares = graph.op("LogSoftmax", [x]);
-        const first = (of: string) => graph.op("Gather", [of, graph.integers(0)], { axis: 1 });
-        const best = graph.op("Cast", [graph.op("ArgMax", [x], { axis: 1 })], { to: 1 });
-        return [graph.op("Sub", [first(x), first(logShares)]), best];
-      });
-      tokens.forEach((_, row) =>
-        scores.losses.push(totals[row] - logits[row * vocabSize + window[from + row + 1]])
-      );
-      if (record) {
-        span(record).set(await lessTheBest(rows));
-        record.best.set(best, done);
+      for (let row = 0; row < rows.rows; row++) {
+        const { values } = rowRange(rows, row, row + 1);
+        const { best, logTotal } = logSumExp(values);
+        scores.losses.push(logTotal - values[window[from + row + 1]]);
+        if (against) scores.agreements.push(Number(best === against.best[done + row]));
+        if (!record) continue;
+        record.best[done + row] = best;
+        for (let i = 0, peak = values[best]; i < vocabSize; i++) values[i] -= peak;
       }
-      if (against) {
-        scores.kls.push(...await klDivergences(new Float32Array(span(against)), rows));
-        best.forEach((token, row) =>
-          scores.agreements.push(Number(token === against.best[done + row]))
-        );
-      }
+      record?.halfLogits.set(logits, done * vocabSize);
+      const kept = against?.halfLogits.subarray(done * vocabSize, done * vocabSize + logits.length);
+      if (kept) scores.kls.push(...klDivergences(new Float32Array(kept), rows));
       onTokens(tokens.length);
     }
   }
   return scores;
-}
-
-async function lessTheBest(logits: Matrix): Promise<Float32Array> {
-  const [relative] = await runKernel("less the best", [logits], (graph, x) => [
-    graph.op("Sub", [x, graph.op("ReduceMax", [x, graph.integers(1)])]),
-  ]);
-  return relative;
 }

@@ -127,15 +127,3 @@ for (const runtime of [undefined, "onnx"]) {
     await assert.rejects(compile(model, { precision: "q4", maxSize: 1e9 }), /no --precision/);
   });
 }
-
-Deno.test("with no C compiler, calibration still works and says why it is slower", async () => {
-  await using home = await tempHome();
-  const model = await tinyCheckpoint(home.path, "llama");
-  const flags = ["--runtime=gguf", "--precision=bpw6", "--calibration-tokens=512", "--json"];
-  const { code, stdout, stderr } = await runLathe(["compile", model, ...flags], {
-    env: { CC: "no-such-compiler" },
-  });
-  assert.equal(code, 0, stderr);
-  assert.deepEqual(JSON.parse(stdout).warnings, []);
-  assert.match(stderr, /slower and lose more, since CC names no-such-compiler/);
-});

@@ -1,5 +1,4 @@
 // Applies the algorithms of compress/ as a recipe asks.
-import { digest } from "../base/files.ts";
 import { reuseFreedMemory } from "../host/allocator.ts";
 import type { Checkpoint } from "../model/checkpoint.ts";
 import type { TensorSpec } from "../model/block.ts";
@@ -32,7 +31,6 @@ import { repair } from "../compress/prune/repair.ts";
 import type { TensorLosses } from "../compress/quantize/allocate.ts";
 import { BalancedModel, type CalibratedModel } from "../compress/quantize/balance.ts";
 import { withLoudChannelsTogether } from "../compress/quantize/reorder.ts";
-import { hasGptqKernel } from "../compress/quantize/gptq.ts";
 import { measureLosses } from "../compress/quantize/losses.ts";
 import { needsGptq, quantizedWeights } from "../compress/quantize/weights.ts";
 import { windowsFor } from "./calibration_windows.ts";
@@ -134,7 +132,7 @@ export class Compressor {
     const typesOf = (spec: TensorSpec) => RUNTIMES[runtime].format.choices(shape, spec);
     using _ = reuseFreedMemory();
     const calibration = await this.#calibration(true);
-    const key = `${calibration.key}-losses-${digest(runtime, await hasGptqKernel())}`;
+    const key = `${calibration.key}-losses-${runtime}`;
     const store = await cachedStore(key, 0, async (store) => {
       const model = await balanced({
         model: this.checkpoint,

@@ -5,7 +5,6 @@ import { type ArrayStore, cachedStore } from "../compress/calibrate/store.ts";
 import type { Limits } from "../compress/calibrate/windows.ts";
 import { type CompressionSettings, GGUF_CALIBRATION_VERSION } from "../compress/method.ts";
 import type { TensorLosses } from "../compress/quantize/allocate.ts";
-import { hasGptqKernel } from "../compress/quantize/gptq.ts";
 import { measureLosses } from "../compress/quantize/losses.ts";
 import { availableMemoryBytes } from "../host/limits.ts";
 import { type Matrix, matrix } from "../math/matrix.ts";
@@ -116,8 +115,7 @@ export class GgufCalibration {
   }
 
   async losses(): Promise<TensorLosses> {
-    const key = `${this.key}-losses-${digest(await hasGptqKernel())}`;
-    const store = await cachedStore(key, 0, async (store) => {
+    const store = await cachedStore(`${this.key}-losses`, 0, async (store) => {
       store.save("losses", new TextEncoder().encode(JSON.stringify(await this.#measureLosses())));
     });
     return JSON.parse(new TextDecoder().decode(store.bytes("losses")));

@@ -10,7 +10,6 @@ import {
   diagonalFactor,
   type GptqFactor,
   gptqFactor,
-  hasGptqKernel,
   roundWithGptq,
 } from "../compress/quantize/gptq.ts";
 import { factorBlockSize } from "../compress/quantize/grid.ts";
@@ -106,13 +105,12 @@ export class GgufCompressor {
       await startCopy(this.file, path, types, precision);
     } else await requantizeGguf(this.source.path, path, precision);
     const calibration = await this.#calibrationOnce();
-    const inC = await hasGptqKernel();
     let latest: { key: string; factor: GptqFactor } | undefined;
     await this.#refill(path, async ({ name, site, tensor }, type) => {
       const columns = tensor.dims.at(-1)!;
       const { grid } = weightType(type.name);
       const squares = site ? calibration.squares(site) : new Float32Array(columns).fill(1);
-      if (!inC || !grid || grid.bits === 8) return roundedByGgml(tensor, type, squares);
+      if (!grid || grid.bits === 8) return roundedByGgml(tensor, type, squares);
       const key = `${site ?? name} ${factorBlockSize(grid)}`;
       if (latest?.key !== key) {
         // The old factor may be as large as the new one.

@@ -8,7 +8,7 @@ import {
   scaleRows,
   select,
 } from "../../math/matrix.ts";
-import { multiply } from "../../math/products.ts";
+import { multiply } from "../../math/gemm.ts";
 
 /** Sees the gradient of what a matrix wrote. Matrices count a sublayer's inputs, then its output. */
 export type GradientObserver = (linear: number, gradient: Matrix, expert: number) => unknown;

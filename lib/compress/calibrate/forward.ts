@@ -24,10 +24,9 @@ export function applyLinear({ weight, bias }: Linear, x: Matrix): Promise<Matrix
   return multiplyRounded(x, weight, { transposeB: true, plus: bias });
 }
 
-export function readNorm(
-  model: Transformer,
-  norm: NormSpec,
-): (x: Matrix) => Differentiable<Matrix> {
+type Norm = (x: Matrix) => Promise<Differentiable<Matrix>>;
+
+export function readNorm(model: Transformer, norm: NormSpec): Norm {
   const [gain, bias] = [model.read(norm.weight.name), norm.bias && model.read(norm.bias.name)];
   return (x) => normalize(x, model.shape.normEpsilon, gain, bias);
 }
@@ -48,11 +47,11 @@ export function embed(model: Transformer, windows: readonly number[][]): Matrix[
  * time, so its memory follows a layer and not the model.
  */
 export class LoadedSublayer {
-  readonly norm: (x: Matrix) => Differentiable<Matrix>;
+  readonly norm: Norm;
   readonly inputs: Linear[];
   readonly output: Linear;
-  #headNorms: ((x: Matrix) => Differentiable<Matrix>)[];
-  #postNorm?: (x: Matrix) => Differentiable<Matrix>;
+  #headNorms: Norm[];
+  #postNorm?: Norm;
   #experts?: { count: number; used: number; router: Matrix };
 
   constructor(model: Transformer, private sublayer: Sublayer) {
@@ -68,33 +67,34 @@ export class LoadedSublayer {
   }
 
   /** What `output` reads. Going back gives a gradient for what each of `inputs` wrote. */
-  async hidden(normed: Matrix, inputs = this.inputs): Promise<Differentiable<Promise<Matrix[]>>> {
+  async hidden(normed: Matrix, inputs = this.inputs): Promise<Differentiable<Matrix[]>> {
     const widened: Matrix[] = [];
     for (const linear of inputs) widened.push(await applyLinear(linear, normed));
     if (this.sublayer.kind === "mlp") return await activate(this.sublayer, widened);
-    const heads = this.#headNorms.map((norm, i) => norm(widened[i]));
+    const heads = await Promise.all(this.#headNorms.map((norm, i) => norm(widened[i])));
     const mixed = await attend(this.sublayer, widened.map((x, i) => heads[i]?.output ?? x));
     return {
       output: mixed.output,
-      back: async (gradient) => (await mixed.back(gradient)).map((x, i) => heads[i]?.back(x) ?? x),
+      back: async (gradient) =>
+        await Promise.all((await mixed.back(gradient)).map((x, i) => heads[i]?.back(x) ?? x)),
     };
   }
 
   /** Moves a window of the residual stream past this sublayer, in place. */
   async advance(residual: Matrix): Promise<{ normed: Matrix } & Pick<Mixing, "hidden" | "tokens">> {
-    const normed = this.norm(residual).output;
+    const normed = (await this.norm(residual)).output;
     const { hidden, tokens, output } = await this.#mix(normed);
     const update = await output();
-    addTo(residual, this.#postNorm?.(update).output ?? update);
+    addTo(residual, (await this.#postNorm?.(update))?.output ?? update);
     return { normed, hidden, tokens };
   }
 
   /** Moves a gradient from after this sublayer to before it, in place. `residual` is from before. */
   async goBack(residual: Matrix, gradient: Matrix, observe: GradientObserver): Promise<void> {
-    const normed = this.norm(residual);
+    const normed = await this.norm(residual);
     const { output, back } = await this.#mix(normed.output);
-    const ofUpdate = this.#postNorm ? this.#postNorm(await output()).back(gradient) : gradient;
-    addTo(gradient, normed.back(await back(ofUpdate, observe)));
+    const ofUpdate = await (await this.#postNorm?.(await output()))?.back(gradient) ?? gradient;
+    addTo(gradient, await normed.back(await back(ofUpdate, observe)));
   }
 
   #mix(normed: Matrix): Promise<Mixing> {

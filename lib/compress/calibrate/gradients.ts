@@ -4,13 +4,13 @@ import { seededRandom } from "../../base/random.ts";
 import { overlapped } from "../../math/c_kernels.ts";
 import { multiplyRounded } from "../../math/gemm.ts";
 import { indices, type Matrix, matrix, rowRange, select } from "../../math/matrix.ts";
-import { runKernel } from "../../math/products.ts";
 import { sum } from "../../math/stats.ts";
 import type { Sublayer, TensorSpec } from "../../model/block.ts";
 import { modelSpec, type Transformer } from "../../model/transformer.ts";
 import type { GradientObserver } from "./experts.ts";
 import { embed, LoadedSublayer, readMatrix, readNorm } from "./forward.ts";
 import { loadGram, Moments, rowSquares } from "./moments.ts";
+import { softmax } from "./operations.ts";
 import type { ArrayStore } from "./store.ts";
 import { StoredStreams } from "./streams.ts";
 
@@ -140,16 +140,12 @@ async function headGradients(
   const seen = new Moments(vocabSize, false);
   const gradients: Matrix[] = [];
   for (const residual of streams) {
-    const normed = norm(residual);
+    const normed = await norm(residual);
     const gradient = matrix(residual.rows, width);
     for (let from = 0; from < residual.rows; from += HEAD_ROWS) {
       const rows = rowRange(normed.output, from, Math.min(residual.rows, from + HEAD_ROWS));
-      const logits = await multiplyRounded(rows, head, { transposeB: true });
-      const [errors] = await runKernel(
-        "softmax",
-        [logits],
-        (graph, x) => [graph.op("Softmax", [x])],
-      );
+      const byLogit = await softmax(await multiplyRounded(rows, head, { transposeB: true }));
+      const errors = byLogit.values;
       for (let at = 0; at < errors.length; at += vocabSize) {
         let drawn = 0;
         for (let left = random(); drawn < vocabSize - 1 && (left -= errors[at + drawn]) > 0;) {
@@ -157,11 +153,10 @@ async function headGradients(
         }
         errors[at + drawn] -= 1;
       }
-      const byLogit = { ...logits, values: errors };
       await seen.add(byLogit);
       gradient.values.set((await multiplyRounded(byLogit, head)).values, from * width);
     }
-    gradients.push(normed.back(gradient));
+    gradients.push(await normed.back(gradient));
   }
   store.save(`${spec.head.name}.square`, seen.square());
   return gradients;

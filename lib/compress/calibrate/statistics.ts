@@ -126,7 +126,7 @@ export async function saveHeadInputs(
   const { outputNorm } = modelSpec(model.shape);
   const norm = readNorm(model, outputNorm);
   const moments = new Moments(model.shape.width, withGram);
-  for (const residual of streams) await moments.add(norm(residual).output);
+  for (const residual of streams) await moments.add((await norm(residual)).output);
   moments.save(store, outputNorm.site);
 }
 

@@ -8,7 +8,7 @@ import {
   select,
   transpose,
 } from "../../math/matrix.ts";
-import { multiply } from "../../math/products.ts";
+import { multiply } from "../../math/gemm.ts";
 import { modelSpec, type Transformer } from "../../model/transformer.ts";
 import { damp, invert } from "../../math/cholesky.ts";
 import { readMatrix } from "../calibrate/forward.ts";

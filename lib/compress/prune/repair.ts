@@ -3,8 +3,7 @@ import { progress } from "../../base/progress.ts";
 import type { Sublayer } from "../../model/block.ts";
 import { modelSpec, parameterCount, type Transformer } from "../../model/transformer.ts";
 import { addTo, type Matrix, matrix, scaleRows, select, subtractOuter } from "../../math/matrix.ts";
-import { multiply } from "../../math/products.ts";
-import { addProduct } from "../../math/gemm.ts";
+import { addProduct, multiply } from "../../math/gemm.ts";
 import { damp, invert } from "../../math/cholesky.ts";
 import { applyLinear, embed, type Linear, LoadedSublayer } from "../calibrate/forward.ts";
 import { Moments, tokenWeights } from "../calibrate/moments.ts";
@@ -65,7 +64,7 @@ async function refit(
   const width = pruned.output.weight.rows;
   const before = new Regression(width, width);
   for (const { goal, actual } of streams) {
-    const normed = pruned.norm(actual).output;
+    const normed = (await pruned.norm(actual)).output;
     await before.add(normed, addTo((await original.advance(goal)).normed, normed, -1));
   }
   before.inputs.save(store, sublayer.norm.site);
@@ -77,7 +76,7 @@ async function refit(
   }
 
   const hiddenOf = async (actual: Matrix) =>
-    (await pruned.hidden(pruned.norm(actual).output)).output;
+    (await pruned.hidden((await pruned.norm(actual)).output)).output;
   const after = new Regression(sublayer.hiddenWidth, width);
   const kept: Matrix[] = [];
   for (const { goal, actual } of streams) {

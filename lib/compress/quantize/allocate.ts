@@ -58,7 +58,7 @@ export function leastBytes(shape: Shape, format: FileFormat): number {
 }
 
 /** About the share of its energy that a normal weight loses. Every bit quarters it. */
-export function relativeError({ grid }: WeightType): number {
+function relativeError({ grid }: WeightType): number {
   if (!grid) return 0;
   const fit = grid.hasMin ? 0.77 : grid.nonlinear ? 0.85 : 1;
   return 0.0068 * 4 ** (4 - grid.bits) * fit * (grid.blockSize / 32) ** 0.25;

@@ -110,20 +110,8 @@ export async function outputFactor(gram: Matrix, tokens: number): Promise<Output
 }
 
 const kernels = cKernels("compress/quantize/gptq.c", {
-  round_rows: {
-    parameters: [
-      ...["buffer", "buffer", "buffer", "i32", "buffer", "i32", "i32", "buffer", "buffer"] as const,
-      ...["buffer", "buffer", "buffer", "buffer", "buffer", "buffer", "buffer", "buffer"] as const,
-    ],
-    result: "i32",
-    nonblocking: true,
-  },
+  round_rows: "b b b i b i i b b b b b b b b b b",
 });
-
-/** Whether `roundWithGptq` can run here. It needs a C compiler. */
-export async function hasGptqKernel(): Promise<boolean> {
-  return !!await kernels();
-}
 
 /** `rowLosses` has each row's Σ cost × error², for the errors that nothing made up for. */
 export async function roundWithGptq(
@@ -139,7 +127,7 @@ export async function roundWithGptq(
       `Cannot round ${columns} inputs to this grid with a factor of ${order.length}`,
     );
   }
-  const { round_rows } = (await kernels())!;
+  const { round_rows } = await kernels();
   const each = (size: number) => new Float32Array(values.length / size);
   const blocks: Blocks = {
     ...grid,
@@ -148,7 +136,7 @@ export async function roundWithGptq(
     ...hasMin && { mins: each(blockSize) },
     ...scaleBits && { scaleUnits: each(SUPERBLOCK), ...hasMin && { minUnits: each(SUPERBLOCK) } },
   };
-  const { codes, scales, mins = null, scaleUnits = null, minUnits = null } = blocks;
+  const { codes, scales, mins, scaleUnits, minUnits } = blocks;
   const rowLosses = new Float32Array(rows);
   const described = Int32Array.of(
     bits,
@@ -162,27 +150,9 @@ export async function roundWithGptq(
   async function round(rowIds: Int32Array, errors?: Matrix): Promise<void> {
     const [least, most] = TASK_ROWS;
     const taskRows = Math.min(most, least * Math.ceil(rowIds.length / kernelThreads() / least));
-    const fitted = await onAllCores((counter) =>
-      round_rows(
-        counter,
-        described,
-        values,
-        columns,
-        rowIds,
-        rowIds.length,
-        taskRows,
-        order,
-        coupling?.values ?? null,
-        costs,
-        errors?.values ?? null,
-        codes,
-        scales,
-        mins,
-        scaleUnits,
-        minUnits,
-        rowLosses,
-      )
-    );
+    const work = [described, values, columns, rowIds, rowIds.length, taskRows, order, coupling];
+    const results = [errors, codes, scales, mins, scaleUnits, minUnits, rowLosses];
+    const fitted = await onAllCores((counter) => round_rows(counter, ...work, costs, ...results));
     if (!fitted.every(Boolean)) throw new Error("Not enough memory to round a matrix");
   }
 

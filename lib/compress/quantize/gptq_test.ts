@@ -1,18 +1,16 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
-import { multiply } from "../../math/products.ts";
+import { multiply } from "../../math/gemm.ts";
 import { weightType } from "../../runtimes/gguf/format.ts";
 import { pack } from "../../runtimes/gguf/pack.ts";
 import { ggmlType } from "../../runtimes/gguf/types.ts";
 import { libraryFile, mainBuildFolder } from "../../runtimes/llama_cpp/binaries.ts";
 import { quantize } from "../../runtimes/llama_cpp/quantize.ts";
 import { randomMatrix } from "../../runtimes/onnx/testing.ts";
-import { diagonalFactor, gptqFactor, hasGptqKernel, outputFactor, roundWithGptq } from "./gptq.ts";
-import { roundInJavaScript } from "./gptq_fallback.ts";
+import { diagonalFactor, gptqFactor, outputFactor, roundWithGptq } from "./gptq.ts";
 import { roundToGrid, searchScales } from "./grid.ts";
 
 const TYPES = "Q2_K Q3_K IQ4_XS IQ4_NL Q4_0 Q4_K Q4_1 Q5_0 Q5_K Q5_1 Q6_K Q8_0".split(" ");
-const ignore = !await hasGptqKernel();
 
 /** What ggml itself reads from the bytes, less the weights. */
 function errorByGgml(weight, bytes, type) {
@@ -34,9 +32,7 @@ const correlated = (columns, seed, part) =>
   multiply(randomMatrix(400, 24, seed + part), randomMatrix(24, columns, seed));
 
 for (const type of TYPES) {
-  Deno.test(`ggml reads ${type} as it was rounded, and it is as close as its own rounding`, {
-    ignore,
-  }, async () => {
+  Deno.test(`ggml reads ${type} as it was rounded, and it is as close as its own rounding`, async () => {
     const sizes = fc.constantFrom(1e-2, 1, 1e3);
     await fc.assert(
       fc.asyncProperty(
@@ -67,9 +63,7 @@ for (const type of TYPES) {
   });
 }
 
-Deno.test("compensation cuts the output error on correlated inputs that it has not seen", {
-  ignore,
-}, async () => {
+Deno.test("compensation cuts the output error on correlated inputs that it has not seen", async () => {
   const weight = randomMatrix(40, 256, 1);
   const [seen, unseen] = [await correlated(256, 2, 1), await correlated(256, 2, 2)];
   const factor = await gptqFactor(await gramOf(seen), 32, 0);
@@ -85,7 +79,6 @@ Deno.test("compensation cuts the output error on correlated inputs that it has n
 
 Deno.test(
   "rows make up for each other where their gradients are correlated",
-  { ignore },
   async () => {
     const weight = randomMatrix(200, 256, 1);
     const inputs = await correlated(256, 2, 1);
@@ -101,7 +94,7 @@ Deno.test(
   },
 );
 
-Deno.test("on plain grids of any block size, both C and JavaScript compensate", async () => {
+Deno.test("on plain grids of any block size, compensation beats a search of scales", async () => {
   const grids = fc.record({
     bits: fc.constantFrom(4, 5, 8),
     blockSize: fc.constantFrom(16, 32, 64, 128),
@@ -118,8 +111,6 @@ Deno.test("on plain grids of any block size, both C and JavaScript compensate", 
       };
       const factor = await gptqFactor(await gramOf(seen), grid.blockSize, 0);
       const plain = await loss(roundToGrid(weight, grid, searchScales(weight, grid)));
-      assert.ok(await loss(await roundInJavaScript(weight, grid, factor)) < 0.5 * plain);
-      if (ignore) return;
       const { blocks } = await roundWithGptq(weight, grid, factor);
       assert.ok(blocks.scales.every((scale) => Math.f16round(scale) === scale));
       assert.ok(await loss(blocks) < 0.5 * plain);
@@ -128,9 +119,7 @@ Deno.test("on plain grids of any block size, both C and JavaScript compensate", 
   );
 });
 
-Deno.test("with few tokens for its width, damping by that ratio loses less on other text", {
-  ignore,
-}, async () => {
+Deno.test("with few tokens for its width, damping by that ratio loses less on other text", async () => {
   const weight = randomMatrix(40, 256, 1);
   const [seen, unseen] = [randomMatrix(256, 256, 2), randomMatrix(2000, 256, 3)];
   const loss = async (inputsPerToken) => {

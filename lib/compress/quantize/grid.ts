@@ -25,16 +25,14 @@ export function nearestScales({ values }: Matrix, { bits, blockSize }: Grid): Fl
 /** Multiples of the nearest-rounding scale to try. Clipping a few weights refines all the others. */
 const SHRINKS = [1.06, 1, 0.94, 0.88, 0.82, 0.76];
 
-/** For each block, the scale with the least rounding error, weighted by each input's importance. */
-export function searchScales(weight: Matrix, grid: Grid, importance?: Float32Array): Float32Array {
-  const { columns, values } = weight;
+/** For each block, the scale with the least rounding error. */
+export function searchScales(weight: Matrix, grid: Grid): Float32Array {
+  const { values } = weight;
   const { blockSize } = grid;
   const [least, greatest] = codeRange(grid.bits);
-  const weights = importance ?? new Float32Array(columns).fill(1);
   const scales = nearestScales(weight, grid);
   for (let block = 0; block < scales.length; block++) {
     const start = block * blockSize;
-    const column = start % columns;
     const nearest = scales[block];
     let bestGain = 0;
     for (let tried = 0; nearest && tried < SHRINKS.length; tried++) {
@@ -42,8 +40,8 @@ export function searchScales(weight: Matrix, grid: Grid, importance?: Float32Arr
       let [along, squares] = [0, 0];
       for (let i = 0; i < blockSize; i++) {
         const code = toCode(values[start + i] * inverse, least, greatest);
-        along += weights[column + i] * code * values[start + i];
-        squares += weights[column + i] * code * code;
+        along += code * values[start + i];
+        squares += code * code;
       }
       // With these codes the best scale is along / squares, and it removes this much of the error.
       if (along * along > bestGain * squares) {
@@ -68,7 +66,7 @@ export function roundToGrid({ values }: Matrix, grid: Grid, scales: Float32Array
   return { ...grid, codes, scales };
 }
 
-export function toCode(value: number, least: number, greatest: number): number {
+function toCode(value: number, least: number, greatest: number): number {
   const code = Math.floor(value + 0.5);
   return code < least ? least : code > greatest ? greatest : code;
 }

@@ -7,16 +7,9 @@ import type { TensorSpec } from "../../model/block.ts";
 import { type Grid, paddedColumns, SUPERBLOCK, type WeightType } from "../../model/weights.ts";
 import { rowSquares } from "../calibrate/moments.ts";
 import { gradientTokens } from "../method.ts";
-import { relativeError, type TensorLosses } from "./allocate.ts";
+import { type TensorLosses } from "./allocate.ts";
 import type { CalibratedModel } from "./balance.ts";
-import {
-  diagonalFactor,
-  type GptqFactor,
-  gptqFactor,
-  hasGptqKernel,
-  outputFactor,
-  roundWithGptq,
-} from "./gptq.ts";
+import { diagonalFactor, gptqFactor, outputFactor, roundWithGptq } from "./gptq.ts";
 import { factorBlockSize, padded } from "./grid.ts";
 
 const SAMPLE_ROWS = 64;
@@ -50,7 +43,7 @@ export async function measureLosses<Spec extends MatrixSpec>(
     const blockSize = Math.max(...grids.map(factorBlockSize));
     const columns = sampleColumns(width);
     const size = paddedColumns(columns.length, { bits: 0, blockSize });
-    const inputs = site
+    const { order, costs } = site
       ? await gptqFactor(
         padded(select(model.gram(site), columns, columns), size, size),
         blockSize,
@@ -69,7 +62,8 @@ export async function measureLosses<Spec extends MatrixSpec>(
         const { grid } = type;
         losses[spec.name][type.name] = !grid
           ? 0
-          : kl(await weightErrors(narrow, type, inputs)) * width / columns.length +
+          : kl((await roundWithGptq(narrow, grid, { order, costs })).rowLosses) * width /
+              columns.length +
             (squares ? kl(activationErrors(sample, grid, squares)) : 0);
       }
       bar.advance();
@@ -114,18 +108,6 @@ async function sampleRows<Spec extends MatrixSpec>(
     sample: select(weight, rows),
     rowCosts: rows.map((row) => costs[row] * step / shares[row]),
   };
-}
-
-async function weightErrors(
-  sample: Matrix,
-  type: WeightType,
-  { order, costs }: GptqFactor,
-): Promise<Float32Array> {
-  if (await hasGptqKernel()) {
-    return (await roundWithGptq(sample, type.grid!, { order, costs })).rowLosses;
-  }
-  const perSquare = relativeError(type) * sum([...costs]) / costs.length;
-  return rowSquares(sample).map((square) => square * perSquare);
 }
 
 /** The kernels round activations to 8 bits, in steps that follow the loudest value of a block. */

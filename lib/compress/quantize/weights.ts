@@ -18,11 +18,9 @@ import {
   diagonalFactor,
   type GptqFactor,
   gptqFactor,
-  hasGptqKernel,
   outputFactor,
   roundWithGptq,
 } from "./gptq.ts";
-import { roundInJavaScript } from "./gptq_fallback.ts";
 import { factorBlockSize, nearestScales, padded, roundToGrid, searchScales } from "./grid.ts";
 import { hasLoudHead } from "./mix.ts";
 
@@ -50,12 +48,11 @@ export function quantizedWeights(
   async function blocks(spec: TensorSpec): Promise<Blocks | undefined> {
     const { grid, twoStage } = types[spec.name];
     if (!grid) return undefined;
-    const inC = "gram" in model && await hasGptqKernel();
-    // Only the C kernel fills the other grids. Without it, ggml's quantizer does.
-    if (!isPlain(grid) && !inC) return undefined;
+    // Only calibration fills the other grids. Without it, ggml's quantizer does.
+    if (!isPlain(grid) && !("gram" in model)) return undefined;
     const [rows, columns] = spec.dims;
     const weight = padded(readMatrix(model, spec), rows, paddedColumns(columns, grid));
-    const first = await round(spec, weight, grid, inC);
+    const first = await round(spec, weight, grid);
     return twoStage ? { ...first, rest: remainder(weight, columns, first) } : first;
   }
 
@@ -63,16 +60,14 @@ export function quantizedWeights(
     spec: TensorSpec,
     weight: Matrix,
     grid: Grid,
-    inC: boolean,
   ): Promise<Blocks> {
     if (nearest || !needsGptq(model.shape, spec, types[spec.name])) {
       return roundToGrid(weight, grid, nearestScales(weight, grid));
     }
-    if (!("gram" in model) || (!spec.input && !inC)) {
+    if (!("gram" in model)) {
       return roundToGrid(weight, grid, searchScales(weight, grid));
     }
     const inputs = await factorOf(model, spec, weight.columns, factorBlockSize(grid));
-    if (!inC) return await roundInJavaScript(weight, grid, inputs);
     const gram = model.gradientGram(spec);
     const outputs = gram && await outputFactor(gram, gradientTokens(model.tokens));
     return (await roundWithGptq(weight, grid, inputs, outputs)).blocks;

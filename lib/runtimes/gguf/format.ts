@@ -10,6 +10,7 @@ import { ggmlType } from "./types.ts";
 /** The type of most matrices, and the value in `enum llama_ftype`. Most precise first. */
 const PRECISIONS: Record<string, { type: string; fileType: number }> = {
   f32: { type: "F32", fileType: 0 },
+  bf16: { type: "BF16", fileType: 32 },
   f16: { type: "F16", fileType: 1 },
   q8: { type: "Q8_0", fileType: 7 },
   q6: { type: "Q6_K", fileType: 18 },
@@ -122,7 +123,7 @@ export function weightType(name: string): WeightType {
 function wantedType(shape: Shape, precision: string, spec: TensorSpec): string {
   const { type } = precisionNamed(precision);
   if (["vector", "positions", "router"].includes(spec.kind)) return "F32";
-  if (["F32", "F16", "Q8_0"].includes(type)) return type;
+  if (["F32", "BF16", "F16", "Q8_0"].includes(type)) return type;
   if (spec.kind === "head" || (spec.kind === "embedding" && shape.tiedHead)) return "Q6_K";
   if (spec.kind === "embedding") return type;
 

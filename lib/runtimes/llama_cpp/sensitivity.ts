@@ -2,7 +2,7 @@
 // to the outputs of a few matrices at a time, and the KL that it causes is measured.
 import { progress } from "../../base/progress.ts";
 import { rowSquares } from "../../compress/calibrate/moments.ts";
-import { klDivergences } from "../../math/divergence.ts";
+import { klDivergences } from "../../math/softmax.ts";
 import { mean, sum } from "../../math/stats.ts";
 import type { Graph, WeightUse } from "./graph.ts";
 import { cappedSquares } from "./statistics.ts";
@@ -45,7 +45,7 @@ export async function outputCosts(
           variances.get(probe)!.push(noise.addTo(use, level * probe.weightSquare));
         },
       });
-      kls.push(...await klDivergences(expected[index], logits));
+      kls.push(...klDivergences(expected[index], logits));
     }
     return { kl: mean(kls), variances };
   }
