@@ -25,9 +25,28 @@ Deno.test("a killed write leaves nothing under its name, and the next write clea
     await writeAtomically(Deno.args[0], async (to) => { await Deno.mkdir(to); Deno.kill(Deno.pid, "SIGKILL"); });`;
   await new Deno.Command(Deno.execPath(), { args: ["eval", script, join(folder.path, "a")] })
     .output();
-  assert.match(readdirSync(folder.path).join(), /^\.a\..*\.partial$/);
+  assert.match(readdirSync(folder.path).sort()[0], /^\.a\..*\.partial$/);
   await writeTextAtomically(join(folder.path, "b"), "");
   assert.deepEqual(readdirSync(folder.path), ["b"]);
+});
+
+Deno.test("another writer's unfinished file stays, whatever its process id means here", async () => {
+  await using folder = await tempFolder();
+  // As an earlier release names it. No process here has this id.
+  const foreign = join(folder.path, ".c.99999999-0123abcd.partial");
+  await Deno.writeTextFile(foreign, "half");
+  await writeAtomically(join(folder.path, "a"), async (scratch) => {
+    await Deno.writeTextFile(scratch, "slow");
+    for (const path of [scratch, `${scratch}.lock`]) await Deno.utime(path, 0, 0);
+    await writeTextAtomically(join(folder.path, "b"), "");
+  });
+  assert.deepEqual([await readText(join(folder.path, "a")), await readText(foreign)], [
+    "slow",
+    "half",
+  ]);
+  await Deno.utime(foreign, 0, 0);
+  await writeTextAtomically(join(folder.path, "b"), "");
+  assert.deepEqual(readdirSync(folder.path).sort(), ["a", "b"]);
 });
 
 Deno.test("a job that cannot fit on the disk is refused before it starts", async () => {
