@@ -5,13 +5,22 @@ import { link, mkdir, rename, rm, symlink } from "node:fs/promises";
 import { basename, dirname, isAbsolute, join, relative } from "node:path";
 import * as hub from "@huggingface/hub";
 import { requireDiskSpace, writeAtomically, writeTextAtomically } from "../base/atomic.ts";
-import { InputError } from "../base/errors.ts";
+import { InputError, messageOf } from "../base/errors.ts";
 import { causeOf, fetchOk, HttpError, resumeDownload, withRetries } from "./download.ts";
 import { splitRevision } from "./hub_id.ts";
 import * as settings from "./hub_settings.ts";
 
+const MAX_REDIRECTS = 5;
+
+interface HubFile {
+  path: string;
+  size: number;
+  hash: string;
+}
+
 /** A repository as it is at one commit. */
 export interface Listing {
+  snapshot: string;
   paths: string[];
   /** Fetches those of `paths` that exist, in their order, and gives the snapshot's folder. */
   download(paths: string[]): Promise<string>;
@@ -27,19 +36,66 @@ export function cachedSnapshot(id: string): string | undefined {
   return commit && existsSync(folder) ? folder : undefined;
 }
 
+/** Those of `paths` that a snapshot lacks, and that its commit is not known to lack too. */
+function unaccountedFor(snapshot: string, paths: string[]): string[] {
+  const tree = join(snapshot, "../../trees", `${basename(snapshot)}.json`);
+  // huggingface_hub keeps a commit's listing, or else a mark for each file that it did not find.
+  const listing = existsSync(tree) && Deno.readTextFileSync(tree);
+  return paths.filter((path) =>
+    !existsSync(join(snapshot, path)) && !existsSync(absenceMark(snapshot, path)) &&
+    (!listing || listing.includes(JSON.stringify(path)))
+  );
+}
+
+function absenceMark(snapshot: string, path: string): string {
+  return join(snapshot, "../../.no_exist", basename(snapshot), path);
+}
+
+/**
+ * Adds to a cached snapshot those of `paths` that the tool which made it left out. Without the Hub
+ * it is used as it is, as in Transformers, unless it may lack the file `vital`.
+ */
+export async function completeSnapshot(
+  id: string,
+  snapshot: string,
+  paths: string[],
+  vital: string,
+): Promise<string> {
+  const missing = unaccountedFor(snapshot, paths);
+  if (!missing.length) return snapshot;
+  try {
+    const latest = await listRepo(id);
+    const pinned = `${splitRevision(id).repo}@${basename(snapshot)}`;
+    return await (latest.snapshot === snapshot ? latest : await listRepo(pinned)).download(missing);
+  } catch (error) {
+    if (!missing.includes(vital)) return snapshot;
+    throw new InputError(
+      `The cached copy of ${id} lacks ${vital}, which cannot be fetched: ${messageOf(error)}. ` +
+        `If the model has no such file, name the folder ${snapshot}`,
+    );
+  }
+}
+
 export async function listRepo(id: string): Promise<Listing> {
   if (settings.isOffline()) {
     throw new InputError(`${id} is not in the cache, and HF_HUB_OFFLINE forbids a download`);
   }
-  const { commit, files } = await withRetries(`Listing ${id}`, () => fetchListing(id))
+  const { listed, commit, files } = await withRetries(`Listing ${id}`, () => fetchListing(id))
     .catch((error) => Promise.reject(hubError(id, error)));
   const snapshot = join(repoFolder(id), "snapshots", commit);
   const { revision } = splitRevision(id);
   return {
+    snapshot,
     paths: [...files.keys()],
     async download(paths) {
-      for (const file of paths.flatMap((path) => files.get(path) ?? [])) {
-        await linkFile(id, commit, file, snapshot);
+      for (const path of paths) {
+        let file = files.get(path);
+        if (commit !== listed) {
+          file = await withRetries(`Finding ${path}`, () => servedFile(id, path))
+            .catch((error) => Promise.reject(hubError(id, error, path)));
+        }
+        if (file) await linkFile(id, commit === listed ? commit : revision, file, snapshot);
+        else await writeTextAtomically(absenceMark(snapshot, path), "");
       }
       if (revision !== commit) {
         await writeTextAtomically(join(repoFolder(id), "refs", revision), commit);
@@ -59,21 +115,68 @@ async function fetchListing(id: string) {
   };
   const { sha } = await hub.modelInfo({ ...options, name, revision, additionalFields: ["sha"] });
   if (!hub.REGEX_COMMIT_HASH.test(sha)) throw new Error("its answer names no commit");
-  const entries = await Array.fromAsync(
-    hub.listFiles({ ...options, repo: { type: "model", name }, revision: sha, recursive: true }),
+  const list = (revision: string) =>
+    Array.fromAsync(
+      hub.listFiles({ ...options, repo: { type: "model", name }, revision, recursive: true }),
+    );
+  const entries = await list(sha).catch((error) =>
+    error.status === 404 ? list(revision) : Promise.reject(error)
   );
-  const files = entries.filter(({ type }) => type === "file");
-  return { commit: sha, files: new Map(files.map((file) => [file.path, file])) };
+  const files = new Map<string, HubFile>();
+  for (const { type, path, size, lfs, oid } of entries) {
+    if (type === "file") files.set(path, { path, size, hash: lfs?.oid ?? oid ?? "" });
+  }
+  // A mirror may serve another commit than it lists. As in huggingface_hub, a file's own reply counts.
+  const sample = [...files.keys()].find((path) => /config\.json$|\.gguf$/.test(path));
+  const served = sample && await servedFile(id, sample).catch(() => undefined);
+  const commit = served && hub.REGEX_COMMIT_HASH.test(served.commit) ? served.commit : sha;
+  return { listed: sha, commit, files };
+}
+
+/** What the Hub says of a file when it is asked for that file. Undefined if it has none. */
+async function servedFile(
+  id: string,
+  path: string,
+  url = fileUrl(id, splitRevision(id).revision, path),
+  redirects = 0,
+): Promise<HubFile & { commit: string } | undefined> {
+  const response = await fetch(url, {
+    method: "HEAD",
+    headers: { ...authorization(), "accept-encoding": "identity" },
+    redirect: "manual",
+    signal: AbortSignal.timeout(settings.listingTimeoutMs()),
+  });
+  await response.body?.cancel();
+  if (response.status === 404) return undefined;
+  if (response.status >= 400) throw new HttpError(response);
+  const header = (...names: string[]) =>
+    names.map((n) => response.headers.get(n)).find(Boolean) ?? "";
+  const next = new URL(header("location"), url);
+  // The storage that a large file is sent on to knows neither its commit nor its hash.
+  if (next.href !== url && next.origin === new URL(url).origin && redirects < MAX_REDIRECTS) {
+    if (!header("x-linked-size")) return await servedFile(id, path, next.href, redirects + 1);
+  }
+  return {
+    path,
+    size: Number(header("x-linked-size", "content-length")),
+    hash: header("x-linked-etag", "etag").replace(/^W\/|"/g, ""),
+    commit: header("x-repo-commit"),
+  };
+}
+
+function fileUrl(id: string, revision: string, path: string): string {
+  const parts = [revision, ...path.split("/")].map(encodeURIComponent).join("/");
+  return `${settings.hubUrl()}/${splitRevision(id).repo}/resolve/${parts}`;
 }
 
 /** A snapshot holds links to blobs, which are named by their hashes. */
 async function linkFile(
   id: string,
-  commit: string,
-  file: hub.ListFileEntry,
+  revision: string,
+  file: HubFile,
   snapshot: string,
 ): Promise<void> {
-  const hash = hashOf(file);
+  const { hash } = file;
   // The listing of a gated repository hides its hashes from those who have no access.
   if (/^\*+$/.test(hash)) throw accessError(id, `The Hub hides ${file.path} of ${id}: it is gated`);
   if (isAbsolute(file.path) || file.path.split(/[\\/]/).includes("..") || !/^\w+$/.test(hash)) {
@@ -84,7 +187,7 @@ async function linkFile(
   const blob = join(repoFolder(id), "blobs", hash);
   {
     using _lock = await lockBlob(id, hash);
-    if (sizeOf(blob) !== file.size) await downloadBlob(id, commit, file, blob);
+    if (sizeOf(blob) !== file.size) await downloadBlob(id, revision, file, blob);
   }
   await writeAtomically(pointer, (scratch) =>
     // Windows allows symbolic links only in developer mode.
@@ -105,17 +208,16 @@ async function lockBlob(id: string, hash: string): Promise<Disposable> {
 /** A blob gets its name only once it matches the Hub's hash. */
 async function downloadBlob(
   id: string,
-  commit: string,
-  file: hub.ListFileEntry,
+  revision: string,
+  file: HubFile,
   blob: string,
 ): Promise<void> {
   const { path, size } = file;
   const incomplete = `${blob}.incomplete`;
   const earlierBytes = sizeOf(incomplete) ?? 0;
   await requireDiskSpace(dirname(blob), size - earlierBytes, `${path} of ${id}`);
-  const encoded = path.split("/").map(encodeURIComponent).join("/");
   await resumeDownload({
-    url: `${settings.hubUrl()}/${splitRevision(id).repo}/resolve/${commit}/${encoded}`,
+    url: fileUrl(id, revision, path),
     headers: authorization(),
     label: `Downloading ${path}`,
     bytes: size,
@@ -123,21 +225,19 @@ async function downloadBlob(
   }, incomplete).catch((error) => Promise.reject(hubError(id, error, path)));
 
   // Large files are named by their SHA-256, and the others as git names a blob.
-  const hash = file.lfs ? createHash("sha256") : createHash("sha1").update(`blob ${size}\0`);
+  const hash = file.hash.length === 64
+    ? createHash("sha256")
+    : createHash("sha1").update(`blob ${size}\0`);
   for await (const chunk of createReadStream(incomplete, { highWaterMark: 2 ** 22 })) {
     hash.update(chunk);
   }
-  if (hash.digest("hex") === hashOf(file)) return await rename(incomplete, blob);
+  if (hash.digest("hex") === file.hash) return await rename(incomplete, blob);
   await rm(incomplete);
   // The fault may lie in what an earlier run left.
-  if (earlierBytes) return await downloadBlob(id, commit, file, blob);
+  if (earlierBytes) return await downloadBlob(id, revision, file, blob);
   throw new InputError(
     `The download of ${path} from ${id} does not match the Hub's checksum: try again`,
   );
-}
-
-function hashOf({ lfs, oid }: hub.ListFileEntry): string {
-  return lfs?.oid ?? oid ?? "";
 }
 
 function sizeOf(path: string): number | undefined {

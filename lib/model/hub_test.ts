@@ -1,9 +1,12 @@
 import assert from "node:assert/strict";
 import { readdirSync } from "node:fs";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import * as fc from "fast-check";
 import { withEnv } from "../base/testing.ts";
 import { modelName, openCheckpoint, readShape } from "./checkpoint.ts";
+import { listRepo } from "./hub.ts";
+import { hubUrl } from "./hub_settings.ts";
+import { loadTokenizer } from "./tokenizer.ts";
 import { parseHubId } from "./hub_id.ts";
 import { filesIn, mockHub } from "./hub_testing.ts";
 import { writeSyntheticCheckpoint } from "./synthetic.ts";
@@ -69,6 +72,49 @@ Deno.test("a branch, a pull request or a commit gives that revision, and leaves 
   assert.equal(modelName("https://huggingface.co/me/tiny/tree/v1.5?x=1"), "me/tiny@v1.5");
   assert.equal(modelName("https://huggingface.co/gpt2/tree/main"), "gpt2");
   assert.throws(() => modelName("hf.co/me/tiny/tree/main/checkpoint-500"), refusal(/subfolder/));
+});
+
+Deno.test("a snapshot that another tool cached in part is completed, at its own commit", async () => {
+  await using hub = await tinyHub();
+  const template = (text) => ({ "chat_template.jinja": new TextEncoder().encode(text) });
+  hub.add("me/tiny", { ...hub.files, ...template("the cached commit's") });
+  const weights = Object.keys(hub.files).filter((file) => file.includes("safetensors"));
+  await (await listRepo("me/tiny")).download([...weights, "config.json", "tokenizer.json"]);
+  hub.add("me/tiny", { ...hub.files, ...template("a later commit's") });
+  {
+    using _offline = withEnv({ HF_HUB_OFFLINE: "1" });
+    await assert.rejects(openCheckpoint("me/tiny"), refusal(/lacks tokenizer_config.json/));
+  }
+  const { folder } = await openCheckpoint("me/tiny");
+  assert.equal((await loadTokenizer(folder)).chatTemplate, "the cached commit's");
+  hub.requests.length = 0;
+  await openCheckpoint("me/tiny");
+  assert.deepEqual(hub.requests, []);
+
+  // An earlier release kept no record of the files that a model does not have.
+  await Deno.remove(join(folder, "../../.no_exist"), { recursive: true });
+  await hub.stop();
+  await openCheckpoint("me/tiny");
+});
+
+Deno.test("of a mirror that lists one commit and serves another, the served one is taken", async () => {
+  await using hub = await tinyHub();
+  const listing = await (await fetch(`${hubUrl()}/api/models/me/tiny/tree/main`)).text();
+  const config = JSON.stringify({ ...TINY_CONFIGS.llama, max_position_embeddings: 100 });
+  const served = hub.add("me/tiny", {
+    ...hub.files,
+    "config.json": new TextEncoder().encode(config),
+  });
+  hub.intercept = ({ url }, usual) =>
+    url.includes("/revision/")
+      ? Response.json({ sha: "a".repeat(40) })
+      : url.includes("/tree/main")
+      ? new Response(listing)
+      : usual;
+  const { shape, folder } = await openCheckpoint("me/tiny");
+  assert.deepEqual([shape.contextTokens, basename(folder)], [100, served]);
+  await hub.stop();
+  assert.equal((await openCheckpoint("me/tiny")).folder, folder);
 });
 
 Deno.test("a busy Hub is asked again, five times at most", async () => {

@@ -47,15 +47,24 @@ export async function mockHub() {
     const files = trees.get(sha)!;
     if (route === "revision") return Response.json({ sha });
     if (route === "tree") return Response.json(Object.entries(files).map(listed));
+    if (!files[file]) return new Response(null, { status: 404 });
+    const { oid, lfs, size } = listed([file, files[file]]);
+    const headers = {
+      "x-repo-commit": sha,
+      "etag": `"${lfs?.oid ?? oid}"`,
+      "x-linked-size": `${size}`,
+    };
     const start = Number(/\d+/.exec(range ?? "")?.[0] ?? 0);
-    return new Response(files[file].subarray(start), { status: range ? 206 : 200 });
+    return new Response(files[file].subarray(start), { status: range ? 206 : 200, headers });
   }
 
   const server = stack.use(
     Deno.serve({ hostname: "127.0.0.1", port: 0, onListen() {} }, (request) => {
       const path = new URL(request.url).pathname;
       const range = request.headers.get("range");
-      hub.requests.push({ path, range, authorization: request.headers.get("authorization") });
+      if (request.method !== "HEAD") {
+        hub.requests.push({ path, range, authorization: request.headers.get("authorization") });
+      }
       return hub.intercept(request, answer(path, range));
     }),
   );

@@ -6,7 +6,7 @@ import { InputError } from "../base/errors.ts";
 import { readJson } from "../base/files.ts";
 import { userPath } from "../base/paths.ts";
 import { note } from "../base/progress.ts";
-import { cachedSnapshot, listRepo } from "./hub.ts";
+import { cachedSnapshot, completeSnapshot, listRepo } from "./hub.ts";
 import { parseHubId } from "./hub_id.ts";
 import { isOffline } from "./hub_settings.ts";
 import { listTensors } from "./safetensors.ts";
@@ -19,6 +19,7 @@ const SINGLE = "model.safetensors";
 const INDEX = "model.safetensors.index.json";
 /** Without tokenizer.json, this is the only sign that training added tokens. */
 export const ADDED_TOKENS = "added_tokens.json";
+const ADAPTER_FILES = [ADAPTER_CONFIG, ADDED_TOKENS, ...TOKENIZER_FILES];
 
 /** What a `MODEL` argument names. */
 export interface Location {
@@ -60,12 +61,14 @@ export async function folderWithConfig({ name, folder }: Location): Promise<stri
 export async function wholeFolder({ name, folder }: Location): Promise<string> {
   if (folder) return folder;
   const cached = cachedSnapshot(name);
-  if (cached && await isWhole(cached)) return cached;
+  if (cached && await hasSoundWeights(cached)) {
+    if (has(cached, ADAPTER_CONFIG)) return await completeSnapshot(name, cached, ADAPTER_FILES, "");
+    return await completeSnapshot(name, cached, TOKENIZER_FILES, "tokenizer_config.json");
+  }
   const { paths, download } = await listRepo(name);
-  // The small files come first: once the weights are there, the snapshot counts as whole.
   if (paths.includes(ADAPTER_CONFIG)) {
     if (!paths.includes(ADAPTER_WEIGHTS)) throw noWeights(name, paths, ADAPTER_WEIGHTS);
-    return await download([ADAPTER_CONFIG, ADDED_TOKENS, ...TOKENIZER_FILES, ADAPTER_WEIGHTS]);
+    return await download([...ADAPTER_FILES, ADAPTER_WEIGHTS]);
   }
   if (!paths.includes(SINGLE) && !paths.includes(INDEX)) throw noWeights(name, paths);
   if (!paths.includes("tokenizer.json")) throw noTokenizer(name);
@@ -73,7 +76,7 @@ export async function wholeFolder({ name, folder }: Location): Promise<string> {
   return await download(paths.includes(SINGLE) ? [SINGLE] : await weightFiles(snapshot));
 }
 
-async function isWhole(snapshot: string): Promise<boolean> {
+async function hasSoundWeights(snapshot: string): Promise<boolean> {
   const isAdapter = has(snapshot, ADAPTER_CONFIG);
   const weights = isAdapter ? [ADAPTER_WEIGHTS] : await weightFiles(snapshot);
   const needed = isAdapter ? weights : [...weights, "tokenizer.json"];
