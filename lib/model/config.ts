@@ -7,8 +7,10 @@ import {
   GPT2_CONFIG,
   LLAMA_CONFIG,
   type LlamaConfig,
+  MISTRAL_CONFIG,
   MULTIMODAL_CONFIG,
   PHI3_CONFIG,
+  QWEN2_CONFIG,
   QWEN3_CONFIG,
   QWEN3_MOE_CONFIG,
   SMOLLM3_CONFIG,
@@ -23,8 +25,8 @@ type Parse = <T>(schema: z.ZodType<T>) => T;
 const READERS: Record<FamilyName, (parse: Parse, fail: Fail) => Sizes> = {
   gpt2: (parse, fail) => gpt2Shape(parse(GPT2_CONFIG), fail),
   llama: (parse, fail) => llamaShape(parse(LLAMA_CONFIG), fail, () => false),
-  mistral: (parse, fail) => llamaShape(parse(LLAMA_CONFIG), fail, () => true),
-  qwen2: (parse, fail) => qwenShape(parse(LLAMA_CONFIG), fail),
+  mistral: (parse, fail) => mistralShape(parse(MISTRAL_CONFIG), fail),
+  qwen2: (parse, fail) => qwenShape(parse(QWEN2_CONFIG), fail),
   qwen3: (parse, fail) => qwenShape(parse(QWEN3_CONFIG), fail),
   qwen3_moe: (parse, fail) => qwenMoeShape(parse(QWEN3_MOE_CONFIG), fail),
   gemma3_text: (parse, fail) => gemmaShape(parse(GEMMA3_CONFIG), fail),
@@ -90,6 +92,8 @@ function llamaShape(
     fail(`num_attention_heads ${heads} is not a multiple of num_key_value_heads ${kvHeads}`);
   }
   if (headWidth % 2) fail(`head_dim is ${headWidth}, and rotary positions need an even number`);
+  const { layer_types: types, num_hidden_layers: layers } = config;
+  if (types && types.length < layers) fail(`layer_types lists ${types.length} of ${layers} layers`);
   const own = config.rope_scaling ?? config.rope_parameters ?? {};
   const share = own.partial_rotary_factor ?? config.partial_rotary_factor ?? 1;
   if (share !== 1 && !partial) fail(`partial_rotary_factor is ${share}, and only 1 is implemented`);
@@ -131,6 +135,10 @@ function slidesIn(
   return layer_types?.[layer] ? layer_types[layer] === "sliding_attention" : byRule;
 }
 
+function mistralShape(config: LlamaConfig, fail: Fail): Sizes {
+  return llamaShape(config, fail, (layer) => slidesIn(config, layer, true));
+}
+
 function qwenShape(config: LlamaConfig, fail: Fail): Sizes {
   const slides = (layer: number) =>
     config.use_sliding_window && slidesIn(config, layer, layer >= config.max_window_layers);
@@ -153,8 +161,12 @@ function qwenMoeShape(config: z.infer<typeof QWEN3_MOE_CONFIG>, fail: Fail): Siz
 
 function gemmaShape(config: z.infer<typeof GEMMA3_CONFIG>, fail: Fail): Sizes {
   const { full_attention: full, sliding_attention: sliding } = config.rope_parameters ?? {};
-  const slides = (layer: number) =>
-    slidesIn(config, layer, (layer + 1) % config.sliding_window_pattern > 0);
+  const period = config.sliding_window_pattern;
+  // Transformers reads it only where layer_types is missing, and then only as a number.
+  if (typeof period !== "number" && !config.layer_types) {
+    fail("sliding_window_pattern is not a number: list each layer's attention in layer_types");
+  }
+  const slides = (layer: number) => slidesIn(config, layer, (layer + 1) % Number(period) > 0);
   const withRope = (rope_scaling: RopeConfig, rope_theta: number) =>
     llamaShape(
       { ...config, hidden_act: null, rope_parameters: null, rope_scaling, rope_theta },

@@ -13,6 +13,9 @@ const COMMON = {
   is_encoder_decoder: only(false),
   add_cross_attention: only(false),
   is_causal: only(true),
+  per_layer_config: z.object({}).strict().nullish(),
+  kv_sharing_modes: only(),
+  attention_chunk_size: only(),
   pruned_heads: z.object({}).strict().nullish(),
 };
 
@@ -61,7 +64,14 @@ export const LLAMA_CONFIG = z.object({
 });
 export type LlamaConfig = z.infer<typeof LLAMA_CONFIG>;
 
-export const QWEN3_CONFIG = LLAMA_CONFIG.extend({
+export const MISTRAL_CONFIG = LLAMA_CONFIG.extend({
+  num_key_value_heads: size.nullable().default(8),
+  max_position_embeddings: size.default(131072),
+});
+
+export const QWEN2_CONFIG = LLAMA_CONFIG.extend({ max_position_embeddings: size.default(32768) });
+
+export const QWEN3_CONFIG = QWEN2_CONFIG.extend({
   head_dim: size.nullish().transform((width) => width ?? 128),
 });
 
@@ -90,7 +100,7 @@ export const GEMMA3_CONFIG = LLAMA_CONFIG.extend({
   max_position_embeddings: size.default(131072),
   tie_word_embeddings: z.boolean().default(true),
   query_pre_attn_scalar: positive.default(256),
-  sliding_window_pattern: size.default(6),
+  sliding_window_pattern: z.union([size, z.array(z.unknown()), z.null()]).default(6),
   rope_theta: positive.default(1e6),
   rope_local_base_freq: positive.default(10000),
   rope_parameters: z.object({
