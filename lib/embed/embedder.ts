@@ -3,9 +3,9 @@ import { join } from "node:path";
 import { Tokenizer } from "@huggingface/tokenizers";
 import { InputError, messageOf } from "../base/errors.ts";
 import { readJson } from "../base/files.ts";
-import { listTensors } from "../model/safetensors.ts";
+import { wholeTensors } from "../model/safetensors.ts";
 import type { EngineSettings } from "../runtimes/engine.ts";
-import { openGguf } from "../runtimes/gguf/file.ts";
+import { openWholeGguf } from "../runtimes/gguf/file.ts";
 import { type Encoder, loadEncoder } from "../runtimes/llama_cpp/encoder.ts";
 import { writeBertGguf } from "./bert.ts";
 import type { EmbedderTarget, SentenceTransformer } from "./target.ts";
@@ -29,7 +29,7 @@ export async function loadEmbedder(
 ): Promise<Embedder> {
   const { model, path, normalizes, checkpoint } = target;
   const load = async (gguf: string) => {
-    const file = openGguf(gguf);
+    const file = await openWholeGguf(gguf);
     const contextTokens = Math.min(context_tokens, file.number("context_length") ?? Infinity);
     return { ...await loadEncoder(file, { threads, contextTokens }), contextTokens };
   };
@@ -50,7 +50,7 @@ async function withGguf<T>(
 ): Promise<T> {
   const path = await Deno.makeTempFile({ prefix: "lathe-", suffix: ".gguf" });
   try {
-    writeBertGguf(path, { model, ...checkpoint }, checkpoint.weightPaths.flatMap(listTensors));
+    writeBertGguf(path, { model, ...checkpoint }, await wholeTensors(checkpoint.weightPaths));
     return await use(path);
   } finally {
     await Deno.remove(path);

@@ -37,6 +37,8 @@ const PARTS = {
   bias: /(\.base_layer|\.modules_to_save)?\.bias$/,
 };
 
+const COMPARED_TENSORS = 4;
+
 type Parts = Partial<Record<keyof typeof PARTS, SavedTensor>>;
 
 export interface Adapter {
@@ -83,6 +85,28 @@ export function mergeAdapter(adapter: Adapter, shape: Shape, state: StateDict): 
     }
   }
   return { ...shape, vocabSize: state.get(embedding)?.dims[0] ?? shape.vocabSize };
+}
+
+/** Whether `weights` are the merged model's or the base's, but for rounding. Undefined if neither. */
+export function includesAdapter(
+  weights: StateDict,
+  base: StateDict,
+  merged: StateDict,
+): boolean | undefined {
+  let [toBase, toMerged, compared] = [0, 0, 0];
+  for (const [key, after] of merged) {
+    const [own, before] = [weights.get(key), base.get(key)];
+    if (after === before || ![own, before].every((t) => `${t?.dims}` === `${after.dims}`)) continue;
+    const [values, plain, adapted] = [own!.read(), before!.read(), after.read()];
+    for (let i = 0; i < values.length; i++) {
+      toBase += (values[i] - plain[i]) ** 2;
+      toMerged += (values[i] - adapted[i]) ** 2;
+    }
+    if (++compared === COMPARED_TENSORS) break;
+  }
+  // Weights that include it twice are four times as far from the base as from the merged model.
+  const isClear = compared && 8 * Math.min(toBase, toMerged) <= Math.max(toBase, toMerged);
+  return isClear ? toMerged < toBase : undefined;
 }
 
 /** Groups the adapter's tensors by module, having checked that the base has a place for each. */

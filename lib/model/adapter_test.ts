@@ -1,13 +1,17 @@
 import assert from "node:assert/strict";
 import { cp } from "node:fs/promises";
 import { join } from "node:path";
-import { runLathe, tempHome } from "../base/testing.ts";
+import { tempHome } from "../base/testing.ts";
 import { prefill } from "../runtimes/engine.ts";
 import { openGguf } from "../runtimes/gguf/file.ts";
 import converted from "../runtimes/gguf/testdata/converted_adapters.json" with { type: "json" };
 import { assertClose } from "../runtimes/suite.ts";
 import { compile } from "../variant/compile.ts";
 import { loadVariant } from "../variant/target.ts";
+import { mergeAdapter } from "./adapter.ts";
+import { readAdapterConfig } from "./adapter_config.ts";
+import { listTensors, writeSafetensors } from "./safetensors.ts";
+import { stateDictOf } from "./state_dict.ts";
 import { tinyAdapter } from "./adapter_testing.ts";
 import { openCheckpoint, readShape } from "./checkpoint.ts";
 import { filesIn, mockHub } from "./hub_testing.ts";
@@ -50,19 +54,37 @@ Deno.test("an adapter's GGUF agrees with llama.cpp's conversion of what PEFT mer
   }
 });
 
-Deno.test("an adapter beside its base is merged, and the user is told", async () => {
+Deno.test("an adapter beside weights is merged once, or refused where that cannot be told", async () => {
   await using home = await tempHome();
-  const saved = configured({ base_model_name_or_path: "/content/gone" });
-  const { adapter, base } = await tinyAdapter(home.path, saved);
-  const before = await compile(base);
-  await cp(adapter, base, { recursive: true });
-  const { stdout, stderr } = await runLathe(["compile", base, "--json"]);
-  assert.match(stderr, /Merging the adapter/);
-  assert.notEqual(JSON.parse(stdout).id, before.id);
-  await assertLogits(base, LoRA);
+  const { adapter, base } = await tinyAdapter(home.path, LoRA);
+  const both = join(home.path, "both");
+  for (const from of [base, adapter]) await cp(from, both, { recursive: true });
+  await assertLogits(both, LoRA);
 
-  await Deno.remove(join(base, "adapter_config.json"));
-  assert.match((await openCheckpoint(base)).warnings[0], /is not merged/);
+  const weights = join(both, "model.safetensors");
+  const merge = async (dtype?) => {
+    const state = stateDictOf("", listTensors(weights));
+    const config = await readAdapterConfig(join(adapter, "adapter_config.json"));
+    const tensors = listTensors(join(adapter, "adapter_model.safetensors"));
+    mergeAdapter({ name: "", config, tensors }, await readShape(base), state);
+    const merged = [...state.values()].map(({ name, dims, read }) => ({ name, dims, all: read() }));
+    writeSafetensors(weights, merged.map((t) => ({ ...t, values: () => t.all })), dtype);
+  };
+  await merge();
+  await assertLogits(both, LoRA);
+  await cp(base, both, { recursive: true });
+  await merge("BF16");
+  assert.match((await openCheckpoint(both)).warnings[0], /include the adapter beside them already/);
+
+  const refusal = { name: "InputError", message: /Cannot tell.* If they do, .* If they do not, / };
+  await merge();
+  await assert.rejects(openCheckpoint(both), refusal);
+  await cp(adapter, base, { recursive: true });
+  await assert.rejects(openCheckpoint(base), refusal);
+  await Deno.rename(base, join(home.path, "moved"));
+  await assert.rejects(openCheckpoint(join(home.path, "moved")), refusal);
+  await Deno.remove(join(both, "adapter_config.json"));
+  await assert.rejects(openCheckpoint(both), refusal);
 });
 
 Deno.test("an adapter on the Hub brings its base's revision, and then needs no network", async () => {

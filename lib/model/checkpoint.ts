@@ -5,11 +5,12 @@ import { writeAtomically } from "../base/atomic.ts";
 import { InputError } from "../base/errors.ts";
 import { digest, readJson, readText } from "../base/files.ts";
 import { homePath, userPath } from "../base/paths.ts";
-import { warnOnce } from "../base/progress.ts";
-import { mergeAdapter } from "./adapter.ts";
+import { noteOnce } from "../base/progress.ts";
+import { includesAdapter, mergeAdapter } from "./adapter.ts";
 import { type AdapterConfig, readAdapterConfig } from "./adapter_config.ts";
 import { shapeFromConfig } from "./config.ts";
 import { fileHash } from "./file_hash.ts";
+import { cachedSnapshot } from "./hub.ts";
 import { parseHubId } from "./hub_id.ts";
 import {
   ADAPTER_CONFIG,
@@ -26,7 +27,7 @@ import {
   weightPaths,
   wholeFolder,
 } from "./model_folder.ts";
-import { listTensors } from "./safetensors.ts";
+import { wholeTensors } from "./safetensors.ts";
 import {
   shareTiedTables,
   someNames,
@@ -102,7 +103,7 @@ export async function openCheckpoint(model: string): Promise<Checkpoint> {
   if (unused.length) {
     warnings.push(`${name} has weights that its config has no use for: ${someNames(unused)}`);
   }
-  warnings.forEach(warnOnce);
+  warnings.forEach(noteOnce);
   const hashes = [];
   for (const path of [...weightPaths, ...tokenizerPaths.values()]) {
     hashes.push(await fileHash(path));
@@ -121,23 +122,48 @@ async function load(model: string, adapters: string[] = []): Promise<Loaded> {
   if (needsBase(location, folder)) {
     return await adapt(await withBase(location, folder, adapters, load), folder, name);
   }
-  const shape = shapeFromConfig(await readJson(join(folder, CONFIG)), name);
-  const paths = await weightPaths(folder, name);
-  const state = stateDictOf(name, paths.flatMap(listTensors));
-  shareTiedTables(shape, state);
-  const own = { shape, state, weightPaths: paths, tokenizerPaths: tokenizerPathsIn(folder) };
-  if (has(folder, ADAPTER_CONFIG)) {
-    const warning = `Merging the adapter in ${name} into the weights beside it, as Transformers ` +
-      `does. If they include it already, move ${ADAPTER_CONFIG} and ${ADAPTER_WEIGHTS} away`;
-    return await adapt({ ...own, warnings: [warning] }, folder, name);
+  const own = await loadWeights(folder, name);
+  if (!has(folder, ADAPTER_CONFIG) && !has(folder, ADAPTER_WEIGHTS)) return own;
+  const included = has(folder, ADAPTER_CONFIG)
+    ? await withBase(location, folder, adapters, (base) => includedIn(own, folder, base))
+      .catch((error) => error instanceof InputError ? undefined : Promise.reject(error))
+    : undefined;
+  if (included === undefined) {
+    throw new InputError(
+      `Cannot tell whether the weights in ${name} include the adapter beside them. If they do, ` +
+        `remove ${ADAPTER_CONFIG} and ${ADAPTER_WEIGHTS}. If they do not, move both to a folder ` +
+        `of their own, set base_model_name_or_path to ${name}, and name that folder`,
+    );
   }
-  const warnings = has(folder, ADAPTER_WEIGHTS)
-    ? [`${ADAPTER_WEIGHTS} in ${name} is not merged, since it has no ${ADAPTER_CONFIG}`]
-    : [];
-  return { ...own, warnings };
+  return included
+    ? { ...own, warnings: [`The weights in ${name} include the adapter beside them already`] }
+    : await adapt({ ...own, warnings: [`Merging the adapter in ${name}`] }, folder, name);
 }
 
-/** As in Transformers, only in a local folder are the weights beside an adapter its base. */
+async function loadWeights(folder: string, name: string): Promise<Loaded> {
+  const shape = shapeFromConfig(await readJson(join(folder, CONFIG)), name);
+  const paths = await weightPaths(folder, name);
+  const state = stateDictOf(name, await wholeTensors(paths));
+  shareTiedTables(shape, state);
+  return {
+    shape,
+    state,
+    weightPaths: paths,
+    tokenizerPaths: tokenizerPathsIn(folder),
+    warnings: [],
+  };
+}
+
+/** Only another copy of the adapter's base can tell. None is downloaded for that. */
+async function includedIn(own: Loaded, folder: string, base: string): Promise<boolean | undefined> {
+  const { name, folder: copy = cachedSnapshot(name) } = locate(base);
+  if (!copy || name === modelName(folder)) return undefined;
+  const plain = await loadWeights(copy, name);
+  const merged = await adapt({ ...plain, state: new Map(plain.state) }, folder, name);
+  return includesAdapter(own.state, plain.state, merged.state);
+}
+
+/** As in Transformers, only in a local folder are the weights beside an adapter read. */
 function needsBase(location: Location, folder: string): boolean {
   return has(folder, ADAPTER_CONFIG) && !(location.folder && hasWeights(folder));
 }
@@ -182,7 +208,7 @@ async function adapt(base: Loaded, folder: string, name: string): Promise<Loaded
     throw noWeights(`The adapter in ${name}`, files, ADAPTER_WEIGHTS);
   }
   const shape = mergeAdapter(
-    { name, config, tensors: listTensors(paths[1]) },
+    { name, config, tensors: await wholeTensors([paths[1]]) },
     base.shape,
     base.state,
   );

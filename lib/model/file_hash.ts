@@ -1,5 +1,5 @@
 import { createHash } from "node:crypto";
-import { createReadStream } from "node:fs";
+import { createReadStream, existsSync, statSync } from "node:fs";
 import { basename, dirname } from "node:path";
 import { writeTextAtomically } from "../base/atomic.ts";
 import { digest } from "../base/files.ts";
@@ -30,4 +30,23 @@ export async function fileHash(path: string, { fresh = false } = {}): Promise<st
   // A home that cannot be written only costs the reading again.
   if (size >= REMEMBER_BYTES) await writeTextAtomically(memo, hex).catch(() => {});
   return hex;
+}
+
+const passed = new Set<string>();
+
+/** Runs a slow check of some files, unless they have passed it and have not changed since. */
+export async function checkOnce(
+  name: string,
+  paths: readonly string[],
+  check: () => void | Promise<void>,
+): Promise<void> {
+  const stats = paths.map((path) => statSync(path));
+  const key = digest(name, stats.map((s) => [s.dev, s.ino, s.size, s.mtimeMs, s.ctimeMs]));
+  const memo = homePath("tried", key);
+  if (passed.has(key) || existsSync(memo)) return;
+  await check();
+  passed.add(key);
+  if (stats.some(({ size }) => size >= REMEMBER_BYTES)) {
+    await writeTextAtomically(memo, "").catch(() => {});
+  }
 }

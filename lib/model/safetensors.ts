@@ -3,7 +3,9 @@ import { Buffer } from "node:buffer";
 import { z } from "zod";
 import { InputError } from "../base/errors.ts";
 import { readExactly, writeAll } from "../base/files.ts";
+import { checkOnce } from "./file_hash.ts";
 import { elementCount } from "./transformer.ts";
+import { refuseZeros } from "./zeros.ts";
 
 export type FloatType = "F32" | "F16" | "BF16";
 const FLOAT_BYTES: Record<string, number> = { F32: 4, F16: 2, BF16: 2 };
@@ -71,6 +73,18 @@ export function listTensors(path: string): StoredTensor[] {
   return tensors.map(({ name, dtype, shape, data_offsets: [start, end] }) => (
     { name, path, dtype, dims: shape, offsetBytes: 8 + headerBytes + start, bytes: end - start }
   ));
+}
+
+/** The tensors of files that are to run. The first time, it reads all the weights. */
+export async function wholeTensors(paths: readonly string[]): Promise<StoredTensor[]> {
+  const tensors = paths.flatMap(listTensors);
+  const weights = tensors.filter(({ dtype }) => isFloatType(dtype)).map((tensor) => ({
+    ...tensor,
+    offset: tensor.offsetBytes,
+    rowBytes: (tensor.dims.at(-1) ?? 1) * FLOAT_BYTES[tensor.dtype],
+  }));
+  await checkOnce("zeros", paths, () => refuseZeros(weights));
+  return tensors;
 }
 
 export function isFloatType(dtype: string): dtype is FloatType {

@@ -24,7 +24,8 @@ const WRAPPERS = /(?<=^|\.)(_orig_mod|_(fsdp|checkpoint)_wrapped_module|base_lay
 /** What holds the whole model: Transformers' own classes, DDP, PEFT and TRL's value head. */
 const HOLDERS = /^((model|transformer|language_model|module|base_model|pretrained_model)\.)+/;
 /** Constants that older releases of Transformers saved with the weights. */
-const BUFFERS = /(rotary_emb\.inv_freq|\battn\.(masked_)?bias|\bposition_ids)$/;
+const BUFFERS =
+  /(rotary_emb\.inv_freq|\battn\.(masked_)?bias|\bposition_ids|\b_extra_state|rotary_emb\.(cos|sin)_cached)$/;
 
 /** A tensor's name without the modules that only hold or wrap the model. */
 export function plainName(name: string): string {
@@ -111,6 +112,15 @@ export function transformerOf(
     const tensor = state.get(source.name);
     if (!tensor) throw missingTensor(model, source.name, source.name === keys.head, unused);
     requireTensor(model, tensor, source.dims, "its config");
+  }
+  // A head or a tower beside the model may go. A weight inside one of its modules was computed with.
+  const modules = new Set([...used].map((key) => key.split(".")[0]));
+  const inner = unused.filter((name) => modules.has(plainName(name).split(".")[0]));
+  if (inner.length) {
+    throw new InputError(
+      `${model} has ${someNames(inner)}, which its config has no use for: mend config.json, or ` +
+        `save the model without them`,
+    );
   }
   return {
     shape,

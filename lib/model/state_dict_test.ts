@@ -64,12 +64,10 @@ Deno.test("names as trainers and wrappers leave them give the same model, with n
   }
 });
 
-Deno.test("a weight that the model has no use for is named", async () => {
+Deno.test("a head beside the model is left out, and named", async () => {
   await using folder = await tempFolder();
-  for (const name of ["v_head.summary.weight", "model.layers.0.self_attn.q_proj.bias"]) {
-    const { warnings } = await openChanged(folder.path, "llama", adding(name, [64]));
-    assert.ok(warnings[0].endsWith(`no use for: ${name}`), warnings[0]);
-  }
+  const { warnings } = await openChanged(folder.path, "llama", adding("v_head.weight", [64]));
+  assert.match(warnings[0], /no use for: v_head.weight$/);
 });
 
 Deno.test("tensors that make no model are refused with the true cause", async () => {
@@ -83,6 +81,11 @@ Deno.test("tensors that make no model are refused with the true cause", async ()
       ],
       [(all) => all.filter(({ name }) => name !== "lm_head.weight"), /without its output head/],
       [adding("model.layers.0.mlp.up_proj.lora_A.default.weight", [2, 64]), /unmerged adapter/],
+      [
+        adding("model.layers.0.self_attn.q_proj.bias", [64]),
+        /q_proj.bias, which its config has no/,
+      ],
+      [adding("lm_head.bias", [320]), /lm_head.bias, which its config has no use for/],
       [adding("norm.weight", [64]), /two values for one weight/],
     ]
   ) {

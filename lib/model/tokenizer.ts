@@ -33,6 +33,8 @@ export interface Tokenizer {
   addsBos: boolean;
   /** Jinja source. */
   chatTemplate?: string;
+  /** Go before each chat. A first system message gives way to one that starts the chat. */
+  leadingMessages?: { role: "system" | "user" | "assistant"; content: string }[];
   /** What the model's makers advise for chat. */
   sampling?: SamplingDefaults;
 }

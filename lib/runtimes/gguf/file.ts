@@ -1,6 +1,10 @@
 import { existsSync } from "node:fs";
 import { InputError } from "../../base/errors.ts";
+import { checkOnce } from "../../model/file_hash.ts";
+import { refuseZeros } from "../../model/zeros.ts";
+import { foreignKey, soundContextTokens } from "./foreign_keys.ts";
 import { type Header, printable, readHeader, type TensorInFile, type Value } from "./header.ts";
+import { byteCount } from "./types.ts";
 
 const SPLIT = /-(\d{5})-of-(\d{5})(\.gguf)$/i;
 
@@ -58,6 +62,17 @@ export function openGguf(path: string): GgufFile {
       (key === `${architecture}.context_length` && value < 1);
     if (impossible) fail(`${printable(key)} is ${value}`);
   }
+  const foreign = foreignKey(architecture, { metadata, tensors });
+  if (foreign) {
+    throw new InputError(
+      `${paths[0]} has the key ${
+        printable(foreign)
+      }, which asks for arithmetic that no engine here ` +
+        `computes: run it with its publisher's program, or take a file that stock llama.cpp runs`,
+    );
+  }
+  const contextTokens = soundContextTokens(architecture, metadata);
+  if (contextTokens) metadata.set(`${architecture}.context_length`, contextTokens);
   return {
     paths,
     bytes: headers.reduce((sum, { fileBytes }) => sum + fileBytes, 0),
@@ -71,6 +86,18 @@ export function openGguf(path: string): GgufFile {
       return numbers.length ? Math.max(...numbers) : undefined;
     },
   };
+}
+
+/** As `openGguf`, for a model that is to run. The first time, it reads all the weights. */
+export async function openWholeGguf(path: string): Promise<GgufFile> {
+  const file = openGguf(path);
+  const tensors = file.tensors.filter(({ type }) => !/^I\d/.test(type.name)).map((tensor) => ({
+    ...tensor,
+    // ggml rounds a K-quant's block of tiny weights to zeros.
+    rowBytes: byteCount(tensor.type, tensor.type.blockSize === 256 ? 256 : tensor.dims.at(-1)!),
+  }));
+  await checkOnce("zeros", file.paths, () => refuseZeros(tensors));
+  return file;
 }
 
 function readSplit(path: string, index: number, paths: string[]): Header {

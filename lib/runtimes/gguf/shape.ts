@@ -100,10 +100,11 @@ function attentionIn(
   if (typeof windowPeriod !== "number") return {};
   const keys = new Keys(source);
   const windowTokens = keys.number("attention.sliding_window", 0);
-  // These loaders pass over a pattern that is a list.
-  const stated = source.value("attention.sliding_window_pattern");
-  const period = typeof stated === "number" ? stated : windowPeriod;
-  if (!windowTokens || (layer + 1) % period === 0) return {};
+  const pattern = source.value("attention.sliding_window_pattern") ?? windowPeriod;
+  const slides = typeof pattern === "object"
+    ? pattern.items?.[layer] ?? keys.refuse("attention.sliding_window_pattern")
+    : (layer + 1) % Number(pattern) !== 0;
+  if (!windowTokens || !slides) return {};
   const theta = keys.number("rope.freq_base_swa", DEFAULT_THETA) ||
     keys.refuse("rope.freq_base_swa");
   const magnitude = keys.number("rope.scaling.attn_factor", 1);

@@ -1,35 +1,20 @@
 // Tries a file in a child process, where llama.cpp may abort on it.
-import { existsSync, statSync } from "node:fs";
-import { writeTextAtomically } from "../../base/atomic.ts";
 import { InputError } from "../../base/errors.ts";
-import { digest } from "../../base/files.ts";
-import { homePath } from "../../base/paths.ts";
 import { denoArguments } from "../../base/subprocess.ts";
+import { checkOnce } from "../../model/file_hash.ts";
 import { mainBuildFolder } from "./binaries.ts";
-import { type GgufFile, openGguf } from "../gguf/file.ts";
+import { type GgufFile, openWholeGguf } from "../gguf/file.ts";
 
-/** A smaller file has a small vocabulary, and is quicker to try again than to remember. */
-const REMEMBER_BYTES = 32 * 2 ** 20;
 const TIMEOUT_MS = 120_000;
-const passed = new Set<string>();
 
 /**
  * Opens a model that llama.cpp is known to accept. llama.cpp aborts on many faults that a sound
  * header can hold, such as zero layers or a token listed twice, so it meets each new file in a
- * process of its own first. That reads no weights.
+ * process of its own first.
  */
 export async function openTriedGguf(path: string): Promise<GgufFile> {
-  const file = openGguf(path);
-  const states = file.paths.map((each) => statSync(each))
-    .map(({ dev, ino, size, mtimeMs, ctimeMs }) => [dev, ino, size, mtimeMs, ctimeMs]);
-  const key = digest(mainBuildFolder(), states);
-  const memo = homePath("tried", key);
-  if (passed.has(key) || existsSync(memo)) return file;
-
-  await tryInChild(file, "shapes");
-  passed.add(key);
-  // A home that cannot be written only costs the trial again.
-  if (file.bytes >= REMEMBER_BYTES) await writeTextAtomically(memo, "").catch(() => {});
+  const file = await openWholeGguf(path);
+  await checkOnce(mainBuildFolder(), file.paths, () => tryInChild(file, "shapes"));
   return file;
 }
 
