@@ -81,6 +81,8 @@ export interface Weights extends Transformer {
    * its runtime's own quantizer.
    */
   blocks(spec: TensorSpec): Promise<Blocks | undefined>;
+  /** GGUF only: the tensor's bytes in its type, where they are at hand without rounding. */
+  encoded?(spec: TensorSpec): Promise<Uint8Array | undefined>;
   /** The mean square of each input of a matrix on calibration text, if there was any. */
   importance(spec: TensorSpec): Float32Array | undefined;
   /**

@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { digest } from "../base/files.ts";
 import { seededRandom } from "../base/random.ts";
 import { RUNTIMES } from "../runtimes/registry.ts";
+import { byteCount, ggmlType } from "../runtimes/gguf/types.ts";
 import { expectedLayout } from "../variant/recipe.ts";
 import type { Recipe, Variant } from "../variant/variant.ts";
 import { SYNTHETIC } from "../measure/rows.ts";
@@ -15,11 +16,13 @@ import {
   paddedColumns,
   REST_BITS,
   storedBytes,
+  SUPERBLOCK,
   type Weights,
 } from "../model/weights.ts";
 
 /** A prime, so that no two rows of a matrix start at the same place in the pattern. */
 const PATTERN_VALUES = 8191;
+const PATTERN_BLOCKS = 31;
 
 /**
  * Writes into `folder` a variant of this shape with meaningless weights, straight from a repeated
@@ -78,8 +81,15 @@ function patternWeights({ shape, types }: Layout): Weights {
       const spec = specs.get(name)!;
       const result = new Float32Array(elementCount(spec));
       if (spec.kind === "vector") return result.fill(spec.parameter === "weight" ? 1 : 0);
-      // ggml searches long for each block's scales unless it is all zero. Its kernels do not care.
-      return types[name].bitsPerWeight < 16 ? result : tiled(result, pattern(1 / 64));
+      return tiled(result, pattern(1 / 64));
+    },
+    async encoded(spec) {
+      if (spec.kind === "vector") return;
+      const { quantize } = await import("../runtimes/llama_cpp/quantize.ts");
+      const type = ggmlType(types[spec.name].name);
+      const values = tiled(new Float32Array(PATTERN_BLOCKS * SUPERBLOCK), pattern(1 / 64));
+      const blocks = await quantize(values, SUPERBLOCK, type);
+      return tiled(new Uint8Array(byteCount(type, elementCount(spec))), blocks);
     },
     blocks(spec) {
       const { grid, twoStage } = types[spec.name];
@@ -99,7 +109,10 @@ function patternWeights({ shape, types }: Layout): Weights {
   };
 }
 
-function tiled<T extends Float32Array | Int8Array>(array: T, pattern: number[]): T {
+function tiled<T extends Float32Array | Int8Array | Uint8Array>(
+  array: T,
+  pattern: number[] | Uint8Array,
+): T {
   array.set(pattern.slice(0, array.length));
   for (let filled = pattern.length; filled < array.length; filled *= 2) {
     array.copyWithin(filled, 0, filled);

@@ -103,6 +103,8 @@ function layOut(
 }
 
 async function tensorBytes(weights: Weights, spec: TensorSpec): Promise<Uint8Array> {
+  const encoded = await weights.encoded?.(spec);
+  if (encoded) return encoded;
   const { name, grid } = weights.typeOf(spec);
   const type = ggmlType(name);
   const blocks = grid && await weights.blocks(spec);
