@@ -8,7 +8,7 @@ import { invalid } from "./errors.ts";
 import { cacheScope } from "./guard.ts";
 import { LIMITS } from "./limits.ts";
 import type { Generation, ServedModel } from "./served_model.ts";
-import { asWritten } from "./unknown_fields.ts";
+import { asWritten, nameIgnored } from "./unknown_fields.ts";
 
 /** Clients of llama-server send -1 for no limit. */
 export const tokenCount = (least: number) =>
@@ -109,6 +109,11 @@ export async function generate(
   const { unenforced = [] } = generation.accepted;
   const places = unenforced.slice(0, 8).map((each) => encodeURI(each.slice(0, 200).toWellFormed()));
   if (places.length) c.header("X-Unenforced", places.join(", ").replaceAll("%20", " "));
+  // A stop string inside JSON would leave it cut off, so there the grammar alone ends the answer.
+  const demand = request.constraint;
+  const isJson = demand?.kind === "schema" ||
+    (demand?.kind === "tools" && (demand.required || demand.schema !== undefined));
+  if (isJson && request.stop?.length) nameIgnored(c, ["stop"]);
   c.header("X-Cache", generation.cached ? "hit" : "miss");
   return generation;
 }

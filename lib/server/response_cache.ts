@@ -1,11 +1,10 @@
 import { digest } from "../base/files.ts";
 import type { GenerationRequest } from "../generate/protocol.ts";
 import type { HostEvent } from "./host.ts";
+import { KEPT } from "./limits.ts";
 import { TextCache } from "./text_cache.ts";
 
-const MAX_ENTRIES = 1024;
-const MAX_CHARACTERS = 8 * 2 ** 20;
-const MAX_ANSWER_CHARACTERS = MAX_CHARACTERS / 8;
+const MAX_ANSWER_CHARACTERS = KEPT.answerCharacters / 8;
 
 /** An answer on its way into the cache. */
 export interface Recording {
@@ -22,7 +21,7 @@ export function cacheKey(request: GenerationRequest): string | undefined {
 
 /** Whole answers, as the events that made them. */
 export class ResponseCache {
-  readonly #answers = new TextCache(MAX_ENTRIES, MAX_CHARACTERS);
+  readonly #answers = new TextCache(KEPT.answers, KEPT.answerCharacters);
 
   get(key: string): HostEvent[] | undefined {
     const json = this.#answers.get(key);

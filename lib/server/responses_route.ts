@@ -7,6 +7,7 @@ import { ApiError } from "./errors.ts";
 import { eventStream } from "./event_stream.ts";
 import { exampleModel, findModel } from "./find_model.ts";
 import { cacheScope } from "./guard.ts";
+import { KEPT } from "./limits.ts";
 import { chatChunks } from "./openai_choices.ts";
 import { asChatRequest } from "./responses_input.ts";
 import { ResponseWriter } from "./responses_output.ts";
@@ -15,11 +16,9 @@ import { route } from "./routing.ts";
 import type { ServedModel } from "./served_model.ts";
 import { TextCache } from "./text_cache.ts";
 
-const [RECENT_ITEMS, RECENT_CHARACTERS] = [8192, 8 * 2 ** 20];
-
 export function addResponsesRoute(app: OpenAPIHono, models: readonly ServedModel[]): void {
   // By default the AI SDK sends an earlier answer as a reference, so it could not take two turns.
-  const recentItems = new TextCache(RECENT_ITEMS, RECENT_CHARACTERS);
+  const recentItems = new TextCache(KEPT.items, KEPT.itemCharacters);
   route(app, {
     method: "post",
     path: "/v1/responses",

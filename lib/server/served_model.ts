@@ -6,7 +6,7 @@ import type { Accepted, Delta, GenerationRequest, Priority } from "../generate/p
 import { ApiError, cancelled, invalid } from "./errors.ts";
 import { Exchange } from "./exchange.ts";
 import type { HostInfo, HostReport, HostRequest, Launch, ModelHost } from "./host.ts";
-import { LIMITS } from "./limits.ts";
+import { LIMITS, OPEN_CHARACTERS } from "./limits.ts";
 import { cacheKey, type Recording, ResponseCache } from "./response_cache.ts";
 
 /** A crash this soon after a start doubles the pause before the next one, up to the same time. */
@@ -38,6 +38,8 @@ export interface ServedModelOptions {
   aliases?: string[];
   slots: number;
   maxQueue: number;
+  /** Bounds the size of the waiting requests too, and never holds two engines at once. */
+  memoryLimited?: boolean;
 }
 
 export interface Generation {
@@ -82,6 +84,7 @@ export class ServedModel extends EventEmitter<Events> {
   readonly #instances = new Set<Instance>();
   readonly #open = { interactive: 0, batch: 0 };
   readonly #closing = new AbortController();
+  #openCharacters = 0;
   #nextId = 0;
   #startedMs = -Infinity;
   #pauseMs = 0;
@@ -151,12 +154,33 @@ export class ServedModel extends EventEmitter<Events> {
   /** Loads another deployment and sends new requests to it. Those in flight finish where they are. */
   async replace(deployment: Deployment): Promise<void> {
     this.#closing.signal.throwIfAborted();
+    if (this.options.memoryLimited) return await this.#replaceInTurn(deployment);
     const next = this.#start(deployment.launch);
     await next.host;
     if (this.#closing.signal.aborted) return;
     const old = this.#current;
     [this.#current, this.deployment] = [next, deployment];
     this.#closeIfSpent(old);
+  }
+
+  /** New requests wait until the old engine has ended and the next, or else the old again, is up. */
+  async #replaceInTurn(deployment: Deployment): Promise<void> {
+    const old = this.#current;
+    let failure: unknown;
+    const next = this.#current = this.#start(async (listener) => {
+      while (this.#instances.has(old)) await sleep(20, null, { signal: this.#closing.signal });
+      try {
+        const host = await deployment.launch(listener);
+        this.deployment = deployment;
+        return host;
+      } catch (error) {
+        failure = error;
+        return await this.deployment.launch(listener);
+      }
+    });
+    this.#closeIfSpent(old);
+    await this.#restartIfFails(next);
+    if (failure) throw failure;
   }
 
   /** Fails whatever is still in flight. */
@@ -183,12 +207,18 @@ export class ServedModel extends EventEmitter<Events> {
       const message = `The queue holds ${maxQueue} ${priority} choices and is full: try again soon`;
       throw new ApiError(429, "queue_full", message);
     }
+    const characters = this.options.memoryLimited ? JSON.stringify(request).length : 0;
+    if (this.#openCharacters && this.#openCharacters + characters > OPEN_CHARACTERS) {
+      this.emit("outcome", "refused", 0);
+      throw new ApiError(429, "queue_full", "The queue has no memory left: try again soon");
+    }
     const abort = () => exchange.end(cancelled());
     const exchange = new Exchange<Part>(
       outputs,
       (error) => {
         signal?.removeEventListener("abort", abort);
         this.#open[priority] -= places;
+        this.#openCharacters -= characters;
         instance.requests.delete(id);
         if (error) instance.host.then((host) => host.cancel(id), () => {});
         else recording?.save();
@@ -199,6 +229,7 @@ export class ServedModel extends EventEmitter<Events> {
       limits.maxScored,
     );
     this.#open[priority] += places;
+    this.#openCharacters += characters;
     instance.requests.set(id, { exchange, recording });
     signal?.addEventListener("abort", abort);
     if (signal?.aborted) abort();
@@ -249,7 +280,11 @@ export class ServedModel extends EventEmitter<Events> {
       await sleep(this.#pauseMs, null, { signal });
       return await this.deployment.launch(listener);
     });
-    next.host.catch((error) => {
+    this.#restartIfFails(next);
+  }
+
+  async #restartIfFails(next: Instance): Promise<void> {
+    await next.host.catch((error) => {
       this.#startedMs = performance.now();
       if (!this.#closing.signal.aborted) this.#crashed(next, messageOf(error));
     });

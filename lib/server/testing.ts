@@ -10,7 +10,7 @@ import { type Deployment, ServedModel } from "./served_model.ts";
 export type TestOptions =
   & ScriptedOptions
   & Omit<AppOptions, "models">
-  & { slots?: number; maxQueue?: number };
+  & { slots?: number; maxQueue?: number; memoryLimited?: boolean };
 
 export function scriptedDeployment(options: TestOptions, threads = 1): Deployment {
   const { slots = 4 } = options;
@@ -29,8 +29,11 @@ export function scriptedDeployment(options: TestOptions, threads = 1): Deploymen
 
 /** The whole app on a scripted model in this process. Take it with `await using`. */
 export async function scriptedServer(options: TestOptions) {
-  const { slots = 4, maxQueue = 64 } = options;
-  const model = new ServedModel({ name: "scripted", slots, maxQueue }, scriptedDeployment(options));
+  const { slots = 4, maxQueue = 64, memoryLimited } = options;
+  const model = new ServedModel(
+    { name: "scripted", slots, maxQueue, memoryLimited },
+    scriptedDeployment(options),
+  );
   await model.ready;
   const app = createApp({ ...options, models: [model] });
   const send = async (url: string | URL | Request, init?: RequestInit) =>
