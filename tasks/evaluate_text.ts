@@ -1,5 +1,5 @@
 import { formatPercent } from "../lib/base/units.ts";
-import type { Quality } from "../lib/measure/quality.ts";
+import type { Evaluation } from "../lib/jobs/evaluate.ts";
 import type { TaskScore } from "../lib/measure/task_score.ts";
 import { table } from "./cli.ts";
 
@@ -12,7 +12,7 @@ function row(label: string, format: (value: number) => string, value?: number, r
   return value === undefined ? [] : [[label, format(value), range?.map(format).join(" to ") ?? ""]];
 }
 
-export function evaluationText(result: Quality & Partial<TaskScore>): string {
+export function evaluationText(result: Evaluation): string {
   const fixed = (digits: number) => (value: number) => value.toFixed(digits);
   const figures = table([
     HEAD,
@@ -24,7 +24,8 @@ export function evaluationText(result: Quality & Partial<TaskScore>): string {
     ...row("KL (nats)", fixed(5), result.kl, result.kl_interval),
     ...row("top-1 agreement", percent, result.top1_agreement, result.top1_agreement_interval),
   ]);
-  return result.prompts ? `${figures}\n\n${taskText(result as TaskScore)}` : figures;
+  return [result.tokens && figures, result.prompts && taskText(result as TaskScore)]
+    .filter(Boolean).join("\n\n");
 }
 
 export function taskText(result: TaskScore): string {
@@ -53,7 +54,7 @@ export function taskText(result: TaskScore): string {
         ...result.changed
           ? [[`was ${verdict(each.baseline_right)}`, short(each.baseline_answer)]]
           : [],
-        [`is ${verdict(each.right)}`, short(each.answer)],
+        [each.cut_off ? "is cut off" : `is ${verdict(each.right)}`, short(each.answer)],
       ], 2)
     ),
   ].join("\n\n");

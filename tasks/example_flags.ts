@@ -8,7 +8,7 @@ export function addExampleFlags(command: Command): Command {
   return command
     .option("--system <text>", "the system prompt of rows that have none")
     .addOption(new Option("--system-file <file>", "the same, from a file").conflicts("system"))
-    .option("--input-column <name>", "in a CSV file (default: prompt or input, else the longest)");
+    .option("--input-column <name>", "the columns or keys that make up the user's message");
 }
 
 /** The same, for a command that also judges the answers. */

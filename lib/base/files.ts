@@ -38,10 +38,14 @@ export async function readText(
   }
 }
 
-export async function readJson(path: string, maxBytes?: number): Promise<unknown> {
+export async function readJson(
+  path: string,
+  maxBytes?: number,
+  parse: (text: string) => unknown = JSON.parse,
+): Promise<unknown> {
   const text = await readText(path, maxBytes);
   try {
-    return JSON.parse(text);
+    return parse(text);
   } catch (error) {
     throw new InputError(`Cannot read ${path} as JSON: ${messageOf(error)}`);
   }

@@ -1,10 +1,12 @@
-import { parse } from "csv-parse/sync";
-import { InputError, messageOf } from "./errors.ts";
+// Reads a table of named columns, with numbers as any locale writes them.
+import { parseCsv } from "./csv.ts";
+import { InputError } from "./errors.ts";
 import { readText } from "./files.ts";
+import { likeliestName } from "./options.ts";
+import { warnOnce } from "./progress.ts";
 
 export const MAX_TABLE_BYTES = 2 * 2 ** 20;
-const MAX_TITLE_LINES = 20;
-const DELIMITERS = [",", ";", "\t", "|"];
+const MAX_TABLE_ROWS = 5000;
 const NO_VALUE = /^(|[-–—]|#?n\/?a|null|none|nan)$/i;
 
 export interface Column {
@@ -23,7 +25,6 @@ export type TableRow<Columns extends Record<string, Column>> =
   & { [Key in keyof Columns]: Value<Columns[Key]> }
   & { place: string };
 
-/** Reads a CSV file as spreadsheets save it. Columns that are not asked for are ignored. */
 export async function readTable<const Columns extends Record<string, Column>>(
   path: string,
   columns: Columns,
@@ -31,39 +32,54 @@ export async function readTable<const Columns extends Record<string, Column>>(
   return parseTable(await readText(path, MAX_TABLE_BYTES), columns, path);
 }
 
-/** @param source Names the text in errors. */
+/**
+ * A column that is not asked for is named: in an error if it looks like a slip for a figure that is
+ * missing, and else through `onUnknown`. `source` names the text.
+ */
 export function parseTable<const Columns extends Record<string, Column>>(
   text: string,
   columns: Columns,
   source: string,
+  onUnknown: (message: string) => void = warnOnce,
 ): TableRow<Columns>[] {
-  const lines = text.split("\n");
-  const { headerLine, delimiter, header } = findHeader(lines, columns, source);
-  const keys = header.map((heading) => keyOf(heading, columns));
+  const names = Object.keys(columns);
+  const spellings = (key: string) => [key, ...columns[key].aliases ?? []];
+  const plain = (name: string) => name.toLowerCase().replace(/[^\p{L}\p{N}€£¥]/gu, "");
+  const keyOf = (heading: string) =>
+    names.find((key) => spellings(key).some((name) => plain(name) === plain(heading)));
+  const { header: { cells: header }, rows, delimiter } = parseCsv(
+    text.replace(/^#(?![,;\t|]).*/gm, ""),
+    source,
+    { isHeading: (cell) => !!keyOf(cell), maxRows: MAX_TABLE_ROWS },
+  );
+  const keys = header.map(keyOf);
   const twice = keys.find((key, index) => key && keys.indexOf(key) !== index);
   if (twice) throw new InputError(`${source} has two columns for ${twice}: remove one`);
-  let records;
-  try {
-    // Empty lines take the place of the title, so that line numbers stay those of the file.
-    records = split(lines.fill("", 0, headerLine + 1).join("\n"), delimiter);
-  } catch (error) {
-    throw new InputError(`Cannot read ${source} as CSV: ${messageOf(error)}`);
+  const absent = names.filter((key) => !keys.includes(key));
+  const wanted = absent.filter((key) => columns[key].required || columns[key].type === "number")
+    .flatMap(spellings);
+  const unknown = header.filter((heading, index) => heading && !keys[index]);
+  for (const heading of unknown) {
+    // fp32 is no slip for fp8.
+    const digits = (name: string) => name.replace(/\D/g, "");
+    const meant = likeliestName(heading, wanted.filter((name) => digits(name) === digits(heading)));
+    if (!meant) continue;
+    throw new InputError(
+      `${source} has the unknown column "${heading}": rename it to ${meant}, or remove it`,
+    );
   }
-  records = records.filter(({ cells }) => cells.join() !== header.join());
+  const choices = `its columns can be ${names.join(", ")}`;
+  const missing = absent.filter((key) => columns[key].required);
+  if (missing.length) {
+    throw new InputError(`${source} has no header with ${missing.join(" and ")}; ${choices}`);
+  }
+  if (unknown.length) onUnknown(`Not read from ${source}: "${unknown.join('", "')}"; ${choices}`);
   const numeric = keys.flatMap((key, index) => key && columns[key].type === "number" ? index : []);
-  const marks = new Set(records.flatMap(({ cells }) => numeric.map((i) => decimalMark(cells[i]))));
+  const marks = new Set(rows.flatMap(({ cells }) => numeric.map((i) => decimalMark(cells[i]))));
   const shown = [".", ","].filter((mark) => marks.has(mark));
   const mark = shown.length === 1 ? shown[0] : undefined;
-  const width = header.findLastIndex(Boolean) + 1;
-  return records.map(({ cells, line }) => {
+  return rows.map(({ cells, line }) => {
     const place = `${source} line ${line}`;
-    if (
-      cells.slice(header.length).some(Boolean) || (delimiter === "," && /^\d+$/.test(cells[width]))
-    ) {
-      throw new InputError(
-        `${place} has more cells than the header: put quotes round a value that holds "${delimiter}"`,
-      );
-    }
     const row: Record<string, unknown> = { place };
     for (const [key, { type, required }] of Object.entries(columns)) {
       const cell = cells[keys.indexOf(key)] ?? "";
@@ -74,54 +90,6 @@ export function parseTable<const Columns extends Record<string, Column>>(
     }
     return row as TableRow<Columns>;
   });
-}
-
-function findHeader(lines: string[], columns: Record<string, Column>, source: string) {
-  const required = Object.keys(columns).filter((key) => columns[key].required);
-  let missing = required;
-  for (const [headerLine, line] of lines.slice(0, MAX_TITLE_LINES).entries()) {
-    for (const delimiter of DELIMITERS) {
-      let header: string[];
-      try {
-        header = split(line, delimiter)[0]?.cells ?? [];
-      } catch {
-        continue; // A title, or a header split at the wrong character, may leave a quote open.
-      }
-      const keys = header.map((heading) => keyOf(heading, columns));
-      const absent = required.filter((key) => !keys.includes(key));
-      if (!absent.length && keys.filter(Boolean).length > 1) {
-        return { headerLine, delimiter, header };
-      }
-      if (absent.length && absent.length < missing.length) missing = absent;
-    }
-  }
-  throw new InputError(
-    `${source} has no header with ${missing.join(" and ")}; its columns can be ` +
-      Object.keys(columns).join(", "),
-  );
-}
-
-function split(text: string, delimiter: string): { cells: string[]; line: number }[] {
-  const records = parse(text, {
-    delimiter,
-    info: true,
-    trim: true,
-    comment: "#",
-    comment_no_infix: true,
-    relax_quotes: true,
-    relax_column_count: true,
-    skip_empty_lines: true,
-  }) as unknown as { record: string[]; info: { lines: number } }[];
-  return records
-    .map(({ record, info }) => ({ cells: record.map((cell) => cell.trim()), line: info.lines }))
-    .filter(({ cells }) => cells.some(Boolean));
-}
-
-function keyOf(heading: string, columns: Record<string, Column>): string | undefined {
-  const plain = (name: string) => name.toLowerCase().replace(/[^\p{L}\p{N}€£¥]/gu, "");
-  return Object.keys(columns).find((key) =>
-    [key, ...columns[key].aliases ?? []].some((name) => plain(name) === plain(heading))
-  );
 }
 
 /** Without a dollar sign, and without spaces or apostrophes between thousands. */

@@ -45,11 +45,21 @@ Deno.test("what cannot be read in one way is refused, by line", () => {
       ["gpu,price\na,", /line 2 has no price/],
       ["gpu,cost\na,1", /no header with price;/],
       ["gpu,price,Price\na,1,2", /two columns for price/],
-      ['gpu,price\n"a,1', /as CSV/],
+      ['gpu,price\n"a,1', /line 2 opens a quote/],
+      ["gpu,price,wats\na,1,700", /unknown column "wats": rename it to watts/],
+      ["gpu,prise\na,1", /unknown column "prise": rename it to price/],
       ["", /no header/],
     ] as const
   ) assert.throws(() => values(text), { name: "InputError", message }, text);
   assert.deepEqual(values("gpu,price\na,1.234"), [["a", 1.234, undefined]]);
+});
+
+Deno.test("a column that is not read is named", () => {
+  const notes = [];
+  parseTable("gpu,region,price\na,EU,1", COLUMNS, "t.csv", (note) => notes.push(note));
+  assert.deepEqual(notes, [
+    'Not read from t.csv: "region"; its columns can be gpu_id, price, watts',
+  ]);
 });
 
 Deno.test("a table over the size limit is refused", async () => {

@@ -3,7 +3,6 @@ import { join } from "node:path";
 import { tempFolder } from "../base/testing.ts";
 import { assertClose } from "../runtimes/suite.ts";
 import { accuracyOf, readQuestions } from "./accuracy.ts";
-import { grader } from "./grading.ts";
 
 Deno.test("prompts read as people save them, and a bad line is named", async () => {
   await using folder = await tempFolder();
@@ -26,14 +25,6 @@ Deno.test("prompts read as people save them, and a bad line is named", async () 
     await Deno.writeTextFile(path, text);
     await assert.rejects(readQuestions(path), pattern);
   }
-});
-
-Deno.test("an answer counts as whole words, in any case", () => {
-  const holds = (output, text) => grader([])({ messages: [], expected: [text] }, output).right;
-  assert.ok(
-    holds("It is  PARIS.", "is paris") && holds("首都是北京。", "北京") && holds("a (b)", "(b)"),
-  );
-  assert.ok(!holds("42", "4") && !holds("nothing", "no"));
 });
 
 Deno.test("accuracy has Wilson's interval, and a few equal answers do not prove there is no loss", () => {

@@ -1,13 +1,23 @@
 // Sends chat requests to a server with OpenAI's API, and times them as a client sees them.
 import { InputError, messageOf } from "../base/errors.ts";
-import { jsonOrNothing } from "../model/examples.ts";
+import { option, wholeNumber } from "../base/options.ts";
+import { jsonOrNothing } from "../model/json_spans.ts";
 
 export const DEFAULT_TIMEOUT_S = 300;
+
+export const TIMEOUT_OPTIONS = {
+  timeout_s: option(
+    wholeNumber(1, 86_400),
+    "<s>",
+    `after which a request has failed (default: ${DEFAULT_TIMEOUT_S})`,
+  ),
+};
 
 export interface Endpoint {
   /** Up to and with `/v1`. */
   url: string;
   apiKey?: string;
+  model?: string;
   timeoutS: number;
 }
 
@@ -18,6 +28,8 @@ export interface TimedRequest {
   outputTokens: number;
   /** It ended at its limit on tokens. */
   cutOff: boolean;
+  /** Without any thinking that the server sent apart. */
+  text: string;
   error?: string;
 }
 
@@ -33,6 +45,11 @@ interface Chunk {
   choices?: { delta?: Record<string, unknown>; finish_reason?: string | null }[];
 }
 
+/** Whether a target is a server. An address on the Hub names a model. */
+export function isServerUrl(target: string): boolean {
+  return /^https?:\/\/(?!(www\.)?(huggingface|hf)\.co\/)/i.test(target);
+}
+
 /** Takes a server's root, its `/v1`, or its chat route. */
 export function apiRoot(text: string): string {
   const url = URL.parse(text);
@@ -42,13 +59,23 @@ export function apiRoot(text: string): string {
   return url.origin + (url.pathname.replace(/(\/chat\/completions)?\/*$/, "") || "/v1");
 }
 
-/** None, if the server has no such route. Throws if nothing answers. */
-export async function listModels(endpoint: Endpoint): Promise<string[]> {
+/**
+ * Throws if nothing answers. Unless a model is named, it is `recorded`, which a file's rows name,
+ * if that is served, and else the server's first.
+ */
+export async function endpointOf(
+  url: string,
+  { model, api_key, timeout_s }: { model?: string; api_key?: string; timeout_s?: number },
+  recorded?: unknown,
+): Promise<Endpoint> {
+  const endpoint = { url: apiRoot(url), apiKey: api_key, timeoutS: timeout_s ?? DEFAULT_TIMEOUT_S };
   const response = await send(endpoint, "/models").catch((error) => {
     throw new Error(`Cannot reach ${endpoint.url}: ${causeOf(error, endpoint)}`);
   });
   const models = (await response.json().catch(() => undefined))?.data;
-  return Array.isArray(models) ? models.map((model) => String(model?.id)) : [];
+  const listed = Array.isArray(models) ? models.map((each) => String(each?.id)) : [];
+  model ??= listed.find((id) => id === recorded) ?? listed[0] ?? recorded as string | undefined;
+  return { ...endpoint, model };
 }
 
 /** Times run from `startMs`, so that a request that was sent late is not taken for a quick one. */
@@ -57,7 +84,13 @@ export async function timeRequest(
   body: object,
   startMs = performance.now(),
 ): Promise<TimedRequest> {
-  const timed: TimedRequest = { firstTokenMs: 0, totalMs: 0, outputTokens: 0, cutOff: false };
+  const timed: TimedRequest = {
+    firstTokenMs: 0,
+    totalMs: 0,
+    outputTokens: 0,
+    cutOff: false,
+    text: "",
+  };
   try {
     const streamed = { ...body, stream: true, stream_options: { include_usage: true } };
     const response = await send(endpoint, "/chat/completions", streamed);
@@ -80,6 +113,7 @@ export async function timeRequest(
       counted = usage?.completion_tokens ?? counted;
       // Many servers open with a chunk that only names the role, before the model has run.
       if (!choices.some(({ delta }) => hasOutput(delta))) continue;
+      timed.text += choices[0].delta?.content ?? "";
       timed.firstTokenMs ||= ms;
       timed.outputTokens++;
     }

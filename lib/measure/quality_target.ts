@@ -4,7 +4,9 @@ import { calibratedOn } from "../variant/calibration_rows.ts";
 import { resolveTarget, withEngine } from "../variant/target.ts";
 import { readQuestions } from "./accuracy.ts";
 import { Evaluator, type Quality, type QualityOptions } from "./quality.ts";
-import { scoreTask, type TaskScore } from "./task_score.ts";
+import { summarizeAnswers, type TaskScore } from "./task_score.ts";
+import { answersOn } from "./answering.ts";
+import { usableThreads } from "../host/limits.ts";
 
 /** As `evaluate`, for a target and a baseline as a user names them. `engine` runs the target. */
 export async function evaluateTarget(
@@ -33,6 +35,12 @@ export async function evaluateTarget(
     throw new Error(`${options.baseline} ${COMPUTES_NAN}`);
   }
   evaluator.release();
-  const task = questions && await scoreTask(questions, variant, { ...options, baseline });
+  const threads = options.threads ?? usableThreads();
+  const task = questions &&
+    summarizeAnswers(
+      questions,
+      await answersOn(variant, { threads, engine }, questions, options),
+      baseline && await answersOn(baseline, { threads }, questions, options),
+    );
   return { ...quality, ...task, engine: engineOf(variant.runtime, { engine }) };
 }

@@ -13,12 +13,6 @@ export const DEFAULT_REPLY_TOKENS = 256;
 const FEW_REQUESTS = 20;
 /** In a search, so that each user waits behind the others several times. */
 const LEAST_TURNS = 4;
-/** The keys of a row that belong to its request. Others, such as an id, are the user's own. */
-const REQUEST_KEYS = new Set(
-  `max_tokens max_completion_tokens temperature top_p top_k min_p seed stop n ignore_eos
-  presence_penalty frequency_penalty response_format tools tool_choice priority cache_prompt
-  chat_template_kwargs`.split(/\s+/),
-);
 
 /** Users each send again as soon as they are answered. At a rate, requests wait for no answer. */
 export type Traffic = ({ users: number; rate: null } | { users: null; rate: number }) & {
@@ -38,11 +32,11 @@ export function requestsOf(
   },
 ): object[] {
   const format = { type: "json_schema", json_schema: { name: "answer", schema } };
-  return examples.map(({ messages, rest }) => ({
+  return examples.map(({ messages, rest: { model: _, ...rest } }) => ({
     temperature: 0,
     ...rest.max_completion_tokens === undefined && { max_tokens: maxTokens },
     ...schema !== undefined && { response_format: format },
-    ...Object.fromEntries(Object.entries(rest).filter(([key]) => REQUEST_KEYS.has(key))),
+    ...rest,
     ...model && { model },
     messages,
   }));

@@ -1,10 +1,7 @@
 // What `evaluate --prompts` tells of a variant: its accuracy, and each answer that is wrong or changed.
 import { formatPercent } from "../base/units.ts";
-import { usableThreads } from "../host/limits.ts";
-import type { EngineName } from "../runtimes/engine.ts";
-import { loadVariant } from "../variant/target.ts";
-import type { Variant } from "../variant/variant.ts";
-import { accuracyOf, type Answer, answersOf } from "./accuracy.ts";
+import { accuracyOf } from "./accuracy.ts";
+import type { Answer } from "./answering.ts";
 import type { Question } from "./grading.ts";
 
 /** An interval that reaches further than this is too wide to choose between variants by. */
@@ -20,26 +17,6 @@ export function figuresOfTask(
   { sample: _s, wrong: _w, changed: _c, warnings: _, ...figures }: TaskScore,
 ) {
   return figures;
-}
-
-export async function scoreTask(
-  questions: readonly Question[],
-  target: Variant,
-  { baseline, engine, threads = usableThreads(), schema }: {
-    baseline?: Variant;
-    /** Runs the target. */
-    engine?: EngineName;
-    threads?: number;
-    schema?: unknown;
-  },
-): Promise<TaskScore> {
-  const answers = async (variant: Variant, engine?: EngineName) => {
-    await using model = await loadVariant(variant, { threads, engine });
-    return await answersOf(model, questions, schema);
-  };
-  const own = await answers(target, engine);
-  const isBaseline = baseline?.id === target.id && !engine;
-  return summarizeAnswers(questions, own, isBaseline ? own : baseline && await answers(baseline));
 }
 
 export function summarizeAnswers(
@@ -63,13 +40,20 @@ export function summarizeAnswers(
     expected,
     answer: own[at].output,
     right: own[at].right,
+    cut_off: own[at].cut,
     baseline_answer: baseline?.[at].output,
     baseline_right: baseline?.[at].right,
   }));
   const [low, high] = baseline ? whole.accuracy_loss_interval : whole.accuracy_interval;
   const undecided = (high - low) / 2 > USEFUL_MARGIN && (!baseline || (low <= 0 && high >= 0));
+  const cutOff = (answers: Answer[] = []) => answers.filter(({ cut }) => cut).length;
+  const cutWarning = (whose: string, count: number) =>
+    count &&
+    `${count} of ${whose} ${rows.length} answers did not end within their limit on tokens or the ` +
+      "model's context, and count as wrong: --output-tokens raises the limit";
   return {
     prompts: rows.length,
+    cut_off: cutOff(own),
     accuracy: whole.accuracy,
     accuracy_interval: whole.accuracy_interval,
     fields: byField("accuracy"),
@@ -85,6 +69,8 @@ export function summarizeAnswers(
       changed: rows.filter((row) => row.answer !== row.baseline_answer),
     },
     warnings: [
+      cutWarning("the", cutOff(own)),
+      baseline !== own && cutWarning("the baseline's", cutOff(baseline)),
       undecided &&
       `${rows.length} prompts are too few to tell: the accuracy${
         baseline ? " loss" : ""

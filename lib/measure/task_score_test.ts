@@ -4,7 +4,7 @@ import { runLathe, tempHome } from "../base/testing.ts";
 import { chatEncoder } from "../chat/chat.ts";
 import { tinyGguf } from "../runtimes/gguf/testing.ts";
 import { babbles, says, scriptedModel } from "../runtimes/scripted.ts";
-import { answersOf } from "./accuracy.ts";
+import { answersOf } from "./answering.ts";
 import { tokenizeText } from "./quality_reading.ts";
 import { scoreWindows } from "./quality_scores.ts";
 import { summarizeAnswers } from "./task_score.ts";
@@ -31,9 +31,9 @@ Deno.test("fields are scored apart and against the baseline, with the answers th
 });
 
 Deno.test("a schema holds even a model that only babbles", async () => {
-  const properties = { team: { const: "a" } };
+  const properties = { team: { const: "a" }, late: { const: true } };
   const schema = { type: "object", properties, required: ["team"], additionalProperties: false };
-  const answers = await answersOf(scriptedModel({ script: babbles }), QUESTIONS, schema);
+  const answers = await answersOf(scriptedModel({ script: babbles }), QUESTIONS, { schema });
   assert.deepEqual(answers.map(({ fields }) => fields.team), [true, false]);
 });
 
@@ -73,6 +73,8 @@ Deno.test("evaluate and measure exit with 3 on a limit that is missed", async ()
     exact,
     "--text",
     path,
+    "--output-tokens",
+    "4",
     "--prompts",
     path,
     ...limits,

@@ -1,21 +1,32 @@
 // Reads a user's prompts, with their answers if they have any, from JSON Lines or CSV.
-import { parse } from "csv-parse/sync";
 import { z } from "zod";
-import { InputError, messageOf } from "../base/errors.ts";
+import { parseCsv, refuseMoreRows } from "../base/csv.ts";
+import { InputError } from "../base/errors.ts";
+import { isJsonObject, isRawNumber, orderedObject } from "../base/exact_json.ts";
 import { digest, MAX_TEXT_BYTES, readText } from "../base/files.ts";
 import { userPath } from "../base/paths.ts";
 import { noteOnce } from "../base/progress.ts";
-import { sum } from "../math/stats.ts";
 import type { Message } from "../chat/conversation.ts";
+import {
+  answerAmong,
+  type ColumnOptions,
+  isKnownName,
+  type Layout,
+  layoutOf,
+  listed,
+  listsAlternatives,
+  type Row,
+  textOf,
+} from "./example_layout.ts";
+import { jsonOrNothing, jsonSpans } from "./json_spans.ts";
 
-const MAX_EXAMPLES = 10_000;
-const MAX_FILE_BYTES = 32 * 2 ** 20;
+export const MAX_EXAMPLES = 1_000_000;
+const MAX_KEYS = 1000;
+const MAX_DEPTH = 64;
 const SNIFFED_CHARACTERS = 2 ** 16;
-const SNIFFED_ROWS = 50;
-const CSV = { relax_quotes: true, relax_column_count: true };
-const DELIMITERS = [",", ";", "\t", "|"];
-const INPUT_COLUMNS = ["prompt", "input", "question", "text"];
-const ANSWER_COLUMNS = ["expected", "answer", "label"];
+const SHOWN_CHARACTERS = 100;
+/** ShareGPT's names, and OpenAI's other one. */
+const ROLES: Record<string, string> = { human: "user", gpt: "assistant", developer: "system" };
 
 /** Texts of which any one is right, or the fields of a JSON object. */
 export type Expected = string[] | Record<string, unknown>;
@@ -25,66 +36,87 @@ export interface Example {
   line: number;
   /** The conversation up to the answer. */
   messages: Message[];
+  /** A number that a double would spell otherwise is here as its text. */
   expected?: Expected;
   /** That answer as the model should write it. */
   answer?: string;
-  /** A JSON row's other keys, such as `max_tokens`. */
+  /** The column or key that held it, if one did. */
+  answerKey?: string;
+  /** A request's settings, such as `max_tokens`. */
   rest: Record<string, unknown>;
 }
 
-export interface ExampleOptions {
+export interface ExampleOptions extends ColumnOptions {
   /** The system prompt of rows that have none. */
   system?: string;
-  /** Of a CSV file. Default: one with a usual name, else the one with most text. */
-  inputColumn?: string;
-  /** Of a CSV file. Default: one with a usual name, else all the others as fields. */
-  answerColumns?: string[];
+  /** Refuses a file in which a row has no answer, or in which it is open which that is. */
+  needsAnswers?: boolean;
 }
 
 const TEXT_PARTS = z.array(z.object({ text: z.string() }))
   .transform((parts) => parts.map(({ text }) => text).join(""));
-const MESSAGES = z.array(z.looseObject({
-  role: z.string().trim().toLowerCase().transform((role) => role === "developer" ? "system" : role)
-    .pipe(z.enum(["system", "user", "assistant", "tool"])),
-  content: z.union([z.string(), TEXT_PARTS], "it must be text").nullish()
-    .transform((text) => text ?? ""),
-}));
-const ANSWER = z.union([z.string().trim().min(1), z.number(), z.boolean()]).transform(String);
-const FIELDS = z.record(z.string(), z.unknown()).refine((all) => Object.keys(all).length > 0);
-const EXPECTED = z.union([
-  ANSWER.transform((text) => FIELDS.safeParse(jsonOrNothing(text)).data ?? [text]),
-  z.array(ANSWER).min(1),
-  FIELDS,
-]);
+const MESSAGES = z.array(z.preprocess(
+  (turn) => isJsonObject(turn) && "from" in turn ? { role: turn.from, content: turn.value } : turn,
+  z.looseObject({
+    role: z.string().trim().toLowerCase().transform((role) => ROLES[role] ?? role)
+      .pipe(z.enum(["system", "user", "assistant", "tool"])),
+    content: z.union([z.string(), TEXT_PARTS], "it must be text").nullish()
+      .transform((text) => text ?? ""),
+  }),
+));
 
 /** Every row is checked here, so a bad one is named before any work starts. */
 export async function readExamples(path: string, options: ExampleOptions = {}): Promise<Example[]> {
-  const text = await readText(userPath(path), MAX_FILE_BYTES);
+  const text = await readText(userPath(path));
   const isJson = /\.(nd)?jsonl?$/i.test(path) ||
     (!/\.[ct]sv$/i.test(path) && /^\s*[[{]/.test(text));
-  const rows = isJson ? jsonRows(text) : csvRows(text, path, options);
-  if (!rows.length || rows.length > MAX_EXAMPLES) {
-    throw new InputError(`${path} has ${rows.length} prompts, and it needs 1 to ${MAX_EXAMPLES}`);
-  }
-  return rows.map(({ line, row }) => {
-    const { messages, ...example } = exampleOf(row, `${path} line ${line}`);
-    if (options.system && messages[0].role !== "system") {
-      messages.unshift({ role: "system", content: options.system });
+  const rows = isJson ? jsonRows(text, path, options) : csvRows(text, path, options);
+  if (!rows.length) throw new InputError(`${path} has 0 prompts`);
+  const layouts = [...new Set(rows.map(({ layout }) => layout))];
+  const read = ({ line, row, layout }: typeof rows[0]) =>
+    exampleOf(row, layout, line, `${path} line ${line}`, options.system);
+  const unused = () => [...new Set(layouts.flatMap((each) => each.unused))];
+  const isNamed = layouts.some(({ answer, doubt }) => answer.length || doubt);
+  const isChat = rows.some(({ row, layout }) => chatOf(row[layout.input[0]]));
+  // The other keys of a logged request are seldom its answer.
+  if (!isNamed && !isChat && (options.needsAnswers || !isJson)) {
+    const { answer, doubt } = answerAmong(
+      unused(),
+      rows.map(({ row, layout }) => ({ row, input: inputText(row, layout) })),
+    );
+    for (const each of layouts) {
+      Object.assign(each, {
+        answer,
+        doubt,
+        unused: each.unused.filter((k) => !answer.includes(k)),
+      });
     }
-    return { line, messages, ...example };
-  });
+  }
+  const examples = rows.map(read);
+  const open = options.needsAnswers ? examples.findIndex(({ expected }) => !expected) : -1;
+  if (open >= 0) {
+    const { line, layout: { doubt, answer: [key = "expected"], unused } } = rows[open];
+    const remedy = `. Name the answer with --answer-columns, from ${listed(unused)}`;
+    throw new InputError(
+      doubt
+        ? `${path}: ${doubt}${remedy}`
+        : `${path} line ${line} needs text in "${key}", or a last message from the assistant` +
+          (unused.length && !rows[open].layout.answer.length ? remedy : ""),
+    );
+  }
+  noteOnce(describe(path, examples, rows[0].layout, unused()));
+  return examples;
 }
 
 /** Whether a file that may be either has rows of chats or prompts, and not prose. */
-export async function holdsExamples(
-  path: string,
-  { inputColumn }: ExampleOptions,
-): Promise<boolean> {
-  if (/\.[ct]sv$/i.test(path)) return true;
+export async function holdsExamples(path: string, options: ColumnOptions): Promise<boolean> {
+  if (/\.([ct]sv|jsonl|ndjson)$/i.test(path)) return true;
   const start = await readText(userPath(path), MAX_TEXT_BYTES, SNIFFED_CHARACTERS);
-  const header = start.trimStart().split("\n", 1)[0].toLowerCase().split(/\s*["\t,;|]\s*/);
-  return /^[\s[]*\{/.test(start) && /"(messages|prompt)"\s*:/i.test(start) ||
-    inputColumn !== undefined && header.includes(inputColumn.toLowerCase());
+  if (/^[\s[]*\{/.test(start)) {
+    return start.matchAll(/"([^"\\]+)"\s*:/g).some(([, key]) => isKnownName(key, options));
+  }
+  const header = start.trimStart().split("\n", 1)[0].split(/\s*["\t,;|]\s*/);
+  return !!options.inputColumn && header.some((cell) => isKnownName(cell, options));
 }
 
 /** Names a row by what the user says in it, whatever its file, system prompt or answer. */
@@ -92,129 +124,163 @@ export function promptId({ messages }: Example): string {
   return digest(messages.flatMap(({ role, content }) => role === "user" ? content.trim() : []));
 }
 
-export function jsonOrNothing(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
+function jsonRows(text: string, path: string, options: ColumnOptions) {
+  const isArray = /^\s*\[/.test(text);
+  const spans = isArray ? jsonSpans(text, text.indexOf("[") + 1) : text.matchAll(/\S[^\n]*/g);
+  refuseMoreRows(spans, MAX_EXAMPLES, path);
+  const values = isArray
+    ? jsonOrNothing(text)
+    : text.split("\n").map((line) => line.trim() ? jsonOrNothing(line.trim()) ?? line : undefined);
+  if (!Array.isArray(values)) {
+    throw new InputError(`${path} is not one JSON array, nor a JSON object on each line`);
   }
+  const layouts = new Map<string, Layout>();
+  return values.flatMap((value, index) => {
+    if (value === undefined) return [];
+    const place = `${path} line ${index + 1}`;
+    if (!isJsonObject(value)) {
+      throw new InputError(`${place} is not a JSON object: put one on each line`);
+    }
+    if (isDeeper(value, MAX_DEPTH)) throw new InputError(`${place} nests over ${MAX_DEPTH} deep`);
+    // OpenAI's batch files hold each request under `body`.
+    const { body, method: _m, url: _u, ...beside } = value;
+    const row = isJsonObject(body) ? { ...beside, ...body } : value;
+    // A table that was saved as JSON has null for what a row lacks.
+    const keys = Object.keys(row).filter((key) => row[key] !== null || !isKnownName(key, {}));
+    const kind = JSON.stringify(keys);
+    if (keys.length > MAX_KEYS) throw new InputError(`${place} has over ${MAX_KEYS} keys`);
+    if (!layouts.has(kind)) layouts.set(kind, layoutOf(keys, place, { ...options, isJson: true }));
+    return { line: index + 1, row, layout: layouts.get(kind)! };
+  });
 }
 
-function jsonRows(text: string): { line: number; row: unknown }[] {
-  const whole = jsonOrNothing(text);
-  if (Array.isArray(whole)) return whole.map((row, index) => ({ line: index + 1, row }));
-  return text.split("\n").flatMap((each, index) =>
-    each.trim() ? { line: index + 1, row: jsonOrNothing(each.trim()) } : []
-  );
+function csvRows(text: string, path: string, options: ColumnOptions) {
+  const isHeading = (cell: string) => isKnownName(cell, options);
+  const { header, rows } = parseCsv(text, path, { isHeading, maxRows: MAX_EXAMPLES });
+  if (!header.cells.length) return [];
+  const place = `${path} line ${header.line}`;
+  if (header.cells.length > MAX_KEYS) throw new InputError(`${place} has over ${MAX_KEYS} columns`);
+  const layout = layoutOf(header.cells.filter(Boolean), place, { ...options, isJson: false });
+  // A data frame saves its index as a first column with no heading.
+  const bare = header.cells.findIndex((key, at) => at && !key && rows.some((row) => row.cells[at]));
+  if (bare > 0) throw new InputError(`${place} has no heading for column ${bare + 1}: give it one`);
+  return rows.map(({ line, cells }) => {
+    const row: Row = Object.fromEntries(header.cells.map((key, at) => [key, cells[at] || null]));
+    return { line, row, layout };
+  });
 }
 
-function exampleOf(row: unknown, place: string): Omit<Example, "line"> {
-  const given = FIELDS.safeParse(row).data;
-  if (!given) throw new InputError(`${place} is not a JSON object: put one on each line`);
-  // OpenAI's batch files hold each request under `body`.
-  const entries = Object.entries(FIELDS.safeParse(given.body).data ?? given);
-  const { prompt, messages: chat, answer, expected = answer, ...rest } = Object.fromEntries(
-    entries.map(([key, value]) => [key.trim().toLowerCase(), value]),
-  );
-  if (chat === undefined && (typeof prompt !== "string" || !prompt)) {
-    throw new InputError(`${place} needs text in "prompt", or "messages"`);
+function exampleOf(row: Row, layout: Layout, line: number, place: string, system = ""): Example {
+  const [answerKey, ...otherFields] = layout.answer;
+  // TRL's prompts and completions may each be a list of messages.
+  const replies = otherFields.length ? undefined : chatOf(row[answerKey]);
+  const chat = layout.input.length === 1 ? chatOf(row[layout.input[0]]) : undefined;
+  const history = layout.history.flatMap((key) => [row[key] ?? []].flat(2))
+    .map((content, at) => ({ role: at % 2 ? "assistant" : "user", content }));
+  const content = chat ? "" : inputText(row, layout);
+  if (
+    !chat &&
+    !layout.input.some((key) => textOf(row[key]).trim() && !/^(context|passage)$/i.test(key))
+  ) {
+    throw new InputError(`${place} has no ${layout.input.at(-1)}`);
   }
-  const { data: messages, error } = MESSAGES.safeParse(chat ?? [{ role: "user", content: prompt }]);
+  const turns = replies?.some(isUsers) ? replies : [
+    ...chat ?? [...history, { role: "user", content }],
+    ...replies ?? [],
+  ];
+  const { data: messages, error } = MESSAGES.safeParse(turns);
   if (error) {
     const [{ path, message }] = error.issues;
     throw new InputError(`${place}: ${["messages", ...path].join(".")}: ${message}`);
   }
-  const reply = messages.at(-1)?.role === "assistant" ? messages.pop()!.content : undefined;
+  const last = messages.at(-1)?.role === "assistant" ? messages.pop() as Message : undefined;
   if (!messages.some(({ role, content }) => role === "user" && content.trim())) {
     throw new InputError(`${place} has no message from the user`);
   }
-  const right = EXPECTED.safeParse(expected ?? reply).data;
-  if (!right) return { messages, rest };
-  const written = Array.isArray(right) ? right[0] : JSON.stringify(right);
-  const text = [reply, expected].find((each) => typeof each === "string" && each);
-  return { messages, expected: right, answer: text as string | undefined ?? written, rest };
-}
-
-function csvRows(text: string, path: string, { inputColumn, answerColumns }: ExampleOptions) {
-  const { delimiter, titleRows } = csvLayout(text);
-  const [head, ...records] = csvRecords(text, delimiter, path).slice(titleRows);
-  if (!head) return [];
-  const header = head.cells.slice(0, head.cells.findLastIndex(Boolean) + 1);
-  const find = (name: string) =>
-    header.findIndex((heading) => heading.toLowerCase() === name.trim().toLowerCase());
-  const usual = (names: string[]) => names.map(find).find((column) => column >= 0);
-  const named = (name: string) => {
-    if (find(name) >= 0) return find(name);
-    throw new InputError(`${path} has no column "${name}": it has ${header.join(", ")}`);
-  };
-  const twice = header.find((heading, column) => heading && find(heading) !== column);
-  if (twice) throw new InputError(`${path} has two columns named "${twice}": rename one`);
-  // A data frame saves its index as a first column with no heading.
-  const headed = [...header.keys()].filter((column) => header[column]);
-  const longest = () => {
-    const size = (column: number) => sum(records.map(({ cells }) => cells[column]?.length ?? 0));
-    const [column] = headed.toSorted((a, b) => size(b) - size(a));
-    noteOnce(
-      `The input is the column "${header[column]}" of ${path}; --input-column names another`,
-    );
-    return column;
-  };
-  const input = inputColumn === undefined ? usual(INPUT_COLUMNS) ?? longest() : named(inputColumn);
-  const label = usual(ANSWER_COLUMNS);
-  const answers = answerColumns?.map(named) ??
-    (label === undefined ? headed.filter((column) => column !== input) : [label]);
-  return records.map(({ line, cells }) => {
-    if (cells.slice(header.length).some(Boolean)) {
-      throw new InputError(
-        `${path} line ${line} has more cells than the header: put quotes round a value that ` +
-          `holds "${delimiter}"`,
-      );
-    }
-    if (!cells[input]) throw new InputError(`${path} line ${line} has no ${header[input]}`);
-    const expected = answers.length === 1
-      ? cells[answers[0]]
-      : Object.fromEntries(answers.map((column) => [header[column], cells[column] || null]));
-    return { line, row: { prompt: cells[input], expected } };
-  });
-}
-
-/**
- * The header is the first row that is mostly filled and has as many cells as the rows below it.
- * In a file with no such row, as one with a single column, it is the first.
- */
-function csvLayout(text: string): { delimiter: string; titleRows: number } {
-  const firstLine = text.trimStart().split("\n", 1)[0];
-  if (INPUT_COLUMNS.includes(firstLine.trim().toLowerCase())) {
-    return { delimiter: ",", titleRows: 0 };
+  system = textOf(row[layout.system[0]]) || system;
+  if (system && messages[0].role !== "system") {
+    messages.unshift({ role: "system", content: system });
   }
-  const layouts = DELIMITERS.flatMap((delimiter) => {
-    const options = { ...CSV, delimiter, to: SNIFFED_ROWS, skip_records_with_error: true };
-    const rows = parse(text, options).filter((cells) => cells.some((cell) => cell.trim()));
-    const filled = (cells: string[]) => cells.filter((cell) => cell.trim()).length;
-    const most = Math.max(2, ...rows.map(filled));
-    const titleRows = rows.findIndex((cells) => filled(cells) > most / 2);
-    const [header, ...below] = rows.slice(titleRows);
-    const isEven = below.length > titleRows &&
-      below.every(({ length }) => length === header.length);
-    return titleRows >= 0 && isEven ? { delimiter, titleRows } : [];
-  });
-  const [delimiter] = DELIMITERS.toSorted((a, b) =>
-    firstLine.split(b).length - firstLine.split(a).length
-  );
-  return layouts.sort((a, b) => a.titleRows - b.titleRows)[0] ?? { delimiter, titleRows: 0 };
+  const rest = Object.fromEntries(layout.settings.map((key) => [key, row[key]]));
+  // The words beside a call are not the answer.
+  const reply = last?.tool_calls?.length ? undefined : last?.content;
+  if (!answerKey || replies || reply && !listsAlternatives(answerKey)) {
+    return { line, messages, ...answerOf(reply, false), rest };
+  }
+  const given = otherFields.length
+    ? orderedObject(layout.answer.map((key) => [key, row[key] ?? null]))
+    : row[answerKey];
+  const own = answerOf(given, listsAlternatives(answerKey));
+  return { line, messages, ...own, ...own && reply && { answer: reply }, answerKey, rest };
 }
 
-function csvRecords(text: string, delimiter: string, path: string) {
-  try {
-    const records = parse(text, { ...CSV, delimiter, info: true }) as unknown as {
-      record: string[];
-      info: { lines: number };
-    }[];
-    return records.map(({ record, info }) => ({
-      line: info.lines - (record.join().split("\n").length - 1),
-      cells: record.map((cell) => cell.trim()),
-    })).filter(({ cells }) => cells.some(Boolean));
-  } catch (error) {
-    throw new InputError(`Cannot read ${path} as CSV: ${messageOf(error)}`);
+function inputText(row: Row, { input }: Layout): string {
+  return input.map((key) => textOf(row[key])).filter((text) => text.trim()).join("\n\n");
+}
+
+/** A list of messages, also as JSON in a cell. */
+function chatOf(value: unknown): unknown[] | undefined {
+  const isCell = typeof value === "string" && /^\[\s*\{\s*"(role|from|content)"/.test(value);
+  const list = isCell ? jsonOrNothing(value) : value;
+  const isTurn = (turn: unknown) => isJsonObject(turn) && ("role" in turn || "from" in turn);
+  return Array.isArray(list) && list.some(isTurn) ? list : undefined;
+}
+
+function isUsers(turn: unknown): boolean {
+  return isJsonObject(turn) && (turn.role === "user" || turn.from === "human");
+}
+
+function answerOf(
+  value: unknown,
+  mayList: boolean,
+): Pick<Example, "expected" | "answer"> | undefined {
+  // SQuAD gives each answer with its place: as a list of objects, or as an object of lists.
+  const spans = [value].flat();
+  if (spans.every((span) => isJsonObject(span) && "answer_start" in span) && mayList) {
+    value = spans.flatMap((span) => (span as Row).text);
   }
+  if (mayList && Array.isArray(value) && !value.some(isJsonObject)) {
+    const texts = value.map((each) => textOf(each).trim()).filter(Boolean);
+    return texts.length ? { expected: texts, answer: texts[0] } : undefined;
+  }
+  const answer = textOf(value);
+  if (!answer.trim()) return undefined;
+  const fields = /^\s*\{/.test(answer) ? jsonOrNothing(answer) : undefined;
+  const hasFields = isJsonObject(fields) && Object.keys(fields).length &&
+    !isDeeper(fields, MAX_DEPTH);
+  return { expected: hasFields ? plainData(fields) as Row : [answer.trim()], answer };
+}
+
+/** What can be stored and sent with no digit lost. */
+function plainData(value: unknown): unknown {
+  if (isRawNumber(value)) return value.rawJSON;
+  if (Array.isArray(value)) return value.map(plainData);
+  if (!isJsonObject(value)) return value;
+  return Object.fromEntries(Object.entries(value).map(([key, each]) => [key, plainData(each)]));
+}
+
+function isDeeper(value: unknown, depth: number): boolean {
+  if (!Array.isArray(value) && !isJsonObject(value)) return false;
+  return !depth || Object.values(value).some((each) => isDeeper(each, depth - 1));
+}
+
+function describe(path: string, examples: Example[], layout: Layout, unused: string[]): string {
+  const [{ line, messages, answer }] = examples;
+  const shown = (text: string) =>
+    JSON.stringify(text.slice(0, SHOWN_CHARACTERS)) + (text.length > SHOWN_CHARACTERS ? "…" : "");
+  const parts = [
+    ...messages.slice(-4).map(({ role, content }) => [role, shown(content)]),
+    [
+      "answer",
+      answer && shown(answer) + (layout.answer.length ? `, from ${listed(layout.answer)}` : ""),
+    ],
+    ["settings", layout.settings.length && listed(layout.settings)],
+    ["not used", unused.length && listed(unused)],
+  ].filter(([, text]) => text);
+  return [
+    `${path} has ${examples.length} ${
+      examples.length > 1 ? "rows" : "row"
+    }. Line ${line} is read as`,
+    ...parts.map(([name, text]) => `  ${`${name}:`.padEnd(11)}${text}`),
+  ].join("\n");
 }

@@ -1,7 +1,7 @@
 // The shipped tables of GPUs, prices, models and MLPerf results.
 import { z } from "zod";
 import { shippedPath } from "../base/paths.ts";
-import { type Column, parseTable, type TableRow } from "../base/table.ts";
+import { type Column, parseTable } from "../base/table.ts";
 
 export const FRAMEWORKS = ["vllm", "tensorrt", "rocm_other", "other"] as const;
 export const PRECISIONS = ["fp4", "fp8", "int8", "fp16", "bf16"] as const;
@@ -104,6 +104,8 @@ function shippedTable<Schema extends z.ZodObject>(file: string, schema: Schema):
       { type: field.safeParse(1).success ? "number" : "text" },
     ]),
   );
-  const rows: TableRow<typeof columns>[] = parseTable(Deno.readTextFileSync(path), columns, path);
-  return rows.map((row) => schema.parse(row));
+  // Their other columns credit the sources.
+  return parseTable(Deno.readTextFileSync(path), columns, path, () => {}).map((row) =>
+    schema.parse(row)
+  );
 }

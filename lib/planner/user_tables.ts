@@ -4,7 +4,6 @@ import { gpuNames, type GpuSpec, type Price } from "./catalog.ts";
 import { findNamed, unknownName } from "./names.ts";
 
 const MAX_GPUS = 200;
-const MAX_ROWS = 5000;
 const SUMMARY_ROW = /^((grand |sub)?totals?|sum|average|mean|median):?$/i;
 
 const COLUMNS = {
@@ -50,9 +49,6 @@ export async function readUserTable(path: string, known: readonly GpuSpec[]): Pr
   let all = known;
   const today = new Date().toISOString().slice(0, 10);
   const rows = await readTable(path, COLUMNS);
-  if (rows.length > MAX_ROWS) {
-    throw new InputError(`${path} has ${rows.length} rows, and the limit is ${MAX_ROWS}`);
-  }
   for (const { place, gpu_id, price_per_gpu_hr, date, ...specs } of rows) {
     if (SUMMARY_ROW.test(gpu_id)) continue;
     for (const [column, value] of Object.entries({ price_per_gpu_hr, ...specs })) {

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { join } from "node:path";
 import { tempHome } from "../base/testing.ts";
 import { chatWindows, defaultWindows } from "../compress/calibrate/windows.ts";
-import { evaluateTarget } from "../measure/quality_target.ts";
+import { evaluate } from "../jobs/evaluate.ts";
 import { chatEncoder } from "../chat/chat.ts";
 import { tinyCheckpoint } from "../model/testing.ts";
 import { readInputs } from "../optimize/inputs.ts";
@@ -40,10 +40,23 @@ Deno.test("one file calibrates and scores on different rows, in any order and fo
     calibration: chats,
     calibrationTokens: 256,
   });
-  const score = (target) => evaluateTarget(target, { text: sheet, prompts: sheet, threads: 1 });
+  const score = (target) =>
+    evaluate(target, { text: sheet, prompts: sheet, threads: 1, output_tokens: 2 });
   const [own, whole] = [await score(path), await score(model)];
   assert.deepEqual(own.wrong.map(({ prompt }) => prompt), unseen.toReversed());
   assert.equal(own.tokens * 9, whole.tokens * 5);
+});
+
+Deno.test("of a long file, calibration takes a sample from all over it", async () => {
+  await using home = await tempHome();
+  const calibration = join(home.path, "long.csv");
+  const rows = Array.from(
+    { length: 10_003 },
+    (_, at) => `Ticket ${at},team ${Math.floor(at / 1001)}`,
+  );
+  await Deno.writeTextFile(calibration, ["text,category", ...rows].join("\n"));
+  const sample = await calibrationRows({ calibration, calibrationTokens: 4096 });
+  assert.deepEqual([sample.length, new Set(sample.map(({ answer }) => answer)).size], [128, 10]);
 });
 
 Deno.test("chats are calibrated on in the model's template, before the default text", () => {
