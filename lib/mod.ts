@@ -9,6 +9,7 @@ import type { EngineName } from "./runtimes/engine.ts";
 import type { CompileOptions } from "./variant/compile.ts";
 import type { Variant } from "./variant/variant.ts";
 import type { HostProfile } from "./host/profile.ts";
+import type { ServeJobOptions } from "./jobs/serve.ts";
 import type { Quality } from "./measure/quality.ts";
 import type { TaskScore } from "./measure/task_score.ts";
 import type { Options } from "./optimize/options.ts";
@@ -75,27 +76,13 @@ export async function evaluate(
 
 /** As `lathe serve`: the targets, or else the last choice. Resolves once the models are warm. */
 export async function serve(
-  { targets, host, port, slots, api_key: apiKey }: {
-    targets?: string[];
-    host?: string;
-    port?: number;
-    slots?: number;
-    api_key?: string;
-  } = {},
+  options: ServeJobOptions = {},
 ): Promise<{ url: string; close(): Promise<void> }> {
-  const result = targets ? undefined : await (await import("./optimize/choice.ts")).lastChoice();
-  if (!targets && !result) {
-    throw new InputError("Nothing to serve: give targets, or optimize first");
-  }
-  const server = await (await import("./server/serve.ts")).serve({
-    targets,
-    result,
-    host,
-    port,
-    slots,
-    apiKey,
-  });
-  return { url: server.url, close: () => server.close() };
+  const server = await (await import("./jobs/serve.ts")).serve(options);
+  return {
+    url: server.url,
+    close: () => server.close(options.drain_s === undefined ? 0 : undefined),
+  };
 }
 
 /** As `lathe plan`, with the fields of `POST /recommend`. */

@@ -57,8 +57,8 @@ Deno.test("a draft goes with the choice", async (t) => {
   await t.step("it is served with the choice, and with an export of it", async () => {
     const folder = join(home.path, "exported");
     await exportFor(result.choice.path, folder);
-    for (const what of [{ result }, { targets: [folder] }]) {
-      await using server = await serve({ ...options, ...what });
+    for (const what of ["choice", folder]) {
+      await using server = await serve({ ...options, targets: [what] });
       const { complete, get, metric } = caller(server.url);
       await complete({ prompt: "the rain", max_tokens: 20, ignore_eos: true });
       assert.equal((await get("/v1/models")).data[0].draft, "tiny-llama");

@@ -1,8 +1,9 @@
 import { Command, CommanderError } from "commander";
 import { relative } from "node:path";
-import { InputError, messageOf } from "../lib/base/errors.ts";
+import { InputError, LimitError, messageOf } from "../lib/base/errors.ts";
 import { shippedPath } from "../lib/base/paths.ts";
 import { showProgress } from "../lib/base/progress.ts";
+import { LIMIT_MISSED } from "./cli.ts";
 import manifest from "../package.json" with { type: "json" };
 
 /** Each is the default export of the file of its name. Only the one that is asked for loads. */
@@ -56,5 +57,5 @@ try {
 } catch (error) {
   if (error instanceof CommanderError) Deno.exit(error.exitCode === 0 ? 0 : 2);
   console.error(Deno.env.get("LATHE_DEBUG") ? error : `error: ${messageOf(error)}`);
-  Deno.exit(error instanceof InputError ? 2 : 1);
+  Deno.exit(error instanceof InputError ? 2 : error instanceof LimitError ? LIMIT_MISSED : 1);
 }

@@ -3,6 +3,11 @@ export class InputError extends Error {
   override name = "InputError";
 }
 
+/** A budget or a limit that is not met, where there is no result to say so. Commands exit with 3. */
+export class LimitError extends Error {
+  override name = "LimitError";
+}
+
 /** A file that Lathe stored, and that is no longer as it was written. */
 export class DamageError extends InputError {
   /** The message without the remedy, for a caller that mends the file itself. */

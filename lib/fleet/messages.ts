@@ -14,6 +14,16 @@ export const FLEET_FORMAT = 1;
 const STORED = /^sha256:[0-9a-f]{64}$/;
 export const FILE_OPTIONS = ["text", "prompts", "calibration", "requests", "schema"] as const;
 
+/** They travel as the user gave them, and the job itself reads them. */
+const SENT_OPTIONS = z.custom<Options>().superRefine((options, context) => {
+  for (
+    const { message, path }
+      of OPTIONS.omit({ model: true, system_file: true }).safeParse(options).error?.issues ?? []
+  ) {
+    context.addIssue({ code: "custom", message, path });
+  }
+});
+
 const format = z.literal(FLEET_FORMAT);
 const id = z.string().regex(/^[0-9a-f]{16}$/);
 const line = z.string().max(2000).transform((text) => text.replace(/\p{Cc}+/gu, " "));
@@ -29,7 +39,7 @@ export type Task =
 
 const TASK = z.discriminatedUnion("kind", [
   z.strictObject({ format, kind: z.literal("sweep"), job_id: id, job: z.unknown() }),
-  z.strictObject({ format, kind: z.literal("optimize"), options: OPTIONS.omit({ model: true }) }),
+  z.strictObject({ format, kind: z.literal("optimize"), options: SENT_OPTIONS }),
 ]);
 
 const OUTCOME = z.looseObject({ model: z.string(), precision: z.string(), threads: z.int() });

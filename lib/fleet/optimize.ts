@@ -1,9 +1,11 @@
 import { InputError } from "../base/errors.ts";
 import { digest, readText } from "../base/files.ts";
+import { optionsIn } from "../base/options.ts";
 import { homePath, userPath } from "../base/paths.ts";
 import { readQuestions } from "../measure/accuracy.ts";
 import { OPTIONS, type Options, parseOptions } from "../optimize/options.ts";
 import type { Result } from "../optimize/result.ts";
+import { targetName } from "../optimize/target.ts";
 import { connect, type FleetOptions, type TaskSet } from "./task_set.ts";
 import { dispatch } from "./dispatch.ts";
 import { FileStore } from "./file_store.ts";
@@ -61,7 +63,8 @@ export async function optimizeFleet(options: Options, fleet: FleetOptions): Prom
 /** The options as they travel: each local file is checked, sent, and named by its contents. */
 export async function optimizeTask(options: Options, files: FileStore): Promise<Task> {
   const { models } = parseOptions(options);
-  const { model: _, ...sent } = OPTIONS.parse(options);
+  const { model: _, system_file, ...sent } = optionsIn(OPTIONS.shape, options);
+  if (system_file) sent.system = (await readText(userPath(system_file))).trim();
   for (const key of FILE_OPTIONS) {
     const path = sent[key];
     if (path === undefined) continue;
@@ -69,7 +72,7 @@ export async function optimizeTask(options: Options, files: FileStore): Promise<
     sent[key] = await files.sendFile(path);
   }
   sent.models = [];
-  for (const model of models) sent.models.push(await files.sendModel(model));
-  if (sent.draft) sent.draft = await files.sendModel(sent.draft);
+  for (const model of models) sent.models.push(await files.sendModel(await targetName(model)));
+  if (sent.draft) sent.draft = await files.sendModel(await targetName(sent.draft));
   return { format: FLEET_FORMAT, kind: "optimize", options: sent };
 }

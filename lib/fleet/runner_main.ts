@@ -1,4 +1,5 @@
 // A program: runs the tasks of one worker, one at a time.
+import { existsSync } from "node:fs";
 import { mkdir } from "node:fs/promises";
 import { dirname, sep } from "node:path";
 import { answerRequests } from "../base/channel.ts";
@@ -6,6 +7,7 @@ import { homePath, userPath } from "../base/paths.ts";
 import { showProgress } from "../base/progress.ts";
 import { resolveTarget } from "../variant/target.ts";
 import { hostRows } from "../measure/store.ts";
+import { choicePath } from "../optimize/choice.ts";
 import { type JobMemo, runJob } from "../optimize/job_run.ts";
 import type { Options } from "../optimize/options.ts";
 import { FILE_OPTIONS, type Output } from "./messages.ts";
@@ -21,6 +23,8 @@ async function run({ task, paths }: Order): Promise<Output> {
   }
   const options = { ...task.options, models: task.options.models?.map(local) };
   for (const key of [...FILE_OPTIONS, "draft" as const]) options[key] &&= local(options[key]);
+  // A worker may also serve, and its own choice is not the sender's to replace.
+  if (existsSync(choicePath())) options.save = false;
   return await choose(options, Object.values(paths));
 }
 

@@ -2,7 +2,7 @@
 import { formatBytes, formatPercent } from "../base/units.ts";
 import { type Drift, NO_DRIFT } from "../measure/drift.ts";
 import { rounded } from "../measure/footprint.ts";
-import type { Budget, Infeasibility, Limits, Objective, Outcome } from "./result.ts";
+import type { Budget, Capacity, Infeasibility, Limits, Objective, Outcome } from "./result.ts";
 
 /** What a choice rests on, whether measured or predicted. */
 export interface Figures {
@@ -35,12 +35,14 @@ export function describeLimit(limit: keyof Limits, value: number): string {
 }
 
 export function figuresOf(
-  { measured, predicted, replay, drift = NO_DRIFT }: Pick<
+  { measured, predicted, replay, capacity, drift = NO_DRIFT }: Pick<
     Outcome,
-    "measured" | "predicted" | "replay" | "drift"
+    "measured" | "predicted" | "replay" | "capacity" | "drift"
   >,
 ): Figures {
-  if (!measured) return predictedFigures(predicted!, predicted!.quality_loss, { drift });
+  if (!measured) {
+    return predictedFigures({ ...predicted!, capacity }, predicted!.quality_loss, { drift });
+  }
   // A NaN from a broken variant must rank last, not vanish from comparisons.
   const known = (value: number | null | undefined) => Number.isFinite(value) ? value! : Infinity;
   const loss = known(measured.quality_loss);
@@ -59,7 +61,7 @@ export function figuresOf(
         measured.first_token_ms_quartiles[1],
         measured.first_token_ms * (1 + drift.first_token),
       ),
-      max_memory_bytes: measured.peak_memory_bytes,
+      max_memory_bytes: capacity?.memory_bytes ?? measured.peak_memory_bytes,
       max_quality_loss: known(measured.quality_loss_interval?.[1]),
       max_kl: known(measured.kl_interval?.[1]),
       max_accuracy_loss: known(measured.accuracy_loss_interval?.[1]),
@@ -75,6 +77,7 @@ export function predictedFigures(
     first_token_ms: number;
     peak_memory_bytes: number;
     p95_bound_ms?: number;
+    capacity?: Capacity;
   },
   loss: number,
   { margin = 0, damage = Math.log1p(loss), drift = NO_DRIFT } = {},
@@ -88,7 +91,7 @@ export function predictedFigures(
     bounds: {
       max_latency_ms: speed.decode_ms_per_token * (1 + drift.decode),
       max_first_token_ms: speed.first_token_ms * (1 + drift.first_token),
-      max_memory_bytes: speed.peak_memory_bytes,
+      max_memory_bytes: speed.capacity?.memory_bytes ?? speed.peak_memory_bytes,
       max_quality_loss: loss + margin,
       max_kl: 1.1 * damage,
       // Accuracy cannot be predicted. Answers are taken to suffer about as much as perplexity.
@@ -138,28 +141,47 @@ export function ranked<T>(
   return keyed.sort((a, b) => compare(a.key, b.key)).map(({ item }) => item);
 }
 
-/** Says what the nearest miss would need. */
-export function infeasibilityOf(nearest: Figures, limits: Limits): Infeasibility {
-  // A run that is given this value times the variant anew, and the host drifts meanwhile.
+/** Says what the nearest miss would need, and what loss would let one of the `others` in. */
+export function infeasibilityOf(
+  nearest: Figures,
+  limits: Limits,
+  others: readonly Figures[] = [],
+): Infeasibility {
+  const needs = needsOf(nearest, limits);
+  const [{ limit, value }] = needs;
+  const [poorer] = others.filter((each) =>
+    each !== nearest && misses(each, limits).every((missed) => QUALITY_LIMITS.includes(missed))
+  ).sort((a, b) => a.loss - b.loss).map((each) => needsOf(each, limits))
+    .filter((own) => own.length && own.every(({ value }) => value < Infinity));
+  const describe = (list: typeof needs) =>
+    list.map(({ limit, value }) => describeLimit(limit, value)).join(" with ");
+  const asked = needs.map(({ limit }) => ({ limit, value: limits[limit]! }));
+  const orElse = poorer && !QUALITY_LIMITS.includes(limit)
+    ? `. A variant that loses more does meet it, if you allow ${describe(poorer)}`
+    : "";
+  return {
+    message: `No variant meets ${describe(asked)}; the nearest that can be met is ${
+      describe(needs)
+    }${orElse}`,
+    limit,
+    requested: limits[limit]!,
+    nearest: value,
+  };
+}
+
+function needsOf(nearest: Figures, limits: Limits): { limit: keyof Limits; value: number }[] {
+  // A run that is given this value measures the variant anew, and the host drifts meanwhile.
   const { decode, first_token } = nearest.drift;
   const room: Limits = {
     max_latency_ms: decode / 2,
     max_first_token_ms: first_token / 2,
     max_p95_ms: decode / 2,
+    max_memory_bytes: 0.02,
   };
-  const needs = misses(nearest, limits).map((limit) => ({
+  return misses(nearest, limits).map((limit) => ({
     limit,
     value: roundUp(nearest.bounds[limit] * (1 + (room[limit] ?? 0))),
   }));
-  const [{ limit, value }] = needs;
-  const asked = needs.map(({ limit }) => describeLimit(limit, limits[limit]!)).join(" with ");
-  const offered = needs.map(({ limit, value }) => describeLimit(limit, value)).join(" with ");
-  return {
-    message: `No variant meets ${asked}; the nearest that can be met is ${offered}`,
-    limit,
-    requested: limits[limit]!,
-    nearest: value,
-  };
 }
 
 /** With a little room, so that the value still holds as it is printed and typed back. */

@@ -1,6 +1,7 @@
 // Stores the results of `optimize`, and the last choice among them.
 import { existsSync } from "node:fs";
 import { readdir } from "node:fs/promises";
+import { basename, join } from "node:path";
 import { writeTextAtomically } from "../base/atomic.ts";
 import { DamageError, InputError, refuseNewer } from "../base/errors.ts";
 import { readStoredJson } from "../base/files.ts";
@@ -13,16 +14,25 @@ export function lastChoice(): Promise<Result | undefined> {
   return readResult(choicePath());
 }
 
+/** The models among which the last choice was made. */
+export async function lastModels(): Promise<string[] | undefined> {
+  const last = await lastChoice();
+  return last && [...new Set([last.baseline, ...last.variants].map(({ model }) => model))];
+}
+
 export function choicePath(): string {
   return homePath("choice.json");
 }
 
 /** As `lastChoice`, for a command that cannot go on without its variant. */
-export async function requireChoice(): Promise<Result> {
-  const last = await lastChoice();
-  if (!last) throw new InputError("There is no last choice: run optimize first");
-  if (existsSync(last.choice!.path!)) return last;
-  throw new InputError(`The last choice is gone from ${last.choice!.path}: run optimize again`);
+export async function requireChoice(path = choicePath()): Promise<Result> {
+  const result = await readResult(path);
+  if (!result) {
+    throw new InputError("There is no last choice: name a target, or run optimize first");
+  }
+  if (!result.choice) throw new InputError(`${path} holds no choice: its budget was not met`);
+  if (existsSync(result.choice.path!)) return result;
+  throw new InputError(`The choice is gone from ${result.choice.path}: run optimize again`);
 }
 
 export async function readResult(path: string): Promise<Result | undefined> {
@@ -60,6 +70,11 @@ export async function storedResults(): Promise<Result[]> {
 
 export function resultPath(key: string): string {
   return homePath("results", `${key}.json`);
+}
+
+/** Where a result lies, on the machine that made it. As a `TARGET`, that is its choice. */
+export function storedPathOf({ report }: Pick<Result, "report">): string {
+  return join(report!, "..", "..", "results", `${basename(report!, ".html")}.json`);
 }
 
 /** A run that found nothing leaves the last choice as it is. */

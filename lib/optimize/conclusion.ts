@@ -6,6 +6,7 @@ import { describeRecipe } from "../variant/recipe.ts";
 import { STOCK_METHOD } from "../variant/stock.ts";
 import type { Recipe } from "../variant/variant.ts";
 import { costOf, describeLimit, figuresOf, infeasibilityOf, misses, ranked } from "./budget.ts";
+import { describeCapacity } from "./capacity.ts";
 import { DEFAULT_QUALITY_LOSS } from "./options.ts";
 import { type Budget, type Limits, type Outcome, type Result, RESULT_FORMAT } from "./result.ts";
 import { describeReplayed } from "./traffic.ts";
@@ -28,22 +29,27 @@ interface Circumstances {
   stock?: number;
   eligible?(index: number): boolean;
   tie?(a: number, b: number): Tie;
-  /** False if it only compared what it was given. */
-  searched?: boolean;
+  /** Whether it ran in the last race, and may win by it. */
+  finalist?(index: number): boolean;
+  /** Whether pruned variants were among the candidates. */
+  weighedPruning?: boolean;
 }
 
 /** The first outcome is the baseline. */
 export function conclude(
   unjudged: readonly Unjudged[],
   budget: Budget,
-  { stock: stockIndex = -1, eligible = () => true, tie, searched = true }: Circumstances = {},
+  circumstances: Circumstances = {},
 ): Omit<Result, "candidates" | "report" | "workload" | "host" | "provenance"> {
+  const { stock: stockIndex = -1, eligible = () => true, finalist = () => true, tie } =
+    circumstances;
   const all = unjudged.map((each) => ({ ...each, misses: misses(figuresOf(each), budget.limits) }));
   const [baseline] = all;
   const stock = all[stockIndex] ?? null;
   const outcomes = all.filter((_, index) => eligible(index));
   const order = ranked(outcomes.filter(({ check }) => !check?.fault), figuresOf, budget);
-  const choice = order[0]?.misses.length === 0 ? order[0] : null;
+  const finalists = order.filter((outcome) => finalist(all.indexOf(outcome)));
+  const choice = finalists[0]?.misses.length === 0 ? finalists[0] : null;
   const byLatency = (list: Outcome[]) =>
     list.toSorted((a, b) => figuresOf(a).latencyMs - figuresOf(b).latencyMs);
   const frontier = paretoFront(order, (outcome) => {
@@ -58,8 +64,8 @@ export function conclude(
     choice,
     infeasibility: choice
       ? null
-      : order.length
-      ? infeasibilityOf(figuresOf(order[0]), budget.limits)
+      : finalists.length
+      ? infeasibilityOf(figuresOf(finalists[0]), budget.limits, order.map(figuresOf))
       : {
         message: `No variant passed the generation check: ${baseline.check?.fault}`,
         limit: null,
@@ -74,7 +80,7 @@ export function conclude(
     reasons: choice
       ? [
         ...reasonsFor({ choice, baseline, stock }, outcomes, budget, tieWith),
-        ...searched ? [onPruning(choice, outcomes)] : [],
+        ...circumstances.weighedPruning ? [onPruning(choice, outcomes)] : [],
       ]
       : [],
     warnings: budget.limits.max_quality_loss === undefined && loss > DEFAULT_QUALITY_LOSS
@@ -104,14 +110,13 @@ export function describeOutcome(outcome: Outcome, others: readonly Outcome[] = [
 }
 
 export function describeRun(run: Recipe & { method?: string; settings: EngineSettings }): string {
-  const { engine, flash_attention, cache_type, int8_batches } = run.settings;
+  const { engine, flash_attention, cache_type } = run.settings;
   return [
     run.method === STOCK_METHOD && "stock",
     describeRecipe(run),
     engine && `on ${engine}`,
     flash_attention && "flash",
     cache_type && `${cache_type} cache`,
-    int8_batches && "int8 batches",
   ].filter(Boolean).join(" ");
 }
 
@@ -139,6 +144,7 @@ function reasonsFor(
         describeLoss(own.loss)
       }.`,
   ];
+  if (choice.capacity) reasons.push(describeCapacity(choice.capacity));
   if (choice.replay) reasons.push(describeReplayed(choice.replay));
   if (stock && stock !== choice) {
     reasons.push(
@@ -198,6 +204,7 @@ function describeLoss(loss: number): string {
 
 function whatItMisses(outcome: Outcome, limits: Limits): string {
   const [limit] = outcome.misses;
+  if (!limit) return "it was not timed beside the others on a quiet host";
   const needed = Number(figuresOf(outcome).bounds[limit].toPrecision(3));
   return `allowing for noise it needs ${describeLimit(limit, needed)}, not ${
     describeLimit(limit, limits[limit]!).split(" ").slice(1).join(" ")

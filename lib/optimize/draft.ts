@@ -7,6 +7,7 @@ import { describeRecipe } from "../variant/recipe.ts";
 import { resolveDraft, withCutHead } from "../variant/draft.ts";
 import { resolveTarget } from "../variant/target.ts";
 import type { Variant } from "../variant/variant.ts";
+import { describeCapacity, withMeasuredCapacity } from "./capacity.ts";
 import type { OptimizeRequest } from "./options.ts";
 import type { Outcome, Result } from "./result.ts";
 import { servingOf } from "./serving.ts";
@@ -88,6 +89,23 @@ export async function withDraft(
     reasons: [...result.reasons, reason],
     warnings: [...result.warnings, ...pays ? [] : [warning]],
   };
+}
+
+/** The choice's memory was measured without its draft, so that stays only if the two fit together. */
+export async function withFittingDraft(result: Result, leastTokens: number): Promise<Result> {
+  const fitted = await withMeasuredCapacity(result, leastTokens);
+  const capacity = fitted.choice!.capacity!;
+  if (capacity.memory_bytes <= result.limits.max_memory_bytes!) {
+    return {
+      ...fitted,
+      reasons: [...result.reasons, `The draft fits. ${describeCapacity(capacity)}`],
+    };
+  }
+  const { draft: _, ...plain } = result;
+  const reason = `The draft is left out, as the server takes ${
+    formatBytes(capacity.memory_bytes)
+  } with it.`;
+  return { ...plain, reasons: [...result.reasons, reason] };
 }
 
 /** The choice's p95 was proved without its draft, so that stays only if it lowers the bound. */

@@ -1,4 +1,5 @@
 // Reads the files that `optimize` is given, so that a bad one is refused before any work starts.
+import { Buffer } from "node:buffer";
 import { InputError } from "../base/errors.ts";
 import { digest, readJson } from "../base/files.ts";
 import { userPath } from "../base/paths.ts";
@@ -10,6 +11,7 @@ import { DEFAULT_REPLY_TOKENS, requestsOf } from "../measure/replay.ts";
 import type { Workload } from "../measure/workload.ts";
 import { type Example, promptId, readExamples } from "../model/examples.ts";
 import { calibratedOn, calibrationRows } from "../variant/calibration_rows.ts";
+import { type ContextRange, contextRange } from "./capacity.ts";
 import type { OptimizeRequest } from "./options.ts";
 import type { UserTraffic } from "./traffic.ts";
 
@@ -26,6 +28,8 @@ export interface Inputs {
   traffic?: UserTraffic;
   /** The request's own, or else one like its traffic. */
   workload: Workload;
+  /** The contexts that the choice may be served with. */
+  contexts: ContextRange;
 }
 
 export function compressionSettingsOf(request: OptimizeRequest): CompressionSettings {
@@ -58,13 +62,31 @@ export async function readInputs(request: OptimizeRequest): Promise<Inputs> {
   }
   const questions = prompts ? await readQuestions(prompts, reading) : [];
   const schema = request.schema && await readJson(userPath(request.schema));
-  if (!requests) return { reading, text, questions, schema, workload: request.workload };
-  const rows = await readExamples(requests, reading);
+  const rows = requests ? await readExamples(requests, reading) : [];
+  const workload = requests ? workloadLike(rows, request) : request.workload;
+  const contexts = contextRange(
+    workload,
+    request.context_tokens,
+    longestTokens([...rows, ...questions], request),
+  );
+  if (!requests) return { reading, text, questions, schema, workload, contexts };
   const traffic = {
     requests: requestsOf(rows, { maxTokens: request.output_tokens, schema }),
     users: request.workload.concurrency,
   };
-  return { reading, text, questions, schema, traffic, workload: workloadLike(rows, request) };
+  return { reading, text, questions, schema, traffic, workload, contexts };
+}
+
+/** Generous, since a context that is too short for a row would refuse it. */
+function longestTokens(
+  rows: readonly Pick<Example, "messages">[],
+  request: OptimizeRequest,
+): number {
+  const bytes = rows.reduce(
+    (most, { messages }) => Math.max(most, Buffer.byteLength(JSON.stringify(messages))),
+    0,
+  );
+  return Math.ceil(2 * bytes / BYTES_PER_TOKEN) + (request.output_tokens ?? DEFAULT_REPLY_TOKENS);
 }
 
 function workloadLike(rows: readonly Example[], request: OptimizeRequest): Workload {

@@ -1,14 +1,16 @@
-import { digest } from "../base/files.ts";
-import { homePath } from "../base/paths.ts";
+import { digest, readText } from "../base/files.ts";
+import { homePath, userPath } from "../base/paths.ts";
 import { thisHost } from "../host/identity.ts";
+import { isDisturbed } from "../measure/rows.ts";
 import { checkContext } from "../measure/workload.ts";
 import { isIntact } from "../variant/integrity.ts";
 import type { Result } from "./result.ts";
 import { choicePath, resultPath, saveResult, soundResult } from "./choice.ts";
-import { buildDrafts, withDraft, withProvedDraft } from "./draft.ts";
+import { buildDrafts, withDraft, withFittingDraft, withProvedDraft } from "./draft.ts";
 import { readInputs } from "./inputs.ts";
 import { type OptimizeRequest, type Options, parseOptions } from "./options.ts";
 import { type ModelSource, openSource } from "./sources.ts";
+import { targetName } from "./target.ts";
 
 /**
  * Finds the best variant of the models for this host and budget, and makes it the one that `serve`
@@ -16,6 +18,9 @@ import { type ModelSource, openSource } from "./sources.ts";
  */
 export async function optimize(options: Options = {}): Promise<Result> {
   const asked = parseOptions(options);
+  asked.models = await Promise.all(asked.models.map(targetName));
+  if (asked.system_file) asked.system = (await readText(userPath(asked.system_file))).trim();
+  asked.draft &&= await targetName(asked.draft);
   // Whatever can be refused is refused before the downloads and the builds.
   const inputs = await readInputs(asked);
   const request = { ...asked, workload: inputs.workload };
@@ -38,12 +43,16 @@ export async function optimize(options: Options = {}): Promise<Result> {
 
   const key = keyOf(request, sources, inputs, ...drafts?.map(({ id }) => id) ?? []);
   let result = request.remeasure ? undefined : await soundResult(resultPath(key));
-  if (!result || !await areIntact([result.variants, result.draft ?? []].flat())) {
+  if (!result || !await stillHolds(result)) {
     const { Run } = await import("./run.ts");
     const report = homePath("reports", `${key}.html`);
     const found = await new Run(request, sources, inputs).result();
     const mayBuild = request.max_minutes === undefined && request.max_builds !== 0;
     result = await withDraft({ ...found, report }, drafts, mayBuild);
+    if (result.draft && request.max_memory) {
+      // Only a draft that the user named is worth a shorter context.
+      result = await withFittingDraft(result, drafts ? inputs.contexts.least : Infinity);
+    }
     if (result.draft && inputs.traffic) result = await withProvedDraft(result, inputs.traffic);
     await Deno.remove(report).catch(() => {});
   }
@@ -51,8 +60,14 @@ export async function optimize(options: Options = {}): Promise<Result> {
   return result;
 }
 
-async function areIntact(variants: { path: string | null }[]): Promise<boolean> {
-  return !(await Promise.all(variants.map(({ path }) => isIntact(path!)))).includes(false);
+async function stillHolds({ variants, draft, limits }: Result): Promise<boolean> {
+  // What a limit on time ruled out while the host was busy may well meet it now.
+  const isTimed = limits.max_latency_ms ?? limits.max_first_token_ms ?? limits.max_p95_ms;
+  if (isTimed && variants.some(({ measured, misses }) => misses.length && isDisturbed(measured!))) {
+    return false;
+  }
+  const paths = [variants, draft ?? []].flat().map(({ path }) => path!);
+  return (await Promise.all(paths.map((path) => isIntact(path)))).every(Boolean);
 }
 
 function keyOf(request: OptimizeRequest, sources: ModelSource[], ...contents: unknown[]): string {

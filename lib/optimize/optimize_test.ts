@@ -57,16 +57,26 @@ Deno.test("the main job, on a tiny model", async (t) => {
     const said = stderr.split("\n").filter((line) => /^\S/.test(line));
     assert.deepEqual(said, [...new Set(said)]);
     const within = variants.filter(({ measured }) => measured.quality_loss_interval[1] <= 0.05);
+    const faster = within.filter(({ measured }) =>
+      measured.decode_ms_per_token < choice.measured.decode_ms_per_token
+    );
     assert.equal(
-      choice.measured.decode_ms_per_token,
-      Math.min(...within.map(({ measured }) => measured.decode_ms_per_token)),
+      faster.length,
+      first.reasons.filter((each) => /not timed beside/.test(each)).length,
     );
-    assert.ok(
-      Math.abs(
-        choice.measured.oes * choice.measured.decode_ms_per_token * choice.measured.perplexity -
-          1000,
-      ) < 1e-6,
-    );
+    // `evaluate` scores the file anew, in another process.
+    const engine = choice.runtime === "gguf" ? ["--engine", choice.engine] : [];
+    const scored = await runLathe([
+      "evaluate",
+      choice.path,
+      ...engine,
+      "--max-tokens",
+      "512",
+      "--json",
+    ]);
+    const seconds = choice.measured.decode_ms_per_token / 1000;
+    const oes = 1 / (seconds * JSON.parse(scored.stdout).perplexity);
+    assert.ok(Math.abs(choice.measured.oes / oes - 1) < 1e-3, `${choice.measured.oes} ${oes}`);
     assert.ok(
       frontier.some(({ path }) => path === choice.path) && existsSync(choice.path) &&
         existsSync(report),
@@ -102,7 +112,12 @@ Deno.test("the main job, on a tiny model", async (t) => {
   await t.step(
     "with no time it measures only the yardsticks, and can leave the choice alone",
     async () => {
-      const { variants, warnings } = await optimize({ ...small, max_minutes: 0.001, save: false });
+      const { variants, warnings } = await optimize({
+        ...small,
+        calibration_tokens: undefined,
+        max_minutes: 0.001,
+        save: false,
+      });
       assert.deepEqual(new Set(variants.map(({ method }) => method)), new Set(["exact", "stock"]));
       assert.match(warnings.join(), /no time to calibrate.*cut the search short/);
       assert.deepEqual(await lastChoice(), first);

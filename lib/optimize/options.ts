@@ -1,133 +1,159 @@
 import { z } from "zod";
-import { InputError, messageOf } from "../base/errors.ts";
-import { parseBytes, parseShare } from "../base/units.ts";
-import { METHODS } from "../compress/method.ts";
-import { ENGINE_NAMES, MAX_THREADS } from "../runtimes/engine.ts";
-import { DEFAULT_WORKLOAD, WORKLOAD, type Workload } from "../measure/workload.ts";
+import { InputError } from "../base/errors.ts";
+import * as base from "../base/options.ts";
+import {
+  BYTES,
+  flagName,
+  NAME,
+  option,
+  POSITIVE,
+  SHARE,
+  toggle,
+  wholeNumber,
+} from "../base/options.ts";
+import { ENGINE_OPTIONS, WORKLOAD_OPTIONS, workloadOf } from "../measure/run_options.ts";
+import type { Workload } from "../measure/workload.ts";
+import { MAX_SEQUENCES, MAX_TOKENS } from "../runtimes/engine.ts";
 import { RUNTIME_NAME, RUNTIMES } from "../runtimes/registry.ts";
-import { type Budget, OBJECTIVES } from "./result.ts";
+import { METHOD_OPTIONS } from "../variant/options.ts";
+import { type Budget, type Limits, OBJECTIVES } from "./result.ts";
 
 export const DEFAULT_MODEL = "openai-community/gpt2";
 export const DEFAULT_QUALITY_LOSS = 0.05;
 export const DEFAULT_BUILDS = 4;
 const MAX_MODELS = 16;
 
-const positive = z.number().positive();
-const path = z.string().min(1).max(4096);
+export const BUDGET_OPTIONS = {
+  objective: option(
+    z.enum(OBJECTIVES),
+    "<name>",
+    "default: speed, or quality under a limit on latency or memory",
+  ),
+  max_latency_ms: option(POSITIVE, "<ms>", "for each generated token"),
+  max_first_token_ms: option(POSITIVE, "<ms>", "from the prompt to the first token"),
+  max_memory: option(BYTES, "<size>", "of the whole server with full contexts, like 2GiB"),
+  max_quality_loss: option(SHARE, "<share>", "rise in perplexity (default: 5%)"),
+  max_kl: option(POSITIVE, "<nats>", "divergence from the baseline, per token"),
+};
 
-/** A number, or text as the flag takes it. */
-function written(parse: (text: string) => number) {
-  return z.union([z.number().nonnegative(), z.string().max(64)]).transform((value, context) => {
-    try {
-      return typeof value === "number" ? value : parse(value);
-    } catch (error) {
-      context.addIssue({ code: "custom", message: messageOf(error) });
-      return z.NEVER;
-    }
-  });
-}
-
-/** The flags of `optimize`, as snake_case keys. */
 export const OPTIONS = z.strictObject({
-  models: z.array(path).max(MAX_MODELS),
-  model: path,
-  objective: z.enum(OBJECTIVES),
-  max_latency_ms: positive,
-  max_first_token_ms: positive,
-  max_memory: written(parseBytes),
-  max_quality_loss: written(parseShare),
-  max_kl: positive,
-  max_accuracy_loss: written(parseShare),
-  max_p95_ms: positive,
-  ...WORKLOAD.shape,
-  requests: path,
-  users: WORKLOAD.shape.concurrency,
-  threads: z.int().min(1).max(MAX_THREADS),
-  runtime: RUNTIME_NAME,
-  engine: z.enum(ENGINE_NAMES),
-  draft: path,
-  text: path,
-  window: z.int().min(2),
-  max_tokens: z.int().min(2),
-  prompts: path,
-  system: z.string(),
-  input_column: z.string(),
-  answer_columns: z.array(z.string()),
-  schema: path,
-  calibration: path,
-  calibration_tokens: z.int().min(256).max(2 ** 20),
-  method: z.enum(METHODS),
-  max_builds: z.int().min(0).max(1000),
-  max_minutes: positive,
-  remeasure: z.boolean(),
-  /** False leaves the choice that `serve` uses as it is. */
-  save: z.boolean(),
-}).partial();
+  models: z.array(NAME).max(MAX_MODELS).optional(),
+  model: NAME.optional(),
+  ...BUDGET_OPTIONS,
+  max_accuracy_loss: option(SHARE, "<share>", "points of accuracy on --prompts, like 5%"),
+  max_p95_ms: option(POSITIVE, "<ms>", "for the whole of --requests, proved by replay"),
+  ...WORKLOAD_OPTIONS,
+  context_tokens: option(
+    wholeNumber(2, MAX_TOKENS),
+    "<n>",
+    "the room for each request (default: 4096, or what fits in --max-memory)",
+  ),
+  requests: option(NAME, "<file>", "replay these, and choose the slots and settings for them"),
+  users: option(wholeNumber(1, MAX_SEQUENCES), "<n>", "clients that send them (default: 1)"),
+  runtime: option(RUNTIME_NAME, "<name>", "search only this one"),
+  ...ENGINE_OPTIONS,
+  draft: option(NAME, "<model>", "compress this smaller model to guess ahead for the choice"),
+  text: option(
+    NAME,
+    "<file>",
+    "judge quality on this text or these chats (default: built-in text)",
+  ),
+  window: option(wholeNumber(2), "<n>", "tokens read at once (default: 1024)"),
+  max_tokens: option(wholeNumber(2), "<n>", "how much of the text to read (default: 4096)"),
+  prompts: option(NAME, "<file>", "grade the answers to these: JSON Lines or CSV"),
+  system: option(z.string(), "<text>", "the system prompt of rows that have none"),
+  system_file: option(NAME, "<file>", "the same, from a file"),
+  input_column: option(z.string(), "<name>", "in a CSV file"),
+  answer_columns: option(z.array(z.string()), "<list>", "in a CSV file", { separator: "," }),
+  schema: option(NAME, "<file>", "a JSON Schema that the answers must keep to"),
+  ...METHOD_OPTIONS,
+  max_builds: option(
+    wholeNumber(0, 1000),
+    "<n>",
+    `variants to try; 0 only compares the given ones (default: ${DEFAULT_BUILDS})`,
+  ),
+  max_minutes: option(POSITIVE, "<n>", "give the best that can be had in this time"),
+  remeasure: toggle("time everything again"),
+  save: toggle("leave the choice that serve uses as it is").default(true),
+});
 
 export type Options = z.input<typeof OPTIONS>;
+export type CheckedOptions = Partial<z.output<typeof OPTIONS>>;
 
 /** Options that have been checked, with their defaults. */
-export type OptimizeRequest = z.output<typeof OPTIONS> & {
+export type OptimizeRequest = CheckedOptions & {
   models: string[];
   budget: Budget;
   workload: Workload;
 };
 
-export function parseOptions(options: Options, defaultModels = [DEFAULT_MODEL]): OptimizeRequest {
-  const { data, error } = OPTIONS.safeParse(options);
-  if (error) {
+type Name = keyof Options;
+const ROW_FILES: Name[] = ["prompts", "requests", "text", "calibration"];
+
+/** An option would be ignored without one of those that it needs. */
+const NEEDS: { [name in Name]?: Name[] } = {
+  max_accuracy_loss: ["prompts"],
+  max_p95_ms: ["requests"],
+  users: ["requests"],
+  schema: ["prompts", "requests"],
+  system: ROW_FILES,
+  system_file: ROW_FILES,
+  input_column: ROW_FILES,
+  answer_columns: ROW_FILES,
+};
+
+export function parseOptions(options: Options): OptimizeRequest {
+  return requestOf(base.parseOptions(OPTIONS, options));
+}
+
+export function requestOf(
+  options: CheckedOptions,
+  defaultModels = [DEFAULT_MODEL],
+): OptimizeRequest {
+  const isGiven = (name: string) => options[name as Name] !== undefined;
+  for (const [name, others] of Object.entries(NEEDS)) {
+    if (!isGiven(name) || others.some(isGiven)) continue;
+    throw new InputError(`${flagName(name)} needs ${others.map(flagName).join(" or ")}`);
+  }
+  if (options.users && options.concurrency) {
+    throw new InputError("--users says how many requests come at once: give no --concurrency");
+  }
+  const { engine, runtime, model, context_tokens = Infinity } = options;
+  if (engine && runtime) RUNTIMES[runtime].checkSettings({ threads: 1, engine });
+  const workload = workloadOf({ ...options, concurrency: options.users ?? options.concurrency });
+  if (!options.requests && workload.prompt_tokens + workload.output_tokens > context_tokens) {
     throw new InputError(
-      `Bad option ${error.issues[0].path.join(".")}: ${error.issues[0].message}`,
+      `--context-tokens ${context_tokens} cannot hold ${workload.prompt_tokens} prompt and ` +
+        `${workload.output_tokens} output tokens: lower --prompt-tokens or --output-tokens`,
     );
   }
-  const {
-    max_latency_ms,
-    max_first_token_ms,
-    max_memory: max_memory_bytes,
-    max_kl,
-    max_accuracy_loss,
-    max_p95_ms,
-  } = data;
-  if (max_accuracy_loss !== undefined && !data.prompts) {
-    throw new InputError(
-      "--max-accuracy-loss needs --prompts, a file of prompts and expected answers",
-    );
-  }
-  if ((max_p95_ms ?? data.users) !== undefined && !data.requests) {
-    throw new InputError("--max-p95-ms and --users need --requests, a file of requests to replay");
-  }
-  if (data.schema && !data.prompts && !data.requests) {
-    throw new InputError("--schema needs --prompts or --requests");
-  }
-  if (data.engine && data.runtime) {
-    RUNTIMES[data.runtime].checkSettings({ threads: 1, engine: data.engine });
-  }
-  // Someone who names only what the machine can give wants the best model that fits in it.
-  const hostLimited =
-    (max_latency_ms ?? max_first_token_ms ?? max_memory_bytes ?? max_p95_ms) !== undefined;
-  const objective = data.objective ?? (hostLimited ? "quality" : "speed");
-  const guarded = (objective === "speed" || objective === "memory") && max_kl === undefined;
-  const max_quality_loss = data.max_quality_loss ?? (guarded ? DEFAULT_QUALITY_LOSS : undefined);
-  const all = {
-    max_latency_ms,
-    max_first_token_ms,
-    max_memory_bytes,
-    max_quality_loss,
-    max_kl,
-    max_accuracy_loss,
-    max_p95_ms,
-  };
-  const limits = Object.fromEntries(Object.entries(all).filter(([, value]) => value !== undefined));
-  const models = [...new Set([...data.model ? [data.model] : [], ...data.models ?? []])];
+  const models = [...new Set([model ?? [], options.models ?? []].flat())];
   return {
-    ...data,
-    runtime: data.runtime ?? (data.engine && "gguf"),
+    ...options,
+    runtime: runtime ?? (engine && "gguf"),
     models: models.length ? models : defaultModels,
-    budget: { objective, limits },
-    workload: {
-      prompt_tokens: data.prompt_tokens ?? DEFAULT_WORKLOAD.prompt_tokens,
-      output_tokens: data.output_tokens ?? DEFAULT_WORKLOAD.output_tokens,
-      concurrency: data.users ?? data.concurrency ?? DEFAULT_WORKLOAD.concurrency,
-    },
+    budget: budgetOf(options),
+    workload,
   };
+}
+
+function budgetOf(options: CheckedOptions): Budget {
+  const { max_latency_ms, max_first_token_ms, max_memory, max_kl, max_accuracy_loss, max_p95_ms } =
+    options;
+  // Someone who names only what the machine can give wants the best model that fits in it.
+  const hostLimited = max_latency_ms ?? max_first_token_ms ?? max_memory ?? max_p95_ms;
+  const objective = options.objective ?? (hostLimited ? "quality" : "speed");
+  // OES sets its own price on perplexity.
+  const usualLoss = objective === "oes" || max_kl ? undefined : DEFAULT_QUALITY_LOSS;
+  const limits: Limits = {
+    max_latency_ms,
+    max_first_token_ms,
+    max_memory_bytes: max_memory,
+    max_quality_loss: options.max_quality_loss ?? usualLoss,
+    max_kl,
+    max_accuracy_loss,
+    max_p95_ms,
+  };
+  const given = Object.entries(limits).filter(([, value]) => value !== undefined);
+  return { objective, limits: Object.fromEntries(given) };
 }

@@ -3,36 +3,38 @@ import { InputError } from "../base/errors.ts";
 import { digest } from "../base/files.ts";
 import { engineOf } from "../runtimes/registry.ts";
 import { STOCK_METHOD } from "../variant/stock.ts";
-import { isVariantPath } from "../variant/variant.ts";
+import { isVariantPath, type Recipe } from "../variant/variant.ts";
 import { isGgufTarget } from "../runtimes/gguf/source.ts";
 import { knownHost } from "../host/profile.ts";
 import { driftOf } from "../measure/drift.ts";
 import { hostRows } from "../measure/store.ts";
 import { settingsFor } from "../measure/workload.ts";
 import { modelName, readShape } from "../model/checkpoint.ts";
+import type { Layout } from "../model/weights.ts";
+import { CapacityPlanner, contextRange } from "./capacity.ts";
 import { figuresOf } from "./budget.ts";
 import { loadPredictor } from "../policy/predictor.ts";
 import { type Candidate, candidateOf, typicalCandidates } from "./candidates.ts";
 import { Forecaster } from "./forecaster.ts";
 import type { Result } from "./result.ts";
-import { lastChoice, storedResults } from "./choice.ts";
+import { lastModels, storedResults } from "./choice.ts";
 import { conclude, type Unjudged } from "./conclusion.ts";
-import { type Options, parseOptions } from "./options.ts";
+import { type CheckedOptions, requestOf } from "./options.ts";
 import { forecast, type Tried } from "./search.ts";
 import { anchorsOf, engineIn, scopeOf } from "./sources.ts";
 import { expectedLayout } from "../variant/recipe.ts";
+
+const ONLY_FOR_A_RUN = ["requests", "prompts", "text", "calibration", "draft"] as const;
 
 /**
  * Answers as `optimize` would, but builds and times nothing. A variant that an earlier run measured
  * on this host under the same workload has `measured`; any other has only `predicted`.
  */
-export async function recommend(options: Options = {}): Promise<Result> {
-  const last = await lastChoice();
-  const request = parseOptions(
-    options,
-    last && [...new Set([last.baseline, ...last.variants].map(({ model }) => model))],
-  );
-  if (request.requests) throw new InputError("Only a run of optimize can replay requests");
+export async function recommend(options: CheckedOptions = {}): Promise<Result> {
+  for (const name of ONLY_FOR_A_RUN.filter((name) => options[name] !== undefined)) {
+    throw new InputError(`A recommendation builds and measures nothing, so it cannot take ${name}`);
+  }
+  const request = requestOf(options, await lastModels());
   const predictor = await loadPredictor();
   const host = await knownHost();
   const drift = driftOf(await hostRows());
@@ -79,6 +81,7 @@ export async function recommend(options: Options = {}): Promise<Result> {
       drift,
     };
   };
+  const layouts = new Map<string, (recipe: Recipe) => Layout>();
   const warnings = [];
   let candidates = 0;
   for (const model of models) {
@@ -97,6 +100,7 @@ export async function recommend(options: Options = {}): Promise<Result> {
     }
     if (given(model) || (!own.length && model !== models[0])) continue;
     const shape = await readShape(model);
+    layouts.set(model, (recipe) => expectedLayout(shape, recipe));
     const scope = await scopeOf(shape, request);
     const onEngine = (each: Candidate) => ({
       ...each,
@@ -121,7 +125,18 @@ export async function recommend(options: Options = {}): Promise<Result> {
   const stock = outcomes.findIndex(({ method, engine }) =>
     method === STOCK_METHOD && engine === "llama.cpp"
   );
-  const result = conclude(outcomes, request.budget, { stock });
+  const { workload, budget, context_tokens } = request;
+  const planner = new CapacityPlanner(
+    workload,
+    budget.limits,
+    contextRange(workload, context_tokens),
+  );
+  const planned = outcomes.map((outcome) => {
+    const layout = layouts.get(outcome.model)?.(outcome);
+    const run = { ...outcome, layout, peakBytes: figuresOf(outcome).memoryBytes };
+    return { ...outcome, capacity: planner.predict(run, predictor) };
+  });
+  const result = conclude(planned, budget, { stock, weighedPruning: candidates > 0 });
   return {
     ...result,
     warnings: [...result.warnings, ...warnings],

@@ -38,6 +38,16 @@ interface GenerationCheck extends Omit<Generations, "finite"> {
   fault: string | null;
 }
 
+/** How many requests a server takes at once and how long, and the memory that it then needs. */
+export interface Capacity {
+  slots: number;
+  /** For each slot. */
+  context_tokens: number;
+  /** Of all the server's processes, with every slot's context full. */
+  memory_bytes: number;
+  basis: "measured" | "predicted";
+}
+
 /** A variant with its settings, and all that is known of it. */
 export interface Outcome extends Recipe {
   /** Null if it has not been built. */
@@ -60,6 +70,8 @@ export interface Outcome extends Recipe {
     })
     | null;
   check: GenerationCheck | null;
+  /** What a limit on memory is held against. Absent from what the first two releases stored. */
+  capacity?: Capacity;
   /** How it served the requests of `--requests`. */
   replay?: Replayed;
   /** The room that its times had to leave under a limit. Absent: none. */

@@ -2,30 +2,30 @@
 import { InputError } from "../base/errors.ts";
 import { note } from "../base/progress.ts";
 import { formatBytes, formatDuration } from "../base/units.ts";
-import { describeLoad } from "../host/load.ts";
+import { usableThreads } from "../host/limits.ts";
+import type { HostLoad } from "../host/load.ts";
 import { knownHost } from "../host/profile.ts";
-import { releaseKernels } from "../math/products.ts";
 import { type Drift, driftOf } from "../measure/drift.ts";
 import { race } from "../measure/race.ts";
 import { hostRows } from "../measure/store.ts";
 import { loadPredictor, type ProbeTarget } from "../policy/predictor.ts";
 import { figuresOf, misses, ranked } from "./budget.ts";
 import type { Candidate } from "./candidates.ts";
+import { CapacityPlanner, type ModelRun } from "./capacity.ts";
 import { conclude, describeRun, type Tie, type Unjudged } from "./conclusion.ts";
 import { Deadline } from "./deadline.ts";
 import { Durations, RACE_LIMIT_S, usualCandidate } from "./durations.ts";
+import { fieldOf, holdFinal } from "./final.ts";
 import { decodeMs, Forecaster, type Tuning } from "./forecaster.ts";
 import type { Inputs } from "./inputs.ts";
 import { DEFAULT_BUILDS, type OptimizeRequest } from "./options.ts";
-import type { Result } from "./result.ts";
+import type { Capacity, Result } from "./result.ts";
 import { forecast, keptOutByNoise, nextToBuild, type Proposal, type Tried } from "./search.ts";
 import { servingOf } from "./serving.ts";
 import { engineIn, type ModelSource, openSource } from "./sources.ts";
 import { isProved, type Setup, TrafficRunner } from "./traffic.ts";
 import { LONGER_TEXT, outcomeOf, type Trial, TrialRunner } from "./trials.ts";
 
-/** They are all in memory at once, beside the baseline and the stock file. */
-const FINALISTS = 2;
 /** Other settings of the leader are raced too, unless they are predicted to be this much slower. */
 const MAX_SLOWDOWN = 1.25;
 const MAX_TUNINGS = 2;
@@ -43,6 +43,10 @@ export class Run {
   #trials: Trial[] = [];
   #stock?: Trial;
   #candidates: Candidate[] = [];
+  #planner: CapacityPlanner;
+  /** What real servers took, by `serverKey`. */
+  #capacities = new Map<string, Capacity>();
+  #tie: (a: Trial, b: Trial) => Tie = () => undefined;
   #warnings = new Set<string>();
 
   constructor(
@@ -52,6 +56,7 @@ export class Run {
   ) {
     this.#deadline = new Deadline(60 * (request.max_minutes ?? Infinity));
     this.#runner = new TrialRunner(request, inputs);
+    this.#planner = new CapacityPlanner(request.workload, request.budget.limits, inputs.contexts);
     this.#traffic = inputs.traffic && new TrafficRunner(inputs.traffic);
   }
 
@@ -72,14 +77,16 @@ export class Run {
     }
     await this.#search(builds);
     await this.#scoreMoreText();
-    await this.#tune();
     const met = this.#isMet();
-    let tie = await this.#race();
-    await this.#prove();
-    // The race may show the leader to be too slow after all, and that earns one more build.
-    if (met && !this.#isMet() && await this.#search(1)) {
-      tie = await this.#race();
-      await this.#prove();
+    await this.#prove(this.#trials, (leader) => this.#proveMemory(leader));
+    await this.#tune();
+    let final = await this.#final();
+    // The final may show the leader to be too slow or large after all, and that earns one more build.
+    if (met && !this.#isMet() && await this.#search(1)) final = await this.#final();
+    if (final.load) {
+      this.#warnings.add(
+        `During the timing ${final.load}. Run again with --remeasure when it is quiet.`,
+      );
     }
     note(`That took ${formatDuration(this.#deadline.elapsedS)}`);
 
@@ -87,10 +94,11 @@ export class Run {
     const result = conclude(trials.map((trial) => this.#outcome(trial)), request.budget, {
       stock: this.#stock && trials.indexOf(this.#stock),
       eligible: (index) => this.#isEligible(trials[index]),
-      tie: (a, b) => tie(trials[a], trials[b]),
-      searched: builds > 0,
+      finalist: (index) => final.finalists.includes(trials[index]),
+      tie: (a, b) => this.#tie(trials[a], trials[b]),
+      weighedPruning: this.#candidates.some(({ recipe }) => recipe.prune),
     });
-    const task = result.choice ? this.#bestFirst()[0].task : undefined;
+    const task = result.choice ? this.#bestFirst(final.finalists)[0].task : undefined;
     return {
       ...result,
       ...task && { task },
@@ -116,12 +124,15 @@ export class Run {
 
   /** Says how long the run will take, and gives up calibration if there is no time for it. */
   async #plan(anchors: Candidate[]): Promise<void> {
-    const { max_builds = DEFAULT_BUILDS, max_minutes = Infinity, method, calibration } =
-      this.request;
+    const { max_builds = DEFAULT_BUILDS, max_minutes = Infinity } = this.request;
+    const { method, calibration, calibration_tokens } = this.request;
     const seconds = (builds: number) => this.#durations.run(this.sources, anchors, builds);
     const calibrates = max_builds > 0 &&
       this.sources.some((source) => this.#durations.calibrating(source));
-    if (calibrates && !method && !calibration && !this.#deadline.allows(seconds(1))) {
+    if (
+      calibrates && !(method ?? calibration ?? calibration_tokens) &&
+      !this.#deadline.allows(seconds(1))
+    ) {
       this.#warnings.add(
         `--max-minutes ${max_minutes} left no time to calibrate, which loses less quality and ` +
           `needs about ${formatDuration(seconds(1))}.`,
@@ -173,11 +184,7 @@ export class Run {
     const before = this.#trials.length;
     for (let left = builds; left > 0; left--) {
       const tried = this.#tried();
-      const proposals = forecast(
-        this.#candidates,
-        tried,
-        (each) => this.#forecaster.speedsUnderTraffic(each),
-      )
+      const proposals = forecast(this.#candidates, tried, (each) => this.#expected(each))
         .filter(({ figures }) =>
           figures.memoryBytes <= this.#forecaster.predictor.host.memory_bytes
         );
@@ -190,6 +197,14 @@ export class Run {
       await this.#try(next.candidate, next.figures.loss);
     }
     return this.#trials.length > before;
+  }
+
+  #expected(candidate: Candidate) {
+    const speeds = this.#forecaster.speedsUnderTraffic(candidate);
+    const { layout, recipe: { runtime } } = candidate;
+    const [{ settings }] = this.#forecaster.tunings(candidate);
+    const run = { layout, runtime, settings, peakBytes: speeds.peak_memory_bytes };
+    return { ...speeds, capacity: this.#planner.predict(run, this.#forecaster.predictor) };
   }
 
   async #scoreMoreText(): Promise<void> {
@@ -215,14 +230,50 @@ export class Run {
     }
   }
 
-  /** Proves the leader's p95, and then that of any other that takes the lead within the limits. */
-  async #prove(): Promise<void> {
-    let [leader] = this.#bestFirst();
-    while (leader?.replay && !isProved(leader.replay)) {
-      note(`Proving the p95 of ${describeRun({ ...leader.variant, ...leader.tuning })}`);
-      leader.replay = await this.#traffic!.tune(this.#setupOf(leader), leader.replay, this.#drift);
-      if (this.#isMet()) [leader] = this.#bestFirst();
+  #final() {
+    const sparesThreads = ({ tuning }: Trial) =>
+      !this.request.threads && tuning.settings.threads < usableThreads();
+    return holdFinal({
+      yardsticks: this.#yardsticks(),
+      bestFirst: () => this.#bestFirst(),
+      sparesThreads,
+      withAllThreads: ({ candidate, expectedLoss, tuning }) => {
+        const wanted = JSON.stringify({ ...tuning.settings, threads: usableThreads() });
+        const twin = this.#forecaster.tunings(candidate)
+          .find(({ settings }) => JSON.stringify(settings) === wanted);
+        return this.#try(candidate, expectedLoss, twin ?? { settings: JSON.parse(wanted) });
+      },
+      race: (field) => this.#race(field),
+      prove: (finalists) =>
+        this.#prove(finalists, async (leader) => {
+          await this.#proveMemory(leader);
+          await this.#proveP95(leader);
+        }),
+    });
+  }
+
+  /** Proves the leader, and then any other that takes the lead within the limits. */
+  async #prove(among: Trial[], prove: (leader: Trial) => Promise<void>): Promise<void> {
+    const proved = new Set<Trial>();
+    for (let [leader] = this.#bestFirst(among); leader && !proved.has(leader);) {
+      await prove(leader);
+      proved.add(leader);
+      const [next] = this.#bestFirst(among);
+      if (!this.#misses(next)) leader = next;
     }
+  }
+
+  async #proveMemory(trial: Trial): Promise<void> {
+    if (!this.request.max_memory || this.#capacities.has(serverKey(trial))) return;
+    const { predictor } = this.#forecaster;
+    const capacity = await this.#planner.measure(runOf(trial), predictor, this.#setupOf(trial));
+    this.#capacities.set(serverKey(trial), capacity);
+  }
+
+  async #proveP95(trial: Trial): Promise<void> {
+    if (!trial.replay || isProved(trial.replay)) return;
+    note(`Proving the p95 of ${describeRun({ ...trial.variant, ...trial.tuning })}`);
+    trial.replay = await this.#traffic!.tune(this.#setupOf(trial), trial.replay, this.#drift);
   }
 
   #setupOf(trial: Trial): Setup {
@@ -231,35 +282,26 @@ export class Run {
     return { path: trial.variant.path, serving };
   }
 
-  #field(): Trial[] {
-    const fixed = [...new Set([this.#trials[0], this.#stock ?? this.#trials[0]])];
-    return [
-      ...fixed,
-      ...this.#bestFirst().filter((trial) => !fixed.includes(trial)).slice(0, FINALISTS),
-    ];
+  #yardsticks(): Trial[] {
+    return [this.#trials[0], ...this.#stock ? [this.#stock] : []];
   }
 
-  /** Times the baseline, the stock file and the finalists in turns. Gives which of them tie. */
-  async #race(): Promise<(a: Trial, b: Trial) => Tie> {
-    await releaseKernels();
+  /** Times the field in turns, and notes which of them tie. */
+  async #race(field: Trial[]): Promise<HostLoad> {
     this.#runner.release();
-    const field = this.#field();
     const entrants = field.map(({ variant, tuning, timing }) => (
       { variant, settings: tuning.settings, memoryBytes: timing.peak_memory_bytes }
     ));
     const timeLimitS = Math.min(RACE_LIMIT_S, this.#deadline.leftS / 2);
     const { results, host_load } = await race(entrants, this.request.workload, { timeLimitS });
     field.forEach((trial, lane) => trial.timing = results[lane].measured);
-    const load = describeLoad(host_load);
-    if (load) {
-      this.#warnings.add(`During the timing ${load}. Run again with --remeasure when it is quiet.`);
-    }
     await this.#learn();
-    return (a, b) => {
+    this.#tie = (a, b) => {
       const [standing, lane] = [results[field.indexOf(a)], field.indexOf(b)];
       if (!standing?.tied_with.includes(lane)) return undefined;
       return standing.undecided.includes(lane) ? "too noisy" : "equal";
     };
+    return host_load;
   }
 
   async #try(
@@ -303,21 +345,24 @@ export class Run {
 
   /** Whether a step still leaves time for the race. */
   #hasTime(seconds: number): boolean {
-    const raceS = this.#durations.racing(this.#field().map(({ candidate }) => candidate));
+    const field = fieldOf(this.#yardsticks(), this.#bestFirst());
+    const raceS = this.#durations.racing(field.map(({ candidate }) => candidate));
     if (this.#deadline.allows(seconds + raceS)) return true;
     this.#warnings.add(`--max-minutes ${this.request.max_minutes} cut the search short.`);
     return false;
   }
 
-  #bestFirst(): Trial[] {
-    const sound = this.#trials.filter((trial) => !trial.check.fault && this.#isEligible(trial));
+  #bestFirst(among = this.#trials): Trial[] {
+    const sound = among.filter((trial) => !trial.check.fault && this.#isEligible(trial));
     return ranked(sound, (trial) => figuresOf(this.#outcome(trial)), this.request.budget);
   }
 
+  #misses(trial?: Trial): boolean {
+    return !trial || misses(figuresOf(this.#outcome(trial)), this.request.budget.limits).length > 0;
+  }
+
   #isMet(): boolean {
-    return this.#tried().some(({ figures, faulty }) =>
-      !faulty && !misses(figures, this.request.budget.limits).length
-    );
+    return !this.#misses(this.#bestFirst()[0]);
   }
 
   /** The stock file is measured on llama.cpp even for a user who will run nothing there. */
@@ -332,7 +377,9 @@ export class Run {
   }
 
   #outcome(trial: Trial): Unjudged {
-    return outcomeOf(trial, this.request.workload, this.#drift);
+    const capacity = this.#capacities.get(serverKey(trial)) ??
+      this.#planner.predict(runOf(trial), this.#forecaster.predictor);
+    return outcomeOf(trial, this.request.workload, this.#drift, capacity);
   }
 
   #tried(): Tried[] {
@@ -342,4 +389,13 @@ export class Run {
       faulty: !!trial.check.fault,
     }));
   }
+}
+
+function runOf({ variant: { layout, runtime }, tuning: { settings }, timing }: Trial): ModelRun {
+  return { layout, runtime, settings, peakBytes: timing.peak_memory_bytes };
+}
+
+/** Threads make little difference to a server's memory. */
+function serverKey({ variant, tuning }: Trial): string {
+  return JSON.stringify([variant.id, { ...tuning.settings, threads: undefined }]);
 }

@@ -4,7 +4,6 @@ import { shapeFromConfig } from "../model/config.ts";
 import { costOf, infeasibilityOf, misses, predictedFigures, ranked } from "./budget.ts";
 import { OBJECTIVES } from "./result.ts";
 import { typicalCandidates } from "./candidates.ts";
-import { parseOptions } from "./options.ts";
 import { forecast, keptOutByNoise, nextToBuild } from "./search.ts";
 
 const all = typicalCandidates("m", shapeFromConfig({ model_type: "gpt2" }, "m"), "onnx");
@@ -144,18 +143,4 @@ Deno.test("a host's drift keeps room under a limit on time, in what is built and
   const missed = predictedFigures(speedsOf(chain[3]), 0, { drift });
   assert.deepEqual(misses(missed, limits), ["max_latency_ms"]);
   assert.ok(infeasibilityOf(missed, limits).nearest > 1.1 * missed.bounds.max_latency_ms);
-});
-
-Deno.test("the default loss limit guards only the objectives that would trade quality away unasked", () => {
-  const budgets = [{}, { objective: "oes" }, { max_memory: "2 GiB" }, {
-    objective: "speed",
-    max_kl: 0.1,
-  }].map((each) => parseOptions(each).budget);
-  assert.deepEqual(budgets, [
-    { objective: "speed", limits: { max_quality_loss: 0.05 } },
-    { objective: "oes", limits: {} },
-    { objective: "quality", limits: { max_memory_bytes: 2 ** 31 } },
-    { objective: "speed", limits: { max_kl: 0.1 } },
-  ]);
-  assert.throws(() => parseOptions({ max_latency: 5 }), /max_latency/);
 });

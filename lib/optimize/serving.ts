@@ -7,10 +7,12 @@ import { InputError, refuseNewer } from "../base/errors.ts";
 import { readJson } from "../base/files.ts";
 import { userPath } from "../base/paths.ts";
 import { usableThreads } from "../host/limits.ts";
-import { type EngineSettings, SETTINGS } from "../runtimes/engine.ts";
+import { type EngineSettings, MAX_SLOTS, SETTINGS } from "../runtimes/engine.ts";
 import { engineOf, RUNTIME_NAME } from "../runtimes/registry.ts";
 import { isVariantPath } from "../variant/variant.ts";
 import type { Outcome, Result } from "./result.ts";
+
+export const DEFAULT_SLOTS = 4;
 
 const FORMAT = 1;
 const FILE = "serving.json";
@@ -22,6 +24,8 @@ const SERVING = z.object({
   concurrency: SETTINGS.shape.sequences,
   /** It met a limit on memory with `concurrency` sequences, so it may not fit with more. */
   memory_limited: z.boolean(),
+  /** What the server then took with full contexts. The first two releases did not measure it. */
+  memory_bytes: z.number().optional(),
   /** These two are set if replays chose them, for `concurrency` users. */
   slots: SETTINGS.shape.sequences.optional(),
   speculation: z.boolean().optional(),
@@ -30,7 +34,7 @@ export type Serving = z.infer<typeof SERVING>;
 
 export function servingOf(
   { choice, workload, limits }:
-    & { choice: Pick<Outcome, "settings" | "runtime" | "replay"> | null }
+    & { choice: Pick<Outcome, "settings" | "runtime" | "replay" | "capacity"> | null }
     & Pick<Result, "workload" | "limits">,
 ): Serving {
   return {
@@ -39,9 +43,25 @@ export function servingOf(
     runtime: choice!.runtime,
     concurrency: workload.concurrency,
     memory_limited: limits.max_memory_bytes !== undefined,
+    memory_bytes: choice!.capacity?.basis === "measured"
+      ? choice!.capacity.memory_bytes
+      : undefined,
     slots: choice!.replay?.slots,
     speculation: choice!.replay?.speculation,
   };
+}
+
+/** What a server takes from a choice, unless it is `asked` for some slots or concurrency. */
+export function slotsOf(
+  kept: Partial<Pick<Serving, "concurrency" | "memory_limited" | "slots">> = {},
+  asked: { slots?: number; concurrency?: number } = {},
+): { slots: number; sequences: number } {
+  const { concurrency = 0, memory_limited } = kept;
+  const wanted = Math.max(concurrency, asked.concurrency ?? 0, memory_limited ? 1 : DEFAULT_SLOTS);
+  const proved = (asked.concurrency ?? 0) <= concurrency ? kept.slots : undefined;
+  const slots = asked.slots ?? proved ?? Math.min(wanted, MAX_SLOTS);
+  // The spare sequence keeps a preempted job's cache, so that it resumes without a new prefill.
+  return { slots, sequences: memory_limited ? slots : slots + 1 };
 }
 
 /** A choice's settings for this host, which may have fewer cores than the one that made it. */

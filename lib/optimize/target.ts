@@ -1,5 +1,5 @@
-// Every command takes the same kinds of target. Here the two that name something stored become paths.
-import { existsSync } from "node:fs";
+// Every command takes the same kinds of target. Here those that name something stored become paths.
+import { existsSync, statSync } from "node:fs";
 import { InputError } from "../base/errors.ts";
 import { userPath } from "../base/paths.ts";
 import { warnOnce } from "../base/progress.ts";
@@ -20,13 +20,16 @@ export interface Target {
   name: string;
   /** How a choice is to be run, be it the last one or one that was exported. */
   serving?: Serving;
-  /** Only for the last choice. */
+  /** For the last choice, and for the file of a stored result. */
   result?: Result;
 }
 
 /** A file or folder that exists wins over any other meaning of its name. */
 export async function findTarget(name: string): Promise<Target> {
-  if (existsSync(userPath(name))) return { name, serving: await readServing(name) };
+  const path = userPath(name);
+  const stored = statSync(path, { throwIfNoEntry: false });
+  if (stored?.isFile() && path.endsWith(".json")) return targetOf(await requireChoice(path));
+  if (stored) return { name, serving: await readServing(name) };
   if (name === CHOICE) return targetOf(await requireChoice());
   return { name: VARIANT_ID.test(name) ? await pathOfVariant(name) : name };
 }

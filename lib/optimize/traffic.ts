@@ -165,7 +165,7 @@ function replayedOf({ serving }: Setup, replays: Replay[], drift: Drift): Replay
 
 async function replayInChild(order: ReplayOrder): Promise<Replay> {
   await using child = new RequestChannel<ReplayOrder, Replay>(
-    import.meta.resolve("../server/replay_main.ts"),
+    import.meta.resolve("../server/serve_main.ts"),
     `Cannot replay the requests on ${order.path}`,
   );
   return await child.ask(order);

@@ -6,7 +6,6 @@ import { NO_DRIFT } from "../measure/drift.ts";
 import { tinyGguf } from "../runtimes/gguf/testing.ts";
 import { serve } from "../server/serve.ts";
 import { listVariants } from "../variant/library.ts";
-import { lastChoice } from "./choice.ts";
 import { laterBoundMs, TrafficRunner } from "./traffic.ts";
 
 const SETUP = { path: "model", serving: {} };
@@ -70,7 +69,7 @@ Deno.test("optimize grades a given file and replays its requests, and builds not
   assert.ok(Math.max(...replays_p95_ms) <= p95_bound_ms);
   assert.match(await Deno.readTextFile(report), /Line 2: “&lt;b&gt;late[^]*Your traffic/);
 
-  await using server = await serve({ result: await lastChoice(), port: 0 });
+  await using server = await serve({ targets: ["choice"], port: 0 });
   assert.equal(server.models[0].options.slots, choice.replay.slots);
   assert.doesNotMatch(await (await fetch(`${server.url}/policy`)).text(), /late<|twice/);
 });

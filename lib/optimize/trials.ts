@@ -3,7 +3,6 @@ import { digest } from "../base/files.ts";
 import { homePath } from "../base/paths.ts";
 import { note } from "../base/progress.ts";
 import { formatPercent } from "../base/units.ts";
-import { releaseKernels } from "../math/products.ts";
 import { Evaluator, type QualityOptions } from "../measure/quality.ts";
 import { DEFAULT_TEXT_TOKENS } from "../measure/quality_text.ts";
 import { engineOf } from "../runtimes/registry.ts";
@@ -24,13 +23,16 @@ import type { Candidate } from "./candidates.ts";
 import { describeRun, type Unjudged } from "./conclusion.ts";
 import type { Tuning } from "./forecaster.ts";
 import type { Inputs } from "./inputs.ts";
-import type { Outcome } from "./result.ts";
+import type { Capacity, Outcome } from "./result.ts";
 import type { OptimizeRequest } from "./options.ts";
 import type { ModelSource } from "./sources.ts";
 import type { Replayed } from "./traffic.ts";
 
 /** Enough to steer the search. The finalists are timed again, together. */
 export const SEARCH_EFFORT = { rounds: 2, seconds: 0.5 };
+
+/** Raise it when the same model would answer the same prompts differently. */
+const CHECKS_VERSION = 2;
 
 /** Times as long, for a variant that only noise keeps out. */
 export const LONGER_TEXT = 4;
@@ -59,9 +61,13 @@ export function outcomeOf(
   { variant, tuning, expectedLoss, timing, quality, check, replay }: Trial,
   workload: Workload,
   drift: Drift,
+  capacity: Capacity,
 ): Unjudged {
   const { path, model, runtime, precision, prune, method, bytes } = variant;
-  const settings = settingsFor(tuning.settings, workload);
+  const settings = {
+    ...settingsFor(tuning.settings, workload),
+    context_tokens: capacity.context_tokens,
+  };
   // Under another tokenizer only the loss, which is taken per byte, can be compared.
   const perplexity = quality.kl === undefined
     ? quality.baseline_perplexity! * (1 + quality.quality_loss!)
@@ -72,6 +78,7 @@ export function outcomeOf(
     predicted: tuning.prediction ? { ...tuning.prediction, quality_loss: expectedLoss } : null,
     measured: { ...timing, ...quality, oes: 1000 / (timing.decode_ms_per_token * perplexity) },
     check,
+    capacity,
     ...replay && { replay },
     drift,
   };
@@ -93,7 +100,6 @@ export class TrialRunner {
       }, --threads ${settings.threads}`,
     );
     const variant = await source.build(attempt.candidate);
-    await releaseKernels();
     this.#baseline ??= { variant, settings };
     this.#evaluator ??= await this.#openEvaluator();
     const evidence = await this.#examine(variant, settings);
@@ -169,9 +175,9 @@ export class TrialRunner {
 
   /** Kept apart from the measurements, which get shared, since it holds generated text. */
   #behaviour(variant: Variant, settings: EngineSettings): Promise<Behaviour> {
-    const { cache_type, int8_batches, engine } = settings;
+    const { cache_type, engine } = settings;
     const { questions, schema } = this.inputs;
-    const key = digest(variant.id, cache_type ?? int8_batches, engine, questions, schema);
+    const key = digest(CHECKS_VERSION, variant.id, cache_type, engine, questions, schema);
     const find = async () => {
       const path = homePath("checks", `${(await knownHost()).key}-${key}.json`);
       // A cache that is missing or damaged is made again.

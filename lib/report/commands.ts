@@ -1,13 +1,10 @@
 // The shell commands that pages offer for copying.
 import { isAbsolute } from "node:path";
+import { shellWords } from "../base/shell.ts";
 import { describeLimit } from "../optimize/budget.ts";
+import { storedPathOf } from "../optimize/choice.ts";
 import type { Budget, Limits, Outcome, Result } from "../optimize/result.ts";
 import type { VariantSummary } from "./variants.ts";
-
-/** A name with a space or a quote in it stays one word of a POSIX shell. */
-function word(text: string): string {
-  return /^[\w./:@+-]+$/.test(text) ? text : `'${text.replaceAll("'", `'\\''`)}'`;
-}
 
 export function describeBudget({ objective, limits }: Budget): string {
   const given = Object.entries(limits).filter(([, value]) => typeof value === "number");
@@ -20,9 +17,9 @@ export function describeBudget({ objective, limits }: Budget): string {
 export function compileCommand(
   { model, runtime, precision, prune, method }: VariantSummary,
 ): string {
-  if (method === "given") return `lathe serve ${word(model)}`;
+  if (method === "given") return `lathe serve ${shellWords(model)}`;
   return [
-    `lathe compile ${word(model)} --runtime ${runtime} --precision ${precision}`,
+    `lathe compile ${shellWords(model)} --runtime ${runtime} --precision ${precision}`,
     prune && `--prune ${prune}`,
     (method === "quick" || method === "nearest") && `--method ${method}`,
   ].filter(Boolean).join(" ");
@@ -30,9 +27,11 @@ export function compileCommand(
 
 /** A shipped result has no file on the reader's machine, so its search has to run there first. */
 export function serveCommand(result: Result, { path }: Outcome): string {
-  if (path && isAbsolute(path)) return `lathe serve ${word(path)}`;
+  if (path && isAbsolute(path)) {
+    return `lathe serve ${shellWords(result.report ? storedPathOf(result) : path)}`;
+  }
   const models = [
-    ...new Set([result.baseline, ...result.variants].map(({ model }) => word(model))),
+    ...new Set([result.baseline, ...result.variants].map(({ model }) => shellWords(model))),
   ];
   return `lathe optimize ${models.join(" ")} ${describeBudget(result)}\nlathe serve`;
 }

@@ -8,8 +8,10 @@ import { watchLoad } from "../host/load.ts";
 import { median } from "../math/stats.ts";
 import { figuresOf, misses, ranked } from "../optimize/budget.ts";
 import type { Outcome, Result } from "../optimize/result.ts";
+import { keptSettings } from "../optimize/serving.ts";
 import { Adaptation, type LoadReading, type VariantCost } from "./adaptation.ts";
 import type { Log } from "./app.ts";
+import type { ModelPlan } from "./model_plan.ts";
 import type { Deployment, ServedModel } from "./served_model.ts";
 
 const READING_MS = 1000;
@@ -39,14 +41,33 @@ interface AdaptOptions {
   watchHost?: () => (engineCpuMs: number) => Omit<LoadReading, "active" | "latencyMs">;
 }
 
+/** What a model may move to: other threads, and other variants if it is a choice. */
+export function adaptOptions(
+  { target: { result, serving }, threads, deploy }: ModelPlan,
+): Pick<AdaptOptions, "alternatives" | "limitMs"> {
+  const usual = serving ? keptSettings(serving).threads : usableThreads();
+  const alternatives = (result ? eligibleOutcomes(result) : [undefined]).map((outcome) => ({
+    threads: threads ?? outcome?.threads ?? usual,
+    latencyMs: outcome?.measured?.decode_ms_per_token,
+    memoryBytes: outcome?.measured?.peak_memory_bytes,
+    deploy: (threads: number) => deploy(threads, outcome),
+  }));
+  return { alternatives, limitMs: result?.limits.max_latency_ms };
+}
+
 /** The choice, then the frontier's built variants that keep every limit but those on speed. */
 export function eligibleOutcomes(result: Result): Outcome[] {
   const { max_latency_ms: _latency, max_first_token_ms: _firstToken, ...kept } = result.limits;
-  const others = result.frontier.filter((outcome) =>
-    outcome.path && outcome.path !== result.choice!.path && existsSync(outcome.path) &&
+  const choice = result.choice!;
+  // Only the choice's server was measured, so no other is sure to fit but a smaller form of it.
+  const fits = ({ model, engine, bytes }: Outcome) =>
+    kept.max_memory_bytes === undefined ||
+    (model === choice.model && engine === choice.engine && bytes <= choice.bytes);
+  const others = result.frontier.filter(fits).filter((outcome) =>
+    outcome.path && outcome.path !== choice.path && existsSync(outcome.path) &&
     outcome.measured && !outcome.check?.fault && !misses(figuresOf(outcome), kept).length
   );
-  return [result.choice!, ...ranked(others, figuresOf, { ...result, limits: kept })];
+  return [choice, ...ranked(others, figuresOf, { ...result, limits: kept })];
 }
 
 /** Keeps a model within its budget until the signal fires. */

@@ -5,7 +5,7 @@ import { userPath } from "../base/paths.ts";
 import { knownHost } from "../host/profile.ts";
 import { parseHubId } from "../model/hub_id.ts";
 import { lastChoice } from "../optimize/choice.ts";
-import { OPTIONS, type Options } from "../optimize/options.ts";
+import { type CheckedOptions, OPTIONS } from "../optimize/options.ts";
 import type { Outcome, Result } from "../optimize/result.ts";
 import type { Change } from "./adapt_loop.ts";
 import { ApiError, invalid } from "./errors.ts";
@@ -109,7 +109,7 @@ export function addPolicyRoutes(
 }
 
 /** It computes for a good part of a second, which would hold up tokens and `/health`. */
-async function recommendAside(options: Options): Promise<Result> {
+async function recommendAside(options: CheckedOptions): Promise<Result> {
   const worker = new Worker(import.meta.resolve("./recommend_worker.ts"), { type: "module" });
   try {
     return await new Promise((resolve, reject) => {

@@ -1,0 +1,41 @@
+import assert from "node:assert/strict";
+import * as fc from "fast-check";
+import { contextRange, fitContext } from "./capacity.ts";
+
+const WORKLOAD = { prompt_tokens: 32, output_tokens: 64, concurrency: 1 };
+
+Deno.test("a context holds a chat, the workload and the longest request, or is what was asked", () => {
+  assert.deepEqual(contextRange(WORKLOAD), { least: 1024, most: 4096 });
+  assert.deepEqual(contextRange(WORKLOAD, undefined, 3000), { least: 3000, most: 4096 });
+  assert.deepEqual(contextRange({ ...WORKLOAD, prompt_tokens: 8000 }), { least: 8064, most: 8064 });
+  assert.deepEqual(contextRange(WORKLOAD, 256), { least: 256, most: 256 });
+});
+
+Deno.test("however wrong the predictions, the context was measured to fit unless the least does not", async () => {
+  const between = (min, max) => fc.integer({ min, max });
+  await fc.assert(
+    fc.asyncProperty(
+      between(1000, 9000),
+      between(-3000, 3000),
+      fc.constantFrom(0, 0.5, 1, 2),
+      async (limit, offset, slope) => {
+        const measured = [];
+        const truth = (tokens) => 1000 + tokens;
+        const { tokens, bytes } = await fitContext(
+          { least: 1000, most: 4096 },
+          limit,
+          (tokens) => 1000 + offset + slope * tokens,
+          (tokens) => Promise.resolve(truth(measured[measured.push(tokens) - 1])),
+        );
+        assert.ok(measured.includes(tokens) && new Set(measured).size === measured.length);
+        assert.equal(bytes, truth(tokens));
+        assert.equal(bytes <= limit, truth(1000) <= limit);
+        if (slope !== 1) return;
+        const steps = [1000, 1024, 1536, 2048, 2560, 3072, 3584, 4096];
+        assert.equal(tokens, steps.findLast((each) => truth(each) <= limit) ?? 1000);
+        assert.ok(measured.length <= 2);
+      },
+    ),
+    { seed: 1, numRuns: 300 },
+  );
+});

@@ -1,0 +1,129 @@
+// How one target is to be served: its variant, its draft, its slots and its settings.
+import { warn } from "../base/progress.ts";
+import { type EmbedderTarget, findEmbedder } from "../embed/target.ts";
+import { usableThreads } from "../host/limits.ts";
+import type { Outcome } from "../optimize/result.ts";
+import { keptSettings, type Serving, slotsOf } from "../optimize/serving.ts";
+import { type Target, targetName } from "../optimize/target.ts";
+import type { EngineSettings } from "../runtimes/engine.ts";
+import { engineOf } from "../runtimes/registry.ts";
+import { exportedDraft, resolveDraft } from "../variant/draft.ts";
+import { resolveTarget, withEngine } from "../variant/target.ts";
+import type { Variant } from "../variant/variant.ts";
+import { namesOf } from "./names.ts";
+import { inOwnProcess } from "./process_host.ts";
+import type { Deployment, ModelKind } from "./served_model.ts";
+
+/** What the user asks of every model. It overrides the defaults, and a choice's own settings. */
+export interface ModelOptions {
+  slots?: number;
+  /** Without `slots`, there are at least this many. */
+  concurrency?: number;
+  settings?: Partial<EngineSettings>;
+  speculate?: boolean;
+  /** A smaller model to guess ahead. Default: the choice's, or one that was exported with a target. */
+  draft?: string;
+}
+
+export interface ModelPlan {
+  kind: ModelKind;
+  target: Target;
+  source: Variant | EmbedderTarget;
+  slots: number;
+  /** Those that the user gave. */
+  threads?: number;
+  /** Starts as planned, or else with other threads or another variant of the choice's frontier. */
+  deploy(threads?: number, other?: Outcome): Promise<Deployment>;
+}
+
+export async function planModel(
+  target: Target,
+  options: ModelOptions,
+  isAlone: boolean,
+): Promise<ModelPlan> {
+  const { name, serving, result } = target;
+  const flags = defined(options.settings ?? {});
+  const { slots, sequences } = slotsOf(serving, options);
+  const embedder = await findEmbedder(name);
+  if (embedder) {
+    const deploy = () => Promise.resolve(deployEmbedder(embedder, flags));
+    return { kind: "embedding", target, source: embedder, slots, deploy };
+  }
+
+  const source = await resolveTarget(name, flags);
+  const speculate = serving?.speculation === false && !options.draft ? false : options.speculate;
+  const draftName = options.draft
+    ? await targetName(options.draft)
+    : result?.draft?.path ?? exportedDraft(source);
+  const draft = draftName && speculate !== false ? await resolveDraft(draftName) : undefined;
+  const memoryLimited = serving?.memory_limited;
+  if (memoryLimited) {
+    const fault = whyMemoryMayGrow(serving, { ...options, slots, settings: flags }, isAlone);
+    if (fault) {
+      warn(`${source.model} was chosen under --max-memory, and may now take more: ${fault}`);
+    }
+  }
+
+  const deploy = async (threads?: number, other?: Outcome): Promise<Deployment> => {
+    const variant = other ? await resolveTarget(other.path!) : source;
+    // Under a limit on memory, only the choice's settings were measured.
+    const kept = other && !memoryLimited ? other : serving;
+    const settings = await withEngine(variant, {
+      threads: usableThreads(),
+      ...kept && keptSettings(kept),
+      ...flags,
+      ...defined({ threads }),
+      sequences,
+    });
+    const { runtime, precision, prune } = variant;
+    const ownDraft = variant.model === source.model ? draft : undefined;
+    return {
+      launch: inOwnProcess({ variant, draft: ownDraft, settings, slots, speculate, memoryLimited }),
+      details: {
+        runtime,
+        engine: engineOf(runtime, settings),
+        precision,
+        prune,
+        threads: settings.threads,
+        draft: ownDraft && namesOf([ownDraft])[0],
+      },
+    };
+  };
+  return { kind: "language", target, source, slots, threads: flags.threads, deploy };
+}
+
+function whyMemoryMayGrow(
+  serving: Serving,
+  { slots = 0, settings = {}, draft }: ModelOptions,
+  isAlone: boolean,
+): string | undefined {
+  const { threads: _, context_tokens = 0, ...others } = settings;
+  const kept: Record<string, unknown> = serving.settings;
+  const [changed] = Object.entries(others).find(([name, value]) => value !== kept[name]) ?? [];
+  if (!isAlone) return "other models are served beside it";
+  if (draft) return "it has another draft";
+  if (changed) return `it was measured with another ${changed}`;
+  if (slots > serving.concurrency || context_tokens > serving.settings.context_tokens) {
+    return `it was measured with --slots ${serving.concurrency} --context-tokens ${serving.settings.context_tokens}`;
+  }
+}
+
+function deployEmbedder(target: EmbedderTarget, flags: Partial<EngineSettings>): Deployment {
+  const { threads = usableThreads(), context_tokens } = flags;
+  return {
+    launch: inOwnProcess({ target, settings: { threads, context_tokens } }),
+    details: {
+      runtime: target.runtime,
+      engine: "llama.cpp",
+      precision: target.precision,
+      prune: 0,
+      threads,
+    },
+  };
+}
+
+function defined<T extends object>(values: T): Partial<T> {
+  return Object.fromEntries(
+    Object.entries(values).filter(([, value]) => value !== undefined),
+  ) as Partial<T>;
+}
