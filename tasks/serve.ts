@@ -1,5 +1,5 @@
 import process from "node:process";
-import { startEngineProcess } from "../lib/server/process_host.ts";
+import { startEngineProcess } from "../lib/server/pool/process_host.ts";
 import { SERVE, serve } from "../lib/jobs/serve.ts";
 import { TARGET_HELP } from "../lib/optimize/target.ts";
 import { command, print } from "./cli.ts";

@@ -1,7 +1,7 @@
 // What every generating route says of a generation that has ended.
 import { z } from "zod";
 import type { Delta } from "../generate/protocol.ts";
-import type { Generation } from "./served_model.ts";
+import type { Generation } from "./pool/served_model.ts";
 
 export const USAGE = z.object({
   prompt_tokens: z.int(),

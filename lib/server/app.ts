@@ -4,16 +4,16 @@ import { requestId } from "hono/request-id";
 import { routePath } from "hono/route";
 import manifest from "../../package.json" with { type: "json" };
 import { InputError, messageOf } from "../base/errors.ts";
-import { addDocsRoutes } from "./docs_routes.ts";
-import { addEmbeddingsRoute } from "./embeddings_route.ts";
+import { addDocsRoutes } from "./web/api.ts";
+import { addEmbeddingsRoute } from "./openai/embeddings_route.ts";
 import { ApiError, invalid } from "./errors.ts";
 import { type Access, checkCaller, keysOf, requireKey } from "./guard.ts";
-import { addInferRoute } from "./infer_route.ts";
-import { addOpenAiRoutes } from "./openai_routes.ts";
-import { plannerRoutes } from "./planner_routes.ts";
-import { addPolicyRoutes, type PolicySource } from "./policy_routes.ts";
-import { addResponsesRoute } from "./responses_route.ts";
-import type { ServedModel } from "./served_model.ts";
+import { addInferRoute } from "./infer/api.ts";
+import { addOpenAiRoutes } from "./openai/api.ts";
+import { plannerRoutes } from "./policy/planner_routes.ts";
+import { addPolicyRoutes, type PolicySource } from "./policy/policy_routes.ts";
+import { addResponsesRoute } from "./openai/responses_route.ts";
+import type { ServedModel } from "./pool/served_model.ts";
 import { addStatusRoutes } from "./status_routes.ts";
 
 /** Monitors ask for these all day, and would bury everything else. */

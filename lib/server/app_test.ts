@@ -5,8 +5,8 @@ import { z } from "zod";
 import { seededRandom } from "../base/random.ts";
 import { babbles, says } from "../runtimes/scripted.ts";
 import { DispatchStats } from "./dispatch.ts";
-import { CHAT, COMPLETION } from "./openai_schemas.ts";
-import { ResponseCache } from "./response_cache.ts";
+import { CHAT, COMPLETION } from "./openai/schemas.ts";
+import { ResponseCache } from "./pool/response_cache.ts";
 import { scriptedServer, until } from "./testing.ts";
 
 const model = "scripted";

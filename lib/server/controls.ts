@@ -7,7 +7,7 @@ import type { ConstraintSource, GenerationRequest } from "../generate/protocol.t
 import { invalid } from "./errors.ts";
 import { cacheScope } from "./guard.ts";
 import { LIMITS } from "./limits.ts";
-import type { Generation, ServedModel } from "./served_model.ts";
+import type { Generation, ServedModel } from "./pool/served_model.ts";
 import { asWritten, nameIgnored } from "./unknown_fields.ts";
 
 /** Clients of llama-server send -1 for no limit. */

@@ -2,7 +2,7 @@
 import type { Context } from "hono";
 import type { Delta } from "../generate/protocol.ts";
 import { ApiError, cancelled } from "./errors.ts";
-import type { Exchange } from "./exchange.ts";
+import type { Exchange } from "./pool/exchange.ts";
 
 const encoder = new TextEncoder();
 

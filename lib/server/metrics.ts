@@ -1,7 +1,7 @@
 import { Counter, Gauge, Histogram, Registry } from "prom-client";
 import type { CountName, Report } from "../generate/protocol.ts";
 import { DispatchStats } from "./dispatch.ts";
-import type { RequestOutcome, ServedModel } from "./served_model.ts";
+import type { RequestOutcome, ServedModel } from "./pool/served_model.ts";
 
 const BUCKETS_S = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30];
 const REQUEST_BUCKETS_S = [...BUCKETS_S.slice(3), 60, 120, 300, 600];

@@ -10,9 +10,9 @@ import { engineOf } from "../runtimes/registry.ts";
 import { exportedDraft, resolveDraft } from "../variant/draft.ts";
 import { resolveTarget, withEngine } from "../variant/target.ts";
 import type { Variant } from "../variant/variant.ts";
-import { namesOf } from "./names.ts";
-import { inOwnProcess } from "./process_host.ts";
-import type { Deployment, ModelKind } from "./served_model.ts";
+import { namesOf } from "./pool/names.ts";
+import { inOwnProcess } from "./pool/process_host.ts";
+import type { Deployment, ModelKind } from "./pool/served_model.ts";
 
 /** What the user asks of every model. It overrides the defaults, and a choice's own settings. */
 export interface ModelOptions {

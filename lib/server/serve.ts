@@ -1,14 +1,14 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { InputError } from "../base/errors.ts";
 import { findTarget, type Target } from "../optimize/target.ts";
-import type { Change } from "./adapt_loop.ts";
+import type { Change } from "./pool/adapt_loop.ts";
 import type { Log } from "./app.ts";
 import { type Access, isLoopback, keysOf } from "./guard.ts";
 import { DEFAULT_MAX_QUEUE } from "./limits.ts";
 import type { Listener } from "./listen.ts";
-import { checkNames, namesOf } from "./names.ts";
+import { checkNames, namesOf } from "./pool/names.ts";
 import { type ModelOptions, type ModelPlan, planModel } from "./model_plan.ts";
-import { ServedModel } from "./served_model.ts";
+import { ServedModel } from "./pool/served_model.ts";
 
 export interface ServeOptions extends Access, ModelOptions {
   /** Each keeps its own settings. With none, no model is loaded. */
@@ -107,7 +107,7 @@ export async function serve(options: ServeOptions): Promise<Server> {
     await Promise.all(models.map(({ ready }) => ready));
     for (const [index, model] of changes ? models.entries() : []) {
       if (model.kind !== "language") continue;
-      const { adapt, adaptOptions } = await import("./adapt_loop.ts");
+      const { adapt, adaptOptions } = await import("./pool/adapt_loop.ts");
       adapt(model, {
         ...adaptOptions(plans[index]),
         changes: changes!,

@@ -4,7 +4,7 @@ import { currentPlanner } from "../planner/planner.ts";
 import { DISPATCH, DispatchStats } from "./dispatch.ts";
 import { Metrics } from "./metrics.ts";
 import { route } from "./routing.ts";
-import type { ServedModel } from "./served_model.ts";
+import type { ServedModel } from "./pool/served_model.ts";
 
 const tag = "Status";
 

@@ -3,9 +3,9 @@ import { setTimeout as sleep } from "node:timers/promises";
 import OpenAI from "openai";
 import { scriptedModel, type ScriptedOptions } from "../runtimes/scripted.ts";
 import { type AppOptions, createApp } from "./app.ts";
-import { localHost } from "./host.ts";
+import { localHost } from "./pool/host.ts";
 import { sumSamples } from "./metrics.ts";
-import { type Deployment, ServedModel } from "./served_model.ts";
+import { type Deployment, ServedModel } from "./pool/served_model.ts";
 
 export type TestOptions =
   & ScriptedOptions

@@ -10,7 +10,7 @@ import { roundYears } from "../../lib/planner/features.ts";
 import { estimate, type GpuPredictor } from "../../lib/planner/predictor.ts";
 import { rooflineTokensPerS } from "../../lib/planner/roofline.ts";
 import { observe, trainPredictor } from "../../lib/planner/training.ts";
-import { plannerRoutes } from "../../lib/server/planner_routes.ts";
+import { plannerRoutes } from "../../lib/server/policy/planner_routes.ts";
 import type { PlannerResult } from "../../lib/site/benchmarks.ts";
 import { benchCommand, keptParts, publish, table } from "../cli.ts";
 

@@ -1,0 +1,78 @@
+import type { OpenAPIHono } from "@hono/zod-openapi";
+import { z } from "zod";
+import { TIMINGS, totals, USAGE, wholeChoices } from "../answer.ts";
+import { CONTROLS, generate, JSON_SCHEMA, TOKEN_COUNT } from "../controls.ts";
+import { exampleModel, findModel } from "../pool/find_model.ts";
+import { ReplyReader, trimUnfinished } from "../reply.ts";
+import { route } from "../routing.ts";
+import type { ServedModel } from "../pool/served_model.ts";
+
+const TEXT_TOKENS = 256;
+
+const REQUEST = CONTROLS.extend({
+  prompt: z.string().min(1),
+  format: z.union([z.enum(["raw", "json"]), JSON_SCHEMA], "Give raw, json or a schema").nullish(),
+  max_new_tokens: TOKEN_COUNT.describe("Another name for max_tokens"),
+  chat: z.boolean().nullish().describe("Ask as a user's message. Default: if the model can chat"),
+  trim_unfinished: z.boolean().nullish().describe("Drop a last sentence that was cut off"),
+});
+
+const ANSWER = z.object({
+  response: z.string(),
+  thinking: z.string().nullable(),
+  finish_reason: z.enum(["stop", "length"]),
+  model: z.string(),
+  usage: USAGE,
+  timings: TIMINGS,
+});
+
+export function addInferRoute(app: OpenAPIHono, models: readonly ServedModel[]): void {
+  route(app, {
+    method: "post",
+    path: "/infer",
+    summary: "Answer a prompt, with sampling that suits small models",
+    tag: "Lathe",
+    body: REQUEST,
+    example: {
+      model: exampleModel(models),
+      prompt: "What is the capital of France?",
+      max_tokens: 32,
+    },
+    lenient: true,
+    answer: ANSWER,
+  }, async (c, body) => {
+    const model = findModel(models, body.model);
+    const format = body.format ?? "raw";
+    const schema = format === "raw" ? undefined : format === "json" ? { type: "object" } : format;
+    const isProse = schema === undefined && !body.grammar;
+    const asChat = body.chat ?? (await model.hostInfo()).hasChatTemplate;
+    const usualTokens = isProse ? Math.max(TEXT_TOKENS, body.min_tokens ?? 0) : undefined;
+    const generation = await generate(c, model, {
+      ...body,
+      temperature: body.temperature ?? 0.3,
+      top_p: body.top_p ?? 0.7,
+      top_k: body.top_k ?? 50,
+      repetition_penalty: body.repetition_penalty ?? 1.2,
+      // Structure has to repeat itself.
+      no_repeat_ngram_size: body.no_repeat_ngram_size ?? (isProse ? 3 : 0),
+    }, {
+      prompts: [asChat ? { messages: [{ role: "user", content: body.prompt }] } : body.prompt],
+      sampling: {
+        penaltySparesPrompt: typeof body.repetition_penalty !== "number",
+        banSparesPrompt: typeof body.no_repeat_ngram_size !== "number",
+      },
+      maxTokens: body.max_tokens ?? body.max_new_tokens ?? usualTokens,
+      constraint: schema === undefined ? undefined : { kind: "schema", schema },
+    });
+    const [{ text, finish }] = await wholeChoices(generation);
+    const { content, reasoning } = new ReplyReader(generation.accepted.thinking)
+      .read(text, true);
+    return {
+      response: body.trim_unfinished && isProse ? trimUnfinished(content) : content,
+      thinking: reasoning.trim() || null,
+      finish_reason: finish.reason,
+      model: model.options.name,
+      ...totals(generation),
+    };
+  });
+}

@@ -1,0 +1,166 @@
+// Builds an answer of the Responses API from the chunks of a chat, with the events that tell of it.
+import type { z } from "zod";
+import type { totals } from "../answer.ts";
+import type { ApiError } from "../errors.ts";
+import { newId } from "./choices.ts";
+import type { CHAT_CHUNK } from "./schemas.ts";
+import type { OutputItem, ResponseObject, ResponseRequest } from "./responses_schemas.ts";
+
+type Chunk = z.infer<typeof CHAT_CHUNK>["choices"][number];
+
+/** For each kind of text: the list of its item that holds it, and how its events begin. */
+const TEXT_KINDS = {
+  output_text: { list: "content", partEvent: "content_part", textEvent: "output_text" },
+  reasoning_text: { list: "content", partEvent: "content_part", textEvent: "reasoning_text" },
+  summary_text: {
+    list: "summary",
+    partEvent: "reasoning_summary_part",
+    textEvent: "reasoning_summary_text",
+  },
+} as const;
+type TextKind = keyof typeof TEXT_KINDS;
+
+export class ResponseWriter {
+  readonly response: ResponseObject;
+  #events = "";
+  #sequence = 0;
+  #cutOff = false;
+  /** The item that is being written, which is the last of the output. */
+  #open?: { item: OutputItem; part?: { type: TextKind; text: string } };
+
+  constructor(private readonly request: ResponseRequest, model: string) {
+    this.response = {
+      id: newId("resp_"),
+      object: "response",
+      created_at: Math.floor(Date.now() / 1000),
+      model,
+      status: "in_progress",
+      output: [],
+      error: null,
+      incomplete_details: null,
+      usage: null,
+      instructions: request.instructions ?? null,
+      max_output_tokens: request.max_output_tokens ?? null,
+      metadata: request.metadata ?? {},
+      parallel_tool_calls: request.parallel_tool_calls ?? true,
+      previous_response_id: null,
+      reasoning: { effort: null, summary: null, ...request.reasoning },
+      store: false,
+      temperature: request.temperature ?? null,
+      text: { format: request.text?.format ?? { type: "text" } },
+      tool_choice: request.tool_choice ?? "auto",
+      tools: request.tools ?? [],
+      top_p: request.top_p ?? null,
+      truncation: "disabled",
+    };
+    for (const type of ["created", "in_progress"]) this.#emit(type, { response: this.response });
+  }
+
+  /** The server-sent events since the last call. */
+  takeEvents(): string {
+    const events = this.#events;
+    this.#events = "";
+    return events;
+  }
+
+  write({ delta, finish_reason }: Chunk): void {
+    // Nothing summarizes, so a client that asks for a summary gets the reasoning in its place.
+    const reasoning = this.request.reasoning?.summary ? "summary_text" : "reasoning_text";
+    if (delta.reasoning_content) this.#writeText(reasoning, delta.reasoning_content);
+    if (delta.content) this.#writeText("output_text", delta.content);
+    for (const { id, function: { name, arguments: json } } of delta.tool_calls ?? []) {
+      const item = { type: "function_call" as const, ...newItem("fc_"), call_id: id!, name };
+      const call = this.#openItem({ ...item, arguments: "" });
+      call.arguments = json;
+      this.#emit("function_call_arguments.delta", { ...this.#place(), delta: json });
+      this.#emit("function_call_arguments.done", { ...this.#place(), name, arguments: json });
+      this.#closeItem();
+    }
+    this.#cutOff ||= finish_reason === "length";
+  }
+
+  finish({ usage, timings }: ReturnType<typeof totals>): void {
+    const status = this.#cutOff ? "incomplete" : "completed";
+    if (!this.response.output.length) this.#writeText("output_text", "");
+    this.#closeItem(status);
+    const reasoned = this.response.output.some(({ type }) => type === "reasoning");
+    Object.assign(this.response, {
+      status,
+      incomplete_details: this.#cutOff ? { reason: "max_output_tokens" } : null,
+      usage: {
+        input_tokens: usage.prompt_tokens,
+        input_tokens_details: usage.prompt_tokens_details,
+        output_tokens: usage.completion_tokens,
+        // The tokens of reasoning are not counted apart.
+        output_tokens_details: reasoned ? undefined : { reasoning_tokens: 0 },
+        total_tokens: usage.total_tokens,
+      },
+      timings,
+    });
+    this.#emit(status, { response: this.response });
+  }
+
+  fail({ body: { error } }: ApiError): void {
+    Object.assign(this.response, { status: "failed", error });
+    this.#emit("failed", { response: this.response });
+    // OpenAI's clients throw only for an event with an `error` at its top.
+    this.#send({ ...error, error, type: "error" });
+  }
+
+  #writeText(kind: TextKind, text: string): void {
+    const { list, partEvent, textEvent } = TEXT_KINDS[kind];
+    const isAnswer = kind === "output_text";
+    if (this.#open?.part?.type !== kind) {
+      const item = this.#openItem<OutputItem>(
+        isAnswer
+          ? { type: "message", ...newItem("msg_"), role: "assistant", content: [] }
+          : { type: "reasoning", ...newItem("rs_"), content: [], summary: [] },
+      );
+      const part = { type: kind, text: "", ...isAnswer && { annotations: [], logprobs: [] } };
+      Object.assign(item, { [list]: [this.#open!.part = part] });
+      this.#emit(`${partEvent}.added`, { ...this.#place(), part });
+    }
+    this.#open!.part!.text += text;
+    this.#emit(`${textEvent}.delta`, { ...this.#place(), delta: text, logprobs: [] });
+  }
+
+  #openItem<Item extends OutputItem>(item: Item): Item {
+    this.#closeItem();
+    this.#open = { item };
+    this.#emit("output_item.added", { output_index: this.response.output.push(item) - 1, item });
+    return item;
+  }
+
+  #closeItem(status: OutputItem["status"] = "completed"): void {
+    if (!this.#open) return;
+    const { item, part } = this.#open;
+    if (part) {
+      const { partEvent, textEvent } = TEXT_KINDS[part.type];
+      this.#emit(`${textEvent}.done`, { ...this.#place(), text: part.text, logprobs: [] });
+      this.#emit(`${partEvent}.done`, { ...this.#place(), part });
+    }
+    item.status = status;
+    this.#emit("output_item.done", { output_index: this.response.output.length - 1, item });
+    this.#open = undefined;
+  }
+
+  #place(): object {
+    const { item, part } = this.#open!;
+    const place = { item_id: item.id, output_index: this.response.output.length - 1 };
+    return part ? { ...place, [`${TEXT_KINDS[part.type].list}_index`]: 0 } : place;
+  }
+
+  #emit(name: string, fields: object): void {
+    this.#send({ type: `response.${name}`, ...fields });
+  }
+
+  #send(event: { type: string; [field: string]: unknown }): void {
+    if (!this.request.stream) return;
+    const json = JSON.stringify({ ...event, sequence_number: this.#sequence++ });
+    this.#events += `event: ${event.type}\ndata: ${json}\n\n`;
+  }
+}
+
+function newItem(prefix: string) {
+  return { id: newId(prefix), status: "in_progress" as const };
+}

@@ -1,0 +1,74 @@
+import type { OpenAPIHono } from "@hono/zod-openapi";
+import type { Delta } from "../../generate/protocol.ts";
+import { totals, wholeChoices } from "../answer.ts";
+import { startChat } from "./chat.ts";
+import { isKept } from "../controls.ts";
+import { ApiError } from "../errors.ts";
+import { eventStream } from "../event_stream.ts";
+import { exampleModel, findModel } from "../pool/find_model.ts";
+import { cacheScope } from "../guard.ts";
+import { KEPT } from "../limits.ts";
+import { chatChunks } from "./choices.ts";
+import { asChatRequest } from "./responses_input.ts";
+import { ResponseWriter } from "./responses_output.ts";
+import { RESPONSE, RESPONSE_EVENT, RESPONSE_REQUEST } from "./responses_schemas.ts";
+import { route } from "../routing.ts";
+import type { ServedModel } from "../pool/served_model.ts";
+import { TextCache } from "../text_cache.ts";
+
+export function addResponsesRoute(app: OpenAPIHono, models: readonly ServedModel[]): void {
+  // By default the AI SDK sends an earlier answer as a reference, so it could not take two turns.
+  const recentItems = new TextCache(KEPT.items, KEPT.itemCharacters);
+  route(app, {
+    method: "post",
+    path: "/v1/responses",
+    summary: "Answer a conversation, as items",
+    tag: "OpenAI",
+    body: RESPONSE_REQUEST,
+    example: {
+      model: exampleModel(models),
+      input: "What is the capital of France?",
+      max_output_tokens: 32,
+    },
+    lenient: true,
+    answer: RESPONSE,
+    event: RESPONSE_EVENT,
+  }, async (c, body) => {
+    const model = findModel(models, body.model);
+    const scope = cacheScope(c, body.cache_salt);
+    const chat = asChatRequest(body, (id) => recentItems.get(scope + id));
+    const { generation, style } = await startChat(c, model, chat);
+    const writer = new ResponseWriter(body, model.options.name);
+    const chunksOf = chatChunks(style);
+    const write = (delta: Delta) => {
+      for (const chunk of chunksOf(delta)) writer.write(chunk);
+      return writer.takeEvents();
+    };
+    const finish = () => {
+      writer.finish(totals(generation));
+      for (const item of isKept(body) ? writer.response.output : []) {
+        recentItems.add(scope + item.id, JSON.stringify(item));
+      }
+      return writer.takeEvents();
+    };
+    if (body.stream) {
+      return eventStream(c, generation.exchange, {
+        start: writer.takeEvents(),
+        delta: write,
+        end: finish,
+        failure(error) {
+          writer.fail(error);
+          return writer.takeEvents();
+        },
+      });
+    }
+    (await wholeChoices(generation)).forEach(write);
+    finish();
+    return writer.response;
+  });
+  for (const path of ["/v1/responses/:id{resp_.*}", "/v1/conversations/*"]) {
+    app.all(path, () => {
+      throw new ApiError(404, "not_stored", "Lathe stores no responses or conversations");
+    });
+  }
+}

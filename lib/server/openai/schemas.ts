@@ -1,0 +1,156 @@
+import { z } from "zod";
+import { TIMINGS, USAGE } from "../answer.ts";
+import {
+  CONTROLS,
+  EFFORT,
+  JSON_OBJECT,
+  JSON_SCHEMA,
+  TOKEN_COUNT,
+  tokenCount,
+} from "../controls.ts";
+import { LIMITS } from "../limits.ts";
+import { IGNORED as ignored } from "../unknown_fields.ts";
+
+const TOP_LOGPROBS = z.int().min(0).max(LIMITS.topLogprobs).nullish();
+
+const RESPONSE_FORMAT = z.discriminatedUnion("type", [
+  z.object({ type: z.literal("text") }),
+  z.object({ type: z.literal("json_object"), schema: JSON_SCHEMA.optional() }),
+  z.object({
+    type: z.literal("json_schema"),
+    json_schema: z.object({
+      name: z.string().optional(),
+      description: z.string().optional(),
+      schema: JSON_SCHEMA,
+      strict: z.boolean().nullish(),
+    }),
+  }),
+]);
+
+const SHARED = CONTROLS.extend({
+  n: z.int().min(1).max(LIMITS.choices).nullish(),
+  stream: z.boolean().nullish(),
+  stream_options: z.object({ include_usage: z.boolean().nullish() }).nullish(),
+  response_format: RESPONSE_FORMAT.nullish(),
+  user: ignored,
+});
+export type SharedRequest = z.infer<typeof SHARED>;
+
+const TOKENS = z.array(z.number());
+export const COMPLETION_REQUEST = SHARED.extend({
+  prompt: z.union(
+    [z.string(), TOKENS, z.array(z.string()), z.array(TOKENS)],
+    "Give a string, token ids, or an array of either",
+  ),
+  logprobs: TOP_LOGPROBS,
+  max_tokens: tokenCount(0).describe("0 only reads the prompt"),
+  echo: z.boolean().nullish().describe("Begin with the prompt, and with logprobs score it too"),
+  best_of: z.literal(1).nullish(),
+  suffix: z.literal("").nullish(),
+});
+
+const TOOL_CALL = z.object({
+  id: z.string().optional(),
+  type: z.literal("function").optional(),
+  function: z.object({ name: z.string(), arguments: z.string() }),
+});
+
+const MESSAGE = z.looseObject({
+  role: z.enum(["system", "developer", "user", "assistant", "tool"]),
+  content: z.union(
+    [z.string(), z.array(z.object({ type: z.literal("text"), text: z.string() }))],
+    "Give a string or parts of type text",
+  ).nullish(),
+  tool_calls: z.array(TOOL_CALL).nullish(),
+  tool_call_id: z.string().nullish(),
+  name: z.string().nullish(),
+  reasoning_content: z.string().nullish(),
+});
+
+export const FUNCTION_NAME = z.string().regex(
+  /^[\w.-]{1,64}$/,
+  "Use 1 to 64 letters, digits, _ . or -",
+);
+export const CHAT_REQUEST = SHARED.extend({
+  messages: z.array(MESSAGE).min(1),
+  max_completion_tokens: TOKEN_COUNT,
+  logprobs: z.boolean().nullish(),
+  top_logprobs: TOP_LOGPROBS,
+  tools: z.array(z.object({
+    type: z.literal("function"),
+    function: z.object({
+      name: FUNCTION_NAME,
+      description: z.string().optional(),
+      parameters: JSON_SCHEMA.optional(),
+      strict: z.boolean().nullish().describe("Refuse a schema that cannot be enforced"),
+    }),
+  })).max(LIMITS.tools).nullish(),
+  tool_choice: z.union([
+    z.enum(["none", "auto", "required"]),
+    z.object({ type: z.literal("function"), function: z.object({ name: FUNCTION_NAME }) }),
+  ], "Give none, auto, required or a function").nullish(),
+  parallel_tool_calls: z.boolean().nullish(),
+  reasoning_effort: EFFORT.nullish(),
+  thinking_budget_tokens: z.int().min(0).nullish(),
+  chat_template_kwargs: JSON_OBJECT.nullish(),
+  metadata: ignored,
+  service_tier: ignored,
+  prompt_cache_key: ignored,
+  safety_identifier: ignored,
+});
+export type ChatRequest = z.infer<typeof CHAT_REQUEST>;
+
+function answer<Choice extends z.ZodRawShape>(object: string, choice: Choice) {
+  const finish_reason = z.enum(["stop", "length", "tool_calls"]).nullable();
+  return z.object({
+    id: z.string(),
+    object: z.literal(object),
+    created: z.int(),
+    model: z.string(),
+    choices: z.array(z.object({ index: z.int(), finish_reason, ...choice })),
+    usage: USAGE.nullish(),
+    timings: TIMINGS.optional(),
+  });
+}
+
+export const COMPLETION = answer("text_completion", {
+  text: z.string(),
+  logprobs: z.object({
+    tokens: z.array(z.string()),
+    token_logprobs: z.array(z.number().nullable()),
+    top_logprobs: z.array(z.record(z.string(), z.number()).nullable()),
+    text_offset: z.array(z.int()),
+  }).nullable(),
+});
+
+const LOGPROB = z.object({ token: z.string(), logprob: z.number(), bytes: z.array(z.int()) });
+const CHAT_LOGPROBS = z.object({
+  content: z.array(LOGPROB.extend({ top_logprobs: z.array(LOGPROB) })),
+  refusal: z.null(),
+}).nullable();
+const REPLY = z.object({
+  role: z.literal("assistant"),
+  content: z.string().nullable(),
+  refusal: z.null(),
+  reasoning_content: z.string().optional(),
+  tool_calls: z.array(TOOL_CALL.extend({ index: z.int().optional() })).optional(),
+});
+
+export const CHAT = answer("chat.completion", { message: REPLY, logprobs: CHAT_LOGPROBS });
+export const CHAT_CHUNK = answer("chat.completion.chunk", {
+  delta: REPLY.partial(),
+  logprobs: CHAT_LOGPROBS,
+});
+
+export const MODEL = z.object({
+  id: z.string(),
+  object: z.literal("model"),
+  created: z.int(),
+  owned_by: z.string(),
+  runtime: z.string(),
+  precision: z.string(),
+  prune: z.number(),
+  threads: z.int(),
+  draft: z.string().optional().describe("The model that guesses ahead for it"),
+  context_tokens: z.int().nullable(),
+});

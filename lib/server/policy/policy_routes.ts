@@ -1,0 +1,142 @@
+import { existsSync } from "node:fs";
+import type { OpenAPIHono } from "@hono/zod-openapi";
+import { z } from "zod";
+import { userPath } from "../../base/paths.ts";
+import { knownHost } from "../../host/profile.ts";
+import { parseHubId } from "../../model/hub_id.ts";
+import { lastChoice } from "../../optimize/choice.ts";
+import { type CheckedOptions, OPTIONS } from "../../optimize/options.ts";
+import type { Outcome, Result } from "../../optimize/result.ts";
+import type { Change } from "../pool/adapt_loop.ts";
+import { ApiError, invalid } from "../errors.ts";
+import { route } from "../routing.ts";
+import type { ServedModel } from "../pool/served_model.ts";
+
+const MAX_RECOMMENDATIONS = 32;
+const tag = "Policy";
+const OBJECT = z.looseObject({});
+const VARIANT = z.looseObject({
+  model: z.string(),
+  runtime: z.string(),
+  precision: z.string(),
+  prune: z.number(),
+  threads: z.int(),
+  basis: z.enum(["measured", "predicted"]),
+});
+const RESULT = z.looseObject({
+  choice: VARIANT.nullable(),
+  baseline: VARIANT.nullable(),
+  frontier: z.array(VARIANT),
+  provenance: OBJECT,
+});
+
+export interface PolicySource {
+  /** The result whose choice is being served. Without one, `/policy` tells of the last. */
+  result?: Result;
+  /** What `--adapt` has done so far. */
+  changes?: readonly Change[];
+  /** Other machines can call, so a request may not name this one's folders. */
+  exposed?: boolean;
+}
+
+export function addPolicyRoutes(
+  app: OpenAPIHono,
+  models: readonly ServedModel[],
+  source: PolicySource,
+): void {
+  let recommending = 0;
+  let lastInLine: Promise<unknown> = Promise.resolve();
+  let profile: Promise<object> | undefined;
+  route(app, {
+    method: "get",
+    path: "/profile",
+    summary: "This host: what it may use, and how fast it is",
+    tag,
+    answer: z.looseObject({ threads: z.int(), memory_bytes: z.number() }),
+  }, async (c) => c.json(await (profile ??= knownHost().finally(() => profile = undefined))));
+
+  route(app, {
+    method: "get",
+    path: "/policy",
+    summary: "The choice, its frontier and provenance, what is served now, and what changed",
+    tag,
+    answer: RESULT.extend({
+      serving: z.array(OBJECT),
+      adapting: z.boolean(),
+      changes: z.array(
+        z.object({ time: z.string(), from: OBJECT, to: OBJECT, reason: z.string() }),
+      ),
+    }),
+  }, async (c) => {
+    const result = source.result ?? await lastChoice();
+    return c.json({
+      ...result ? marked(result) : {
+        choice: null,
+        baseline: null,
+        frontier: [],
+        provenance: (await (await import("../../policy/predictor.ts")).loadPredictor()).provenance,
+      },
+      serving: models.map(({ options, deployment }) => ({
+        name: options.name,
+        ...deployment.details,
+      })),
+      adapting: source.changes !== undefined,
+      changes: source.changes ?? [],
+    });
+  });
+
+  route(app, {
+    method: "post",
+    path: "/policy/recommend",
+    summary: "What optimize would choose, from predictions and stored measurements alone",
+    tag,
+    body: OPTIONS,
+    example: { max_memory: "2GiB" },
+    answer: RESULT.extend({ infeasibility: OBJECT.nullable() }),
+  }, async (c, options) => {
+    const names = [...options.models ?? [], ...options.model ? [options.model] : []];
+    if (source.exposed && names.some((name) => !parseHubId(name) || existsSync(userPath(name)))) {
+      throw invalid("Over the network, name models by their Hub ids", "models");
+    }
+    if (recommending >= MAX_RECOMMENDATIONS) {
+      throw new ApiError(429, "queue_full", "Too many recommendations are waiting: try again soon");
+    }
+    recommending++;
+    const result = lastInLine.then(() => recommendAside(options)).finally(() => recommending--);
+    lastInLine = result.catch(() => {});
+    return c.json(marked(await result));
+  });
+}
+
+/** It computes for a good part of a second, which would hold up tokens and `/health`. */
+async function recommendAside(options: CheckedOptions): Promise<Result> {
+  const worker = new Worker(import.meta.resolve("./recommend_worker.ts"), { type: "module" });
+  try {
+    return await new Promise((resolve, reject) => {
+      worker.onmessage = ({ data: { result, message, badInput } }) =>
+        result ? resolve(result) : reject(badInput ? invalid(message) : new Error(message));
+      worker.onerror = (event) => {
+        event.preventDefault();
+        reject(new Error(event.message));
+      };
+      worker.postMessage(options);
+    });
+  } finally {
+    worker.terminate();
+  }
+}
+
+/** Without the prompts and answers of `--prompts`, which are not for whoever can call the server. */
+function marked({ task: _, ...result }: Result) {
+  const mark = (outcome: Outcome) => ({
+    ...outcome,
+    basis: outcome.measured ? "measured" : "predicted",
+  });
+  return {
+    ...result,
+    choice: result.choice && mark(result.choice),
+    baseline: mark(result.baseline),
+    frontier: result.frontier.map(mark),
+    variants: result.variants.map(mark),
+  };
+}

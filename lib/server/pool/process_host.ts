@@ -1,0 +1,53 @@
+import { Channel, receivedError } from "../../base/channel.ts";
+import type { Launch, ModelHost } from "./host.ts";
+import type { EmbedderSpec, FromEngine, HostSpec, ToEngine } from "./messages.ts";
+
+const ENGINE_PROGRAM = import.meta.resolve("./engine_process.ts");
+
+type Child = Channel<ToEngine, FromEngine>;
+
+let waiting: Child | undefined;
+
+/** Lets the next model's process start up while the server still finds out what it is to load. */
+export function startEngineProcess(): void {
+  waiting ??= new Channel(ENGINE_PROGRAM, () => {});
+}
+
+function childFor(program: string, receive: (message: FromEngine) => void): Child {
+  if (program !== ENGINE_PROGRAM || !waiting) return new Channel(program, receive);
+  const child = Object.assign(waiting, { receive });
+  waiting = undefined;
+  return child;
+}
+
+/** Runs a model in a process of its own. */
+export function inOwnProcess(spec: HostSpec | EmbedderSpec): Launch {
+  const [{ model }, program] = "variant" in spec
+    ? [spec.variant, ENGINE_PROGRAM]
+    : [spec.target, import.meta.resolve("./embedder_process.ts")];
+  return (listener) => {
+    const ready = Promise.withResolvers<ModelHost>();
+    let running = false;
+    let failure: Error | undefined;
+    const child = childFor(program, (message) => {
+      if ("report" in message) return listener.report(message.report, message.cpuMs);
+      if ("failed" in message) return failure = receivedError(message);
+      running = true;
+      ready.resolve({
+        info: message.ready,
+        submit: (id, request) => child.send({ submit: id, request }),
+        cancel: (id) => child.send({ cancel: id }),
+        close() {
+          running = false;
+          return child[Symbol.asyncDispose]();
+        },
+      });
+    });
+    child.ended.then((cause) => {
+      if (running) listener.crash(failure?.message ?? cause);
+      ready.reject(failure ?? new Error(`Cannot load ${model}: ${cause}`));
+    });
+    child.send({ load: spec });
+    return ready.promise;
+  };
+}

@@ -1,0 +1,40 @@
+import assert from "node:assert/strict";
+import { babbles, says } from "../../runtimes/scripted.ts";
+import { scriptedDeployment, scriptedServer, until } from "../testing.ts";
+
+Deno.test("under a limit on memory, the next engine loads only after the last has ended", async () => {
+  const gate = Promise.withResolvers<void>();
+  const options = { script: says("old"), memoryLimited: true, onStep: () => gate.promise };
+  await using server = await scriptedServer(options);
+  const early = server.complete({ prompt: "?" });
+  await until(() => server.model.busy);
+  const next = scriptedDeployment({ script: says("new") });
+  const order: string[] = [];
+  server.model.on("outcome", () => order.push("answered"));
+  const replaced = server.model.replace({
+    ...next,
+    launch: (listener) => (order.push("loaded"), next.launch(listener)),
+  });
+  const late = server.complete({ prompt: "?" });
+  gate.resolve();
+  await replaced;
+  assert.deepEqual([(await early).text, (await late).text], ["old", "new"]);
+  assert.deepEqual(order, ["answered", "loaded", "answered"]);
+
+  const broken = { ...next, launch: () => Promise.reject(new Error("no such file")) };
+  await assert.rejects(server.model.replace(broken), /no such file/);
+  assert.equal((await server.complete({ prompt: "again?" })).text, "new");
+});
+
+Deno.test("under a limit on memory, the queue is bounded by the size of its requests", async () => {
+  const gate = Promise.withResolvers<void>();
+  const options = { script: babbles, memoryLimited: true, onStep: () => gate.promise };
+  await using server = await scriptedServer(options);
+  const large = { prompt: "x", max_tokens: 1, grammar: `root ::= "a"\n#${"-".repeat(900_000)}\n` };
+  const admitted = [server.complete(large), server.complete(large)];
+  await until(async () => await server.metric("(queue_depth|slots_busy)") === 2);
+  assert.equal((await server.refusal("/v1/completions", large)).code, "queue_full");
+  gate.resolve();
+  await Promise.all(admitted);
+  await server.complete(large);
+});
