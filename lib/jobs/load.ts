@@ -17,7 +17,6 @@ import {
 import { ENGINE_OPTIONS } from "../measure/run_options.ts";
 import { exampleOptionsOf, readSchema, TASK_OPTIONS } from "../model/example_options.ts";
 import { MAX_EXAMPLES, readExamples } from "../model/examples.ts";
-import { findTarget } from "../optimize/target.ts";
 import { DEFAULT_SLOTS, MAX_SLOTS } from "../server/limits.ts";
 
 export const LOAD = z.strictObject({
@@ -107,9 +106,8 @@ async function serverFor(target: string, options: z.output<typeof LOAD>) {
     if (!(slots ?? threads ?? engine)) return undefined;
     throw new InputError("--slots, --threads and --engine are for a model, not a URL");
   }
-  const { name, result } = await findTarget(target);
   return await (await import("../server/serve.ts")).serve({
-    ...result ? { result } : { targets: [name] },
+    targets: [target],
     port: 0,
     slots,
     concurrency: Math.min(users, MAX_SLOTS) || undefined,

@@ -122,7 +122,7 @@ function summarize({ users, rate }: Traffic, all: TimedRequest[], seconds: numbe
     first_token_p95_ms: at("firstTokenMs", 0.95),
     first_token_p99_ms: at("firstTokenMs", 0.99),
     warnings: [
-      all.length < FEW_REQUESTS && `${all.length} requests are too few for a p95: raise --count`,
+      all.length < FEW_REQUESTS && `${all.length} requests are too few for a p95: give more rows`,
       users && all.length < users && `${all.length} requests cannot keep ${users} users busy`,
       all.length > rows && "Rows were sent again, and a server that caches prompts gains by that",
       cutOff && `Answers that were cut off at their limit on tokens: ${cutOff}`,
