@@ -2,11 +2,13 @@
 import assert from "node:assert/strict";
 import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
+import { shippedPath } from "../base/paths.ts";
 import { runLathe, tempFolder } from "../base/testing.ts";
 import { allowedCpus } from "../host/limits.ts";
 import { rowsIn } from "../measure/store.ts";
 import { defaultText } from "../model/corpus.ts";
 import { tinyCheckpoint } from "../model/testing.ts";
+import { readResult, storedPathOf } from "../optimize/choice.ts";
 import { denoLine, LocalServer, Spawned } from "./testing.ts";
 
 const PASSWORD = "c0rrect/horse";
@@ -88,6 +90,9 @@ Deno.test("two workers under different CPU masks", { ignore: cpus.length < 2 }, 
     await Deno.writeTextFile(text, defaultText("evaluation").slice(0, 300));
     const flags = "--runtime onnx --method nearest --max-builds 1 --threads 1 --prompt-tokens 4 " +
       "--output-tokens 2 --objective quality --json";
+    const choiceOf = (worker) => join(folder, worker, "choice.json");
+    const own = await Deno.readTextFile(shippedPath("lib/optimize/testdata/choice_v1.json"));
+    await Deno.writeTextFile(choiceOf("wide"), own);
     const run = start("lead", [
       "optimize",
       model,
@@ -107,6 +112,10 @@ Deno.test("two workers under different CPU masks", { ignore: cpus.length < 2 }, 
       assert.ok(choice.path.startsWith(join(folder, worker)) && existsSync(choice.path));
       assert.ok(stored.some((row) => !row.job_id && row.host.key === host.key));
     }
+    // A worker that has a choice keeps it, and one that has none takes the fleet's.
+    assert.equal(await Deno.readTextFile(choiceOf("wide")), own);
+    assert.equal((await readResult(choiceOf("narrow"))).choice.path, results[1].choice.path);
+    assert.ok(existsSync(storedPathOf(results[0])));
     assert.match(await Deno.readTextFile(report), /Host 1: 2 threads[^]*Host 2: 1 thread/);
   });
 

@@ -2,7 +2,7 @@ import { InputError } from "../base/errors.ts";
 import { digest, readText } from "../base/files.ts";
 import { optionsIn } from "../base/options.ts";
 import { homePath, userPath } from "../base/paths.ts";
-import { readQuestions } from "../measure/accuracy.ts";
+import { readInputs } from "../optimize/inputs.ts";
 import { OPTIONS, type Options, parseOptions } from "../optimize/options.ts";
 import type { Result } from "../optimize/result.ts";
 import { targetName } from "../optimize/target.ts";
@@ -62,17 +62,15 @@ export async function optimizeFleet(options: Options, fleet: FleetOptions): Prom
 
 /** The options as they travel: each local file is checked, sent, and named by its contents. */
 export async function optimizeTask(options: Options, files: FileStore): Promise<Task> {
-  const { models } = parseOptions(options);
+  const request = parseOptions(options);
+  await readInputs(request);
   const { model: _, system_file, ...sent } = optionsIn(OPTIONS.shape, options);
   if (system_file) sent.system = (await readText(userPath(system_file))).trim();
-  for (const key of FILE_OPTIONS) {
-    const path = sent[key];
-    if (path === undefined) continue;
-    await (key === "prompts" ? readQuestions(path) : readText(userPath(path)));
-    sent[key] = await files.sendFile(path);
-  }
+  for (const key of FILE_OPTIONS) sent[key] &&= await files.sendFile(sent[key]);
   sent.models = [];
-  for (const model of models) sent.models.push(await files.sendModel(await targetName(model)));
+  for (const model of request.models) {
+    sent.models.push(await files.sendModel(await targetName(model)));
+  }
   if (sent.draft) sent.draft = await files.sendModel(await targetName(sent.draft));
   return { format: FLEET_FORMAT, kind: "optimize", options: sent };
 }

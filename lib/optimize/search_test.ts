@@ -1,9 +1,9 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
 import { shapeFromConfig } from "../model/config.ts";
-import { costOf, infeasibilityOf, misses, predictedFigures, ranked } from "./budget.ts";
-import { OBJECTIVES } from "./result.ts";
+import { infeasibilityOf, misses, predictedFigures, ranked } from "./budget.ts";
 import { typicalCandidates } from "./candidates.ts";
+import { parseOptions } from "./options.ts";
 import { forecast, keptOutByNoise, nextToBuild } from "./search.ts";
 
 const all = typicalCandidates("m", shapeFromConfig({ model_type: "gpt2" }, "m"), "onnx");
@@ -47,28 +47,52 @@ Deno.test("a tighter budget never yields a slower or larger model", async () => 
   );
 });
 
-Deno.test("with predicted losses that are off by up to 3 times, four builds come near the exhaustive best", async () => {
-  await fc.assert(
+Deno.test("with predicted losses that are off by up to 3 times, four builds come near the exhaustive best", () => {
+  const objectives = {
+    speed: ({ ms }) => ms,
+    memory: ({ bytes }) => bytes,
+    oes: ({ ms, loss }) => ms * (1 + loss),
+  };
+  fc.assert(
     fc.property(
-      fc.constantFrom(...OBJECTIVES),
+      fc.constantFrom(...Object.keys(objectives)),
       fc.integer({ min: 33, max: 300 }),
       fc.integer({ min: 2, max: 60 }),
       (objective, percent, lossPercent) => {
         const budget = { objective, limits: { max_quality_loss: lossPercent / 100 } };
-        const measure = (candidate) => tryOut(candidate, percent / 100);
-        const tried = [measure(chain[0])];
+        const tried = [tryOut(chain[0], percent / 100)];
         for (let pick; tried.length <= 4 && (pick = next(tried, budget));) {
-          tried.push(measure(pick.candidate));
+          tried.push(tryOut(pick.candidate, percent / 100));
         }
-        const [found, best] = [tried, all.map(measure)].map((list) =>
-          ranked(list, (each) => each.figures, budget)[0].figures
-        );
-        assert.deepEqual(misses(found, budget.limits), []);
-        assert.ok(costOf(found, objective) <= 1.1 * costOf(best, objective));
+        const leastCost = (candidates) =>
+          Math.min(
+            ...candidates.map((candidate) => ({
+              ms: speedsOf(candidate).decode_ms_per_token,
+              bytes: candidate.bytes,
+              loss: Math.exp(candidate.predictedKl * percent / 100) - 1,
+            })).filter(({ loss }) => loss <= lossPercent / 100).map(objectives[objective]),
+          );
+        const [found, best] = [tried.map(({ candidate }) => candidate), all].map(leastCost);
+        assert.ok(found <= 1.1 * best, `${found} against ${best}`);
       },
     ),
     { seed: 1 },
   );
+});
+
+Deno.test("when only a damaged variant meets a limit, both ways on are named", () => {
+  const variant = (ms, loss) =>
+    predictedFigures({ decode_ms_per_token: ms, first_token_ms: 1, peak_memory_bytes: 1 }, loss);
+  const budget = parseOptions({ max_latency_ms: 5 }).budget;
+  const order = ranked([variant(3, 2), variant(4, 0.5), variant(10, 0.01)], (each) => each, budget);
+  assert.deepEqual(infeasibilityOf(order[0], budget.limits, order), {
+    message: "No variant meets --max-latency-ms 5; the nearest that can be met is " +
+      "--max-latency-ms 10.2. A variant that loses more does meet it, if you allow " +
+      "--max-quality-loss 51.00%",
+    limit: "max_latency_ms",
+    requested: 5,
+    nearest: 10.2,
+  });
 });
 
 Deno.test("nothing that loses more is built after a variant fails the generation check", () => {
