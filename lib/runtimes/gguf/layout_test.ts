@@ -95,7 +95,7 @@ Deno.test("a file's layout computes what llama.cpp does, whatever tool wrote it"
   for (
     const [name, keys, edit] of [
       ["gpt2", {}],
-      ["llama", { "attention.sliding_window": 4, "rope.scale_linear": 3 }, withBiasesAndFusedQkv],
+      ["llama", { "rope.scale_linear": 3 }, withBiasesAndFusedQkv],
       ["llama3", { ...yarn, "rope.scaling.factor": 2, "rope.scaling.attn_factor": 0.8 }],
       [
         "llama",
@@ -104,7 +104,7 @@ Deno.test("a file's layout computes what llama.cpp does, whatever tool wrote it"
       ],
       ["qwen3_moe", { "rope.scaling.type": "none", "rope.scaling.factor": 4 }],
       ["gemma3", { ...yarn, "attention.sliding_window_pattern": 3, "rope.dimension_count": 16 }],
-      ["phi3", { "attention.sliding_window": 4 }],
+      ["phi3", {}],
       ["smollm3", {}],
     ]
   ) {

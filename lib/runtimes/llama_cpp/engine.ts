@@ -12,6 +12,7 @@ import { loadModel, native, threadPool } from "./native.ts";
 import { footprint, layersToOffload } from "./placement.ts";
 import { tokenizerOf, vocabularyOptions } from "./tokenizer.ts";
 import { openTriedGguf, tryInChild } from "./trial.ts";
+import { requireLlamaCppHeeds } from "../gguf/foreign_keys.ts";
 import { ROPE_TENSORS } from "../gguf/shape.ts";
 import { type GgmlType, ggmlType } from "../gguf/types.ts";
 
@@ -22,6 +23,7 @@ export async function loadGguf(path: string, settings: EngineSettings): Promise<
   checkRange("sequences", sequences, 1, MAX_SEQUENCES);
   checkRange("context tokens", askedTokens, 1, 2 ** 31);
   const file = await openTriedGguf(path);
+  requireLlamaCppHeeds(file);
   const contextTokens = Math.min(askedTokens, file.number("context_length") || Infinity);
   const cacheTokens = alignUp(sequences * contextTokens, CACHE_PAD_TOKENS);
   const { cacheType, flashAttention } = attention(file, settings);

@@ -3,6 +3,7 @@ import { readCString } from "../../base/c_struct.ts";
 import { usableThreads } from "../../host/limits.ts";
 import { type Matrix, matrix } from "../../math/matrix.ts";
 import type { GgufFile } from "../gguf/file.ts";
+import { requireLlamaCppHeeds } from "../gguf/foreign_keys.ts";
 import { ggmlType } from "../gguf/types.ts";
 import { CONTEXT_PARAMS, TENSOR_OFFSETS, TENSOR_SOURCES } from "./abi.ts";
 import { Batch } from "./batch.ts";
@@ -52,6 +53,7 @@ const KINDS: Record<string, WeightUse["kind"]> = {
 export async function openGraph(file: GgufFile): Promise<Graph> {
   const lib = native();
   using stack = new DisposableStack();
+  requireLlamaCppHeeds(file);
   const model = await loadModel(lib, file.paths, { mapped: true });
   if (!model) {
     await tryInChild(file, "weights");
