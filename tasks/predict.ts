@@ -1,30 +1,22 @@
 import { formatBytes } from "../lib/base/units.ts";
+import { PREDICT, predict } from "../lib/jobs/predict.ts";
 import { command, print, table } from "./cli.ts";
-import { type ModelPrediction, predictModel } from "../lib/policy/predict.ts";
-import { addRecipeFlags } from "./recipe_flags.ts";
-import { addSettingFlags, addWorkloadFlags, settingsFrom, workloadFrom } from "./workload_flags.ts";
+import { addFlags, givenOptions } from "./flags.ts";
 
 const base = command(
   "predict",
   "Predict a variant's speed and memory here, from the model's config alone",
   "predict openai-community/gpt2 --precision q4 --prompt-tokens 512",
-).argument("<model>", "a Hub id, a folder with config.json, a compiled variant or a .gguf file");
+).argument(
+  "<model>",
+  "a Hub id, a folder with config.json, a compiled variant, a .gguf file or `choice`",
+);
 
-export default addSettingFlags(addWorkloadFlags(addRecipeFlags(base)))
-  .option("--no-probe", "on a new host, skip the few seconds of timing that adapt the policy")
-  .action(async (model: string, flags) => {
-    const { runtime, precision, prune } = flags;
-    const chosen = [runtime, precision, prune].some((flag) => flag !== undefined);
-    const answer = await predictModel(model, {
-      recipe: chosen ? { runtime, precision, prune } : undefined,
-      settings: settingsFrom(flags),
-      workload: workloadFrom(flags),
-      probe: flags.probe,
-    });
-    print(flags, answer, asText);
-  });
+export default addFlags(base, PREDICT.shape).action(async (model: string, flags, self) => {
+  print(flags, await predict(model, givenOptions(self, PREDICT.shape)), asText);
+});
 
-function asText(answer: ModelPrediction): string {
+function asText(answer: Awaited<ReturnType<typeof predict>>): string {
   const ms = (value: number) => `${Number(value.toPrecision(3))} ms`;
   const line = (name: string, value: number, ends: number[], format: (n: number) => string) => [
     name,

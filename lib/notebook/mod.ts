@@ -18,8 +18,7 @@ import type { ServingResult } from "../site/benchmarks.ts";
 
 export { median, relativeError } from "../math/stats.ts";
 export { shippedRows } from "../measure/store.ts";
-export { sweep } from "../optimize/sweep.ts";
-export { planSweep } from "../optimize/sweep_plan.ts";
+export { sweep } from "../jobs/sweep.ts";
 export { observations } from "../policy/features.ts";
 export { Predictor } from "../policy/predictor.ts";
 export { trainPolicy } from "../policy/train.ts";

@@ -31,7 +31,10 @@ export interface SweepResult {
 }
 
 /** Runs the jobs that this host has no rows for. Each is stored as it ends, so a kill costs one. */
-export async function sweep(jobs: readonly Job[], options: RunOptions = {}): Promise<SweepResult> {
+export async function runJobs(
+  jobs: readonly Job[],
+  options: RunOptions = {},
+): Promise<SweepResult> {
   const { timeLimitS = Infinity, maxJobs = Infinity, prepareOnly, retimeBusy } = options;
   const startMs = performance.now();
   const memo: JobMemo = {};

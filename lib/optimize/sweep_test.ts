@@ -51,9 +51,9 @@ Deno.test("the default grid has 12 ONNX variants a model, fitted to its context"
   assert.equal(Math.max(...jobs.map(({ recipe }) => recipe.prune)), 0.4);
   assert.ok(jobs[0].kind === "timing");
   assert.deepEqual(jobs[0].workloads.map(({ prompt_tokens }) => prompt_tokens), [32, 192]);
-  await assert.rejects(planSweep({ models, promptTokens: [512] }), /context of 256/);
-  await assert.rejects(planSweep({ models, precisions: ["q9"] }), /no precision "q9"/);
-  const f16 = await planSweep({ models, precisions: ["f16"] });
+  await assert.rejects(planSweep({ models, prompt_tokens: [512] }), /context of 256/);
+  await assert.rejects(planSweep({ models, precision: ["q9"] }), /no precision "q9"/);
+  const f16 = await planSweep({ models, precision: ["f16"] });
   assert.deepEqual([...new Set(f16.map(({ recipe }) => recipe.runtime))], ["gguf"]);
 });
 
