@@ -36,3 +36,13 @@ Deno.test("no file of lib/ loads itself through others", () => {
   }
   for (const file of SOURCES) visit(file, []);
 });
+
+Deno.test("only the table of APIs imports from an API's folder of lib/server", () => {
+  const apiOf = (file) => /^server\/(?!pool\/)(\w+)\//.exec(file)?.[1];
+  const reaching = SOURCES.flatMap((file) =>
+    importsOf(file, { types: true }).filter((other) => apiOf(other) && apiOf(other) !== apiOf(file))
+      .map((other) => `${file} → ${apiOf(other)}`)
+  );
+  const apis = new Set(SOURCES.map(apiOf).filter(Boolean));
+  assert.deepEqual(new Set(reaching), new Set([...apis].map((api) => `server/apis.ts → ${api}`)));
+});

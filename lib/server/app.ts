@@ -2,19 +2,11 @@ import { OpenAPIHono } from "@hono/zod-openapi";
 import { cors } from "hono/cors";
 import { requestId } from "hono/request-id";
 import { routePath } from "hono/route";
-import manifest from "../../package.json" with { type: "json" };
 import { InputError, messageOf } from "../base/errors.ts";
-import { addDocsRoutes } from "./web/api.ts";
-import { addEmbeddingsRoute } from "./openai/embeddings_route.ts";
+import type { ErrorFormat, Served } from "./api.ts";
+import { APIS, USUAL_ERRORS } from "./apis.ts";
 import { ApiError, invalid } from "./errors.ts";
 import { type Access, checkCaller, keysOf, requireKey } from "./guard.ts";
-import { addInferRoute } from "./infer/api.ts";
-import { addOpenAiRoutes } from "./openai/api.ts";
-import { plannerRoutes } from "./policy/planner_routes.ts";
-import { addPolicyRoutes, type PolicySource } from "./policy/policy_routes.ts";
-import { addResponsesRoute } from "./openai/responses_route.ts";
-import type { ServedModel } from "./pool/served_model.ts";
-import { addStatusRoutes } from "./status_routes.ts";
 
 /** Monitors ask for these all day, and would bury everything else. */
 const UNLOGGED = ["/health", "/metrics"];
@@ -23,17 +15,13 @@ const LOGGED_PATH_CHARACTERS = 200;
 /** Takes one structured entry. No entry holds a prompt, an answer or a key. */
 export type Log = (event: string, fields: Record<string, unknown>) => void;
 
-export interface AppOptions extends Access, PolicySource {
-  models: readonly ServedModel[];
+export interface AppOptions extends Access, Omit<Served, "needsKey"> {
   log?: Log;
-  /** Once it fires, new work is turned away. */
-  draining?: AbortSignal;
 }
 
 export function createApp(options: AppOptions): OpenAPIHono {
   const { models, corsOrigins = [], log = () => {} } = options;
   const keys = keysOf(options);
-  const isDraining = () => options.draining?.aborted ?? false;
   const app = new OpenAPIHono();
 
   app.use(requestId({ headerName: "X-Request-ID", limitLength: 64 }));
@@ -69,22 +57,26 @@ export function createApp(options: AppOptions): OpenAPIHono {
   }
   if (keys.length) app.use(requireKey(keys));
   app.use(async (c, next) => {
-    if (isDraining() && c.req.method === "POST") {
+    if (options.draining?.aborted && c.req.method === "POST") {
       throw new ApiError(503, "shutting_down", "The server is shutting down");
     }
     await next();
   });
 
-  addOpenAiRoutes(app, models);
-  addResponsesRoute(app, models);
-  addEmbeddingsRoute(app, models);
-  addInferRoute(app, models);
-  addPolicyRoutes(app, models, options);
-  addStatusRoutes(app, models, { version: manifest.version, isDraining });
-  app.route("/", plannerRoutes());
-  addDocsRoutes(app, manifest.version, keys.length > 0);
+  const errorFormats = new Map<string, ErrorFormat>();
+  for (const { addRoutes, errors } of APIS) {
+    const [routes, definitions] = [app.routes.length, app.openAPIRegistry.definitions.length];
+    addRoutes(app, { ...options, needsKey: keys.length > 0 });
+    for (const { path } of app.routes.slice(routes)) errorFormats.set(path, errors);
+    const content = { "application/json": { schema: errors.schema } };
+    for (const each of app.openAPIRegistry.definitions.slice(definitions)) {
+      if (each.type !== "route") continue;
+      each.route.responses.default = { description: "A refusal or a failure", content };
+    }
+  }
 
-  app.notFound((c) => c.json(new ApiError(404, "not_found", "No such route: see /docs").body, 404));
+  const notFound = new ApiError(404, "not_found", "No such route: see /docs");
+  app.notFound((c) => c.json(USUAL_ERRORS.body(notFound), 404));
   app.onError((cause, c) => {
     const error = cause instanceof ApiError
       ? cause
@@ -94,7 +86,7 @@ export function createApp(options: AppOptions): OpenAPIHono {
     // The message is left out, since it may quote the request.
     if (error.code === "internal_error") log("error", { at: cause.stack?.match(/ at (.*)/)?.[1] });
     if (error.status === 429 || error.status === 503) c.header("Retry-After", "1");
-    return c.json(error.body, error.status);
+    return c.json((errorFormats.get(routePath(c, -1)) ?? USUAL_ERRORS).body(error), error.status);
   });
   for (const model of models) {
     model.on("crash", (cause) => log("engine_crashed", { model: model.options.name, cause }));

@@ -1,6 +1,6 @@
 import type { ContentfulStatusCode } from "hono/utils/http-status";
 
-/** A failure with its place in OpenAI's error shape. */
+/** A refusal or a failure. `param` is the field at fault. Each API spells it in its own way. */
 export class ApiError extends Error {
   constructor(
     readonly status: ContentfulStatusCode,
@@ -9,17 +9,6 @@ export class ApiError extends Error {
     readonly param: string | null = null,
   ) {
     super(message);
-  }
-
-  get body() {
-    const { status, message, param, code } = this;
-    const special: Record<number, string> = {
-      401: "authentication_error",
-      403: "permission_error",
-      429: "rate_limit_error",
-    };
-    const type = special[status] ?? (status >= 500 ? "server_error" : "invalid_request_error");
-    return { error: { message, type, param, code } };
   }
 }
 

@@ -12,15 +12,6 @@ import { nameIgnored, screenFields } from "./unknown_fields.ts";
 /** A longer body is still read to this length, or its sender would see a reset and not the 413. */
 const DRAINED_BYTES = 64 * LIMITS.bodyBytes;
 
-const ERROR = z.object({
-  error: z.object({
-    message: z.string(),
-    type: z.string(),
-    param: z.string().nullable(),
-    code: z.string(),
-  }),
-}).meta({ id: "Error" });
-
 interface Route<Body extends z.ZodType, Answer extends z.ZodType> {
   method: "get" | "post";
   path: string;
@@ -49,9 +40,7 @@ export function route<Body extends z.ZodType, Answer extends z.ZodType>(
   ) => Response | z.input<Answer> | Promise<Response | z.input<Answer>>,
 ): void {
   const { method, path, summary, body, answer, event, mediaType = "application/json" } = spec;
-  const json = (schema: z.ZodType, example?: unknown) => ({
-    "application/json": { schema, example },
-  });
+  const request = { "application/json": { schema: body!, example: spec.example } };
   const content = {
     [mediaType]: { schema: answer },
     ...event && { "text/event-stream": { schema: event } },
@@ -61,11 +50,8 @@ export function route<Body extends z.ZodType, Answer extends z.ZodType>(
     path,
     summary,
     tags: [spec.tag],
-    request: body && { body: { required: true, content: json(body, spec.example) } },
-    responses: {
-      200: { description: summary, content },
-      default: { description: "A refusal or a failure", content: json(ERROR) },
-    },
+    request: body && { body: { required: true, content: request } },
+    responses: { 200: { description: summary, content } },
   });
   app.on(method, path, async (c) => {
     const text = body && await readBody(c.req.raw, spec.maxBodyBytes);
@@ -82,7 +68,7 @@ export function route<Body extends z.ZodType, Answer extends z.ZodType>(
 }
 
 /** Any content type will do, as with `curl -d`: other sites' forms are stopped by their Origin. */
-export async function readBody(request: Request, maxBytes = LIMITS.bodyBytes): Promise<string> {
+async function readBody(request: Request, maxBytes = LIMITS.bodyBytes): Promise<string> {
   const tooLarge = () =>
     new ApiError(413, "body_too_large", `The body is over the limit of ${maxBytes} bytes`);
   if (Number(request.headers.get("content-length")) > DRAINED_BYTES) throw tooLarge();
@@ -105,7 +91,7 @@ export async function readBody(request: Request, maxBytes = LIMITS.bodyBytes): P
   }
 }
 
-export function parseBody(text: string): unknown {
+function parseBody(text: string): unknown {
   let value: unknown;
   try {
     value = JSON.parse(text || "{}");

@@ -77,6 +77,7 @@ export async function serve(options: ServeOptions): Promise<Server> {
         source.model,
       ].flat(),
       slots,
+      memoryLimited: target.serving?.memory_limited,
       maxQueue: options.maxQueue ?? DEFAULT_MAX_QUEUE,
     }, deployments[index])
   );

@@ -1,18 +1,15 @@
 import type { OpenAPIHono } from "@hono/zod-openapi";
 import { z } from "zod";
+import manifest from "../../package.json" with { type: "json" };
 import { currentPlanner } from "../planner/planner.ts";
+import type { Served } from "./api.ts";
 import { DISPATCH, DispatchStats } from "./dispatch.ts";
 import { Metrics } from "./metrics.ts";
 import { route } from "./routing.ts";
-import type { ServedModel } from "./pool/served_model.ts";
 
 const tag = "Status";
 
-export function addStatusRoutes(
-  app: OpenAPIHono,
-  models: readonly ServedModel[],
-  { version, isDraining }: { version: string; isDraining(): boolean },
-): void {
+export function addStatusRoutes(app: OpenAPIHono, { models, draining }: Served): void {
   const metrics = new Metrics(models);
   route(app, {
     method: "get",
@@ -22,7 +19,7 @@ export function addStatusRoutes(
     answer: z.object({ status: z.enum(["ok", "loading", "draining"]), model_loaded: z.boolean() }),
   }, (c) => {
     const loaded = models.every(({ info }) => info);
-    const status = isDraining() ? "draining" : loaded ? "ok" : "loading";
+    const status = draining?.aborted ? "draining" : loaded ? "ok" : "loading";
     return c.json(
       { status, model_loaded: loaded && models.length > 0 },
       status === "ok" ? 200 : 503,
@@ -34,7 +31,7 @@ export function addStatusRoutes(
     summary: "The versions of Lathe, Deno and the GPU planner's data",
     tag,
     answer: z.looseObject({ version: z.string(), deno: z.string() }),
-  }, () => ({ version, deno: Deno.version.deno, ...currentPlanner().version }));
+  }, () => ({ version: manifest.version, deno: Deno.version.deno, ...currentPlanner().version }));
   route(app, {
     method: "get",
     path: "/metrics",

@@ -5,7 +5,7 @@ import { CONTROLS, generate, JSON_SCHEMA, TOKEN_COUNT } from "../controls.ts";
 import { exampleModel, findModel } from "../pool/find_model.ts";
 import { ReplyReader, trimUnfinished } from "../reply.ts";
 import { route } from "../routing.ts";
-import type { ServedModel } from "../pool/served_model.ts";
+import type { Served } from "../api.ts";
 
 const TEXT_TOKENS = 256;
 
@@ -26,7 +26,7 @@ const ANSWER = z.object({
   timings: TIMINGS,
 });
 
-export function addInferRoute(app: OpenAPIHono, models: readonly ServedModel[]): void {
+export function addInferRoute(app: OpenAPIHono, { models }: Served): void {
   route(app, {
     method: "post",
     path: "/infer",

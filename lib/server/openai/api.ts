@@ -1,25 +1,16 @@
 import type { OpenAPIHono } from "@hono/zod-openapi";
-import type { Context } from "hono";
 import { z } from "zod";
-import type { Delta, Prompt } from "../../generate/protocol.ts";
-import { totals, wholeChoices } from "../answer.ts";
-import { sharedFields, startChat } from "./chat.ts";
-import { generate } from "../controls.ts";
-import { eventStream } from "../event_stream.ts";
-import { exampleModel, findModel } from "../pool/find_model.ts";
-import { chatChoice, chatChunks, completionChoices, newId } from "./choices.ts";
-import { CHAT, CHAT_CHUNK, CHAT_REQUEST, COMPLETION } from "./schemas.ts";
-import { COMPLETION_REQUEST, MODEL, type SharedRequest } from "./schemas.ts";
+import type { Served } from "../api.ts";
+import { findModel } from "../pool/find_model.ts";
+import type { ServedModel } from "../pool/served_model.ts";
 import { route } from "../routing.ts";
-import type { Generation, ServedModel } from "../pool/served_model.ts";
-import { slicedJson } from "../sliced_json.ts";
+import { addCompletionsRoutes } from "./completions_routes.ts";
+import { addEmbeddingsRoute } from "./embeddings_route.ts";
+import { addResponsesRoute } from "./responses_route.ts";
+import { MODEL } from "./schemas.ts";
 
-/** OpenAI's default. It would cut most JSON short, so constrained output does not have it. */
-const COMPLETION_TOKENS = 16;
-const tag = "OpenAI";
-
-export function addOpenAiRoutes(app: OpenAPIHono, models: readonly ServedModel[]): void {
-  const created = nowS();
+export function addOpenAiRoutes(app: OpenAPIHono, { models }: Served): void {
+  const created = Math.floor(Date.now() / 1000);
   const describe = ({ options, deployment, info }: ServedModel) => ({
     id: options.name,
     object: "model" as const,
@@ -32,106 +23,14 @@ export function addOpenAiRoutes(app: OpenAPIHono, models: readonly ServedModel[]
     method: "get",
     path: "/v1/models",
     summary: "The loaded models",
-    tag,
+    tag: "OpenAI",
     answer: z.object({ object: z.literal("list"), data: z.array(MODEL) }),
   }, () => ({ object: "list" as const, data: models.map(describe) }));
   app.get(
     "/v1/models/:name{.+}",
     (c) => c.json(describe(findModel(models, c.req.param("name"), "any"))),
   );
-
-  route(app, {
-    method: "post",
-    path: "/v1/completions",
-    summary: "Continue a text",
-    tag,
-    body: COMPLETION_REQUEST,
-    example: { model: exampleModel(models), prompt: "The capital of France is" },
-    lenient: true,
-    answer: COMPLETION,
-    event: COMPLETION,
-  }, async (c, body) => {
-    const model = findModel(models, body.model);
-    const logprobs = body.logprobs ?? undefined;
-    const { prompt } = body;
-    const several = Array.isArray(prompt) && prompt.length > 0 && typeof prompt[0] !== "number";
-    const shared = sharedFields(body);
-    const usualTokens = Math.max(COMPLETION_TOKENS, body.min_tokens ?? 0);
-    const generation = await generate(c, model, body, {
-      ...shared,
-      prompts: (several ? prompt : [prompt]) as Prompt[],
-      maxTokens: body.max_tokens ?? (shared.constraint || body.grammar ? undefined : usualTokens),
-      logprobs,
-      echo: body.echo ?? undefined,
-    });
-    const head = headOf("cmpl-", "text_completion", model);
-    const choiceOf = completionChoices(logprobs !== undefined);
-    if (body.stream) return stream(c, body, generation, head, (delta) => [choiceOf(delta)]);
-    return await whole(c, body, generation, head, choiceOf);
-  });
-
-  route(app, {
-    method: "post",
-    path: "/v1/chat/completions",
-    summary: "Answer a conversation",
-    tag,
-    body: CHAT_REQUEST,
-    example: {
-      model: exampleModel(models),
-      messages: [{ role: "user", content: "What is the capital of France?" }],
-      max_tokens: 32,
-    },
-    lenient: true,
-    answer: CHAT,
-    event: CHAT_CHUNK,
-  }, async (c, body) => {
-    const model = findModel(models, body.model);
-    const { generation, style } = await startChat(c, model, body);
-    const head = headOf("chatcmpl-", `chat.completion${body.stream ? ".chunk" : ""}`, model);
-    if (body.stream) return stream(c, body, generation, head, chatChunks(style));
-    return await whole(c, body, generation, head, (delta) => chatChoice(delta, style));
-  });
-}
-
-function nowS(): number {
-  return Math.floor(Date.now() / 1000);
-}
-
-function headOf(prefix: string, object: string, { options }: ServedModel) {
-  return { id: newId(prefix), object, created: nowS(), model: options.name };
-}
-
-async function whole(
-  c: Context,
-  body: SharedRequest,
-  generation: Generation,
-  head: object,
-  choiceOf: (whole: Delta) => object,
-): Promise<Response> {
-  const deltas = await wholeChoices(generation);
-  const choices = deltas.values().map(choiceOf);
-  const answer = { ...head, choices, ...totals(generation, body.n ?? 1) };
-  // Only log probabilities make an answer large.
-  return deltas.some(({ logprobs }) => logprobs.length)
-    ? c.body(slicedJson(answer), 200, { "Content-Type": "application/json" })
-    : c.json({ ...answer, choices: choices.toArray() });
-}
-
-function stream(
-  c: Context,
-  body: SharedRequest,
-  generation: Generation,
-  head: object,
-  choicesOf: (delta: Delta) => object[],
-): Response {
-  const withUsage = body.stream_options?.include_usage;
-  const event = (data: object) => `data: ${JSON.stringify(data)}\n\n`;
-  const chunk = (choice: object) =>
-    event({ ...head, choices: [choice], usage: withUsage ? null : undefined });
-  const usage = () => event({ ...head, choices: [], ...totals(generation, body.n ?? 1) });
-  return eventStream(c, generation.exchange, {
-    delta: (delta) => choicesOf(delta).map(chunk).join(""),
-    end: () => `${withUsage ? usage() : ""}data: [DONE]\n\n`,
-    failure: (error) => event(error.body),
-  });
+  addCompletionsRoutes(app, models);
+  addResponsesRoute(app, models);
+  addEmbeddingsRoute(app, models);
 }

@@ -2,6 +2,7 @@
 import type { z } from "zod";
 import type { totals } from "../answer.ts";
 import type { ApiError } from "../errors.ts";
+import { errorOf } from "./errors.ts";
 import { newId } from "./choices.ts";
 import type { CHAT_CHUNK } from "./schemas.ts";
 import type { OutputItem, ResponseObject, ResponseRequest } from "./responses_schemas.ts";
@@ -100,7 +101,8 @@ export class ResponseWriter {
     this.#emit(status, { response: this.response });
   }
 
-  fail({ body: { error } }: ApiError): void {
+  fail(cause: ApiError): void {
+    const error = errorOf(cause);
     Object.assign(this.response, { status: "failed", error });
     this.#emit("failed", { response: this.response });
     // OpenAI's clients throw only for an event with an `error` at its top.

@@ -7,10 +7,9 @@ import { parseHubId } from "../../model/hub_id.ts";
 import { lastChoice } from "../../optimize/choice.ts";
 import { type CheckedOptions, OPTIONS } from "../../optimize/options.ts";
 import type { Outcome, Result } from "../../optimize/result.ts";
-import type { Change } from "../pool/adapt_loop.ts";
+import type { Served } from "../api.ts";
 import { ApiError, invalid } from "../errors.ts";
 import { route } from "../routing.ts";
-import type { ServedModel } from "../pool/served_model.ts";
 
 const MAX_RECOMMENDATIONS = 32;
 const tag = "Policy";
@@ -30,20 +29,7 @@ const RESULT = z.looseObject({
   provenance: OBJECT,
 });
 
-export interface PolicySource {
-  /** The result whose choice is being served. Without one, `/policy` tells of the last. */
-  result?: Result;
-  /** What `--adapt` has done so far. */
-  changes?: readonly Change[];
-  /** Other machines can call, so a request may not name this one's folders. */
-  exposed?: boolean;
-}
-
-export function addPolicyRoutes(
-  app: OpenAPIHono,
-  models: readonly ServedModel[],
-  source: PolicySource,
-): void {
+export function addPolicyRoutes(app: OpenAPIHono, { models, ...source }: Served): void {
   let recommending = 0;
   let lastInLine: Promise<unknown> = Promise.resolve();
   let profile: Promise<object> | undefined;

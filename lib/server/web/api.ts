@@ -1,4 +1,6 @@
 import type { OpenAPIHono } from "@hono/zod-openapi";
+import manifest from "../../../package.json" with { type: "json" };
+import type { Served } from "../api.ts";
 
 const PAGE = `<!doctype html>
 <html lang="en">
@@ -14,7 +16,7 @@ const PAGE = `<!doctype html>
 const ASSETS = { "swagger-ui.css": "text/css", "swagger-ui-bundle.js": "text/javascript" };
 
 /** The OpenAPI document, and a page for it that needs no other server. */
-export function addDocsRoutes(app: OpenAPIHono, version: string, needsKey: boolean): void {
+export function addDocsRoutes(app: OpenAPIHono, { needsKey }: Served): void {
   app.openAPIRegistry.registerComponent("securitySchemes", "key", {
     type: "http",
     scheme: "bearer",
@@ -24,7 +26,7 @@ export function addDocsRoutes(app: OpenAPIHono, version: string, needsKey: boole
     c.json(
       document ??= app.getOpenAPI31Document({
         openapi: "3.1.0",
-        info: { title: "Lathe", version },
+        info: { title: "Lathe", version: manifest.version },
         security: needsKey ? [{ key: [] }] : [],
       }),
     ));

@@ -1,0 +1,19 @@
+// The table of APIs. No other file outside an API's folder imports from it.
+import type { Api, ErrorFormat } from "./api.ts";
+import { addInferRoute } from "./infer/api.ts";
+import { addOpenAiRoutes } from "./openai/api.ts";
+import { OPENAI_ERRORS } from "./openai/errors.ts";
+import { addPolicyAndPlannerRoutes } from "./policy/api.ts";
+import { addStatusRoutes } from "./status_routes.ts";
+import { addDocsRoutes } from "./web/api.ts";
+
+/** For a path that no API has. Lathe's own routes answer like this too. */
+export const USUAL_ERRORS: ErrorFormat = OPENAI_ERRORS;
+
+export const APIS: Api[] = [
+  { addRoutes: addOpenAiRoutes, errors: OPENAI_ERRORS },
+  { addRoutes: addInferRoute, errors: USUAL_ERRORS },
+  { addRoutes: addPolicyAndPlannerRoutes, errors: USUAL_ERRORS },
+  { addRoutes: addStatusRoutes, errors: USUAL_ERRORS },
+  { addRoutes: addDocsRoutes, errors: USUAL_ERRORS },
+];

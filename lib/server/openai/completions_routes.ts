@@ -1,0 +1,112 @@
+import type { OpenAPIHono } from "@hono/zod-openapi";
+import type { Context } from "hono";
+import type { Delta, Prompt } from "../../generate/protocol.ts";
+import { totals, wholeChoices } from "../answer.ts";
+import { sharedFields, startChat } from "./chat.ts";
+import { generate } from "../controls.ts";
+import { eventStream } from "../event_stream.ts";
+import { exampleModel, findModel } from "../pool/find_model.ts";
+import { OPENAI_ERRORS } from "./errors.ts";
+import { chatChoice, chatChunks, completionChoices, newId } from "./choices.ts";
+import { CHAT, CHAT_CHUNK, CHAT_REQUEST, COMPLETION } from "./schemas.ts";
+import { COMPLETION_REQUEST, type SharedRequest } from "./schemas.ts";
+import { route } from "../routing.ts";
+import type { Generation, ServedModel } from "../pool/served_model.ts";
+import { slicedJson } from "../sliced_json.ts";
+
+/** OpenAI's default. It would cut most JSON short, so constrained output does not have it. */
+const COMPLETION_TOKENS = 16;
+const tag = "OpenAI";
+
+export function addCompletionsRoutes(app: OpenAPIHono, models: readonly ServedModel[]): void {
+  route(app, {
+    method: "post",
+    path: "/v1/completions",
+    summary: "Continue a text",
+    tag,
+    body: COMPLETION_REQUEST,
+    example: { model: exampleModel(models), prompt: "The capital of France is" },
+    lenient: true,
+    answer: COMPLETION,
+    event: COMPLETION,
+  }, async (c, body) => {
+    const model = findModel(models, body.model);
+    const logprobs = body.logprobs ?? undefined;
+    const { prompt } = body;
+    const several = Array.isArray(prompt) && prompt.length > 0 && typeof prompt[0] !== "number";
+    const shared = sharedFields(body);
+    const usualTokens = Math.max(COMPLETION_TOKENS, body.min_tokens ?? 0);
+    const generation = await generate(c, model, body, {
+      ...shared,
+      prompts: (several ? prompt : [prompt]) as Prompt[],
+      maxTokens: body.max_tokens ?? (shared.constraint || body.grammar ? undefined : usualTokens),
+      logprobs,
+      echo: body.echo ?? undefined,
+    });
+    const head = headOf("cmpl-", "text_completion", model);
+    const choiceOf = completionChoices(logprobs !== undefined);
+    if (body.stream) return stream(c, body, generation, head, (delta) => [choiceOf(delta)]);
+    return await whole(c, body, generation, head, choiceOf);
+  });
+
+  route(app, {
+    method: "post",
+    path: "/v1/chat/completions",
+    summary: "Answer a conversation",
+    tag,
+    body: CHAT_REQUEST,
+    example: {
+      model: exampleModel(models),
+      messages: [{ role: "user", content: "What is the capital of France?" }],
+      max_tokens: 32,
+    },
+    lenient: true,
+    answer: CHAT,
+    event: CHAT_CHUNK,
+  }, async (c, body) => {
+    const model = findModel(models, body.model);
+    const { generation, style } = await startChat(c, model, body);
+    const head = headOf("chatcmpl-", `chat.completion${body.stream ? ".chunk" : ""}`, model);
+    if (body.stream) return stream(c, body, generation, head, chatChunks(style));
+    return await whole(c, body, generation, head, (delta) => chatChoice(delta, style));
+  });
+}
+
+function headOf(prefix: string, object: string, { options }: ServedModel) {
+  return { id: newId(prefix), object, created: Math.floor(Date.now() / 1000), model: options.name };
+}
+
+async function whole(
+  c: Context,
+  body: SharedRequest,
+  generation: Generation,
+  head: object,
+  choiceOf: (whole: Delta) => object,
+): Promise<Response> {
+  const deltas = await wholeChoices(generation);
+  const choices = deltas.values().map(choiceOf);
+  const answer = { ...head, choices, ...totals(generation, body.n ?? 1) };
+  // Only log probabilities make an answer large.
+  return deltas.some(({ logprobs }) => logprobs.length)
+    ? c.body(slicedJson(answer), 200, { "Content-Type": "application/json" })
+    : c.json({ ...answer, choices: choices.toArray() });
+}
+
+function stream(
+  c: Context,
+  body: SharedRequest,
+  generation: Generation,
+  head: object,
+  choicesOf: (delta: Delta) => object[],
+): Response {
+  const withUsage = body.stream_options?.include_usage;
+  const event = (data: object) => `data: ${JSON.stringify(data)}\n\n`;
+  const chunk = (choice: object) =>
+    event({ ...head, choices: [choice], usage: withUsage ? null : undefined });
+  const usage = () => event({ ...head, choices: [], ...totals(generation, body.n ?? 1) });
+  return eventStream(c, generation.exchange, {
+    delta: (delta) => choicesOf(delta).map(chunk).join(""),
+    end: () => `${withUsage ? usage() : ""}data: [DONE]\n\n`,
+    failure: (error) => event(OPENAI_ERRORS.body(error)),
+  });
+}
