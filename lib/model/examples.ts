@@ -5,7 +5,7 @@ import { InputError } from "../base/errors.ts";
 import { isJsonObject, isRawNumber, orderedObject } from "../base/exact_json.ts";
 import { digest, MAX_TEXT_BYTES, readText } from "../base/files.ts";
 import { userPath } from "../base/paths.ts";
-import { noteOnce } from "../base/progress.ts";
+import { noteOnce, warnOnce } from "../base/progress.ts";
 import type { Message } from "../chat/conversation.ts";
 import {
   answerAmong,
@@ -21,6 +21,7 @@ import {
 import { jsonOrNothing, jsonSpans } from "./json_spans.ts";
 
 export const MAX_EXAMPLES = 1_000_000;
+const MAX_BLANK_SHARE = 0.01;
 const MAX_KEYS = 1000;
 const MAX_DEPTH = 64;
 const SNIFFED_CHARACTERS = 2 ** 16;
@@ -53,6 +54,12 @@ export interface ExampleOptions extends ColumnOptions {
   needsAnswers?: boolean;
 }
 
+interface ReadRow {
+  line: number;
+  row: Row;
+  layout: Layout;
+}
+
 const TEXT_PARTS = z.array(z.object({ text: z.string() }))
   .transform((parts) => parts.map(({ text }) => text).join(""));
 const MESSAGES = z.array(z.preprocess(
@@ -70,11 +77,9 @@ export async function readExamples(path: string, options: ExampleOptions = {}): 
   const text = await readText(userPath(path));
   const isJson = /\.(nd)?jsonl?$/i.test(path) ||
     (!/\.[ct]sv$/i.test(path) && /^\s*[[{]/.test(text));
-  const rows = isJson ? jsonRows(text, path, options) : csvRows(text, path, options);
-  if (!rows.length) throw new InputError(`${path} has 0 prompts`);
+  const all = isJson ? jsonRows(text, path, options) : csvRows(text, path, options);
+  const rows = withoutBlanks(all, path);
   const layouts = [...new Set(rows.map(({ layout }) => layout))];
-  const read = ({ line, row, layout }: typeof rows[0]) =>
-    exampleOf(row, layout, line, `${path} line ${line}`, options.system);
   const unused = () => [...new Set(layouts.flatMap((each) => each.unused))];
   const isNamed = layouts.some(({ answer, doubt }) => answer.length || doubt);
   const isChat = rows.some(({ row, layout }) => chatOf(row[layout.input[0]]));
@@ -92,7 +97,7 @@ export async function readExamples(path: string, options: ExampleOptions = {}): 
       });
     }
   }
-  const examples = rows.map(read);
+  const examples = rows.map((each) => exampleOf(each, `${path} line ${each.line}`, options.system));
   const open = options.needsAnswers ? examples.findIndex(({ expected }) => !expected) : -1;
   if (open >= 0) {
     const { line, layout: { doubt, answer: [key = "expected"], unused } } = rows[open];
@@ -124,7 +129,28 @@ export function promptId({ messages }: Example): string {
   return digest(messages.flatMap(({ role, content }) => role === "user" ? content.trim() : []));
 }
 
-function jsonRows(text: string, path: string, options: ColumnOptions) {
+/** Public data sets have a few rows with no input. More than that is a fault of the file. */
+function withoutBlanks(all: ReadRow[], path: string): ReadRow[] {
+  if (!all.length) throw new InputError(`${path} has 0 prompts`);
+  const { true: blank = [], false: rows = [] } = Object.groupBy(
+    all,
+    ({ row, layout }) =>
+      `${
+        layout.input.every((key) =>
+          !textOf(row[key]).trim() || /^(context|passage)$/i.test(key) && layout.input.length > 1
+        )
+      }`,
+  );
+  if (!blank.length) return all;
+  const fault = `${path} line ${blank[0].line} has no ${blank[0].layout.input.at(-1)}`;
+  if (blank.length > MAX_BLANK_SHARE * all.length) throw new InputError(fault);
+  warnOnce(
+    `${fault}, and is left out${blank.length > 1 ? ` with ${blank.length - 1} more such` : ""}`,
+  );
+  return rows;
+}
+
+function jsonRows(text: string, path: string, options: ColumnOptions): ReadRow[] {
   const isArray = /^\s*\[/.test(text);
   const spans = isArray ? jsonSpans(text, text.indexOf("[") + 1) : text.matchAll(/\S[^\n]*/g);
   refuseMoreRows(spans, MAX_EXAMPLES, path);
@@ -146,7 +172,9 @@ function jsonRows(text: string, path: string, options: ColumnOptions) {
     const { body, method: _m, url: _u, ...beside } = value;
     const row = isJsonObject(body) ? { ...beside, ...body } : value;
     // A table that was saved as JSON has null for what a row lacks.
-    const keys = Object.keys(row).filter((key) => row[key] !== null || !isKnownName(key, {}));
+    const isLacking = (key: string) =>
+      row[key] === null && isKnownName(key, {}) && !options.answerColumns?.includes(key);
+    const keys = Object.keys(row).filter((key) => !isLacking(key));
     const kind = JSON.stringify(keys);
     if (keys.length > MAX_KEYS) throw new InputError(`${place} has over ${MAX_KEYS} keys`);
     if (!layouts.has(kind)) layouts.set(kind, layoutOf(keys, place, { ...options, isJson: true }));
@@ -154,7 +182,7 @@ function jsonRows(text: string, path: string, options: ColumnOptions) {
   });
 }
 
-function csvRows(text: string, path: string, options: ColumnOptions) {
+function csvRows(text: string, path: string, options: ColumnOptions): ReadRow[] {
   const isHeading = (cell: string) => isKnownName(cell, options);
   const { header, rows } = parseCsv(text, path, { isHeading, maxRows: MAX_EXAMPLES });
   if (!header.cells.length) return [];
@@ -170,22 +198,15 @@ function csvRows(text: string, path: string, options: ColumnOptions) {
   });
 }
 
-function exampleOf(row: Row, layout: Layout, line: number, place: string, system = ""): Example {
+function exampleOf({ line, row, layout }: ReadRow, place: string, system = ""): Example {
   const [answerKey, ...otherFields] = layout.answer;
   // TRL's prompts and completions may each be a list of messages.
   const replies = otherFields.length ? undefined : chatOf(row[answerKey]);
   const chat = layout.input.length === 1 ? chatOf(row[layout.input[0]]) : undefined;
   const history = layout.history.flatMap((key) => [row[key] ?? []].flat(2))
     .map((content, at) => ({ role: at % 2 ? "assistant" : "user", content }));
-  const content = chat ? "" : inputText(row, layout);
-  if (
-    !chat &&
-    !layout.input.some((key) => textOf(row[key]).trim() && !/^(context|passage)$/i.test(key))
-  ) {
-    throw new InputError(`${place} has no ${layout.input.at(-1)}`);
-  }
   const turns = replies?.some(isUsers) ? replies : [
-    ...chat ?? [...history, { role: "user", content }],
+    ...chat ?? [...history, { role: "user", content: inputText(row, layout) }],
     ...replies ?? [],
   ];
   const { data: messages, error } = MESSAGES.safeParse(turns);

@@ -233,6 +233,11 @@ Deno.test("numbers keep every digit, and fields their order", async () => {
   ]);
 });
 
+Deno.test("a rare row with no input is left out", async () => {
+  const rows = await read("a.csv", `text,label\n,x\n${"Hi,y\n".repeat(99)}`);
+  assert.deepEqual([rows.length, rows[0].line], [99, 3]);
+});
+
 Deno.test("too many rows are refused before any is parsed", async () => {
   const many = (row) => row.repeat(MAX_EXAMPLES + 1);
   for (

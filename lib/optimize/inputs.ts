@@ -1,14 +1,15 @@
 // Reads the files that `optimize` is given, so that a bad one is refused before any work starts.
 import { Buffer } from "node:buffer";
 import { InputError } from "../base/errors.ts";
-import { digest, readJson } from "../base/files.ts";
-import { userPath } from "../base/paths.ts";
+import { digest } from "../base/files.ts";
 import type { CompressionSettings } from "../compress/method.ts";
 import { mean } from "../math/stats.ts";
 import { type Question, type QuestionOptions, readQuestions } from "../measure/accuracy.ts";
+import { grader } from "../measure/grading.ts";
 import { DEFAULT_TEXT_TOKENS, readEvaluationText } from "../measure/quality_text.ts";
 import { DEFAULT_REPLY_TOKENS, requestsOf } from "../measure/replay.ts";
 import type { Workload } from "../measure/workload.ts";
+import { readSchema } from "../model/example_options.ts";
 import { type Example, promptId, readExamples } from "../model/examples.ts";
 import { calibratedOn, calibrationRows } from "../variant/calibration_rows.ts";
 import { type ContextRange, contextRange } from "./capacity.ts";
@@ -61,7 +62,9 @@ export async function readInputs(request: OptimizeRequest): Promise<Inputs> {
     );
   }
   const questions = prompts ? await readQuestions(prompts, reading) : [];
-  const schema = request.schema && await readJson(userPath(request.schema));
+  const schema = await readSchema(request.schema);
+  // Refuses a schema under which the answers could not be graded.
+  grader(questions, schema);
   const rows = requests ? await readExamples(requests, reading) : [];
   const workload = requests ? workloadLike(rows, request) : request.workload;
   const contexts = contextRange(

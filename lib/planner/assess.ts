@@ -1,6 +1,6 @@
 import type { GpuSpec, ModelSize } from "./catalog.ts";
 import type { Planner } from "./planner.ts";
-import { cannotRun, predictOn, type Rejection } from "./predict.ts";
+import { cannotRun, heldToCeiling, predictOn, type Rejection } from "./predict.ts";
 import type { RecommendRequest } from "./schemas.ts";
 
 /** What one server holds. More cards than that share a model only if they are asked for. */
@@ -24,13 +24,14 @@ export function assess(
   }
   const { pred_throughput_tok_per_sec: predicted, batch_ceiling_tok_per_sec: ceiling } = prediction;
   const [low, high] = prediction.throughput_interval_tok_per_sec;
-  const throughput = Math.min(predicted, ceiling);
+  const throughput = heldToCeiling(planner.predictor, prediction);
   const price = planner.prices.get(gpu.gpu_id);
   return {
     ...prediction,
     throughput,
-    // A server is taken to fall short of the ceiling by as much as it may of the prediction.
-    throughput_interval: [low && low * throughput / predicted, Math.min(high, ceiling)],
+    throughput_interval: [low, high].map((end) =>
+      end && Math.min(ceiling, end * throughput / predicted)
+    ),
     gpu_count,
     price_per_copy_hr: price ? gpu_count * price.usdPerHour : null,
     gpu_name: gpu.name,

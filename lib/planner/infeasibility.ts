@@ -12,6 +12,7 @@ import {
 } from "./schemas.ts";
 
 const PHRASES = {
+  framework_unsupported: "without the framework",
   precision_unsupported: "without the precision",
   memory_does_not_fit: "with too little memory",
   over_budget: "over the budget or unpriced",
@@ -53,6 +54,7 @@ function relaxations(planner: Planner, model: ModelSize, request: RecommendReque
         request,
       ),
       ...otherPrecisions.map((precision) => ({ precision })),
+      { framework: "vllm" as const },
     ].filter((change) => passes(gpu, change)).map((change) => ({ gpu, change }));
   });
   const fewest = Math.min(...options.map(({ change }) => Object.keys(change).length));
@@ -70,6 +72,7 @@ function relaxations(planner: Planner, model: ModelSize, request: RecommendReque
   function size(change: Change): number {
     return Object.entries(change).reduce((total, [field, value]) => {
       if (field === "precision") return total - PRECISIONS.findIndex((each) => each === value);
+      if (field === "framework") return total;
       const ratio = Number(value) / Number(request[field as keyof Change]);
       return total + Math.min(100, Math.abs(Math.log(ratio)));
     }, 0);

@@ -1,5 +1,6 @@
 // The planner as the command line and the public API call it.
 import { z } from "zod";
+import { parseOptions } from "../base/options.ts";
 import { resolveModel } from "./hub_model.ts";
 import { type Planner, plannerWith } from "./planner.ts";
 import { predict } from "./predict.ts";
@@ -8,11 +9,10 @@ import {
   type GpuPrediction,
   type GpuWorkload,
   type META,
-  parseRequest,
-  PREDICT_REQUEST,
-  RECOMMEND_REQUEST,
+  RANKING_FIELDS,
   type Recommendation,
   type RecommendRequest,
+  WORKLOAD_FIELDS,
 } from "./schemas.ts";
 
 type WithMeta<T> = T & { meta: z.infer<typeof META> };
@@ -23,14 +23,14 @@ interface PlanOptions {
 }
 
 /** A path can be longer than the API's limit for names. */
-const ANY_MODEL = { model_name: z.string() };
+const WORKLOAD = z.object({ ...WORKLOAD_FIELDS, model_name: z.string() });
 
 /** Ranks every GPU, as `POST /recommend` does. `model_name` may also be a Hub id or a folder. */
 export async function recommendGpus(
   request: Partial<RecommendRequest> & { model_name: string },
   { tables = [] }: PlanOptions = {},
 ): Promise<WithMeta<Recommendation>> {
-  const checked = parseRequest(RECOMMEND_REQUEST.extend(ANY_MODEL), request);
+  const checked = parseOptions(WORKLOAD.extend(RANKING_FIELDS), request);
   const planner = await plannerWith(tables);
   const model = await resolveModel(planner.models, checked.model_name);
   return withMeta(planner, recommend(planner, checked, model));
@@ -41,7 +41,7 @@ export async function predictGpu(
   request: Partial<GpuWorkload> & { model_name: string; gpu_id: string },
   { tables = [] }: PlanOptions = {},
 ): Promise<WithMeta<GpuPrediction>> {
-  const checked = parseRequest(PREDICT_REQUEST.extend(ANY_MODEL), request);
+  const checked = parseOptions(WORKLOAD.extend({ gpu_id: z.string() }), request);
   const planner = await plannerWith(tables);
   const model = await resolveModel(planner.models, checked.model_name);
   return withMeta(planner, predict(planner, checked, model));

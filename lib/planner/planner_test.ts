@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { join } from "node:path";
 import * as fc from "fast-check";
 import { runLathe, tempHome, withEnv } from "../base/testing.ts";
+import { plan } from "../jobs/plan.ts";
 import { FRAMEWORKS, PRECISIONS, shippedCatalog, shippedResults } from "./catalog.ts";
 import { modelFromConfig } from "./hub_model.ts";
 import { predictGpu, recommendGpus } from "./plan.ts";
@@ -92,6 +93,11 @@ Deno.test("any recommendation keeps its limits, its rooflines, its order and its
           gpu.vram_utilization <= 0.98 && gpu.throughput >= request.min_throughput_tok_per_sec!,
         );
         assert.ok(!request.budget_per_gpu_hr || costs(gpu)[1] <= request.budget_per_gpu_hr);
+        const foreign = { tensorrt: "amd", rocm_other: "nvidia" }[request.framework];
+        assert.notEqual(gpu.vendor, foreign);
+        const [low, high] = gpu.throughput_interval;
+        assert.ok(low < gpu.throughput && gpu.throughput < high);
+        assert.ok(high <= gpu.batch_ceiling_tok_per_sec);
         const beaten = feasible.map(costs).some((other) =>
           other.every((cost, axis) => cost <= costs(gpu)[axis]) && `${other}` !== `${costs(gpu)}`
         );
@@ -128,6 +134,19 @@ Deno.test("an infeasible request always gets advice, and following it works", as
   );
 });
 
+Deno.test("a card is refused with another vendor's framework, and a slip in a field is named", async () => {
+  await using _home = await tempHome();
+  const model_name = "llama2-70b";
+  await assert.rejects(
+    plan({ model_name, gpu_id: "mi300x", framework: "TensorRT" }),
+    /tensorrt runs only on nvidia/,
+  );
+  await assert.rejects(plan({ model_name, batchSize: 1 }), /did you mean batch_size/);
+  await assert.rejects(plan({ model_name, gpu_id: "l4", requests_per_s: 1 }), /--requests-per-s/);
+  const { error } = RECOMMEND_REQUEST.safeParse({ model_name, budget: 2, client: "mine" });
+  assert.deepEqual(error.issues.map(({ message }) => message), ["did you mean budget_per_gpu_hr?"]);
+});
+
 Deno.test("long prompts bound the throughput that GPUs are filtered and priced by", async () => {
   await using _home = await tempHome();
   const { top_recommendation: top, filtered } = await recommendGpus({
@@ -138,7 +157,8 @@ Deno.test("long prompts bound the throughput that GPUs are filtered and priced b
   });
   assert.ok(top.batch_ceiling_tok_per_sec >= 1000);
   // Each output token comes with 400 of the prompt, which take the same arithmetic.
-  near(top.throughput, top.roofline_tput_tok_per_sec / 401);
+  near(top.throughput_interval[1], top.roofline_tput_tok_per_sec / 401);
+  assert.ok(top.throughput < 0.9 * top.throughput_interval[1]);
   near(top.cost_per_million_tokens, top.price_per_gpu_hr / 3600 / top.throughput * 1e6);
   const slow = filtered.find(({ gpu_id }) => gpu_id === "rtx_pro_6000");
   assert.ok(slow.pred_throughput_tok_per_sec > 1000);

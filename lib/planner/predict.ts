@@ -10,7 +10,7 @@ import {
 } from "./catalog.ts";
 import { requireNamed } from "./names.ts";
 import type { Planner } from "./planner.ts";
-import { estimate, nearestBenchmark } from "./predictor.ts";
+import { estimate, type GpuPredictor, nearestBenchmark } from "./predictor.ts";
 import {
   batchCeilingTokensPerS,
   defaultPrecision,
@@ -23,6 +23,7 @@ import type { Caveat, GpuPrediction, GpuWorkload, Rejected } from "./schemas.ts"
 
 const SUFFICIENT_ROWS = 100;
 const SCARCE_STACK_ROWS = 30;
+const SOLE_VENDORS: Record<string, string> = { tensorrt: "nvidia", rocm_other: "amd" };
 
 export type Rejection = Pick<Rejected, "reject_category" | "reject_reason">;
 
@@ -42,7 +43,18 @@ export function predict(
 }
 
 /** Why no throughput can be predicted, if that is so. */
-export function cannotRun(gpu: GpuSpec, { precision }: GpuWorkload): Rejection | undefined {
+export function cannotRun(
+  gpu: GpuSpec,
+  { precision, framework }: GpuWorkload,
+): Rejection | undefined {
+  const vendor = SOLE_VENDORS[framework];
+  if (vendor && gpu.vendor !== vendor) {
+    return {
+      reject_category: "framework_unsupported",
+      reject_reason:
+        `${framework} runs only on ${vendor} GPUs, and the vendor of ${gpu.name} is ${gpu.vendor}`,
+    };
+  }
   if (!hasSpecs(gpu)) {
     return {
       reject_category: "other",
@@ -110,13 +122,23 @@ export function predictOn(
   return prediction;
 }
 
+/**
+ * The estimate at the request's batch and lengths. No server reaches the ceiling, so that is taken
+ * as the top of an ordinary interval, and the estimate lies as far below it as a prediction does.
+ */
+export function heldToCeiling({ intervals }: GpuPredictor, prediction: GpuPrediction): number {
+  const { pred_throughput_tok_per_sec: predicted, batch_ceiling_tok_per_sec: ceiling } = prediction;
+  return Math.min(predicted, ceiling / Math.exp(intervals.gpu.high));
+}
+
 function* caveats(
-  { predictor: { row_counts: counts } }: Planner,
+  { predictor }: Planner,
   gpu: GpuSpec,
   benchmark: ModelSize,
   prediction: GpuPrediction,
 ): Generator<Caveat> {
   const { model_name, framework, precision } = prediction;
+  const counts = predictor.row_counts;
   if (prediction.extrapolated) {
     yield {
       code: "model_extrapolated",
@@ -144,11 +166,11 @@ function* caveats(
         `on ${gpu.vendor} GPUs, so the interval reaches down to an untuned deployment`,
     };
   }
-  if (prediction.batch_ceiling_tok_per_sec < prediction.pred_throughput_tok_per_sec) {
+  if (heldToCeiling(predictor, prediction) < prediction.pred_throughput_tok_per_sec) {
     yield {
       code: "batch_limited",
-      message: "The batch size and lengths allow less than MLPerf's workload gives, so the batch " +
-        "ceiling counts. It is a bound that no server quite reaches",
+      message: "The batch size and lengths allow less than MLPerf's workload gives, so the " +
+        "estimate is a share of the batch ceiling. That share is assumed, and not measured",
     };
   }
 }

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { InputError } from "../base/errors.ts";
+import { likeliestName, option, wholeNumber } from "../base/options.ts";
 import { FRAMEWORKS, PRECISIONS } from "./catalog.ts";
 
 export const SCENARIOS = ["Offline", "Server"] as const;
@@ -11,6 +12,7 @@ export const OBJECTIVES = [
   "lowest_cost_per_million_tokens",
 ] as const;
 export const REJECTIONS = [
+  "framework_unsupported",
   "precision_unsupported",
   "memory_does_not_fit",
   "over_budget",
@@ -20,40 +22,81 @@ export const REJECTIONS = [
 export const MAX_BATCH_SIZE = 256;
 export const MAX_GPU_COUNT = 1024;
 
-/** GPU Perf Prophet's server reads "32" as 32, so its clients may send that. */
+/** GPU Perf Prophet's server reads "32" as 32, so its clients may send that. A price may have its $. */
 function numeric(schema: z.ZodNumber) {
   const unquote = (value: unknown) =>
-    typeof value === "string" && /^\d+(\.\d+)?$/.test(value) ? Number(value) : value;
+    typeof value === "string" && /^\$?\d+(\.\d+)?$/.test(value)
+      ? Number(value.replace("$", ""))
+      : value;
   return z.preprocess(unquote, schema);
 }
 
-const whole = (min: number, max: number) => numeric(z.number().int().min(min).max(max));
-const limit = numeric(z.number().min(0)).nullish();
+function anyCase<const Names extends readonly [string, ...string[]]>(names: Names) {
+  const spelt = (value: unknown) =>
+    names.find((name) => typeof value === "string" && name.toLowerCase() === value.toLowerCase());
+  return z.preprocess((value) => spelt(value) ?? value, z.enum(names));
+}
 
-const WORKLOAD = z.object({
+const whole = (min: number, max: number, help: string) =>
+  option(numeric(wholeNumber(min, max)), "<n>", help);
+const limit = (value: string, help: string) =>
+  option(numeric(z.number().min(0).max(1e9)).nullable(), value, `${help}; 0 is unset`);
+
+export const WORKLOAD_FIELDS = {
   model_name: z.string().max(100).meta({ example: "llama2-70b" }),
-  scenario: z.enum(SCENARIOS).default("Offline"),
-  accuracy_tier: z.enum(ACCURACY_TIERS).default("99").describe("Repeated in the answer; no effect"),
-  framework: z.enum(FRAMEWORKS).default("vllm"),
-  batch_size: whole(1, MAX_BATCH_SIZE).default(32),
-  input_tokens: whole(64, 8192).default(2048),
-  output_tokens: whole(1, 4096).default(256),
-  precision: z.enum(PRECISIONS).nullish().describe("Default: each GPU's narrowest float"),
-  gpu_count: whole(1, MAX_GPU_COUNT).default(1).describe("Cards that share one copy of the model"),
-});
-export type GpuWorkload = z.infer<typeof WORKLOAD>;
+  scenario: option(anyCase(SCENARIOS), "<name>", "Offline, or Server, which has deadlines").default(
+    "Offline",
+  ),
+  accuracy_tier: option(
+    anyCase(ACCURACY_TIERS),
+    "<tier>",
+    "repeated in the answer; no effect: see precision",
+  ).default("99"),
+  framework: option(anyCase(FRAMEWORKS), "<name>", FRAMEWORKS.join(", ")).default("vllm"),
+  batch_size: whole(1, MAX_BATCH_SIZE, "sequences whose cache must fit").default(32),
+  input_tokens: whole(64, 8192, "in each prompt").default(2048),
+  output_tokens: whole(1, 4096, "in each answer").default(256),
+  precision: option(
+    anyCase(PRECISIONS).nullable(),
+    "<name>",
+    `${PRECISIONS.join(", ")} (default: each GPU's narrowest float)`,
+  ),
+  gpu_count: whole(1, MAX_GPU_COUNT, "cards that share one copy of the model").default(1),
+};
+export type GpuWorkload = z.infer<z.ZodObject<typeof WORKLOAD_FIELDS>>;
 
-export const PREDICT_REQUEST = WORKLOAD.extend({
+export const RANKING_FIELDS = {
+  budget_per_gpu_hr: limit(
+    "<usd>",
+    "the most to pay for one GPU for an hour, which rules out the unpriced",
+  ),
+  min_throughput_tok_per_sec: limit("<n>", "the least that one GPU must give"),
+  requests_per_s: limit("<n>", "your traffic, which gives the cards and the monthly bill"),
+  ranking_objective: option(anyCase(OBJECTIVES), "<name>", OBJECTIVES.join(", ")).default(
+    "tokens_per_dollar",
+  ),
+};
+
+/** Prophet ignores a key that it does not know. Here one that looks like a field's is refused. */
+function body<Fields extends z.ZodRawShape>(fields: Fields) {
+  const known = Object.keys(fields);
+  return z.preprocess((given, context) => {
+    for (const key of Object.keys(given ?? {}).filter((key) => !known.includes(key))) {
+      const meant = likeliestName(key, known) ?? known.find((name) => name.startsWith(`${key}_`));
+      if (meant) {
+        context.addIssue({ code: "custom", path: [key], message: `did you mean ${meant}?` });
+      }
+    }
+    return given;
+  }, z.object(fields));
+}
+
+export const PREDICT_REQUEST = body({
+  ...WORKLOAD_FIELDS,
   gpu_id: z.string().max(100).meta({ example: "h200_sxm" }),
 });
 
-export const RECOMMEND_REQUEST = WORKLOAD.extend({
-  budget_per_gpu_hr: limit.describe("US dollars; 0 is unset. A budget excludes unpriced GPUs"),
-  min_throughput_tok_per_sec: limit.describe("For each GPU; 0 is unset"),
-  requests_per_s: numeric(z.number().min(0).max(1e9)).nullish()
-    .describe("The traffic to size a deployment for; 0 is unset"),
-  ranking_objective: z.enum(OBJECTIVES).default("tokens_per_dollar"),
-});
+export const RECOMMEND_REQUEST = body({ ...WORKLOAD_FIELDS, ...RANKING_FIELDS });
 export type RecommendRequest = z.infer<typeof RECOMMEND_REQUEST>;
 
 export const VERSION = z.object({
@@ -124,7 +167,7 @@ const GPU_RESULT = PREDICTION.extend({
   gpu_count: z.number().describe("Cards that share one copy of the model"),
   price_per_copy_hr: unknowable.describe("The rent of those cards together"),
   throughput: z.number().describe(
-    "The lower of the prediction and the batch ceiling; 0 if rejected",
+    "The estimate at this batch size and these lengths; 0 if rejected",
   ),
   throughput_interval: interval.describe("Low and high. Untested where the batch ceiling counts"),
   cost_efficiency: unknowable,
@@ -157,7 +200,12 @@ export const RECOMMENDATION = z.object({
   frontier: z.array(GPU_RESULT),
   dominated: z.array(GPU_RESULT),
   filtered: z.array(REJECTED),
-  workload: RECOMMEND_REQUEST.extend({ model_name: z.string(), model_size_gb: z.number() }),
+  workload: z.object({
+    ...WORKLOAD_FIELDS,
+    ...RANKING_FIELDS,
+    model_name: z.string(),
+    model_size_gb: z.number(),
+  }),
   top_recommendation: GPU_RESULT.nullable(),
   infeasibility: INFEASIBILITY.nullable(),
 });
@@ -179,10 +227,4 @@ export function invalidRequest(error: z.core.$ZodError): InputError {
   return new InputError(
     faults.map(({ path, message }) => `${path.join(".") || "body"}: ${message}`).join("; "),
   );
-}
-
-export function parseRequest<T>(schema: z.ZodType<T>, request: unknown): T {
-  const { data, error } = schema.safeParse(request);
-  if (error) throw invalidRequest(error);
-  return data;
 }
