@@ -11,10 +11,13 @@ const ABANDONED_MS = 24 * 3600 * 1000;
 /**
  * Lets `write` make a file or folder at a scratch path, then moves it to `path` in one step.
  * A folder that another process finished first is kept.
+ *
+ * @param finalPath For a name in the same folder that is known only after the write.
  */
 export async function writeAtomically(
   path: string,
   write: (scratch: string) => Promise<void>,
+  finalPath: () => string = () => path,
 ): Promise<void> {
   const folder = dirname(path);
   await mkdir(folder, { recursive: true });
@@ -22,6 +25,7 @@ export async function writeAtomically(
   try {
     await using scratch = await scratchBeside(path);
     await write(scratch.path);
+    path = finalPath();
     await rename(scratch.path, path).catch((error: NodeJS.ErrnoException) => {
       const lostRace = (error.code === "ENOTEMPTY" || error.code === "EEXIST") && existsSync(path);
       if (!lostRace) throw error;

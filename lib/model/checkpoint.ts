@@ -27,7 +27,7 @@ import {
   weightPaths,
   wholeFolder,
 } from "./model_folder.ts";
-import { wholeTensors } from "./safetensors.ts";
+import { type FloatType, wholeTensors } from "./safetensors.ts";
 import {
   shareTiedTables,
   someNames,
@@ -45,6 +45,8 @@ export interface Checkpoint extends Transformer {
   folder: string;
   /** Follows the contents of the files, not their place. */
   fingerprint: string;
+  /** Holds every matrix exactly. */
+  floatType: FloatType;
   /** What was merged, untied or left out. Each has been printed. */
   warnings: string[];
 }
@@ -112,7 +114,12 @@ export async function openCheckpoint(model: string): Promise<Checkpoint> {
   if (await onlyConfigAddsBos(tokenizerPaths)) hashes.push("add_bos_token");
   const fingerprint = digest(shape, hashes);
   const folder = await tokenizerFolder(tokenizerPaths, fingerprint);
-  return { model: name, folder, shape, read, fingerprint, warnings };
+  const matrices = [...state.values()].filter(({ dims, name }) =>
+    dims[1] && !unused.includes(name)
+  );
+  const [type, other] = new Set(matrices.map(({ stored }) => stored?.dtype ?? "F32"));
+  const floatType = other ? "F32" : type as FloatType;
+  return { model: name, folder, shape, read, fingerprint, floatType, warnings };
 }
 
 async function load(model: string, adapters: string[] = []): Promise<Loaded> {
