@@ -1,5 +1,6 @@
 import { type HostSpeeds, type Speeds, speedsWith } from "../host/profile.ts";
 import type { Terms } from "../math/ridge.ts";
+import { sum } from "../math/stats.ts";
 import type { Footprint } from "../measure/footprint.ts";
 import type { FullSettings } from "../runtimes/engine.ts";
 import type { Workload } from "../measure/workload.ts";
@@ -32,7 +33,7 @@ export interface Cost {
   amount: number;
   /** What it depends on most: a weight type, or a kind of attention. */
   detail?: string;
-  /** The learned factors that scale it. */
+  /** The learned factors that scale it. One that is known exactly has none. */
   names: string[];
 }
 
@@ -74,7 +75,7 @@ export function estimate(costs: readonly Cost[], factors: Terms): number {
 
 /** The weights that every step reads. */
 export function readBytes({ weights }: Footprint): number {
-  return weights.reduce((sum, { bits, layers, head }) => sum + (layers + head) * bits / 8, 0);
+  return sum(weights.map(({ bits, layers, head }) => (layers + head) * bits / 8));
 }
 
 export function executionOf({ runtime, footprint, settings }: Case) {
@@ -129,10 +130,8 @@ function timeCosts(target: Target, each: Case, speeds: Speeds, serial: Speeds): 
     add("odd rows", productMs * (rows % ROW_GROUP), type);
   };
   for (const run of runs) {
-    const int8 = run.tokens / run.count >= (execution.int8FromTokens ?? Infinity);
     for (const { type, bits, layers, head } of model.weights) {
-      if (int8 && bits < 16) multiply("int8", 8, layers, run.tokens, run.count);
-      else multiply(type, bits, layers, run.tokens, run.count);
+      multiply(type, bits, layers, run.tokens, run.count);
       multiply(type, bits, head, run.logitRows, 1);
     }
   }
@@ -162,32 +161,47 @@ function timeCosts(target: Target, each: Case, speeds: Speeds, serial: Speeds): 
 
 function memoryCosts(each: Case): Cost[] {
   const { footprint: model, settings, workload } = each;
-  const execution = executionOf(each);
+  const { pageTokens, sharedCacheRun, valueBytes, ...execution } = executionOf(each);
   const { prompt_tokens: prompt, output_tokens: output, concurrency } = workload;
   const costs: Cost[] = [];
   const add = (...parts: Parameters<typeof cost>) => costs.push(cost(...parts));
   add("process", 100 * 2 ** 20);
   add("tokenizer", 1000 * model.vocab_size);
   add("graph", 2 ** 19 * model.layers);
+  add("logits", 32 * model.vocab_size * concurrency);
+  const stepTokens = Math.min(execution.stepTokens, prompt + concurrency - 1);
+  add("activations", 16 * stepTokens * (model.mlp_width + model.width));
+  if (pageTokens) {
+    // Known to the byte. A factor that was fitted on short contexts would only spoil long ones.
+    const cells = concurrency * pageTokens * Math.ceil((prompt + output) / pageTokens);
+    return [
+      ...costs,
+      { kind: "weights", amount: heldBytes(model), names: [] },
+      { kind: "cache", amount: cells * cacheValues(model) * valueBytes, names: [] },
+    ];
+  }
   for (const { type, bits, layers, head, tables } of model.weights) {
     add("weights", layers * bits / 8, type);
     // While it loads, a runtime may hold a matrix both as stored and as its kernels want it.
     add("repacking", layers / model.layers * bits / 8, type);
     add("output head", head * bits / 8, type, model.tied_head ? "tied" : "untied");
     add("tables", tables * bits / 8, type);
-    if (execution.int8FromTokens && bits < 16) add("int8 copy", layers + head * bits / 8, type);
   }
   const cells = concurrency * (prompt + output);
-  const heldCells = execution.sharedCacheRun
+  const heldCells = sharedCacheRun
     ? settings.sequences * Math.min(settings.context_tokens, model.context_tokens)
     : cells;
-  const stepTokens = Math.min(execution.stepTokens, prompt + concurrency - 1);
-  add("cache", heldCells * cacheValues(model) * execution.valueBytes);
+  add("cache", heldCells * cacheValues(model) * valueBytes);
   add("new cells", 4 * stepTokens * cacheValues(model));
-  add("activations", 16 * stepTokens * (model.mlp_width + model.width));
-  add("scores", 8 * model.heads * stepTokens * cells, execution.attention);
-  add("logits", 32 * model.vocab_size * concurrency);
+  // Flash attention keeps no scores, and only one mask for all heads.
+  const pairs = stepTokens * (sharedCacheRun ? cells : prompt + output);
+  if (execution.flashAttention) add("mask", 6 * pairs);
+  else add("scores", 8 * model.heads * pairs, execution.attention);
   return costs;
+}
+
+function heldBytes({ weights }: Footprint): number {
+  return sum(weights.map(({ bits, layers, head, tables }) => (layers + head + tables) * bits / 8));
 }
 
 function cacheValues({ layers, kv_heads, head_width }: Footprint): number {

@@ -16,10 +16,11 @@ import {
 /** A row that a policy can learn from. */
 export type Observation = TimingRow & Case;
 
-/** Policies are about the CPU, and need to know a model's shape. */
+/** Policies are about the CPU as today's engines use it, and need to know a model's shape. */
 export function observations(rows: readonly { kind: string }[]): Observation[] {
   return (rows as TimingRow[])
     .filter((row) => row.kind === "timing" && row.footprint && row.settings.gpu_layers === 0)
+    .filter(({ settings }) => !("int8_batches" in settings && settings.int8_batches))
     .map((row) => ({ ...row, footprint: row.footprint!, runtime: row.variant.runtime }));
 }
 
@@ -53,7 +54,6 @@ export function kernelsOf(each: Case): string[] {
   return [
     ...used.map(({ type }) => `${type} weights`),
     `${executionOf(each).mode} attention`,
-    ...executionOf(each).int8FromTokens ? ["int8 batches"] : [],
   ];
 }
 

@@ -15,7 +15,7 @@ import {
   priorVariance,
   Z_90,
 } from "./adaptation.ts";
-import { type Case, partOf, readBytes, type Target, TARGETS } from "./cost_model.ts";
+import { type Case, estimate, partOf, readBytes, type Target, TARGETS } from "./cost_model.ts";
 import { extentsOf, kernelsOf, type Observation, observations } from "./features.ts";
 import { applyModel, currentPolicy, type Policy, trainedRows, UNTRAINED } from "./policy.ts";
 
@@ -203,8 +203,9 @@ export class Predictor {
     const calibrated = priorVariance(effectsOf(target, each, costs, model, KNOWN_HOST_UNCERTAINTY));
     const change = Z_90 ** 2 * (variance - calibrated + ownDeviation ** 2);
     const reach = (end: number) => Math.sqrt(Math.max(end ** 2 + change, end ** 2 / 2));
-    // Factors that were fitted on small models must not shrink a large one below its own weights.
-    const least = target === "peak_memory_bytes" ? readBytes(each.footprint) : 0;
+    // Factors that were fitted on small models must not shrink a large one below what it surely holds.
+    const exact = estimate(costs.filter(({ names }) => !names.length), {});
+    const least = target === "peak_memory_bytes" ? Math.max(exact, readBytes(each.footprint)) : 0;
     const centre = Math.max(value * Math.exp(logRatio), LEAST_MEMORY_OVERHEAD * least);
     const at = (log: number) => rounded(Math.max(least, centre * Math.exp(log)));
     const { low, high } = model.interval;

@@ -10,11 +10,9 @@ import { SYNTHETIC } from "../measure/rows.ts";
 import { writeSyntheticCheckpoint } from "../model/synthetic.ts";
 import { elementCount, parameterCount, type Shape, tensorSpecs } from "../model/transformer.ts";
 import {
-  type Grid,
   isPlain,
   type Layout,
   paddedColumns,
-  REST_BITS,
   storedBytes,
   SUPERBLOCK,
   type Weights,
@@ -92,19 +90,14 @@ function patternWeights({ shape, types }: Layout): Weights {
       return tiled(new Uint8Array(byteCount(type, elementCount(spec))), blocks);
     },
     blocks(spec) {
-      const { grid, twoStage } = types[spec.name];
+      const { grid } = types[spec.name];
       if (!grid || !isPlain(grid)) return Promise.resolve(undefined);
-      const [rows, columns] = spec.dims;
-      const draw = (grid: Grid) => {
-        const count = rows * paddedColumns(columns, grid);
-        const scales = tiled(
-          new Float32Array(count / grid.blockSize),
-          pattern(2 ** -8).map(Math.f16round),
-        );
-        return { ...grid, codes: tiled(new Int8Array(count), pattern(7.9)), scales };
-      };
-      const rest = twoStage && draw({ bits: REST_BITS, blockSize: columns });
-      return Promise.resolve({ ...draw(grid), rest });
+      const count = spec.dims[0] * paddedColumns(spec.dims[1], grid);
+      const scales = tiled(
+        new Float32Array(count / grid.blockSize),
+        pattern(2 ** -8).map(Math.f16round),
+      );
+      return Promise.resolve({ ...grid, codes: tiled(new Int8Array(count), pattern(7.9)), scales });
     },
   };
 }

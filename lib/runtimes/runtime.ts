@@ -58,6 +58,8 @@ export interface Execution {
   promptsApart: boolean;
   /** Whether one kernel serves any number of rows, and computes while it fetches the next weights. */
   overlapsReads?: boolean;
+  /** Set if the cache grows in pages of so many tokens, and weights take just their size. */
+  pageTokens?: number;
   /** Set if all sequences share one cache, which is held whole and read in runs of so many cells. */
   sharedCacheRun?: number;
   /** From so many tokens, a pass runs on a second copy of the weights in plain int8. */

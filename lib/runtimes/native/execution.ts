@@ -1,6 +1,7 @@
 // What Lathe's engine makes of some settings, told without loading it.
 import type { EngineSettings } from "../engine.ts";
 import type { Execution } from "../runtime.ts";
+import { PAGE_TOKENS } from "./abi.ts";
 
 export const STEP_TOKENS = 512;
 
@@ -12,6 +13,7 @@ export function nativeExecution({ cache_type }: EngineSettings, exact: boolean):
     flashAttention: true,
     promptsApart: false,
     overlapsReads: true,
+    pageTokens: PAGE_TOKENS,
   };
 }
 
