@@ -17,7 +17,8 @@ import {
 import { ENGINE_OPTIONS } from "../measure/run_options.ts";
 import { exampleOptionsOf, readSchema, TASK_OPTIONS } from "../model/example_options.ts";
 import { MAX_EXAMPLES, readExamples } from "../model/examples.ts";
-import { DEFAULT_SLOTS, MAX_SLOTS } from "../server/limits.ts";
+import { DEFAULT_SLOTS } from "../optimize/serving.ts";
+import { MAX_SLOTS } from "../server/limits.ts";
 
 export const LOAD = z.strictObject({
   requests: option(NAME, "<file>", "JSON Lines of messages or prompts, or CSV").nonoptional(),

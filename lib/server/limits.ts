@@ -25,7 +25,6 @@ export const LIMITS = {
   stallMs: 60_000,
 };
 
-export const DEFAULT_SLOTS = 4;
 export { MAX_SLOTS } from "../runtimes/engine.ts";
 /** Choices that may wait, for each model and priority. */
 export const DEFAULT_MAX_QUEUE = 256;

@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
 import OpenAI from "openai";
+import type { Feed } from "../runtimes/engine.ts";
 import { scriptedModel, type ScriptedOptions } from "../runtimes/scripted.ts";
 import { type AppOptions, createApp } from "./app.ts";
 import { localHost } from "./pool/host.ts";
@@ -87,4 +88,22 @@ export async function until(condition: () => unknown, what = `${condition}`): Pr
   for (const deadlineMs = Date.now() + 30_000; !await condition(); await sleep(2)) {
     assert.ok(Date.now() < deadlineMs, `Gave up waiting for ${what}`);
   }
+}
+
+/** Records every step, and can hold each until the test lets it go. */
+export function heldSteps() {
+  const self = {
+    steps: [] as (readonly Feed[])[],
+    limit: Infinity,
+    async onStep(feeds: readonly Feed[]) {
+      self.steps.push(feeds);
+      if (self.steps.length > self.limit) await until(() => self.steps.length <= self.limit);
+    },
+    /** Lets steps finish until the one after `count` is under way. */
+    async runTo(count: number) {
+      self.limit = count;
+      await until(() => self.steps.length > count);
+    },
+  };
+  return self;
 }

@@ -3,7 +3,7 @@ import { seededRandom } from "../../lib/base/random.ts";
 import { median, quantile, sum } from "../../lib/math/stats.ts";
 import { rounded } from "../../lib/measure/footprint.ts";
 import { defaultText } from "../../lib/model/corpus.ts";
-import { DEFAULT_SLOTS } from "../../lib/server/limits.ts";
+import { DEFAULT_SLOTS } from "../../lib/optimize/serving.ts";
 import type { ServingResult } from "../../lib/site/benchmarks.ts";
 import type { Variant } from "../../lib/variant/variant.ts";
 import { benchCommand, publish, recordTable, wholeNumber } from "../cli.ts";

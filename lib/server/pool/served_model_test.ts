@@ -38,3 +38,34 @@ Deno.test("under a limit on memory, the queue is bounded by the size of its requ
   await Promise.all(admitted);
   await server.complete(large);
 });
+
+Deno.test("a queue that is full of batch work refuses more of it, but not interactive work", async () => {
+  const gate = Promise.withResolvers<void>();
+  const options = { script: babbles, slots: 1, maxQueue: 1, onStep: () => gate.promise };
+  await using server = await scriptedServer(options);
+  const batch = { prompt: "x", priority: "batch" };
+  const admitted = [batch, batch, { prompt: "y" }].map((body) => server.complete(body));
+  await until(async () => await server.metric("(queue_depth|slots_busy)") === 3);
+  const refused = await server.post("/v1/completions", batch);
+  assert.deepEqual([refused.status, refused.headers.get("Retry-After")], [429, "1"]);
+  gate.resolve();
+  await Promise.all(admitted);
+});
+
+Deno.test("an engine that throws fails its stream clearly, and the next request works", async () => {
+  let steps = 0;
+  const onStep = () => assert.ok(++steps !== 3, "lost the device");
+  await using server = await scriptedServer({ script: babbles, onStep });
+  const stream = await server.client.completions.create({
+    model: "scripted",
+    prompt: "x",
+    stream: true,
+  });
+  await assert.rejects(
+    Array.fromAsync(stream),
+    ({ message }) =>
+      /crashed and is restarting/.test(message) && !message.includes("lost the device"),
+  );
+  assert.equal((await server.complete({ prompt: "x" })).text.length, 16);
+  assert.equal(await server.metric("engine_restarts_total"), 1);
+});
