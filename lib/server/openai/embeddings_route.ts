@@ -18,7 +18,9 @@ const REQUEST = z.object({
   ),
   encoding_format: z.enum(["float", "base64"]).nullish(),
   dimensions: z.int().min(1).nullish().describe("Keep only so many leading values"),
-  truncate: z.boolean().nullish().describe("Cut an input that is too long, and do not refuse it"),
+  truncate: z.boolean().nullish().describe(
+    "true cuts any input that is too long, and false refuses it",
+  ),
   user: IGNORED,
 });
 
@@ -51,7 +53,11 @@ export function addEmbeddingsRoute(app: OpenAPIHono, models: readonly ServedMode
     if (!inputs.length || inputs.length > LIMITS.embeddingInputs) {
       throw invalid(`Give 1 to ${LIMITS.embeddingInputs} inputs, not ${inputs.length}`, "input");
     }
-    const request = { inputs, dimensions: body.dimensions ?? undefined, truncate: !!body.truncate };
+    const request = {
+      inputs,
+      dimensions: body.dimensions ?? undefined,
+      truncate: body.truncate ?? undefined,
+    };
     // Each vector is spelled as it arrives. All of them at once would hold up every other answer.
     const data: string[] = [];
     let total = 0;
