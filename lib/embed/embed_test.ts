@@ -6,6 +6,9 @@ import { tempHome } from "../base/testing.ts";
 import { tinyCheckpoint } from "../model/testing.ts";
 import { decodeOnThisThread } from "../runtimes/llama_cpp/decoder.ts";
 import { tinyGguf } from "../runtimes/gguf/testing.ts";
+import { listTensors } from "../model/safetensors.ts";
+import { withKeys } from "../runtimes/gguf/keys_testing.ts";
+import { writeBertGguf } from "./bert.ts";
 import { type Embedder, loadEmbedder } from "./embedder.ts";
 import { EmbeddingQueue, type EmbeddingRequest } from "./queue.ts";
 import { findEmbedder } from "./target.ts";
@@ -66,36 +69,62 @@ Deno.test("a decoder's GGUF file with a pooling type embeds, and forgets each pa
   const path = await tinyGguf(home.path, "llama");
   assert.equal(await findEmbedder(path), undefined);
   assert.equal(await findEmbedder(await tinyCheckpoint(home.path)), undefined);
-  const bytes = Buffer.from(await Deno.readFile(path));
-  const withPooling = async (type: number) => {
-    await Deno.writeFile(path, withKey(bytes, "llama.pooling_type", type));
-    return path;
-  };
+  const withPooling = (type) => withKeys(path, { "llama.pooling_type": ["u32", type] });
   using embedder = await open(await withPooling(3));
   const [alone] = await run(embedder, { inputs: ["the rain"] });
   const [other, batched] = await run(embedder, { inputs: ["so it is", "the rain"] });
   assert.ok(
     cosine(alone.vector, batched.vector) > 0.9999 && cosine(alone.vector, other.vector) < 0.9,
   );
-  assert.equal(embedder.tokenize("<|im_end|>").length, 1);
+  assert.equal((await embedder.tokenize("<|im_end|>")).length, 1);
   await assert.rejects(findEmbedder(await withPooling(4)), /ranks or classifies/);
 });
 
-/** Puts a number first in a file's metadata. With a filler it takes 64 bytes, which moves no tensor. */
-function withKey(file: Buffer, key: string, value: number): Buffer {
-  const entry = (name: string) => {
-    const bytes = Buffer.alloc(16 + name.length);
-    bytes.writeBigUInt64LE(BigInt(name.length));
-    bytes.write(name, 8);
-    bytes.writeUInt32LE(4, 8 + name.length);
-    bytes.writeUInt32LE(value, 12 + name.length);
-    return bytes;
-  };
-  const filler = entry("x".repeat(32 - key.length));
-  const result = Buffer.concat([file.subarray(0, 24), entry(key), filler, file.subarray(24)]);
-  result.writeBigUInt64LE(file.readBigUInt64LE(16) + 2n, 16);
-  return result;
-}
+Deno.test("a GGUF file's WordPiece vocabulary splits Korean as the tokenizers library does", async () => {
+  await using home = await tempHome();
+  const { checkpoint } = await findEmbedder(await tinyEmbedder(home.path));
+  const path = join(home.path, "bert.gguf");
+  writeBertGguf(path, { model: "", ...checkpoint }, checkpoint.weightPaths.flatMap(listTensors));
+  // BERT's normalizer takes a syllable apart into its letters.
+  const own = ["[UNK]", "[PAD]", "[CLS]", "[SEP]", "▁a", "▁\u1112", "\u1161", "\u11ab"];
+  const tokens = Array.from(
+    { length: checkpoint.config.vocab_size },
+    (_, id) => own[id] ?? `x${id}`,
+  );
+  using embedder = await open(
+    await withKeys(path, {
+      "tokenizer.ggml.model": ["string", "bert"],
+      "tokenizer.ggml.tokens": ["string", tokens],
+      "tokenizer.ggml.token_type": ["i32", tokens.map((_, id) => id < 4 ? 3 : 1)],
+      ...Object.fromEntries(
+        ["unknown", "padding", "bos", "seperator"].map((
+          role,
+          id,
+        ) => [`tokenizer.ggml.${role}_token_id`, ["u32", id]]),
+      ),
+      "tokenizer.ggml.mask_token_id": ["u32", 1],
+    }),
+  );
+  assert.deepEqual(await embedder.tokenize("Á 한 [SEP] ?"), [4, 5, 6, 7, 3, 0]);
+  assert.deepEqual(embedder.frame, { before: [2], after: [3] });
+});
+
+Deno.test("truncate: false refuses what the model's library would cut", async () => {
+  const [cut, refused] = await run(
+    { ...echoing(), readTokens: 4 },
+    { inputs: ["abc"] },
+    { inputs: ["abc"], truncate: false },
+  ).then((events) => events.sort((a, b) => a.id - b.id));
+  assert.deepEqual([cut.vector, refused.code], [[1, 97, 98, 2], "context_length_exceeded"]);
+});
+
+Deno.test("ids whose tokenizer cannot be told are refused", async () => {
+  // In cl100k_base these spell "hello", which is one token there.
+  const [letters] = await run(echoing(), { inputs: [[71, 68, 75, 75, 78]] });
+  const unframed = { ...echoing(), frame: { before: [], after: [] } };
+  const [either] = await run(unframed, { inputs: [[5, 6]] });
+  for (const { message } of [letters, either]) assert.match(message, /which tokenizer/);
+});
 
 Deno.test("what would give other vectors than the model's own is refused", async () => {
   await using home = await tempHome();

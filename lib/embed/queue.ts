@@ -1,6 +1,7 @@
 // Embeds the inputs of many requests in shared passes. Requests take turns, so none waits for a
 // long one to end.
 import { Buffer } from "node:buffer";
+import type { Tiktoken } from "js-tiktoken/lite";
 import { InputError, messageOf } from "../base/errors.ts";
 import { type Failure, Refusal } from "../generate/protocol.ts";
 import { MAX_BATCH_SEQUENCES } from "../runtimes/llama_cpp/encoder.ts";
@@ -15,7 +16,10 @@ export interface EmbeddingRequest {
   inputs: (string | number[])[];
   /** Keeps only so many leading values of each vector. */
   dimensions?: number;
-  /** Cuts an input that is too long, where it would otherwise be refused. */
+  /**
+   * Whether an input that is too long is cut or refused. By default, it is cut where the model's own
+   * library cuts it, and refused if it would not even fit the model.
+   */
   truncate?: boolean;
 }
 
@@ -107,27 +111,35 @@ export class EmbeddingQueue {
   }
 
   async #tokensOf({ inputs, dimensions = 0, truncate }: EmbeddingRequest, index: number) {
-    const { width, vocabSize, contextTokens, frame: { before, after }, tokenize } = this.embedder;
+    const { width, vocabSize, frame: { before, after }, tokenize } = this.embedder;
+    const readTokens = Math.min(this.embedder.contextTokens, this.embedder.readTokens ?? Infinity);
+    const contextTokens = truncate === false ? readTokens : this.embedder.contextTokens;
     if (dimensions > width) throw new Refusal(`The model has ${width} dimensions`, "dimensions");
     const param = `input[${index}]`;
     const tooLong = (size: string) =>
       new Refusal(
-        `${param} has ${size}, and the model reads ${contextTokens} tokens: split the text, or ` +
+        `${param} has ${size}, and the model reads ${readTokens} tokens: split the text, or ` +
           "set truncate to true",
         param,
         "context_length_exceeded",
       );
     const input = this.#unframed(inputs[index]) ?? await openAiText(inputs[index] as number[]);
+    if (input === undefined || (!before.length && !after.length && Array.isArray(inputs[index]))) {
+      throw new Refusal(
+        `Cannot tell which tokenizer the ids in ${param} are from: send the text`,
+        param,
+      );
+    }
     const maxCharacters = MAX_CHARACTERS_PER_TOKEN * contextTokens;
     if (typeof input === "string" && input.length > maxCharacters && !truncate) {
       throw tooLong(`${input.length} characters`);
     }
-    const inner = typeof input === "string" ? tokenize(input.slice(0, maxCharacters)) : input;
-    const room = contextTokens - before.length - after.length;
-    if (inner.length > room && !truncate) {
-      throw tooLong(`${contextTokens + inner.length - room} tokens`);
+    const inner = typeof input === "string" ? await tokenize(input.slice(0, maxCharacters)) : input;
+    const frameTokens = before.length + after.length;
+    if (inner.length + frameTokens > contextTokens && !truncate) {
+      throw tooLong(`${inner.length + frameTokens} tokens`);
     }
-    const tokens = [...before, ...inner.slice(0, room), ...after];
+    const tokens = [...before, ...inner.slice(0, readTokens - frameTokens), ...after];
     if (!tokens.length) throw new Refusal(`${param} is empty`, param);
     const stray = tokens.find((id) => !(id < vocabSize));
     if (stray === undefined) return tokens;
@@ -155,11 +167,21 @@ export class EmbeddingQueue {
   }
 }
 
-let cl100k: Promise<{ decode(ids: number[]): string }> | undefined;
+const CHECKED_IDS = 24;
+let cl100k: Promise<Tiktoken> | undefined;
 
-/** On OpenAI's route ids are those of its own tokenizer, and LangChain for Python sends them. */
-async function openAiText(ids: number[]): Promise<string> {
+/**
+ * On OpenAI's route ids are those of its own tokenizer, and LangChain for Python sends them. Undefined
+ * for ids that this tokenizer would not have given.
+ */
+async function openAiText(ids: number[]): Promise<string | undefined> {
   cl100k ??= Promise.all([import("js-tiktoken/lite"), import("js-tiktoken/ranks/cl100k_base")])
     .then(([{ Tiktoken }, ranks]) => new Tiktoken(ranks.default));
-  return (await cl100k).decode(ids);
+  const tokenizer = await cl100k;
+  // Its merges take quadratic time in a word's length, so only the start is checked.
+  const start = ids.slice(0, CHECKED_IDS);
+  const again = tokenizer.encode(tokenizer.decode(start), [], []);
+  // A cut may change the last few.
+  const sure = start.slice(0, ids.length > CHECKED_IDS ? -4 : undefined);
+  return sure.every((id, at) => id === again[at]) ? tokenizer.decode(ids) : undefined;
 }

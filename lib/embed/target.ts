@@ -5,7 +5,7 @@ import { z } from "zod";
 import { InputError } from "../base/errors.ts";
 import { readJson } from "../base/files.ts";
 import { userPath } from "../base/paths.ts";
-import { cachedSnapshot, listRepo } from "../model/hub.ts";
+import { cachedSnapshot, completeSnapshot, listRepo } from "../model/hub.ts";
 import { CONFIG, folderWithConfig, has, locate, type Location } from "../model/model_folder.ts";
 import { noTokenizer, weightPaths, wholeFolder } from "../model/model_folder.ts";
 import { precisionOf } from "../runtimes/gguf/describe.ts";
@@ -18,6 +18,7 @@ import { type BertConfig, isBert, parseBertConfig } from "./bert.ts";
 /** What sentence-transformers saves beside a checkpoint. */
 const MODULES = "modules.json";
 const TEXT_SETTINGS = "sentence_bert_config.json";
+const TOKENIZER_SETTINGS = "tokenizer_config.json";
 const PROMPTS = "config_sentence_transformers.json";
 
 /** Plain JSON, for the process that loads it. */
@@ -38,6 +39,7 @@ export interface SentenceTransformer {
   weightPaths: string[];
   pooling: number;
   lowercases: boolean;
+  readTokens?: number;
   /** Goes before every text. */
   prompt: string;
 }
@@ -76,14 +78,17 @@ async function ggufEmbedder(target: string): Promise<EmbedderTarget | undefined>
 async function folderWithModules({ name, folder }: Location): Promise<string> {
   if (folder) return folder;
   const cached = cachedSnapshot(name);
-  if (cached && has(cached, MODULES)) return cached;
+  const files = [TEXT_SETTINGS, PROMPTS, TOKENIZER_SETTINGS];
+  if (cached && has(cached, MODULES)) {
+    return await completeSnapshot(name, cached, ["1_Pooling/config.json", ...files], TEXT_SETTINGS);
+  }
   const { paths, download } = await listRepo(name);
   if (!paths.includes(MODULES)) {
     throw new InputError(`${name} has no ${MODULES}, so it is not a sentence-transformers model`);
   }
   // The list of modules comes last: once it is there, so are the files that it names.
   const configs = paths.filter((path) => /^\d+_\w+\/config\.json$/.test(path));
-  return await download([...configs, TEXT_SETTINGS, PROMPTS, MODULES]);
+  return await download([...configs, ...files, MODULES]);
 }
 
 async function readModules(folder: string, { name }: Location) {
@@ -110,7 +115,10 @@ async function readModules(folder: string, { name }: Location) {
   if (!Object.hasOwn(POOLING, mode)) {
     throw refusal(`it pools by ${mode}, and Lathe by one of ${Object.keys(POOLING).join(", ")}`);
   }
-  const text = await read(TEXT_SETTINGS, z.looseObject({}).optional());
+  const settings = z.looseObject({}).optional();
+  const text = await read(TEXT_SETTINGS, settings);
+  const limit = text?.max_seq_length ??
+    (await read(TOKENIZER_SETTINGS, settings))?.model_max_length;
   const { prompts, default_prompt_name: promptName } = await read(
     PROMPTS,
     z.object({
@@ -124,6 +132,7 @@ async function readModules(folder: string, { name }: Location) {
     pooling: POOLING[mode as keyof typeof POOLING],
     normalizes: modules.length === 3,
     lowercases: text?.do_lower_case === true,
+    readTokens: typeof limit === "number" ? limit : undefined,
     prompt,
   };
 }

@@ -5,7 +5,7 @@ import { seededRandom } from "../base/random.ts";
 import { writeSafetensors } from "../model/safetensors.ts";
 import { bertTensors, parseBertConfig } from "./bert.ts";
 
-const LETTERS = [..."abcdefghijklmnopqrstuvwxyz"];
+const LETTERS = [..."abcdefghijklmnopqrstuvwxyzοδσ"];
 const SPECIAL = ["[UNK]", "[PAD]", "[CLS]", "[SEP]"];
 const VOCABULARY = [...SPECIAL, ...LETTERS, ...LETTERS.map((letter) => `##${letter}`)];
 const SHARED = { vocab_size: VOCABULARY.length, max_position_embeddings: 40, pad_token_id: 1 };
@@ -49,6 +49,7 @@ export async function tinyEmbedder(
       }
     )),
     "1_Pooling/config.json": { word_embedding_dimension: 32, ...pooling },
+    "sentence_bert_config.json": { max_seq_length: 24 },
     "tokenizer.json": tokenizerJson(),
     "tokenizer_config.json": { tokenizer_class: "PreTrainedTokenizerFast", pad_token: "[PAD]" },
   };
@@ -73,7 +74,12 @@ function tokenizerJson(): object {
   return {
     version: "1.0",
     added_tokens: SPECIAL.map((content, id) => ({ id, content, special: true, ...flags })),
-    normalizer: { type: "Lowercase" },
+    normalizer: {
+      type: "BertNormalizer",
+      clean_text: true,
+      handle_chinese_chars: true,
+      lowercase: true,
+    },
     pre_tokenizer: { type: "BertPreTokenizer" },
     post_processor: { type: "BertProcessing", cls: ["[CLS]", 2], sep: ["[SEP]", 3] },
     decoder: null,

@@ -7,12 +7,17 @@ import json, pathlib, subprocess, tempfile
 
 from sentence_transformers import SentenceTransformer
 
-TINY_TEXTS = ["A lathe turns steel", "", "é to size, 42", "abcdefghijklmnopqrstuvwxyz abcdefghij"]
+TINY_TEXTS = ["A lathe turns steel", "", "é to size, 42", "abcdefghijklmnopqrstuvwxyz abcdefghij", "οδοσ ΟΔΟΣ", "a𠀀b"]
 REAL = "sentence-transformers/all-MiniLM-L6-v2"
 REAL_TEXTS = [
     "A lathe turns steel down to size.",
     "Naïve CAFÉ prices: €4.50\t東京 😀 x_y->z()",
     "The chuck holds the work, and the tailstock steadies its far end. " * 14,
+    "ΟΔΟΣ ΟΔΥΣΣΕΥΣ",
+    "a𠀀𠀁b 𪜀",
+    "안녕하세요, नमस्ते दुनिया",
+    # Over the 256 tokens that the library reads.
+    "A lathe turns steel. " * 43 + "The orchestra tuned its violins before the concert. " * 8,
 ]
 WRITE = """import { TINY_EMBEDDERS, tinyEmbedder } from "./lib/embed/testing.ts";
 for (const name of Object.keys(TINY_EMBEDDERS)) await tinyEmbedder(Deno.args[0], name);"""

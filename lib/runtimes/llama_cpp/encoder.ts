@@ -16,7 +16,7 @@ export interface Encoder extends Disposable {
   width: number;
   vocabSize: number;
   /** For a file that has a vocabulary. `framed` adds the special tokens around a text. */
-  tokenizer(): Pick<Tokenizer, "encode"> & { framed(text: string): number[] };
+  tokenizer(): Tokenizer & { framed(text: string): number[] };
   /** One pass over sequences that have at most `contextTokens` between them. One call at a time. */
   encode(sequences: readonly (readonly number[])[]): Promise<Float32Array[]>;
 }
@@ -60,11 +60,7 @@ export async function loadEncoder(
     vocabSize: lib.llama_vocab_n_tokens(vocab),
     tokenizer() {
       const own = resources.use(tokenizerOf(file, model));
-      return {
-        // A text may spell special tokens, as in sentence-transformers.
-        encode: (text) => own.encode(text, { parseSpecial: true }),
-        framed: (text) => tokenize(lib, vocab, text, false, true),
-      };
+      return { ...own, framed: (text) => tokenize(lib, vocab, text, false, true) };
     },
     async encode(sequences) {
       // Only a model that was a decoder before it was tuned to embed has a cache.
