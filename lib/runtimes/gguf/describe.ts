@@ -7,6 +7,7 @@ import type { GgufFile } from "./file.ts";
 import { canonicalPrecision, PRECISION_KEY } from "./format.ts";
 import { openTriedGguf } from "../llama_cpp/trial.ts";
 import { readLayout } from "./layout.ts";
+import { modelfilesOf } from "./modelfile.ts";
 
 export interface GgufDescription {
   /** Follows the contents of all splits. */
@@ -22,7 +23,9 @@ export interface GgufDescription {
 export async function describeGguf(path: string): Promise<GgufDescription> {
   const file = await openTriedGguf(path);
   const hashes = [];
-  for (const split of file.paths) hashes.push(await fileHash(split));
+  for (const each of [...file.paths, ...modelfilesOf(file.paths[0])]) {
+    hashes.push(await fileHash(each));
+  }
   const learned = file.tensors.filter(({ name }) => !name.startsWith("rope_"));
   return {
     id: digest(hashes),

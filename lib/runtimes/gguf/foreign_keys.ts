@@ -54,7 +54,8 @@ export function foreignKey(
     }
     if (KNOWN.has(prefix)) return false;
     if (items.some((item) => names.has(item as string))) return true;
-    return OPERATION.test(key) || (typeof items[0] !== "string" && !DESCRIPTION.test(key));
+    const isSetting = key.includes(".") && typeof items[0] !== "string";
+    return OPERATION.test(key) || (isSetting && !DESCRIPTION.test(key));
   })?.[0];
 }
 

@@ -8,7 +8,7 @@ import { parseHubId, parseHubPath } from "../../model/hub_id.ts";
 import { openGguf, splitPaths } from "./file.ts";
 import { canonicalPrecision } from "./format.ts";
 import { startsWithMagic } from "./header.ts";
-import { findOllamaManifest, notInOllama, ollamaBlob } from "./ollama.ts";
+import { findOllamaManifest, notInOllama, ollamaGguf } from "./ollama.ts";
 
 const EXTENSION = /\.gguf$/i;
 /** The last part of a file's name, as in `model-Q4_K_M-00001-of-00002.gguf`. */
@@ -39,7 +39,7 @@ export async function locateGguf(text: string): Promise<string> {
 export async function localGguf(text: string): Promise<string | undefined> {
   if (existsSync(userPath(text))) return userPath(text);
   const manifest = inOllama(text);
-  return manifest && await ollamaBlob(manifest, text);
+  return manifest && await ollamaGguf(manifest, text);
 }
 
 /** A name that the Hugging Face cache knows too keeps meaning the Hub's model. */

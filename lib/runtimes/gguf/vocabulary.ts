@@ -5,23 +5,11 @@ import { readJson } from "../../base/files.ts";
 import { samplingMetadata } from "../../model/sampling_defaults.ts";
 import { loadTokenizer, type TokenizerJson } from "../../model/tokenizer.ts";
 import type { Metadata } from "./encode.ts";
-import { NFC_KEY, PREFIX_ONCE_KEY, STRIPS_AFTER_KEY } from "../llama_cpp/tokenizer.ts";
+import { NFC_KEY, PREFIX_ONCE_KEY, STOPS_KEY, STRIPS_AFTER_KEY } from "../llama_cpp/tokenizer.ts";
+import { O200K, TEKKEN, words } from "../llama_cpp/word_patterns.ts";
 
 /** From `enum llama_token_type`. */
 const TOKEN_TYPE = { normal: 1, unknown: 2, control: 3, userDefined: 4, unused: 5, byte: 6 };
-
-const CONTRACTION = "(?i:'s|'t|'re|'ve|'m|'ll|'d)";
-const words = (digits: string) =>
-  String.raw`${CONTRACTION}|[^\r\n\p{L}\p{N}]?\p{L}+|${digits}|` +
-  String.raw` ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`;
-const UPPER = String.raw`[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]`;
-const LOWER = String.raw`[\p{Ll}\p{Lm}\p{Lo}\p{M}]`;
-const LEAD = String.raw`[^\r\n\p{L}\p{N}]?`;
-const casedWords = (ending: string, digits: string) =>
-  `${LEAD}${UPPER}*${LOWER}+${ending}|${LEAD}${UPPER}+${LOWER}*${ending}|${digits}|` +
-  String.raw` ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+`;
-const TEKKEN = casedWords("", String.raw`\p{N}`);
-const O200K = casedWords(`${CONTRACTION}?`, String.raw`\p{N}{1,3}`);
 
 /** llama.cpp knows a pre-tokenizer by name. Each name also fixes BPE's `ignore_merges`. */
 const PRE_TOKENIZERS = [
@@ -61,7 +49,7 @@ export async function vocabularyMetadata(folder: string, vocabSize: number): Pro
   const { tokens, types } = tokenTable(json, vocabSize, path, tokenizer.chatTemplate);
   const stripping = json.added_tokens.filter(({ rstrip }) => rstrip).map(({ content }) => content);
   const id = (value?: number): Metadata[string] => value === undefined ? undefined : ["u32", value];
-  const [eot, eom] = tokenizer.stopIds.filter((stop) => stop !== tokenizer.eosId);
+  const [eot, eom, ...stops] = tokenizer.stopIds.filter((stop) => stop !== tokenizer.eosId);
   const unknown = types.indexOf(TOKEN_TYPE.unknown);
   return {
     ...json.model.byte_fallback
@@ -76,6 +64,7 @@ export async function vocabularyMetadata(folder: string, vocabSize: number): Pro
     "tokenizer.ggml.unknown_token_id": id(unknown < 0 ? undefined : unknown),
     "tokenizer.ggml.add_bos_token": ["bool", tokenizer.addsBos],
     "tokenizer.ggml.add_eos_token": ["bool", false],
+    [STOPS_KEY]: stops.length ? ["u32", stops] : undefined,
     [STRIPS_AFTER_KEY]: stripping.length ? ["string", stripping] : undefined,
     ...samplingMetadata(tokenizer.sampling),
     "tokenizer.chat_template": tokenizer.chatTemplate

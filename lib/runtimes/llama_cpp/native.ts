@@ -77,6 +77,8 @@ export interface ModelOptions {
   mapped?: boolean;
   /** Keeps a SentencePiece vocabulary from putting a space before the text. */
   noSpacePrefix?: boolean;
+  /** In place of the file's `tokenizer.ggml.pre`. */
+  preTokenizer?: string;
   /** In place of what the file says. */
   metadata?: Record<string, number>;
 }
@@ -88,12 +90,14 @@ const inUse = new Set<unknown>();
 export async function loadModel(
   lib: Native,
   paths: readonly string[],
-  { devices = [], gpuLayers = 0, only, mapped, noSpacePrefix, metadata }: ModelOptions,
+  { devices = [], gpuLayers = 0, only, mapped, noSpacePrefix, preTokenizer, metadata }:
+    ModelOptions,
 ): Promise<Deno.PointerValue> {
   const names = paths.map(cString);
   const [nameList, deviceList] = [pointerList(names.map(pointerTo)), pointerList(devices)];
   const overrides = overrideList({
     ...metadata,
+    ...preTokenizer && { "tokenizer.ggml.pre": preTokenizer },
     ...noSpacePrefix && { "tokenizer.ggml.add_space_prefix": false },
   });
   using allocated = only || mapped || gpuLayers ? undefined : onFirstProgress(watchMappings());
@@ -130,14 +134,16 @@ function onFirstProgress(action: () => void): { pointer: Deno.PointerValue } & D
 }
 
 /** A list of `llama_model_kv_override`, which an empty one ends. A number is an integer. */
-function overrideList(values: Record<string, boolean | number>): Uint8Array {
-  const [entryBytes, keyOffset, valueOffset, integerTag, booleanTag] = [264, 4, 136, 0, 2];
+function overrideList(values: Record<string, boolean | number | string>): Uint8Array {
+  const [entryBytes, keyOffset, valueOffset] = [264, 4, 136];
+  const tags: Record<string, number> = { number: 0, boolean: 2, string: 3 };
   const bytes = new Uint8Array((Object.keys(values).length + 1) * entryBytes);
   Object.entries(values).forEach(([key, value], index) => {
     const at = index * entryBytes;
-    bytes[at] = typeof value === "boolean" ? booleanTag : integerTag;
+    bytes[at] = tags[typeof value];
     bytes.set(cString(key), at + keyOffset);
-    new DataView(bytes.buffer).setBigInt64(at + valueOffset, BigInt(value), true);
+    if (typeof value === "string") bytes.set(cString(value), at + valueOffset);
+    else new DataView(bytes.buffer).setBigInt64(at + valueOffset, BigInt(value), true);
   });
   return bytes;
 }

@@ -1,14 +1,18 @@
 import { samplingFromGguf } from "../../model/sampling_defaults.ts";
 import type { Tokenizer } from "../../model/tokenizer.ts";
 import type { GgufFile } from "../gguf/file.ts";
+import { readModelfile, withModelfile } from "../gguf/modelfile.ts";
 import { loadModel, type ModelOptions, native, tokenize } from "./native.ts";
 import { openTriedGguf } from "./trial.ts";
+import { OWN_SPLITS, WHOLE_WORDS } from "./word_patterns.ts";
 
 /** Steps of tokenizer.json that GGUF has no key for. llama.cpp's own tools skip them. */
 export const NFC_KEY = "lathe.tokenizer.nfc";
 export const PREFIX_ONCE_KEY = "lathe.tokenizer.space_prefix_once";
 /** The tokens that swallow the white space after them, as Phi's do. */
 export const STRIPS_AFTER_KEY = "lathe.tokenizer.strips_after";
+/** The tokens that end a generation, beyond the three that GGUF has keys for. */
+export const STOPS_KEY = "lathe.tokenizer.stop_token_ids";
 
 /** From `enum llama_token_attr`. */
 const ATTRIBUTE = { unknown: 1, unused: 2, control: 8, userDefined: 16 };
@@ -39,7 +43,15 @@ export async function tokenizerIn(file: GgufFile): Promise<Tokenizer & Disposabl
 
 /** What a model must be loaded with for `tokenizerOf`. */
 export function vocabularyOptions(file: GgufFile): ModelOptions {
-  return { noSpacePrefix: file.metadata.get(PREFIX_ONCE_KEY) === true };
+  return {
+    noSpacePrefix: file.metadata.get(PREFIX_ONCE_KEY) === true,
+    preTokenizer: ownSplitOf(file) && WHOLE_WORDS,
+  };
+}
+
+function ownSplitOf({ metadata }: GgufFile) {
+  return Object.entries(OWN_SPLITS).find(([pre]) => pre === metadata.get("tokenizer.ggml.pre"))
+    ?.[1];
 }
 
 /** Dispose of it before the model is freed: later calls then throw rather than crash. */
@@ -66,16 +78,28 @@ export function tokenizerOf(file: GgufFile, model: Deno.PointerValue): Tokenizer
   const madeUpEos = eosId === undefined ? lib.llama_vocab_eos(live) : undefined;
 
   const cutsRuns = isBpe && !SPLIT_WITHOUT_REGEX.includes(setting("pre") as string);
-  const split = (text: string, parseSpecial: boolean) =>
-    cutsRuns
-      ? cutLongRuns(text).flatMap((piece) => tokenize(lib, vocab(), piece, parseSpecial))
-      : tokenize(lib, vocab(), text, parseSpecial);
+  const ownSplit = ownSplitOf(file);
+  let byWords: ReturnType<typeof wordEncoder> | undefined;
+  const split = (text: string, parseSpecial: boolean): number[] => {
+    if (ownSplit) {
+      byWords ??= wordEncoder(
+        tokenizer,
+        attributes,
+        ownSplit,
+        (w) => tokenize(lib, vocab(), w, false),
+      );
+      return byWords(text, parseSpecial);
+    }
+    return (cutsRuns ? cutLongRuns(text) : [text])
+      .flatMap((piece) => tokenize(lib, vocab(), piece, parseSpecial));
+  };
+  const moreStops = (file.metadata.get(STOPS_KEY) as { items?: number[] })?.items ?? [];
   const template = file.metadata.get("tokenizer.chat_template");
   const stripping = (file.metadata.get(STRIPS_AFTER_KEY) as { items?: string[] })?.items;
   const swallowed = stripping &&
     new RegExp(`(${stripping.map(RegExp.escape).join("|")})\\p{White_Space}+`, "gu");
   let piece = new Uint8Array(64);
-  return {
+  const tokenizer: Tokenizer = {
     vocabSize: attributes.findLastIndex((bits) => !(bits & ATTRIBUTE.unused)) + 1,
     encode(text, { parseSpecial = false } = {}) {
       if (file.metadata.get(NFC_KEY)) text = text.normalize("NFC");
@@ -97,11 +121,57 @@ export function tokenizerOf(file: GgufFile, model: Deno.PointerValue): Tokenizer
     bosId,
     eosId,
     stopIds: [...attributes.keys()]
-      .filter((id) => id !== madeUpEos && lib.llama_vocab_is_eog(live, id)),
-    addsBos: bosId !== undefined && lib.llama_vocab_get_add_bos(live),
+      .filter((id) =>
+        moreStops.includes(id) || (id !== madeUpEos && lib.llama_vocab_is_eog(live, id))
+      ),
+    addsBos: bosId !== undefined &&
+      (lib.llama_vocab_get_add_bos(live) ||
+        (setting("pre") === "tekken" && setting("add_bos_token") === undefined)),
     sampling: samplingFromGguf((key) => file.metadata.get(key)),
     chatTemplate: typeof template === "string" ? template : undefined,
+  };
+  const modelfile = readModelfile(file.paths[0]);
+  return {
+    ...tokenizer,
+    ...modelfile && withModelfile(tokenizer, modelfile),
     [Symbol.dispose]: () => void (live = null),
+  };
+}
+
+/** Splits a text at its added tokens and into words, and leaves only the merges to llama.cpp. */
+function wordEncoder(
+  { tokenBytes, isSpecial }: Tokenizer,
+  attributes: Int32Array,
+  { pattern, ignoresMerges }: typeof OWN_SPLITS[string],
+  merge: (word: string) => number[],
+): (text: string, parseSpecial: boolean) => number[] {
+  const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
+  const bySpelling = (ids: number[]) =>
+    new Map(ids.map((id) => [decoder.decode(tokenBytes(id)), id]));
+  const ids = [...attributes.keys()];
+  const isAdded = (id: number) => isSpecial(id) || attributes[id] & ATTRIBUTE.userDefined;
+  const added = bySpelling(ids.filter(isAdded));
+  const whole = bySpelling(ignoresMerges ? ids.filter((id) => !isAdded(id)) : []);
+  const [atPlain, atAny] = [false, true].map((parseSpecial) => {
+    const spellings = [...added].filter(([text, id]) => text && (parseSpecial || !isSpecial(id)))
+      .map(([text]) => text).sort((a, b) => b.length - a.length);
+    return new RegExp(`(${spellings.map(RegExp.escape).join("|") || "(?!)"})`);
+  });
+  const word = new RegExp(
+    pattern.replaceAll("\\s", "\\p{White_Space}").replaceAll("\\S", "\\P{White_Space}"),
+    "gu",
+  );
+  return (text, parseSpecial) => {
+    const known = new Map<string, number[]>();
+    const idsOf = (word: string) => {
+      // Any token that is not whole UTF-8 is spelled with U+FFFD here.
+      const id = word.includes("\uFFFD") ? undefined : whole.get(word);
+      if (!known.has(word)) known.set(word, id === undefined ? merge(word) : [id]);
+      return known.get(word)!;
+    };
+    return text.split(parseSpecial ? atAny : atPlain).flatMap((piece, index) =>
+      index % 2 ? added.get(piece)! : (piece.match(word) ?? []).flatMap(idsOf)
+    );
   };
 }
 

@@ -81,7 +81,9 @@ for kind, (normalizer, pre_tokenizer, options) in KINDS.items():
         show_progress=False,
     )
     # Without the other scripts, so that they have to be spelled in bytes.
-    tokenizer.train_from_iterator(TEXTS[:2] + TEXTS[6:], trainer)
+    # These two split on case and keep combining marks in a word, which only merges can show.
+    cased = ["नमस्ते दुनिया, हिन्दी ÉTAT приВет ПРИВЕТ"] * 3 if kind in ("tekken", "phi4") else []
+    tokenizer.train_from_iterator(TEXTS[:2] + TEXTS[6:] + cased, trainer)
     definition = json.loads(tokenizer.to_str())
     definition["added_tokens"] = definition["added_tokens"][: len(specials)]
     last = definition["added_tokens"][-1]
@@ -90,6 +92,6 @@ for kind, (normalizer, pre_tokenizer, options) in KINDS.items():
         spaces = {**last, "id": definition["model"]["vocab"]["▁▁"], "content": "▁▁", "special": False}
         definition["added_tokens"].append(spaces)
     tokenizer = Tokenizer.from_str(json.dumps(definition))
-    texts = TEXTS + ["<s>Hello</s> world", "Hello</s>world"]
+    texts = TEXTS + cased[:1] + ["<s>Hello</s> world", "Hello</s>world"]
     tiny[kind] = {"tokenizer": definition, "cases": [[text, tokenizer.encode(text).ids] for text in texts]}
 save("tiny_tokenizers.json", tiny)
