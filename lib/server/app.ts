@@ -6,6 +6,7 @@ import { InputError, messageOf } from "../base/errors.ts";
 import type { ErrorFormat, Served } from "./api.ts";
 import { APIS, USUAL_ERRORS } from "./apis.ts";
 import { ApiError, invalid } from "./errors.ts";
+import { garbageLimiter } from "./garbage.ts";
 import { type Access, checkCaller, keysOf, requireKey } from "./guard.ts";
 
 /** Monitors ask for these all day, and would bury everything else. */
@@ -24,6 +25,11 @@ export function createApp(options: AppOptions): OpenAPIHono {
   const keys = keysOf(options);
   const app = new OpenAPIHono();
 
+  if (models.some(({ options }) => options.memoryLimited)) {
+    const limitGarbage = garbageLimiter();
+    for (const model of models) model.on("report", limitGarbage);
+    app.use((_, next) => (limitGarbage(), next()));
+  }
   app.use(requestId({ headerName: "X-Request-ID", limitLength: 64 }));
   app.use(async (c, next) => {
     const startMs = performance.now();

@@ -1,5 +1,3 @@
-import { HISTORY_TOKENS } from "../generate/speculation/lookup.ts";
-
 /** Past any of these a request is refused at once. docs/http-api.md states them. */
 export const LIMITS = {
   bodyBytes: 2 ** 20,
@@ -29,33 +27,27 @@ export { MAX_SLOTS } from "../runtimes/engine.ts";
 /** Choices that may wait, for each model and priority. */
 export const DEFAULT_MAX_QUEUE = 256;
 
-/** What the server keeps of earlier requests. The answers are for each model. */
-export const KEPT = {
-  answers: 1024,
-  answerCharacters: 4 * 2 ** 20,
-  items: 8192,
-  itemCharacters: 8 * 2 ** 20,
-};
+/** How many of its answers a model keeps, and how many items the server. */
+export const KEPT = { answers: 1024, items: 8192 };
 
-/** Under a limit on memory, the JSON of a model's open requests, beyond the first one's. */
-export const OPEN_CHARACTERS = 2 * 2 ** 20;
+/** The most JSON that is held. Under a limit on memory each character costs the model its room. */
+export function heldCharacters(memoryLimited = false) {
+  return memoryLimited
+    ? { answers: 2 ** 19, items: 2 ** 20, openRequests: 2 ** 20 }
+    : { answers: 8 * 2 ** 20, items: 8 * 2 ** 20, openRequests: Infinity };
+}
 
-/**
- * What a server of one model under a limit on memory can come to hold beyond its engine and its
- * first requests. It counts the data, and not the room that a garbage collector leaves around it.
- */
-export function servingBytes(
-  { slots, contextTokens, maxQueue = DEFAULT_MAX_QUEUE }:
-    & Record<"slots" | "contextTokens", number>
-    & { maxQueue?: number },
-): number {
-  const characterBytes = 2;
-  const kept = characterBytes * (KEPT.answerCharacters + KEPT.itemCharacters);
-  // As text and parsed in the server, and parsed in the engine's process.
-  const requests = 3 * characterBytes * (OPEN_CHARACTERS + LIMITS.bodyBytes);
-  // Each choice of either priority has its own list of tokens.
-  const tokens = 2 * (slots + maxQueue) * contextTokens * 8;
-  // The drafter of earlier answers: a token, two places and a scope for each.
-  const history = 28 * HISTORY_TOKENS;
-  return kept + requests + tokens + history;
+/** What each process may gather under a limit on memory. See garbage.ts. */
+export const GARBAGE_BYTES = 8 * 2 ** 20;
+/** For both processes: compiled code, and pages that the allocators do not give back. */
+const SLACK_BYTES = 32 * 2 ** 20;
+
+/** What a server under a limit on memory can come to hold beyond what its first requests show. */
+export function servingBytes({ slots, contextTokens }: Record<"slots" | "contextTokens", number>) {
+  const { answers, items, openRequests } = heldCharacters(true);
+  // An open request is held as text and parsed in the server, and parsed in the engine's process.
+  const text = 2 * (answers + items + 3 * openRequests);
+  // Each choice has its own list of tokens.
+  const tokens = 8 * (slots + DEFAULT_MAX_QUEUE) * contextTokens;
+  return text + tokens + SLACK_BYTES;
 }

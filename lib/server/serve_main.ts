@@ -2,6 +2,7 @@
 import { answerRequests } from "../base/channel.ts";
 import type { StartedServer } from "../optimize/server_memory.ts";
 import type { ReplayOrder, Setup } from "../optimize/traffic.ts";
+import { servingBytes } from "./limits.ts";
 import { serve } from "./serve.ts";
 
 await answerRequests(async ({ path, serving, draft, ...traffic }: Setup | ReplayOrder) => {
@@ -9,8 +10,9 @@ await answerRequests(async ({ path, serving, draft, ...traffic }: Setup | Replay
   if (!("requests" in traffic)) {
     // The server stays, until this program's input ends.
     const [{ options: { slots }, info }] = server.models;
-    const sizes = { slots, contextTokens: info!.contextTokens, reserveBytes: 0 };
-    return { url: server.url, pid: Deno.pid, ...sizes } satisfies StartedServer;
+    const sizes = { slots, contextTokens: info!.contextTokens };
+    const reserveBytes = servingBytes(sizes);
+    return { url: server.url, pid: Deno.pid, ...sizes, reserveBytes } satisfies StartedServer;
   }
   await using _ = server;
   const { apiRoot, DEFAULT_TIMEOUT_S } = await import("../measure/chat_client.ts");

@@ -7,7 +7,7 @@ const LONGEST_MATCH = 16;
 const OCCURRENCES = 32;
 /** The weight of all that has not been seen, beside that of a match: the square of its length. */
 const UNSEEN_WEIGHT = 10;
-export const HISTORY_TOKENS = 2 ** 17;
+const HISTORY_TOKENS = 2 ** 17;
 const NONE = -1;
 
 /** Copies from the completion's own prompt and output. */

@@ -7,7 +7,7 @@ import { ApiError } from "../errors.ts";
 import { eventStream } from "../event_stream.ts";
 import { exampleModel, findModel } from "../pool/find_model.ts";
 import { cacheScope } from "../guard.ts";
-import { KEPT } from "../limits.ts";
+import { heldCharacters, KEPT } from "../limits.ts";
 import { chatChunks } from "./choices.ts";
 import { asChatRequest } from "./responses_input.ts";
 import { ResponseWriter } from "./responses_output.ts";
@@ -18,7 +18,8 @@ import { TextCache } from "../text_cache.ts";
 
 export function addResponsesRoute(app: OpenAPIHono, models: readonly ServedModel[]): void {
   // By default the AI SDK sends an earlier answer as a reference, so it could not take two turns.
-  const recentItems = new TextCache(KEPT.items, KEPT.itemCharacters);
+  const { items } = heldCharacters(models.some(({ options }) => options.memoryLimited));
+  const recentItems = new TextCache(KEPT.items, items);
   route(app, {
     method: "post",
     path: "/v1/responses",

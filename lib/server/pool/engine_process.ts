@@ -8,6 +8,7 @@ import { loadVariant } from "../../variant/target.ts";
 import { COMPUTES_NAN, type LoadedModel } from "../../runtimes/engine.ts";
 import { Sampler } from "../../generate/sampler.ts";
 import { decodeOnThisThread } from "../../runtimes/llama_cpp/decoder.ts";
+import { garbageLimiter } from "../garbage.ts";
 import { localHost, type ModelHost } from "./host.ts";
 import { longPromptEncoder } from "./long_prompts.ts";
 import type { FromEngine, HostSpec, ToEngine } from "./messages.ts";
@@ -45,8 +46,10 @@ async function load({ variant, settings, memoryLimited, ...options }: HostSpec):
   if (draft) await warm(draft, options.draft!.path);
   usage = process.cpuUsage();
   const encodeAside = memoryLimited ? undefined : longPromptEncoder(variant);
+  const limitGarbage = memoryLimited ? garbageLimiter() : undefined;
   host = localHost(model, { ...options, draft, hear, encodeAside, streamGapMs: STREAM_GAP_MS }, {
     report(report) {
+      limitGarbage?.();
       const before = usage;
       usage = process.cpuUsage();
       send({ report, cpuMs: (usage.user + usage.system - before.user - before.system) / 1000 });

@@ -8,7 +8,7 @@ import type { HostInfo, HostOptions, HostReport, HostRequest } from "./host.ts";
 export interface HostSpec extends Pick<HostOptions, "slots" | "speculate"> {
   variant: Variant;
   draft?: Variant;
-  /** Starts no process to tokenize long prompts, and at most one thread for grammars. */
+  /** Starts no process to tokenize long prompts, and collects garbage early. */
   memoryLimited?: boolean;
   settings: EngineSettings;
 }

@@ -4,8 +4,6 @@ import type { HostEvent } from "./host.ts";
 import { KEPT } from "../limits.ts";
 import { TextCache } from "../text_cache.ts";
 
-const MAX_ANSWER_CHARACTERS = KEPT.answerCharacters / 8;
-
 /** An answer on its way into the cache. */
 export interface Recording {
   add(event: HostEvent): void;
@@ -21,7 +19,11 @@ export function cacheKey(request: GenerationRequest): string | undefined {
 
 /** Whole answers, as the events that made them. */
 export class ResponseCache {
-  readonly #answers = new TextCache(KEPT.answers, KEPT.answerCharacters);
+  readonly #answers: TextCache;
+
+  constructor(private readonly maxCharacters: number) {
+    this.#answers = new TextCache(KEPT.answers, maxCharacters);
+  }
 
   get(key: string): HostEvent[] | undefined {
     const json = this.#answers.get(key);
@@ -32,10 +34,10 @@ export class ResponseCache {
   record(key: string): Recording {
     let json: string | undefined = "";
     return {
-      add(event) {
+      add: (event) => {
         if (json === undefined) return;
         json += `${json && ","}${JSON.stringify(event)}`;
-        if (json.length > MAX_ANSWER_CHARACTERS) json = undefined;
+        if (json.length > this.maxCharacters / 8) json = undefined;
       },
       save: () => void (json && this.#answers.add(key, `[${json}]`)),
     };

@@ -21,7 +21,7 @@ Deno.test("only repeats that are deterministic come from the cache, which no-cac
   assert.deepEqual([await computes({}), await computes({})], [true, true]);
   assert.equal(await server.metric("cache_hits_total"), 3);
 
-  const cache = new ResponseCache();
+  const cache = new ResponseCache(8 * 2 ** 20);
   for (let i = 0; i <= 100; i++) {
     const recording = cache.record(`${i}`);
     recording.add({ type: "delta", index: 0, text: "x".repeat(i < 100 ? 100_000 : 2_000_000) });

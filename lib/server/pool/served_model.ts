@@ -6,7 +6,7 @@ import type { Accepted, Delta, GenerationRequest, Priority } from "../../generat
 import { ApiError, cancelled, invalid } from "../errors.ts";
 import { Exchange } from "./exchange.ts";
 import type { HostInfo, HostReport, HostRequest, Launch, ModelHost } from "./host.ts";
-import { LIMITS, OPEN_CHARACTERS } from "../limits.ts";
+import { heldCharacters, LIMITS } from "../limits.ts";
 import { cacheKey, type Recording, ResponseCache } from "./response_cache.ts";
 
 /** A crash this soon after a start doubles the pause before the next one, up to the same time. */
@@ -208,7 +208,9 @@ export class ServedModel extends EventEmitter<Events> {
       throw new ApiError(429, "queue_full", message);
     }
     const characters = this.options.memoryLimited ? JSON.stringify(request).length : 0;
-    if (this.#openCharacters && this.#openCharacters + characters > OPEN_CHARACTERS) {
+    if (
+      this.#openCharacters && this.#openCharacters + characters > heldCharacters(true).openRequests
+    ) {
       this.emit("outcome", "refused", 0);
       throw new ApiError(429, "queue_full", "The queue has no memory left: try again soon");
     }
@@ -243,7 +245,7 @@ export class ServedModel extends EventEmitter<Events> {
   #start(launch: Launch): Instance {
     const instance: Instance = {
       requests: new Map(),
-      cache: new ResponseCache(),
+      cache: new ResponseCache(heldCharacters(this.options.memoryLimited).answers),
       running: 0,
       waiting: 0,
       host: launch({

@@ -30,7 +30,7 @@ Deno.test("under a limit on memory, the queue is bounded by the size of its requ
   const gate = Promise.withResolvers<void>();
   const options = { script: babbles, memoryLimited: true, onStep: () => gate.promise };
   await using server = await scriptedServer(options);
-  const large = { prompt: "x", max_tokens: 1, grammar: `root ::= "a"\n#${"-".repeat(900_000)}\n` };
+  const large = { prompt: "x", max_tokens: 1, grammar: `root ::= "a"\n#${"-".repeat(500_000)}\n` };
   const admitted = [server.complete(large), server.complete(large)];
   await until(async () => await server.metric("(queue_depth|slots_busy)") === 2);
   assert.equal((await server.refusal("/v1/completions", large)).code, "queue_full");
