@@ -35,6 +35,8 @@ async function simulate(
   request: Partial<GenerationRequest> = {},
 ) {
   let ms = 0;
+  /** For each round, the steps that the draft model took. */
+  const draftSteps: number[] = [];
   const random = seededRandom(1);
   const timed = (script: Script, cost: (tokens: number) => number) =>
     scriptedModel({
@@ -47,21 +49,37 @@ async function simulate(
   await using run = harness(timed(script, cost), {
     slots: clients,
     speculate,
-    draft: draft && timed(draft, draftCost),
+    draft: draft && timed(draft, (tokens) => {
+      draftSteps[draftSteps.length - 1]++;
+      return draftCost(tokens);
+    }),
     now: () => ms,
   });
   for (let round = 0; round < rounds; round++) {
+    draftSteps.push(0);
     await Promise.all(Array.from(
       { length: clients },
       (_, client) => run.ask(`${round} ${client}${prompt}`, { maxTokens: 100, ...request }),
     ));
   }
-  return { ms, counts: run.counts };
+  return { ms, draftSteps, counts: run.counts };
 }
 
+/** Of decoding alone, since the time of a long prompt would hide any loss. */
 async function speedup(...[models, options, request]: Parameters<typeof simulate>) {
   const plain = await simulate(models, { ...options, speculate: false }, request);
-  return plain.ms / (await simulate(models, options, request)).ms;
+  const { counts } = await simulate(models, options, request);
+  return plain.counts.decode_seconds / counts.decode_seconds;
+}
+
+/** A clock on which a step of `model` takes 20 ms and one of `draft` none, so that the draft is asked. */
+function favouring(model: LoadedModel, draft?: LoadedModel) {
+  const steps = [0, 0];
+  for (const [which, { engine }] of (draft ? [model, draft] : [model]).entries()) {
+    const step = engine.step.bind(engine);
+    engine.step = (feeds) => (steps[which]++, step(feeds));
+  }
+  return { draft, now: () => 20 * steps[0], draftSteps: () => steps[1] };
 }
 
 Deno.test("drafts change no token or score, under any controls, grammar, load and preemption", async () => {
@@ -199,7 +217,8 @@ Deno.test("on Lathe's engine a quantized model gives the same scores with a draf
   };
   await using model = await load("q4");
   const answer = async (draft?: LoadedModel) => {
-    await using run = harness(model, { slots: 3, speculate: !!draft, draft });
+    const clock = favouring(model, draft);
+    await using run = harness(model, { slots: 3, speculate: !!draft, ...clock });
     const outputs = await Promise.all(
       [0, 0.7, 1.5].map((temperature) =>
         run.complete("the rain", {
@@ -210,7 +229,7 @@ Deno.test("on Lathe's engine a quantized model gives the same scores with a draf
         })
       ),
     );
-    assert.ok(!draft || run.counts.accepted_draft_tokens > 10, JSON.stringify(run.counts));
+    assert.ok(!draft || (clock.draftSteps() > 10 && run.counts.accepted_draft_tokens > 50));
     return outputs;
   };
   const draft = await load("q8");
@@ -234,26 +253,34 @@ Deno.test("speculation backs off where it cannot pay", async () => {
   // Three tokens recur all the time, and what follows them never does.
   const misleads: Script = (tokens, tokenizer) =>
     tokens.length % 2 ? 32 : writes(tokens, tokenizer);
-  const cases: Record<string, Parameters<typeof simulate>> = {
-    "a draft that is wrong": [{ draft: wrong }, { rounds: 8 }],
-    "a draft as slow as the model": [{ draft: good }, { draftCost: MEMORY_BOUND }],
-    "dear steps": [{ draft: good, cost: COMPUTE_BOUND }, { rounds: 5 }],
-    "eight clients": [{ draft: good, cost: COMPUTE_BOUND }, { clients: 8, rounds: 1 }],
-    "misleading repeats": [{ script: misleads, cost: COMPUTE_BOUND }],
-    "long prompts and short answers": [{ draft: good }, { prompt: "x".repeat(900), rounds: 8 }, {
-      maxTokens: 4,
-    }],
+  const long = { prompt: "x".repeat(800), rounds: 20 };
+  // Each case, and then the same without its cause.
+  const cases: Record<string, Parameters<typeof simulate>[]> = {
+    "a draft that is wrong": [[{ draft: wrong }, { rounds: 8 }], [{ draft: good }]],
+    "a draft as slow as the model": [[{ draft: good }, { draftCost: MEMORY_BOUND }]],
+    "dear steps": [[{ draft: good, cost: COMPUTE_BOUND }, { rounds: 5 }]],
+    "eight clients": [[{ draft: good, cost: COMPUTE_BOUND }, { clients: 8, rounds: 1 }]],
+    "misleading repeats": [
+      [{ script: misleads, cost: COMPUTE_BOUND }],
+      [{ script: (tokens) => tokens.at(-2)! }],
+    ],
+    "long prompts and short answers": [
+      [{ draft: good }, long, { maxTokens: 8 }],
+      [{ draft: good }, { ...long, rounds: 1 }, { maxTokens: 200 }],
+    ],
   };
-  for (const [name, each] of Object.entries(cases)) {
-    const gain = await speedup(...each);
+  for (const [name, [losing, paying]] of Object.entries(cases)) {
+    const gain = await speedup(...losing);
     assert.ok(gain > 0.97, `${name}: ${gain}`);
+    if (paying) assert.ok(await speedup(...paying) > 1.3, `${name}, without that`);
   }
 });
 
 Deno.test("a draft that was given up is taken up again when it starts to be right", async () => {
   const draft: Script = (tokens, tokenizer) =>
     imitates(writes, tokens[0] < 48 + 2 ? 1000 : 0)(tokens, tokenizer);
-  const { counts } = await simulate({ draft }, { rounds: 10 });
+  const { counts, draftSteps } = await simulate({ draft }, { rounds: 10 });
+  assert.ok(draftSteps[1] < 20 && draftSteps[9] > 60, `${draftSteps}`);
   assert.ok(counts.accepted_draft_tokens > 400);
 });
 
@@ -325,13 +352,19 @@ Deno.test("a seeded request gets no draft on an engine where that could change i
   await using run = harness(model, { slots: 1 });
   await run.ask("abcdabcd", { maxTokens: 20, sampling: { seed: 1 } });
   assert.equal(run.counts.drafted_tokens, undefined);
+  await run.ask("abcdabcd", { maxTokens: 20 });
+  assert.ok(run.counts.drafted_tokens > 5);
 });
 
 Deno.test("a draft whose logits are NaN does no harm", async () => {
   const draft = scriptedModel({ script: () => Array(258).fill(NaN) });
-  await using run = harness(scriptedModel({ script: says("[12, 3]") }), { slots: 1, draft });
+  const model = scriptedModel({ script: says("[12, 3]") });
+  const clock = favouring(model, draft);
+  await using run = harness(model, { slots: 1, ...clock });
   for (const constraint of [undefined, { kind: "schema" as const, schema: { type: "array" } }]) {
-    assert.equal(await run.ask("?", { constraint }), "[12, 3]");
+    const before = clock.draftSteps();
+    assert.equal(await run.ask("?", { constraint, cachePrompt: false }), "[12, 3]");
+    assert.ok(clock.draftSteps() > before);
   }
 });
 
