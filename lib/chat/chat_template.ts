@@ -1,8 +1,11 @@
 /** Renders a model's Jinja template, after finding out by trial what it can take. */
-import { Template } from "@huggingface/jinja";
-import { CALL_FORMATS, type CallFormatName } from "./call_formats.ts";
-import { type Message, type Tool, withCallsAsText, withNativeCalls } from "./conversation.ts";
-import { withoutSystemTurns } from "./conversation.ts";
+import { CALL_FORMATS, type CallFormatName, loosePattern } from "./call_formats.ts";
+import { type Chat, type Effort, EFFORTS, type Message, type Tool } from "./conversation.ts";
+import { strftime } from "./jinja/builtins.ts";
+import { compileTemplate, type Render } from "./jinja/render.ts";
+import { withCallsAsText, withNativeCalls, withOneSystemTurn } from "./reshape.ts";
+import { withoutSystemTurns } from "./reshape.ts";
+import { THINKING_FORMATS, type ThinkingFormat } from "./thinking_formats.ts";
 
 const USER: Message = { role: "user", content: "Hello" };
 const TOOL = {
@@ -24,77 +27,133 @@ const ROUND_TRIP: Message[] = [
   { role: "tool", content: "probe_result" },
 ];
 
+const THOUGHT: Message[] = [
+  USER,
+  { role: "assistant", content: "probe_answer", reasoning_content: "probe_thought" },
+];
+const TAG = String.raw`(<[^<>\s]+>|\[[^[\]\s]+\])`;
+/** From the least change to the most. */
+const SYSTEM_SHAPES: ((messages: Message[]) => Message[])[] = [
+  (messages) => messages,
+  withOneSystemTurn,
+  (messages) => withoutSystemTurns(withOneSystemTurn(messages), 1),
+  (messages) => withoutSystemTurns(messages, 0),
+];
+/** A noncharacter, which shows where the last message ends. */
+const END = "\uFDD1";
+
 export class ChatTemplate {
   /** Undefined if it does not write tools, calls and results in a format that Lathe knows. */
-  readonly #callFormat?: CallFormatName;
-  readonly #template: Template;
-  readonly #hasSystemTurn: boolean;
-  /** Python's Jinja takes an undefined list for an empty one, and some templates count on that. */
-  readonly #noTools?: [];
+  readonly callFormat?: CallFormatName;
+  readonly thinkingFormat?: ThinkingFormat;
+  readonly #render: Render;
+  /** FireFunction's template cannot do without the variables `functions` and `datetime`. */
+  readonly #wantsFunctions: boolean = false;
 
   /** `constants` are variables of every rendering, such as `bos_token`. */
   constructor(source: string, private readonly constants: object) {
-    this.#template = new Template(source);
-    if (this.#trial([USER]) === undefined) this.#noTools = [];
-    const system: Message = { role: "system", content: "probe_system" };
-    this.#hasSystemTurn = !!this.#trial([system, USER])?.includes(system.content);
-    const text = this.#trial(withNativeCalls(ROUND_TRIP, CALL_FORMATS.mistral), [TOOL]);
-    this.#callFormat = text ? callFormatOf(text) : undefined;
+    this.#render = compileTemplate(source);
+    this.#wantsFunctions = !this.#trial({ messages: [USER] });
+    const messages = withNativeCalls(ROUND_TRIP, CALL_FORMATS.mistral);
+    this.callFormat = callFormatOf(this.#trial({ messages, tools: [TOOL] }));
+    const variables = { enable_thinking: true, thinking: true };
+    const [, open, close] = this.#trial({ messages: THOUGHT, variables, continues: true })
+      .match(`${TAG}\\s*probe_thought\\s*${TAG}\\s*probe_answer`) ?? [];
+    const known = Object.entries(THINKING_FORMATS).find(([sign]) => source.includes(sign))?.[1];
+    this.thinkingFormat = !open || known?.close === close ? known : { open, close };
   }
 
-  /** `prepare` sees the messages and tools once they have the shape that this template takes. */
-  render(
-    messages: Message[],
-    tools: Tool[] = [],
-    prepare: (variables: object) => object,
-  ): { text: string; callFormat?: CallFormatName } {
-    const text = (shaped: Message[], tools: Tool[]) =>
-      this.#text(prepare({
-        messages: this.#hasSystemTurn ? shaped : withoutSystemTurns(shaped),
-        tools: this.#wrapped(tools),
-      }));
-    const callFormat = this.#callFormat;
+  /** `mask` is applied to each text of the chat. */
+  render(chat: Chat, mask?: (text: string) => string): string {
+    const reasoning_effort = chat.effort && this.#nearestEffort(chat.effort);
+    chat = { ...chat, variables: { reasoning_effort, ...chat.variables } };
+    const { messages, tools = [] } = chat;
+    const { callFormat } = this;
+    const shaped = (messages: Message[], shape: typeof SYSTEM_SHAPES[0]): Chat =>
+      callFormat
+        ? { ...chat, messages: withNativeCalls(shape(messages), CALL_FORMATS[callFormat]) }
+        : { ...chat, messages: shape(messages), tools: [] };
+    const plain = callFormat ? messages : withCallsAsText(messages, tools);
+    // Which system messages a template drops may depend on all else in the chat.
+    const probes = plain.map((message, at) =>
+      message.role === "system" ? { ...message, content: `probe_system_${at}_` } : message
+    );
+    const systems = probes.filter(({ role }) => role === "system");
+    const shape = SYSTEM_SHAPES.find((shape) => {
+      const text = systems.length ? this.#trial(shaped(probes, shape)) : "";
+      return systems.every(({ content }) => text.includes(content));
+    });
+    return this.#complete(shaped(plain, shape ?? SYSTEM_SHAPES.at(-1)!), mask);
+  }
+
+  /** Some templates refuse all but a few efforts. A budget holds the model to the one asked for. */
+  #nearestEffort(effort: Effort): Effort | undefined {
+    const at = EFFORTS.indexOf(effort);
+    const wanted = at ? [...EFFORTS.slice(at), ...EFFORTS.slice(1, at).reverse()] : [effort];
+    return wanted.find((reasoning_effort) =>
+      this.#trial({ messages: [USER], variables: { reasoning_effort } })
+    );
+  }
+
+  /** The APIs let a tool go without a description or parameters, and some templates do not. */
+  #complete(chat: Chat, mask?: (text: string) => string): string {
     try {
-      if (callFormat) {
-        return {
-          text: text(withNativeCalls(messages, CALL_FORMATS[callFormat]), tools),
-          callFormat,
-        };
-      }
+      return this.#text(chat, mask);
     } catch (error) {
-      // Some templates walk a tool's schema, and trip over parts of it.
-      if (!tools.length) throw error;
+      if (!chat.tools?.length) throw error;
+      return this.#text({ ...chat, tools: chat.tools.map(completed) }, mask);
     }
-    return { text: text(withCallsAsText(messages, tools), []) };
   }
 
-  #text(variables: object): string {
-    return this.#template.render({ ...variables, ...this.constants, add_generation_prompt: true });
+  #text({ messages, tools = [], variables, continues }: Chat, mask?: (text: string) => string) {
+    const listed = tools.map(({ strict: _, ...tool }) => ({ type: "function", function: tool }));
+    const last = messages.at(-1)!;
+    const text = this.#render(
+      {
+        documents: null,
+        ...this.#wantsFunctions &&
+          { functions: JSON.stringify(listed, null, 2), datetime: strftime("%b %d %Y") },
+        ...variables,
+        messages: continues
+          ? messages.with(-1, { ...last, content: `${last.content}${END} ` })
+          : messages,
+        tools: listed.length ? listed : null,
+        add_generation_prompt: !continues,
+      },
+      this.constants,
+      mask,
+    );
+    if (!continues) return text;
+    const end = text.lastIndexOf(END);
+    if (end < 0) throw new Error("it leaves out the message that is to be continued");
+    // A template that trims messages would have trimmed this one.
+    return text[end + 1] === " " ? text.slice(0, end) : text.slice(0, end).trimEnd();
   }
 
-  #wrapped(tools: Tool[]): object[] | undefined {
-    if (!tools.length) return this.#noTools;
-    return tools.map(({ strict: _, ...tool }) => ({ type: "function", function: tool }));
-  }
-
-  #trial(messages: Message[], tools: Tool[] = []): string | undefined {
+  /** Empty if the template fails. */
+  #trial(chat: Chat): string {
     try {
-      return this.#text({ messages, tools: this.#wrapped(tools) });
+      return this.#complete(chat);
     } catch {
-      return undefined;
+      return "";
     }
   }
 }
 
+function completed({ name, description = "", parameters }: Tool): Tool {
+  return {
+    name,
+    description,
+    parameters: { type: "object", properties: {}, ...parameters as object },
+  };
+}
+
 function callFormatOf(rendered: string): CallFormatName | undefined {
-  const has = (text: string) => rendered.replace(/\s/g, "").includes(text.replace(/\s/g, ""));
-  if (!has(TOOL.description) || !has("probe_result")) return undefined;
-  // A format with no marker goes last, since its call may be part of another's.
-  const names = (Object.keys(CALL_FORMATS) as CallFormatName[])
-    .sort((a, b) => Number(!CALL_FORMATS[a].marker) - Number(!CALL_FORMATS[b].marker));
-  return names.find((name) => {
+  if (!rendered.includes(TOOL.description) || !rendered.includes("probe_result")) return undefined;
+  const squeezed = (text: string) => text.replace(/\[CALL_ID\]\w+|\s/g, "");
+  return (Object.keys(CALL_FORMATS) as CallFormatName[]).find((name) => {
     const { open = "", call: [beforeName, beforeArguments], argument } = CALL_FORMATS[name];
-    return has(open + beforeName + TOOL.name) &&
-      has(`${beforeArguments}${argument?.[0] ?? '{"'}probe_key`);
+    const start = open + beforeName + TOOL.name + beforeArguments + (argument?.[0] ?? '{"');
+    return squeezed(rendered).match(loosePattern(squeezed(`${start}probe_key`)));
   });
 }

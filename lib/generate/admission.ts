@@ -1,5 +1,6 @@
 import type { LoadedModel } from "../runtimes/engine.ts";
 import type { Chat, ChatPrompt } from "../chat/chat.ts";
+import { ReplySplitter } from "../chat/reply_parts.ts";
 import type { Constraint, ConstraintCompiler } from "./grammar/constraint.ts";
 import { Completion } from "./completion.ts";
 import { promptEncoder } from "./prompt_encoder.ts";
@@ -43,14 +44,15 @@ export class Admission {
         await this.#encode(prompt, Math.min(1, maxTokens), (text) => encode(text, signal)),
       );
     }
-    const { thinking, callFormat } = prompts[0];
+    const { form } = prompts[0];
+    const toolNames = source?.kind === "tools" ? source.tools.map(({ name }) => name) : [];
     let constraints: Constraint[] = [];
     if (source) {
       this.#compiler ??= import("./grammar/constraint.ts").then((module) =>
         new module.ConstraintCompiler(tokenizer)
       );
       constraints = await (await this.#compiler).constrain(
-        source.kind === "grammar" ? source : { ...source, thinking, callFormat },
+        source.kind === "grammar" ? source : { ...source, form },
         prompts.length * n,
         signal,
       );
@@ -69,7 +71,8 @@ export class Admission {
       const answerTokens = free ? 0 : Math.max(room >> 1, MIN_ANSWER_TOKENS);
       const budget = Math.min(request.thinkingTokens ?? Infinity, room - answerTokens);
       // A user's own grammar says where thinking ends.
-      const isBudgeted = budget < room && source?.kind !== "grammar" && (free || thinking);
+      const isBudgeted = budget < room && source?.kind !== "grammar" && (free || form?.thinking);
+      const stops = free ? [...request.stop ?? [], ...source?.kind === "grammar" ? [] : stop] : [];
       return new Completion({
         requestId,
         index,
@@ -77,25 +80,15 @@ export class Admission {
         arrivedMs,
         prompt: tokens,
         maxTokens: room,
-        stop: free ? [...request.stop ?? [], ...source?.kind === "grammar" ? [] : stop] : [],
+        stop: stops,
+        reply: form && stops.length ? new ReplySplitter(form, toolNames) : undefined,
         constraint: constraints[index],
-        thinking: isBudgeted
-          ? new ThinkingBudget(tokenizer, thinking === "open", budget)
-          : undefined,
+        thinking: isBudgeted ? new ThinkingBudget(tokenizer, form ?? {}, budget) : undefined,
       }, this.model);
     });
     const promptTokens = prompts.reduce((sum, { tokens }) => sum + tokens.length, 0);
     const { unenforced } = constraints[0] ?? {};
-    return {
-      completions,
-      accepted: {
-        type: "accepted",
-        promptTokens,
-        thinking: thinking === "open",
-        callFormat,
-        unenforced,
-      },
-    };
+    return { completions, accepted: { type: "accepted", promptTokens, form, unenforced } };
   }
 
   async #encode(

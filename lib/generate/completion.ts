@@ -1,4 +1,5 @@
-import { isMarkup } from "../chat/call_formats.ts";
+import { isSilent } from "../chat/chat.ts";
+import type { ReplySplitter } from "../chat/reply_parts.ts";
 import type { Tokenizer } from "../model/tokenizer.ts";
 import type { LoadedModel } from "../runtimes/engine.ts";
 import type { Constraint } from "./grammar/constraint.ts";
@@ -23,6 +24,8 @@ interface CompletionOptions {
   /** What the context has room for, at most. */
   maxTokens: number;
   stop: string[];
+  /** Tells where in a chat's reply `stop` counts. */
+  reply?: ReplySplitter;
   arrivedMs: number;
   constraint?: Constraint;
   thinking?: ThinkingBudget;
@@ -70,7 +73,7 @@ export class Completion {
       (request.cachePrompt ?? (this.mayDraft || request.sampling.temperature === 0));
     const own = seed === undefined ? seed : seed + index % (request.n ?? 1) * 2 ** 40;
     this.#sampler = new Sampler({ ...request.sampling, seed: own }, prompt, tokenizer.stopIds);
-    this.#stream = new TextStream(options.stop);
+    this.#stream = new TextStream(options.stop, options.reply);
     if (request.echo) {
       const echo = new TextStream([]);
       this.#text = prompt.map((token) => echo.push(this.#visibleBytes(token))).join("");
@@ -194,10 +197,8 @@ export class Completion {
   #visibleBytes(token: number): Uint8Array {
     const known = visibleBytes.get(this.#tokenizer) ?? new Map<number, Uint8Array>();
     if (known.has(token)) return known.get(token)!;
-    const bytes = this.#tokenizer.tokenBytes(token);
-    const hidden = this.#tokenizer.isSpecial(token) &&
-      !isMarkup(new TextDecoder().decode(bytes));
-    visibleBytes.set(this.#tokenizer, known.set(token, hidden ? NO_BYTES : bytes));
+    const bytes = isSilent(this.#tokenizer, token) ? NO_BYTES : this.#tokenizer.tokenBytes(token);
+    visibleBytes.set(this.#tokenizer, known.set(token, bytes));
     return known.get(token)!;
   }
 

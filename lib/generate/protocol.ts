@@ -1,8 +1,7 @@
 // What goes into and comes out of a generator. All of it is plain JSON, to cross between processes.
 import { InputError } from "../base/errors.ts";
-import type { CallFormatName } from "../chat/call_formats.ts";
-import type { Chat, ChatPrompt } from "../chat/chat.ts";
-import type { Tool } from "../chat/conversation.ts";
+import type { Chat, Tool } from "../chat/conversation.ts";
+import type { ReplyForm } from "../chat/reply_parts.ts";
 
 export type Priority = "interactive" | "batch";
 export type FinishReason = "stop" | "length";
@@ -51,13 +50,13 @@ export type ConstraintSource = CacheUse & Demand;
 
 type Demand =
   | { kind: "grammar"; grammar: string }
-  | { kind: "schema"; schema: unknown } & ReplyForm
+  | { kind: "schema"; schema: unknown } & Formed
   /** Unless a call is `required`, the answer may be text instead, or JSON that fits `schema`. */
   | { kind: "tools"; tools: Tool[]; required: boolean; parallel: boolean; schema?: unknown }
-    & ReplyForm;
+    & Formed;
 
-/** Admission adds these from the chat template. */
-type ReplyForm = Pick<ChatPrompt, "thinking" | "callFormat">;
+/** Admission adds it from the chat template. */
+type Formed = { form?: ReplyForm };
 
 export type Prompt = string | number[] | Chat;
 
@@ -116,9 +115,8 @@ export interface Delta {
 export interface Accepted {
   type: "accepted";
   promptTokens: number;
-  /** Whether the output begins inside a think block. */
-  thinking: boolean;
-  callFormat?: CallFormatName;
+  /** For a chat. */
+  form?: ReplyForm;
   /** Where the grammar is narrower than a schema, or wider than that of a tool that is not strict. */
   unenforced?: string[];
 }

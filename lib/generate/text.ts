@@ -1,12 +1,4 @@
-/** How many characters at the end of `text` could be the start of `marker`. */
-export function partialMatch(text: string, marker: string): number {
-  for (let length = Math.min(text.length, marker.length - 1); length > 0; length--) {
-    if (text[text.length - length] === marker[0] && marker.startsWith(text.slice(-length))) {
-      return length;
-    }
-  }
-  return 0;
-}
+import { partialMatch, type ReplyPart, type ReplySplitter } from "../chat/reply_parts.ts";
 
 /** Turns token bytes into text, holding back what may yet become a character or a stop string. */
 export class TextStream {
@@ -15,11 +7,33 @@ export class TextStream {
   #held = "";
   #betweenCharacters = true;
 
-  constructor(private readonly stops: readonly string[]) {}
+  /** With `reply`, stop strings count only in its text, and not in its thinking or calls. */
+  constructor(private readonly stops: readonly string[], private readonly reply?: ReplySplitter) {}
 
   /** The text that is now safe to send. With `mayStop` off, stop strings pass as text. */
   push(bytes: Uint8Array, mayStop = true): string {
-    const text = this.#held + this.#decode(bytes);
+    const text = this.#decode(bytes);
+    return this.reply
+      ? this.#pass(this.reply.split(text), mayStop)
+      : this.#untilStop(text, mayStop);
+  }
+
+  /** What was held for a stop string that never came. The bytes of half a character are dropped. */
+  flush(): string {
+    return this.#pass(this.reply?.split("", "stop") ?? [], true) + this.#release();
+  }
+
+  #pass(parts: ReplyPart[], mayStop: boolean): string {
+    let safe = "";
+    for (const { type, text } of parts) {
+      if (this.stopped) break;
+      safe += type === "text" ? this.#untilStop(text, mayStop) : this.#release() + text;
+    }
+    return safe;
+  }
+
+  #untilStop(added: string, mayStop: boolean): string {
+    const text = this.#held + added;
     let [stopAt, kept] = [Infinity, 0];
     for (const stop of this.stops) {
       const at = mayStop ? text.indexOf(stop) : -1;
@@ -31,9 +45,10 @@ export class TextStream {
     return text.slice(0, this.stopped ? stopAt : text.length - kept);
   }
 
-  /** What was held for a stop string that never came. The bytes of half a character are dropped. */
-  flush(): string {
-    return this.#held;
+  #release(): string {
+    const held = this.#held;
+    this.#held = "";
+    return held;
   }
 
   /** With cold caches a call of the decoder costs a tenth of a token's budget, so ASCII skips it. */

@@ -3,8 +3,9 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { InputError } from "../base/errors.ts";
 import { isJsonObject } from "../base/exact_json.ts";
 import { progress } from "../base/progress.ts";
-import type { Chat } from "../chat/chat.ts";
-import type { Tool } from "../chat/conversation.ts";
+import { formatsOf } from "../chat/chat.ts";
+import type { Chat, Tool } from "../chat/conversation.ts";
+import { ReplyReader, wholeReply } from "../chat/reply.ts";
 import { Generator } from "../generate/generator.ts";
 import type { GenerationEvent } from "../generate/protocol.ts";
 import type { Example } from "../model/examples.ts";
@@ -83,14 +84,14 @@ export async function answersOf(
     const { promise, resolve, reject } = Promise.withResolvers<Reply>();
     const chat = chatOf(question, schema);
     const isBare = !tokenizer.chatTemplate && chat.messages.length === 1;
-    let text = "";
+    let [text, reader] = ["", new ReplyReader()];
     listeners.set(id, (event) => {
       if (event.type === "failed") {
         const fault = `The row on line ${question.line}: ${event.message}`;
         reject(event.code ? new InputError(fault) : new Error(fault));
-      } else if (event.type === "accepted") text = event.thinking ? "<think>" : "";
+      } else if (event.type === "accepted") reader = new ReplyReader(event.form);
       else {
-        text += event.text;
+        text += wholeReply(reader.read(event.text, event.finish?.reason)).text;
         const start = tokenizer.chatTemplate || chat.schema
           ? undefined
           : firstAnswer(text, question);
@@ -131,7 +132,9 @@ export function answersFrom(
     });
     for (let tries = 1;; tries++) {
       const { text, cutOff, error } = await timeRequest(endpoint, body);
-      if (!error) return { text, cut: cutOff };
+      if (!error) {
+        return { text: wholeReply(new ReplyReader().read(text, "stop")).text, cut: cutOff };
+      }
       if (tries === TRIES || !/^HTTP (429|503)/.test(error)) {
         throw new Error(`${endpoint.url} did not answer line ${question.line}: ${error}`);
       }
@@ -155,8 +158,7 @@ async function gradeAll(
   })();
   await Promise.all(Array.from({ length: slots }, async () => {
     for (const [index, question] of waiting) {
-      const { text, cut } = await ask(question, index);
-      const output = text.replace(/^\s*<think>.*?(<\/think>\s*|$)/s, "");
+      const { text: output, cut } = await ask(question, index);
       answers[index] = { output, ...grade(question, cut ? "" : output), ...cut && { cut } };
       bar.advance();
     }
@@ -165,18 +167,10 @@ async function gradeAll(
 }
 
 /** The row as a server would put it to the template. */
-function chatOf({ messages, rest = {} }: Example, schema: unknown): Chat & { schema?: unknown } {
+function chatOf({ messages, rest = {} }: Example, schema: unknown): Chat {
   const format = rest.response_format as { json_schema?: { schema: unknown } } | undefined;
-  const parsed = (value: unknown) => typeof value === "string" && jsonOrNothing(value) || value;
   return {
-    messages: messages.map((message) => ({
-      ...message,
-      ...message.tool_calls && {
-        tool_calls: message.tool_calls.map((call) => (
-          { ...call, function: { ...call.function, arguments: parsed(call.function?.arguments) } }
-        )),
-      },
-    })),
+    messages,
     tools: Array.isArray(rest.tools)
       ? rest.tools.map((tool): Tool => tool?.function ?? tool)
       : undefined,
@@ -198,7 +192,7 @@ function roomFor(questions: readonly Question[], thinks: boolean): number {
 }
 
 function mayThink(tokenizer: LoadedModel["tokenizer"]): boolean {
-  return /think/i.test(tokenizer.chatTemplate ?? "");
+  return formatsOf(tokenizer).thinkingFormat !== undefined;
 }
 
 function byteLength(text: string): number {

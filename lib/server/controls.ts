@@ -3,6 +3,7 @@ import type { Context } from "hono";
 import { z } from "zod";
 import { isJsonObject, isRawNumber, normalNumber, type RawNumber } from "../base/exact_json.ts";
 import { digest } from "../base/files.ts";
+import { EFFORTS } from "../chat/conversation.ts";
 import type { ConstraintSource, GenerationRequest } from "../generate/protocol.ts";
 import { invalid } from "./errors.ts";
 import { cacheScope } from "./guard.ts";
@@ -23,7 +24,7 @@ export const JSON_SCHEMA = asWritten(
   "Give a JSON Schema as an object",
 );
 export const JSON_OBJECT = asWritten(isJsonObject, "Give an object");
-export const EFFORT = z.enum(["none", "minimal", "low", "medium", "high", "xhigh", "max"]);
+export const EFFORT = z.enum(EFFORTS);
 const SEED = asWritten(
   (value): value is number | RawNumber =>
     isRawNumber(value) ? !normalNumber(value.rawJSON).includes("e-") : Number.isInteger(value),

@@ -1,5 +1,5 @@
 /** The grammar of tool calls, in any of the formats that models know. */
-import { type CallFormat, looseParts } from "../../chat/call_formats.ts";
+import { BARE_JSON, type CallFormat, looseParts, loosePattern } from "../../chat/call_formats.ts";
 import type { Tool } from "../../chat/conversation.ts";
 import { SchemaConverter } from "./json_schema.ts";
 import type { JsonType } from "./keywords.ts";
@@ -8,23 +8,13 @@ import type { ObjectSyntax } from "./objects.ts";
 import { alt, chars, type Expr, optional, type Rules, seq } from "./rules.ts";
 import { jsonTypes, parametersOf } from "./tool_parameters.ts";
 
-const MAX_CALLS = 8;
-const NUMERAL = String.raw`^-?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?$`;
-const JSON_LIKE: Record<string, string> = {
-  object: String.raw`^\{`,
-  array: String.raw`^\[`,
-  number: NUMERAL,
-  integer: NUMERAL,
-  boolean: "^(true|false)$",
-  null: "^null$",
-};
-
 export function callsRule(
   { tools, parallel }: { tools: Tool[]; parallel: boolean },
   format: CallFormat,
   rules: Rules,
   languages: Languages,
 ): Expr {
+  const loose = (text: string) => looseText(text, rules, languages);
   const [before, middle, after] = format.call.map(loose);
   const object = format.argument && taggedObject(format.argument);
   const bodies = tools.map((tool) => {
@@ -36,7 +26,7 @@ export function callsRule(
   const call = rules.name(seq(before, alt(...bodies), after));
   const { open = "", separator, close = "" } = format;
   const more = parallel && separator !== undefined
-    ? rules.repeat(seq(loose(separator), call), 0, MAX_CALLS - 1)
+    ? rules.repeat(seq(loose(separator), call), 0)
     : "";
   return seq(loose(open), call, more, loose(close));
 }
@@ -44,13 +34,14 @@ export function callsRule(
 /** The answers that do not begin a call. */
 export function textLanguage(format: CallFormat, tools: Tool[], languages: Languages): Language {
   if (format.marker) return languages.not(languages.pattern(RegExp.escape(format.marker)));
-  const start = looseParts(format.call[0], RegExp.escape, (space) => `${space}?`).join("");
+  const start = loosePattern(format.call[0]);
   const names = tools.map(({ name }) => RegExp.escape(name)).join("|");
   return languages.not(languages.pattern(`^\\s*${start}(${names})"`));
 }
 
-function loose(text: string): Expr {
-  return seq(...looseParts<Expr>(text, (exact) => exact, optional));
+function looseText(text: string, rules: Rules, languages: Languages): Expr {
+  const word = () => languages.toRules(languages.pattern("^\\w{1,16}$"), rules, chars);
+  return seq(...looseParts<Expr>(text, (exact) => exact, optional, word));
 }
 
 function taggedObject(tags: NonNullable<CallFormat["argument"]>): ObjectSyntax {
@@ -61,9 +52,10 @@ function taggedObject(tags: NonNullable<CallFormat["argument"]>): ObjectSyntax {
     close: "",
     member(converter, key, schemas) {
       const { languages, rules, document } = converter;
+      const loose = (text: string) => looseText(text, rules, languages);
       const isDeclared = typeof key === "string";
       const types: JsonType[] = [...jsonTypes(document, isDeclared ? key : undefined)];
-      const banned = [RegExp.escape(afterValue.trim()), ...types.map((type) => JSON_LIKE[type])];
+      const banned = [RegExp.escape(afterValue.trim()), ...types.map((type) => BARE_JSON[type])];
       const bareStrings = languages.not(languages.or(...banned.map((p) => languages.pattern(p))));
       const name = isDeclared
         ? key

@@ -1,6 +1,7 @@
 /** From what a request demands to the grammar of the whole reply: thinking, text, JSON and calls. */
-import { CALL_FORMATS, THINK } from "../../chat/call_formats.ts";
+import { CALL_FORMATS } from "../../chat/call_formats.ts";
 import type { Tool } from "../../chat/conversation.ts";
+import { THINK } from "../../chat/thinking_formats.ts";
 import { type ConstraintSource, Refusal } from "../protocol.ts";
 import { callsRule, textLanguage } from "./calls.ts";
 import { SchemaDocument } from "./document.ts";
@@ -82,18 +83,21 @@ function rootOf(source: ConstraintSource, rules: Rules): Expr {
     return new SchemaConverter(rules, languages, document).value([schema]);
   };
   const text = (pattern: string) => languages.toRules(languages.pattern(pattern), rules, chars);
+  const { thinking, thinkingFormat = THINK, callFormat = "hermes" } = source.form ?? {};
+  const { open, close, answerOpen } = thinkingFormat;
   const thought = () => {
-    const unclosed = languages.not(languages.pattern(THINK.close));
-    return languages.toRules(languages.cat(unclosed, languages.text(THINK.close)), rules, chars);
+    const unclosed = languages.not(languages.pattern(RegExp.escape(close)));
+    return languages.toRules(languages.cat(unclosed, languages.text(close)), rules, chars);
   };
-  const afterThinking = (answer: Expr) => {
-    if (!source.thinking) return answer;
+  const afterThinking = (bare: Expr) => {
+    const answer = answerOpen ? seq(optional(seq(optional(" "), answerOpen)), bare) : bare;
+    if (!thinking) return answer;
     const rest = seq(thought(), text("^\\n{0,2}$"), answer);
-    return source.thinking === "open" ? rest : alt(answer, seq(optional("\n"), THINK.open, rest));
+    return thinking === "open" ? rest : alt(answer, seq(text("^[ \\n]?$"), open, rest));
   };
   if (source.kind === "schema") return afterThinking(json(source.schema));
 
-  const format = CALL_FORMATS[source.callFormat ?? "hermes"];
+  const format = CALL_FORMATS[callFormat];
   const calls = rules.name(callsRule(source, format, rules, languages));
   if (source.required) return afterThinking(calls);
   if (source.schema !== undefined) {
@@ -105,9 +109,9 @@ function rootOf(source: ConstraintSource, rules: Rules): Expr {
     const words = languages.toRules(allowed, rules, chars);
     return format.marker ? seq(words, optional(calls)) : alt(words, seq(text("^\\s{0,2}$"), calls));
   };
-  if (source.thinking === "open") return seq(thought(), answer(prose));
+  if (thinking === "open") return seq(thought(), answer(prose));
   // Any model may begin to think, and what it says there of a call is no call.
-  const opening = `^\\s*${THINK.open}`;
+  const opening = `^\\s*${RegExp.escape(open)}`;
   return alt(
     answer(languages.and(prose, languages.not(languages.pattern(opening)))),
     seq(text(`${opening}$`), thought(), answer(prose)),

@@ -2,13 +2,13 @@
 import { Choices } from "./choices.ts";
 import { listedValues, propertySchemas, typeOf, typesOf } from "./conjunction.ts";
 import { SchemaDocument } from "./document.ts";
-import { isObject, type JsonType, type Schema, TYPES } from "./keywords.ts";
+import { type JsonType, type Schema, TYPES } from "./keywords.ts";
 import type { Tool } from "../../chat/conversation.ts";
 import { Refusal } from "../protocol.ts";
 
 export function parametersOf({ name, parameters = { properties: {} } }: Tool): SchemaDocument {
-  const schema = isObject(parameters) ? { type: "object", ...parameters } : parameters as Schema;
-  return new SchemaDocument(schema, `the parameters of ${name}`);
+  const schema = parameters === false ? false : { ...parameters as object, type: "object" };
+  return new SchemaDocument(schema as Schema, `the parameters of ${name}`);
 }
 
 /**

@@ -1,6 +1,6 @@
 import { Buffer } from "node:buffer";
 import { Pace } from "../../base/pace.ts";
-import { isMarkup } from "../../chat/call_formats.ts";
+import { isSilent } from "../../chat/chat.ts";
 import type { Tokenizer } from "../../model/tokenizer.ts";
 
 /** Tokens in the order of their bytes, so that those with a common start form a range. */
@@ -19,7 +19,7 @@ export async function sortVocabulary(tokenizer: Tokenizer): Promise<Vocabulary> 
   const byStart = new Map<string, number[]>();
   for (let id = 0; id < vocabSize; id++) {
     const spelling = Buffer.from(tokenizer.tokenBytes(id)).toString("latin1");
-    const silent = (tokenizer.isSpecial(id) && !isMarkup(spelling)) || stopIds.includes(id);
+    const silent = isSilent(tokenizer, id) || stopIds.includes(id);
     spellings.push(silent ? "" : spelling);
     const start = spellings[id].slice(0, 2);
     if (!byStart.get(start)?.push(id)) byStart.set(start, [id]);

@@ -1,9 +1,9 @@
 import type { OpenAPIHono } from "@hono/zod-openapi";
 import { z } from "zod";
+import { ReplyReader, wholeReply } from "../../chat/reply.ts";
 import { TIMINGS, totals, USAGE, wholeChoices } from "../answer.ts";
 import { CONTROLS, generate, JSON_SCHEMA, TOKEN_COUNT } from "../controls.ts";
 import { exampleModel, findModel } from "../pool/find_model.ts";
-import { ReplyReader, trimUnfinished } from "../reply.ts";
 import { route } from "../routing.ts";
 import type { Served } from "../api.ts";
 
@@ -56,7 +56,9 @@ export function addInferRoute(app: OpenAPIHono, { models }: Served): void {
       // Structure has to repeat itself.
       no_repeat_ngram_size: body.no_repeat_ngram_size ?? (isProse ? 3 : 0),
     }, {
-      prompts: [asChat ? { messages: [{ role: "user", content: body.prompt }] } : body.prompt],
+      prompts: [
+        asChat ? { messages: [{ role: "user", content: body.prompt }], schema } : body.prompt,
+      ],
       sampling: {
         penaltySparesPrompt: typeof body.repetition_penalty !== "number",
         banSparesPrompt: typeof body.no_repeat_ngram_size !== "number",
@@ -65,14 +67,20 @@ export function addInferRoute(app: OpenAPIHono, { models }: Served): void {
       constraint: schema === undefined ? undefined : { kind: "schema", schema },
     });
     const [{ text, finish }] = await wholeChoices(generation);
-    const { content, reasoning } = new ReplyReader(generation.accepted.thinking)
-      .read(text, true);
+    const reply = wholeReply(new ReplyReader(generation.accepted.form).read(text, finish.reason));
     return {
-      response: body.trim_unfinished && isProse ? trimUnfinished(content) : content,
-      thinking: reasoning.trim() || null,
+      response: body.trim_unfinished && isProse ? trimUnfinished(reply.text) : reply.text,
+      thinking: reply.thinking.trim() || null,
       finish_reason: finish.reason,
       model: model.options.name,
       ...totals(generation),
     };
   });
+}
+
+/** Drops what follows the last full sentence, unless there is none. */
+function trimUnfinished(text: string): string {
+  const ends = [...text.matchAll(/[.!?…]["'”’)\]]*(?=\s|$)|[。！？][」』”]*/g)];
+  const last = ends.at(-1);
+  return last ? text.slice(0, last.index + last[0].length) : text;
 }

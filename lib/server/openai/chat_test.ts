@@ -1,10 +1,7 @@
 /** Tools and thinking, in each model's own format. The templates here are small likenesses. */
 import assert from "node:assert/strict";
-import * as fc from "fast-check";
 import { validatorOf } from "../../generate/grammar/testing.ts";
-import { CALL_FORMATS } from "../../chat/call_formats.ts";
 import { babbles, says, type Script, type ScriptedOptions } from "../../runtimes/scripted.ts";
-import { ReplyReader } from "../reply.ts";
 import { scriptedServer } from "../testing.ts";
 
 const CUE = "<|im_start|>assistant\n";
@@ -86,7 +83,7 @@ const FORMATS = {
 
 /** The markers are special tokens, as in Mistral's tokenizers. */
 async function open(chatTemplate: string, script: Script, more: ScriptedOptions["tokenizer"] = {}) {
-  const words = ["[TOOL_CALLS]", "[ARGS]"];
+  const words = ["[TOOL_CALLS]", "[ARGS]", "[THINK]", "[/THINK]", "<|channel>", "<channel|>"];
   let prompt = "";
   const server = await scriptedServer({
     words,
@@ -144,24 +141,81 @@ for (const [name, [parts, call]] of Object.entries(FORMATS)) {
   });
 }
 
-Deno.test("a reply reads the same however its text is cut", () => {
-  for (const [name, [, call]] of Object.entries(FORMATS)) {
-    const callable = { format: CALL_FORMATS[name], tools: [tool("tide").function] };
-    const unit = fc.constantFrom("<think>", "</think>", "<", "\n", "a", call.slice(0, 9), call);
-    const sizes = fc.integer({ min: 1, max: 9 });
-    fc.assert(
-      fc.property(fc.string({ unit, maxLength: 6 }), sizes, fc.boolean(), (text, size, isOpen) => {
-        const reader = new ReplyReader(isOpen, callable);
-        const pieces = [...text.match(new RegExp(`[^]{1,${size}}`, "g")) ?? [], ""]
-          .map((piece) => reader.read(piece, !piece));
-        assert.deepEqual({
-          reasoning: pieces.map(({ reasoning }) => reasoning).join(""),
-          content: pieces.map(({ content }) => content).join(""),
-          calls: pieces.flatMap(({ calls }) => calls),
-        }, new ReplyReader(isOpen, callable).read(text, true));
-      }),
-      { seed: 1, numRuns: 150 },
-    );
+const CALL = FORMATS.hermes[1];
+
+async function eventsOf(response: Response) {
+  return [...(await response.text()).matchAll(/^data: (\{.*)/gm)].map(([, json]) =>
+    JSON.parse(json)
+  );
+}
+
+Deno.test("a call that is cut off is no text, on either route, streamed or not", async () => {
+  await using server = await open(template({}), says(CALL, CUE));
+  const tools = [tool("tide")];
+  for (const max_tokens of [4, 18, CALL.indexOf("days")]) {
+    const whole = await server.chat({ tools, max_tokens });
+    assert.deepEqual([whole.content, whole.tool_calls, whole.finish_reason], [
+      "",
+      undefined,
+      "length",
+    ]);
+    const chunks = (await eventsOf(await server.send({ tools, max_tokens, stream: true })))
+      .map(({ choices }) => choices[0]);
+    assert.equal(chunks.map(({ delta }) => delta.content ?? "").join(""), "");
+    assert.equal(chunks.at(-1).finish_reason, "length");
+
+    const respond = (stream: boolean) =>
+      server.post("/v1/responses", {
+        input: "Hello",
+        tools: [{ type: "function", ...tools[0].function }],
+        temperature: 0,
+        max_output_tokens: max_tokens,
+        stream,
+      });
+    const streamed = (await eventsOf(await respond(true))).at(-1).response;
+    for (const { status, output } of [await (await respond(false)).json(), streamed]) {
+      assert.deepEqual([status, output.length, output[0].status], ["incomplete", 1, "incomplete"]);
+      assert.equal(output[0].content?.[0].text ?? "", "");
+    }
+  }
+});
+
+Deno.test("a reply may have any number of calls, whose arguments stream as they come", async () => {
+  await using server = await open(template({}), says(Array(12).fill(CALL).join("\n"), CUE));
+  const deltas = (await eventsOf(await server.send({ tools: [tool("tide")], stream: true })))
+    .flatMap(({ choices }) => choices[0].delta.tool_calls ?? []);
+  const calls = Object.values(Object.groupBy(deltas, ({ index }) => index));
+  assert.deepEqual(
+    calls.map((
+      pieces,
+    ) => [pieces[0].function.name, pieces.map((p) => p.function.arguments).join("")]),
+    Array(12).fill(["tide", JSON_VALUES]),
+  );
+  assert.ok(deltas.length > calls.length);
+});
+
+Deno.test("a stop string ends the text, and never thinking or a call", async () => {
+  await using server = await open(template({}), says(`<think>a, b</think>So. ${CALL}`, CUE));
+  const tools = [tool("tide")];
+  const whole = await server.chat({ tools, stop: [",", "tool", "think", "\n"] });
+  assert.deepEqual(
+    [whole.reasoning_content, whole.content, whole.tool_calls[0].function.arguments],
+    ["a, b", "So. ", JSON_VALUES],
+  );
+  const stopped = await server.chat({ tools, stop: "." });
+  assert.deepEqual([stopped.content, stopped.tool_calls], ["So", undefined]);
+});
+
+Deno.test("thinking between special tokens is reasoning_content, with a schema and a budget too", async () => {
+  for (const [start, end] of [["[THINK]", "[/THINK]"], ["<|channel>thought\n", "<channel|>"]]) {
+    const chatTemplate = template({ end: `{# ${start}${end} #}` });
+    await using server = await open(chatTemplate, says(`${start}Hm, well${end}{"ok":true}`, CUE));
+    for (const more of [{}, { response_format }, { tools: [tool("tide")] }]) {
+      const { reasoning_content, content } = await server.chat(more);
+      assert.deepEqual([reasoning_content, content], ["Hm, well", '{"ok":true}']);
+    }
+    const none = await server.chat({ reasoning_effort: "none" });
+    assert.equal(none.reasoning_content, undefined);
   }
 });
 

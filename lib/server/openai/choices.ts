@@ -1,8 +1,8 @@
 // From a generator's deltas to the `choices` of OpenAI's answers.
 import type { z } from "zod";
+import { type ReplyEvent, type ReplyReader, wholeReply } from "../../chat/reply.ts";
 import type { Delta, TokenLogprob } from "../../generate/protocol.ts";
 import type { CHAT, CHAT_CHUNK, COMPLETION } from "./schemas.ts";
-import { type Callable, ReplyReader } from "../reply.ts";
 
 type Choice<Answer extends z.ZodType<{ choices: unknown[] }>> = z.infer<Answer>["choices"][number];
 
@@ -49,47 +49,70 @@ export function completionChoices(scored: boolean): (delta: Delta) => Choice<typ
 }
 
 export interface ChatStyle {
-  thinking: boolean;
-  callable?: Callable;
+  newReader(): ReplyReader;
   scored: boolean;
 }
 
 /** The choices of a stream's chunks. The last of each has only its finish reason, as OpenAI's. */
 export function chatChunks(style: ChatStyle): (delta: Delta) => Choice<typeof CHAT_CHUNK>[] {
-  const readers: ReplyReader[] = [];
+  const choices: { reader: ReplyReader; calls: number }[] = [];
   return ({ index, text, logprobs, finish }) => {
-    const isFirst = !readers[index];
-    readers[index] ??= new ReplyReader(style.thinking, style.callable);
-    const { reasoning, content, calls } = readers[index].read(text, !!finish);
+    const isFirst = !choices[index];
+    const choice = choices[index] ??= { reader: style.newReader(), calls: 0 };
+    const events = choice.reader.read(text, finish?.reason);
+    const reply = wholeReply(events);
+    const calls = callDeltas(events, choice);
     const chunks: Choice<typeof CHAT_CHUNK>[] = [];
-    if (isFirst || reasoning || content || calls.length || logprobs?.length) {
+    if (isFirst || reply.thinking || reply.text || calls.length || logprobs?.length) {
       const delta = {
         role: isFirst ? "assistant" as const : undefined,
-        content,
-        reasoning_content: reasoning || undefined,
-        tool_calls: !calls.length ? undefined : calls.map((call, index) => (
-          { index, id: newId("call_"), type: "function" as const, function: call }
-        )),
+        content: reply.text,
+        reasoning_content: reply.thinking || undefined,
+        tool_calls: calls.length ? calls : undefined,
       };
       const scores = style.scored ? chatLogprobs(logprobs ?? []) : null;
       chunks.push({ index, delta, logprobs: scores, finish_reason: null });
     }
     if (!finish) return chunks;
-    const finish_reason = calls.length && finish.reason === "stop" ? "tool_calls" : finish.reason;
+    const finish_reason = choice.calls && finish.reason === "stop" ? "tool_calls" : finish.reason;
     return [...chunks, { index, delta: {}, logprobs: null, finish_reason }];
   };
 }
 
+/** A call's first delta has its id and name. Its arguments follow as they are written. */
+function callDeltas(events: ReplyEvent[], counted: { calls: number }) {
+  const deltas: NonNullable<Choice<typeof CHAT_CHUNK>["delta"]["tool_calls"]> = [];
+  for (const event of events) {
+    if (event.type === "call") {
+      deltas.push({ index: counted.calls++, ...toolCall({ name: event.name, arguments: "" }) });
+    } else if (event.type === "arguments") {
+      if (!deltas.length) deltas.push({ index: counted.calls - 1, function: { arguments: "" } });
+      deltas.at(-1)!.function.arguments += event.text;
+    }
+  }
+  return deltas;
+}
+
+function toolCall(call: { name: string; arguments: string }) {
+  return { id: newId("call_"), type: "function" as const, function: call };
+}
+
 export function chatChoice(whole: Delta, style: ChatStyle): Choice<typeof CHAT> {
-  const [{ index, delta, logprobs }, { finish_reason }] = chatChunks(style)(whole);
+  const { reason } = whole.finish!;
+  const { thinking, text, calls } = wholeReply(style.newReader().read(whole.text, reason));
   const message = {
     role: "assistant" as const,
-    content: delta.content || (delta.tool_calls ? null : ""),
+    content: text || (calls.length ? null : ""),
     refusal: null,
-    reasoning_content: delta.reasoning_content,
-    tool_calls: delta.tool_calls?.map(({ index: _, ...call }) => call),
+    reasoning_content: thinking || undefined,
+    tool_calls: calls.length ? calls.map(toolCall) : undefined,
   };
-  return { index, message, logprobs, finish_reason };
+  return {
+    index: whole.index,
+    message,
+    logprobs: style.scored ? chatLogprobs(whole.logprobs ?? []) : null,
+    finish_reason: calls.length && reason === "stop" ? "tool_calls" : reason,
+  };
 }
 
 function chatLogprobs(logprobs: TokenLogprob[]) {

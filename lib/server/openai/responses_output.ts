@@ -1,13 +1,11 @@
-// Builds an answer of the Responses API from the chunks of a chat, with the events that tell of it.
-import type { z } from "zod";
+// Builds an answer of the Responses API from a reply, with the events that tell of it.
+import type { ReplyEvent } from "../../chat/reply.ts";
+import type { FinishReason } from "../../generate/protocol.ts";
 import type { totals } from "../answer.ts";
 import type { ApiError } from "../errors.ts";
 import { errorOf } from "./errors.ts";
 import { newId } from "./choices.ts";
-import type { CHAT_CHUNK } from "./schemas.ts";
 import type { OutputItem, ResponseObject, ResponseRequest } from "./responses_schemas.ts";
-
-type Chunk = z.infer<typeof CHAT_CHUNK>["choices"][number];
 
 /** For each kind of text: the list of its item that holds it, and how its events begin. */
 const TEXT_KINDS = {
@@ -25,7 +23,6 @@ export class ResponseWriter {
   readonly response: ResponseObject;
   #events = "";
   #sequence = 0;
-  #cutOff = false;
   /** The item that is being written, which is the last of the output. */
   #open?: { item: OutputItem; part?: { type: TextKind; text: string } };
 
@@ -64,30 +61,36 @@ export class ResponseWriter {
     return events;
   }
 
-  write({ delta, finish_reason }: Chunk): void {
+  write(event: ReplyEvent): void {
     // Nothing summarizes, so a client that asks for a summary gets the reasoning in its place.
     const reasoning = this.request.reasoning?.summary ? "summary_text" : "reasoning_text";
-    if (delta.reasoning_content) this.#writeText(reasoning, delta.reasoning_content);
-    if (delta.content) this.#writeText("output_text", delta.content);
-    for (const { id, function: { name, arguments: json } } of delta.tool_calls ?? []) {
-      const item = { type: "function_call" as const, ...newItem("fc_"), call_id: id!, name };
-      const call = this.#openItem({ ...item, arguments: "" });
-      call.arguments = json;
-      this.#emit("function_call_arguments.delta", { ...this.#place(), delta: json });
+    const call = this.#open?.item as OutputItem & { type: "function_call" };
+    if (event.type === "call") {
+      const item = { ...newItem("fc_"), call_id: newId("call_"), name: event.name, arguments: "" };
+      this.#openItem({ type: "function_call", ...item });
+    } else if (event.type === "arguments") {
+      call.arguments += event.text;
+      this.#emit("function_call_arguments.delta", { ...this.#place(), delta: event.text });
+    } else if (event.type === "call_end") {
+      const { name, arguments: json } = call;
       this.#emit("function_call_arguments.done", { ...this.#place(), name, arguments: json });
       this.#closeItem();
-    }
-    this.#cutOff ||= finish_reason === "length";
+    } else this.#writeText(event.type === "text" ? "output_text" : reasoning, event.text);
   }
 
-  finish({ usage, timings }: ReturnType<typeof totals>): void {
-    const status = this.#cutOff ? "incomplete" : "completed";
+  finish(reason: FinishReason, { usage, timings }: ReturnType<typeof totals>): void {
+    const status = reason === "length" ? "incomplete" : "completed";
+    // Half a call is of no use, and only a stream has told of it already.
+    if (!this.request.stream && this.#open?.item.type === "function_call") {
+      this.response.output.pop();
+      this.#open = undefined;
+    }
     if (!this.response.output.length) this.#writeText("output_text", "");
     this.#closeItem(status);
     const reasoned = this.response.output.some(({ type }) => type === "reasoning");
     Object.assign(this.response, {
       status,
-      incomplete_details: this.#cutOff ? { reason: "max_output_tokens" } : null,
+      incomplete_details: reason === "length" ? { reason: "max_output_tokens" } : null,
       usage: {
         input_tokens: usage.prompt_tokens,
         input_tokens_details: usage.prompt_tokens_details,

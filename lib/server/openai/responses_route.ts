@@ -8,7 +8,6 @@ import { eventStream } from "../event_stream.ts";
 import { exampleModel, findModel } from "../pool/find_model.ts";
 import { cacheScope } from "../guard.ts";
 import { heldCharacters, KEPT } from "../limits.ts";
-import { chatChunks } from "./choices.ts";
 import { asChatRequest } from "./responses_input.ts";
 import { ResponseWriter } from "./responses_output.ts";
 import { RESPONSE, RESPONSE_EVENT, RESPONSE_REQUEST } from "./responses_schemas.ts";
@@ -40,13 +39,13 @@ export function addResponsesRoute(app: OpenAPIHono, models: readonly ServedModel
     const chat = asChatRequest(body, (id) => recentItems.get(scope + id));
     const { generation, style } = await startChat(c, model, chat);
     const writer = new ResponseWriter(body, model.options.name);
-    const chunksOf = chatChunks(style);
+    const reader = style.newReader();
     const write = (delta: Delta) => {
-      for (const chunk of chunksOf(delta)) writer.write(chunk);
+      for (const event of reader.read(delta.text, delta.finish?.reason)) writer.write(event);
       return writer.takeEvents();
     };
     const finish = () => {
-      writer.finish(totals(generation));
+      writer.finish(generation.exchange.finishes[0].reason, totals(generation));
       for (const item of isKept(body) ? writer.response.output : []) {
         recentItems.add(scope + item.id, JSON.stringify(item));
       }

@@ -133,12 +133,16 @@ const REPLY = z.object({
   content: z.string().nullable(),
   refusal: z.null(),
   reasoning_content: z.string().optional(),
-  tool_calls: z.array(TOOL_CALL.extend({ index: z.int().optional() })).optional(),
+  tool_calls: z.array(TOOL_CALL).optional(),
+});
+const CALL_DELTA = TOOL_CALL.extend({
+  index: z.int(),
+  function: TOOL_CALL.shape.function.partial({ name: true }),
 });
 
 export const CHAT = answer("chat.completion", { message: REPLY, logprobs: CHAT_LOGPROBS });
 export const CHAT_CHUNK = answer("chat.completion.chunk", {
-  delta: REPLY.partial(),
+  delta: REPLY.extend({ tool_calls: z.array(CALL_DELTA) }).partial(),
   logprobs: CHAT_LOGPROBS,
 });
 
