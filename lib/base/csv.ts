@@ -18,7 +18,7 @@ export interface CsvOptions {
   maxRows: number;
 }
 
-/** Cells are trimmed. Empty rows and repeats of the header are left out. */
+/** Cells are trimmed. Empty rows, repeats of the header and a closing code fence are left out. */
 export function parseCsv(
   text: string,
   source: string,
@@ -48,7 +48,7 @@ export function parseCsv(
         `${source} line ${line} has more cells than the header: put quotes round a value that ` +
           `holds "${delimiter}"`,
       );
-    } else if (width && whole !== headings) rows.push({ line, cells });
+    } else if (width && whole !== headings && whole !== "```") rows.push({ line, cells });
     line += lines.length;
     return null;
   };

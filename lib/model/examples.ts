@@ -193,6 +193,12 @@ function csvRows(text: string, path: string, options: ColumnOptions): ReadRow[] 
   const bare = header.cells.findIndex((key, at) => at && !key && rows.some((row) => row.cells[at]));
   if (bare > 0) throw new InputError(`${place} has no heading for column ${bare + 1}: give it one`);
   return rows.map(({ line, cells }) => {
+    // A footer, or the rest of a cell that lacks its quotes, would be a row whose fields are null.
+    if (cells.length === 1 && header.cells.length > 2) {
+      throw new InputError(
+        `${path} line ${line} has one cell, and the header ${header.cells.length}`,
+      );
+    }
     const row: Row = Object.fromEntries(header.cells.map((key, at) => [key, cells[at] || null]));
     return { line, row, layout };
   });

@@ -32,6 +32,7 @@ Deno.test("chats, prompts, batch files and spreadsheets give the same example", 
     "parts.jsonl": JSON.stringify({ messages: [parts], expected: FIELDS }),
     "prompt.jsonl": JSON.stringify({ Prompt: USER.content, Answer: FIELDS }),
     "plain.csv": 'ticket,category,order_id\n"Late, and ""lost""",shipping,\n',
+    "pasted.csv": '```csv\nticket,category,order_id\n"Late, and ""lost""",shipping,\n```\n',
     "excel.csv": '\uFEFFticket;category;order_id;\r\n"Late, and ""lost""";shipping;;\r\n;;;\r\n',
     "frame.tsv": '\tcategory\tInput\torder_id\n0\tshipping\tLate, and "lost"\n',
   };
@@ -103,6 +104,7 @@ Deno.test("a bad row is named by its line", async () => {
       ],
       ["a.csv", 'text;label\nHi;a\n"My card;b\n"My PIN;c\nLate;d', /line 3 opens a quote/],
       ["a.csv", "text,label,\nHi, there,a", /line 2 has more cells/],
+      ["a.csv", "text,team,late\nHi,a,no\nExported on Monday", /line 3 has one cell/],
       ["a.csv", "text,,label\nHi,there,a", /no heading for column 2/],
       ["a.jsonl", '{"messages": [{"role": "robot", "content": "a"}]}', /line 1: messages.0.role/],
       [
