@@ -4,6 +4,7 @@ import { InputError } from "./errors.ts";
 
 const DELIMITERS = [",", ";", "\t", "|"];
 const MAX_TITLE_LINES = 20;
+const MAX_HEADER_CHARACTERS = 2 ** 15;
 const LENIENT = { ltrim: true, relax_quotes: true, relax_column_count: true };
 
 export interface CsvRow {
@@ -24,7 +25,8 @@ export function parseCsv(
   source: string,
   { isHeading, maxRows }: CsvOptions,
 ): { header: CsvRow; rows: CsvRow[]; delimiter: string } {
-  refuseMoreRows(text.matchAll(/(?:"[^"]*"|[^\n])+/g), maxRows + 1, source, maxRows);
+  const breaks = text.matchAll(/"[^"]*"|\n(?=[^\n])/g).filter(([mark]) => mark === "\n");
+  refuseMoreRows(breaks, maxRows, source);
   const top = text.split("\n", MAX_TITLE_LINES);
   const { index, delimiter } = findHeader(top, isHeading);
   const body = text.slice(top.slice(0, index).join("\n").length + Math.min(index, 1));
@@ -49,6 +51,8 @@ export function parseCsv(
           `holds "${delimiter}"`,
       );
     } else if (width && whole !== headings && whole !== "```") rows.push({ line, cells });
+    // A lone quote, as in 15", hides rows from the first count.
+    if (rows.length > maxRows) throw tooManyRows(maxRows, source);
     line += lines.length;
     return null;
   };
@@ -61,14 +65,12 @@ export function parseCsv(
 }
 
 /** Counts before anything is parsed, so that too long a file costs little. */
-export function refuseMoreRows(
-  rows: IteratorObject<unknown>,
-  count: number,
-  source: string,
-  limit = count,
-): void {
-  if (rows.drop(count).next().done) return;
-  throw new InputError(`${source} has more than ${limit.toLocaleString("en")} rows: give fewer`);
+export function refuseMoreRows(rows: IteratorObject<unknown>, limit: number, source: string): void {
+  if (!rows.drop(limit).next().done) throw tooManyRows(limit, source);
+}
+
+function tooManyRows(limit: number, source: string): InputError {
+  return new InputError(`${source} has more than ${limit.toLocaleString("en")} rows: give fewer`);
 }
 
 function findHeader(lines: string[], isHeading: CsvOptions["isHeading"]) {
@@ -92,7 +94,11 @@ function findHeader(lines: string[], isHeading: CsvOptions["isHeading"]) {
 }
 
 function cellsOf(line: string, delimiter: string): string[] {
-  return parse(line, { ...LENIENT, delimiter, skip_records_with_error: true })[0] ?? [];
+  return parse(line.slice(0, MAX_HEADER_CHARACTERS), {
+    ...LENIENT,
+    delimiter,
+    skip_records_with_error: true,
+  })[0] ?? [];
 }
 
 /**
