@@ -44,7 +44,7 @@ export const EVALUATE = z.strictObject({
   output_tokens: option(
     wholeNumber(1, MAX_TOKENS),
     "<n>",
-    "the most that an answer may take (default: over 512 more than the longest right one)",
+    "the most that an answer may take (default: 512 more than any right one needs)",
   ),
   model: option(NAME, "<name>", "for a URL (default: the file's if it is served, else the first)"),
   api_key: option(NAME, "<key>", "for a URL", { env: "LATHE_EVALUATE_API_KEY" }),

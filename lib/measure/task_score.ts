@@ -50,7 +50,7 @@ export function summarizeAnswers(
   const cutWarning = (whose: string, count: number) =>
     count &&
     `${count} of ${whose} ${rows.length} answers did not end within their limit on tokens or the ` +
-      "model's context, and count as wrong: --output-tokens raises the limit";
+      "model's context, and count as wrong: `evaluate --output-tokens` raises the limit";
   return {
     prompts: rows.length,
     cut_off: cutOff(own),
