@@ -4,7 +4,7 @@ import { CALL_FORMATS } from "./call_formats.ts";
 import { ChatTemplate } from "./chat_template.ts";
 import { type Chat, type Message, thinkingLimit } from "./conversation.ts";
 import type { ReplyForm } from "./reply_parts.ts";
-import { withCallsAsText, withParsedArguments, withSchemaTold } from "./reshape.ts";
+import { forTemplates, withCallsAsText, withSchemaTold } from "./reshape.ts";
 import { THINK } from "./thinking_formats.ts";
 import { templateVariables } from "./variables.ts";
 
@@ -52,7 +52,7 @@ export function chatEncoder(tokenizer: Tokenizer): (chat: Chat) => ChatPrompt {
     const messages = [...leadingMessages.slice(Number(isReplaced)), ...chat.messages];
     return encode({
       ...chat,
-      messages: withSchemaTold(messages.map(withParsedArguments), chat.schema),
+      messages: withSchemaTold(messages.map(forTemplates), chat.schema),
       tools: chat.toolChoice === "none" ? [] : chat.tools,
       variables: templateVariables(chat, chatTemplate),
     });

@@ -73,6 +73,8 @@ export class ChatTemplate {
       callFormat
         ? { ...chat, messages: withNativeCalls(shape(messages), CALL_FORMATS[callFormat]) }
         : { ...chat, messages: shape(messages), tools: [] };
+    // A template that knows no tools ignores them. One that refuses them is taken at its word.
+    if (!callFormat && tools.length) this.#complete({ messages: [USER], tools: [TOOL] });
     const plain = callFormat ? messages : withCallsAsText(messages, tools);
     // Which system messages a template drops may depend on all else in the chat.
     const probes = plain.map((message, at) =>

@@ -123,6 +123,10 @@ Deno.test("a template that fails on the tools is refused with the cause, and get
     name: "InputError",
     message: /messages or tools: it needs a string and finds \['null'\]/,
   });
+  assert.throws(
+    () => render("{{ tools and raise_exception('No tools') }}", chatWith()),
+    /No tools/,
+  );
 });
 
 Deno.test("the markers of thinking are those that the template writes", () => {

@@ -102,7 +102,7 @@ export function withSchemaTold(messages: Message[], schema: unknown): Message[] 
 }
 
 /** Templates want the arguments as a value. Those that a model left unfinished stay text. */
-export function withParsedArguments(message: Message): Message {
+export function forTemplates(message: Message): Message {
   const parsed = (json: unknown) => {
     try {
       return typeof json === "string" ? parseExactJson(json || "{}", { keepSpelling: true }) : json;
@@ -113,8 +113,16 @@ export function withParsedArguments(message: Message): Message {
   const tool_calls = message.tool_calls?.map((call) => (
     { ...call, function: { ...call.function, arguments: parsed(call.function.arguments) } }
   ));
-  // Templates ask whether the field is there.
-  return { ...message, tool_calls: tool_calls?.length ? tool_calls : undefined };
+  const { thinking, reasoning } = message as { thinking?: unknown; reasoning?: unknown };
+  const thought = message.reasoning_content ??
+    [thinking, reasoning].find((text) => typeof text === "string");
+  // Templates have three names for thinking, and ask whether a field is there.
+  return {
+    ...{ thinking: thought, reasoning: thought },
+    ...message,
+    reasoning_content: thought,
+    tool_calls: tool_calls?.length ? tool_calls : undefined,
+  };
 }
 
 /** Gives every call an id, and every result the id and name of its call. */

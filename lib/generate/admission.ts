@@ -1,10 +1,12 @@
 import type { LoadedModel } from "../runtimes/engine.ts";
 import type { Chat, ChatPrompt } from "../chat/chat.ts";
 import { ReplySplitter } from "../chat/reply_parts.ts";
+import { THINK } from "../chat/thinking_formats.ts";
 import type { Constraint, ConstraintCompiler } from "./grammar/constraint.ts";
 import { Completion } from "./completion.ts";
 import { promptEncoder } from "./prompt_encoder.ts";
 import { type Accepted, type GenerationRequest, type Prompt, Refusal } from "./protocol.ts";
+import type { ConstraintSource } from "./protocol.ts";
 import { ThinkingBudget } from "./thinking.ts";
 
 /** Thinking leaves JSON or a call half of the room, and no less than this. */
@@ -40,8 +42,12 @@ export class Admission {
     const encode = (characters > SHORT_CHARACTERS && this.encodeAside) || this.#encodeHere;
     const prompts: ChatPrompt[] = [];
     for (const prompt of request.prompts) {
+      const encoded = (prompt: Prompt) =>
+        this.#encode(prompt, Math.min(1, maxTokens), (text) => encode(text, signal));
+      const own = await encoded(prompt);
+      const variables = { ...(prompt as Chat).variables, enable_thinking: false, thinking: false };
       prompts.push(
-        await this.#encode(prompt, Math.min(1, maxTokens), (text) => encode(text, signal)),
+        cannotEndThinking(source, own) ? await encoded({ ...prompt as Chat, variables }) : own,
       );
     }
     const { form } = prompts[0];
@@ -125,6 +131,12 @@ export class Admission {
       throw new Refusal(`Token ${bad} in ${param} is outside the vocabulary of ${size}`, param);
     }
   }
+}
+
+/** Then all that a user's grammar allows would be taken for thinking, and the answer be empty. */
+function cannotEndThinking(source: ConstraintSource | undefined, { form }: ChatPrompt): boolean {
+  return source?.kind === "grammar" && form?.thinking === "open" &&
+    !source.grammar.includes((form.thinkingFormat ?? THINK).close);
 }
 
 function isChat(prompt: Prompt): prompt is Chat {

@@ -10,8 +10,10 @@ import { tempFolder } from "../base/testing.ts";
 import { CALL_FORMATS } from "../chat/call_formats.ts";
 import { chatEncoder } from "../chat/chat.ts";
 import { type Chat, EFFORTS } from "../chat/conversation.ts";
+import { strftime } from "../chat/jinja/builtins.ts";
 import { compileTemplate } from "../chat/jinja/render.ts";
 import { wholeReply } from "../chat/reply.ts";
+import { forTemplates } from "../chat/reshape.ts";
 import recorded from "../chat/testdata/transformers.json" with { type: "json" };
 import { scriptedModel } from "../runtimes/scripted.ts";
 import { replyReader } from "./chat_request.ts";
@@ -117,12 +119,18 @@ Deno.test("real chat templates", async (t) => {
     });
 
   await forAll("they render as in Transformers", ({ file, chatTemplate }) => {
-    const constants = { bos_token: "<s>", eos_token: "</s>", strftime_now: () => "today" };
+    const strftime_now = ([format]) => strftime(format, new Date(2025, 2, 7));
+    const constants = { bos_token: "<s>", eos_token: "</s>", strftime_now };
     recorded.chats.forEach((json, at) => {
       // Null where Transformers fails.
       const expected = recorded.sha1[file][at];
       if (!expected) return;
-      const text = compileTemplate(chatTemplate)(parseExactJson(json), constants);
+      const variables = parseExactJson(json);
+      // Lathe gives Solar's template the thinking too, and Transformers does not.
+      const messages = variables.messages.map(forTemplates).map(({ reasoning: _, ...rest }) =>
+        rest
+      );
+      const text = compileTemplate(chatTemplate)({ ...variables, messages }, constants);
       assert.equal(createHash("sha1").update(text).digest("hex").slice(0, 8), expected);
     });
   });

@@ -5,7 +5,9 @@
 import hashlib
 import json
 import sys
+from datetime import datetime
 from pathlib import Path
+from unittest.mock import patch
 
 from transformers.utils.chat_template_utils import render_jinja_template
 
@@ -75,8 +77,10 @@ CHATS = [
 
 
 def render(template, messages=(), **variables):
-    texts, _ = render_jinja_template([list(messages)], chat_template=template, bos_token="<s>",
-                                     eos_token="</s>", strftime_now=lambda _: "today", **variables)
+    with patch("transformers.utils.chat_template_utils.datetime") as clock:
+        clock.now.return_value = datetime(2025, 3, 7)
+        texts, _ = render_jinja_template([list(messages)], chat_template=template, bos_token="<s>",
+                                         eos_token="</s>", **variables)
     return texts[0]
 
 
