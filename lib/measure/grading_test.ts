@@ -36,6 +36,9 @@ Deno.test("a label is right alone, and wrong among others, denied or in an echo"
     "Billing is the wrong team.",
     "Is it about billing?",
     "non-billing",
+    "It is far from billing",
+    "It fails to be billing",
+    "!billing",
     "Das ist nicht billing",
     ASK,
     ASK.slice(0, 70),
@@ -70,8 +73,16 @@ Deno.test("a short answer may stand in a sentence, and a sentence must stand alo
     [
       "The capital of France is Paris.",
       "Paris is the capital of France.",
+      "Paris is the right answer.",
+      "In Paris",
     ],
-    ["Paris, Texas", "Paris. Actually, it is Lyon.", "Maybe Paris"],
+    [
+      "Paris, Texas",
+      "Paris. Actually, it is Lyon.",
+      "Maybe Paris",
+      "South of Paris",
+      "Paris is large; the capital is Lyon",
+    ],
     { others: ["France"] },
   );
   const [said, meant] = ["Who did no What did the state want?", "What did the state want?"];
@@ -101,7 +112,17 @@ Deno.test("a number is given only with its sign, its decimals and every digit", 
       "4e3",
       "4²",
     ],
-    ...["4 million", "minus 4", "<4", "4 + 3 = 7", "It is 4, which is 5", "It is 9, as in 4"],
+    ...[
+      "4 million",
+      "minus 4",
+      "It is under 4",
+      "a quarter of 4",
+      "It is 4. The answer is five.",
+      "<4",
+      "4 + 3 = 7",
+      "It is 4, which is 5",
+      "It is 9, as in 4",
+    ],
   ]);
   check("?", "-4", ["It is -4."], ["4", "3-4"]);
   check("Version?", "1.10", ["1.10"], ["1.1", "1.10.2"]);

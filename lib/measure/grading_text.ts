@@ -1,14 +1,27 @@
 // Judges whether an output gives a text as its answer. In doubt it is wrong.
 
-const words = (list: string) => new Set(list.split(/\s+/));
+const anyOf = (words: string) => `(?:${words.split(/\s+/).join("|")})`;
 
-/** The words that may stand next to an answer without changing it, as "New" changes "York". */
-const BEFORE = words(`is are was were be it's that's about as to in of on at for the a an by from
-  under say answer label category equals called named sure yes`);
-const AFTER = words(
-  `is are was were because since as i it it's this that the he she they there you we
-  which in for here issue question problem request ticket team department category sentiment years`,
+/** The words that may lead up to an answer without changing it, as "New" changes "York". */
+const CLAIM = anyOf(
+  String.raw`is are was were it's that's (?:would|should|must)\sbe equals has have say answer
+  label category lives? born located belongs? related classified called named sure yes`,
 );
+const LEAD_IN = new RegExp(
+  String
+    .raw`(?:(?:^|[:：=是为為は]|<\w+>|\b${CLAIM})(?: ?(about|as|to|in|on|at|by|from|under))?(?: ?\b(?:the|an?))?)$`,
+  "i",
+);
+/** And those that may follow it. */
+const FOLLOW_ON = new RegExp(
+  String.raw`^(?:$|です|입니다|</\w+>$|${
+    anyOf(`is are was were because since as i it this that the he she they there you we which here
+      issue question problem request ticket team department category sentiment years`)
+  }\b)`,
+  "i",
+);
+/** After the answer, these start another. */
+const SECOND_THOUGHTS = /;|\b(answer|correction|sorry|mean|also|too)\b/i;
 /** With any of these around it, the answer is denied, or is one of several. */
 const HEDGES = new RegExp(
   String.raw`(?<!\p{L})(?:not?|non|none|never|neither|nor|cannot|or|either|unless|except|without|` +
@@ -69,7 +82,7 @@ export function givesText(output: string, answer: string, context: TextContext):
   const [before, after] = [output.slice(0, first.index), output.slice(first.index + core.length)];
   const isNumber = /\d/.test(core);
   // A sign or a decimal point belongs to its number, but a list's dash does not.
-  if (/^\d/.test(core) && /(?<!\p{L})[.,]$/u.test(before)) return false;
+  if (/^\d/.test(core) && /(?<!\p{L})[.,]$/u.test(before) || before.endsWith("!")) return false;
   const lead = before.replace(OPENING, "").replace(isNumber ? / ?\$$/ : /^[-•#]+$/, "");
   const tail = after.replace(CLOSING, "");
   if (!lead && !tail) return true;
@@ -83,11 +96,13 @@ export function givesText(output: string, answer: string, context: TextContext):
   if (isNumber && (/\d/.test(tail) || lead.match(NUMBER)?.some((text) => !known.has(text)))) {
     return false;
   }
-  const previous = lead.slice(lead.lastIndexOf(" ") + 1).toLowerCase();
-  const next = /^[\p{L}']*/u.exec(tail)![0].toLowerCase();
+  const leadIn = LEAD_IN.exec(lead);
+  // "Under 4" and "about 4" are not 4, though "in 1999" is 1999.
+  if (!leadIn || isNumber && /about|under|to|from|by/i.test(leadIn[1] ?? "")) return false;
+  const [next] = /^\p{L}*/u.exec(tail)!;
   const isUnit = isNumber && next && after.startsWith(" ") && mentions(prompt, [next]).length > 0;
-  return (!lead || BEFORE.has(previous) || /([:：=是为為は]|<\w+>)$/.test(lead)) &&
-    (!tail || AFTER.has(next) || isUnit || /^(です|입니다|<\/\w+>$)/.test(tail));
+  return (isUnit || FOLLOW_ON.test(tail)) &&
+    !SECOND_THOUGHTS.test(tail.replace(/^is the \w* ?answer/i, ""));
 }
 
 /** The phrases that stand in a text as whole words. A longer one hides those inside it. */
