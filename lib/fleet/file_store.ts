@@ -12,6 +12,7 @@ import { homePath, userPath } from "../base/paths.ts";
 import { note, progress } from "../base/progress.ts";
 import { isVariantPath, variantFolder } from "../variant/variant.ts";
 import { openGguf } from "../runtimes/gguf/file.ts";
+import { modelfilesOf } from "../runtimes/gguf/modelfile.ts";
 import { isGgufTarget, localGguf } from "../runtimes/gguf/source.ts";
 import { modelName, openCheckpoint } from "../model/checkpoint.ts";
 import type { Connection } from "./connection.ts";
@@ -53,7 +54,7 @@ export class FileStore {
     const path = variantFolder(given) ?? given;
     if (isGgufTarget(path)) {
       const { paths } = openGguf(path);
-      return await this.#send(paths[0], paths);
+      return await this.#send(paths[0], [...paths, ...modelfilesOf(paths[0])]);
     }
     const compiled = isVariantPath(path);
     if (!compiled) await openCheckpoint(path);
