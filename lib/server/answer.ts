@@ -1,14 +1,8 @@
 // What every generating route says of a generation that has ended.
 import { z } from "zod";
 import type { Delta } from "../generate/protocol.ts";
+import { sum } from "../math/stats.ts";
 import type { Generation } from "./pool/served_model.ts";
-
-export const USAGE = z.object({
-  prompt_tokens: z.int(),
-  completion_tokens: z.int(),
-  total_tokens: z.int(),
-  prompt_tokens_details: z.object({ cached_tokens: z.int() }),
-}).meta({ id: "Usage" });
 
 export const TIMINGS = z.object({
   queue_ms: z.number(),
@@ -17,6 +11,14 @@ export const TIMINGS = z.object({
   total_ms: z.number(),
   cached: z.boolean().describe("From the response cache. The times are those of the first run"),
 }).meta({ id: "Timings" });
+
+export interface Totals {
+  promptTokens: number;
+  /** Those of the prompt's tokens that a cached prefix spared. */
+  cachedTokens: number;
+  outputTokens: number;
+  timings: z.infer<typeof TIMINGS>;
+}
 
 /** Waits for the end, and gives each completion as one delta. */
 export async function wholeChoices({ exchange }: Generation): Promise<Required<Delta>[]> {
@@ -34,19 +36,12 @@ export async function wholeChoices({ exchange }: Generation): Promise<Required<D
 export function totals(
   { accepted, exchange: { finishes }, cached }: Generation,
   n = 1,
-): { usage: z.infer<typeof USAGE>; timings: z.infer<typeof TIMINGS> } {
-  const sum = (values: number[]) => values.reduce((a, b) => a + b, 0);
-  const tokens = sum(finishes.map(({ tokens }) => tokens));
+): Totals {
   const decoded = sum(finishes.map(({ tokens }) => Math.max(0, tokens - 1)));
   return {
-    usage: {
-      prompt_tokens: accepted.promptTokens,
-      completion_tokens: tokens,
-      total_tokens: accepted.promptTokens + tokens,
-      prompt_tokens_details: {
-        cached_tokens: sum(finishes.map((end, index) => index % n ? 0 : end.cachedTokens)),
-      },
-    },
+    promptTokens: accepted.promptTokens,
+    cachedTokens: sum(finishes.map((end, index) => index % n ? 0 : end.cachedTokens)),
+    outputTokens: sum(finishes.map(({ tokens }) => tokens)),
     timings: {
       queue_ms: Math.min(...finishes.map(({ queueMs }) => queueMs)),
       first_token_ms: Math.min(...finishes.map(({ firstTokenMs }) => firstTokenMs)),

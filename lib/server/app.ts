@@ -3,6 +3,7 @@ import { cors } from "hono/cors";
 import { requestId } from "hono/request-id";
 import { routePath } from "hono/route";
 import { InputError, messageOf } from "../base/errors.ts";
+import { Refusal } from "../generate/protocol.ts";
 import type { ErrorFormat, Served } from "./api.ts";
 import { APIS, USUAL_ERRORS } from "./apis.ts";
 import { ApiError, invalid } from "./errors.ts";
@@ -86,6 +87,8 @@ export function createApp(options: AppOptions): OpenAPIHono {
   app.onError((cause, c) => {
     const error = cause instanceof ApiError
       ? cause
+      : cause instanceof Refusal
+      ? new ApiError(400, cause.code, cause.message, cause.param)
       : cause instanceof InputError
       ? invalid(cause.message)
       : new ApiError(500, "internal_error", messageOf(cause));

@@ -20,7 +20,7 @@ interface Route<Body extends z.ZodType, Answer extends z.ZodType> {
   body?: Body;
   /** A body that the route accepts. Without one, `/docs` makes one up of every field. */
   example?: z.input<Body>;
-  /** Ignores harmless fields that `body` lacks, and names them in a header. */
+  /** Takes null for absent, ignores harmless fields that `body` lacks, and names them in a header. */
   lenient?: boolean;
   maxBodyBytes?: number;
   answer: Answer;
@@ -109,7 +109,7 @@ function nestsDeeper(value: unknown, levels: number): boolean {
   return levels === 0 || Object.values(value).some((inner) => nestsDeeper(inner, levels - 1));
 }
 
-export function validate<Value>(schema: z.ZodType<Value>, value: unknown): Value {
+function validate<Value>(schema: z.ZodType<Value>, value: unknown): Value {
   const { data, error } = schema.safeParse(value);
   if (!error) return data;
   const [issue] = error.issues;

@@ -83,6 +83,7 @@ Deno.test("a field deep in a request is refused or named like one at its top", a
         "messages[0].images",
       ],
       [CHAT, { stream_options: { includeUsage: true } }, "stream_options.includeUsage"],
+      [CHAT, { tool_choice: "required" }, "tool_choice"],
       [CHAT, { reasoning_effort: "nnoe" }, "reasoning_effort"],
       ["/v1/responses", { input, reasoning: { effort: "nnoe" } }, "reasoning.effort"],
       ["/v1/responses", { input, reasoning: { max_tokens: 9 } }, "reasoning.max_tokens"],

@@ -1,8 +1,9 @@
 import type { OpenAPIHono } from "@hono/zod-openapi";
 import { z } from "zod";
 import { ReplyReader, wholeReply } from "../../chat/reply.ts";
-import { TIMINGS, totals, USAGE, wholeChoices } from "../answer.ts";
-import { CONTROLS, generate, JSON_SCHEMA, TOKEN_COUNT } from "../controls.ts";
+import { TIMINGS, totals, wholeChoices } from "../answer.ts";
+import { CONTROLS, JSON_SCHEMA } from "../controls.ts";
+import { generate } from "../generate.ts";
 import { exampleModel, findModel } from "../pool/find_model.ts";
 import { route } from "../routing.ts";
 import type { Served } from "../api.ts";
@@ -11,10 +12,9 @@ const TEXT_TOKENS = 256;
 
 const REQUEST = CONTROLS.extend({
   prompt: z.string().min(1),
-  format: z.union([z.enum(["raw", "json"]), JSON_SCHEMA], "Give raw, json or a schema").nullish(),
-  max_new_tokens: TOKEN_COUNT.describe("Another name for max_tokens"),
-  chat: z.boolean().nullish().describe("Ask as a user's message. Default: if the model can chat"),
-  trim_unfinished: z.boolean().nullish().describe("Drop a last sentence that was cut off"),
+  format: z.union([z.enum(["raw", "json"]), JSON_SCHEMA], "Give raw, json or a schema").optional(),
+  chat: z.boolean().optional().describe("Ask as a user's message. Default: if the model can chat"),
+  trim_unfinished: z.boolean().optional().describe("Drop a last sentence that was cut off"),
 });
 
 const ANSWER = z.object({
@@ -22,7 +22,12 @@ const ANSWER = z.object({
   thinking: z.string().nullable(),
   finish_reason: z.enum(["stop", "length"]),
   model: z.string(),
-  usage: USAGE,
+  usage: z.object({
+    prompt_tokens: z.int(),
+    completion_tokens: z.int(),
+    total_tokens: z.int(),
+    prompt_tokens_details: z.object({ cached_tokens: z.int() }),
+  }),
   timings: TIMINGS,
 });
 
@@ -60,20 +65,27 @@ export function addInferRoute(app: OpenAPIHono, { models }: Served): void {
         asChat ? { messages: [{ role: "user", content: body.prompt }], schema } : body.prompt,
       ],
       sampling: {
-        penaltySparesPrompt: typeof body.repetition_penalty !== "number",
-        banSparesPrompt: typeof body.no_repeat_ngram_size !== "number",
+        penaltySparesPrompt: body.repetition_penalty === undefined,
+        banSparesPrompt: body.no_repeat_ngram_size === undefined,
       },
-      maxTokens: body.max_tokens ?? body.max_new_tokens ?? usualTokens,
+      maxTokens: body.max_tokens ?? usualTokens,
       constraint: schema === undefined ? undefined : { kind: "schema", schema },
     });
     const [{ text, finish }] = await wholeChoices(generation);
     const reply = wholeReply(new ReplyReader(generation.accepted.form).read(text, finish.reason));
+    const { promptTokens, cachedTokens, outputTokens, timings } = totals(generation);
     return {
       response: body.trim_unfinished && isProse ? trimUnfinished(reply.text) : reply.text,
       thinking: reply.thinking.trim() || null,
       finish_reason: finish.reason,
       model: model.options.name,
-      ...totals(generation),
+      usage: {
+        prompt_tokens: promptTokens,
+        completion_tokens: outputTokens,
+        total_tokens: promptTokens + outputTokens,
+        prompt_tokens_details: { cached_tokens: cachedTokens },
+      },
+      timings,
     };
   });
 }

@@ -115,7 +115,7 @@ Deno.test("real clients chat, stream, call tools, fill a schema and embed", asyn
         ["/v1/embeddings", { model, input: "a" }, /no embedding model. There is embedder/],
         ["/infer", { model: "embedder", prompt: "a" }, /no language model. There is scripted/],
         ["/v1/embeddings", { input: [] }, /1 to 2048 inputs/],
-        ["/v1/embeddings", { input: ["a", "a".repeat(39)] }, /input\[1\] has 41 tokens.* 40/],
+        ["/v1/embeddings", { input: ["a", "a".repeat(39)] }, /input\[1\] has 41 tokens/],
       ] as const
     ) {
       const { status, message } = await refusal(path, body);

@@ -2,8 +2,9 @@ import type { OpenAPIHono } from "@hono/zod-openapi";
 import type { Context } from "hono";
 import type { Delta, Prompt } from "../../generate/protocol.ts";
 import { totals, wholeChoices } from "../answer.ts";
-import { sharedFields, startChat } from "./chat.ts";
-import { generate } from "../controls.ts";
+import { chatOf, schemaOf } from "./chat.ts";
+import { invalid } from "../errors.ts";
+import { generate, generateChat } from "../generate.ts";
 import { eventStream } from "../event_stream.ts";
 import { exampleModel, findModel } from "../pool/find_model.ts";
 import { OPENAI_ERRORS } from "./errors.ts";
@@ -31,17 +32,19 @@ export function addCompletionsRoutes(app: OpenAPIHono, models: readonly ServedMo
     event: COMPLETION,
   }, async (c, body) => {
     const model = findModel(models, body.model);
-    const logprobs = body.logprobs ?? undefined;
-    const { prompt } = body;
+    const { prompt, n, echo, logprobs } = body;
     const several = Array.isArray(prompt) && prompt.length > 0 && typeof prompt[0] !== "number";
-    const shared = sharedFields(body);
+    const schema = schemaOf(body.response_format);
     const usualTokens = Math.max(COMPLETION_TOKENS, body.min_tokens ?? 0);
     const generation = await generate(c, model, body, {
-      ...shared,
       prompts: (several ? prompt : [prompt]) as Prompt[],
-      maxTokens: body.max_tokens ?? (shared.constraint || body.grammar ? undefined : usualTokens),
+      maxTokens: body.max_tokens ??
+        (schema !== undefined || body.grammar ? undefined : usualTokens),
+      constraint: schema === undefined ? undefined : { kind: "schema", schema },
+      stream: body.stream,
+      n,
+      echo,
       logprobs,
-      echo: body.echo ?? undefined,
     });
     const head = headOf("cmpl-", "text_completion", model);
     const choiceOf = completionChoices(logprobs !== undefined);
@@ -65,7 +68,17 @@ export function addCompletionsRoutes(app: OpenAPIHono, models: readonly ServedMo
     event: CHAT_CHUNK,
   }, async (c, body) => {
     const model = findModel(models, body.model);
-    const { generation, style } = await startChat(c, model, body);
+    if (body.top_logprobs && !body.logprobs) {
+      throw invalid("top_logprobs needs logprobs set to true", "top_logprobs");
+    }
+    const generation = await generateChat(c, model, body, {
+      chat: chatOf(body),
+      maxTokens: body.max_completion_tokens ?? body.max_tokens,
+      logprobs: body.logprobs ? body.top_logprobs ?? 0 : undefined,
+      stream: body.stream,
+      n: body.n,
+    });
+    const style = { newReader: generation.newReader, scored: !!body.logprobs };
     const head = headOf("chatcmpl-", `chat.completion${body.stream ? ".chunk" : ""}`, model);
     if (body.stream) return stream(c, body, generation, head, chatChunks(style));
     return await whole(c, body, generation, head, (delta) => chatChoice(delta, style));
@@ -74,6 +87,17 @@ export function addCompletionsRoutes(app: OpenAPIHono, models: readonly ServedMo
 
 function headOf(prefix: string, object: string, { options }: ServedModel) {
   return { id: newId(prefix), object, created: Math.floor(Date.now() / 1000), model: options.name };
+}
+
+function figures(generation: Generation, n?: number) {
+  const { promptTokens, cachedTokens, outputTokens, timings } = totals(generation, n);
+  const usage = {
+    prompt_tokens: promptTokens,
+    completion_tokens: outputTokens,
+    total_tokens: promptTokens + outputTokens,
+    prompt_tokens_details: { cached_tokens: cachedTokens },
+  };
+  return { usage, timings };
 }
 
 async function whole(
@@ -85,7 +109,7 @@ async function whole(
 ): Promise<Response> {
   const deltas = await wholeChoices(generation);
   const choices = deltas.values().map(choiceOf);
-  const answer = { ...head, choices, ...totals(generation, body.n ?? 1) };
+  const answer = { ...head, choices, ...figures(generation, body.n) };
   // Only log probabilities make an answer large.
   return deltas.some(({ logprobs }) => logprobs.length)
     ? c.body(slicedJson(answer), 200, { "Content-Type": "application/json" })
@@ -103,7 +127,7 @@ function stream(
   const event = (data: object) => `data: ${JSON.stringify(data)}\n\n`;
   const chunk = (choice: object) =>
     event({ ...head, choices: [choice], usage: withUsage ? null : undefined });
-  const usage = () => event({ ...head, choices: [], ...totals(generation, body.n ?? 1) });
+  const usage = () => event({ ...head, choices: [], ...figures(generation, body.n) });
   return eventStream(c, generation.exchange, {
     delta: (delta) => choicesOf(delta).map(chunk).join(""),
     end: () => `${withUsage ? usage() : ""}data: [DONE]\n\n`,

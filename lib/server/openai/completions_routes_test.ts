@@ -278,3 +278,32 @@ Deno.test("a message that spells the end of a turn stays text", async () => {
   assert.deepEqual(tokens.filter((token) => token > 255), [256, 257, 256]);
   assert.ok(String.fromCharCode(...tokens).includes(messages[0].content));
 });
+
+Deno.test("a format's description reaches the model, and a last message can be continued", async () => {
+  let read = "";
+  const onStep = ([{ tokens }]) => void (read += String.fromCharCode(...tokens));
+  await using server = await scriptedServer({ script: babbles, onStep, contextTokens: 1024 });
+  const prompt = async (path: string, body: object) => {
+    read = "";
+    const response = await server.post(path, { max_tokens: 1, cache_prompt: false, ...body });
+    assert.equal(response.status, 200, await response.text());
+    return read;
+  };
+  const format = { description: "In euros", schema: { type: "number", description: "A price" } };
+  const [chat, type] = ["/v1/chat/completions", "json_schema"];
+  const both = /In euros.*A price/s;
+  assert.match(
+    await prompt(chat, { messages, response_format: { type, json_schema: format } }),
+    both,
+  );
+  assert.match(
+    await prompt("/v1/responses", { input: "?", text: { format: { type, ...format } } }),
+    both,
+  );
+
+  const begun = { messages: [...messages, { role: "assistant", content: "Well" }] };
+  const flags = { continue_final_message: true, add_generation_prompt: false };
+  assert.match(await prompt(chat, { ...begun, ...flags }), /assistant\nWell$/);
+  const error = await server.refusal(chat, { ...begun, add_generation_prompt: false });
+  assert.equal(error.param, "add_generation_prompt");
+});

@@ -11,14 +11,14 @@ import { IGNORED } from "../unknown_fields.ts";
 
 const TOKENS = z.array(z.int().min(0));
 const REQUEST = z.object({
-  model: z.string().nullish().describe("May be left out when one embedding model is loaded"),
+  model: z.string().optional().describe("May be left out when one embedding model is loaded"),
   input: z.union(
     [z.string(), z.array(z.string()), TOKENS, z.array(TOKENS)],
     "Give a string, token ids, or an array of either",
   ),
-  encoding_format: z.enum(["float", "base64"]).nullish(),
-  dimensions: z.int().min(1).nullish().describe("Keep only so many leading values"),
-  truncate: z.boolean().nullish().describe(
+  encoding_format: z.enum(["float", "base64"]).optional(),
+  dimensions: z.int().min(1).optional().describe("Keep only so many leading values"),
+  truncate: z.boolean().optional().describe(
     "true cuts any input that is too long, and false refuses it",
   ),
   user: IGNORED,
@@ -55,8 +55,8 @@ export function addEmbeddingsRoute(app: OpenAPIHono, models: readonly ServedMode
     }
     const request = {
       inputs,
-      dimensions: body.dimensions ?? undefined,
-      truncate: body.truncate ?? undefined,
+      dimensions: body.dimensions,
+      truncate: body.truncate,
     };
     // Each vector is spelled as it arrives. All of them at once would hold up every other answer.
     const data: string[] = [];

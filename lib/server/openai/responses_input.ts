@@ -1,40 +1,26 @@
-// Spells a request of the Responses API as a chat request, so that both are answered alike.
+// Translates a request of the Responses API into a conversation.
+import type { Chat, Message } from "../../chat/conversation.ts";
 import { ApiError, invalid } from "../errors.ts";
-import { CHAT_REQUEST, type ChatRequest } from "./schemas.ts";
+import { schemaOf } from "./chat.ts";
 import type { InputItem, ResponseRequest, Texts } from "./responses_schemas.ts";
-import { validate } from "../routing.ts";
-
-interface ChatMessage {
-  role: string;
-  content: string;
-  reasoning_content?: string;
-  tool_calls?: object[];
-  tool_call_id?: string;
-}
 
 /** Gives the JSON of an output item that an `item_reference` may name. */
 type RecentItems = (id: string) => string | undefined;
 
-export function asChatRequest(request: ResponseRequest, recentItems: RecentItems): ChatRequest {
+export function chatOfResponse(request: ResponseRequest, recentItems: RecentItems): Chat {
   const { instructions, tools, tool_choice: choice, text } = request;
   const messages = messagesOf(request.input.map((item) => dereference(item, recentItems)));
   if (instructions) messages.unshift({ role: "system", content: instructions });
   if (!messages.length) throw invalid("input is empty", "input");
-  const format = text?.format;
-  return validate(CHAT_REQUEST, {
-    ...request,
+  return {
     messages,
-    max_completion_tokens: request.max_output_tokens,
-    reasoning_effort: request.reasoning?.effort ?? undefined,
-    response_format: format?.type === "json_schema"
-      ? { type: format.type, json_schema: format }
-      : format,
-    tools: tools?.map(({ type, ...tool }) => ({
-      type,
-      function: Object.fromEntries(Object.entries(tool).filter(([, value]) => value !== null)),
-    })),
-    tool_choice: choice && typeof choice === "object" ? { ...choice, function: choice } : choice,
-  });
+    tools: tools?.map(({ type: _, ...tool }) => tool),
+    toolChoice: typeof choice === "object" ? { name: choice.name } : choice,
+    parallelCalls: request.parallel_tool_calls,
+    schema: schemaOf(text?.format),
+    effort: request.reasoning?.effort,
+    variables: request.chat_template_kwargs,
+  };
 }
 
 function dereference(item: InputItem, recentItems: RecentItems): InputItem {
@@ -51,9 +37,9 @@ function dereference(item: InputItem, recentItems: RecentItems): InputItem {
 }
 
 /** The reasoning, text and calls of one turn are separate items, and make one message. */
-function messagesOf(items: InputItem[]): ChatMessage[] {
-  const messages: ChatMessage[] = [];
-  const turn = (canJoin: (last: ChatMessage) => boolean) => {
+function messagesOf(items: InputItem[]): Message[] {
+  const messages: Message[] = [];
+  const turn = (canJoin: (last: Message) => boolean) => {
     const last = messages.at(-1);
     if (last?.role !== "assistant" || !canJoin(last)) {
       messages.push({ role: "assistant", content: "" });
@@ -66,19 +52,18 @@ function messagesOf(items: InputItem[]): ChatMessage[] {
       if (reasoning) turn(() => false).reasoning_content = reasoning;
     } else if (item.type === "function_call") {
       const { call_id: id, name, arguments: json } = item;
-      const call = { id, type: "function", function: { name, arguments: json } };
-      (turn(() => true).tool_calls ??= []).push(call);
+      (turn(() => true).tool_calls ??= []).push({ id, function: { name, arguments: json } });
     } else if (item.type === "function_call_output") {
       messages.push({ role: "tool", tool_call_id: item.call_id, content: joined(item.output) });
     } else if ("role" in item) {
       const content = joined(item.content);
       if (item.role === "assistant") turn((last) => !last.content).content = content;
-      else messages.push({ role: item.role, content });
+      else messages.push({ role: item.role === "user" ? "user" : "system", content });
     }
   }
   return messages;
 }
 
-function joined(texts?: Texts | null): string {
+function joined(texts?: Texts): string {
   return texts?.map((part) => part.type === "refusal" ? part.refusal : part.text).join("\n") ?? "";
 }

@@ -1,7 +1,7 @@
 // Builds an answer of the Responses API from a reply, with the events that tell of it.
 import type { ReplyEvent } from "../../chat/reply.ts";
 import type { FinishReason } from "../../generate/protocol.ts";
-import type { totals } from "../answer.ts";
+import type { Totals } from "../answer.ts";
 import type { ApiError } from "../errors.ts";
 import { errorOf } from "./errors.ts";
 import { newId } from "./choices.ts";
@@ -78,7 +78,7 @@ export class ResponseWriter {
     } else this.#writeText(event.type === "text" ? "output_text" : reasoning, event.text);
   }
 
-  finish(reason: FinishReason, { usage, timings }: ReturnType<typeof totals>): void {
+  finish(reason: FinishReason, totals: Totals): void {
     const status = reason === "length" ? "incomplete" : "completed";
     // Half a call is of no use, and only a stream has told of it already.
     if (!this.request.stream && this.#open?.item.type === "function_call") {
@@ -92,14 +92,14 @@ export class ResponseWriter {
       status,
       incomplete_details: reason === "length" ? { reason: "max_output_tokens" } : null,
       usage: {
-        input_tokens: usage.prompt_tokens,
-        input_tokens_details: usage.prompt_tokens_details,
-        output_tokens: usage.completion_tokens,
+        input_tokens: totals.promptTokens,
+        input_tokens_details: { cached_tokens: totals.cachedTokens },
+        output_tokens: totals.outputTokens,
         // The tokens of reasoning are not counted apart.
         output_tokens_details: reasoned ? undefined : { reasoning_tokens: 0 },
-        total_tokens: usage.total_tokens,
+        total_tokens: totals.promptTokens + totals.outputTokens,
       },
-      timings,
+      timings: totals.timings,
     });
     this.#emit(status, { response: this.response });
   }

@@ -1,14 +1,14 @@
 import type { OpenAPIHono } from "@hono/zod-openapi";
 import type { Delta } from "../../generate/protocol.ts";
 import { totals, wholeChoices } from "../answer.ts";
-import { startChat } from "./chat.ts";
 import { isKept } from "../controls.ts";
 import { ApiError } from "../errors.ts";
 import { eventStream } from "../event_stream.ts";
+import { generateChat } from "../generate.ts";
 import { exampleModel, findModel } from "../pool/find_model.ts";
 import { cacheScope } from "../guard.ts";
 import { heldCharacters, KEPT } from "../limits.ts";
-import { asChatRequest } from "./responses_input.ts";
+import { chatOfResponse } from "./responses_input.ts";
 import { ResponseWriter } from "./responses_output.ts";
 import { RESPONSE, RESPONSE_EVENT, RESPONSE_REQUEST } from "./responses_schemas.ts";
 import { route } from "../routing.ts";
@@ -36,10 +36,13 @@ export function addResponsesRoute(app: OpenAPIHono, models: readonly ServedModel
   }, async (c, body) => {
     const model = findModel(models, body.model);
     const scope = cacheScope(c, body.cache_salt);
-    const chat = asChatRequest(body, (id) => recentItems.get(scope + id));
-    const { generation, style } = await startChat(c, model, chat);
+    const generation = await generateChat(c, model, body, {
+      chat: chatOfResponse(body, (id) => recentItems.get(scope + id)),
+      maxTokens: body.max_output_tokens ?? body.max_tokens,
+      stream: body.stream,
+    });
     const writer = new ResponseWriter(body, model.options.name);
-    const reader = style.newReader();
+    const reader = generation.newReader();
     const write = (delta: Delta) => {
       for (const event of reader.read(delta.text, delta.finish?.reason)) writer.write(event);
       return writer.takeEvents();

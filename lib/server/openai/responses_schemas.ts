@@ -1,9 +1,10 @@
 // The wire format of OpenAI's Responses API, as far as it needs no stored state.
 import { z } from "zod";
+import { EFFORTS } from "../../chat/conversation.ts";
 import { TIMINGS } from "../answer.ts";
-import { CONTROLS, EFFORT, JSON_OBJECT, JSON_SCHEMA, TOKEN_COUNT } from "../controls.ts";
+import { CONTROLS, JSON_OBJECT, TOKEN_COUNT } from "../controls.ts";
 import { LIMITS } from "../limits.ts";
-import { FUNCTION_NAME } from "./schemas.ts";
+import { FUNCTION, FUNCTION_NAME, NAMED_SCHEMA } from "./schemas.ts";
 import { IGNORED } from "../unknown_fields.ts";
 
 const STATELESS = "Lathe stores no responses, so send the whole conversation as input";
@@ -51,49 +52,42 @@ const INPUT_ITEM = z.discriminatedUnion("type", [
     arguments: z.string(),
   }),
   z.object({ type: z.literal("function_call_output"), call_id: z.string(), output: TEXTS }),
-  z.object({ type: z.literal("reasoning"), content: TEXTS.nullish(), summary: TEXTS.nullish() }),
+  z.object({ type: z.literal("reasoning"), content: TEXTS.optional(), summary: TEXTS.optional() }),
   z.object({ type: z.literal("item_reference"), id: z.string() }),
 ], onlyTypes("messages, reasoning, and function calls and their output"));
 export type InputItem = z.output<typeof INPUT_ITEM>;
 
-const TOOL = z.discriminatedUnion("type", [z.object({
-  type: z.literal("function"),
-  name: FUNCTION_NAME,
-  description: z.string().nullish(),
-  parameters: JSON_SCHEMA.nullish(),
-  strict: z.boolean().nullish(),
-})], onlyTypes("only tools of type function"));
+const TOOL = z.discriminatedUnion(
+  "type",
+  [FUNCTION.extend({ type: z.literal("function") })],
+  onlyTypes("only tools of type function"),
+);
 
 const FORMAT = z.discriminatedUnion("type", [
   z.object({ type: z.enum(["text", "json_object"]) }),
-  z.object({
-    type: z.literal("json_schema"),
-    name: z.string().optional(),
-    description: z.string().optional(),
-    schema: JSON_SCHEMA,
-    strict: z.boolean().nullish(),
-  }),
+  NAMED_SCHEMA.extend({ type: z.literal("json_schema") }),
 ]);
 
 export const RESPONSE_REQUEST = CONTROLS.extend({
   input: listOrText(INPUT_ITEM, (content) => ({ role: "user", content })),
-  instructions: z.string().nullish(),
+  instructions: z.string().optional(),
   max_output_tokens: TOKEN_COUNT,
-  stream: z.boolean().nullish(),
-  text: z.object({ format: FORMAT.nullish() }).nullish(),
-  tools: z.array(TOOL).max(LIMITS.tools).nullish(),
+  stream: z.boolean().optional(),
+  text: z.object({ format: FORMAT.optional() }).optional(),
+  tools: z.array(TOOL).max(LIMITS.tools).optional(),
   tool_choice: z.union([
     z.enum(["none", "auto", "required"]),
     z.object({ type: z.literal("function"), name: FUNCTION_NAME }),
-  ], "Give none, auto, required or a function").nullish(),
-  parallel_tool_calls: z.boolean().nullish(),
-  reasoning: z.object({ effort: EFFORT.nullish(), summary: z.string().nullish() }).nullish(),
-  chat_template_kwargs: JSON_OBJECT.nullish(),
+  ], "Give none, auto, required or a function").optional(),
+  parallel_tool_calls: z.boolean().optional(),
+  reasoning: z.object({ effort: z.enum(EFFORTS).optional(), summary: z.string().optional() })
+    .optional(),
+  chat_template_kwargs: JSON_OBJECT.optional(),
   include: z.array(
     z.string().refine((name) => !name.endsWith(".logprobs"), "Use /v1/chat/completions for these"),
-  ).nullish(),
-  metadata: JSON_OBJECT.nullish().describe("Repeated in the answer"),
-  background: z.literal(false, "Lathe stores no responses, so wait for this one").nullish(),
+  ).optional(),
+  metadata: JSON_OBJECT.optional().describe("Repeated in the answer"),
+  background: z.literal(false, "Lathe stores no responses, so wait for this one").optional(),
   previous_response_id: needsState,
   conversation: needsState,
   prompt: needsState,

@@ -2,10 +2,9 @@ import assert from "node:assert/strict";
 import { zodTextFormat } from "openai/helpers/zod";
 import { z } from "zod";
 import { babbles, says } from "../../runtimes/scripted.ts";
-import { asChatRequest } from "./responses_input.ts";
+import { chatOfResponse } from "./responses_input.ts";
 import { RESPONSE, RESPONSE_REQUEST } from "./responses_schemas.ts";
 import { scriptedServer } from "../testing.ts";
-import { TextCache } from "../text_cache.ts";
 
 const PATH = "/v1/responses";
 const ask = { model: "scripted", input: "Hello", temperature: 0 };
@@ -69,7 +68,7 @@ Deno.test("items become the messages of a chat", () => {
       { role: "assistant", content: "Nine" },
     ],
   });
-  const { messages } = asChatRequest(request, new TextCache(0, 0));
+  const { messages } = chatOfResponse(request, () => undefined);
   assert.deepEqual(
     messages.map(({ role, content, tool_calls }) => [role, content, tool_calls?.map((c) => c.id)]),
     [

@@ -1,37 +1,30 @@
 import { z } from "zod";
-import { TIMINGS, USAGE } from "../answer.ts";
-import {
-  CONTROLS,
-  EFFORT,
-  JSON_OBJECT,
-  JSON_SCHEMA,
-  TOKEN_COUNT,
-  tokenCount,
-} from "../controls.ts";
+import { EFFORTS } from "../../chat/conversation.ts";
+import { TIMINGS } from "../answer.ts";
+import { CONTROLS, JSON_OBJECT, JSON_SCHEMA, TOKEN_COUNT, tokenCount } from "../controls.ts";
 import { LIMITS } from "../limits.ts";
 import { IGNORED as ignored } from "../unknown_fields.ts";
 
-const TOP_LOGPROBS = z.int().min(0).max(LIMITS.topLogprobs).nullish();
+const TOP_LOGPROBS = z.int().min(0).max(LIMITS.topLogprobs).optional();
+
+export const NAMED_SCHEMA = z.object({
+  name: z.string().optional(),
+  description: z.string().optional(),
+  schema: JSON_SCHEMA,
+  strict: z.boolean().optional(),
+});
 
 const RESPONSE_FORMAT = z.discriminatedUnion("type", [
   z.object({ type: z.literal("text") }),
   z.object({ type: z.literal("json_object"), schema: JSON_SCHEMA.optional() }),
-  z.object({
-    type: z.literal("json_schema"),
-    json_schema: z.object({
-      name: z.string().optional(),
-      description: z.string().optional(),
-      schema: JSON_SCHEMA,
-      strict: z.boolean().nullish(),
-    }),
-  }),
+  z.object({ type: z.literal("json_schema"), json_schema: NAMED_SCHEMA }),
 ]);
 
 const SHARED = CONTROLS.extend({
-  n: z.int().min(1).max(LIMITS.choices).nullish(),
-  stream: z.boolean().nullish(),
-  stream_options: z.object({ include_usage: z.boolean().nullish() }).nullish(),
-  response_format: RESPONSE_FORMAT.nullish(),
+  n: z.int().min(1).max(LIMITS.choices).optional(),
+  stream: z.boolean().optional(),
+  stream_options: z.object({ include_usage: z.boolean().optional() }).optional(),
+  response_format: RESPONSE_FORMAT.optional(),
   user: ignored,
 });
 export type SharedRequest = z.infer<typeof SHARED>;
@@ -44,9 +37,9 @@ export const COMPLETION_REQUEST = SHARED.extend({
   ),
   logprobs: TOP_LOGPROBS,
   max_tokens: tokenCount(0).describe("0 only reads the prompt"),
-  echo: z.boolean().nullish().describe("Begin with the prompt, and with logprobs score it too"),
-  best_of: z.literal(1).nullish(),
-  suffix: z.literal("").nullish(),
+  echo: z.boolean().optional().describe("Begin with the prompt, and with logprobs score it too"),
+  best_of: z.literal(1).optional(),
+  suffix: z.literal("").optional(),
 });
 
 const TOOL_CALL = z.object({
@@ -60,45 +53,56 @@ const MESSAGE = z.looseObject({
   content: z.union(
     [z.string(), z.array(z.object({ type: z.literal("text"), text: z.string() }))],
     "Give a string or parts of type text",
-  ).nullish(),
-  tool_calls: z.array(TOOL_CALL).nullish(),
-  tool_call_id: z.string().nullish(),
-  name: z.string().nullish(),
-  reasoning_content: z.string().nullish(),
+  ).optional(),
+  tool_calls: z.array(TOOL_CALL).optional(),
+  tool_call_id: z.string().optional(),
+  name: z.string().optional(),
+  reasoning_content: z.string().optional(),
 });
 
 export const FUNCTION_NAME = z.string().regex(
   /^[\w.-]{1,64}$/,
   "Use 1 to 64 letters, digits, _ . or -",
 );
+export const FUNCTION = z.object({
+  name: FUNCTION_NAME,
+  description: z.string().optional(),
+  parameters: JSON_SCHEMA.optional(),
+  strict: z.boolean().optional().describe("Refuse a schema that cannot be enforced"),
+});
+
 export const CHAT_REQUEST = SHARED.extend({
   messages: z.array(MESSAGE).min(1),
   max_completion_tokens: TOKEN_COUNT,
-  logprobs: z.boolean().nullish(),
+  logprobs: z.boolean().optional(),
   top_logprobs: TOP_LOGPROBS,
-  tools: z.array(z.object({
-    type: z.literal("function"),
-    function: z.object({
-      name: FUNCTION_NAME,
-      description: z.string().optional(),
-      parameters: JSON_SCHEMA.optional(),
-      strict: z.boolean().nullish().describe("Refuse a schema that cannot be enforced"),
-    }),
-  })).max(LIMITS.tools).nullish(),
+  tools: z.array(z.object({ type: z.literal("function"), function: FUNCTION })).max(LIMITS.tools)
+    .optional(),
   tool_choice: z.union([
     z.enum(["none", "auto", "required"]),
     z.object({ type: z.literal("function"), function: z.object({ name: FUNCTION_NAME }) }),
-  ], "Give none, auto, required or a function").nullish(),
-  parallel_tool_calls: z.boolean().nullish(),
-  reasoning_effort: EFFORT.nullish(),
-  thinking_budget_tokens: z.int().min(0).nullish(),
-  chat_template_kwargs: JSON_OBJECT.nullish(),
+  ], "Give none, auto, required or a function").optional(),
+  parallel_tool_calls: z.boolean().optional(),
+  reasoning_effort: z.enum(EFFORTS).optional(),
+  thinking_budget_tokens: z.int().min(0).optional(),
+  continue_final_message: z.boolean().optional().describe(
+    "Go on from the assistant's last message",
+  ),
+  add_generation_prompt: z.boolean().optional().describe("false goes with continue_final_message"),
+  chat_template_kwargs: JSON_OBJECT.optional(),
   metadata: ignored,
   service_tier: ignored,
   prompt_cache_key: ignored,
   safety_identifier: ignored,
 });
 export type ChatRequest = z.infer<typeof CHAT_REQUEST>;
+
+const USAGE = z.object({
+  prompt_tokens: z.int(),
+  completion_tokens: z.int(),
+  total_tokens: z.int(),
+  prompt_tokens_details: z.object({ cached_tokens: z.int() }),
+}).meta({ id: "Usage" });
 
 function answer<Choice extends z.ZodRawShape>(object: string, choice: Choice) {
   const finish_reason = z.enum(["stop", "length", "tool_calls"]).nullable();

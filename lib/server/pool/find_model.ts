@@ -4,7 +4,7 @@ import type { ModelKind, ServedModel } from "./served_model.ts";
 /** A name is only ever compared, and never repeated, since it may be a path. */
 export function findModel(
   models: readonly ServedModel[],
-  name: string | null | undefined,
+  name: string | undefined,
   kind: ModelKind | "any" = "language",
 ): ServedModel {
   const fitting = models.filter((model) => kind === "any" || model.kind === kind);
