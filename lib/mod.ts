@@ -4,16 +4,14 @@
  *
  * @module
  */
-import { InputError } from "./base/errors.ts";
-import type { EngineName } from "./runtimes/engine.ts";
-import type { CompileOptions } from "./variant/compile.ts";
-import type { Variant } from "./variant/variant.ts";
+import type { z } from "zod";
+import { InputError, LimitError } from "./base/errors.ts";
 import type { HostProfile } from "./host/profile.ts";
+import type { COMPILE, Compiled } from "./jobs/compile.ts";
+import type { EVALUATE, Evaluation } from "./jobs/evaluate.ts";
+import type { plan as planJob } from "./jobs/plan.ts";
 import type { ServeJobOptions } from "./jobs/serve.ts";
-import type { Quality } from "./measure/quality.ts";
-import type { TaskScore } from "./measure/task_score.ts";
 import type { Options } from "./optimize/options.ts";
-import type { recommendGpus } from "./planner/plan.ts";
 import type { Result } from "./optimize/result.ts";
 import {
   displayedFigures,
@@ -22,7 +20,7 @@ import {
   displayedResult,
 } from "./report/display.ts";
 
-export { InputError };
+export { InputError, LimitError };
 export type { Options as OptimizeOptions, Result as OptimizeResult };
 
 /** As `lathe profile`. */
@@ -36,42 +34,20 @@ export async function optimize(options: Options = {}): Promise<Result> {
   return displayedResult(await optimizeAndReport(options));
 }
 
-/** As `lathe compile`. */
+/** As `lathe compile`. A variant that loses more than `max_quality_loss` is a `LimitError`. */
 export async function compile(
   model: string,
-  options: Pick<CompileOptions, "runtime" | "precision" | "prune" | "method" | "calibration"> & {
-    max_size?: number;
-  } = {},
-): Promise<Omit<Variant, "layout"> & { warnings: string[] }> {
-  const { compile } = await import("./variant/compile.ts");
-  const { buildWarnings } = await import("./measure/build_check.ts");
-  const built = await compile(model, { ...options, maxSize: options.max_size });
-  const { layout: _, ...variant } = built;
-  return { ...displayedFigures(variant), warnings: await buildWarnings(model, built) };
+  options: z.input<typeof COMPILE> = {},
+): Promise<Compiled> {
+  return displayedFigures(await (await import("./jobs/compile.ts")).compile(model, options));
 }
 
 /** As `lathe evaluate`. */
 export async function evaluate(
   target: string,
-  options: {
-    text?: string;
-    window?: number;
-    max_tokens?: number;
-    baseline?: string;
-    engine?: EngineName;
-    prompts?: string;
-    system?: string;
-    input_column?: string;
-  } = {},
-): Promise<Quality & Partial<TaskScore> & { engine: string }> {
-  const { evaluateTarget } = await import("./measure/quality_target.ts");
-  return displayedFigures(
-    await evaluateTarget(target, {
-      ...options,
-      maxTokens: options.max_tokens,
-      inputColumn: options.input_column,
-    }),
-  );
+  options: z.input<typeof EVALUATE> = {},
+): Promise<Evaluation> {
+  return displayedFigures(await (await import("./jobs/evaluate.ts")).evaluate(target, options));
 }
 
 /** As `lathe serve`: the targets, or else the last choice. Resolves once the models are warm. */
@@ -85,9 +61,8 @@ export async function serve(
   };
 }
 
-/** As `lathe plan`, with the fields of `POST /recommend`. */
-export async function plan(
-  request: Parameters<typeof recommendGpus>[0],
-): ReturnType<typeof recommendGpus> {
-  return displayedPlan(await (await import("./planner/plan.ts")).recommendGpus(request));
-}
+/** As `lathe plan`. With `gpu_id` it gives that GPU's prediction, in place of a ranking. */
+export const plan = (async (options: Parameters<typeof planJob>[0]) => {
+  const result = await (await import("./jobs/plan.ts")).plan(options);
+  return "frontier" in result ? displayedPlan(result) : result;
+}) as typeof planJob;

@@ -1,35 +1,30 @@
 import { warn } from "../lib/base/progress.ts";
 import { formatBytes } from "../lib/base/units.ts";
+import { COMPILE, compile, LossError } from "../lib/jobs/compile.ts";
 import { describeRecipe } from "../lib/variant/recipe.ts";
-import { bytes, command, print, table } from "./cli.ts";
-import { addExampleFlags, exampleOptionsFrom } from "./example_flags.ts";
-import { addMethodFlags, addRecipeFlags } from "./recipe_flags.ts";
+import { command, print, table } from "./cli.ts";
+import { addFlags, givenOptions } from "./flags.ts";
 
-export default addExampleFlags(addMethodFlags(addRecipeFlags(
-  command(
-    "compile",
-    "build one variant of a model",
-    "compile openai-community/gpt2 --precision q4 --prune 20%",
-  ),
-)))
-  .argument("<model>", "a checkpoint or PEFT adapter, as a Hub id or a folder; or a GGUF file")
-  .option(
-    "--max-size <size>",
-    "in place of --precision: the least loss within a size like 900MB",
-    bytes,
-  )
-  .action(async (model, flags) => {
-    const { compile } = await import("../lib/variant/compile.ts");
-    const { buildWarnings } = await import("../lib/measure/build_check.ts");
-    const built = await compile(model, { ...flags, examples: await exampleOptionsFrom(flags) });
-    const { layout: _, ...variant } = { ...built, warnings: await buildWarnings(model, built) };
-    variant.warnings.forEach(warn);
-    print(flags, variant, () =>
-      table([
-        ["variant", `${variant.model}, ${describeRecipe(variant)} (${variant.method})`],
-        ["path", variant.path],
-        ["size", formatBytes(variant.bytes)],
-        ["parameters", variant.parameters.toLocaleString("en-US")],
-        ["bits per weight", variant.bits_per_weight.toFixed(2)],
-      ], 2));
+const base = command(
+  "compile",
+  "build one variant of a model",
+  "compile openai-community/gpt2 --precision q4_k_m",
+).argument("<model>", "a checkpoint or PEFT adapter, as a Hub id or a folder; or a GGUF file");
+
+export default addFlags(base, COMPILE.shape).action(async (model, flags, self) => {
+  const variant = await compile(model, givenOptions(self, COMPILE.shape)).catch((error) => {
+    if (flags.json && error instanceof LossError) {
+      print(flags, { path: null, infeasibility: error.infeasibility }, String);
+    }
+    throw error;
   });
+  variant.warnings.forEach(warn);
+  print(flags, variant, () =>
+    table([
+      ["variant", `${variant.model}, ${describeRecipe(variant)} (${variant.method})`],
+      ["path", variant.path],
+      ["size", formatBytes(variant.bytes)],
+      ["parameters", variant.parameters.toLocaleString("en-US")],
+      ["bits per weight", variant.bits_per_weight.toFixed(2)],
+    ], 2));
+});

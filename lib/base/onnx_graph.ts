@@ -18,13 +18,6 @@ export interface External {
   length: number;
 }
 
-/** What a rewrite is shown of a node. */
-interface Node {
-  type: string;
-  inputs: string[];
-  integers: Record<string, number>;
-}
-
 /** Builds an ONNX graph. Values are passed around by name. */
 export class Graph {
   #nodes: Onnx.INodeProto[] = [];
@@ -58,40 +51,10 @@ export class Graph {
     this.#constants.push(...other.#constants);
   }
 
-  /** Where a constant that is stored beside the graph lies. */
-  placeOf(name: string): External {
-    const entries = this.#constants.find((constant) => constant.name === name)!.externalData!;
-    const [location, offset, length] = entries.map(({ value }) => value!);
-    return { location, offset: Number(offset), length: Number(length) };
-  }
-
-  makerOf(value: string): Node {
-    return described(this.#nodes.find(({ output }) => output!.includes(value))!);
-  }
-
-  /**
-   * A copy in which `replace` may build another way to a node's output, and give that value.
-   * What nothing reads any more is left out, and `move` gives the other weights their new places.
-   */
-  rewritten(
-    replace: (graph: Graph, node: Node) => string | undefined,
-    move: (place: External) => External,
-  ): Graph {
-    const graph = new Graph();
-    [graph.#inputs, graph.#outputs, graph.#names] = [this.#inputs, this.#outputs, this.#names];
-    for (const node of this.#nodes) {
-      if (replace(graph, described(node))) graph.#nodes.at(-1)!.output = node.output;
-      else graph.#nodes.push(node);
-    }
-    const read = new Set(this.#outputs.map(({ name }) => name));
-    graph.#nodes = graph.#nodes.toReversed().filter(({ input, output }) =>
-      output!.some((name) => name && read.has(name)) && input!.map((name) => read.add(name))
-    ).reverse();
-    for (const constant of this.#constants.filter(({ name }) => read.has(name))) {
-      const moved = constant.externalData?.length && entriesOf(move(this.placeOf(constant.name!)));
-      graph.#constants.push(moved ? { ...constant, externalData: moved } : constant);
-    }
-    return graph;
+  /** Gives the file beside the graph another name. */
+  moveWeights(location: string): void {
+    const entries = this.#constants.flatMap(({ externalData }) => externalData ?? []);
+    for (const entry of entries.filter(({ key }) => key === "location")) entry.value = location;
   }
 
   /** A string among `dims` is a size that varies. Without `dims`, any shape is taken. */
@@ -119,7 +82,7 @@ export class Graph {
     const name = `c${this.#names++}`;
     const contents = ArrayBuffer.isView(data) ? { rawData: bytesOf(data) } : {
       dataLocation: onnx.TensorProto.DataLocation.EXTERNAL,
-      externalData: entriesOf(data),
+      externalData: Object.entries(data).map(([key, value]) => ({ key, value: String(value) })),
     };
     this.#constants.push({ name, dataType: DATA_TYPES[type], dims, ...contents });
     return name;
@@ -184,16 +147,6 @@ export class Graph {
       },
     }).finish();
   }
-}
-
-function entriesOf({ location, offset, length }: External): Onnx.IStringStringEntryProto[] {
-  return Object.entries({ location, offset, length })
-    .map(([key, value]) => ({ key, value: String(value) }));
-}
-
-function described({ opType, input, attribute }: Onnx.INodeProto): Node {
-  const integers = Object.fromEntries(attribute!.map(({ name, i }) => [name, Number(i)]));
-  return { type: opType!, inputs: input!, integers };
 }
 
 function valueInfo(name: string, type: DataType, dims?: (number | string)[]): Onnx.IValueInfoProto {

@@ -2,16 +2,17 @@ import { InputError } from "../base/errors.ts";
 import type { ExampleOptions } from "../model/examples.ts";
 
 /** Part of every cache key. Raise it when the same inputs come to give other weights. */
-export const ALGORITHM_VERSION = 3;
+export const ALGORITHM_VERSION = 4;
 /** The same for the calibrated method alone, so that other variants keep their ids. */
 export const CALIBRATION_VERSION = 6;
-/** And for the statistics that are gathered through llama.cpp. */
-export const GGUF_CALIBRATION_VERSION = 3;
 
 /** Above this, calibration takes minutes on a CPU, and gathers only what a recipe needs. */
 export const LARGE_MODEL_PARAMETERS = 1e9;
 
 export const DEFAULT_CALIBRATION_TOKENS = 8192;
+
+/** What the stock method reads, of the built-in text. */
+export const IMPORTANCE_TOKENS = 2048;
 
 /** The backward pass costs three forward ones, so it reads only the start of the text. */
 export function gradientTokens(calibrationTokens: number): number {
@@ -23,7 +24,8 @@ export function gradientTokens(calibrationTokens: number): number {
  * `quick` searches scales and prunes by weight size. `nearest` only rounds: it is the baseline.
  */
 export const METHODS = ["calibrated", "quick", "nearest"] as const;
-export type Method = typeof METHODS[number];
+/** `stock` is llama-quantize with an importance matrix, and nothing of Lathe's own. */
+export type Method = typeof METHODS[number] | "stock";
 
 /** How to compress, as opposed to what to make. */
 export interface CompressionSettings {
@@ -36,12 +38,21 @@ export interface CompressionSettings {
   examples?: ExampleOptions;
 }
 
-export function methodFor({ method = "calibrated", calibration }: CompressionSettings): Method {
-  if (!METHODS.includes(method)) {
-    throw new InputError(`There is no method "${method}": use ${METHODS.join(", ")}`);
+export function methodFor(settings: CompressionSettings): Method {
+  const { method = "calibrated" } = settings;
+  if (method !== "stock" && !METHODS.includes(method)) {
+    throw new InputError(`There is no method "${method}": use ${METHODS.join(", ")} or stock`);
   }
-  if (method !== "calibrated" && calibration !== undefined) {
-    throw new InputError(`--method ${method} reads no text: leave out --calibration`);
-  }
+  if (method !== "calibrated") refuseCalibration(settings, `--method ${method} does not calibrate`);
   return method;
+}
+
+/** For where no calibration will run: an option that asks for it would be ignored. */
+export function refuseCalibration(settings: CompressionSettings, reason: string): void {
+  const flags = [
+    settings.calibration !== undefined && "--calibration",
+    settings.calibrationTokens !== undefined && "--calibration-tokens",
+    settings.method === "calibrated" && "--method calibrated",
+  ].filter(Boolean);
+  if (flags.length) throw new InputError(`${reason}: leave out ${flags.join(" and ")}`);
 }

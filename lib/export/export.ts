@@ -8,7 +8,7 @@ import { userPath } from "../base/paths.ts";
 import { requireChoice } from "../optimize/choice.ts";
 import { servingOf, writeServing } from "../optimize/serving.ts";
 import { splitPaths } from "../runtimes/gguf/file.ts";
-import { RUNTIMES } from "../runtimes/registry.ts";
+import { FORMATS } from "../runtimes/registry.ts";
 import { exportDraft } from "../variant/draft.ts";
 import { exportTo, exportVariant, soundVariant } from "../variant/library.ts";
 import { resolveTarget } from "../variant/target.ts";
@@ -29,11 +29,11 @@ export async function exportFor(
     ? await resolveTarget(path)
     : await soundVariant(path);
   const { runtime } = source;
-  if (tool === "ollama" && !RUNTIMES[runtime].selfDescribing) {
+  if (tool === "ollama" && !FORMATS[runtime].selfDescribing) {
     throw new InputError("Ollama runs only GGUF files: compile or optimize with --runtime gguf");
   }
   if (tool === "onnx") {
-    if (RUNTIMES[runtime].selfDescribing) {
+    if (FORMATS[runtime].selfDescribing) {
       throw new InputError(
         "--for onnx needs an ONNX variant: compile or optimize with --runtime onnx",
       );
@@ -76,7 +76,7 @@ async function exportGiven({ path, model, ...variant }: Variant, folder: string)
     throw new InputError(`Cannot export ${path}: join its splits with llama-gguf-split --merge`);
   }
   await exportTo(folder, variant.bytes, async (into) => {
-    await copyFile(path, RUNTIMES[variant.runtime].pathIn(into));
+    await copyFile(path, FORMATS[variant.runtime].pathIn(into));
     await writeManifest(into, { ...variant, model: isAbsolute(model) ? basename(model) : model });
   });
   return await readManifest(folder);

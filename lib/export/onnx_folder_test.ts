@@ -50,6 +50,7 @@ Deno.test("with the usual inputs, every family's graph gives the logits that it 
   const cases = TINY_NAMES.filter((name) => name !== "qwen3_moe").map((name) => [name, "f32"]);
   for (const [name, precision] of [...cases, ["llama", "q4"]]) {
     const variant = await compile(await tinyCheckpoint(home.path, name), {
+      runtime: "onnx",
       precision,
       method: "quick",
     });

@@ -79,7 +79,9 @@ class SweepProgress {
         this.variantIds[index],
         job.kind === "timing" ? job.workloads.length : 1,
       ];
-      const rows = (byJob.get(job.job_id) ?? []).filter((row) => !id || row.variant.id === id);
+      const rows = (byJob.get(job.job_id) ?? []).filter((row) =>
+        row.variant.id.startsWith(id ?? "")
+      );
       return rows.length >= count ? rows.slice(-count) : undefined;
     });
   }

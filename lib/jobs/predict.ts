@@ -17,9 +17,9 @@ import { findTarget } from "../optimize/target.ts";
 import { loadPredictor } from "../policy/predictor.ts";
 import type { EngineSettings } from "../runtimes/engine.ts";
 import { isGgufTarget } from "../runtimes/gguf/source.ts";
-import { engineOf } from "../runtimes/registry.ts";
+import { engineOf, ENGINES, runtimeAskedBy } from "../runtimes/registry.ts";
 import { RECIPE_OPTIONS } from "../variant/options.ts";
-import { expectedLayout, recipeFor, targetBits } from "../variant/recipe.ts";
+import { declaredFloatType, expectedLayout, recipeFor, targetBits } from "../variant/recipe.ts";
 import { resolveTarget, withEngine } from "../variant/target.ts";
 import { MANIFEST, type Recipe } from "../variant/variant.ts";
 
@@ -68,7 +68,11 @@ async function describe(name: string, given: Partial<Recipe>, { engine }: Engine
   if (!existsSync(join(path, MANIFEST)) && !isGgufTarget(name)) {
     const source = basename(path) === "config.json" && existsSync(path) ? dirname(path) : name;
     const shape = await readShape(source);
-    const recipe = recipeFor(shape, { ...given, runtime: given.runtime ?? (engine && "gguf") });
+    const runtime = runtimeAskedBy({ ...given, engine });
+    const floatType = engine && ENGINES[engine].roundsActivations
+      ? "f32"
+      : await declaredFloatType(source);
+    const recipe = recipeFor(shape, { ...given, runtime }, floatType);
     const estimatedShape = recipe.prune > 0 || !!targetBits(recipe.precision);
     return {
       model: modelName(source),

@@ -1,5 +1,3 @@
-import type { LoadedModel } from "../runtimes/engine.ts";
-import { answersOf as answerAll } from "./answering.ts";
 import { InputError } from "../base/errors.ts";
 import { noteOnce } from "../base/progress.ts";
 import { mean } from "../math/stats.ts";
@@ -67,7 +65,3 @@ function wilson(share: number, count: number): Interval {
   const margin = Math.sqrt(spread * share * (1 - share) + spread ** 2 / 4) / (1 + spread);
   return [Math.max(0, centre - margin), Math.min(1, centre + margin)];
 }
-
-export type { Answer } from "./answering.ts";
-export const answersOf = (model: LoadedModel, questions: readonly Question[], schema?: unknown) =>
-  answerAll(model, questions, { schema });

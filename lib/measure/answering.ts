@@ -11,7 +11,7 @@ import type { GenerationEvent } from "../generate/protocol.ts";
 import type { Example } from "../model/examples.ts";
 import { jsonOrNothing, jsonSpans } from "../model/json_spans.ts";
 import type { EngineSettings, LoadedModel } from "../runtimes/engine.ts";
-import { RUNTIMES } from "../runtimes/registry.ts";
+import { FORMATS } from "../runtimes/registry.ts";
 import { loadVariant } from "../variant/target.ts";
 import type { Variant } from "../variant/variant.ts";
 import { type Endpoint, timeRequest } from "./chat_client.ts";
@@ -54,7 +54,7 @@ export async function answersOn(
   options: AnswerOptions = {},
 ): Promise<Answer[]> {
   if (!questions.length) return [];
-  const tokenizer = await RUNTIMES[variant.runtime].loadTokenizer(variant.path);
+  const tokenizer = await FORMATS[variant.runtime].loadTokenizer(variant.path);
   const longest = questions.map((row) => JSON.stringify(chatOf(row, options.schema)))
     .reduce((a, b) => byteLength(b) > byteLength(a) ? b : a);
   // The row with most bytes need not have most tokens, and the template adds its own.

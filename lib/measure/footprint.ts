@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { sum } from "../math/stats.ts";
 import { elementCount, headName, tensorSpecs } from "../model/transformer.ts";
-import { type Layout, REST_BITS } from "../model/weights.ts";
+import type { Layout } from "../model/weights.ts";
 
 const count = z.number().nonnegative();
 const size = z.number().positive();
@@ -29,8 +29,7 @@ export type Footprint = z.infer<typeof FOOTPRINT>;
 export function footprintOf({ shape, types }: Layout): Footprint {
   const weights = new Map<string, Footprint["weights"][number]>();
   for (const spec of tensorSpecs(shape)) {
-    const { name: type, bitsPerWeight, twoStage } = types[spec.name];
-    const bits = twoStage ? bitsPerWeight - REST_BITS : bitsPerWeight;
+    const { name: type, bitsPerWeight: bits } = types[spec.name];
     if (!weights.has(type)) weights.set(type, { type, bits, layers: 0, head: 0, tables: 0 });
     const use = spec.kind === "matrix" || spec.kind === "router"
       ? "layers"
@@ -46,7 +45,6 @@ export function footprintOf({ shape, types }: Layout): Footprint {
     const idle = spec.experts ? count - count / spec.experts.count * spec.experts.used : 0;
     own[use] += count - idle;
     own.tables += idle;
-    if (twoStage) own.tables += count;
   }
   const mean = (name: "heads" | "kvHeads" | "mlpWidth") =>
     rounded(sum(shape.layers.map((layer) => layer[name])) / shape.layers.length, 6);

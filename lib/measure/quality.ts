@@ -68,7 +68,7 @@ export class Evaluator {
   /** Names the text, the baseline, and those settings that change a model's logits. */
   async keyFor(variant: Variant, settings: Partial<EngineSettings> = {}): Promise<string> {
     const { baseline, divergence } = this.options;
-    const { cache_type, int8_batches, engine } = await withEngine(variant, {
+    const { cache_type, engine } = await withEngine(variant, {
       ...settings,
       threads: 1,
     });
@@ -76,20 +76,19 @@ export class Evaluator {
       this.key,
       baseline?.id,
       ...cache_type || divergence === false ? [cache_type, divergence] : [],
-      ...int8_batches ? ["int8"] : [],
       ...engine === "lathe" ? [engine] : [],
     );
   }
 
   /** As `evaluate`, but from this host's measurement store if it is there, and into it if not. */
   async remembered(variant: Variant, settings: Partial<EngineSettings> = {}): Promise<Quality> {
-    const { cache_type, int8_batches, engine } = settings;
+    const { cache_type, engine } = settings;
     const evaluation = await this.keyFor(variant, settings);
     const stored = await findQuality(variant, evaluation);
     if (stored) return stored as unknown as Quality;
     const quality = await this.evaluate(
       variant,
-      { cache_type, int8_batches, engine },
+      { cache_type, engine },
     );
     if (Number.isFinite(quality.perplexity)) {
       await appendRows([qualityRow(await knownHost(), variant, evaluation, quality)]);
@@ -121,7 +120,7 @@ export class Evaluator {
     const scores: Scores = { losses: [], kls: [], agreements: [] };
     let reading: TokenizedText | undefined;
     const isBaseline = variant.id === baseline.id && !settings.cache_type &&
-      !settings.int8_batches && settings.engine === this.options.baselineEngine;
+      settings.engine === this.options.baselineEngine;
     for (const [stretch, windows] of stretches.entries()) {
       const against = await this.#predict(stretch, windows);
       if (isBaseline) {

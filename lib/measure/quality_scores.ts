@@ -39,9 +39,14 @@ export async function scoreWindows(
   const { vocabSize } = engine;
   const stepTokens = Math.min(engine.stepTokens, Math.ceil(STEP_VALUES / vocabSize));
   const scores: Scores = { losses: [], kls: [], agreements: [] };
+  let held: readonly number[] = [];
   for (const window of windows) {
-    engine.truncate(0, 0);
-    if (window.context?.length) await prefill(engine, 0, window.context);
+    const { context = [] } = window;
+    let shared = 0;
+    while (shared < context.length && held[shared] === context[shared]) shared++;
+    engine.truncate(0, shared);
+    if (shared < context.length) await prefill(engine, 0, context.slice(shared));
+    held = context;
     for (let from = 0; from < window.length - 1; from += stepTokens) {
       const tokens = window.slice(from, Math.min(from + stepTokens, window.length - 1));
       const [logits] = await engine.step([{ sequence: 0, tokens, logits: "all" }]);

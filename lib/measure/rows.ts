@@ -59,7 +59,8 @@ export const ROW = z.discriminatedUnion("kind", [
     kind: z.literal("timing"),
     /** Absent for a given GGUF file of an unknown architecture. */
     footprint: FOOTPRINT.optional(),
-    settings: SETTINGS,
+    /** Only the first two releases could run `int8_batches`. */
+    settings: SETTINGS.extend({ int8_batches: z.boolean().optional() }),
     workload: WORKLOAD,
     measured: MEASURED,
   }),

@@ -1,15 +1,15 @@
 // The options that say how a model is run, and on what work. Several jobs share them.
 import { z } from "zod";
-import { option, toggle, wholeNumber } from "../base/options.ts";
+import { option, wholeNumber } from "../base/options.ts";
 import { usableThreads } from "../host/limits.ts";
 import {
-  ENGINE_NAMES,
   type EngineSettings,
   MAX_SEQUENCES,
   MAX_THREADS,
   MAX_TOKENS,
   SETTINGS,
 } from "../runtimes/engine.ts";
+import { ENGINE_NAMES } from "../runtimes/registry.ts";
 import { DEFAULT_WORKLOAD, type Workload } from "./workload.ts";
 
 const TOKENS = wholeNumber(1, MAX_TOKENS);
@@ -37,7 +37,7 @@ export const ENGINE_OPTIONS = {
   engine: option(
     z.enum(ENGINE_NAMES),
     "<name>",
-    "GGUF only (default: lathe, where it can run the file)",
+    "what runs the model (default: lathe, where it can run the file)",
   ),
   threads: option(wholeNumber(1, MAX_THREADS), "<n>", "threads (default: all that are usable)"),
 };
@@ -51,7 +51,6 @@ export const SETTING_OPTIONS = {
     "<type>",
     "GGUF only: the key/value cache's type",
   ),
-  int8_batches: toggle("ONNX only: faster prompts, on a second copy of the weights in int8"),
 };
 
 export const GPU_OPTIONS = {

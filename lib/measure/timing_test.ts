@@ -16,7 +16,7 @@ const ONE = { threads: 1 };
 Deno.test("timing in processes of their own", async (t) => {
   await using home = await tempHome();
   const model = await tinyCheckpoint(home.path);
-  const onnx = await compile(model);
+  const onnx = await compile(model, { runtime: "onnx" });
   const gguf = await compile(model, { runtime: "gguf" });
 
   await t.step("peak memory is the child's, and the row is found by exact settings", async () => {

@@ -33,7 +33,6 @@ export function settingsFor(settings: EngineSettings, workload: Workload): FullS
       workload.prompt_tokens + workload.output_tokens,
     ),
     gpu_layers: settings.gpu_layers ?? 0,
-    int8_batches: settings.int8_batches || undefined,
   });
   if (!error) return data;
   throw new InputError(`Bad setting: ${error.issues[0].path}: ${error.issues[0].message}`);

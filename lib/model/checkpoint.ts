@@ -3,7 +3,7 @@ import { existsSync, readdirSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { writeAtomically } from "../base/atomic.ts";
 import { InputError } from "../base/errors.ts";
-import { digest, readJson, readText } from "../base/files.ts";
+import { digest, readJson } from "../base/files.ts";
 import { homePath, userPath } from "../base/paths.ts";
 import { noteOnce } from "../base/progress.ts";
 import { includesAdapter, mergeAdapter } from "./adapter.ts";
@@ -110,8 +110,6 @@ export async function openCheckpoint(model: string): Promise<Checkpoint> {
   for (const path of [...weightPaths, ...tokenizerPaths.values()]) {
     hashes.push(await fileHash(path));
   }
-  // GGUF variants of the first release lack this token, so they must not be found again.
-  if (await onlyConfigAddsBos(tokenizerPaths)) hashes.push("add_bos_token");
   const fingerprint = digest(shape, hashes);
   const folder = await tokenizerFolder(tokenizerPaths, fingerprint);
   const matrices = [...state.values()].filter(({ dims, name }) =>
@@ -227,12 +225,6 @@ async function adapt(base: Loaded, folder: string, name: string): Promise<Loaded
   );
   const tokenizerPaths = new Map([...inherited, ...own]);
   return { ...base, shape, weightPaths: [...base.weightPaths, ...paths], tokenizerPaths };
-}
-
-async function onlyConfigAddsBos(paths: Map<string, string>): Promise<boolean> {
-  const text = (file: string) => paths.has(file) ? readText(paths.get(file)!) : "";
-  return /"add_bos_token":\s*true/.test(await text("tokenizer_config.json")) &&
-    !(await text("tokenizer.json")).includes('"TemplateProcessing"');
 }
 
 function tokenizerPathsIn(folder: string): Map<string, string> {

@@ -49,11 +49,7 @@ export interface Blocks extends Grid {
   mins?: Float32Array;
   scaleUnits?: Float32Array;
   minUnits?: Float32Array;
-  /** For a two-stage type: what the codes leave over, in 8 bits, unpadded and with a scale a row. */
-  rest?: Blocks;
 }
-
-export const REST_BITS = 8;
 
 /** One way that a runtime stores a tensor. */
 export interface WeightType {
@@ -62,8 +58,6 @@ export interface WeightType {
   bitsPerWeight: number;
   /** Set where Lathe's own quantizer can fill the type. */
   grid?: Grid;
-  /** An ONNX head whose remainder, of `REST_BITS` a weight, is read only for the likeliest tokens. */
-  twoStage?: true;
 }
 
 /** What a variant's speed and memory depend on. */

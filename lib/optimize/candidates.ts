@@ -1,13 +1,11 @@
 // The variants that could be built, each with the loss that is predicted for it.
 import { PruningError } from "../compress/prune/plan.ts";
-import { leastBytes, predictedLoss } from "../compress/quantize/allocate.ts";
 import { sum } from "../math/stats.ts";
 import { elementCount, parameterCount, type Shape, tensorSpecs } from "../model/transformer.ts";
 import type { Layout, WeightType } from "../model/weights.ts";
-import type { EngineName } from "../runtimes/engine.ts";
-import { type RuntimeName, RUNTIMES } from "../runtimes/registry.ts";
-import type { Compiler } from "../variant/compile.ts";
+import { type EngineName, FORMATS, type RuntimeName } from "../runtimes/registry.ts";
 import { expectedLayout, layoutBytes, targetBits } from "../variant/recipe.ts";
+import type { Source } from "../variant/source.ts";
 import type { Recipe } from "../variant/variant.ts";
 
 export interface Candidate {
@@ -20,12 +18,9 @@ export interface Candidate {
   predictedKl: number;
   /** What will run it, if it is in GGUF. */
   engine?: EngineName;
-  /** Made by llama.cpp's recipe, so its loss says nothing of what Lathe's own methods lose. */
-  stock?: true;
 }
 
-const MIXES = [90, 80, 70, 60, 50, 40, 30, 20, 15, 10, 5].map((percent) => `mix${percent}`);
-export const SOLVED = [7.5, 7, 6.5, 6, 5.5, 5.25, 5, 4.75, 4.5, 4.25, 4, 3.75, 3.5, 3.25, 3].map((
+const SOLVED = [7.5, 7, 6.5, 6, 5.5, 5.25, 5, 4.75, 4.5, 4.25, 4, 3.75, 3.5, 3.25, 3].map((
   bits,
 ) => `bpw${bits}`);
 const PRUNES = Array.from({ length: 13 }, (_, step) => step / 20);
@@ -44,9 +39,14 @@ export function candidateOf(
 }
 
 /** The candidates of a model of which only the config is known. */
-export function typicalCandidates(model: string, shape: Shape, runtime: RuntimeName): Candidate[] {
-  return RUNTIMES[runtime].searchedPrecisions.flatMap((precision) =>
-    (precision.startsWith("f") ? [0] : PRUNES).flatMap((prune) => {
+export function typicalCandidates(
+  model: string,
+  shape: Shape,
+  runtime: RuntimeName,
+  prunes = PRUNES,
+): Candidate[] {
+  return FORMATS[runtime].searchedPrecisions.flatMap((precision) =>
+    (precision.startsWith("f") ? [0] : prunes).flatMap((prune) => {
       const recipe = { runtime, precision, prune };
       try {
         return candidateOf(model, recipe, expectedLayout(shape, recipe));
@@ -61,24 +61,20 @@ export function typicalCandidates(model: string, shape: Shape, runtime: RuntimeN
 
 /** With the types and the losses that calibration gives. */
 export async function calibratedCandidates(
-  compiler: Compiler,
+  source: Source,
   runtime: RuntimeName,
 ): Promise<Candidate[]> {
-  const { model, shape } = compiler.checkpoint;
-  const compressor = await compiler.compressor();
+  const { model, shape } = source;
+  const [plain] = source.recipesFor({ runtime, precision: "f32" });
+  const { parameters, leastBytes } = await source.room(plain);
+  const solved = SOLVED.filter((name) => targetBits(name)! * parameters / 8 >= leastBytes);
   const whole = new Map<string, Candidate>();
-  const { searchedPrecisions, mixedHead } = RUNTIMES[runtime];
-  // A runtime's own way to mix may be faster than any that the solver can choose.
-  for (const precision of [...searchedPrecisions, ...mixedHead ? MIXES : SOLVED]) {
-    const recipe = { runtime, precision, prune: 0 };
-    const least = leastBytes(shape, RUNTIMES[runtime].format);
-    if ((targetBits(precision) ?? Infinity) * parameterCount(shape) / 8 < least) continue;
-    const [layout, losses] = [
-      await compressor.layout(recipe),
-      await compressor.tensorLosses(recipe),
-    ];
-    whole.set(precision, candidateOf(model, recipe, layout, predictedLoss(layout, losses)));
+  for (const precision of [...shape ? FORMATS[runtime].searchedPrecisions : [], ...solved]) {
+    const recipe = { ...plain, precision };
+    const { layout, bytes, predictedKl } = await source.predict(recipe);
+    whole.set(precision, { model, recipe, layout, bytes, predictedKl });
   }
+  if (!shape) return [...whole.values()];
   // Ranking what to prune is slow, so it waits until a pruned variant is built.
   const pruned = typicalCandidates(model, shape, runtime).filter(({ recipe }) => recipe.prune)
     .map(({ recipe, layout }) =>
@@ -100,8 +96,8 @@ export function klFromBits(bitsPerWeight: number): number {
 }
 
 /** Over that of compensated 4-bit blocks of 32. The kernels' own rounding sets a floor. */
-function relativeKl({ bitsPerWeight, grid, twoStage }: WeightType): number {
+function relativeKl({ bitsPerWeight, grid }: WeightType): number {
   if (bitsPerWeight >= 16) return 0;
-  const bits = twoStage ? 5.5 : grid?.bits ?? bitsPerWeight - 1;
+  const bits = grid?.bits ?? bitsPerWeight - 1;
   return Math.max(0.02, 4 ** (4 - bits) * ((grid?.blockSize ?? 32) / 32) ** 0.25);
 }

@@ -109,7 +109,7 @@ export function describeOutcome(outcome: Outcome, others: readonly Outcome[] = [
   return `${prefix}${run}${hasTwin ? ` with --threads ${threads}` : ""}`;
 }
 
-export function describeRun(run: Recipe & { method?: string; settings: EngineSettings }): string {
+export function describeRun(run: Recipe & { settings: EngineSettings }): string {
   const { engine, flash_attention, cache_type } = run.settings;
   return [
     run.method === STOCK_METHOD && "stock",

@@ -8,6 +8,7 @@ import { resolveDraft, withCutHead } from "../variant/draft.ts";
 import { resolveTarget } from "../variant/target.ts";
 import type { Variant } from "../variant/variant.ts";
 import { describeCapacity, withMeasuredCapacity } from "./capacity.ts";
+import { compressionSettingsOf } from "./inputs.ts";
 import type { OptimizeRequest } from "./options.ts";
 import type { Outcome, Result } from "./result.ts";
 import { servingOf } from "./serving.ts";
@@ -28,9 +29,9 @@ const SELF_DRAFT = { precision: "q4", bitsPerWeight: 4.6 };
 /** The forms of the model that `--draft` names. A compiled variant or a GGUF file has one. */
 export async function buildDrafts(request: OptimizeRequest): Promise<Variant[] | undefined> {
   if (request.draft === undefined) return undefined;
-  const { draft: model, method } = request;
+  const [model, settings] = [request.draft, compressionSettingsOf(request)];
   const drafts: Variant[] = [];
-  for (const form of FORMS) drafts.push(await resolveDraft(model, { ...form, method }));
+  for (const form of FORMS) drafts.push(await resolveDraft(model, { ...form, ...settings }));
   const smallest = drafts.at(-1)!;
   if (smallest.id === drafts[0].id) return [smallest];
   if (smallest.layout) {
@@ -40,7 +41,7 @@ export async function buildDrafts(request: OptimizeRequest): Promise<Variant[] |
   // Pruning without calibration loses far more than it saves.
   if (smallest.method !== "calibrated") return drafts;
   try {
-    return [...drafts, await resolveDraft(model, { ...PRUNED_FORM, method })];
+    return [...drafts, await resolveDraft(model, { ...PRUNED_FORM, ...settings })];
   } catch (error) {
     if (error instanceof PruningError) return drafts;
     throw error;

@@ -1,7 +1,7 @@
 // How many seconds the steps of a search take, from the host's speeds and the policy.
+import { IMPORTANCE_TOKENS } from "../compress/method.ts";
 import {
   calibrationOperations,
-  forwardOperations,
   ggufCalibrationOperations,
   OPERATIONS_PER_WEIGHT,
   pruningOperations,
@@ -11,7 +11,7 @@ import type { HostProfile } from "../host/profile.ts";
 import { sum } from "../math/stats.ts";
 import { DEFAULT_TEXT_TOKENS } from "../measure/quality_text.ts";
 import { parameterCount } from "../model/transformer.ts";
-import { IMPORTANCE_TOKENS } from "../variant/stock.ts";
+import { STOCK_METHOD } from "../variant/stock.ts";
 import type { Candidate } from "./candidates.ts";
 import type { Forecaster } from "./forecaster.ts";
 import type { ModelSource } from "./sources.ts";
@@ -42,33 +42,29 @@ export class Durations {
   }
 
   /** What comes once for each model, before any of its candidates can be forecast. */
-  calibrating({ compiler, ggufCompiler }: ModelSource): number {
-    if ((compiler ?? ggufCompiler)?.method !== "calibrated") return 0;
-    const tokens = this.forecaster.request.calibration_tokens;
+  calibrating({ compiler }: ModelSource): number {
+    if (compiler?.method !== "calibrated") return 0;
+    const [{ shape, parameters }, tokens] = [
+      compiler.source,
+      this.forecaster.request.calibration_tokens,
+    ];
     return this.#computing(
-      compiler
-        ? calibrationOperations(compiler.checkpoint.shape, tokens)
-        : ggufCalibrationOperations(ggufCompiler!.source.parameters, tokens),
+      shape ? calibrationOperations(shape, tokens) : ggufCalibrationOperations(parameters, tokens),
     );
   }
 
-  building(
-    { layout, recipe, bytes, predictedKl, stock }: Candidate,
-    { compiler, ggufCompiler }: ModelSource,
-  ): number {
-    if (!compiler && !predictedKl) return 0;
-    const weights = layout ? parameterCount(layout.shape) : 2 * bytes;
-    const compensated = (compiler ?? ggufCompiler)?.method === "calibrated" && !stock;
-    const work = !predictedKl ? "copied" : compensated ? "compensated" : "rounded";
-    const repair = compiler && compensated && recipe.prune
-      ? pruningOperations(compiler.checkpoint.shape, this.forecaster.request.calibration_tokens)
+  building({ layout, recipe, predictedKl }: Candidate, { compiler }: ModelSource): number {
+    const shape = compiler?.source.shape;
+    if (!compiler || (!shape && !predictedKl)) return 0;
+    const weights = layout ? parameterCount(layout.shape) : compiler.source.parameters;
+    const method = recipe.method ?? compiler.method;
+    const work = !predictedKl ? "copied" : method === "calibrated" ? "compensated" : "rounded";
+    const before = method === STOCK_METHOD
+      ? 4 * weights * IMPORTANCE_TOKENS
+      : shape && work === "compensated" && recipe.prune
+      ? pruningOperations(shape, this.forecaster.request.calibration_tokens)
       : 0;
-    const importance = !stock
-      ? 0
-      : layout
-      ? forwardOperations(layout.shape, IMPORTANCE_TOKENS)
-      : 4 * weights * IMPORTANCE_TOKENS;
-    return this.#computing(weights * OPERATIONS_PER_WEIGHT[work] + repair + importance);
+    return this.#computing(weights * OPERATIONS_PER_WEIGHT[work] + before);
   }
 
   scoring(candidate: Candidate): number {
@@ -108,7 +104,8 @@ export class Durations {
 
 /** Stands for the variants that the search has yet to pick. */
 export function usualCandidate({ stock, anchors }: ModelSource): Candidate {
-  return { ...stock ?? anchors[0], stock: undefined };
+  const usual = stock ?? anchors[0];
+  return { ...usual, recipe: { ...usual.recipe, method: undefined } };
 }
 
 function loading({ bytes }: Candidate): number {

@@ -4,13 +4,11 @@ import type { Measured } from "../measure/rows.ts";
 import type { Workload } from "../measure/workload.ts";
 import type { Prediction, Predictor } from "../policy/predictor.ts";
 import type { EngineSettings } from "../runtimes/engine.ts";
-import { RUNTIMES } from "../runtimes/registry.ts";
+import { engineOf, ENGINES } from "../runtimes/registry.ts";
 import type { Candidate } from "./candidates.ts";
 import type { OptimizeRequest } from "./options.ts";
 import type { SpeedForecast } from "./search.ts";
 import type { Replayed } from "./traffic.ts";
-
-const LEAST_INT8_GAIN = 0.1;
 
 export interface Tuning {
   settings: EngineSettings;
@@ -26,29 +24,26 @@ export class Forecaster {
     private timed: readonly { candidate: Candidate; timing: Measured; replay?: Replayed }[] = [],
   ) {}
 
-  /**
-   * The ways to run a candidate, those predicted fastest first. The first leaves the cache's type
-   * alone. They agree on faster prompts, which no race of decoding speeds could decide.
-   */
+  /** The ways to run a candidate, the fastest first. The first leaves the cache's type alone. */
   tunings(
     { layout, recipe: { runtime }, engine }: Candidate,
     workload = this.request.workload,
   ): Tuning[] {
-    const { tunings, fasterPrompts } = RUNTIMES[runtime];
     const predicted = (settings: EngineSettings): Tuning => ({
       settings,
       prediction: layout && this.predictor.predict({ layout, runtime, settings, workload }),
     });
     const shares = [1, 2, 4].map((parts) => Math.ceil(usableThreads() / parts));
     const counts = this.request.threads ? [this.request.threads] : [...new Set(shares)];
-    const others = tunings(workload.prompt_tokens + workload.output_tokens, engine);
-    const all = counts.flatMap((threads) => others.map((rest) => predicted({ threads, ...rest })))
+    const others = ENGINES[engineOf(runtime, { engine })].tunings(
+      workload.prompt_tokens + workload.output_tokens,
+    );
+    const all = counts.flatMap((threads) =>
+      others.map((rest) => predicted({ threads, ...rest, engine }))
+    )
       .sort((a, b) => decodeMs(a) - decodeMs(b));
     const first = all.find(({ settings }) => !settings.cache_type)!;
-    const plain = [first, ...all.filter((tuning) => tuning !== first)];
-    if (!fasterPrompts) return plain;
-    const faster = plain.map(({ settings }) => predicted({ ...settings, ...fasterPrompts }));
-    return paysOff(faster[0].prediction!, first.prediction!, this.request) ? faster : plain;
+    return [first, ...all.filter((tuning) => tuning !== first)];
   }
 
   speeds(candidate: Candidate, workload: Workload = this.request.workload): SpeedForecast {
@@ -94,22 +89,4 @@ export class Forecaster {
 
 export function decodeMs({ prediction }: Tuning): number {
   return prediction?.decode_ms_per_token ?? 0;
-}
-
-/** Int8 batches cost memory and a little quality, so the first token or the request must gain. */
-export function paysOff(
-  int8: Prediction,
-  plain: Prediction,
-  { budget: { objective, limits }, workload }: Pick<OptimizeRequest, "budget" | "workload">,
-): boolean {
-  const requestMs = (each: Prediction) =>
-    each.first_token_ms + workload.output_tokens * each.decode_ms_per_token;
-  if (int8.verdict !== "fits" || int8.peak_memory_bytes > (limits.max_memory_bytes ?? Infinity)) {
-    return false;
-  }
-  if (plain.first_token_ms > (limits.max_first_token_ms ?? Infinity)) {
-    return int8.first_token_ms < plain.first_token_ms;
-  }
-  return (objective === "speed" || objective === "oes") &&
-    requestMs(int8) <= (1 - LEAST_INT8_GAIN) * requestMs(plain);
 }

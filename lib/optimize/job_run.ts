@@ -5,7 +5,6 @@ import { digest } from "../base/files.ts";
 import { homePath } from "../base/paths.ts";
 import { formatBytes } from "../base/units.ts";
 import { Compiler } from "../variant/compile.ts";
-import { recipeFor } from "../variant/recipe.ts";
 import type { Variant } from "../variant/variant.ts";
 import { availableMemoryBytes, usableThreads } from "../host/limits.ts";
 import { knownHost } from "../host/profile.ts";
@@ -50,9 +49,9 @@ export async function buildJob(job: Job, memo: JobMemo = {}): Promise<Variant> {
   return variant;
 }
 
-/** The id of the variant that a job measures now. It changes with the model's files. */
+/** How the id starts of the variant that a job measures now. That changes with the model's files. */
 export async function variantIdOf(job: Job, memo: JobMemo = {}): Promise<string> {
-  return synthetic(job)?.variant.id ?? (await compilerFor(job, memo)).idOf(job.recipe);
+  return synthetic(job)?.variant.id ?? (await compilerFor(job, memo)).idPrefix(job.recipe);
 }
 
 function synthetic(job: Job) {
@@ -77,7 +76,7 @@ function time({ settings, workloads, effort }: Job & { kind: "timing" }, variant
 
 async function score(job: Job & { kind: "quality" }, variant: Variant, memo: JobMemo) {
   const compiler = await compilerFor(job, memo);
-  const baseline = await compiler.compile(recipeFor(compiler.checkpoint.shape, {}));
+  const baseline = await compiler.compile(await compiler.recipeFor({}));
   const key = digest(baseline.id, job.max_tokens);
   if (memo.evaluator?.key !== key) {
     memo.evaluator = { key, value: await Evaluator.open({ baseline, maxTokens: job.max_tokens }) };

@@ -1,13 +1,16 @@
-import { digest, readText } from "../base/files.ts";
-import { homePath, userPath } from "../base/paths.ts";
+import { digest } from "../base/files.ts";
+import { homePath } from "../base/paths.ts";
+import { refuseCalibration } from "../compress/method.ts";
 import { thisHost } from "../host/identity.ts";
+import { whyNoKernels } from "../math/gemm.ts";
 import { isDisturbed } from "../measure/rows.ts";
 import { checkContext } from "../measure/workload.ts";
+import { exampleOptionsOf } from "../model/example_options.ts";
 import { isIntact } from "../variant/integrity.ts";
 import type { Result } from "./result.ts";
 import { choicePath, resultPath, saveResult, soundResult } from "./choice.ts";
 import { buildDrafts, withDraft, withFittingDraft, withProvedDraft } from "./draft.ts";
-import { readInputs } from "./inputs.ts";
+import { compressionSettingsOf, readInputs } from "./inputs.ts";
 import { type OptimizeRequest, type Options, parseOptions } from "./options.ts";
 import { type ModelSource, openSource } from "./sources.ts";
 import { targetName } from "./target.ts";
@@ -19,11 +22,20 @@ import { targetName } from "./target.ts";
 export async function optimize(options: Options = {}): Promise<Result> {
   const asked = parseOptions(options);
   asked.models = await Promise.all(asked.models.map(targetName));
-  if (asked.system_file) asked.system = (await readText(userPath(asked.system_file))).trim();
+  asked.system = (await exampleOptionsOf(asked)).system;
+  delete asked.system_file;
   asked.draft &&= await targetName(asked.draft);
   // Whatever can be refused is refused before the downloads and the builds.
   const inputs = await readInputs(asked);
   const request = { ...asked, workload: inputs.workload };
+  const settings = compressionSettingsOf(request);
+  const calibrates = (request.method ?? "calibrated") === "calibrated";
+  const obstacle = calibrates && (request.max_builds !== 0 || request.draft) &&
+    await whyNoKernels();
+  if (obstacle) {
+    refuseCalibration(settings, obstacle);
+    request.method = "quick";
+  }
   await soundResult(choicePath());
   const sources: ModelSource[] = [];
   for (const name of request.models) {
@@ -35,11 +47,19 @@ export async function optimize(options: Options = {}): Promise<Result> {
   }
 
   // Among ready files, the largest is taken to be the most precise, and so the baseline.
-  if (!sources.some(({ compiler }) => compiler)) {
+  if (!sources.some(({ compiler }) => compiler?.source.shape)) {
     sources.sort((a, b) => b.anchors[0].bytes - a.anchors[0].bytes);
   }
 
   const drafts = await buildDrafts(request);
+  const searches = request.max_builds !== 0 && sources.some(({ compiler }) => compiler);
+  const compresses = searches || (drafts?.length ?? 0) > 1;
+  if (!compresses) {
+    const reason = request.max_builds === 0
+      ? "--max-builds 0 compresses nothing"
+      : "The given files are too coarse to be rounded again";
+    refuseCalibration(settings, reason);
+  }
 
   const key = keyOf(request, sources, inputs, ...drafts?.map(({ id }) => id) ?? []);
   let result = request.remeasure ? undefined : await soundResult(resultPath(key));
@@ -47,6 +67,9 @@ export async function optimize(options: Options = {}): Promise<Result> {
     const { Run } = await import("./run.ts");
     const report = homePath("reports", `${key}.html`);
     const found = await new Run(request, sources, inputs).result();
+    if (obstacle && compresses) {
+      found.warnings.push(`${obstacle}, so it was used, though it loses more quality.`);
+    }
     const mayBuild = request.max_minutes === undefined && request.max_builds !== 0;
     result = await withDraft({ ...found, report }, drafts, mayBuild);
     if (result.draft && request.max_memory) {

@@ -13,8 +13,9 @@ import {
 } from "../base/options.ts";
 import { ENGINE_OPTIONS, WORKLOAD_OPTIONS, workloadOf } from "../measure/run_options.ts";
 import type { Workload } from "../measure/workload.ts";
+import { TASK_OPTIONS } from "../model/example_options.ts";
 import { MAX_SEQUENCES, MAX_TOKENS } from "../runtimes/engine.ts";
-import { RUNTIME_NAME, RUNTIMES } from "../runtimes/registry.ts";
+import { RUNTIME_NAME, runtimeAskedBy } from "../runtimes/registry.ts";
 import { METHOD_OPTIONS } from "../variant/options.ts";
 import { type Budget, type Limits, OBJECTIVES } from "./result.ts";
 
@@ -61,11 +62,7 @@ export const OPTIONS = z.strictObject({
   window: option(wholeNumber(2), "<n>", "tokens read at once (default: 1024)"),
   max_tokens: option(wholeNumber(2), "<n>", "how much of the text to read (default: 4096)"),
   prompts: option(NAME, "<file>", "grade the answers to these: JSON Lines or CSV"),
-  system: option(z.string(), "<text>", "the system prompt of rows that have none"),
-  system_file: option(NAME, "<file>", "the same, from a file"),
-  input_column: option(z.string(), "<name>", "in a CSV file"),
-  answer_columns: option(z.array(z.string()), "<list>", "in a CSV file", { separator: "," }),
-  schema: option(NAME, "<file>", "a JSON Schema that the answers must keep to"),
+  ...TASK_OPTIONS,
   ...METHOD_OPTIONS,
   max_builds: option(
     wholeNumber(0, 1000),
@@ -118,8 +115,7 @@ export function requestOf(
   if (options.users && options.concurrency) {
     throw new InputError("--users says how many requests come at once: give no --concurrency");
   }
-  const { engine, runtime, model, context_tokens = Infinity } = options;
-  if (engine && runtime) RUNTIMES[runtime].checkSettings({ threads: 1, engine });
+  const { model, context_tokens = Infinity } = options;
   const workload = workloadOf({ ...options, concurrency: options.users ?? options.concurrency });
   if (!options.requests && workload.prompt_tokens + workload.output_tokens > context_tokens) {
     throw new InputError(
@@ -130,7 +126,7 @@ export function requestOf(
   const models = [...new Set([model ?? [], options.models ?? []].flat())];
   return {
     ...options,
-    runtime: runtime ?? (engine && "gguf"),
+    runtime: runtimeAskedBy(options),
     models: models.length ? models : defaultModels,
     budget: budgetOf(options),
     workload,

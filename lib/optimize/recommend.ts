@@ -21,8 +21,8 @@ import { lastModels, storedResults } from "./choice.ts";
 import { conclude, type Unjudged } from "./conclusion.ts";
 import { type CheckedOptions, requestOf } from "./options.ts";
 import { forecast, type Tried } from "./search.ts";
-import { anchorsOf, engineIn, scopeOf } from "./sources.ts";
-import { expectedLayout } from "../variant/recipe.ts";
+import { anchorsOf, onEngine, scopeOf } from "./sources.ts";
+import { declaredFloatType, expectedLayout, recipeFor } from "../variant/recipe.ts";
 
 const ONLY_FOR_A_RUN = ["requests", "prompts", "text", "calibration", "draft"] as const;
 
@@ -102,23 +102,19 @@ export async function recommend(options: CheckedOptions = {}): Promise<Result> {
     const shape = await readShape(model);
     layouts.set(model, (recipe) => expectedLayout(shape, recipe));
     const scope = await scopeOf(shape, request);
-    const onEngine = (each: Candidate) => ({
-      ...each,
-      engine: engineIn(scope, each.recipe.runtime),
-    });
-    const anchors = anchorsOf(model, shape, request.runtime).map(onEngine);
+    const running = (each: Candidate) => onEngine(scope, each);
+    const floatType = scope.engine === "lathe" ? await declaredFloatType(model) : undefined;
+    const lossless = recipeFor(shape, { runtime: request.runtime }, floatType);
+    const anchors = anchorsOf(model, shape, lossless).map(running);
     if (!own.length) outcomes.push(unbuilt(forecaster.firstThatFits(anchors) ?? anchors[0], 0));
     const tried = (own.length ? own : outcomes).map((outcome): Tried => ({
-      candidate: {
-        ...candidateOf(model, outcome, expectedLayout(shape, outcome)),
-        stock: outcome.method === STOCK_METHOD || undefined,
-      },
+      candidate: candidateOf(model, outcome, expectedLayout(shape, outcome)),
       figures: figuresOf(outcome),
       faulty: !!outcome.check?.fault,
     }));
     const all = scope.runtimes.flatMap((runtime) => typicalCandidates(model, shape, runtime));
     candidates += all.length;
-    const proposals = forecast(all.map(onEngine), tried, (each) => forecaster.speeds(each))
+    const proposals = forecast(all.map(running), tried, (each) => forecaster.speeds(each))
       .filter(({ figures }) => figures.memoryBytes <= host.memory_bytes);
     outcomes.push(...proposals.map(({ candidate, figures }) => unbuilt(candidate, figures.loss)));
   }

@@ -139,9 +139,7 @@ export class Run {
       );
       const quick = { ...this.request, method: "quick" as const };
       this.sources = await Promise.all(
-        this.sources.map((source) =>
-          source.compiler ?? source.ggufCompiler ? openSource(source.name, quick) : source
-        ),
+        this.sources.map((source) => source.compiler ? openSource(source.name, quick) : source),
       );
     }
     const usualS = Math.min(60 * max_minutes, seconds(Math.min(USUAL_BUILDS, max_builds)));
@@ -323,8 +321,8 @@ export class Run {
 
   /** With any settings, unless a tuning is given. */
   #trialOf(candidate: Candidate, tuning?: Tuning): Trial | undefined {
-    const key = ({ model, recipe, stock }: Candidate, own?: Tuning) =>
-      JSON.stringify([model, recipe, stock, tuning && own?.settings]);
+    const key = ({ model, recipe }: Candidate, own?: Tuning) =>
+      JSON.stringify([model, recipe, tuning && own?.settings]);
     return this.#trials.find((trial) =>
       key(trial.candidate, trial.tuning) === key(candidate, tuning)
     );

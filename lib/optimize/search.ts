@@ -1,6 +1,7 @@
 // Decides what to build next: forecast every candidate, corrected by what was measured, and take the
 // one that serves the budget best.
 import { sum } from "../math/stats.ts";
+import { STOCK_METHOD } from "../variant/stock.ts";
 import { costOf, type Figures, misses, predictedFigures, ranked } from "./budget.ts";
 import type { Candidate } from "./candidates.ts";
 import type { Budget } from "./result.ts";
@@ -46,7 +47,11 @@ export function nextToBuild(
   if (best !== held) return best;
 
   // Forecasts that no measurement has corrected are too weak to end on.
-  if (tried.some(({ candidate }) => candidate.predictedKl > 0 && !candidate.stock)) {
+  if (
+    tried.some(({ candidate }) =>
+      candidate.predictedKl > 0 && candidate.recipe.method !== STOCK_METHOD
+    )
+  ) {
     return undefined;
   }
   // Whoever asks for quality should still learn how much speed a slight loss would buy.
@@ -85,7 +90,9 @@ export function forecast(
   return [...Map.groupBy(candidates, lineOf).values()].flatMap((line) => {
     // The first of a model to be tried is its most precise form, which tells its own loss.
     const kin = tried.filter(({ candidate }) => candidate.model === line[0].model);
-    const [anchor, ...built] = kin.filter(({ candidate }, at) => !at || !candidate.stock);
+    const [anchor, ...built] = kin.filter(({ candidate }, at) =>
+      !at || candidate.recipe.method !== STOCK_METHOD
+    );
     const proposals = line.map((candidate) => {
       const expected = (of: (figures: Figures) => number) => {
         const offset = anchor ? of(anchor.figures) : 0;

@@ -43,9 +43,10 @@ export async function runJobs(
   for (const job of jobs) {
     const id = await variantIdOf(job, memo);
     const wanted = job.kind === "timing" ? job.workloads.length : 1;
-    const rows = (stored.get(job.job_id) ?? []).filter((row) => row.variant.id === id).slice(
-      -wanted,
-    );
+    const rows = (stored.get(job.job_id) ?? []).filter((row) => row.variant.id.startsWith(id))
+      .slice(
+        -wanted,
+      );
     const spoiled = rows.some((row) => row.kind === "timing" && isDisturbed(row.measured));
     if (rows.length === wanted && !(retimeBusy && spoiled)) finished.set(job, rows);
   }

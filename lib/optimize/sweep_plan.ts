@@ -10,7 +10,7 @@ import {
   MAX_THREADS,
   MAX_TOKENS,
 } from "../runtimes/engine.ts";
-import { RUNTIME_NAMES, RUNTIMES } from "../runtimes/registry.ts";
+import { FORMATS, RUNTIME_NAMES } from "../runtimes/registry.ts";
 import { METHOD_OPTIONS, RECIPE_OPTIONS } from "../variant/options.ts";
 import { checkRecipe } from "../variant/recipe.ts";
 import type { Recipe } from "../variant/variant.ts";
@@ -96,7 +96,7 @@ function recipesOf(all: typeof SWEEP_DEFAULTS, given: Grid): Recipe[] {
   const recipes = all.prune.flatMap((prune) =>
     all.runtime.flatMap((runtime) => {
       // Where layers must stay alike, pruning gains less, so it is swept only on request.
-      const even = RUNTIMES[runtime]?.format.unevenLayers === false;
+      const even = FORMATS[runtime]?.unevenLayers === false;
       if (prune && even && !given.prune && !given.runtime) return [];
       return all.precision.flatMap((precision) => {
         const key = `${precision} ${prune}`;

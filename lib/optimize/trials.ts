@@ -6,12 +6,11 @@ import { formatPercent } from "../base/units.ts";
 import { Evaluator, type QualityOptions } from "../measure/quality.ts";
 import { DEFAULT_TEXT_TOKENS } from "../measure/quality_text.ts";
 import { engineOf } from "../runtimes/registry.ts";
-import { STOCK_METHOD } from "../variant/stock.ts";
 import { loadVariant } from "../variant/target.ts";
 import type { Variant } from "../variant/variant.ts";
 import type { EngineSettings } from "../runtimes/engine.ts";
 import { knownHost } from "../host/profile.ts";
-import { type Answer, answersOf } from "../measure/accuracy.ts";
+import { type Answer, answersOn } from "../measure/answering.ts";
 import type { Drift } from "../measure/drift.ts";
 import { faultOf, generateSamples, type Generations } from "../measure/generation.ts";
 import { isDisturbed, type Measured } from "../measure/rows.ts";
@@ -32,7 +31,7 @@ import type { Replayed } from "./traffic.ts";
 export const SEARCH_EFFORT = { rounds: 2, seconds: 0.5 };
 
 /** Raise it when the same model would answer the same prompts differently. */
-const CHECKS_VERSION = 2;
+const CHECKS_VERSION = 3;
 
 /** Times as long, for a variant that only noise keeps out. */
 export const LONGER_TEXT = 4;
@@ -93,11 +92,9 @@ export class TrialRunner {
   constructor(private request: OptimizeRequest, private inputs: Inputs) {}
 
   async run(source: ModelSource, attempt: Attempt): Promise<Trial> {
-    const { candidate: { model, recipe, stock }, tuning: { settings } } = attempt;
+    const { candidate: { model, recipe }, tuning: { settings } } = attempt;
     note(
-      `Trying ${model}, ${
-        describeRun({ ...recipe, method: stock && STOCK_METHOD, settings })
-      }, --threads ${settings.threads}`,
+      `Trying ${model}, ${describeRun({ ...recipe, settings })}, --threads ${settings.threads}`,
     );
     const variant = await source.build(attempt.candidate);
     this.#baseline ??= { variant, settings };
@@ -183,10 +180,9 @@ export class TrialRunner {
       // A cache that is missing or damaged is made again.
       const kept = await Deno.readTextFile(path).then(JSON.parse).catch(() => undefined);
       if (kept?.writing && kept.answers) return kept;
-      await using model = await loadVariant(variant, settings);
       const behaviour = {
-        writing: await generateSamples(model),
-        answers: await answersOf(model, questions, schema),
+        writing: await writingOf(variant, settings),
+        answers: questions.length ? await answersOn(variant, settings, questions, { schema }) : [],
       };
       await writeTextAtomically(path, JSON.stringify(behaviour));
       return behaviour;
@@ -194,6 +190,11 @@ export class TrialRunner {
     if (!this.#behaviours.has(key)) this.#behaviours.set(key, find());
     return this.#behaviours.get(key)!;
   }
+}
+
+async function writingOf(variant: Variant, settings: EngineSettings): Promise<Generations> {
+  await using model = await loadVariant(variant, settings);
+  return await generateSamples(model);
 }
 
 interface Behaviour {

@@ -4,7 +4,7 @@ import { sum } from "../math/stats.ts";
 import type { Footprint } from "../measure/footprint.ts";
 import type { FullSettings } from "../runtimes/engine.ts";
 import type { Workload } from "../measure/workload.ts";
-import { RUNTIME_NAMES, type RuntimeName, RUNTIMES } from "../runtimes/registry.ts";
+import { engineOf, ENGINES, RUNTIME_NAMES, type RuntimeName } from "../runtimes/registry.ts";
 
 export const TARGETS = ["decode_ms_per_token", "first_token_ms", "peak_memory_bytes"] as const;
 export type Target = typeof TARGETS[number];
@@ -79,8 +79,8 @@ export function readBytes({ weights }: Footprint): number {
 }
 
 export function executionOf({ runtime, footprint, settings }: Case) {
-  const exact = footprint.weights.every(({ bits }) => bits === 32);
-  const execution = RUNTIMES[runtime].execution(settings, exact);
+  const types = footprint.weights.map(({ type }) => type);
+  const execution = ENGINES[engineOf(runtime, settings)].execution(settings, types);
   const attention = execution.flashAttention ? "flash" : "plain";
   const mode = `${attention} ${execution.cacheType}`;
   return { ...execution, attention, mode, valueBytes: CACHE_VALUE_BYTES[execution.cacheType] };

@@ -2,7 +2,7 @@ import { mkdir } from "node:fs/promises";
 import { join } from "node:path";
 import { digest } from "../base/files.ts";
 import { seededRandom } from "../base/random.ts";
-import { RUNTIMES } from "../runtimes/registry.ts";
+import { FORMATS } from "../runtimes/registry.ts";
 import { byteCount, ggmlType } from "../runtimes/gguf/types.ts";
 import { expectedLayout } from "../variant/recipe.ts";
 import type { Recipe, Variant } from "../variant/variant.ts";
@@ -38,7 +38,7 @@ export async function writeSyntheticVariant(
   await mkdir(folder, { recursive: true });
   await writeSyntheticCheckpoint(tokenizerFolder, { ...speck, vocab_size: shape.vocabSize });
   const { runtime, precision } = recipe;
-  await RUNTIMES[runtime].write(folder, weights, { name, precision, tokenizerFolder });
+  await FORMATS[runtime].write(folder, weights, { name, precision, tokenizerFolder });
   await Deno.remove(tokenizerFolder, { recursive: true });
 }
 
@@ -54,7 +54,7 @@ export function syntheticVariant(
   const parameters = parameterCount(layout.shape);
   return {
     id: digest(SYNTHETIC, recipe.runtime, layout),
-    path: RUNTIMES[recipe.runtime].pathIn(folder),
+    path: FORMATS[recipe.runtime].pathIn(folder),
     model: name,
     ...recipe,
     method: SYNTHETIC,

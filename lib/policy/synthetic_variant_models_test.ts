@@ -8,7 +8,7 @@ import { syntheticVariant, writeSyntheticVariant } from "./synthetic_variant.ts"
 
 Deno.test("a synthetic DistilGPT-2 takes the memory of the real one", async () => {
   await using home = await tempHome();
-  const real = await compile("distilbert/distilgpt2");
+  const real = await compile("distilbert/distilgpt2", { runtime: "onnx" });
   const recipe = { runtime: "onnx", precision: "f32", prune: 0 } as const;
   const args = [join(home.path, "twin"), "twin", real.layout!.shape, recipe] as const;
   await writeSyntheticVariant(...args);

@@ -50,7 +50,7 @@ export function nameOf(entry: VariantSummary, all: readonly VariantSummary[] = [
     varies("gpu_layers") && `${gpu_layers} GPU layers`,
     varies("cache_type") && `${cache_type ?? "default"} cache`,
     varies("flash_attention") && `flash attention ${flash}`,
-    entry.settings.int8_batches && "int8 batches",
+    Reflect.get(entry.settings, "int8_batches") && "int8 batches",
   ].filter(Boolean).join(", ");
 }
 

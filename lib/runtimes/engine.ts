@@ -1,5 +1,8 @@
 import { z } from "zod";
 import type { Tokenizer } from "../model/tokenizer.ts";
+import type { EngineName } from "./registry.ts";
+
+export type { EngineName };
 
 /** New tokens for one sequence. They follow the tokens that it already holds. */
 export interface Feed {
@@ -44,10 +47,6 @@ export const MAX_SLOTS = 64;
 export const MAX_TOKENS = 2 ** 20;
 export const MAX_THREADS = 1024;
 
-/** The engines that read GGUF. */
-export const ENGINE_NAMES = ["lathe", "llama.cpp"] as const;
-export type EngineName = typeof ENGINE_NAMES[number];
-
 /** How to run a variant, as it is stored and sent. An engine refuses what it cannot honour. */
 export const SETTINGS = z.object({
   threads: z.int().min(1).max(MAX_THREADS),
@@ -59,10 +58,8 @@ export const SETTINGS = z.object({
   flash_attention: z.boolean().optional(),
   /** GGUF only. */
   cache_type: z.enum(["f32", "f16", "q8_0"]).optional(),
-  /** ONNX only. Prompts and batches run on a second copy of the quantized weights, in plain int8. */
-  int8_batches: z.boolean().optional(),
-  /** GGUF only. Unasked, the best that can run the file. In what is stored, absent means llama.cpp. */
-  engine: z.enum(ENGINE_NAMES).optional(),
+  /** Unasked, the first that can run the file. In what is stored, absent means `firstEngine`. */
+  engine: (z.string().max(64) as z.ZodType<EngineName>).optional(),
 });
 export type FullSettings = z.infer<typeof SETTINGS>;
 

@@ -1,41 +1,41 @@
-// What the rest of Lathe knows of a runtime. Nothing native loads until `write` or `load` is called.
+// The rows of the two tables in registry.ts. Nothing native loads until a file is written or loaded.
 import type { Tokenizer } from "../model/tokenizer.ts";
-import type { FileFormat, Layout, Weights, WeightType } from "../model/weights.ts";
-import type { EngineName, EngineSettings, LoadedModel } from "./engine.ts";
+import type { FileFormat, Layout, Weights } from "../model/weights.ts";
+import type { EngineSettings, LoadedModel } from "./engine.ts";
 
-export interface Runtime {
-  format: FileFormat;
-  /** The precision of what a mix does not keep at 8 bits. */
-  mixedWith: string;
-  /** The head's type in a mix. Without this, the head competes for 8 bits as other matrices do. */
-  mixedHead?(type: WeightType): WeightType;
+/** How a model is stored. Flags, manifests and stored rows call it the `runtime`. */
+export interface Format extends FileFormat {
+  /** Those of its precisions that `optimize` weighs, most precise first. */
+  searchedPrecisions: readonly string[];
   /** Whether a tied table may be scaled to suit the head, and put right when it is looked up. */
   rescalesTiedTable: boolean;
   /** Whether its files can be loaded with no `Layout`. */
   selfDescribing: boolean;
+  /** The engine of stored settings that name none. */
+  firstEngine: string;
 
-  /** What `load` takes, of a folder that `write` filled. */
+  /** What an engine loads, of a folder that `write` filled. */
   pathIn(folder: string): string;
   /** Gives the size of the model's own files. */
   write(folder: string, weights: Weights, about: ModelLabel): Promise<number>;
-  /** Throws an `InputError` for settings that it cannot honour on any model. */
-  checkSettings(settings: EngineSettings): void;
-  /** Names the engine that will run a model, built or not. Throws if the one asked for cannot. */
-  withEngine(model: Partial<StoredModel>, settings: EngineSettings): Promise<EngineSettings>;
-  /** What stored settings mean if they name no engine. */
-  firstEngine: string;
-  load(model: StoredModel, settings: EngineSettings): Promise<LoadedModel>;
-  /** The tokenizer that `load` gives, without the weights. */
+  /** Throws an `InputError` if its files cannot hold a checkpoint's tokenizer. */
+  checkTokenizer?(folder: string, vocabSize: number): Promise<unknown>;
+  /** The tokenizer of a stored model, without the weights. */
   loadTokenizer(path: string): Promise<Tokenizer>;
+}
 
-  /** The precisions that `optimize` weighs besides the mixes, most precise first. */
-  searchedPrecisions: readonly string[];
+/** What runs the files of one format. */
+export interface EngineKind<FormatName> {
+  format: FormatName;
+  /** Whether, on a CPU, it rounds activations to 16 bits where the weights have 16. */
+  roundsActivations?: boolean;
+  /** A clause, if it cannot run a model in this way. One that is not built yet has no `path`. */
+  whyNot(model: Partial<StoredModel>, settings: EngineSettings): Promise<string | false | void>;
+  load(model: StoredModel, settings: EngineSettings): Promise<LoadedModel>;
   /** The settings that are worth timing against each other, besides the threads. */
-  tunings(totalTokens: number, engine?: EngineName): Partial<EngineSettings>[];
-  /** Settings that buy faster prompts with memory and a little quality. */
-  fasterPrompts?: Partial<EngineSettings>;
-  /** `exact` says that every weight is in f32. */
-  execution(settings: EngineSettings, exact: boolean): Execution;
+  tunings(totalTokens: number): Partial<EngineSettings>[];
+  /** `types` has the name of each type that the model's weights have. */
+  execution(settings: EngineSettings, types: readonly string[]): Execution;
 }
 
 export interface StoredModel {
@@ -62,6 +62,4 @@ export interface Execution {
   pageTokens?: number;
   /** Set if all sequences share one cache, which is held whole and read in runs of so many cells. */
   sharedCacheRun?: number;
-  /** From so many tokens, a pass runs on a second copy of the weights in plain int8. */
-  int8FromTokens?: number;
 }

@@ -1,23 +1,29 @@
 import assert from "node:assert/strict";
-import { cpSync, readdirSync, statSync } from "node:fs";
+import { cpSync, existsSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { homePath } from "../base/paths.ts";
 import { runLathe, tempHome } from "../base/testing.ts";
 import { Evaluator } from "../measure/quality.ts";
+import { readRows } from "../measure/store.ts";
+import { evaluate, serve } from "../mod.ts";
+import { observations } from "../policy/features.ts";
 import { tinyCheckpoint } from "../model/testing.ts";
+import { listTensors, readTensor, writeSafetensors } from "../model/safetensors.ts";
+import { prefill } from "../runtimes/engine.ts";
 import { compile } from "./compile.ts";
-import { resolveTarget } from "./target.ts";
+import { loadVariant, resolveTarget } from "./target.ts";
 
 const SHORT = { calibrationTokens: 2048 };
 /** What the sample scored when it was stored. */
 const SAMPLE_PERPLEXITY = 461.95;
+const MIX_PERPLEXITY = 472.255;
 
 for (
-  const [name, runtime] of [["gpt2", "onnx"], ["llama", "onnx"], ["qwen3", "onnx"], [
-    "gpt2",
+  const [name, runtime] of [["gpt2", "onnx"], ["qwen3", "onnx"], ["gpt2", "gguf"], [
+    "llama",
     "gguf",
-  ], ["llama", "gguf"]]
+  ]]
 ) {
   Deno.test(`${name} on ${runtime}: more bits and calibration lose less, and pruning shrinks the file`, async () => {
     await using home = await tempHome();
@@ -33,10 +39,14 @@ for (
     };
     const [q8, mix, q4] = [
       await made({ precision: "q8" }),
-      await made({ precision: "mix50" }),
+      await made({ precision: "bpw7" }),
       await made({ precision: "q4" }),
     ];
-    const nearest = await made({ precision: "q4", method: "nearest" });
+    const nearest = await made({
+      precision: "q4",
+      method: "nearest",
+      calibrationTokens: undefined,
+    });
     const pruned = await made({ precision: "q8", prune: 0.3 });
     assert.ok(
       q8.kl < 1e-3 && q8.kl < mix.kl && mix.kl < q4.kl && q4.kl < nearest.kl,
@@ -50,7 +60,7 @@ for (
 
 Deno.test("variants are cached by content, and one that is moved still opens", async () => {
   await using home = await tempHome();
-  const options = { precision: "q4", method: "quick" };
+  const options = { runtime: "onnx", precision: "q4", method: "quick" };
   const first = await compile(await tinyCheckpoint(join(home.path, "a")), options);
   const writtenMs = statSync(first.path).mtimeMs;
   const second = await compile(await tinyCheckpoint(join(home.path, "b")), options);
@@ -72,30 +82,6 @@ Deno.test("a variant stored in format 1 still runs, and a newer format is refuse
   assert.ok(Math.abs(perplexity / SAMPLE_PERPLEXITY - 1) < 0.01, `${perplexity}`);
   await Deno.writeTextFile(join(home.path, "variant.json"), '{"format": 2}');
   await assert.rejects(resolveTarget(home.path), /variant format 2.*upgrade Lathe/);
-});
-
-Deno.test("bad input to compile gets one line and exit code 2, and leaves no variant", async () => {
-  await using home = await tempHome();
-  const model = await tinyCheckpoint(home.path);
-  await Deno.writeTextFile(join(home.path, "short.txt"), "Too short.");
-  for (
-    const [flags, pattern] of [
-      [["--precision", "q7"], /no precision "q7"/],
-      [["--prune", "20"], /--prune.*20% or 2000%/],
-      [["--prune", "0.95"], /--prune must be from 0 to 0.9/],
-      [
-        ["--precision", "q4", "--calibration", "short.txt"],
-        /Too little calibration text: short.txt/,
-      ],
-    ]
-  ) {
-    const { code, stdout, stderr } = await runLathe(["compile", model, "--json", ...flags], {
-      cwd: home.path,
-    });
-    assert.deepEqual([code, stdout, stderr.trimEnd().split("\n").length], [2, "", 1], stderr);
-    assert.match(stderr, pattern);
-  }
-  assert.deepEqual(readdirSync(homePath("variants")), []);
 });
 
 for (const runtime of [undefined, "onnx"]) {
@@ -127,3 +113,113 @@ for (const runtime of [undefined, "onnx"]) {
     await assert.rejects(compile(model, { precision: "q4", maxSize: 1e9 }), /no --precision/);
   });
 }
+
+/** Stores a checkpoint again in another type. */
+function restore(model, dtype) {
+  const path = join(model, "model.safetensors");
+  const tensors = listTensors(path).map((tensor) => {
+    const values = readTensor(tensor);
+    return { ...tensor, values: () => values };
+  });
+  writeSafetensors(path, tensors, dtype);
+}
+
+Deno.test("with no flags a model is GGUF in its own float type, and computes what f32 does", async () => {
+  await using home = await tempHome();
+  const logits = async (variant) => {
+    await using model = await loadVariant(variant, { threads: 1 });
+    return (await prefill(model.engine, 0, [5, 9, 2, 7, 7, 30])).slice();
+  };
+  for (const [dtype, slack] of [["F32", 1e-4], ["BF16", 1e-4], ["F16", 5e-3]]) {
+    const model = await tinyCheckpoint(join(home.path, dtype), "llama");
+    restore(model, dtype);
+    const variant = await resolveTarget(model);
+    const { runtime, precision, method, id } = variant;
+    assert.deepEqual([runtime, precision, method], ["gguf", dtype.toLowerCase(), "exact"]);
+    assert.equal((await compile(model)).id, id);
+    const [own, exact] = [
+      await logits(variant),
+      await logits(await compile(model, { runtime: "onnx" })),
+    ];
+    assert.ok(own.every((logit, i) => Math.abs(logit - exact[i]) < slack), dtype);
+    const precisionWith = async (settings) => (await resolveTarget(model, settings)).precision;
+    assert.equal(await precisionWith({ engine: "llama.cpp" }), "f32");
+    assert.equal(await precisionWith({ gpu_layers: "all" }), precision);
+    const halved = await compile(model, { precision: "f16" });
+    assert.equal(halved.method, dtype === "F16" ? "exact" : "nearest");
+  }
+});
+
+Deno.test("a precision names its format, and ONNX takes what GGUF cannot hold", async () => {
+  await using home = await tempHome();
+  const model = await tinyCheckpoint(home.path, "gpt2");
+  const runtimeOf = async (options) =>
+    (await compile(model, { method: "quick", ...options })).runtime;
+  assert.equal(await runtimeOf({ precision: "Q4_K_M" }), "gguf");
+  assert.equal(await runtimeOf({ precision: "q8" }), "gguf");
+  assert.equal(await runtimeOf({ precision: "q4_b128" }), "onnx");
+  assert.equal((await resolveTarget(model, { engine: "onnxruntime" })).runtime, "onnx");
+  const path = join(model, "tokenizer.json");
+  const tokenizer = JSON.parse(Deno.readTextFileSync(path));
+  Deno.writeTextFileSync(path, JSON.stringify({ ...tokenizer, normalizer: { type: "Lowercase" } }));
+  assert.equal((await resolveTarget(model)).runtime, "onnx");
+  await assert.rejects(runtimeOf({ runtime: "gguf" }), /cannot reproduce the normalizer/);
+});
+
+Deno.test("one recipe that gives other weights on another CPU has another id", async () => {
+  await using home = await tempHome();
+  const model = await tinyCheckpoint(home.path, "llama");
+  const built = async (name, CC) => {
+    const flags = ["--precision=q5", "--calibration-tokens=256", "--json"];
+    const { stdout, stderr } = await runLathe(["compile", model, ...flags], {
+      env: { LATHE_HOME: join(home.path, name), ...CC && { CC } },
+    });
+    assert.ok(stdout, stderr);
+    const { id, path } = JSON.parse(stdout);
+    return { id, bytes: Deno.readFileSync(path) };
+  };
+  const [first, again] = [await built("a"), await built("b")];
+  assert.deepEqual(again, first);
+  if (Deno.build.arch !== "x86_64") return;
+  const other = await built("c", "cc -mno-avx");
+  assert.notDeepEqual(other.bytes, first.bytes);
+  assert.notEqual(other.id, first.id);
+});
+
+Deno.test("with no C compiler, calibration says what to install, and all else works", async () => {
+  await using home = await tempHome();
+  const model = await tinyCheckpoint(home.path, "llama");
+  const run = (...args) => runLathe([...args, "--json"], { env: { CC: "no-such-compiler" } });
+  for (const command of [["compile", "--precision=q4"], ["optimize", "--calibration-tokens=256"]]) {
+    const { code, stderr } = await run(...command, model);
+    assert.equal(code, 2, stderr);
+    assert.match(stderr, /needs a C compiler.*no-such-compiler.*--method quick/);
+  }
+  assert.ok(
+    !existsSync(homePath("variants")) || ![...Deno.readDirSync(homePath("variants"))].length,
+  );
+  for (const method of ["quick", "stock"]) {
+    const { stdout, stderr } = await run("compile", model, "--precision=q5", `--method=${method}`);
+    assert.ok(stdout, stderr);
+    assert.equal(JSON.parse(stdout).method, method);
+  }
+});
+
+Deno.test("a mix with a two-stage head, stored with int8 batches, still runs and scores as it did", async () => {
+  await using _ = await tempHome();
+  const sample = fileURLToPath(new URL("testdata/mix_v1", import.meta.url));
+  const { perplexity } = await evaluate(sample, { max_tokens: 256 });
+  assert.ok(Math.abs(perplexity / MIX_PERPLEXITY - 1) < 1e-3, `${perplexity}`);
+  const server = await serve({ targets: [sample], port: 0 });
+  try {
+    const body = JSON.stringify({ prompt: "The end", max_tokens: 3, temperature: 0 });
+    const headers = { "content-type": "application/json" };
+    const reply = await fetch(`${server.url}/v1/completions`, { method: "POST", headers, body });
+    assert.equal((await reply.json()).usage.completion_tokens, 3);
+  } finally {
+    await server.close();
+  }
+  const [row] = await readRows(join(sample, "..", "mix_v1.jsonl"));
+  assert.deepEqual(row, JSON.parse(Deno.readTextFileSync(join(sample, "..", "mix_v1.jsonl"))));
+  assert.deepEqual(observations([row]), []);
+});

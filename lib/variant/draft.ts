@@ -4,24 +4,20 @@ import { cp } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { writeAtomically } from "../base/atomic.ts";
 import { digest } from "../base/files.ts";
-import { homePath } from "../base/paths.ts";
 import type { EngineSettings, LoadedModel } from "../runtimes/engine.ts";
+import { cachedVariant } from "./cache.ts";
 import type { CompileOptions } from "./compile.ts";
-import { isCached } from "./integrity.ts";
-import { loadVariant, resolveTarget } from "./target.ts";
-import { isVariantPath, readManifest, type Variant, writeManifest } from "./variant.ts";
+import { readyVariant } from "./given.ts";
+import { loadVariant } from "./target.ts";
+import { isVariantPath, type Variant } from "./variant.ts";
 
 /** Inside an export: a compiled variant's folder, or a file that came ready. */
 const EXPORTED = { folder: "draft", file: "draft.gguf" };
 
 /** As `resolveTarget`, but a model means its q8 form, which is quick to build and close to it. */
-export function resolveDraft(target: string, options: CompileOptions = {}): Promise<Variant> {
-  return resolveTarget(target, {}, {
-    runtime: "gguf",
-    precision: "q8",
-    method: "quick",
-    ...options,
-  });
+export async function resolveDraft(target: string, options: CompileOptions = {}): Promise<Variant> {
+  const recipe: CompileOptions = { precision: "q8", method: "quick", ...options };
+  return await readyVariant(target) ?? await (await import("./compile.ts")).compile(target, recipe);
 }
 
 /** Loads a draft with a variant's threads and sizes, on whichever engine suits the draft. */
@@ -43,18 +39,14 @@ export async function loadDraft(
  * the order of how common they are, so the first ones are nearly all that a draft gets right.
  */
 export async function withCutHead(
-  { path, ...draft }: Variant,
+  { id, path, ...draft }: Variant,
   head_tokens: number,
 ): Promise<Variant> {
-  const id = digest(draft.id, head_tokens);
-  const folder = homePath("variants", id);
-  if (!await isCached(folder)) {
-    await writeAtomically(folder, async (copy) => {
-      await cp(folderOf(path)!, copy, { recursive: true });
-      await writeManifest(copy, { ...draft, id, head_tokens });
-    });
-  }
-  return { ...await readManifest(folder), model: draft.model };
+  const copy = await cachedVariant(digest(id, head_tokens), async (folder) => {
+    await cp(folderOf(path)!, folder, { recursive: true });
+    return { ...draft, head_tokens };
+  });
+  return { ...copy, model: draft.model };
 }
 
 /** Copies the draft at a path into the folder of an exported variant. */

@@ -40,7 +40,7 @@ Deno.test("a pruned SmolLM3 keeps each layer's rotation, on both runtimes", asyn
   }
 });
 
-Deno.test("what a family cannot have is refused by name, and GGUF stands in for ONNX", async () => {
+Deno.test("what a family cannot have is refused by name", async () => {
   await using home = await tempHome();
   const [moe, gemma] = [
     await tinyCheckpoint(home.path, "qwen3_moe"),
@@ -53,7 +53,6 @@ Deno.test("what a family cannot have is refused by name, and GGUF stands in for 
       [gemma, { prune: 0.2 }, /gemma3_text model cannot be pruned/],
     ]
   ) await assert.rejects(compile(model, options), { name: "InputError", message });
-  assert.equal((await compile(moe)).runtime, "gguf");
 });
 
 Deno.test("a footprint holds every expert, and reads only those that a token uses", () => {

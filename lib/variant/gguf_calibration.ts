@@ -1,9 +1,9 @@
 // The statistics of a GGUF file of any architecture, gathered through llama.cpp and kept on disk.
 import { digest } from "../base/files.ts";
 import { gramBytes, loadGram, rowSquares } from "../compress/calibrate/moments.ts";
-import { type ArrayStore, cachedStore } from "../compress/calibrate/store.ts";
+import { type ArrayStore, cachedJson, cachedStore } from "../compress/calibrate/store.ts";
 import type { Limits } from "../compress/calibrate/windows.ts";
-import { type CompressionSettings, GGUF_CALIBRATION_VERSION } from "../compress/method.ts";
+import { CALIBRATION_VERSION, type CompressionSettings } from "../compress/method.ts";
 import type { TensorLosses } from "../compress/quantize/allocate.ts";
 import { measureLosses } from "../compress/quantize/losses.ts";
 import { availableMemoryBytes } from "../host/limits.ts";
@@ -77,7 +77,7 @@ export class GgufCalibration {
     settings: CompressionSettings,
   ): Promise<GgufCalibration> {
     const windows = await windowsIn(file, (...model) => windowsFor(settings, ...model));
-    const key = digest(GGUF_CALIBRATION_VERSION, id, windows);
+    const key = digest(CALIBRATION_VERSION, id, windows);
     const sites = [...Map.groupBy(matrices, ({ site }) => site)]
       .flatMap(([name, [{ tensor }]]) => name ? { name, width: tensor.dims.at(-1)! } : []);
     const bytes = sum(sites.map(({ width }) => gramBytes(width)));
@@ -114,11 +114,8 @@ export class GgufCalibration {
     return store.load(`${site}.square`).map((square) => weight * square + lookup);
   }
 
-  async losses(): Promise<TensorLosses> {
-    const store = await cachedStore(`${this.key}-losses`, 0, async (store) => {
-      store.save("losses", new TextEncoder().encode(JSON.stringify(await this.#measureLosses())));
-    });
-    return JSON.parse(new TextDecoder().decode(store.bytes("losses")));
+  losses(): Promise<TensorLosses> {
+    return cachedJson(`${this.key}-losses`, () => this.#measureLosses());
   }
 
   async #measureLosses(): Promise<TensorLosses> {

@@ -1,7 +1,15 @@
 import { existsSync } from "node:fs";
 import { userPath } from "../base/paths.ts";
-import { locateGguf } from "../runtimes/gguf/source.ts";
-import type { Variant } from "./variant.ts";
+import { isGgufTarget, locateGguf } from "../runtimes/gguf/source.ts";
+import { checkVariant } from "./integrity.ts";
+import { type Variant, variantFolder } from "./variant.ts";
+
+/** The variant that a compiled path or a GGUF file is. Nothing for a checkpoint. */
+export async function readyVariant(target: string): Promise<Variant | undefined> {
+  const folder = variantFolder(target);
+  if (folder) return (await checkVariant(folder, { allowEdits: true })).variant;
+  return isGgufTarget(target) ? await givenVariant(target) : undefined;
+}
 
 /** A GGUF file that Lathe did not make, as a variant. It stays where it is. */
 export async function givenVariant(target: string): Promise<Variant> {

@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { seededRandom } from "../base/random.ts";
 import { runLathe, tempHome } from "../base/testing.ts";
-import { evaluateTarget } from "../measure/quality_target.ts";
+import { evaluate } from "../jobs/evaluate.ts";
 import { fileHash } from "../model/file_hash.ts";
 import { tinyCheckpoint } from "../model/testing.ts";
 import { tinyGguf } from "../runtimes/gguf/testing.ts";
@@ -76,7 +76,10 @@ Deno.test("a manifest of {} is damage, and one from a later release is left alon
 Deno.test("`models verify` tells checksums from sizes, and fails on damage", async () => {
   await using home = await tempHome();
   const [old, copy] = [await firstReleaseVariant(home.path), join(home.path, "copy")];
-  await exportVariant((await compile(await tinyCheckpoint(home.path, "llama"))).id, copy);
+  await exportVariant(
+    (await compile(await tinyCheckpoint(home.path, "llama"), { runtime: "onnx" })).id,
+    copy,
+  );
   assert.deepEqual((await verifyVariants([old, copy])).map((v) => v.checked), ["size", "checksum"]);
   await Deno.truncate(join(old, "weights.bin"), 999);
   await Deno.writeTextFile(join(copy, "tokenizer_config.json"), '{"chat_template": "edited"}');
@@ -90,6 +93,6 @@ Deno.test("NaN in weights that have no checksum fails an evaluation and a server
   const folder = await firstReleaseVariant(home.path);
   const weights = join(folder, "weights.bin");
   await Deno.writeFile(weights, (await Deno.readFile(weights)).fill(0xff));
-  await assert.rejects(evaluateTarget(folder, { maxTokens: 64 }), /old computes NaN/);
+  await assert.rejects(evaluate(folder, { max_tokens: 64 }), /old computes NaN/);
   await assert.rejects(serve({ targets: [folder], port: 0, host: "127.0.0.1" }), /computes NaN/);
 });

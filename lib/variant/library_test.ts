@@ -12,7 +12,7 @@ async function twoVariants(home: string) {
   const model = await tinyCheckpoint(home);
   return {
     model,
-    onnx: await compile(model, { precision: "q8", method: "nearest" }),
+    onnx: await compile(model, { runtime: "onnx", precision: "q8", method: "nearest" }),
     gguf: await compile(model, { runtime: "gguf", precision: "f16" }),
   };
 }

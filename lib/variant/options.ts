@@ -41,4 +41,5 @@ export const COMPILE_OPTIONS = {
   max_quality_loss: option(SHARE, "<share>", "exit with 3 if perplexity rises by more")
     .default(RUINOUS_LOSS),
   ...METHOD_OPTIONS,
+  method: option(z.enum([...METHODS, "stock"]), "<name>", "default: calibrated"),
 };

@@ -1,21 +1,17 @@
 // Checks a recipe, and finds the shapes and weight types that it leads to.
 import { InputError } from "../base/errors.ts";
+import { readJson } from "../base/files.ts";
+import { findConfig } from "../model/checkpoint.ts";
 import {
   allocate,
   leastBytes,
   type TensorLosses,
   typicalLosses,
 } from "../compress/quantize/allocate.ts";
-import { hasLoudHead, preciseSites } from "../compress/quantize/mix.ts";
+import { hasLoudHead } from "../compress/quantize/weights.ts";
 import { canonicalPrecision, weightType } from "../runtimes/gguf/format.ts";
 import type { TensorSpec } from "../model/block.ts";
-import {
-  headName,
-  modelSpec,
-  parameterCount,
-  type Shape,
-  tensorSpecs,
-} from "../model/transformer.ts";
+import { headName, parameterCount, type Shape, tensorSpecs } from "../model/transformer.ts";
 import { type Layout, storedBytes, type WeightType } from "../model/weights.ts";
 import {
   planPruning,
@@ -25,36 +21,39 @@ import {
   uniformRankings,
   whyNotPruned,
 } from "../compress/prune/plan.ts";
-import { RUNTIME_NAMES, type RuntimeName, RUNTIMES } from "../runtimes/registry.ts";
-import type { Recipe } from "./variant.ts";
+import { FORMATS, RUNTIME_NAMES, type RuntimeName } from "../runtimes/registry.ts";
+import type { Recipe, Variant } from "./variant.ts";
 
 const MAX_PRUNE = 0.9;
 
+function hasPrecision(runtime: RuntimeName, precision = "f32"): boolean {
+  const name = canonicalPrecision(precision);
+  return FORMATS[runtime].precisions.includes(name) || !!targetBits(name);
+}
+
 /** Fills in defaults and spells the precision as Lathe does, or says what is wrong. */
-export function checkRecipe(
-  { runtime = "onnx", precision = "f32", prune = 0 }: Partial<Recipe>,
-): Recipe {
-  if (!Object.hasOwn(RUNTIMES, runtime)) {
+export function checkRecipe(given: Partial<Recipe>): Recipe {
+  const { precision = "f32", prune = 0 } = given;
+  const runtime = given.runtime ?? RUNTIME_NAMES.find((each) => hasPrecision(each, precision)) ??
+    RUNTIME_NAMES[0];
+  if (!RUNTIME_NAMES.includes(runtime)) {
     throw new InputError(`There is no runtime "${runtime}": use ${RUNTIME_NAMES.join(" or ")}`);
   }
-  const name = canonicalPrecision(precision);
-  const { precisions } = RUNTIMES[runtime].format;
-  if (!precisions.includes(name) && !mixShare(name) && !targetBits(name)) {
+  if (!hasPrecision(runtime, precision)) {
     throw new InputError(
-      `The ${runtime} runtime has no precision "${precision}": use ${
-        precisions.join(", ")
-      }, mix1 to mix99, or bits per weight like bpw4.5`,
+      `The ${runtime} runtime has no precision "${precision}": use ` +
+        `${FORMATS[runtime].precisions.join(", ")}, or bits per weight like bpw4.5`,
     );
   }
   if (!(prune >= 0 && prune <= MAX_PRUNE)) {
     throw new InputError(`--prune must be from 0 to ${MAX_PRUNE}, not ${prune}`);
   }
-  return { runtime, precision: name, prune };
+  return { runtime, precision: canonicalPrecision(precision), prune };
 }
 
 /** The runtimes that can hold a model, the default first. Refuses if `only`, or every one, cannot. */
 export function runtimesFor(shape: Shape, only?: RuntimeName): RuntimeName[] {
-  const whyNot = (runtime: RuntimeName) => RUNTIMES[runtime].format.whyNot(shape);
+  const whyNot = (runtime: RuntimeName) => FORMATS[runtime].whyNot(shape);
   const able = RUNTIME_NAMES.filter((runtime) => !whyNot(runtime));
   if (only ? able.includes(only) : able.length) return only ? [only] : able;
   const refusals = (only && able.length ? [only] : RUNTIME_NAMES)
@@ -66,22 +65,40 @@ export function runtimesFor(shape: Shape, only?: RuntimeName): RuntimeName[] {
   );
 }
 
-/** As `checkRecipe`, on a runtime that can hold the model. */
-export function recipeFor(shape: Shape, given: Partial<Recipe>): Recipe {
-  const recipe = checkRecipe({ ...given, runtime: given.runtime ?? runtimesFor(shape)[0] });
-  runtimesFor(shape, recipe.runtime);
-  const obstacle = recipe.prune && whyNotPruned(shape);
+/**
+ * As `checkRecipe`, in each format that can hold the model and has the precision. With no precision
+ * nothing is rounded, so `floatType` is the one in which the checkpoint is stored.
+ */
+export function recipesFor(shape: Shape, given: Partial<Recipe>, floatType = "f32"): Recipe[] {
+  const { prune } = checkRecipe(given);
+  const able = runtimesFor(shape, given.runtime);
+  const obstacle = prune && whyNotPruned(shape);
   if (obstacle) throw new PruningError(`${obstacle}: leave out --prune`);
-  return recipe;
+  const faults: unknown[] = [];
+  const recipes = able.flatMap((runtime) => {
+    // A repair computes new weights, which the checkpoint's type does not hold.
+    const exact = !prune && hasPrecision(runtime, floatType) ? floatType : "f32";
+    try {
+      const recipe = checkRecipe({ runtime, precision: given.precision ?? exact, prune });
+      if (prune) expectedLayout(shape, recipe);
+      return recipe;
+    } catch (error) {
+      faults.push(error);
+      return [];
+    }
+  });
+  if (!recipes.length) throw faults[0];
+  return recipes;
 }
 
-/**
- * `mix25` keeps 25% of the weights at 8 bits, those that gain most from it, and the rest at 4. On
- * ONNX the head is not among them: it runs in two stages.
- */
-export function mixShare(precision: string): number | undefined {
-  const percent = /^mix([1-9]\d?)$/.exec(precision)?.[1];
-  return percent ? Number(percent) / 100 : undefined;
+/** The float type that a checkpoint's config declares, for where its weights are not at hand. */
+export async function declaredFloatType(model: string): Promise<string> {
+  const config = await readJson((await findConfig(model)).path) as Record<string, unknown>;
+  return { bfloat16: "bf16", float16: "f16" }[`${config.dtype ?? config.torch_dtype}`] ?? "f32";
+}
+
+export function recipeFor(...question: Parameters<typeof recipesFor>): Recipe {
+  return recipesFor(...question)[0];
 }
 
 /** `bpw4.5` gives each tensor the type that loses least, within 4.5 bits a weight for the whole model. */
@@ -95,7 +112,7 @@ export function precisionWithin(parameters: number, bytes: number): string {
 }
 
 export function pruneRules(shape: Shape, { runtime, precision }: Recipe): PruneRules {
-  const format = RUNTIMES[runtime].format;
+  const format = FORMATS[runtime];
   const { mlpWidth } = shape.layers[0];
   // One step for all of a runtime's plain precisions lets them share a pruned model.
   const usual = mlpWidth < 1024 ? 32 : format.unevenLayers ? 128 : 64;
@@ -108,7 +125,7 @@ export function pruneRules(shape: Shape, { runtime, precision }: Recipe): PruneR
   };
 }
 
-/** A variant's layout from its model's config alone. Calibration may prune and mix otherwise. */
+/** A variant's layout from its model's config alone. Calibration may prune and choose otherwise. */
 export function expectedLayout(whole: Shape, recipe: Recipe): Layout {
   const shape = recipe.prune
     ? prunedShape(
@@ -119,21 +136,13 @@ export function expectedLayout(whole: Shape, recipe: Recipe): Layout {
   return layoutOf(shape, recipe);
 }
 
-/**
- * `gains` is the KL that each site saves at 8 bits rather than 4. Without it, small sites win a mix.
- * Without `losses`, a `bpw` precision goes by typical ones.
- */
+/** Without `losses`, a `bpw` precision goes by typical ones. */
 export function layoutOf(
   shape: Shape,
   { runtime, precision }: Recipe,
-  { calibrated = true, gains, losses }: {
-    calibrated?: boolean;
-    gains?: Record<string, number>;
-    losses?: TensorLosses;
-  } = {},
+  { calibrated = true, losses }: { calibrated?: boolean; losses?: TensorLosses } = {},
 ): Layout {
-  const share = mixShare(precision);
-  const { format, mixedWith, mixedHead } = RUNTIMES[runtime];
+  const format = FORMATS[runtime];
   const bits = targetBits(precision);
   if (bits) {
     const bytesPerBit = parameterCount(shape) / 8;
@@ -149,20 +158,32 @@ export function layoutOf(
       `On ${runtime} this model needs ${least} bits a weight or more, not ${bits}`,
     );
   }
-  const apart = mixedHead && modelSpec(shape).head.input;
-  const precise = share === undefined ? undefined : preciseSites(shape, share, gains, apart);
   function typeOf(spec: TensorSpec): WeightType {
-    const own = !precise ? precision : precise.has(spec.input ?? "") ? "q8" : mixedWith;
-    const type = format.typeOf(shape, own, spec);
-    if (precise && mixedHead && spec.name === headName(shape)) return mixedHead(type);
+    const type = format.typeOf(shape, precision, spec);
     // Compensated Q5_0 takes loud channels far better than Q6_K, which is also larger.
     const loudHead = hasLoudHead(shape) && spec.name === headName(shape) && type.name === "Q6_K";
-    return calibrated && loudHead && /^q[45]$/.test(own) ? weightType("Q5_0") : type;
+    return calibrated && loudHead && /^q[45]$/.test(precision) ? weightType("Q5_0") : type;
   }
   return {
     shape,
     types: Object.fromEntries(tensorSpecs(shape).map((spec) => [spec.name, typeOf(spec)])),
   };
+}
+
+/** The flags that are nearest to those that made a variant, and that lose less. */
+export function gentlerFlags(variant: Variant, given: { max_size?: number }): string[] {
+  const { runtime, precision, method, prune, bits_per_weight: bits } = variant;
+  const finer = [4, 5, 6, 8].filter((each) => each + 0.25 > bits).map((each) => `q${each}`)
+    .find((name) => !precision.startsWith(name) && hasPrecision(runtime, name)) ?? "f32";
+  return [
+    ...method === "calibrated" || (bits >= 16 && !prune) ? [] : ["--method calibrated"],
+    ...prune ? [`--prune ${+(50 * prune).toFixed(1)}%`] : [],
+    ...given.max_size
+      ? ["a larger --max-size"]
+      : precision === "f32"
+      ? []
+      : [`--precision ${finer}`],
+  ];
 }
 
 export function describeRecipe({ runtime, precision, prune }: Recipe): string {

@@ -2,11 +2,13 @@ import assert from "node:assert/strict";
 import { join } from "node:path";
 import { tempHome } from "../base/testing.ts";
 import { evaluate } from "../measure/quality.ts";
+import { tinyCheckpoint } from "../model/testing.ts";
 import { describeGguf } from "../runtimes/gguf/describe.ts";
+import { openGguf } from "../runtimes/gguf/file.ts";
 import { variedCheckpoint } from "../runtimes/gguf/testing.ts";
 import { requantizeGguf } from "../runtimes/llama_cpp/requantize.ts";
 import { compile } from "./compile.ts";
-import { stockVariant } from "./stock.ts";
+import { STOCK_RECIPE, stockLayout } from "./stock.ts";
 import { resolveTarget } from "./target.ts";
 
 Deno.test("the stock file has llama-quantize's types, and its importance weights lower the loss", async () => {
@@ -16,11 +18,24 @@ Deno.test("the stock file has llama-quantize's types, and its importance weights
   const baseline = await compile(checkpoint.folder, { runtime: "gguf" });
   const plain = join(home.path, "plain.gguf");
   await requantizeGguf(baseline.path, plain, "q4_k_m");
-  const stock = await stockVariant(checkpoint);
+  const stock = await compile(checkpoint.folder, STOCK_RECIPE);
   const typesOf = async (path) => (await describeGguf(path)).layout.types;
   assert.deepEqual(await typesOf(stock.path), await typesOf(plain));
+  assert.deepEqual(stockLayout(checkpoint.shape).types, await typesOf(plain));
   const kl = async (variant) =>
     (await evaluate(variant, { baseline, maxTokens: 512, threads: 1 })).kl;
   const [weighed, unweighed] = [await kl(stock), await kl(await resolveTarget(plain))];
   assert.ok(weighed < 0.95 * unweighed, `${weighed} against ${unweighed}`);
+});
+
+Deno.test("each expert of a stock file gets importance weights", async () => {
+  await using home = await tempHome();
+  const model = await tinyCheckpoint(home.path, "qwen3_moe");
+  const exact = await compile(model);
+  const expertBytes = async (from, method) => {
+    const { path } = await compile(from, { precision: "q4_k_m", method });
+    const { offset, bytes } = openGguf(path).tensors.find(({ name }) => /up_exps/.test(name));
+    return Deno.readFileSync(path).subarray(offset + bytes / 2, offset + bytes);
+  };
+  assert.notDeepEqual(await expertBytes(model, "stock"), await expertBytes(exact.path, "quick"));
 });

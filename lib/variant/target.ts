@@ -1,44 +1,59 @@
 // From what a user names to a variant, and from a variant to a loaded model.
+import { InputError } from "../base/errors.ts";
+import { noteOnce } from "../base/progress.ts";
 import type { EngineSettings, LoadedModel } from "../runtimes/engine.ts";
-import { isGgufTarget } from "../runtimes/gguf/source.ts";
-import { RUNTIMES } from "../runtimes/registry.ts";
-import type { CompileOptions } from "./compile.ts";
-import { givenVariant } from "./given.ts";
-import { checkVariant } from "./integrity.ts";
-import { type Variant, variantFolder } from "./variant.ts";
+import { engineOf, ENGINES, enginesFor, runtimeAskedBy } from "../runtimes/registry.ts";
+import type { Compiler } from "./compile.ts";
+import { readyVariant } from "./given.ts";
+import { expectedLayout } from "./recipe.ts";
+import type { Recipe, Variant } from "./variant.ts";
 
-/**
- * The variant that a `TARGET` names: a compiled path, a GGUF file, or a model, which means its f32
- * form. A model that is to run on a GPU means its f16 form, and one for a GGUF engine is in GGUF.
- * A `recipe` says otherwise.
- */
+/** The variant that a `TARGET` names. A model means the form that loses nothing with `settings`. */
 export async function resolveTarget(
   target: string,
-  { gpu_layers = 0, engine }: Pick<EngineSettings, "gpu_layers" | "engine"> = {},
-  recipe?: CompileOptions,
+  settings: Partial<EngineSettings> = {},
 ): Promise<Variant> {
-  const folder = variantFolder(target);
-  if (folder) return (await checkVariant(folder, { allowEdits: true })).variant;
-  if (isGgufTarget(target)) return await givenVariant(target);
-  const { compile } = await import("./compile.ts");
-  if (recipe) return await compile(target, recipe);
-  if (gpu_layers !== 0) return await compile(target, { runtime: "gguf", precision: "f16" });
-  return await compile(target, engine ? { runtime: "gguf" } : {});
+  const ready = await readyVariant(target);
+  if (ready) return ready;
+  const compiler = await (await import("./compile.ts")).Compiler.open(target);
+  return await compiler.compile(await losslessRecipe(compiler, settings));
 }
 
-/** The settings, checked, and with the name of the engine that will run the variant. */
+/** For a checkpoint: its own float type, unless the engine would then round the activations too. */
+export async function losslessRecipe(
+  compiler: Compiler,
+  settings: Partial<EngineSettings> & Partial<Pick<Recipe, "runtime">>,
+): Promise<Recipe> {
+  const recipe = await compiler.recipeFor({ runtime: runtimeAskedBy(settings) });
+  const model = { ...recipe, layout: expectedLayout(compiler.source.shape!, recipe) };
+  const engine = engineOf(recipe.runtime, await withEngine(model, { threads: 1, ...settings }));
+  const rounds = ENGINES[engine].roundsActivations && !settings.gpu_layers;
+  return rounds ? { ...recipe, precision: "f32" } : recipe;
+}
+
+/** The settings, with the first engine that can honour them. A format's only one goes unnamed. */
 export async function withEngine(
   variant: Pick<Variant, "runtime"> & Partial<Pick<Variant, "path" | "layout">>,
-  settings: EngineSettings,
+  { engine: asked, ...settings }: EngineSettings,
 ): Promise<EngineSettings> {
-  RUNTIMES[variant.runtime].checkSettings(settings);
-  return await RUNTIMES[variant.runtime].withEngine(variant, settings);
+  const all = enginesFor(runtimeAskedBy({ runtime: variant.runtime, engine: asked })!);
+  let passed: { engine: string; reason: string } | undefined;
+  for (const engine of asked ? [asked] : all) {
+    const reason = await ENGINES[engine].whyNot(variant, settings);
+    if (reason) {
+      passed = { engine, reason };
+      continue;
+    }
+    if (passed) noteOnce(`Using ${engine}, and not the ${passed.engine} engine: ${passed.reason}`);
+    return all.length > 1 ? { ...settings, engine } : settings;
+  }
+  throw new InputError(
+    `The ${passed!.engine} engine cannot run ${variant.path ?? "this model"}: ${passed!.reason}`,
+  );
 }
 
-/** Loads a variant on its runtime, and only that runtime. */
-export async function loadVariant(
-  variant: Variant,
-  settings: EngineSettings,
-): Promise<LoadedModel> {
-  return await RUNTIMES[variant.runtime].load(variant, await withEngine(variant, settings));
+/** Loads a variant on its engine, and only that engine. */
+export async function loadVariant(variant: Variant, asked: EngineSettings): Promise<LoadedModel> {
+  const settings = await withEngine(variant, asked);
+  return await ENGINES[engineOf(variant.runtime, settings)].load(variant, settings);
 }

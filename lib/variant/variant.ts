@@ -2,11 +2,11 @@ import { existsSync, readdirSync, statSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
 import { z } from "zod";
 import { DamageError, refuseNewer } from "../base/errors.ts";
-import { readStoredJson } from "../base/files.ts";
+import { digest, readStoredJson } from "../base/files.ts";
 import { userPath } from "../base/paths.ts";
 import { fileHash } from "../model/file_hash.ts";
 import type { Layout } from "../model/weights.ts";
-import { RUNTIME_NAME, type RuntimeName, RUNTIMES } from "../runtimes/registry.ts";
+import { FORMATS, RUNTIME_NAME, type RuntimeName } from "../runtimes/registry.ts";
 
 const VARIANT_FORMAT = 1;
 export const MANIFEST = "variant.json";
@@ -17,6 +17,8 @@ export interface Recipe {
   precision: string;
   /** The share of attention and MLP weights to remove. */
   prune: number;
+  /** In place of the compiler's own. */
+  method?: string;
 }
 
 /** A model in a form that an engine loads. Plain JSON. */
@@ -64,7 +66,7 @@ const MANIFEST_SCHEMA = VARIANT.loose().extend({
   /** The ids of the user's prompts that calibration read. */
   calibrated_on: z.array(z.string()).default([]),
   layout: z.custom<Layout>((layout) => Array.isArray((layout as Layout)?.shape?.layers)).optional(),
-}).refine(({ runtime, layout }) => RUNTIMES[runtime].selfDescribing || layout, {
+}).refine(({ runtime, layout }) => FORMATS[runtime].selfDescribing || layout, {
   path: ["layout"],
 });
 
@@ -79,18 +81,25 @@ export function variantFolder(target: string): string | undefined {
   return [basename(path) === "model.gguf" ? dirname(path) : path].find(isVariantPath);
 }
 
-/** Call it once the other files are written. It holds no path, so that the folder can move. */
+export type Description = Omit<Variant, "id" | "path"> & { calibrated_on?: string[] };
+
+/**
+ * Call it once the other files are written. It holds no path, so that the folder can move. Gives the
+ * id: where `id` is only the start of one, the rest is a hash of the files.
+ */
 export async function writeManifest(
   folder: string,
-  variant: Omit<Variant, "path"> & { calibrated_on?: string[] },
-): Promise<void> {
+  { id: start, ...variant }: Description & { id: string },
+): Promise<string> {
   const files: z.infer<typeof FILES> = {};
   for (const file of readdirSync(folder).filter((file) => file !== MANIFEST).sort()) {
     const path = join(folder, file);
     files[file] = { bytes: statSync(path).size, sha256: await fileHash(path) };
   }
-  const manifest = { format: VARIANT_FORMAT, ...variant, files };
+  const id = start + digest(files).slice(start.length);
+  const manifest = { format: VARIANT_FORMAT, id, ...variant, files };
   await Deno.writeTextFile(join(folder, MANIFEST), JSON.stringify(manifest) + "\n");
+  return id;
 }
 
 /** Does not look at the other files, as `checkVariant` does. */
@@ -111,7 +120,7 @@ export async function readStoredVariant(
   }
   const { format: _, files, calibrated_on: calibratedOn, ...fields } = data;
   return {
-    variant: { ...fields, path: RUNTIMES[data.runtime].pathIn(folder) },
+    variant: { ...fields, path: FORMATS[data.runtime].pathIn(folder) },
     files,
     calibratedOn,
   };

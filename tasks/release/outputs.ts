@@ -1,4 +1,6 @@
-/** Runs a checkout on tiny seeded models, and lists its JSON keys and variant ids. */
+/** Runs a checkout on tiny seeded models, and lists its JSON keys and tensors. */
+import { gguf } from "@huggingface/gguf";
+import { createHash } from "node:crypto";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { tinyCheckpoint, type TinyName } from "../../lib/model/testing.ts";
@@ -104,21 +106,27 @@ export async function keys(lathe: Checkout, home: string): Promise<Facts> {
 
 const FAMILIES: TinyName[] = ["gpt2", "llama", "llama3", "mistral", "qwen2", "qwen3"];
 
-/** An id follows the checkpoint's shape and bytes, the recipe, the method and the text. */
-export async function ids(lathe: Checkout, home: string): Promise<Facts> {
-  const { compile } = await lathe.import("lib/mod.ts");
+/** The hash of each recipe's tensors. Calibration is left out, since its sums depend on the CPU. */
+export async function tensors(lathe: Checkout, home: string): Promise<Facts> {
+  const { compile } = await lathe.import("lib/variant/compile.ts");
   const facts: Facts = {};
   for (const family of FAMILIES) {
     const model = await tinyCheckpoint(home, family);
-    const recipes = family !== "llama" ? [{}] : [
+    const recipes = !["gpt2", "llama"].includes(family) ? [{}] : [
       {},
       { precision: "q8", method: "nearest" },
-      { precision: "q4", method: "quick" },
+      { precision: "q4", method: "quick", prune: 0.25 },
     ];
     for (const runtime of ["onnx", "gguf"]) {
       for (const recipe of recipes) {
-        const { id, precision, prune, method } = await compile(model, { runtime, ...recipe });
-        facts[`${family} ${runtime} ${precision} ${method}, pruned by ${prune}`] = [id];
+        const { path, precision, prune, method } = await compile(model, { runtime, ...recipe });
+        const bytes = runtime === "onnx"
+          ? await Deno.readFile(join(path, "weights.bin"))
+          : (await Deno.readFile(path))
+            .subarray(Number((await gguf(path, { allowLocalFile: true })).tensorDataOffset));
+        facts[`${family} ${runtime} ${precision} ${method}, pruned by ${prune}`] = [
+          createHash("sha256").update(bytes).digest("hex"),
+        ];
       }
     }
   }

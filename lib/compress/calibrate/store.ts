@@ -90,6 +90,14 @@ export async function cachedStore(
   return store;
 }
 
+/** A result that is made once, and kept with the statistics. */
+export async function cachedJson<T>(key: string, make: () => Promise<T>): Promise<T> {
+  const store = await cachedStore(key, 0, async (store) => {
+    store.save("json", new TextEncoder().encode(JSON.stringify(await make())));
+  });
+  return JSON.parse(new TextDecoder().decode(store.bytes("json")));
+}
+
 async function soundIndex(folder: string): Promise<z.infer<typeof INDEX> | undefined> {
   if (!existsSync(join(folder, INDEX_FILE))) return undefined;
   try {

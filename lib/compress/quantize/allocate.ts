@@ -43,9 +43,9 @@ export function predictedLoss({ shape, types }: Layout, losses: TensorLosses): n
   return sum(tensorSpecs(shape).map((spec) => lossOf(losses, spec, types[spec.name])));
 }
 
-/** Infinite for a type that was not measured. A second stage is taken to leave an eighth. */
+/** Infinite for a type that was not measured. */
 function lossOf(losses: TensorLosses, { name }: TensorSpec, type: WeightType): number {
-  return !type.grid ? 0 : (losses[name]?.[type.name] ?? Infinity) / (type.twoStage ? 8 : 1);
+  return !type.grid ? 0 : losses[name]?.[type.name] ?? Infinity;
 }
 
 /** The size of the smallest layout. */

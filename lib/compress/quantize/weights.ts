@@ -2,15 +2,12 @@ import type { TensorSpec } from "../../model/block.ts";
 import type { Shape, Transformer } from "../../model/transformer.ts";
 import {
   type Blocks,
-  type Grid,
   isPlain,
   type Layout,
   paddedColumns,
-  REST_BITS,
   type Weights,
   type WeightType,
 } from "../../model/weights.ts";
-import { indices, type Matrix, select } from "../../math/matrix.ts";
 import { readMatrix } from "../calibrate/forward.ts";
 import { gradientTokens } from "../method.ts";
 import type { CalibratedModel } from "./balance.ts";
@@ -22,7 +19,11 @@ import {
   roundWithGptq,
 } from "./gptq.ts";
 import { factorBlockSize, nearestScales, padded, roundToGrid, searchScales } from "./grid.ts";
-import { hasLoudHead } from "./mix.ts";
+
+/** GPT-2's head reads a few channels far louder than the rest, and GGUF cannot rescale a tied table. */
+export function hasLoudHead({ family, tiedHead }: Shape): boolean {
+  return family === "gpt2" && tiedHead;
+}
 
 /**
  * At 8 bits the kernels' rounding of activations costs as much as the weights', so compensation is
@@ -46,21 +47,12 @@ export function quantizedWeights(
   let latest: { key: string; factor: Promise<GptqFactor> } | undefined;
 
   async function blocks(spec: TensorSpec): Promise<Blocks | undefined> {
-    const { grid, twoStage } = types[spec.name];
+    const { grid } = types[spec.name];
     if (!grid) return undefined;
     // Only calibration fills the other grids. Without it, ggml's quantizer does.
     if (!isPlain(grid) && !("gram" in model)) return undefined;
     const [rows, columns] = spec.dims;
     const weight = padded(readMatrix(model, spec), rows, paddedColumns(columns, grid));
-    const first = await round(spec, weight, grid);
-    return twoStage ? { ...first, rest: remainder(weight, columns, first) } : first;
-  }
-
-  async function round(
-    spec: TensorSpec,
-    weight: Matrix,
-    grid: Grid,
-  ): Promise<Blocks> {
     if (nearest || !needsGptq(model.shape, spec, types[spec.name])) {
       return roundToGrid(weight, grid, nearestScales(weight, grid));
     }
@@ -102,15 +94,4 @@ export function quantizedWeights(
     importance: (spec) => calibrated(spec)?.squares(spec.input!),
     embeddingRestore: "gram" in model ? model.embeddingRestore : undefined,
   };
-}
-
-function remainder(weight: Matrix, columns: number, { codes, scales, blockSize }: Blocks): Blocks {
-  const rest = select(weight, undefined, indices(0, columns));
-  for (let row = 0, to = 0; row < rest.rows; row++) {
-    for (let at = row * weight.columns, end = at + columns; at < end; at++) {
-      rest.values[to++] -= codes[at] * scales[at / blockSize | 0];
-    }
-  }
-  const grid = { bits: REST_BITS, blockSize: columns };
-  return roundToGrid(rest, grid, nearestScales(rest, grid));
 }

@@ -1,3 +1,4 @@
+import { InputError } from "../../base/errors.ts";
 import { bytesOf, writeAll } from "../../base/files.ts";
 import { overlapped } from "../../math/c_kernels.ts";
 import type { TensorSpec } from "../../model/block.ts";
@@ -16,6 +17,7 @@ import { vocabularyMetadata } from "./vocabulary.ts";
 
 /** GGML_QNT_VERSION. */
 export const QUANTIZATION_VERSION = 2;
+const LARGEST_F16 = 65504;
 
 /** Writes a file that stock llama.cpp runs. Holds two tensors in memory at a time. */
 export async function writeGguf(
@@ -117,7 +119,11 @@ async function tensorBytes(weights: Weights, spec: TensorSpec): Promise<Uint8Arr
 
 function rounded(weights: Weights, spec: TensorSpec, type: GgmlType): Promise<Uint8Array> {
   const importance = type.blockSize > 1 ? weights.importance(spec) : undefined;
-  return quantize(weights.read(spec.name), spec.dims.at(-1)!, type, importance);
+  const values = weights.read(spec.name);
+  if (type.name === "F16" && values.some((value) => Math.abs(value) > LARGEST_F16)) {
+    throw new InputError(`${spec.name} has a weight that f16 cannot hold: use --precision f32`);
+  }
+  return quantize(values, spec.dims.at(-1)!, type, importance);
 }
 
 /** No block spans two rows. */

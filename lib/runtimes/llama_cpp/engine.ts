@@ -95,8 +95,8 @@ function attention(
   file: GgufFile,
   settings: EngineSettings,
 ): { cacheType: GgmlType; flashAttention: number } {
-  const exact = file.tensors.every(({ type }) => type.name === "F32");
-  const { cacheType: name, flashAttention } = llamaCppExecution(settings, exact);
+  const types = file.tensors.map(({ type }) => type.name);
+  const { cacheType: name, flashAttention } = llamaCppExecution(settings, types);
   const cacheType = ggmlType(name.toUpperCase());
   const headWidth = file.number("attention.key_length") ??
     file.number("embedding_length")! / file.number("attention.head_count")!;

@@ -8,8 +8,9 @@ export const CACHE_PAD_TOKENS = 256;
 
 export function llamaCppExecution(
   { cache_type, flash_attention }: EngineSettings,
-  exact: boolean,
+  types: readonly string[],
 ): Execution {
+  const exact = types.every((type) => type === "F32");
   // An f32 file is a baseline, so nothing is rounded unless a setting asks for it.
   const cacheType = cache_type ?? (exact && !flash_attention ? "f32" : "f16");
   return {

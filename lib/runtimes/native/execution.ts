@@ -5,10 +5,14 @@ import { PAGE_TOKENS } from "./abi.ts";
 
 export const STEP_TOKENS = 512;
 
-export function nativeExecution({ cache_type }: EngineSettings, exact: boolean): Execution {
+export function nativeExecution(
+  { cache_type }: EngineSettings,
+  types: readonly string[],
+): Execution {
+  // These are a checkpoint's own types, and f16 does not have their range.
+  const exact = types.every((type) => type === "F32" || type === "BF16");
   return {
     stepTokens: STEP_TOKENS,
-    // An f32 file is a baseline, so nothing is rounded unless a setting asks for it.
     cacheType: cache_type ?? (exact ? "f32" : "f16"),
     flashAttention: true,
     promptsApart: false,

@@ -85,7 +85,7 @@ export async function loadNativeEngine(
   const { shape } = layout;
   const { threads, sequences = 1, context_tokens = DEFAULT_CONTEXT_TOKENS } = settings;
   const contextTokens = Math.min(context_tokens, shape.contextTokens);
-  const exact = file.tensors.every(({ type }) => type.name === "F32");
+  const types = file.tensors.map(({ type }) => type.name);
   using stack = new DisposableStack();
   const workspace = stack.use(new Workspace(await loadLibrary(), threads));
   const cache = new PagedCache(
@@ -94,7 +94,7 @@ export async function loadNativeEngine(
     {
       sequences,
       context_tokens: contextTokens,
-      cache_type: nativeExecution(settings, exact).cacheType,
+      cache_type: nativeExecution(settings, types).cacheType,
     },
   );
   // The cache grows with use, but every sequence is promised its whole context.

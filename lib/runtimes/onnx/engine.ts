@@ -11,7 +11,7 @@ import {
 import { watchMappings } from "../../host/huge_pages.ts";
 import type { Shape } from "../../model/transformer.ts";
 import { RowCache } from "./cache.ts";
-import { GRAPH_FILE, INT8_TOKENS, paddedHeadWidth, STEP_TOKENS } from "./format.ts";
+import { GRAPH_FILE, paddedHeadWidth, STEP_TOKENS } from "./format.ts";
 import { paddedRopeTables } from "./rotation.ts";
 import { type Binding, Session, type Tensor } from "./session.ts";
 
@@ -19,33 +19,20 @@ import { type Binding, Session, type Tensor } from "./session.ts";
 const KEPT_PASSES = 32;
 
 /** Loads what `writeOnnx` wrote. A step blocks its thread. */
-export async function loadOnnx(
+export function loadOnnx(
   folder: string,
   shape: Shape,
   settings: EngineSettings,
-): Promise<Engine> {
-  const { threads } = settings;
+): Engine {
   const path = join(folder, GRAPH_FILE);
-  using sessions = new DisposableStack();
   try {
-    const main = sessions.use(withHugePages(() => new Session(path, threads)));
-    let batch = main;
-    if (settings.int8_batches) {
-      using twin = (await import("./int8_twin.ts")).writeInt8Twin(folder);
-      // Its threads must not spin while the other session's work.
-      batch = sessions.use(withHugePages(() => new Session(twin.path, threads, { rests: true })));
-    }
-    return new OnnxEngine({ main, batch }, sessions.move(), shape, settings);
+    const advise = watchMappings();
+    const session = new Session(path, settings.threads);
+    advise({ filled: true });
+    return new OnnxEngine(session, shape, settings);
   } catch (error) {
     throw new InputError(`Cannot load ${path}: ${messageOf(error).split("\n")[0]}`);
   }
-}
-
-function withHugePages(open: () => Session): Session {
-  const advise = watchMappings();
-  const session = open();
-  advise({ filled: true });
-  return session;
 }
 
 /** One shape of run, bound to its memory. */
@@ -69,8 +56,7 @@ class OnnxEngine implements Engine {
   #ropeTables: Record<string, Tensor> = {};
 
   constructor(
-    private sessions: { main: Session; batch: Session },
-    private owned: Disposable,
+    private session: Session,
     private shape: Shape,
     settings: EngineSettings,
   ) {
@@ -118,7 +104,7 @@ class OnnxEngine implements Engine {
 
   [Symbol.asyncDispose](): Promise<void> {
     this.#unbind();
-    return Promise.resolve(this.owned[Symbol.dispose]());
+    return Promise.resolve(this.session[Symbol.dispose]());
   }
 
   #reserve(feeds: readonly Feed[]): void {
@@ -155,7 +141,7 @@ class OnnxEngine implements Engine {
       .map((size) => new Int32Array(size));
     const planes = this.#cache.tensors(first, count);
     const logits = this.#logits.subarray(offset, offset + count * rows * this.vocabSize);
-    const binding = this.sessions[count * length >= INT8_TOKENS ? "batch" : "main"].bind({
+    const binding = this.session.bind({
       tokens: [tokens, [count, length]],
       ...this.shape.rope ? this.#ropeTables : { positions: [positions, [count, length]] },
       last: [last, [count]],

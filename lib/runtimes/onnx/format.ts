@@ -1,13 +1,18 @@
 import { headName, type Shape } from "../../model/transformer.ts";
-import { type FileFormat, paddedColumns, REST_BITS, type WeightType } from "../../model/weights.ts";
+import { type FileFormat, paddedColumns, type WeightType } from "../../model/weights.ts";
+import type { Execution } from "../runtime.ts";
 
 export const GRAPH_FILE = "model.onnx";
 export const WEIGHTS_FILE = "weights.bin";
 export const ALIGNMENT_BYTES = 64;
 
 export const STEP_TOKENS = 256;
-/** From so many tokens a run the int8 kernels win. No draft of the speculator's is that long. */
-export const INT8_TOKENS = 17;
+export const ONNX_EXECUTION: Execution = {
+  stepTokens: STEP_TOKENS,
+  cacheType: "f32",
+  flashAttention: false,
+  promptsApart: true,
+};
 
 const F32: WeightType = { name: "f32", bitsPerWeight: 32 };
 const SCALE_BITS = 16;
@@ -49,13 +54,6 @@ export const ONNX_FORMAT: FileFormat = {
   unevenLayers: true,
   prunesHeads: () => true,
 };
-
-/** A head that is nearly as exact as at 8 bits, and nearly as fast as at 4. */
-export function inTwoStages(type: WeightType): WeightType {
-  return type.grid
-    ? { ...type, bitsPerWeight: type.bitsPerWeight + REST_BITS, twoStage: true }
-    : type;
-}
 
 /** The fused attention takes only such widths, so a narrow or odd head is padded with zeros. */
 export function paddedHeadWidth({ headWidth }: Shape): number {

@@ -82,6 +82,6 @@ export async function writePortableOnnx(
   for (const { own, usual } of planes) {
     graph.output(`present.${usual}`, `next.${own}`, "float32", cache("total_sequence_length"));
   }
-  const moved = graph.rewritten(() => undefined, (place) => ({ ...place, location: DATA_FILE }));
-  await Deno.writeFile(join(folder, GRAPH_FILE), moved.encode());
+  graph.moveWeights(DATA_FILE);
+  await Deno.writeFile(join(folder, GRAPH_FILE), graph.encode());
 }

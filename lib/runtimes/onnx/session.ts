@@ -50,8 +50,7 @@ let shared: { api: Api; environment: Deno.PointerValue; cpu: Deno.PointerValue }
 export class Session implements Disposable {
   #handle: Deno.PointerValue;
 
-  /** With `rests`, its threads sleep as soon as a run ends. */
-  constructor(path: string, threads: number, { rests = false } = {}) {
+  constructor(path: string, threads: number) {
     const { environment, api } = shared ??= start();
     const options = create("CreateSessionOptions");
     try {
@@ -63,7 +62,6 @@ export class Session implements Disposable {
       const entries = {
         "session.set_denormal_as_zero": 1,
         "session.intra_op.spin_duration_us": SPIN_US,
-        "session.force_spinning_stop": Number(rests),
       };
       for (const [key, value] of Object.entries(entries)) {
         call("AddSessionConfigEntry", options, text(key), text(`${value}`));

@@ -2,7 +2,7 @@ import { writeAll } from "../../base/files.ts";
 import type { TensorSpec } from "../../model/block.ts";
 import type { Blocks, Grid, Weights } from "../../model/weights.ts";
 import { ALIGNMENT_BYTES, WEIGHTS_FILE } from "./format.ts";
-import type { DataType, External, Graph } from "../../base/onnx_graph.ts";
+import type { External, Graph } from "../../base/onnx_graph.ts";
 
 /** A matrix that is in the file. */
 export interface StoredMatrix {
@@ -10,8 +10,6 @@ export interface StoredMatrix {
   columns: number;
   data: External;
   quantized?: Grid & { blocks: number; scales: string };
-  /** The second stage of a head. */
-  rest?: { codes: string; scales: string };
 }
 
 /** Streams weights into the file beside the graph, which protobuf's 2 GB cap does not bind. */
@@ -38,21 +36,6 @@ export class WeightFile {
     }
     const parts: Blocks[] = [];
     for (const spec of specs) parts.push((await this.weights.blocks(spec))!);
-    const { rest } = parts[0];
-    return {
-      ...this.#blocks(rows, columns, parts),
-      rest: rest && {
-        codes: this.#constant("int8", [rows, columns], rest.codes),
-        scales: this.#constant("float32", [rows, 1], rest.scales),
-      },
-    };
-  }
-
-  #constant(type: DataType, dims: number[], data: ArrayBufferView): string {
-    return this.graph.constant(type, dims, appendAligned(this.file, [data]));
-  }
-
-  #blocks(rows: number, columns: number, parts: Blocks[]): StoredMatrix {
     const { bits, blockSize } = parts[0];
     const data = appendAligned(this.file, parts.values().map(pack));
     const place = appendAligned(this.file, parts.map(({ scales }) => new Float16Array(scales)));

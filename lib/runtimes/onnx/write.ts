@@ -7,8 +7,6 @@ import { Graph } from "../../base/onnx_graph.ts";
 import { pairedOrder, ropeInputs, ropesOf } from "./rotation.ts";
 import { type StoredMatrix, WeightFile } from "./weight_file.ts";
 
-const SHORTLIST_TOKENS = 128;
-
 /**
  * Writes the graph of one run over B sequences, with S new tokens each. B or S must be 1.
  *
@@ -54,28 +52,7 @@ class StepGraph {
     const [normed] = this.#addAndNorm(outputNorm, residual, update);
     const wanted = graph.op("Gather", [normed, graph.input("rows", "int32")], { axis: 1 });
     const head = headSpec === embedding ? table : await file.matrix(headSpec);
-    const logits = this.#multiply(wanted, head, "");
-    graph.output("logits", head.rest ? this.#refine(logits, wanted, head) : logits);
-  }
-
-  /** Adds the remainder of the head's weights for the likeliest tokens. */
-  #refine(logits: string, hidden: string, head: StoredMatrix): string {
-    const { graph } = this;
-    const count = graph.integers(Math.min(SHORTLIST_TOKENS, head.rows));
-    const [, best] = graph.ops("TopK", [logits, count], 2, { sorted: 0 });
-    const [codes, scales] = this.#restOf(head, best);
-    const column = graph.op("Unsqueeze", [hidden, graph.integers(3)]);
-    const products = graph.op("Mul", [graph.op("MatMul", [codes, column]), scales]);
-    const changes = graph.op("Squeeze", [products, graph.integers(3)]);
-    return graph.op("ScatterElements", [logits, best, changes], { axis: 2, reduction: "add" });
-  }
-
-  /** `GatherBlockQuantized` would take ten times as long. */
-  #restOf({ rest }: StoredMatrix, indices: string): string[] {
-    const [codes, scales] = [rest!.codes, rest!.scales].map((of) =>
-      this.graph.op("Gather", [of, indices])
-    );
-    return [this.graph.op("Cast", [codes], { to: 1 }), scales];
+    graph.output("logits", this.#multiply(wanted, head, ""));
   }
 
   async #embed(table: StoredMatrix): Promise<string> {
@@ -84,7 +61,6 @@ class StepGraph {
     const { positions: learned, embeddingScale } = modelSpec(this.#shape);
     const tokens = graph.input("tokens", "int32", ["B", "S"]);
     let rows = this.#lookUp(table, tokens);
-    if (table.rest) rows = graph.op("Add", [rows, graph.op("Mul", this.#restOf(table, tokens))]);
     const restore = this.weights.embeddingRestore;
     if (restore) {
       rows = graph.op("Mul", [rows, graph.constant("float32", [width], restore.scale)]);

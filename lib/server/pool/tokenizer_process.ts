@@ -3,7 +3,7 @@ import { setPriority } from "node:os";
 import process from "node:process";
 import { answerRequests } from "../../base/channel.ts";
 import { promptEncoder } from "../../generate/prompt_encoder.ts";
-import { RUNTIMES } from "../../runtimes/registry.ts";
+import { FORMATS } from "../../runtimes/registry.ts";
 import type { TokenizerRequest } from "./long_prompts.ts";
 
 // An engine's threads wait for each other, so one that loses its core stalls the step.
@@ -15,6 +15,6 @@ for (const signal of ["SIGINT", "SIGTERM"] as const) process.on(signal, () => {}
 
 let encode: ReturnType<typeof promptEncoder> | undefined;
 await answerRequests<TokenizerRequest>(async ({ runtime, path, prompt }) => {
-  encode ??= promptEncoder(await RUNTIMES[runtime].loadTokenizer(path));
+  encode ??= promptEncoder(await FORMATS[runtime].loadTokenizer(path));
   return encode(prompt);
 });

@@ -15,7 +15,7 @@ async function seconds(step: () => Promise<unknown>): Promise<number> {
 }
 
 console.log(JSON.stringify({
-  calibration_s: await seconds(async () => (await compiler.compressor()).layout(recipe)),
+  calibration_s: await seconds(() => compiler.source.predict(recipe)),
   write_s: await seconds(() => compiler.compile(recipe)),
   statistics_bytes: calibrationBytes(),
   peak_memory_bytes: 1024 * process.resourceUsage().maxRSS,

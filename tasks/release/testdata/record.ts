@@ -1,13 +1,14 @@
 // Wrote the lists beside it, from a checkout of the first release (commit b752d4e):
-//   deno run -A tasks/release/testdata/record.ts CHECKOUT commands routes exports keys ids
+//   deno run -A tasks/release/testdata/record.ts CHECKOUT commands routes exports keys
+// and `tensors` from the second (fbb8a2a).
 import { resolve } from "node:path";
 import { tempHome } from "../../../lib/base/testing.ts";
 import { commands, exports, routes } from "../interface.ts";
-import { ids, keys } from "../outputs.ts";
+import { keys, tensors } from "../outputs.ts";
 import { Checkout, sample } from "../testing.ts";
 
 const [root, ...names] = Deno.args;
-for (const [name, list] of Object.entries({ commands, routes, exports, keys, ids })) {
+for (const [name, list] of Object.entries({ commands, routes, exports, keys, tensors })) {
   if (!names.includes(name)) continue;
   await using home = await tempHome();
   const facts = await list(new Checkout(resolve(root)), home.path);

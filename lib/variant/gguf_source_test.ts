@@ -3,12 +3,10 @@ import { GGMLQuantizationType, gguf } from "@huggingface/gguf";
 import { tempHome } from "../base/testing.ts";
 import { Evaluator } from "../measure/quality.ts";
 import { openGguf } from "../runtimes/gguf/file.ts";
-import { plainGguf, tinyGguf, variedCheckpoint } from "../runtimes/gguf/testing.ts";
+import { tinyGguf } from "../runtimes/gguf/testing.ts";
 import { foreignGguf } from "../runtimes/llama_cpp/testing.ts";
-import { compile } from "./compile.ts";
+import { compile, Compiler } from "./compile.ts";
 import { givenVariant } from "./given.ts";
-import { GgufCompiler } from "./requantized.ts";
-import { stockVariant } from "./stock.ts";
 
 const calibrationTokens = 1024;
 
@@ -31,9 +29,9 @@ Deno.test("compile rounds a precise GGUF file again, and refuses what needs a ch
       [source, {}, /give the --precision/],
       [source, { precision: "q4", runtime: "onnx" }, /--runtime onnx needs a checkpoint/],
       [source, { precision: "q4", prune: 0.2 }, /--prune needs a checkpoint/],
-      [source, { precision: "mix50" }, /--precision mix50 needs a checkpoint/],
+      [source, { precision: "q8", calibrationTokens }, /leave out --calibration-tokens/],
       [source, { maxSize: 1e6, method: "quick" }, /leave out --method quick/],
-      [source, { maxSize: 1e4 }, /smallest variant .* raise --max-size/],
+      [source, { maxSize: 1e4 }, /smallest gguf variant .* raise --max-size/],
       [source, { precision: "bpw2" }, /needs [\d.]+ bits a weight or more/],
       [path, { precision: "q2_k" }, /is q4, and rounding it again/],
     ]
@@ -64,9 +62,10 @@ for (const name of ["lfm2", "qwen35", "granitehybrid"]) {
 Deno.test("a solved file keeps its source's metadata, and the solver foretells its KL", async () => {
   await using home = await tempHome();
   const source = await tinyGguf(home.path, "qwen3", "f16");
-  const compiler = await GgufCompiler.open(await givenVariant(source), { calibrationTokens });
-  const variant = await compiler.compile("bpw6");
-  const { predictedKl, layout } = await (await compiler.compressor()).solve("bpw6");
+  const compiler = await Compiler.open(source, { calibrationTokens });
+  const recipe = await compiler.recipeFor({ precision: "bpw6" });
+  const variant = await compiler.compile(recipe);
+  const { predictedKl, layout } = await compiler.source.predict(recipe);
   const kl = await (await klFrom(source))(variant);
   assert.ok(predictedKl > kl / 2 && predictedKl < 2 * kl, `${predictedKl} against ${kl}`);
   assert.deepEqual(layout.types, variant.layout.types);
@@ -75,15 +74,4 @@ Deno.test("a solved file keeps its source's metadata, and the solver foretells i
   const [before, after] = [await read(source), await read(variant.path)];
   const { "general.file_type": _, ...kept } = before.metadata;
   assert.deepEqual(after.metadata, { ...kept, "lathe.precision": "bpw6" });
-});
-
-Deno.test("a file's stock variant is the one that its checkpoint would give", async () => {
-  await using home = await tempHome();
-  const checkpoint = await variedCheckpoint(home.path, "llama", { hidden_size: 256, head_dim: 64 });
-  const source = await plainGguf(checkpoint, home.path);
-  const stock = await (await GgufCompiler.open(await givenVariant(source), {})).stock();
-  const kl = await klFrom((await stockVariant(checkpoint)).path);
-  const plain = await compile(source, { precision: "q4_k_m", method: "quick" });
-  const [near, far] = [await kl(stock), await kl(plain)];
-  assert.ok(near < far / 4, `${near} against ${far}`);
 });

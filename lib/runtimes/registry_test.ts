@@ -1,9 +1,9 @@
 import assert from "node:assert/strict";
-import { runLathe, tempHome, withEnv } from "../../base/testing.ts";
-import { findTiming, hostRows, storePath } from "../../measure/store.ts";
-import { tinyCheckpoint } from "../../model/testing.ts";
-import { compile } from "../../variant/compile.ts";
-import { withEngine } from "../../variant/target.ts";
+import { runLathe, tempHome, withEnv } from "../base/testing.ts";
+import { findTiming, hostRows, storePath } from "../measure/store.ts";
+import { tinyCheckpoint } from "../model/testing.ts";
+import { compile } from "../variant/compile.ts";
+import { withEngine } from "../variant/target.ts";
 
 Deno.test("--engine", async (t) => {
   await using home = await tempHome();
@@ -19,7 +19,7 @@ Deno.test("--engine", async (t) => {
       await assert.rejects(engineFor({ ...setting, engine: "lathe" }), { name: "InputError" });
     }
     await assert.rejects(
-      engineFor({ engine: "lathe" }, await compile(model)),
+      engineFor({ engine: "lathe" }, await compile(model, { runtime: "onnx" })),
       /GGUF variants only/,
     );
   });
