@@ -1,35 +1,58 @@
-/** How many of JSONSchemaBench's real schemas the server takes, and whether their output is valid. */
-import { readdirSync } from "node:fs";
+/** How many of JSONSchemaBench's real schemas the server takes, and what can be written under them. */
+import { Buffer } from "node:buffer";
+import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { InputError } from "../../lib/base/errors.ts";
-import { digest, readJson } from "../../lib/base/files.ts";
+import { parseExactJson } from "../../lib/base/exact_json.ts";
+import { digest } from "../../lib/base/files.ts";
 import { userPath } from "../../lib/base/paths.ts";
 import { progress } from "../../lib/base/progress.ts";
-import { grammarOf } from "../../lib/generate/grammar/source.ts";
 import { constraintProbe, validatorOf } from "../../lib/generate/grammar/testing.ts";
 import { Refusal } from "../../lib/generate/protocol.ts";
 import { LIMITS } from "../../lib/server/limits.ts";
-import type { RealSchemasResult, SchemaSet } from "../../lib/site/benchmarks.ts";
 import { benchCommand, publish, table, wholeNumber } from "../cli.ts";
+
+/** The benchmark's own. Its folder of instances holds others too. */
+const SETS = [
+  ..."easy hard medium trivial ultra".split(" ").map((level) => `Github_${level}`),
+  ..."Glaiveai2K JsonSchemaStore Kubernetes Snowplow WashingtonPost".split(" "),
+];
+const COUNTS = [
+  "schemas",
+  "accepted",
+  "valid_instances",
+  "written",
+  "written_as_given",
+  "invalid_instances",
+  "invalid_allowed",
+  "checked",
+  "outputs",
+  "invalid",
+] as const;
+type Counts = Record<typeof COUNTS[number], number>;
+
+interface Entry {
+  schema: unknown;
+  tests?: { valid: boolean; data: unknown }[];
+}
 
 export default benchCommand(
   "jsonschemabench",
   "Run a sample of JSONSchemaBench's real schemas through the server's constraints",
-  "bench jsonschemabench jsonschemabench/data",
+  "bench jsonschemabench jsonschemabench/maskbench/data",
 )
-  .argument("<folder>", "a folder for each set, with a file for each schema", userPath)
+  .argument("<folder>", "a file for each schema, with valid and invalid instances", userPath)
   .option("--each <n>", "schemas from each set", wholeNumber(), 50)
+  .option("--skip <n>", "pass over so many of each set first, for another sample", wholeNumber())
   .option("--samples <n>", "random outputs to try for each schema", wholeNumber(), 3)
-  .option("--seed <n>", "chooses the sample", wholeNumber(), 1)
+  .option("--seed <n>", "orders each set", wholeNumber(), 1)
   .action(async (folder: string, flags) => {
     const result = await benchSets(folder, flags);
     await publish(flags, result, ({ sets, faults }) =>
       [
         table([
-          ["set", "schemas", "accepted", "narrowed", "outputs", "invalid"],
-          ...sets.map(({ name, schemas, accepted, narrowed, outputs, invalid }) =>
-            [name, schemas, accepted, narrowed, outputs, invalid].map(String)
-          ),
+          ["set", ...COUNTS.map((name) => name.replaceAll("_", " "))],
+          ...sets.map((set) => [set.name, ...COUNTS.map((name) => `${set[name]}`)]),
         ]),
         ...faults,
       ].join("\n"));
@@ -38,56 +61,73 @@ export default benchCommand(
 
 async function benchSets(
   folder: string,
-  { each, samples, seed }: Record<"each" | "samples" | "seed", number>,
-): Promise<RealSchemasResult> {
-  const names = readdirSync(folder, { withFileTypes: true }).filter((entry) => entry.isDirectory())
-    .map(({ name }) => name).sort();
-  if (!names.length) throw new InputError(`${folder} holds no folders of schemas`);
+  { each, samples, seed, skip = 0 }: Record<"each" | "samples" | "seed", number> & {
+    skip?: number;
+  },
+) {
+  const all = readdirSync(folder).filter((file) => SETS.includes(file.split("---")[0]));
+  if (!all.length) throw new InputError(`${folder} holds no files like ${SETS[0]}---o1.json`);
   const probe = constraintProbe();
-  const [sets, faults]: [SchemaSet[], string[]] = [[], []];
+  const faults: string[] = [];
   const refusals: Record<string, number> = {};
   const refuse = (cause: string) => void (refusals[cause] = (refusals[cause] ?? 0) + 1);
 
-  async function judge(set: SchemaSet, file: string): Promise<void> {
-    const source = {
-      kind: "schema" as const,
-      schema: await readJson(join(folder, set.name, file)),
-    };
-    if (JSON.stringify(source).length > LIMITS.constraintCharacters) return refuse("(too long)");
-    let texts: string[];
-    try {
-      texts = await probe.samples(source, samples);
-    } catch (error) {
-      if (!(error instanceof Refusal)) throw error;
-      return refuse(/"(.*?)"/.exec(error.message)?.[1] ?? "(too large a grammar, or nothing fits)");
-    }
+  /** A refusal, even midway, leaves the schema's valid instances unwritten. */
+  async function judge(set: Counts, file: string): Promise<void> {
+    const text = readFileSync(join(folder, file), "utf8");
+    const { schema, tests = [] } = parseExactJson(text) as Entry;
+    const { tests: spelt = [] } = parseExactJson(text, { keepSpelling: true }) as Entry;
+    const [valid, invalid] = [tests.filter((t) => t.valid), spelt.filter((t) => !t.valid)];
+    set.schemas++;
+    set.valid_instances += valid.length;
+    set.invalid_instances += invalid.length;
+    if (Buffer.byteLength(JSON.stringify(schema)) > LIMITS.bodyBytes) return refuse("(too long)");
+    const source = { kind: "schema" as const, schema };
+    const texts = await probe.samples(source, samples);
+    const { takes, spell } = await probe.writer(source);
+    const verdicts = [...valid, ...invalid].map(({ data }) => {
+      const asGiven = takes(JSON.stringify(data));
+      return { asGiven, written: asGiven || spell(data) !== undefined };
+    });
     set.accepted++;
-    if (grammarOf(source).unenforced.length) set.narrowed++;
+    for (const [at, { asGiven, written }] of verdicts.entries()) {
+      if (at < valid.length) {
+        set.written += Number(written);
+        set.written_as_given += Number(asGiven);
+      } else if (written) {
+        set.invalid_allowed++;
+        faults.push(`${file}: allows ${JSON.stringify(invalid[at - valid.length].data)}`);
+      }
+    }
     let isValid;
     try {
-      isValid = validatorOf(source.schema);
+      isValid = validatorOf(schema);
     } catch {
       return;
     }
-    const invalid = texts.filter((text) => !isValid(text));
+    const wrong = texts.filter((text) => !isValid(text));
     set.checked += Number(texts.length > 0);
     set.outputs += texts.length;
-    set.invalid += invalid.length;
-    faults.push(...invalid.map((text) => `${set.name}/${file}: writes ${text}`));
+    set.invalid += wrong.length;
+    faults.push(...wrong.map((text) => `${file}: writes ${text}`));
   }
 
-  using bar = progress("Compiling", names.length * each);
-  for (const name of names) {
+  using bar = progress("Compiling", SETS.length * each);
+  const sets = [];
+  for (const name of SETS) {
     // Ordered by a hash, so that the sample is the same everywhere and owes nothing to the names.
-    const files = readdirSync(join(folder, name)).map((file) => `${digest([seed, file])} ${file}`)
-      .sort()
-      .slice(0, each).map((entry) => entry.slice(entry.indexOf(" ") + 1));
-    const set = { name, schemas: files.length, accepted: 0, narrowed: 0 };
-    sets.push({ ...set, checked: 0, outputs: 0, invalid: 0 });
+    const files = all.filter((file) => file.startsWith(`${name}---`))
+      .map((file) => `${digest([seed, file])} ${file}`).sort()
+      .slice(skip, skip + each).map((entry) => entry.slice(entry.indexOf(" ") + 1));
+    const set = Object.fromEntries(COUNTS.map((count) => [count, 0])) as Counts;
     for (const file of files) {
-      await judge(sets.at(-1)!, file);
+      await judge(set, file).catch((error) => {
+        if (!(error instanceof Refusal)) throw error;
+        refuse(/"(.*?)"/.exec(error.message)?.[1] ?? "(nothing fits)");
+      });
       bar.advance();
     }
+    sets.push({ name, ...set });
   }
-  return { seed, sets, refusals, faults };
+  return { seed, skip, sets, refusals, faults };
 }

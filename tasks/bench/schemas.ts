@@ -1,7 +1,7 @@
-import { readdirSync } from "node:fs";
+import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { InputError } from "../../lib/base/errors.ts";
-import { readJson } from "../../lib/base/files.ts";
+import { parseExactJson } from "../../lib/base/exact_json.ts";
 import { userPath } from "../../lib/base/paths.ts";
 import { constraintProbe, validatorOf } from "../../lib/generate/grammar/testing.ts";
 import { Refusal } from "../../lib/generate/protocol.ts";
@@ -41,7 +41,7 @@ export async function benchSchemas(folder: string, samplesEach: number) {
   const names = readdirSync(folder).filter((name) => name.endsWith(".json")).sort();
   if (!names.length) throw new InputError(`${folder} holds no JSON files`);
   const probe = constraintProbe();
-  // Over the enforced schemas. A grammar may refuse a valid instance, for its key order say.
+  // Over the enforced schemas. A grammar may refuse a valid instance, for an undeclared key say.
   const instances = { invalid: 0, invalid_allowed: 0, valid: 0, valid_allowed: 0 };
   const samples = {
     checked: 0,
@@ -64,10 +64,11 @@ export async function benchSchemas(folder: string, samplesEach: number) {
       refusals[keyword] = (refusals[keyword] ?? 0) + 1;
       return "refused";
     }
+    const { spell } = await probe.writer(source);
     for (const { data, valid } of tests) {
       const kind = valid ? "valid" : "invalid";
       instances[kind]++;
-      if (!await probe.allows(source, JSON.stringify(data))) continue;
+      if (spell(data) === undefined) continue;
       instances[`${kind}_allowed`]++;
       if (!valid) faults.push(`${description}: allows ${JSON.stringify(data)}`);
     }
@@ -86,7 +87,7 @@ export async function benchSchemas(folder: string, samplesEach: number) {
   const total: Tally = { enforced: 0, refused: 0, wrong: 0 };
   for (const file of names) {
     const tally: Tally = { enforced: 0, refused: 0, wrong: 0 };
-    for (const group of await readJson(join(folder, file)) as Group[]) {
+    for (const group of parseExactJson(readFileSync(join(folder, file), "utf8")) as Group[]) {
       const verdict = await judge(group);
       tally[verdict]++;
       total[verdict]++;

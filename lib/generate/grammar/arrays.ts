@@ -1,95 +1,108 @@
-/** The grammar of a JSON array, and whether a given array fits. */
-import { evaluators, holds, listedValues, type Part, typesOf } from "./conjunction.ts";
-import type { SchemaConverter } from "./json_schema.ts";
-import type { Json, Schema } from "./keywords.ts";
-import { alt, type Expr, NEVER, optional, seq, SET_MARK } from "./rules.ts";
-import { atLeast, atMost, canAlwaysGoOn, COMMA } from "./scalars.ts";
+/** What an array's view demands of its next item, and of the items after that. */
+import { type Atom, FALSE, type Formula, partsOf, TRUE } from "./formula.ts";
+import type { Solver } from "./solver.ts";
+import type { Value } from "./values.ts";
+import { spend } from "./work.ts";
 
-export function arrayRule(converter: SchemaConverter, parts: Part[]): Expr {
-  const [min, max] = [atLeast(parts, "minItems"), atMost(parts, "maxItems")];
-  const unique = parts.find(({ schema }) => schema.uniqueItems);
-  if (!unique || max <= 1) return seq("[", items(converter, parts, min, max), "]");
-  const cases = prefixLength(parts) ? [] : converter.choices.cases(itemSchemas(parts, 0));
-  const lists = cases.map(listedValues);
-  if (cases.length && lists.every(Boolean)) {
-    const values = lists.flatMap((list, at) => list!.filter((v) => converter.fits(v, cases[at])));
-    const distinct = values.filter((value, at) => !holds(values.slice(0, at), value));
-    return seq("[", subsequences(converter, distinct, min, max), "]");
+export interface NextItem {
+  demand: Formula;
+  rest(item: Value): Formula;
+}
+
+export function nextItem(solver: Solver, view: Formula): NextItem {
+  const examples: Value[] = [];
+  const { demand, rest } = firstItem(solver, view, (items) => examples.push(...items as Value[]));
+  if (isUniform(partsOf("and", view)) || !solver.atoms(view).includes(solver.unique)) {
+    return { demand, rest };
   }
-  const open = (["string", "integer"] as const).filter((type) => {
-    const own = cases.filter((each) => typesOf(each).includes(type));
-    return own.length && own.every((each) => canAlwaysGoOn(each, type));
+  // `demand` does not know that the item is used up. If the rest needs it, every example has it.
+  const needed = examples.filter((item) => !solver.isPossible(rest(item), "array"));
+  // Nor does it know that the item may be the one that comes twice.
+  const sure = (solver.example(view, "array") as Value[] | undefined)?.slice(0, 1) ?? [];
+  const spared = solver.and([demand, solver.not(solver.among(needed))]);
+  const lacking = sure.filter((item) => !solver.holds(spared, item));
+  return { demand: solver.or([spared, solver.among(lacking)]), rest };
+}
+
+function firstItem(solver: Solver, view: Formula, onRest?: (rest: Value) => void): NextItem {
+  const holed = solver.rewrite(view, (atom) => {
+    if (atom.op !== "items") return atom;
+    const { value, most, from, to } = atom;
+    const later = (most: number) => solver.items(value, most, Math.max(0, from - 1), to - 1);
+    if (from > 0) return later(most);
+    if (value === TRUE) return later(most - 1);
+    return solver.and([later(most), solver.or([solver.hole(solver.not(value)), later(most - 1)])]);
   });
-  const reason = converter.refusal(
-    "uniqueItems",
-    unique,
-    "its items are not listed, text or integers",
-  );
-  const isPlain = cases.every((each) =>
-    typesOf(each).every((type) => open.includes(type as "string"))
-  );
-  if (open.length && (isPlain || !converter.isLenient)) {
-    if (!isPlain) converter.omit(reason);
-    const plain = converter.document.derive({ type: open });
-    return seq("[", optional(SET_MARK), items(converter, parts, min, max, plain), "]");
-  }
-  if (min > 1 && !converter.isLenient) throw reason;
-  converter.omit(reason);
-  return seq("[", items(converter, parts, min, converter.isLenient ? max : 1), "]");
-}
-
-export function arrayFits(converter: SchemaConverter, value: Json[], parts: Part[]): boolean {
-  const isUnique = parts.some(({ schema }) => schema.uniqueItems);
-  return value.length >= atLeast(parts, "minItems") && value.length <= atMost(parts, "maxItems") &&
-    value.every((item, at) =>
-      !(isUnique && holds(value.slice(0, at), item)) &&
-      converter.fitsAll(item, itemSchemas(parts, at))
-    );
-}
-
-function prefixLength(parts: Part[]): number {
-  return Math.max(0, ...parts.map(({ schema }) => schema.prefixItems?.length ?? 0));
-}
-
-function itemSchemas(parts: Part[], index: number): Schema[] {
-  const own = ({ schema }: Part) => schema.prefixItems?.[index] ?? schema.items;
-  return parts.map((part) => {
-    const { unevaluatedItems = true } = part.schema;
-    const isEvaluated = unevaluatedItems === true ||
-      evaluators(part, parts).some((each) => own(each) !== undefined);
-    return own(part) ?? (isEvaluated || unevaluatedItems);
-  });
-}
-
-function items(
-  converter: SchemaConverter,
-  parts: Part[],
-  min: number,
-  max: number,
-  also: Schema = true,
-): Expr {
-  if (min > max) return NEVER;
-  const { rules } = converter;
-  const item = (index: number) => converter.value([...itemSchemas(parts, index), also]);
-  const head = Math.min(max, Math.max(1, prefixLength(parts)));
-  let rest = rules.repeat(seq(COMMA, item(head)), Math.max(0, min - head), max - head);
-  for (let index = head - 1; index >= 0; index--) {
-    const more = seq(index ? COMMA : "", item(index), rest);
-    rest = rules.name(index < min ? more : optional(more));
-  }
-  return rest;
-}
-
-/** Listed values are distinct if they come in their listed order. */
-function subsequences({ rules }: SchemaConverter, values: Json[], min: number, max: number): Expr {
-  const id = rules.uniqueId();
-  const from = (index: number, count: number): Expr => {
-    if (index === values.length || count === max) return count >= min ? "" : NEVER;
-    const counted = max >= values.length ? Math.min(count + 1, Math.max(min, 1)) : count + 1;
-    return rules.define(`set ${id} ${index} ${count}`, () => {
-      const item = seq(count ? COMMA : "", JSON.stringify(values[index]));
-      return alt(seq(item, from(index + 1, counted)), from(index + 1, count));
-    });
+  const without = (item: Value) => solver.items(solver.among([item]), 0);
+  return {
+    demand: solver.demand(holed, "array", onRest),
+    rest: (item) =>
+      solver.rewrite(
+        solver.fill(holed, item),
+        (atom) => atom.op === "unique" ? solver.and([atom, without(item)]) : atom,
+      ),
   };
-  return from(0, 0);
+}
+
+export function arrayExample(solver: Solver, literals: Formula[]): Value[] | undefined {
+  const view = solver.and(literals);
+  if (view === FALSE) return undefined;
+  if (solver.holds(view, [])) return [];
+  const limits = literals.filter((literal) => literal.op === "items");
+  const needs = literals.map((literal) => solver.not(literal)).filter((it) => it.op === "items");
+  const each = solver.and(
+    limits.filter(({ most, to }) => !most && to === Infinity).map(({ value }) => solver.not(value)),
+  );
+  const repeats = solver.not(solver.unique);
+  if (literals.includes(repeats)) {
+    const item = solver.example(each);
+    if (item === undefined) return undefined;
+    const twice = solver.not(solver.items(solver.among([item]), 1));
+    return arrayExample(solver, literals.map((literal) => literal === repeats ? twice : literal));
+  }
+  const tooMany = (need: Atom<"items">) =>
+    limits.some(({ value, from, to, most }) =>
+      (value === TRUE || value === need.value) && from <= need.from && to >= need.to &&
+      most <= need.most
+    );
+  if (needs.some(tooMany)) return undefined;
+  if (isUniform(literals)) {
+    const count = Math.max(...needs.map(({ most }) => most + 1));
+    return uniformItems(solver, each, count, literals.includes(solver.unique));
+  }
+  // Where places do not matter, an item that is needed may as well come first.
+  const need = [...limits, ...needs].every(isEverywhere) && needs.find((it) => it.value !== TRUE);
+  const first = need ? solver.not(solver.items(need.value, 0, 0, 1)) : TRUE;
+  const { demand, rest } = firstItem(solver, solver.and([view, first]));
+  for (const tried: Value[] = [];;) {
+    const item = solver.example(solver.and([demand, solver.not(solver.among(tried))]));
+    if (item === undefined) return undefined;
+    const others = solver.example(rest(item), "array");
+    if (others) return [item, ...others as Value[]];
+    tried.push(item);
+  }
+}
+
+function uniformItems(solver: Solver, each: Formula, count: number, areUnique: boolean) {
+  spend(count / 16, "size");
+  const items: Value[] = [];
+  while (items.length < count) {
+    const item = items.length && !areUnique
+      ? items[0]
+      : solver.example(solver.and([each, solver.not(solver.among(items))]));
+    if (item === undefined) return undefined;
+    items.push(item);
+  }
+  return items;
+}
+
+const isEverywhere = ({ from, to }: Atom<"items">) => from === 0 && to === Infinity;
+
+/** Whether they only limit the length, and ask the same of every item. */
+function isUniform(literals: Formula[]): boolean {
+  return literals.every((literal) => {
+    const atom = literal.op === "not" ? literal.part : literal;
+    if (atom.op !== "items") return literal.op === "unique";
+    return isEverywhere(atom) && (atom.value === TRUE || (atom === literal && !atom.most));
+  });
 }

@@ -1,28 +1,37 @@
 /** The grammar of tool calls, in any of the formats that models know. */
-import { BARE_JSON, type CallFormat, looseParts, loosePattern } from "../../chat/call_formats.ts";
+import { type CallFormat, looseParts, loosePattern } from "../../chat/call_formats.ts";
 import type { Tool } from "../../chat/conversation.ts";
-import { SchemaConverter } from "./json_schema.ts";
-import type { JsonType } from "./keywords.ts";
+import { Refusal } from "../protocol.ts";
+import { formOf, WORD } from "./arguments.ts";
+import { readSchema } from "./json_schema.ts";
+import { JsonValues } from "./json_value.ts";
+import type { Unenforceable } from "./keywords.ts";
 import type { Language, Languages } from "./language.ts";
-import type { ObjectSyntax } from "./objects.ts";
-import { alt, chars, type Expr, optional, type Rules, seq } from "./rules.ts";
-import { jsonTypes, parametersOf } from "./tool_parameters.ts";
+import type { Matcher } from "./matcher.ts";
+import { alt, type Expr, matching, optional, type Rules, seq, textOf } from "./rules.ts";
+import type { Solver } from "./solver.ts";
+import { parametersOf } from "./tool_parameters.ts";
 
-export function callsRule(
+/** `unenforced` is told what is left free of the tools that are not strict. */
+export async function callsRule(
   { tools, parallel }: { tools: Tool[]; parallel: boolean },
   format: CallFormat,
   rules: Rules,
-  languages: Languages,
-): Expr {
-  const loose = (text: string) => looseText(text, rules, languages);
+  solver: Solver,
+  unenforced: Set<string>,
+): Promise<Expr> {
+  const word = () => textOf(solver.languages.pattern(`^${WORD}$`));
+  const loose = (text: string) => seq(...looseParts<Expr>(text, (exact) => exact, optional, word));
   const [before, middle, after] = format.call.map(loose);
-  const object = format.argument && taggedObject(format.argument);
-  const bodies = tools.map((tool) => {
-    const document = parametersOf(tool);
-    const converter = new SchemaConverter(rules, languages, document, !tool.strict);
-    const syntax = object && { name: "tags", object };
-    return seq(tool.name, middle, converter.value([document.root], syntax));
-  });
+  const bodies: Expr[] = [];
+  for (const tool of tools) {
+    const values = await argumentsOf(tool, format, rules, solver, unenforced).catch((error) => {
+      if (tool.strict || !(error instanceof Refusal)) throw error;
+      unenforced.add(`parameters of ${tool.name}`);
+      return argumentsOf({ ...tool, parameters: {} }, format, rules, solver, unenforced);
+    });
+    bodies.push(seq(tool.name, middle, matching(() => values)));
+  }
   const call = rules.name(seq(before, alt(...bodies), after));
   const { open = "", separator, close = "" } = format;
   const more = parallel && separator !== undefined
@@ -39,29 +48,30 @@ export function textLanguage(format: CallFormat, tools: Tool[], languages: Langu
   return languages.not(languages.pattern(`^\\s*${start}(${names})"`));
 }
 
-function looseText(text: string, rules: Rules, languages: Languages): Expr {
-  const word = () => languages.toRules(languages.pattern("^\\w{1,16}$"), rules, chars);
-  return seq(...looseParts<Expr>(text, (exact) => exact, optional, word));
-}
-
-function taggedObject(tags: NonNullable<CallFormat["argument"]>): ObjectSyntax {
-  const [beforeKey, afterKey, beforeValue, afterValue] = tags;
-  return {
-    open: "",
-    separator: "",
-    close: "",
-    member(converter, key, schemas) {
-      const { languages, rules, document } = converter;
-      const loose = (text: string) => looseText(text, rules, languages);
-      const isDeclared = typeof key === "string";
-      const types: JsonType[] = [...jsonTypes(document, isDeclared ? key : undefined)];
-      const banned = [RegExp.escape(afterValue.trim()), ...types.map((type) => BARE_JSON[type])];
-      const bareStrings = languages.not(languages.or(...banned.map((p) => languages.pattern(p))));
-      const name = isDeclared
-        ? key
-        : languages.toRules(languages.and(key, languages.pattern("^[\\w.-]+$")), rules, chars);
-      const value = converter.value(schemas, { name: `bare ${bareStrings.id}`, bareStrings });
-      return seq(loose(beforeKey), name, loose(afterKey), beforeValue, value, afterValue);
-    },
-  };
+async function argumentsOf(
+  tool: Tool,
+  format: CallFormat,
+  rules: Rules,
+  solver: Solver,
+  unenforced: Set<string>,
+): Promise<Matcher> {
+  const omissions: Unenforceable[] = [];
+  const document = await rules.run(() => parametersOf(tool));
+  const formula = await rules.run(() =>
+    readSchema(solver, document, {
+      defer: (task) => rules.defer(task),
+      omit: tool.strict ? undefined : (reason) => omissions.push(reason),
+    })
+  );
+  const matcher = await rules.run(() => {
+    const { syntax, writable } = formOf(format, document, solver);
+    // A function fails on an argument that it does not know.
+    return new JsonValues(solver, { isClosed: true }).matcher(
+      solver.and([formula, writable]),
+      syntax,
+    );
+  });
+  if (!matcher) throw new Refusal(`No finite output fits ${document.param}`, "tools");
+  for (const { keyword, path } of omissions) unenforced.add(`${keyword} at ${path}`);
+  return matcher;
 }

@@ -3,23 +3,24 @@ import { Buffer } from "node:buffer";
 import { digest } from "../../base/files.ts";
 import type { Tokenizer } from "../../model/tokenizer.ts";
 import { type ConstraintSource, Refusal } from "../protocol.ts";
-import { END_TOKEN as END, SET_MARK_TOKEN } from "./ebnf.ts";
-import { compileGrammar, type ReadyGrammar } from "./grammar_thread.ts";
-import { afterByte, type OpenSet } from "./sets.ts";
+import { after, type Matcher } from "./matcher.ts";
+import { type Grammar, grammarOf } from "./source.ts";
 import { sortVocabulary, type Vocabulary } from "./vocabulary.ts";
-import type { Matcher } from "./xgrammar.ts";
+import { MAX_STEPS } from "./work.ts";
 
 const SPACE = 32;
-/** A grammar that holds a thread counts as ten. */
+/** Grammars are kept while their work so far, which bounds their memory, is under this. */
+const CACHED_STEPS = 300_000;
 const CACHED_GRAMMARS = 32;
-/** After this many rejected draws, masking the whole vocabulary is cheaper than going on. */
+/** After this many rejected draws in a row, masking by the grammar is cheaper than going on. */
 const LAZY_DRAWS = 12;
-/** A very ambiguous grammar would slow everyone. This is far more time than any other needs. */
-const [FIRST_ALLOWANCE_MS, TOKEN_ALLOWANCE_MS] = [2000, 10];
+/** How many beginnings of tokens that masking may try, for each of those draws. */
+const MASK_TRIES = 2000;
+/** What a sequence's allowance of work regains with each token, and what a guess may take. */
+const TOKEN_STEPS = 20_000;
 
 export class ConstraintCompiler {
-  readonly #grammars = new Map<string, ReadyGrammar>();
-  readonly #compiling = new Map<string, Promise<unknown>>();
+  readonly #grammars = new Map<string, Grammar>();
   #vocabulary?: Promise<Vocabulary>;
 
   constructor(private readonly tokenizer: Tokenizer) {}
@@ -31,31 +32,20 @@ export class ConstraintCompiler {
     signal?: AbortSignal,
   ): Promise<Constraint[]> {
     const vocabulary = await (this.#vocabulary ??= sortVocabulary(this.tokenizer));
-    const key = digest(source);
-    // Another request's client may leave, and then this one compiles it.
-    while (this.#compiling.has(key)) await this.#compiling.get(key)!.catch(() => {});
-    let grammar = this.#grammars.get(key);
-    if (!grammar) {
-      const compiling = compileGrammar(source, signal);
-      this.#compiling.set(key, compiling);
-      try {
-        grammar = await compiling;
-      } finally {
-        this.#compiling.delete(key);
-      }
-    }
-    this.#keep(key, grammar);
-    const matchers = await Promise.all(Array.from({ length: count }, () => grammar.matcher()));
-    return matchers.map((matcher) => new Constraint(matcher, vocabulary, grammar.unenforced));
+    const key = source.cachePrompt === false ? undefined : digest(source);
+    const grammar = this.#grammars.get(key!) ?? await grammarOf(source, signal);
+    if (key) this.#keep(key, grammar);
+    return Array.from({ length: count }, () => new Constraint(grammar, vocabulary));
   }
 
-  #keep(key: string, grammar: ReadyGrammar): void {
+  #keep(key: string, grammar: Grammar): void {
     this.#grammars.delete(key);
     this.#grammars.set(key, grammar);
-    let weight = 0;
-    for (const [older, each] of [...this.#grammars].reverse()) {
-      weight += each.holdsThread ? 10 : 1;
-      if (weight > CACHED_GRAMMARS && this.#grammars.delete(older)) each.dispose();
+    let [steps, count] = [0, 0];
+    for (const [each, { work }] of [...this.#grammars].reverse()) {
+      if (steps + work.steps > CACHED_STEPS || ++count > CACHED_GRAMMARS) {
+        this.#grammars.delete(each);
+      } else steps += work.steps;
     }
   }
 }
@@ -64,155 +54,148 @@ export class ConstraintCompiler {
 export class Constraint {
   /** Whether the output is whole and nothing may follow it. */
   closed = false;
-  #set?: OpenSet;
-  #allowanceMs = FIRST_ALLOWANCE_MS;
-  #deadlineMs = 0;
-  #assumedBytes = 0;
+  readonly unenforced: string[];
+  #taken: Matcher;
+  /** After the guessed tokens too. */
+  #assumed: Matcher;
+  #stepsLeft = MAX_STEPS;
 
-  constructor(
-    private readonly matcher: Matcher,
-    private readonly vocabulary: Vocabulary,
-    readonly unenforced: string[],
-  ) {}
+  constructor(private readonly grammar: Grammar, private readonly vocabulary: Vocabulary) {
+    this.#taken = this.#assumed = grammar.start;
+    this.unenforced = grammar.unenforced;
+  }
 
   /**
-   * Draws until a token fits, and takes it. Each rejection masks every token that fails for the
-   * same reason, so that a few draws are enough.
+   * Draws until a token fits, and takes it. `draw` may ask first whether one fits. Each rejection
+   * masks every token that fails for the same reason, so that a few draws are enough.
    */
-  choose(logits: Float32Array, draw: () => number | undefined): number {
-    const { spellings, sorted, stopIds } = this.vocabulary;
-    this.#deadlineMs = performance.now() + this.#allowanceMs + TOKEN_ALLOWANCE_MS;
-    for (let draws = 1;; draws++) {
-      const token = draw();
-      if (token === undefined) throw new Error("No token of the model continues the grammar");
-      if (stopIds.includes(token) && this.#allows(END)) return token;
-      const spelling = spellings[token];
-      const taken = this.#take(spelling);
-      if (spelling && taken === spelling.length && this.#keepsSetsUnique(spelling)) {
-        this.closed = this.#allows(END) && !this.#allowsAnyByte();
-        this.#allowanceMs = Math.min(FIRST_ALLOWANCE_MS, this.#timeLeftMs());
-        return token;
-      }
-      logits[token] = -Infinity;
-      if (taken) {
-        const start = spelling.slice(0, taken);
-        const [from, to] = [start, `${start}\u0100`].map((at) => this.#find(0, sorted.length, at));
-        this.#mask(logits, start, from, to, false);
-        this.matcher.rollBack(taken);
-      }
-      if (draws === 1 || draws === LAZY_DRAWS) this.#mask(logits, "", 0, sorted.length, draws > 1);
-    }
+  choose(
+    logits: Float32Array,
+    draw: (fits: (token: number) => boolean) => number | undefined,
+  ): number {
+    const { work } = this.grammar;
+    const before = work.steps;
+    const { fits, reached } = this.#judge(this.#taken, logits);
+    const token = work.run(() => {
+      let token;
+      do {
+        token = draw(fits);
+        if (token === undefined) throw new Error("No token of the model continues the grammar");
+      } while (!fits(token));
+      this.#taken = this.#assumed = reached.get(token)!;
+      this.closed = this.#taken.done && !nextBytes(this.#taken, 1).length;
+      return token;
+    }, this.#stepsLeft);
+    this.#stepsLeft = Math.min(MAX_STEPS, this.#stepsLeft - (work.steps - before) + TOKEN_STEPS);
+    return token;
   }
 
   /** A quick guess at what `choose` would give. It takes nothing. */
   peek(logits: Float32Array, draw: () => number | undefined): number | undefined {
-    const { spellings, sorted, stopIds } = this.vocabulary;
-    for (let draws = 1; draws <= LAZY_DRAWS; draws++) {
-      const token = draw();
-      if (token === undefined || (stopIds.includes(token) && this.#allows(END))) return token;
-      const taken = this.#take(spellings[token]);
-      this.#back(taken);
-      if (taken && taken === spellings[token].length) return token;
-      logits[token] = -Infinity;
-      if (draws === 1) this.#mask(logits, "", 0, sorted.length, false);
-    }
+    const { fits } = this.#judge(this.#assumed, logits);
+    return this.#guess(() => {
+      for (let draws = 1; draws < LAZY_DRAWS; draws++) {
+        const token = draw();
+        if (token === undefined || fits(token)) return token;
+      }
+    });
   }
 
   /** Moves over a guessed token if it fits, until `rewind`. */
   assume(token: number): boolean {
     const spelling = this.vocabulary.spellings[token];
-    const taken = this.#take(spelling);
-    const fits = taken > 0 && taken === spelling.length;
-    if (fits) this.#assumedBytes += taken;
-    else this.#back(taken);
-    return fits;
+    const next = spelling ? this.#guess(() => after(this.#assumed, spelling)) : undefined;
+    this.#assumed = next ?? this.#assumed;
+    return !!next;
   }
 
   rewind(): void {
-    this.#back(this.#assumedBytes);
-    this.#assumedBytes = 0;
+    this.#assumed = this.#taken;
   }
 
-  /**
-   * The text that must come next, if an optional space is taken. The library's own search for it
-   * has no limit, and a small grammar can force gigabytes.
-   */
-  async forcedText(maxBytes: number): Promise<string> {
-    const bytes = [];
-    while (bytes.length < maxBytes) {
-      const allowed = firstSetBits(await this.matcher.getNextTokenBitmask(), 3);
-      const isForced = allowed.length === 1 || (allowed.length === 2 && allowed[0] === SPACE);
-      if (!isForced || allowed[0] >= END || !this.matcher.acceptToken(allowed[0])) break;
-      bytes.push(allowed[0]);
-    }
-    this.#back(bytes.length);
+  /** The text that must come next, if an optional space is taken. */
+  forcedText(maxBytes: number): string {
+    const bytes: number[] = [];
+    this.#guess(() => {
+      for (let at = this.#assumed; bytes.length < maxBytes && !at.done;) {
+        const allowed = nextBytes(at, 3);
+        if (allowed.length > (allowed[0] === SPACE ? 2 : 1)) break;
+        bytes.push(allowed[0]);
+        at = at.next(allowed[0])!;
+      }
+    });
     return Buffer.from(bytes).toString();
   }
 
-  /** Whether this is a whole output that the grammar allows. It moves the matcher on. */
+  /** Whether the grammar allows the output to end with this text. It takes nothing. */
   matches(text: string): boolean {
-    const bytes = Buffer.from(text).toString("latin1");
-    return this.#take(bytes) === bytes.length && this.#keepsSetsUnique(bytes) && this.#allows(END);
+    const { work } = this.grammar;
+    let at: Matcher | undefined = this.#taken;
+    for (const byte of Buffer.from(text)) at = work.run(() => at?.next(byte));
+    return work.run(() => at?.done ?? false);
   }
 
-  dispose(): void {
-    this.matcher.dispose();
-  }
+  dispose(): void {}
 
-  #take(bytes: string): number {
-    let taken = 0;
-    while (taken < bytes.length && this.matcher.acceptToken(bytes.charCodeAt(taken))) taken++;
-    return taken;
-  }
-
-  /** For bytes that the matcher has just taken. If they do, they count as written. */
-  #keepsSetsUnique(bytes: string): boolean {
-    if (!this.#set && !bytes.includes("[")) return true;
-    let set: OpenSet | undefined | null = this.#set;
-    this.matcher.rollBack(bytes.length);
-    for (const byte of bytes) {
-      this.#take(byte);
-      if (set) set = afterByte(set, byte);
-      if (set === undefined && byte === "[" && this.#allows(SET_MARK_TOKEN)) {
-        set = { items: [], current: "" };
-      }
+  /** A guess that takes too much work is given up. The real token will meet the limit. */
+  #guess<T>(task: () => T): T | undefined {
+    try {
+      return this.grammar.work.run(task, TOKEN_STEPS);
+    } catch (error) {
+      if (!(error instanceof Refusal)) throw error;
     }
-    if (set !== null) this.#set = set;
-    return set !== null;
   }
 
-  #back(bytes: number): void {
-    if (bytes) this.matcher.rollBack(bytes);
-  }
-
-  #allows(byte: number): boolean {
-    const allowed = this.matcher.acceptToken(byte);
-    if (allowed) this.matcher.rollBack(1);
-    return allowed;
-  }
-
-  #allowsAnyByte(): boolean {
-    for (let i = 0; i < END; i++) if (this.#allows((i + 32) % END)) return true;
-    return false;
-  }
-
-  /** Masks, among the tokens that begin with the matched `start`, those whose next byte fails. */
-  #mask(logits: Float32Array, start: string, from: number, to: number, deep: boolean): void {
+  /** A test of the tokens that may follow a state, and the states after those that have passed. */
+  #judge(from: Matcher, logits: Float32Array) {
     const { spellings, sorted, stopIds } = this.vocabulary;
-    for (; from < to && spellings[sorted[from]] === start; from++) {
-      if (!start && !stopIds.includes(sorted[from])) logits[sorted[from]] = -Infinity;
-    }
-    while (from < to) {
-      const longer = spellings[sorted[from]].slice(0, start.length + 1);
-      const end = this.#find(from, to, `${longer}\u0100`);
-      if (this.matcher.acceptToken(longer.charCodeAt(start.length))) {
-        if (deep && this.#timeLeftMs()) this.#mask(logits, longer, from, end, true);
-        this.matcher.rollBack(1);
-      } else {
-        for (let at = from; at < end; at++) logits[sorted[at]] = -Infinity;
+    const reached = new Map<number, Matcher>();
+    const masked = new Set<string>();
+    let [misses, tries] = [0, 0];
+
+    /** Masks, among the tokens that begin with `start`, those whose next byte fails. */
+    const mask = (at: Matcher, start: string, first: number, last: number): void => {
+      for (; first < last && spellings[sorted[first]] === start; first++) {
+        if (!start && !stopIds.includes(sorted[first])) logits[sorted[first]] = -Infinity;
       }
-      from = end;
-    }
+      while (first < last) {
+        const longer = spellings[sorted[first]].slice(0, start.length + 1);
+        const end = this.#find(first, last, `${longer}\u0100`);
+        const next = at.next(longer.charCodeAt(start.length));
+        if (!next) { for (let i = first; i < end; i++) logits[sorted[i]] = -Infinity; }
+        else if (tries-- > 0) mask(next, longer, first, end);
+        first = end;
+      }
+    };
+    const maskAfter = (start: string) => {
+      if (masked.has(start)) return;
+      const [first, last] = [start, `${start}\u0100`].map((at) => this.#find(0, sorted.length, at));
+      mask(after(from, start)!, start, first, last);
+      masked.add(start);
+    };
+
+    const fits = (token: number): boolean => {
+      if (reached.has(token)) return true;
+      const spelling = spellings[token];
+      let [at, taken] = [from, 0];
+      for (let next; taken < spelling.length && (next = at.next(spelling.charCodeAt(taken)));) {
+        [at, taken] = [next, taken + 1];
+      }
+      if (spelling ? taken === spelling.length : stopIds.includes(token) && from.done) {
+        misses = 0;
+        return !!reached.set(token, at);
+      }
+      logits[token] = -Infinity;
+      tries = 0;
+      maskAfter(spelling.slice(0, taken));
+      if (++misses > 1) maskAfter("");
+      if (misses % LAZY_DRAWS === 0) {
+        tries = misses * MASK_TRIES;
+        mask(from, "", 0, sorted.length);
+      }
+      return false;
+    };
+    return { fits, reached };
   }
 
   /** The first place in a range of the sorted tokens that is not before `spelling`. */
@@ -225,22 +208,13 @@ export class Constraint {
     }
     return from;
   }
-
-  #timeLeftMs(): number {
-    const leftMs = this.#deadlineMs - performance.now();
-    if (leftMs > 0) return leftMs;
-    throw new Refusal(
-      `The grammar takes over ${TOKEN_ALLOWANCE_MS} ms a token: make it less ambiguous`,
-    );
-  }
 }
 
-function firstSetBits(words: Int32Array, limit: number): number[] {
-  const bits = [];
-  for (let at = 0; at < words.length; at++) {
-    for (let word = words[at]; word && bits.length < limit; word &= word - 1) {
-      bits.push(32 * at + 31 - Math.clz32(word & -word));
-    }
+/** The first few bytes that may come next, from the space on. */
+function nextBytes(matcher: Matcher, limit: number): number[] {
+  const bytes = [];
+  for (let i = 0; i < 256 && bytes.length < limit; i++) {
+    if (matcher.next((i + SPACE) % 256)) bytes.push((i + SPACE) % 256);
   }
-  return bits;
+  return bytes;
 }

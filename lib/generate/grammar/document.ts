@@ -1,6 +1,6 @@
 /** A JSON Schema as a whole: where each of its schemas stands, and what each `$ref` means. */
-import { isObject, isSchema, type Keywords, malformed, readKeywords } from "./keywords.ts";
-import { type Schema, Unenforceable } from "./keywords.ts";
+import { isJsonObject as isObject } from "../../base/exact_json.ts";
+import { isSchema, type Keywords, malformed, readKeywords, type Schema } from "./keywords.ts";
 
 const DEFAULT_URL = "schema:///root";
 const MAPS = /^(properties|patternProperties|\$defs|definitions|dependencies|dependentSchemas)$/;
@@ -13,8 +13,6 @@ export class SchemaDocument {
   /** By `$id` or anchor. */
   readonly #named = new Map<string, object>();
   readonly #keywords = new Map<object, Keywords>();
-  readonly #derived = new Map<string, Keywords>();
-  readonly #ids = new Map<Schema, number>();
 
   /** `param` is what errors call it. */
   constructor(readonly root: Schema, readonly param: string) {
@@ -24,39 +22,18 @@ export class SchemaDocument {
     this.#index(root, "#", DEFAULT_URL, false);
   }
 
-  /** Undefined for a schema that was derived. */
+  /** Undefined for a schema that a keyword only stands for. */
   pathOf(schema: object): string | undefined {
     return this.#places.get(schema)?.path;
   }
 
-  idOf(schema: Schema): number {
-    if (!this.#ids.has(schema)) this.#ids.set(schema, this.#ids.size);
-    return this.#ids.get(schema)!;
+  keywordsOf(schema: object): Keywords {
+    const place = { path: this.pathOf(schema) ?? "#", param: this.param, draft: this.draft };
+    return this.#keywords.getOrInsertComputed(schema, () => readKeywords(schema, place));
   }
 
-  keywordsOf(schema: object, path: string): Keywords {
-    const { param, draft } = this;
-    if (!this.#keywords.has(schema)) {
-      this.#keywords.set(schema, readKeywords(schema, { path, param, draft }));
-    }
-    return this.#keywords.get(schema)!;
-  }
-
-  /** A schema of Lathe's own making. Equal ones are the same object, so that recursion ends. */
-  derive(keywords: Keywords): Keywords {
-    const isKnown = (value: object) => this.#places.has(value) || this.#keywords.has(value);
-    const key = JSON.stringify(
-      keywords,
-      (_, value) => isObject(value) && isKnown(value) ? { $: this.idOf(value) } : value,
-    );
-    if (!this.#derived.has(key)) {
-      this.#derived.set(key, keywords);
-      this.#keywords.set(keywords, keywords);
-    }
-    return this.#derived.get(key)!;
-  }
-
-  resolve(ref: string, from: object): Schema {
+  /** Undefined if it leads outside the document. */
+  resolve(ref: string, from: object): Schema | undefined {
     const { path, baseUrl } = this.#places.get(from)!;
     // Many schemas give inner ones an id, and still mean their pointers from the root.
     const target = this.#find(ref, baseUrl) ?? this.#find(ref, DEFAULT_URL);
@@ -64,7 +41,6 @@ export class SchemaDocument {
     if (ref.startsWith("#")) {
       throw malformed(this.param, "$ref", path, `there is nothing at ${ref}`);
     }
-    throw new Unenforceable(this.param, "$ref", path, "it leads outside the schema");
   }
 
   #find(ref: string, baseUrl: string): unknown {
@@ -79,7 +55,7 @@ export class SchemaDocument {
   }
 
   #index(value: unknown, path: string, baseUrl: string, isMap: boolean, isData = false): void {
-    if (typeof value !== "object" || !value) return;
+    if (!isObject(value) && !Array.isArray(value)) return;
     if (isObject(value) && !isMap && !isData) {
       const id = value.$id ?? (this.draft <= 4 || this.draft === Infinity ? value.id : undefined);
       const [resource = baseUrl, fragment] = typeof id === "string" && splitUrl(id, baseUrl) || [];

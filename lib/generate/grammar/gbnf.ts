@@ -1,7 +1,7 @@
-import type { CharSet } from "refa";
+import { CharSet } from "refa";
 import { Refusal } from "../protocol.ts";
-import { alt, ANY_CHARACTER, chars, type Expr, MAX_CODE_POINT, oneOf, range } from "./rules.ts";
-import { type Rules, seq } from "./rules.ts";
+import { ANY_CHARACTER, MAX_CODE_POINT, range } from "./characters.ts";
+import { alt, chars, type Expr, type Rules, seq } from "./rules.ts";
 
 const MAX_NESTING = 64;
 const ESCAPES: Record<string, string> = { n: "\n", r: "\r", t: "\t" };
@@ -56,7 +56,7 @@ export function parseGbnf(source: string, rules: Rules): Expr {
       const max = take(/-(?!\])/y) ? character() : min;
       ranges.push(min <= max ? range(min, max) : fail("a range runs backwards"));
     }
-    const set = oneOf("").union(...ranges);
+    const set = CharSet.empty(MAX_CODE_POINT).union(...ranges);
     return chars(negated ? set.negate() : set);
   }
 

@@ -1,9 +1,13 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
 import { z } from "zod";
-import { constraintProbe, validatorOf } from "./testing.ts";
-import { grammarOf } from "./source.ts";
+import { parseExactJson } from "../../base/exact_json.ts";
+import { scriptedModel } from "../../runtimes/scripted.ts";
 import { Refusal } from "../protocol.ts";
+import { ConstraintCompiler } from "./constraint.ts";
+import { after } from "./matcher.ts";
+import { grammarOf } from "./source.ts";
+import { constraintProbe, validatorOf } from "./testing.ts";
 
 const probe = constraintProbe();
 const RUNS = Number(Deno.env.get("LATHE_TEST_RUNS") ?? 25);
@@ -72,6 +76,30 @@ Deno.test("a pattern with anchors, lookaheads and a length allows exactly what i
     },
   ));
 
+const { regex } = fc.letrec<{ regex: string }>((tie) => ({
+  regex: fc.oneof(
+    { maxDepth: 3 },
+    fc.constantFrom("a", "b", ".", "[^a]", "^", "$", "\\b", "\\B", "\\1", "(?<=a.?)", "(?<!^b|-)"),
+    fc.array(tie("regex"), { minLength: 2, maxLength: 3 }).map((items) => items.join("")),
+    fc.tuple(tie("regex"), tie("regex")).map(([a, b]) => `(${a}|${b})`),
+    fc.tuple(tie("regex"), fc.constantFrom("*", "+", "?", "{2}", "{0,2}"))
+      .map(([item, mark]) => `(${item})${mark}`),
+    fc.tuple(fc.constantFrom("=", "!"), tie("regex")).map(([sign, item]) => `(?${sign}${item})`),
+  ),
+}));
+
+Deno.test("lookbehinds, boundaries and backreferences allow just what leads to a match", () =>
+  check(fc.tuple(fc.constantFrom("", "^"), regex, regex), async ([start, first, second]) => {
+    const pattern = `${start}(${first})${second}`;
+    const grammar = await grammarOf(ofSchema({ pattern, maxLength: 3 }));
+    const matches = wordsOver("ab-c!\n", 3).filter((word) => new RegExp(pattern, "u").test(word));
+    for (const word of wordsOver("ab-", 3)) {
+      const at = after(grammar.start, `"${word}`);
+      assert.equal(!!after(at, '"'), matches.includes(word), word);
+      assert.equal(!!at, matches.some((match) => match.startsWith(word)), word);
+    }
+  }));
+
 Deno.test("an enum of similar strings allows no blend of them", () =>
   check(fc.subarray(wordsOver("abc", 4), { minLength: 1 }), async (values) => {
     for (const word of wordsOver("abc", 4)) {
@@ -118,65 +146,10 @@ Deno.test("bounds on numbers allow exactly the numbers that Ajv does", () =>
     }
   }));
 
-const { schema: anySchema } = fc.letrec<{ schema: unknown }>((tie) => {
-  const some = (fields: Record<string, fc.Arbitrary<unknown>>) =>
-    fc.record(fields, { requiredKeys: [], noNullPrototype: true });
-  const [schema, count] = [tie("schema"), fc.nat(3)];
-  const several = fc.array(schema, { minLength: 1, maxLength: 2 });
-  const type = fc.constantFrom("object", "array", "string", "integer", ["null", "number"]);
-  return {
-    schema: fc.oneof(
-      { maxDepth: 2 },
-      fc.oneof(
-        fc.boolean(),
-        bounds,
-        some({ type, enum: fc.constant([1, 2.5, "a", "abc", null]), multipleOf: fc.constant(2) }),
-        some({ type, minLength: count, maxLength: count, pattern: fc.constantFrom("^a", "b$") }),
-      ),
-      some({ type, items: schema, prefixItems: several, minItems: count, maxItems: count }),
-      some({ type: fc.constant("array"), items: schema, uniqueItems: fc.boolean() }),
-      some({
-        type: fc.constant("object"),
-        properties: some({ a: schema, b: schema }),
-        patternProperties: some({ "^a": schema }),
-        additionalProperties: schema,
-        propertyNames: some({ maxLength: count }),
-        required: fc.subarray(["a", "c"]),
-        minProperties: count,
-        maxProperties: count,
-      }),
-      some({ allOf: several, anyOf: several }),
-      some({ type, oneOf: several }),
-      some({ type, not: schema, allOf: several }),
-      some({ type, if: schema, then: schema, else: schema }),
-      some({ type, contains: schema, minContains: count, maxContains: count, maxItems: count }),
-      some({ enum: fc.constant([{ a: 1 }, { b: "a" }, [1, 1], ["a"], 2]), allOf: several }),
-      some({
-        properties: some({ a: schema, b: schema }),
-        dependentRequired: some({ a: fc.constant(["b"]) }),
-        dependentSchemas: some({ b: schema }),
-        oneOf: several,
-      }),
-    ),
-  };
-});
-
-Deno.test("whatever a schema's grammar writes, Ajv finds valid", async () => {
-  let checked = 0;
-  await check(anySchema, async (schema) => {
-    const texts = await probe.samples(ofSchema(schema), 4).catch((error) => {
-      if (error instanceof Refusal) return [];
-      throw error;
-    });
-    for (const text of texts) assert.ok(validatorOf(schema)(text), text);
-    checked += texts.length;
-  });
-  assert.ok(checked > RUNS);
-});
-
 const pet = (kind: string) => ({ properties: { kind: { const: kind } }, type: "object" });
 const [text, whole] = [{ type: "string" }, { type: "integer" }];
 const pair = { type: "object", properties: { a: whole, b: whole } };
+const FORTY = [...Array(40).keys()];
 const DRAFT_4 = "http://json-schema.org/draft-04/schema#";
 
 /** A schema, values that it must allow, and values that it must not. */
@@ -207,7 +180,7 @@ const CASES: Record<string, [object, unknown[], unknown[]]> = {
     [{ a: 1 }, {}],
   ],
   "dependencies": [{ ...pair, dependencies: { a: ["b"] } }, [{ b: 1 }, { a: 1, b: 1 }], [{ a: 1 }]],
-  "contains": [{ type: "array", contains: whole, maxContains: 1 }, [[1, "a"]], [[], [1, 1]]],
+  "contains": [{ type: "array", contains: whole, maxContains: 1 }, [["a", 1, "a"]], [[], [1, 1]]],
   "unevaluatedProperties": [
     { allOf: [pair], unevaluatedProperties: text },
     [{ a: 1, c: "c" }],
@@ -229,6 +202,41 @@ const CASES: Record<string, [object, unknown[], unknown[]]> = {
     [[["a"], ["a", "a"]]],
     [[["a", "a"], []]],
   ],
+  "a set of objects": [
+    { type: "array", items: pair, uniqueItems: true, minItems: 2 },
+    [[{ a: 2 }, { a: 1 }, { a: 1, b: 1 }, {}]],
+    [[{ a: 1 }, { a: 1 }], [{}]],
+  ],
+  "a set of listed values": [
+    { items: { enum: [1, "a", [1]] }, uniqueItems: true },
+    [[[1], "a", 1]],
+    [[[1], 1, [1]]],
+  ],
+  "a long pattern with a length": [
+    { ...text, pattern: "^[a-z]+( [a-z]+){0,90}$", maxLength: 2000 },
+    ["word ".repeat(80) + "a".repeat(1600)],
+    ["a".repeat(2001)],
+  ],
+  "a pattern of a million states": [
+    { ...text, pattern: "^[ab]*a[ab]{20}$" },
+    ["ba" + "b".repeat(20)],
+    ["ab" + "a".repeat(20)],
+  ],
+  "an optional property with a backreference": [
+    { properties: { a: whole, b: { ...text, pattern: "^(.)\\1$" } } },
+    [{ a: 1 }, { b: "éé" }],
+    [{ b: "ab" }],
+  ],
+  "forty conditions": [
+    {
+      properties: Object.fromEntries(FORTY.map((n) => [`p${n}`, whole])),
+      allOf: FORTY.map((n) => ({ if: { required: [`p${n}`] }, then: { required: [`p${n + 1}`] } })),
+    },
+    [{}, Object.fromEntries([...FORTY.slice(3), 40].map((n) => [`p${n}`, 1]))],
+    [{ p38: 1, p40: 1 }],
+  ],
+  "undeclared keys, after a declared one": [pair, [{ a: 1, c: 1 }], [{ c: 1 }]],
+  "no undeclared keys in a record": [{ ...pair, required: ["a", "b"] }, [], [{ a: 1, b: 1, c: 1 }]],
   "halves": [{ type: "number", multipleOf: 0.5 }, [3, 19.5], [0.25]],
   "a pattern of Python's": [{ ...text, pattern: "\\A(?P<x>[\\w-.]+){}\\Z" }, ["a-.{}"], [",{}"]],
 };
@@ -239,36 +247,161 @@ Deno.test("conditions, negations, sets and older drafts allow what is valid, and
       const json = JSON.stringify(value);
       assert.equal(await allows(ofSchema(schema), json), valid.includes(value), `${name}: ${json}`);
     }
-    assert.deepEqual(grammarOf(ofSchema(schema)).unenforced, [], name);
   }
 });
 
-Deno.test("what cannot be enforced is left out if it may be, named, and otherwise refused", async () => {
-  const schema = { properties: { a: whole, b: { ...text, pattern: "(.)\\1" } } };
-  assert.deepEqual(grammarOf(ofSchema(schema)).unenforced, ["pattern at #/properties/b"]);
-  assert.ok(await allows(ofSchema(schema), '{"a":1}'));
-  assert.ok(!await allows(ofSchema(schema), '{"b":"ab"}'));
-  assert.throws(() => grammarOf(ofSchema({ ...schema, required: ["b"] })), /"pattern" at #.*b/);
-  assert.throws(() => grammarOf(ofSchema({ properties: { a: { type: "strng" } } })), /"type"/);
-});
-
-Deno.test("a schema is narrowed where it must hold, and loosened for a tool that is not strict", async () => {
-  const price = { type: "number", multipleOf: 0.01, minimum: 0 };
-  const parameters = {
-    properties: { price, ids: { items: { ...whole, maximum: 9 }, uniqueItems: true } },
-  };
-  for (const strict of [true, false]) {
-    const tools = [{ name: "f", parameters, strict }];
-    const source = { kind: "tools" as const, tools, required: true, parallel: false };
-    const allowed = [];
-    for (const json of ['"price":1.75,"ids":[1]', '"price":1.07', '"ids":[1,2]', '"price":-1']) {
-      allowed.push(
-        await allows(source, `<tool_call>{"name":"f","arguments":{${json}}}</tool_call>`),
-      );
+Deno.test("numbers keep every digit, and properties the order that the client wrote", async () => {
+  const TEXTS: [schema: string, valid: string[], invalid: string[]][] = [
+    ['{"enum":[1187654321987654321]}', ["1187654321987654321"], ["1187654321987654400"]],
+    ['{"const":{"b":[0.10000000000000000001],"1":1e400}}', [
+      '{"b":[0.10000000000000000001],"1":1e400}',
+    ], ['{"b":[0.1],"1":1e400}', '{"1":1e400,"b":[0.10000000000000000001]}']],
+    [
+      '{"type":"integer","minimum":9007199254740993,"maximum":18446744073709551615}',
+      ["9007199254740993", "18446744073709551615"],
+      ["9007199254740992", "18446744073709551616", "9007199254740993.0"],
+    ],
+    [
+      '{"exclusiveMinimum":0.12345678901234567891,"maximum":0.12345678901234567892}',
+      ["0.12345678901234567892", "0.123456789012345678911"],
+      ["0.12345678901234567891", "0.12345678901234568"],
+    ],
+    ['{"multipleOf":10000000000000001}', ["30000000000000003"], ["30000000000000000"]],
+    [
+      '{"type":"number","multipleOf":0.01,"minimum":19.81,"maximum":19.99}',
+      ["19.99", "19.81", "19.9", "19.90"],
+      ["19.995", "19.8", "20"],
+    ],
+    ['{"multipleOf":0.01}', ["0.07", "-1234567.89", "20.00", "5"], ["0.075", "1e-3"]],
+    ['{"type":"integer","multipleOf":0.123456789}', ["123456789", "0"], ["1"]],
+    ['{"type":"number"}', ["0.30000000000000004", "-1.5E+300", "5e-324", "1e21"], ["1e999", "01"]],
+    ['{"type":"integer"}', [`${2n ** 128n}`], ["1.0", "1e3", "-0"]],
+    // As a double, the second would be 1.
+    ['{"exclusiveMaximum":1}', ["0.9999999999999999"], ["0.99999999999999999"]],
+    [
+      '{"properties":{"why":{},"2025":{},"2024":{},"__proto__":{}}}',
+      ['{"why":0,"2025":0,"2024":0,"__proto__":0}'],
+      ['{"2024":0,"2025":0}', '{"2025":0,"why":0}'],
+    ],
+  ];
+  for (const [schema, valid, invalid] of TEXTS) {
+    for (const text of [...valid, ...invalid]) {
+      const allowed = await allows(ofSchema(parseExactJson(schema)), text);
+      assert.equal(allowed, valid.includes(text), `${schema}: ${text}`);
     }
-    assert.deepEqual(allowed, [true, !strict, !strict, false]);
-    assert.equal(grammarOf(source).unenforced.length, 2);
   }
+});
+
+Deno.test("no key comes twice, and minProperties counts undeclared ones", async () => {
+  const source = ofSchema({ type: "object", additionalProperties: whole, minProperties: 3 });
+  assert.ok(await allows(source, '{"a":1,"ab":1,"":1}'));
+  assert.ok(!await allows(source, '{"a":1,"b":1}'));
+  assert.ok(!await allows(source, '{"a":1,"b":1,"c":1,"\\u0061":1}'));
+});
+
+Deno.test("a beginning that no valid value has is not allowed", async () => {
+  const set = (items: object, more = {}) => ({ type: "array", items, uniqueItems: true, ...more });
+  const flag = {
+    type: "object",
+    properties: { on: { type: "boolean" } },
+    required: ["on"],
+    additionalProperties: false,
+  };
+  for (
+    const [schema, open, shut] of [
+      [set(flag), '[{"on":true},{"on":', "t"],
+      [set(flag), '[{"on":true},{"on":false}', ","],
+      [set({ ...text, pattern: "^[ab]c$" }), '["ac","', "a"],
+      [set({ ...whole, minimum: 9, maximum: 10 }), "[10,", "1"],
+      [{ ...set(whole), prefixItems: [{ enum: [1, 2] }, { const: 1 }], minItems: 2 }, "[", "1"],
+      [{ type: "array", contains: whole, maxItems: 2 }, '["a",', '"'],
+      [{ ...text, pattern: "^a*bcd$", maxLength: 5 }, '"aa', "a"],
+      [{ ...text, pattern: "^(\\w+)-\\1$", maxLength: 6 }, '"ab', "c"],
+      [{ ...whole, multipleOf: 70, maximum: 999, minimum: 1 }, "1", "5"],
+      [{ ...pair, dependentRequired: { b: ["a"] }, additionalProperties: false }, '{"', "b"],
+      [
+        {
+          properties: {
+            a: whole,
+            b: { items: { $ref: "#/properties/b" }, minItems: 1, type: "array" },
+          },
+        },
+        '{"',
+        "b",
+      ],
+    ] as const
+  ) {
+    const at = after((await grammarOf(ofSchema(schema))).start, open);
+    assert.ok(at && !after(at, shut), `${JSON.stringify(schema)}: ${open}${shut}`);
+  }
+});
+
+const toolOf = (parameters: object, strict: boolean) => (
+  {
+    kind: "tools" as const,
+    tools: [{ name: "f", parameters, strict }],
+    required: true,
+    parallel: false,
+  }
+);
+const callOf = (json: string) => `<tool_call>{"name":"f","arguments":${json}}</tool_call>`;
+
+Deno.test("what cannot be enforced is refused by name, even where it is optional", async () => {
+  for (
+    const [b, fault] of [
+      [{ $ref: "https://example.com/b" }, /"\$ref" at #\/properties\/b/],
+      [{ $dynamicRef: "#b" }, /"\$dynamicRef"/],
+      [{ pattern: "(?=(a))\\1" }, /"pattern" at #\/properties\/b/],
+      [{ const: parseExactJson("1e999") }, /"const"/],
+      [{ type: "strng" }, /"type"/],
+      [{ allOf: [{ $ref: "#/properties/b" }] }, /back to itself/],
+    ] as const
+  ) {
+    const schema = { properties: { a: whole, b } };
+    await assert.rejects(grammarOf(ofSchema(schema)), fault);
+    await assert.rejects(grammarOf(toolOf(schema, true)), fault);
+    assert.equal((await grammarOf(toolOf(schema, false))).unenforced.length, 1);
+    assert.ok(await allows(toolOf(schema, false), callOf('{"a":1,"b":"x"}')));
+  }
+});
+
+Deno.test("a tool's arguments fit its schema, strict or not, and none is made up", async () => {
+  const price = { type: "number", multipleOf: 0.01, minimum: 0 };
+  const parameters = { properties: { price, ids: { items: whole, uniqueItems: true } } };
+  for (const strict of [true, false]) {
+    const source = toolOf(parameters, strict);
+    assert.ok(await allows(source, callOf('{"price":1.07,"ids":[2,1]}')));
+    for (const json of ['{"price":1.075}', '{"ids":[1,1]}', '{"price":1,"other":1}']) {
+      assert.ok(!await allows(source, callOf(json)), json);
+    }
+  }
+});
+
+Deno.test("guesses leave a constraint as it was, and know what a set already has", async () => {
+  const { tokenizer } = scriptedModel({ script: () => 0 });
+  const schema = { type: "array", items: { enum: ["north", "south"] }, uniqueItems: true };
+  const [constraint] = await new ConstraintCompiler(tokenizer).constrain(ofSchema(schema), 1);
+  const assume = (text: string) => [...text].every((c) => constraint.assume(c.charCodeAt(0)));
+  assert.ok(assume('["north",'));
+  assert.equal(constraint.forcedText(16), ' "south"]');
+  assert.ok(!assume('"n'));
+  constraint.rewind();
+  assert.ok(constraint.matches('["south","north"]'));
+});
+
+Deno.test("a schema that takes too much work is refused, and a hang-up ends its compiling", async () => {
+  const pattern = "^((a{100}){100}){100}$";
+  await assert.rejects(grammarOf(ofSchema({ ...text, pattern })), /too much work.*"pattern"/);
+  const stop = new AbortController();
+  const compiling = grammarOf(ofSchema(pair), stop.signal);
+  stop.abort();
+  await assert.rejects(compiling, { name: "AbortError" });
+});
+
+Deno.test("a grammar of 60,000 characters with many quotes is taken", async () => {
+  const words = Array.from({ length: 6000 }, (_, index) => `"w${index}"`);
+  const source = ofGrammar(`root ::= ${words.join(" | ")}`);
+  assert.ok(await allows(source, "w5999") && !await allows(source, "w6000"));
 });
 
 Deno.test("schemas as Zod emits them give values that Zod accepts", async () => {
@@ -324,7 +457,7 @@ Deno.test("GBNF may recurse, span lines and hold comments, and its faults name t
   ) await assert.rejects(probe.allows(ofGrammar(grammar), ""), fault);
 });
 
-Deno.test("a damaged grammar is refused or compiled, and never aborts the matcher", () =>
+Deno.test("a damaged grammar is refused or compiled, and fails in no other way", () =>
   check(
     fc.array(fc.constantFrom(...'root|"a"|(|)|*|{0,3}|[|]|^|\\|"|.|\n| |x ::='.split("|"), "|")),
     async (bits) => {

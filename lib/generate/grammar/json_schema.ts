@@ -1,252 +1,283 @@
-// JSON Schema to grammar. The grammar may be narrower than its schema, and is never wider.
-import { arrayFits, arrayRule } from "./arrays.ts";
-import { Choices } from "./choices.ts";
-import { excludedValues, lineage, listedValues, type Part } from "./conjunction.ts";
-import { typeOf, typesOf } from "./conjunction.ts";
+/** From JSON Schema to a formula that holds of just the valid values. */
 import type { SchemaDocument } from "./document.ts";
 import { FORMATS } from "./formats.ts";
-import { type Json, type JsonType, type Keywords, type Schema, Unenforceable } from "./keywords.ts";
-import { type Language, LanguageError, type Languages } from "./language.ts";
-import { JSON_OBJECT, objectFits, objectRule, type ObjectSyntax } from "./objects.ts";
-import { alt, ANY_CHARACTER, chars, type Expr, NEVER, oneOf, optional } from "./rules.ts";
-import { range, type Rules, seq } from "./rules.ts";
-import { atLeast, atMost, jsonCharacter, NUMBER_KEYWORDS, numberFits } from "./scalars.ts";
-import { numerals } from "./scalars.ts";
+import { FALSE, type Formula, type Formulas, TRUE } from "./formula.ts";
+import { type Keywords, malformed, type Schema, Unenforceable } from "./keywords.ts";
+import { PatternError } from "./pattern.ts";
+import { type Evaluator, unevaluatedItems, unevaluatedProperties } from "./unevaluated.ts";
+import { type Kind, ONE, SCALE, toValue, type Value } from "./values.ts";
+import { spend } from "./work.ts";
 
-const DIGIT = chars(range(48, 57));
-/** Where a pattern and a long maxLength together need too many states, the length gives way. */
-const FALLBACK_LENGTHS = [256, 64, 32, 16];
-
-/** How a value is written where that is not JSON. What lies inside the value is JSON again. */
-export interface Syntax {
-  /** Tells its rules from those of the same schemas in another syntax. */
-  name: string;
-  /** Only an object can be written, and in this way. */
-  object?: ObjectSyntax;
-  /** A string has no quotes or escapes, and must be one of these. */
-  bareStrings?: Language;
+export interface ReadOptions {
+  /** Is given the reading of each inner schema, so that its faults are found before it is needed. */
+  defer?(task: () => void): void;
+  /** With this, a keyword that cannot be enforced is left free instead of refused. */
+  omit?(reason: Unenforceable): void;
 }
 
-export class SchemaConverter {
-  readonly choices: Choices;
+export function readSchema(
+  formulas: Formulas,
+  document: SchemaDocument,
+  options: ReadOptions,
+): Formula {
+  return new SchemaReader(formulas, document, options).read(document.root);
+}
 
-  /**
-   * A value that cannot be held to its schema is left out, so that the output stays valid. If
-   * `isLenient`, it is left free instead.
-   */
+class SchemaReader {
+  /** Null while it is being read. */
+  readonly #read = new Map<object, Formula | null>();
+  readonly #inner = new Map<object, Formula>();
+
   constructor(
-    readonly rules: Rules,
-    readonly languages: Languages,
-    readonly document: SchemaDocument,
-    readonly isLenient = false,
-  ) {
-    this.choices = new Choices(document, (reason) => this.omit(reason));
-  }
+    private readonly f: Formulas,
+    private readonly document: SchemaDocument,
+    private readonly options: ReadOptions,
+  ) {}
 
-  /** A value that fits all of the schemas. */
-  value(schemas: Schema[], syntax: Syntax = { name: "JSON" }): Expr {
-    if (schemas.includes(false)) return NEVER;
-    const demands = schemas.filter((schema) => schema !== true);
-    const scope = demands.length ? this.document.param : "";
-    const ids = demands.map((schema) => this.document.idOf(schema));
-    return this.rules.define(JSON.stringify([scope, syntax.name, ids]), () =>
-      this.attempt(
-        () => alt(...this.choices.cases(demands).map((parts) => this.#case(parts, syntax))),
-        () => this.value([], syntax),
-      ));
-  }
-
-  /** Runs `build`, which may meet a keyword that cannot be enforced. */
-  attempt(build: () => Expr, free: () => Expr): Expr {
+  read(source: Schema): Formula {
+    if (typeof source === "boolean") return source ? TRUE : FALSE;
+    const known = this.#read.get(source);
+    if (known) return known;
+    const { f, document } = this;
+    if (known === null) {
+      throw malformed(document.param, "$ref", document.pathOf(source)!, "it leads back to itself");
+    }
+    spend(4, "size");
+    this.#read.set(source, null);
     try {
-      return build();
+      const schema = document.keywordsOf(source);
+      for (const keyword of schema.unsupported) {
+        this.#giveUp(keyword, source, "it is not supported");
+      }
+      const formula = f.and([
+        this.#style(schema, source),
+        ...this.#anyKind(schema, source),
+        f.when("number", this.#number(schema, source)),
+        f.when("string", this.#string(schema, source)),
+        f.when("array", this.#array(schema)),
+        f.when("object", this.#object(schema, source)),
+        ...this.#inPlace(schema, source),
+        ...this.#unevaluated(schema, source),
+      ]);
+      this.#read.set(source, formula);
+      return formula;
     } catch (error) {
-      if (!(error instanceof Unenforceable)) throw error;
-      this.omit(error);
-      return this.isLenient ? free() : NEVER;
+      this.#read.delete(source);
+      throw error;
     }
   }
 
-  omit(reason: Unenforceable): void {
-    this.rules.omissions.push(reason);
-  }
-
-  refusal(keyword: string, part: Part | undefined, why: string): Unenforceable {
-    return new Unenforceable(this.document.param, keyword, part?.path ?? "#", why);
-  }
-
-  /** Runs `build`, and lays a language that is too hard at the door of this keyword. */
-  blame<T>(keyword: string, part: Part | undefined, build: () => T): T {
-    try {
-      return build();
-    } catch (error) {
-      throw error instanceof LanguageError ? this.refusal(keyword, part, error.message) : error;
-    }
-  }
-
-  /** The contents of the strings that fit. */
-  strings(parts: Part[], maxLength = atMost(parts, "maxLength")): Language {
-    const { languages } = this;
-    const demands = parts.flatMap((part) => {
-      const { pattern, notPattern, format = "" } = part.schema;
-      return [
-        ...pattern === undefined ? [] : [this.pattern(pattern, "pattern", part)],
-        ...notPattern === undefined ? [] : [languages.not(this.pattern(notPattern, "not", part))],
-        ...FORMATS.has(format) ? [languages.pattern(`^(${FORMATS.get(format)})$`)] : [],
-      ];
+  /** The schema of a property or an item. */
+  #inside(source: Schema): Formula {
+    if (typeof source === "boolean") return this.read(source);
+    return this.#inner.getOrInsertComputed(source, () => {
+      const formula = this.f.lazy(() => this.read(source));
+      this.options.defer?.(() => formula.part);
+      return formula;
     });
-    const excluded = excludedValues(parts).filter((value) => typeof value === "string");
-    return languages.and(
-      languages.repeat(languages.character, atLeast(parts, "minLength"), maxLength),
-      languages.not(languages.or(...excluded.map((text) => languages.text(text)))),
-      ...demands,
+  }
+
+  #style(schema: Keywords, source: object): Formula {
+    const { properties, required = [], items, type } = schema;
+    const invited = schema.additionalProperties || schema.unevaluatedProperties
+      ? TRUE
+      : this.f.or(this.#keyPatterns(schema, source));
+    const implied = type || !properties === !items ? undefined : items ? "array" : "object";
+    if (!properties && !required.length && invited === FALSE && !implied) return TRUE;
+    // At the top, as in a tool that takes no arguments, an empty list means what it says.
+    const keys = Object.keys(properties ?? {});
+    const names = keys.length || (properties && source === this.document.root) ? keys : undefined;
+    return this.f.fresh({ op: "style", style: { names, required, invited, implied } });
+  }
+
+  #anyKind(schema: Keywords, source: object): Formula[] {
+    const { f } = this;
+    const types = [schema.type ?? []].flat();
+    const kinds = types.map((type): Kind => type === "integer" ? "number" : type);
+    const isWhole = types.includes("integer") && !types.includes("number");
+    const among = (keyword: string, list: unknown[]) =>
+      this.#exact(keyword, source, list, (values) => f.among(values as Value[]));
+    return [
+      schema.type ? f.type(...kinds) : TRUE,
+      f.when("number", isWhole ? [f.multiple(ONE)] : []),
+      "const" in schema ? among("const", [schema.const]) : TRUE,
+      schema.enum ? among("enum", schema.enum) : TRUE,
+    ];
+  }
+
+  #number(schema: Keywords, source: object): Formula[] {
+    const { f } = this;
+    const meanings: Record<string, (number: bigint) => Formula> = {
+      minimum: (limit) => f.bound("least", limit),
+      maximum: (limit) => f.bound("most", limit),
+      exclusiveMinimum: (limit) => f.not(f.bound("most", limit)),
+      exclusiveMaximum: (limit) => f.not(f.bound("least", limit)),
+      multipleOf: (step) => f.multiple(step),
+    };
+    return Object.keys(meanings).filter((keyword) => keyword in schema).map((keyword) =>
+      this.#exact(
+        keyword,
+        source,
+        schema[keyword as "minimum"],
+        (n) => meanings[keyword](n as bigint),
+      )
     );
   }
 
-  pattern(source: string, keyword: string, part: Part): Language {
-    return this.blame(keyword, part, () => this.languages.pattern(source));
+  #string({ minLength = 0, maxLength = Infinity, pattern, format }: Keywords, source: object) {
+    const { f, f: { languages } } = this;
+    const lengths = languages.repeat(languages.character, minLength, maxLength);
+    return [
+      lengths === languages.all ? TRUE : f.text(lengths),
+      pattern === undefined ? TRUE : this.#pattern("pattern", source, pattern),
+      FORMATS.has(format!) ? f.text(languages.pattern(`^(?:${FORMATS.get(format!)})$`)) : TRUE,
+    ];
   }
 
-  quoted(language: Language): Expr {
-    return seq('"', this.languages.toRules(language, this.rules, jsonCharacter), '"');
+  #array(schema: Keywords): Formula[] {
+    const { f } = this;
+    const { prefixItems = [], items = true, contains, minContains = 1 } = schema;
+    const each = (item: Schema, from: number, to: number) =>
+      f.items(f.not(this.#inside(item)), 0, from, to);
+    const count = (value: Formula, min = 0, max = Infinity) =>
+      f.and([f.not(f.items(value, min - 1)), f.items(value, max)]);
+    return [
+      ...prefixItems.map((item, at) => each(item, at, at + 1)),
+      each(items, prefixItems.length, Infinity),
+      count(TRUE, schema.minItems, schema.maxItems),
+      contains === undefined
+        ? TRUE
+        : count(this.#inside(contains), minContains, schema.maxContains),
+      schema.uniqueItems ? f.unique : TRUE,
+    ];
   }
 
-  /** True only if the value is valid. */
-  fitsAll(value: Json, schemas: Schema[]): boolean {
-    const constant = this.document.derive({ const: value });
-    return this.choices.cases([...schemas, constant])
-      .some((parts) => listedValues(parts)!.length && this.fits(value, parts));
+  #object(schema: Keywords, source: object): Formula[] {
+    const { f } = this;
+    const { properties = {}, patternProperties = {}, additionalProperties = true } = schema;
+    const { required = [], propertyNames = true, minProperties = 0, maxProperties } = schema;
+    const patterns = this.#keyPatterns(schema, source);
+    const others = () => f.not(f.or([f.among(Object.keys(properties)), ...patterns]));
+    return [
+      ...Object.entries(properties).map(([name, each]) => f.members(name, this.#inside(each))),
+      ...Object.values(patternProperties).map((each, at) =>
+        patterns[at] === TRUE ? TRUE : f.members(patterns[at], this.#inside(each))
+      ),
+      additionalProperties === true
+        ? TRUE
+        : f.members(others(), this.#inside(additionalProperties)),
+      ...required.map((name) => f.has(name)),
+      f.members(f.not(this.#inside(propertyNames)), FALSE),
+      f.not(f.size(minProperties - 1)),
+      maxProperties === undefined ? TRUE : f.size(maxProperties),
+    ];
   }
 
-  /** For a value that `listedValues` gave. */
-  fits(value: Json, parts: Part[]): boolean {
-    if (typeof value === "number") return parts.every((part) => numberFits(value, part));
-    if (typeof value === "string") {
-      return this.blame("enum", parts[0], () => this.languages.has(this.strings(parts), value));
-    }
-    if (Array.isArray(value)) return arrayFits(this, value, parts);
-    return typeof value !== "object" || !value || objectFits(this, value, parts);
-  }
-
-  /** Many `$ref`s share the rule of their target, since a part that only refers adds nothing. */
-  #case(parts: Part[], syntax: Syntax): Expr {
-    const { document } = this;
-    const id = ({ source }: Part) => document.idOf(source);
-    const ids = parts.some(({ schema }) => /unevaluated/.test(Object.keys(schema).join()))
-      ? parts.map((part) => [document.param, part.isAside, lineage(part).map(id)])
-      : parts.filter(({ schema }) => Object.keys(schema).some((name) => !INDIRECT.has(name)))
-        .map((part) => isSimple(part) ? part.schema : [document.param, id(part)]);
-    return this.rules.define(`case ${JSON.stringify([syntax.name, this.isLenient, ids])}`, () => {
-      const values = listedValues(parts);
-      const free = (types: JsonType[]) => alt(...types.map((t) => this.#ofType(t, [], syntax)));
-      if (values) {
-        const listed = () =>
-          alt(...values.filter((v) => this.fits(v, parts)).map((v) => this.#literal(v, syntax)));
-        return this.attempt(listed, () => free(typesOf(parts)));
-      }
-      const types = typesOf(parts);
-      return alt(
-        ...types.filter((type) => type !== "integer" || !types.includes("number")).map((type) =>
-          this.attempt(() => this.#ofType(type, parts, syntax), () => free([type]))
-        ),
+  /** The other schemas that apply to the same value. */
+  #inPlace(schema: Keywords, source: object): Formula[] {
+    const { f } = this;
+    const { allOf = [], anyOf, oneOf, not = false, dependents = [] } = schema;
+    const read = (each: Schema) => this.read(each);
+    const conditions = dependents.map(([name, demand]) =>
+      f.or([f.not(this.#present(name)), read(demand)])
+    );
+    if (schema.if !== undefined) {
+      const [test, then, otherwise] = [schema.if, schema.then ?? true, schema.else ?? true].map(
+        read,
       );
-    });
+      conditions.push(f.or([f.not(test), then]), f.or([test, otherwise]));
+    }
+    return [
+      ...[this.#target(schema, source), ...allOf].map(read),
+      anyOf ? f.or(anyOf.map(read)) : TRUE,
+      oneOf ? f.fresh({ op: "one", parts: oneOf.map(read) }) : TRUE,
+      f.not(read(not)),
+      ...conditions.map((part) => f.fresh({ op: "aside", part })),
+    ];
   }
 
-  #literal(value: Json, { object, bareStrings }: Syntax): Expr {
-    if (object) return NEVER;
-    if (typeof value !== "string" || !bareStrings) return JSON.stringify(value);
-    return this.languages.has(bareStrings, value) ? value : NEVER;
+  #unevaluated(schema: Keywords, source: object): Formula[] {
+    const { f } = this;
+    const { unevaluatedItems: items = true, unevaluatedProperties: properties = true } = schema;
+    if (items === true && properties === true) return [];
+    const evaluators = this.#evaluators(source, TRUE, true);
+    return [
+      items === true ? TRUE : unevaluatedItems(f, evaluators, this.#inside(items)),
+      properties === true ? TRUE : unevaluatedProperties(f, evaluators, this.#inside(properties)),
+    ];
   }
 
-  #ofType(type: JsonType, parts: Part[], { object, bareStrings }: Syntax): Expr {
-    if (object && type !== "object") return NEVER;
-    if (type === "string") return this.#string(parts, bareStrings);
-    if (type === "number" || type === "integer") return this.#number(parts, type === "integer");
-    const excluded = excludedValues(parts).filter((value) => typeOf(value) === type);
-    if (type === "boolean" || type === "null") {
-      const values = type === "null" ? [null] : [true, false];
-      return alt(...values.filter((value) => !excluded.includes(value)).map(String));
-    }
-    if (excluded.length) throw this.refusal("not", parts.at(-1), `it rules out one ${type}`);
-    return type === "array"
-      ? arrayRule(this, parts)
-      : objectRule(this, parts, object ?? JSON_OBJECT);
-  }
-
-  #string(parts: Part[], bare?: Language): Expr {
-    const { rules, languages } = this;
-    const [min, max] = [atLeast(parts, "minLength"), atMost(parts, "maxLength")];
-    const shaped = firstWith(parts, ["pattern", "notPattern", "notEnum"]) ??
-      firstWith(parts.filter(({ schema }) => FORMATS.has(schema.format!)), ["format"]);
-    if (!shaped && !bare) {
-      if (min === 0 && max === Infinity) return this.quoted(languages.all);
-      const character = rules.define("character", () => jsonCharacter(ANY_CHARACTER));
-      const contents = () => rules.repeat(character, min, max);
-      return seq('"', rules.define(`string ${min} ${max}`, contents), '"');
-    }
-    // Looking out for a closing tag multiplies the states of a length.
-    if (bare && max < Infinity && max > FALLBACK_LENGTHS[1]) {
-      bare = languages.and(bare, languages.pattern("^[^<]*$"));
-    }
-    const culprit = shaped ?? ["maxLength", parts[0]];
-    const attempt = ([length, ...shorter]: number[]): Expr => {
-      try {
-        const strings = this.strings(parts, length);
-        return bare
-          ? languages.toRules(languages.and(strings, bare), rules, chars)
-          : this.quoted(strings);
-      } catch (error) {
-        if (!(error instanceof LanguageError && shorter.length)) throw error;
-        this.omit(this.refusal(...culprit, error.message));
-        return attempt(shorter);
-      }
+  #evaluators(source: Schema, guard: Formula, isOwner = false): Evaluator[] {
+    if (typeof source === "boolean") return [];
+    spend(4, "conditions");
+    const { f } = this;
+    const schema = this.document.keywordsOf(source);
+    const { allOf = [], anyOf = [], oneOf = [], dependents = [], contains } = schema;
+    const under = (test: Formula, each: Schema = true) =>
+      this.#evaluators(each, f.and([guard, test]));
+    const takesAll = (own?: Schema, unevaluated?: Schema) =>
+      own !== undefined || (!isOwner && unevaluated !== undefined);
+    const test = this.read(schema.if ?? false);
+    const own = {
+      guard,
+      names: Object.keys(schema.properties ?? {}),
+      keys: takesAll(schema.additionalProperties, schema.unevaluatedProperties)
+        ? TRUE
+        : f.or(this.#keyPatterns(schema, source)),
+      count: schema.prefixItems?.length ?? 0,
+      items: takesAll(schema.items, schema.unevaluatedItems)
+        ? TRUE
+        : this.#inside(contains ?? false),
     };
-    const fallbacks = FALLBACK_LENGTHS.filter((n) => n >= min && n < max && !this.isLenient);
-    return this.blame(...culprit, () => attempt([max, ...fallbacks]));
+    return [
+      own,
+      ...[this.#target(schema, source), ...allOf].flatMap((each) => under(TRUE, each)),
+      ...[...anyOf, ...oneOf].flatMap((each) => under(this.read(each), each)),
+      ...dependents.flatMap(([name, demand]) => under(this.#present(name), demand)),
+      ...schema.if === undefined ? [] : [
+        ...under(test, schema.if),
+        ...under(test, schema.then),
+        ...under(f.not(test), schema.else),
+      ],
+    ];
   }
 
-  #number(parts: Part[], integer: boolean): Expr {
-    const { rules, languages } = this;
-    const fine = parts.find(({ schema: { multipleOf = 1 } }) => multipleOf % 0.25 !== 0);
-    if (fine && !integer) {
-      this.omit(this.refusal("multipleOf", fine, "validators disagree on its multiples"));
-      const { multipleOf: _, ...schema } = fine.schema;
-      if (this.isLenient) {
-        return this.#number(parts.with(parts.indexOf(fine), { ...fine, schema }), false);
-      }
-    }
-    const bounded = firstWith(parts, [...NUMBER_KEYWORDS, "notEnum"]);
-    if (bounded) {
-      const build = () => languages.toRules(numerals(languages, parts, integer), rules, chars);
-      return this.blame(...bounded, build);
-    }
-    const whole = rules.define("integer", () => {
-      const positive = seq(chars(range(49, 57)), rules.repeat(DIGIT, 0, 18));
-      return seq(optional("-"), alt("0", positive));
-    });
-    return integer ? whole : rules.define("number", () =>
-      seq(
-        whole,
-        optional(seq(".", rules.repeat(DIGIT, 1, 16))),
-        optional(seq(chars(oneOf("eE")), optional(chars(oneOf("+-"))), DIGIT, optional(DIGIT))),
-      ));
+  #present(name: string): Formula {
+    return this.f.not(this.f.when("object", [this.f.members(name, FALSE)]));
   }
-}
 
-/** Keywords whose demands are other parts of a case. */
-const INDIRECT = new Set("$ref allOf anyOf oneOf not if then else dependents".split(" "));
+  #target({ $ref }: Keywords, source: object): Schema {
+    const target = $ref === undefined || this.document.resolve($ref, source);
+    if (target === undefined) this.#giveUp("$ref", source, "it leads outside the schema");
+    return target ?? true;
+  }
 
-/** It holds no other schema, so equal ones can share a rule. */
-function isSimple({ schema }: Part): boolean {
-  return Object.entries(schema).every(([name, value]) =>
-    name === "type" || typeof value !== "object"
-  );
-}
+  /** One that is left free covers every key, and asks nothing of it. */
+  #keyPatterns({ patternProperties = {} }: Keywords, source: object): Formula[] {
+    return Object.keys(patternProperties)
+      .map((each) => this.f.when("string", [this.#pattern("patternProperties", source, each)]));
+  }
 
-function firstWith(parts: Part[], keywords: readonly (keyof Keywords)[]) {
-  for (const keyword of keywords) {
-    const part = parts.find(({ schema }) => keyword in schema);
-    if (part) return [keyword.replace(/^not.*/, "not"), part] as [string, Part | undefined];
+  #pattern(keyword: string, source: object, pattern: string): Formula {
+    try {
+      return this.f.text(this.f.languages.pattern(pattern));
+    } catch (error) {
+      if (!(error instanceof PatternError)) throw error;
+      return this.#giveUp(keyword, source, error.message);
+    }
+  }
+
+  #exact(keyword: string, source: object, json: unknown, use: (value: Value) => Formula): Formula {
+    let fits = true;
+    const value = toValue(json, () => fits = false);
+    return fits ? use(value) : this.#giveUp(keyword, source, `a number has over ${SCALE} digits`);
+  }
+
+  #giveUp(keyword: string, source: object, why: string): Formula {
+    const { document, options: { omit } } = this;
+    const reason = new Unenforceable(document.param, keyword, document.pathOf(source)!, why);
+    if (!omit) throw reason;
+    omit(reason);
+    return TRUE;
   }
 }

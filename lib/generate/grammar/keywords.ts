@@ -1,7 +1,7 @@
 /** The keywords of JSON Schema, from any draft, checked and put in one form. */
+import { isJsonObject as isObject, isRawNumber, type RawNumber } from "../../base/exact_json.ts";
 import { Refusal } from "../protocol.ts";
 
-export type Json = null | boolean | number | string | Json[] | { [key: string]: Json };
 export const TYPES = ["object", "array", "string", "number", "integer", "boolean", "null"] as const;
 export type JsonType = typeof TYPES[number];
 
@@ -18,13 +18,13 @@ interface StandardKeywords {
   then?: Schema;
   else?: Schema;
   type?: JsonType | readonly JsonType[];
-  const?: Json;
-  enum?: Json[];
-  minimum?: number;
-  maximum?: number;
-  exclusiveMinimum?: number;
-  exclusiveMaximum?: number;
-  multipleOf?: number;
+  const?: unknown;
+  enum?: unknown[];
+  minimum?: number | RawNumber;
+  maximum?: number | RawNumber;
+  exclusiveMinimum?: number | RawNumber;
+  exclusiveMaximum?: number | RawNumber;
+  multipleOf?: number | RawNumber;
   minLength?: number;
   maxLength?: number;
   pattern?: string;
@@ -51,12 +51,11 @@ interface StandardKeywords {
 export interface Keywords extends StandardKeywords {
   /** `dependencies`, `dependentRequired` and `dependentSchemas`. */
   dependents?: [property: string, demand: Schema][];
-  /** These two arise only from `not`. */
-  notEnum?: Json[];
-  notPattern?: string;
+  /** The names of those that bear on a value, but are not read. */
+  unsupported: string[];
 }
 
-/** A keyword that is well formed, but that no grammar of Lathe's can hold a value to. */
+/** A keyword that is well formed, but that Lathe cannot hold a value to. */
 export class Unenforceable extends Refusal {
   constructor(param: string, readonly keyword: string, readonly path: string, why: string) {
     super(cannotEnforce(param, keyword, path, why), param, "unsupported_schema");
@@ -71,10 +70,6 @@ function cannotEnforce(param: string, keyword: string, path: string, why: string
   return `Cannot enforce "${keyword}" at ${path} of ${param}: ${why}`;
 }
 
-export function isObject(value: unknown): value is Record<string, unknown> {
-  return typeof value === "object" && value !== null && !Array.isArray(value);
-}
-
 export function isSchema(value: unknown): value is Schema {
   return typeof value === "boolean" || isObject(value);
 }
@@ -85,8 +80,10 @@ const isText: Test = (value) => typeof value === "string";
 const listOf = (test: Test): Test => (list) => Array.isArray(list) && list.every(test);
 const mapOf = (test: Test): Test => (map) => isObject(map) && Object.values(map).every(test);
 const TEXT: Check = ["a string", isText];
-const NUMBER: Check = ["a number", Number.isFinite];
-const COUNT: Check = ["a whole number", (n) => Number.isInteger(n) && (n as number) >= 0];
+const isNumber: Test = (value) => Number.isFinite(value) || isRawNumber(value);
+const rounded = (value: unknown) => isNumber(value) ? Number(JSON.stringify(value)) : NaN;
+const NUMBER: Check = ["a number", isNumber];
+const COUNT: Check = ["a whole number", (n) => Number.isInteger(rounded(n)) && rounded(n) >= 0];
 const SCHEMA: Check = ["a schema: an object or a boolean", isSchema];
 const LIST: Check = ["an array of schemas", listOf(isSchema)];
 const MAP: Check = ["an object of schemas", mapOf(isSchema)];
@@ -107,7 +104,7 @@ const CHECKS: Record<keyof StandardKeywords, Check> = {
   maximum: NUMBER,
   exclusiveMinimum: NUMBER,
   exclusiveMaximum: NUMBER,
-  multipleOf: ["a number above 0", (n) => Number.isFinite(n) && (n as number) > 0],
+  multipleOf: ["a number above 0", (n) => rounded(n) > 0],
   minLength: COUNT,
   maxLength: COUNT,
   pattern: TEXT,
@@ -142,9 +139,8 @@ export function readKeywords(
 ): Keywords {
   const schema = inLatestDraft(written);
   const unsupported = [...UNSUPPORTED, ...draft === 3 ? UNSUPPORTED_IN_DRAFT_3 : []]
-    .find((keyword) => keyword in schema);
-  if (unsupported) throw new Unenforceable(param, unsupported, path, "it is not supported");
-  const keywords: Keywords & Record<string, unknown> = {};
+    .filter((keyword) => keyword in schema);
+  const keywords: Keywords & Record<string, unknown> = { unsupported };
   for (const [keyword, value] of Object.entries(schema)) {
     if (value === undefined) continue;
     if (DEPENDENTS.includes(keyword)) {
@@ -158,7 +154,7 @@ export function readKeywords(
     } else if (Object.hasOwn(CHECKS, keyword)) {
       const [expected, test] = CHECKS[keyword as keyof typeof CHECKS];
       if (!test(value)) throw malformed(param, keyword, path, `it must be ${expected}`);
-      keywords[keyword] = value;
+      keywords[keyword] = test === COUNT[1] ? rounded(value) : value;
     }
   }
   return keywords;

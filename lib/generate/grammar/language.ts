@@ -1,222 +1,273 @@
-// Regular languages with intersection and complement, by Brzozowski derivatives. They let several
-// keywords hold at once, such as a pattern, a format and a length.
-import { CharBase, type CharSet, type Concatenation, type Element, JS } from "refa";
-import type { NoParent } from "refa";
-import { plainSource } from "./pattern_source.ts";
-import { alt, ANY_CHARACTER, type Expr, NEVER, oneOf, type Rules, seq } from "./rules.ts";
+// Sets of texts, by Brzozowski derivatives. They let a pattern, a format and a length hold at once,
+// and only the states that a text reaches are ever built.
+import type { CharSet } from "refa";
+import { ANY_CHARACTER } from "./characters.ts";
+import { patternLanguage } from "./pattern.ts";
+import { spend } from "./work.ts";
 
-const MAX_STATES = 1000;
-const MAX_WORK = 400_000;
-const DIGITS = [..."0123456789"].map(oneOf);
-
-/** The language cannot be made into a grammar, for the reason given. */
-export class LanguageError extends Error {}
-
-export interface Language {
-  id: number;
-  kind: "set" | "empty" | "cat" | "or" | "and" | "not" | "repeat" | "multiple";
-  parts: Language[];
+export interface Definition {
   /** Whether it holds the empty text. */
   nullable: boolean;
-  sets: CharSet[];
-  /** What may follow a character. */
+  /** A guess at the length of its shortest text, which steers the search for one. */
+  shortest: number;
+  /** The sets and single characters by which `derive` tells characters apart. */
+  leading(): (CharSet | number)[];
   derive(character: number): Language;
+  kind?: "or" | "and";
+  parts?: Language[];
+  /** One of its texts, if that is known without a search. */
+  word?: string;
 }
 
-type Branch = NoParent<Concatenation>;
-/** Where an element of a pattern stands in the text, as far as `^` is concerned. */
-type Place = "start" | "later" | "unknown";
+/** A run of characters that a language does not tell from `like`. */
+type Run = { min: number; max: number; like: number };
+
+export class Language {
+  readonly nullable: boolean;
+  readonly shortest: number;
+  readonly kind: Definition["kind"];
+  readonly parts: Language[];
+  readonly #definition: Definition;
+  #derived?: Map<number, Language>;
+  #leading?: (CharSet | number)[];
+  #runs?: Run[];
+  /** How one of its texts begins, and what holds the rest. Null if it has none. */
+  #way?: [start: string, rest?: Language] | null;
+
+  constructor(readonly id: number, definition: Definition, private readonly home: Languages) {
+    spend(2, "text");
+    const { nullable, shortest, kind, parts = [], word } = this.#definition = definition;
+    [this.nullable, this.shortest, this.kind, this.parts] = [nullable, shortest, kind, parts];
+    if (nullable || word !== undefined) this.#way = [nullable ? "" : word!];
+  }
+
+  /** What may follow a character. */
+  derive(character: number): Language {
+    let derived = this.#derived?.get(character);
+    if (!derived) {
+      spend(0.5 + this.parts.length / 8, "text");
+      (this.#derived ??= new Map()).set(character, derived = this.#definition.derive(character));
+    }
+    return derived;
+  }
+
+  get leading(): (CharSet | number)[] {
+    return this.#leading ??= [...new Set(this.#definition.leading())];
+  }
+
+  has(text: string): boolean {
+    let state = this as Language;
+    for (const character of text) state = state.derive(character.codePointAt(0)!);
+    return state.nullable;
+  }
+
+  get isEmpty(): boolean {
+    if (this.#way === undefined) {
+      if (this.kind === "or") {
+        const part = this.parts.find((each) => !each.isEmpty);
+        // The part's own way may lead through here, and then has set this one.
+        this.#way ??= part ? ["", part] : null;
+      } else if (this.#hasEmptyDemand) this.#way = null;
+      else this.#search();
+    }
+    return !this.#way;
+  }
+
+  example(): string | undefined {
+    if (this.isEmpty) return undefined;
+    let text = "";
+    for (let at = this as Language | undefined; at; at = at.#way![1]) text += at.#way![0];
+    return text;
+  }
+
+  /** Whether one of its texts begins with a character of this range. */
+  canStart(min: number, max = min): boolean {
+    if (min === max) return !this.derive(min).isEmpty;
+    return this.#classes.some((run) =>
+      run.min <= max && run.max >= min && !this.derive(run.like).isEmpty
+    );
+  }
+
+  get #classes(): Run[] {
+    return this.#runs ??= this.home.runsOf(this.leading);
+  }
+
+  get #hasEmptyDemand(): boolean {
+    return this.kind === "and" && this.parts.some((part) => part.isEmpty);
+  }
+
+  /** Best first. Distance counts too, or a backreference could lead it on for ever. */
+  #search(): void {
+    const reached = new Map<Language, [Language, number] | undefined>([[this, undefined]]);
+    const queue = [{ state: this as Language, depth: 0, cost: 0 }];
+    while (queue.length) {
+      const { state, depth } = queue.pop()!;
+      spend(1 + state.#classes.length / 16, "text");
+      for (const { min, like } of state.#classes) {
+        if (min !== like) continue;
+        const next = state.derive(like);
+        if (reached.has(next) || next.#way === null || next.#hasEmptyDemand) continue;
+        reached.set(next, [state, like]);
+        if (next.#way) {
+          for (let at = next, from; (from = reached.get(at)); at = from[0]) {
+            from[0].#way ??= [String.fromCodePoint(from[1]), at];
+          }
+          return;
+        }
+        const cost = depth + 2 * next.shortest;
+        const place = queue.findLastIndex((each) => each.cost > cost) + 1;
+        spend((queue.length - place) / 64, "text");
+        queue.splice(place, 0, { state: next, depth: depth + 1, cost });
+      }
+    }
+    for (const state of reached.keys()) state.#way = null;
+  }
+}
 
 /** Makes languages. Equal ones are the same object, which is what keeps an automaton finite. */
 export class Languages {
   readonly #known = new Map<string, Language>();
-  #work = 0;
-  readonly none: Language = this.#make("or", "", [], false, () => this.none);
-  readonly empty: Language = this.#make("empty", "", [], true, () => this.none);
+  readonly #setIds = new Map<CharSet, number>();
+  readonly #runs = new Map<string, Run[]>();
+  #lastId = 0;
+  readonly none: Language = this.#join("or", []);
+  readonly empty: Language = this.define("empty", () => ({
+    nullable: true,
+    shortest: 0,
+    leading: () => [],
+    derive: () => this.none,
+  }));
   readonly character = this.set(ANY_CHARACTER);
   readonly all = this.repeat(this.character, 0, Infinity);
 
+  define(key: string, definition: () => Definition): Language {
+    let language = this.#known.get(key);
+    if (!language) this.#known.set(key, language = new Language(this.newId(), definition(), this));
+    return language;
+  }
+
+  newId(): number {
+    return ++this.#lastId;
+  }
+
   set(set: CharSet): Language {
-    const derive = (character: number) => set.has(character) ? this.empty : this.none;
-    return this.#make("set", set.toString(), [], false, derive, [set]);
+    return this.define(`set ${set}`, () => ({
+      nullable: false,
+      shortest: 1,
+      leading: () => [set],
+      derive: (c) => set.has(c) ? this.empty : this.none,
+    }));
   }
 
   text(text: string): Language {
-    return this.cat(...[...text].map((character) => this.set(oneOf(character))));
+    return this.words([text]);
   }
 
-  cat(...parts: Language[]): Language {
-    return parts.reduceRight((tail, head) => {
-      if (head === this.none || tail === this.none) return this.none;
-      if (head === this.empty || tail === this.empty) return head === this.empty ? tail : head;
-      if (head.kind === "cat") return this.cat(...head.parts, tail);
-      return this.#make(
-        "cat",
-        "",
-        [head, tail],
-        head.nullable && tail.nullable,
-        (c) => this.or(this.cat(head.derive(c), tail), head.nullable ? tail.derive(c) : this.none),
-      );
-    }, this.empty);
+  /** Those of the words that pass `test`, which is asked no sooner than it must be. */
+  words(words: string[], test: (word: string) => boolean = () => true): Language {
+    const from = (alike: string[], at: number): Language => {
+      spend(alike.length / 8, "text");
+      const word = alike.find(test);
+      if (word === undefined) return this.none;
+      let groups: Map<number, string[]> | undefined;
+      const byNext = () =>
+        groups ??= Map.groupBy(alike.filter((w) => w.length > at), (w) => w.codePointAt(at)!);
+      return new Language(this.newId(), {
+        nullable: alike.some((each) => each.length === at && test(each)),
+        shortest: word.length - at,
+        word: word.slice(at),
+        leading: () => [...byNext().keys()],
+        derive: (c) => from(byNext().get(c) ?? [], at + (c > 0xffff ? 2 : 1)),
+      }, this);
+    };
+    return from(words.filter((word) => word.isWellFormed()), 0);
+  }
+
+  /** The texts in which an ECMAScript regular expression finds a match. */
+  pattern(pattern: string): Language {
+    return this.#known.getOrInsertComputed(`/${pattern}`, () => patternLanguage(this, pattern));
+  }
+
+  cat(head: Language, tail: Language): Language {
+    if (head === this.none || tail === this.none) return this.none;
+    if (head === this.empty || tail === this.empty) return head === this.empty ? tail : head;
+    return this.define(`cat ${head.id} ${tail.id}`, () => ({
+      nullable: head.nullable && tail.nullable,
+      shortest: head.shortest + tail.shortest,
+      leading: () => head.nullable ? [...head.leading, ...tail.leading] : head.leading,
+      derive: (c) =>
+        this.or(this.cat(head.derive(c), tail), head.nullable ? tail.derive(c) : this.none),
+    }));
   }
 
   or(...options: Language[]): Language {
     const parts = flatten("or", options);
     if (parts.includes(this.all)) return this.all;
-    if (parts.length < 2) return parts[0] ?? this.none;
-    const derive = (c: number) => this.or(...parts.map((part) => part.derive(c)));
-    return this.#make("or", "", parts, parts.some((part) => part.nullable), derive);
+    return parts.length < 2 ? parts[0] ?? this.none : this.#join("or", parts);
   }
 
   and(...demands: Language[]): Language {
+    if (demands.includes(this.none)) return this.none;
     const parts = flatten("and", demands).filter((part) => part !== this.all);
-    if (parts.includes(this.none)) return this.none;
-    if (parts.length < 2) return parts[0] ?? this.all;
-    const derive = (c: number) => this.and(...parts.map((part) => part.derive(c)));
-    return this.#make("and", "", parts, parts.every((part) => part.nullable), derive);
+    return parts.length < 2 ? parts[0] ?? this.all : this.#join("and", parts);
   }
 
   not(part: Language): Language {
     if (part === this.all || part === this.none) return part === this.all ? this.none : this.all;
-    return this.#make("not", "", [part], !part.nullable, (c) => this.not(part.derive(c)));
+    return this.define(`not ${part.id}`, () => ({
+      nullable: !part.nullable,
+      shortest: Number(part.nullable),
+      leading: () => part.leading,
+      derive: (c) => this.not(part.derive(c)),
+    }));
   }
 
   repeat(part: Language, min: number, max: number): Language {
     if (min > max || max === 0) return min > max ? this.none : this.empty;
-    const derive = (c: number) =>
-      this.cat(part.derive(c), this.repeat(part, Math.max(0, min - 1), max - 1));
-    return this.#make("repeat", `${min},${max}`, [part], min === 0 || part.nullable, derive);
-  }
-
-  /** Strings of digits whose value `divisor` divides. */
-  multiples(divisor: number, remainder = 0): Language {
-    const derive = (c: number) =>
-      c < 48 || c > 57 ? this.none : this.multiples(divisor, (remainder * 10 + c - 48) % divisor);
-    return this.#make("multiple", `${divisor},${remainder}`, [], !remainder, derive, DIGITS);
-  }
-
-  /** The texts in which an ECMAScript regular expression finds a match. */
-  pattern(pattern: string): Language {
-    let branches: Branch[];
-    try {
-      // Python and Rust set the flag for any letter case inside the pattern.
-      const [source, flags] = pattern.startsWith("(?i)")
-        ? [pattern.slice(4), "iu"]
-        : [pattern, "u"];
-      branches = JS.Parser.fromLiteral({ source: plainSource(source), flags })
-        .parse({ backreferences: "throw", maxBackreferenceWords: 0, simplify: false })
-        .expression.alternatives;
-    } catch (error) {
-      throw new LanguageError((error as Error).message);
-    }
-    return this.or(
-      this.#branches(branches, this.all, "start"),
-      this.cat(this.character, this.all, this.#branches(branches, this.all, "later")),
-    );
-  }
-
-  has(language: Language, text: string): boolean {
-    return [...text].reduce((state, c) => state.derive(c.codePointAt(0)!), language).nullable;
-  }
-
-  /** A rule for each state of the language's automaton. `spell` says how characters are written. */
-  toRules(language: Language, rules: Rules, spell: (set: CharSet) => Expr): Expr {
-    const reached = new Set([language]);
-    for (const { parts } of reached) for (const part of parts) reached.add(part);
-    const classes = new CharBase([ANY_CHARACTER, ...[...reached].flatMap(({ sets }) => sets)]).sets
-      .filter((set) => set.isSubsetOf(ANY_CHARACTER));
-    const moves = new Map<Language, Map<Language, CharSet[]>>();
-    const states = new Set([language]);
-    for (const state of states) {
-      if (states.size > MAX_STATES) throw new LanguageError(`it needs over ${MAX_STATES} states`);
-      const targets = Map.groupBy(classes, (set) => state.derive(set.ranges[0].min));
-      targets.delete(this.none);
-      moves.set(state, targets);
-      for (const target of targets.keys()) states.add(target);
-    }
-    const ruleOf = (state: Language): Expr =>
-      state === this.none ? NEVER : rules.define(`state ${spell.name} ${state.id}`, () =>
-        alt(
-          ...[...moves.get(state)!].map(([target, sets]) =>
-            seq(spell(oneOf("").union(...sets)), ruleOf(target))
-          ),
-          state.nullable ? "" : NEVER,
-        ));
-    return ruleOf(language);
-  }
-
-  /** Built from the right, so that a lookahead can be intersected with all that follows it. */
-  #branches(branches: Branch[], rest: Language, place: Place): Language {
-    return this.or(...branches.map(({ elements }) => {
-      const firstConsumer = elements.findIndex(({ type }) => type !== "Assertion");
-      return elements.reduceRight((after, element, index) => {
-        const moved = place === "start" && firstConsumer >= 0 && index > firstConsumer;
-        return this.#element(element, after, moved ? "unknown" : place);
-      }, rest);
+    return this.define(`repeat ${part.id} ${min} ${max}`, () => ({
+      nullable: min === 0 || part.nullable,
+      shortest: min * part.shortest,
+      leading: () => part.leading,
+      derive: (c) => this.cat(part.derive(c), this.repeat(part, Math.max(0, min - 1), max - 1)),
     }));
   }
 
-  #element(element: NoParent<Element>, rest: Language, place: Place): Language {
-    this.#spend(1);
-    if (element.type === "CharacterClass") return this.cat(this.set(element.characters), rest);
-    if (element.type === "Unknown") throw new LanguageError("it has a backreference");
-    const { alternatives } = element;
-    if (element.type === "Alternation") return this.#branches(alternatives, rest, place);
-    if (element.type === "Quantifier") {
-      const { min, max } = element;
-      if (max === 1) {
-        return this.or(this.#branches(alternatives, rest, place), min ? this.none : rest);
-      }
-      if (hasAssertion(alternatives)) throw new LanguageError("it repeats an assertion");
-      return this.cat(this.repeat(this.#branches(alternatives, this.empty, place), min, max), rest);
-    }
-    if (element.kind === "ahead") {
-      const ahead = this.#branches(alternatives, this.all, place);
-      return this.and(rest, element.negate ? this.not(ahead) : ahead);
-    }
-    // The parser gives ^ as "no character behind".
-    const [only, ...others] = alternatives.flatMap(({ elements }) => elements);
-    const isCaret = element.negate && !others.length && only?.type === "CharacterClass" &&
-      only.characters.isAll;
-    if (!isCaret || place === "unknown") {
-      throw new LanguageError("it has a lookbehind, a word boundary or a ^ in the middle");
-    }
-    return place === "start" ? rest : this.none;
+  /** Cuts the alphabet wherever one of the sets begins or ends. */
+  runsOf(leading: (CharSet | number)[]): Run[] {
+    const idOf = (set: CharSet) => this.#setIds.getOrInsert(set, this.#setIds.size);
+    const key = leading.map((each) => typeof each === "number" ? each : `s${idOf(each)}`).join();
+    return this.#runs.getOrInsertComputed(key, () => {
+      const singles = new Set(leading.filter((each) => typeof each === "number"));
+      const sets = [ANY_CHARACTER, ...leading.filter((each) => typeof each !== "number")];
+      const edges = sets.flatMap(({ ranges }) => ranges.flatMap(({ min, max }) => [min, max + 1]));
+      const cuts = [...new Set([...edges, ...[...singles].flatMap((c) => [c, c + 1])])]
+        .sort((a, b) => a - b);
+      spend(cuts.length * (1 + sets.length / 8), "text");
+      const firsts = new Map<string, number>();
+      return cuts.flatMap((min, at) => {
+        if (!ANY_CHARACTER.has(min)) return [];
+        const holders = sets.map((set) => Number(set.has(min))).join("");
+        const like = singles.has(min) ? min : firsts.getOrInsert(holders, min);
+        return [{ min, max: cuts[at + 1] - 1, like }];
+      });
+    });
   }
 
-  #make(
-    kind: Language["kind"],
-    detail: string,
-    parts: Language[],
-    nullable: boolean,
-    derive: Language["derive"],
-    sets: CharSet[] = [],
-  ): Language {
-    this.#spend(1 + parts.length / 4);
-    const key = `${kind} ${detail} ${parts.map(({ id }) => id)}`;
-    if (!this.#known.has(key)) {
-      const derived: Record<number, Language> = {};
-      const memoized = (character: number) => derived[character] ??= derive(character);
-      this.#known.set(key, { id: this.#known.size, kind, parts, nullable, sets, derive: memoized });
-    }
-    return this.#known.get(key)!;
-  }
-
-  #spend(work: number): void {
-    if ((this.#work += work) > MAX_WORK) throw new LanguageError("it takes too long to compile");
+  #join(kind: "or" | "and", parts: Language[]): Language {
+    spend(parts.length / 8, "text");
+    const lengths = () => parts.map(({ shortest }) => shortest);
+    return this.define(`${kind} ${parts.map(({ id }) => id)}`, () => ({
+      kind,
+      parts,
+      nullable: kind === "or" ? parts.some((p) => p.nullable) : parts.every((p) => p.nullable),
+      shortest: kind === "or" ? Math.min(...lengths()) : Math.max(...lengths()),
+      leading: () => parts.flatMap((part) => part.leading),
+      derive: (c) => this[kind](...parts.map((part) => part.derive(c))),
+    }));
   }
 }
 
 function flatten(kind: "or" | "and", languages: Language[]): Language[] {
   const parts = new Set(languages.flatMap((each) => each.kind === kind ? each.parts : [each]));
   return [...parts].sort((a, b) => a.id - b.id);
-}
-
-function hasAssertion(branches: Branch[]): boolean {
-  return branches.some(({ elements }) =>
-    elements.some((element) =>
-      element.type === "Assertion" ||
-      ("alternatives" in element && hasAssertion(element.alternatives))
-    )
-  );
 }

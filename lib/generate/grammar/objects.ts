@@ -1,151 +1,81 @@
-/** The grammar of an object, and whether a given object fits. */
-import { declaredNames, evaluators, listedValues, type Part } from "./conjunction.ts";
-import { requiredNames, typesOf } from "./conjunction.ts";
-import type { SchemaConverter } from "./json_schema.ts";
-import type { Json, Schema } from "./keywords.ts";
+/** What an object's view demands of its next property, and of the properties after that. */
+import { type Atom, type Formula, TRUE } from "./formula.ts";
 import type { Language } from "./language.ts";
-import { alt, type Expr, NEVER, seq } from "./rules.ts";
-import { atLeast, atMost, COMMA, SPACE } from "./scalars.ts";
+import type { Solver } from "./solver.ts";
+import type { Value } from "./values.ts";
+import { spend } from "./work.ts";
 
-/** How an object is written. */
-export interface ObjectSyntax {
-  open: Expr;
-  separator: Expr;
-  close: Expr;
-  /** The key is a declared name, or any of a language. */
-  member(converter: SchemaConverter, key: string | Language, schemas: Schema[]): Expr;
-}
-
-export const JSON_OBJECT: ObjectSyntax = {
-  open: "{",
-  separator: COMMA,
-  close: "}",
-  member(converter, key, schemas) {
-    const quoted = typeof key === "string" ? JSON.stringify(key) : converter.quoted(key);
-    return seq(quoted, ":", SPACE, converter.value(schemas));
-  },
-};
-
-interface KeyPattern {
-  part: Part;
-  keys: Language;
-  value: Schema;
-}
-
-/**
- * Declared properties come in their declared order. Others follow only where the schema invites
- * them: it declares none, or has `additionalProperties` or `patternProperties`.
- */
-export function objectRule(converter: SchemaConverter, parts: Part[], syntax: ObjectSyntax): Expr {
-  const { rules, languages } = converter;
-  const [min, max] = [atLeast(parts, "minProperties"), atMost(parts, "maxProperties")];
-  const [required, names] = [requiredNames(parts), [...declaredNames(parts)]];
-  const { allowedKeys, patterns, schemasOf } = keyDemands(converter, parts);
-  const members = names.map((name) =>
-    languages.has(allowedKeys, name)
-      ? rules.name(syntax.member(converter, name, schemasOf(name)))
-      : NEVER
-  );
-
-  const closed = parts.some(({ schema }) => schema.additionalProperties === false);
-  const written = parts.filter(({ source }) => converter.document.pathOf(source));
-  const invited = min > names.length || !written.some(({ schema }) => schema.properties) ||
-    parts.some(({ schema }) => schema.additionalProperties || schema.unevaluatedProperties);
-  // An extra key matches one pattern or none, so that it is plain which schemas its value has.
-  const kinds = [...patterns.map((pattern) => [pattern]), ...invited && !closed ? [[]] : []];
-  const keyword = patterns.length ? "patternProperties" : "additionalProperties";
-  const extraOf = (matched: KeyPattern[]) => {
-    const keys = languages.and(
-      allowedKeys,
-      languages.not(languages.or(...names.map((name) => languages.text(name)))),
-      ...patterns.map((each) => matched.includes(each) ? each.keys : languages.not(each.keys)),
-    );
-    return rules.name(syntax.member(converter, keys, memberSchemas(parts, matched)));
-  };
-  const extra = alt(
-    ...kinds.map((matched) =>
-      converter.attempt(
-        () => converter.blame(keyword, parts[0], () => extraOf(matched)),
-        () => NEVER,
-      )
-    ),
-  );
-  // A grammar cannot tell whether two extra keys differ, so together they count as one.
-  if (min > names.length + 1) {
-    const part = parts.find(({ schema }) => schema.minProperties === min)!;
-    throw converter.refusal("minProperties", part, "it needs more properties than are declared");
-  }
-
-  const id = rules.uniqueId();
-  const { open, separator, close } = syntax;
-  const from = (index: number, count: number): Expr =>
-    rules.define(`object ${id} ${index} ${count}`, () => {
-      const lead = count ? separator : "";
-      if (index === names.length) {
-        const more = kinds.length && count + 1 >= min && count < max
-          ? seq(lead, extra, rules.repeat(seq(separator, extra), 0, max - count - 1))
-          : NEVER;
-        return alt(count >= min ? "" : NEVER, more);
-      }
-      const counted = max === Infinity ? Math.min(count + 1, Math.max(min, 1)) : count + 1;
-      return alt(
-        count < max ? seq(lead, members[index], from(index + 1, counted)) : NEVER,
-        required.has(names[index]) ? NEVER : from(index + 1, count),
-      );
-    });
-  return seq(open, from(0, 0), close);
-}
-
-export function objectFits(
-  converter: SchemaConverter,
-  value: Record<string, Json>,
-  parts: Part[],
-): boolean {
-  const { allowedKeys, schemasOf } = keyDemands(converter, parts);
-  const names = Object.keys(value);
-  return names.length >= atLeast(parts, "minProperties") &&
-    names.length <= atMost(parts, "maxProperties") &&
-    requiredNames(parts).isSubsetOf(new Set(names)) &&
-    names.every((name) =>
-      converter.languages.has(allowedKeys, name) && converter.fitsAll(value[name], schemasOf(name))
-    );
-}
-
-function keyDemands(converter: SchemaConverter, parts: Part[]) {
-  const { languages } = converter;
-  const patterns = parts.flatMap((part) =>
-    Object.entries(part.schema.patternProperties ?? {}).map(([source, value]): KeyPattern => (
-      { part, keys: converter.pattern(source, "patternProperties", part), value }
-    ))
-  );
-  const keysOf = (demands: Part[]) => {
-    if (!typesOf(demands).includes("string")) return languages.none;
-    const listed = listedValues(demands)?.filter((value) => typeof value === "string");
-    return languages.and(
-      converter.strings(demands),
-      listed ? languages.or(...listed.map((key) => languages.text(key))) : languages.all,
-    );
-  };
-  const cases = converter.choices.cases(parts.flatMap(({ schema }) => schema.propertyNames ?? []));
-  return {
-    allowedKeys: languages.or(...cases.map(keysOf)),
-    patterns,
-    schemasOf: (name: string) =>
-      memberSchemas(parts, patterns.filter(({ keys }) => languages.has(keys, name)), name),
-  };
-}
-
-function memberSchemas(parts: Part[], matched: KeyPattern[], name?: string): Schema[] {
-  const own = (part: Part): Schema[] => {
-    const { properties = {}, additionalProperties = [] } = part.schema;
-    const schemas = matched.filter((pattern) => pattern.part === part).map(({ value }) => value);
-    if (name !== undefined && Object.hasOwn(properties, name)) schemas.push(properties[name]);
-    return schemas.length ? schemas : [additionalProperties].flat();
-  };
-  return parts.flatMap((part) => {
-    const { unevaluatedProperties = true } = part.schema;
-    const isEvaluated = unevaluatedProperties === true ||
-      evaluators(part, parts).some((each) => own(each).length);
-    return isEvaluated ? own(part) : [unevaluatedProperties];
+/** The view of the rest, with holes for the value of this property. `skipped` ones never come. */
+export function afterName(solver: Solver, view: Formula, name: string, skipped: string[]): Formula {
+  const absent = new Set(skipped);
+  return solver.rewrite(view, (atom) => {
+    if (atom.op === "size") return solver.size(atom.most - 1);
+    const { keys, value } = atom as Atom<"members">;
+    if (keys === name) return solver.hole(value);
+    if (typeof keys === "string") return absent.has(keys) ? TRUE : atom;
+    return solver.holds(keys, name) ? solver.and([solver.hole(value), atom]) : atom;
   });
+}
+
+/** The names that atoms single out, and the classes of other names that no atom tells apart. */
+export function nameClasses(solver: Solver, atoms: Formula[], taken: Iterable<string> = []) {
+  const { languages } = solver;
+  const keys = new Set(atoms.filter((atom) => atom.op === "members").map(({ keys }) => keys));
+  const named = new Set([...keys].filter((each) => typeof each === "string"));
+  const classes = (): Language[] =>
+    [...keys].filter((each) => typeof each !== "string").map((each) => solver.language(each))
+      .reduce(
+        (classes, inside) =>
+          classes.flatMap((each) =>
+            [inside, languages.not(inside)].map((side) => languages.and(each, side))
+          ).filter(({ isEmpty }) => !isEmpty),
+        [languages.not(languages.words([...named, ...taken]))],
+      );
+  return { named: [...named.difference(new Set(taken))], classes };
+}
+
+export function objectExample(solver: Solver, literals: Formula[]): Map<string, Value> | undefined {
+  const negated = literals.filter((literal) => literal.op === "not").map(({ part }) => part);
+  const sizes = (atoms: Formula[]) => atoms.filter((it) => it.op === "size").map((it) => it.most);
+  const [min, max] = [Math.max(-1, ...sizes(negated)) + 1, Math.min(...sizes(literals))];
+  const needs = negated.filter((atom) => atom.op === "members");
+  const limits = literals.filter((atom) => atom.op === "members");
+  const byName = (atoms: Atom<"members">[]) =>
+    Map.groupBy(atoms, ({ keys }) => typeof keys === "string" ? keys : null);
+  const [needed, limited] = [byName(needs), byName(limits)];
+  const valueOf = (name: string) =>
+    solver.example(solver.and([
+      ...(limited.get(name) ?? []).map(({ value }) => value),
+      ...(limited.get(null) ?? []).filter((it) => solver.covers(it.keys, name))
+        .map(({ value }) => value),
+      ...(needed.get(name) ?? []).map(({ value }) => solver.not(value)),
+    ]));
+
+  const object = new Map<string, Value>();
+  const add = (name: string) => {
+    spend(1, "size");
+    const value = name.isWellFormed() ? valueOf(name) : undefined;
+    return value !== undefined && object.set(name, value);
+  };
+  if (min > max || !needed.keys().every((name) => name === null || add(name))) return undefined;
+  if (object.size > max) return undefined;
+
+  const atoms = [...limits, ...needs];
+  const unnamed = needed.get(null)?.[0];
+  if (unnamed) {
+    // Some property must break it. One name can stand for its whole class.
+    const { named, classes } = nameClasses(solver, atoms);
+    const others = literals.filter((literal) => literal !== solver.not(unnamed));
+    for (const name of [...classes().flatMap((each) => each.example() ?? []), ...named]) {
+      if (!solver.covers(unnamed.keys, name)) continue;
+      const found = objectExample(solver, [...others, solver.has(name, solver.not(unnamed.value))]);
+      if (found) return found;
+    }
+    return undefined;
+  }
+  while (object.size < min) {
+    const { named, classes } = nameClasses(solver, atoms, [...object.keys()]);
+    if (!named.some(add) && !classes().some((each) => add(each.example()!))) return undefined;
+  }
+  return object;
 }

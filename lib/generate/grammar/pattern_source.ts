@@ -1,4 +1,4 @@
-import { ANY_CHARACTER } from "./rules.ts";
+import { ANY_CHARACTER } from "./characters.ts";
 
 const MAX_PROPERTIES = 16;
 const properties = new Map<string, string>();

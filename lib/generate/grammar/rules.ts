@@ -1,73 +1,67 @@
-import { CharSet } from "refa";
-import { Refusal } from "../protocol.ts";
-import type { Unenforceable } from "./keywords.ts";
+import type { CharSet } from "refa";
+import { Pace } from "../../base/pace.ts";
+import { ANY_CHARACTER } from "./characters.ts";
+import type { Language } from "./language.ts";
+import { type Matcher, oneCharacter, plainText } from "./matcher.ts";
+import { MAX_STEPS, spend, Work } from "./work.ts";
 
-/** Compiling takes time in proportion to this, and holds up every other request meanwhile. */
-export const MAX_GRAMMAR_SIZE = 20_000;
 /** Long repeats are built from blocks of this many, so that they take few rules. */
 const BLOCK = 16;
-
-export const MAX_CODE_POINT = 0x10ffff;
-/** Every character that UTF-8 can hold. */
-export const ANY_CHARACTER = range(0, 0xd7ff).union(range(0xe000, MAX_CODE_POINT));
+const MAX_COMPILE_STEPS = 3 * MAX_STEPS;
 
 export type Expr =
   | string
-  | { kind: "chars"; set: CharSet }
   | { kind: "seq" | "alt"; items: Expr[] }
   | { kind: "rule"; id: number }
-  | { kind: "mark" };
+  /** Text that a matcher of its own reads. It has none if no text fits. */
+  | { kind: "matcher"; start(): Matcher | undefined };
 
 export const seq = (...items: Expr[]): Expr => ({ kind: "seq", items });
 export const alt = (...items: Expr[]): Expr => ({ kind: "alt", items });
 export const optional = (item: Expr): Expr => alt(item, "");
-export const chars = (set: CharSet): Expr => ({ kind: "chars", set });
 export const NEVER = alt();
-/** No text. It may follow the bracket of an array whose items must differ: see sets.ts. */
-export const SET_MARK: Expr = { kind: "mark" };
 
-export function range(min: number, max = min): CharSet {
-  return CharSet.empty(MAX_CODE_POINT).union([{ min, max }]);
+export function matching(make: () => Matcher | undefined): Expr {
+  let made: [Matcher | undefined] | undefined;
+  return { kind: "matcher", start: () => (made ??= [make()])[0] };
 }
 
-export function oneOf(characters: string): CharSet {
-  return CharSet.empty(MAX_CODE_POINT).union(
-    ...[...characters].map((character) => range(character.codePointAt(0)!)),
-  );
+export function chars(set: CharSet): Expr {
+  return matching(() => set.isDisjointWith(ANY_CHARACTER) ? undefined : oneCharacter(set));
+}
+
+export function textOf(language: Language): Expr {
+  return matching(() => language.isEmpty ? undefined : plainText(language));
 }
 
 /** A context-free grammar under construction. Every constraint becomes one. */
 export class Rules {
-  readonly bodies: (Expr | undefined)[] = [];
-  /** Where the grammar departs from a schema, in the order that they were met. */
-  readonly omissions: Unenforceable[] = [];
+  readonly bodies: Expr[] = [];
+  readonly work: Work;
   readonly #ids = new Map<string, number>();
+  readonly #pace = new Pace();
   readonly #pending: (() => void)[] = [];
-  #size = 0;
-  #lastId = 0;
 
   /** `param` is the field of the request that errors name. */
-  constructor(readonly param: string) {}
+  constructor(readonly param: string, private readonly signal?: AbortSignal) {
+    this.work = new Work(param);
+  }
 
   /** A rule whose body is built once for each key, and later, so that rules can recurse. */
   define(key: string, body: () => Expr): Expr {
     if (!this.#ids.has(key)) {
-      const id = this.bodies.push(undefined) - 1;
+      const id = this.bodies.length;
       this.#ids.set(key, id);
-      this.#pending.push(() => this.bodies[id] = body());
-      this.spend(1);
+      this.name(NEVER);
+      this.defer(() => this.bodies[id] = body());
     }
     return { kind: "rule", id: this.#ids.get(key)! };
   }
 
-  /** For the keys of a family of rules. */
-  uniqueId(): number {
-    return ++this.#lastId;
-  }
-
   name(body: Expr): Expr {
-    const isNamed = typeof body !== "string" && body.kind === "rule";
-    return isNamed ? body : this.define(`#${this.bodies.length}`, () => body);
+    if (typeof body !== "string" && body.kind === "rule") return body;
+    spend(1, "size");
+    return { kind: "rule", id: this.bodies.push(body) - 1 };
   }
 
   repeat(body: Expr, min: number, max = Infinity): Expr {
@@ -92,18 +86,29 @@ export class Rules {
     );
   }
 
-  /** Builds the bodies that are still to be built. */
-  finish(): void {
-    for (let next = 0; next < this.#pending.length; next++) this.#pending[next]();
-    this.#pending.length = 0;
+  /** Leaves a task until the running one has ended. */
+  defer(task: () => void): void {
+    this.#pending.push(task);
   }
 
-  spend(size: number): void {
-    if ((this.#size += size) <= MAX_GRAMMAR_SIZE) return;
-    throw new Refusal(
-      `${this.param} needs a grammar of more than ${MAX_GRAMMAR_SIZE} parts, which would take ` +
-        "too long to compile: simplify it",
-      this.param,
-    );
+  /** The thread can do other things between two tasks. */
+  async #finish(): Promise<void> {
+    try {
+      for (const task of this.#pending) {
+        this.work.run(task, Math.min(MAX_STEPS, MAX_COMPILE_STEPS - this.work.steps));
+        if (this.#pace.isDue) await this.#pace.pause();
+        this.signal?.throwIfAborted();
+      }
+    } finally {
+      this.#pending.length = 0;
+    }
+  }
+
+  /** Does a task, and all that it defers. */
+  async run<T>(task: () => T): Promise<T> {
+    let result: T;
+    this.defer(() => result = task());
+    await this.#finish();
+    return result!;
   }
 }

@@ -2,11 +2,14 @@ import { Ajv } from "ajv";
 import Ajv04 from "ajv-draft-04";
 import { Ajv2019 } from "ajv/dist/2019.js";
 import { Ajv2020 } from "ajv/dist/2020.js";
+import { normalNumber } from "../../base/exact_json.ts";
 import { seededRandom } from "../../base/random.ts";
 import { argmax } from "../../runtimes/engine.ts";
 import { SCRIPTED_EOS, scriptedModel } from "../../runtimes/scripted.ts";
 import type { ConstraintSource } from "../protocol.ts";
 import { ConstraintCompiler } from "./constraint.ts";
+import { grammarOf } from "./source.ts";
+import { spell } from "./spelling.ts";
 
 const MAX_SAMPLE_TOKENS = 600;
 /** Tokens that straddle JSON's boundaries, as real ones do. */
@@ -23,9 +26,20 @@ export function constraintProbe() {
   return {
     async allows(source: ConstraintSource, text: string): Promise<boolean> {
       const [constraint] = await compiler.constrain(source, 1);
-      const allowed = constraint.matches(text);
-      constraint.dispose();
-      return allowed;
+      return constraint.matches(text);
+    },
+    /** `spell` gives a value's text with its keys in an order that is allowed, if it finds one. */
+    async writer(source: ConstraintSource) {
+      const grammar = await grammarOf(source);
+      const [constraint] = await compiler.constrain(source, 1);
+      const takes = (text: string) => constraint.matches(text);
+      return {
+        takes,
+        spell(value: unknown): string | undefined {
+          const text = spell(grammar, value);
+          return text.length === JSON.stringify(value).length && takes(text) ? text : undefined;
+        },
+      };
     },
     /** What a model with random logits writes, leaving out any output that does not end. */
     async samples(source: ConstraintSource, count: number, seed = 1): Promise<string[]> {
@@ -44,7 +58,6 @@ export function constraintProbe() {
           if (token !== SCRIPTED_EOS) bytes.push(...tokenizer.tokenBytes(token));
           ended = token === SCRIPTED_EOS || constraint.closed;
         }
-        constraint.dispose();
         const decoder = new TextDecoder("utf-8", { fatal: true, ignoreBOM: true });
         return ended ? [decoder.decode(Uint8Array.from(bytes))] : [];
       });
@@ -52,12 +65,34 @@ export function constraintProbe() {
   };
 }
 
-/** Ajv's verdict on a JSON text, by the draft that the schema names. Formats are left to the caller. */
+/**
+ * Ajv's verdict on a JSON text, by the draft that the schema names. Formats are left to the caller.
+ * Ajv divides in floating point, so `multipleOf` is judged here, on the digits as written.
+ */
 export function validatorOf(schema: unknown): (text: string) => boolean {
   const options = { strict: false, validateFormats: false, validateSchema: false, meta: false };
   const dialect = `${(schema as { $schema?: string }).$schema}`;
   const [, Validator = Ajv2020] = DIALECTS.find(([name]) => name.test(dialect)) ?? [];
+  const written = new Map<unknown, string | undefined>();
   const validate = new Validator({ ...options, ownProperties: true, logger: false })
-    .compile(schema as object);
-  return (text) => validate(JSON.parse(text));
+    .removeKeyword("multipleOf")
+    .addKeyword({
+      keyword: "multipleOf",
+      type: "number",
+      validate: (step: number, value: number) => divides(`${step}`, written.get(value)!),
+    })
+    .compile(JSON.parse(JSON.stringify(schema)));
+  return (text) =>
+    validate(JSON.parse(text, (_, value, context?: { source?: string }) => {
+      written.set(value, context?.source);
+      return value;
+    }));
+}
+
+function divides(step: string, number: string): boolean {
+  const [divisor, dividend] = [step, number].map((text) => {
+    const [digits, exponent] = normalNumber(text).split("e");
+    return BigInt(digits) * 10n ** BigInt(500 + Number(exponent));
+  });
+  return dividend % divisor === 0n;
 }
