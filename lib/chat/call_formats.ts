@@ -14,6 +14,10 @@ export interface CallFormat {
   close?: string;
   /** Each argument stands between tags, in place of a JSON object. The last two are exact. */
   argument?: [beforeKey: string, afterKey: string, beforeValue: string, afterValue: string];
+  /** Stands before and after a string, which has no escapes. Keys have no quotes. */
+  quote?: string;
+  /** What the template writes in a call, where that is not how its models write one. */
+  sign?: string;
   /** Ids have nine letters or digits, and the assistant speaks between a result and the user. */
   mistralRules?: true;
 }
@@ -60,6 +64,11 @@ const FORMATS = {
     call: ["<tool_call>", "", "\n</tool_call>"],
     separator: "\n",
     argument: ["\n<arg_key>", "</arg_key>\n", "<arg_value>", "</arg_value>"],
+  },
+  harmony: {
+    marker: "<|channel|>commentary",
+    call: ["<|channel|>commentary to=functions.", " <|constrain|>json<|message|>", ""],
+    sign: "<|channel|>commentary json<|message|>",
   },
   seed: {
     marker: "<seed:tool_call>",

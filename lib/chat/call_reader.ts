@@ -29,13 +29,13 @@ export class CallReader {
   }
 
   *#calls(): Reading {
-    const { call, argument } = this.format;
+    const { call, argument, quote } = this.format;
     const [beforeName, beforeArguments] = call.map(loosePattern);
     const head = new RegExp(`${beforeName}([\\w.-]+)(?=[^\\w.-])${beforeArguments}`);
     for (;;) {
       const [, name] = yield* this.#find(head);
       this.#events.push({ type: "call", name });
-      yield* argument ? this.#tagged(name, argument) : this.#json();
+      yield* argument ? this.#tagged(name, argument) : quote ? this.#quoted(quote) : this.#json();
       this.#events.push({ type: "call_end" });
     }
   }
@@ -72,13 +72,30 @@ export class CallReader {
       // Waits for as long as it may be a number, true, false or null.
       const [, word, after] = yield* this.#find(/^(?=([\w.+-]*)([^\w.+-]))/);
       while (isJson(word) && this.#text.length < word.length + afterValue.length) yield;
-      if (!word && isJson(after)) yield* this.#json();
-      else if (isJson(word) && this.#text.startsWith(afterValue, word.length)) {
-        this.#write(this.#take(word.length));
+      const isBare = isJson(word) && this.#text.startsWith(afterValue, word.length);
+      if (isBare || (!word && isJson(after))) {
+        if (isBare) this.#write(this.#take(word.length));
+        else yield* this.#json();
+        yield* this.#find(new RegExp(RegExp.escape(afterValue)));
       } else yield* this.#string(afterValue);
-      yield* this.#find(new RegExp(RegExp.escape(afterValue)));
     }
     this.#write("}");
+  }
+
+  /** JSON but for its strings and keys. */
+  *#quoted(quote: string): Reading {
+    const token = new RegExp(`^\\s*(${RegExp.escape(quote)}|[{}[\\],]|[\\w.+-]+(?=[^\\w.+-]))`);
+    const open: string[] = [];
+    do {
+      const [, text] = yield* this.#find(token);
+      if (text === quote) yield* this.#string(quote);
+      else this.#write(text === "," ? ", " : text);
+      if (text === "{" || text === "[") open.push(text);
+      else if (text === "}" || text === "]") open.pop();
+      if (open.at(-1) !== "{" || !"{,".includes(text)) continue;
+      const [, key] = yield* this.#find(/^\s*(?:(?=\})|([^:]*):)/);
+      if (key !== undefined) this.#write(`${JSON.stringify(key)}: `);
+    } while (open.length);
   }
 
   *#string(close: string): Reading {
@@ -88,6 +105,7 @@ export class CallReader {
       pass(this.#text.length - partialMatch(this.#text, close));
     }
     pass(this.#text.indexOf(close));
+    this.#take(close.length);
     this.#write('"');
   }
 

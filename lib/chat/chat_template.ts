@@ -154,8 +154,11 @@ function callFormatOf(rendered: string): CallFormatName | undefined {
   if (!rendered.includes(TOOL.description) || !rendered.includes("probe_result")) return undefined;
   const squeezed = (text: string) => text.replace(/\[CALL_ID\]\w+|\s/g, "");
   return (Object.keys(CALL_FORMATS) as CallFormatName[]).find((name) => {
-    const { open = "", call: [beforeName, beforeArguments], argument } = CALL_FORMATS[name];
-    const start = open + beforeName + TOOL.name + beforeArguments + (argument?.[0] ?? '{"');
+    const { open = "", call: [beforeName, beforeArguments], argument, quote, sign } =
+      CALL_FORMATS[name];
+    if (sign) return rendered.includes(sign);
+    const beforeKey = argument?.[0] ?? (quote ? "{" : '{"');
+    const start = open + beforeName + TOOL.name + beforeArguments + beforeKey;
     return squeezed(rendered).match(loosePattern(squeezed(`${start}probe_key`)));
   });
 }

@@ -18,13 +18,19 @@ const ARGUMENTS = `{${Object.entries(VALUES).map(([k, v]) => `"${k}": ${v}`).joi
 const TYPES = { id: ["integer"], price: ["number"], list: ["array"], any: ["number", "object"] };
 const callable = { names: ["tide"], jsonTypes: (_, key) => new Set(TYPES[key]) };
 
-function written({ open = "", call, separator, close = "", argument }: CallFormat) {
+function written({ open = "", call, separator, close = "", argument, quote }: CallFormat) {
   const tagged = Object.entries(VALUES).map(([key, json]) => {
     const [beforeKey, afterKey, beforeValue, afterValue] = argument ?? [];
     const value = json.startsWith('"') ? JSON.parse(json) : json;
     return beforeKey + key + afterKey + beforeValue + value + afterValue;
   });
-  const one = `${call[0]}tide${call[1]}${argument ? tagged.join("") : ARGUMENTS}${call[2]}`;
+  const quoted = ARGUMENTS.replace(
+    /("(?:[^"\\]|\\.)*")(: )?|, /g,
+    (_, text, colon) =>
+      !text ? "," : colon ? `${JSON.parse(text)}:` : quote + JSON.parse(text) + quote,
+  );
+  const values = argument ? tagged.join("") : quote ? quoted : ARGUMENTS;
+  const one = `${call[0]}tide${call[1]}${values}${call[2]}`;
   const calls = separator === undefined ? [one] : Array(9).fill(one);
   return { count: calls.length, text: (open + calls.join(separator) + close).replaceAll("*", "0") };
 }

@@ -28,6 +28,7 @@ const CALLS = {
   nemotron: ["NVIDIA-Nemotron-Nano"],
   qwen_xml: ["Qwen3", "NVIDIA-Nemotron-3", "StepFun"],
   glm: ["GLM", "poolside"],
+  harmony: ["openai"],
   seed: ["ByteDance"],
   minimax_m1: ["MiniMax-M1"],
   minimax_m2: ["MiniMax-M2"],
@@ -67,6 +68,9 @@ const THOUGHTS = {
 };
 
 const ARGUMENTS = '{"port": "Brest", "id": 1187654321987654321, "m": 0.10}';
+/** In the order of OpenAI's guide to Harmony. The template writes earlier calls in another. */
+const HARMONY_CALL =
+  `<|channel|>commentary to=functions.tide <|constrain|>json<|message|>${ARGUMENTS}`;
 const parameters = parseExactJson(`{"type": "object", "properties": {
   "port": {"type": "string", "description": "Where"},
   "id": {"type": "integer", "description": "Which"},
@@ -172,7 +176,7 @@ Deno.test("real chat templates", async (t) => {
     const turn = text.slice(text.indexOf("QUESTION"), text.indexOf("FIRST"))
       .replace(/, "id": "\w+"|\[CALL_ID\]\w+/g, "");
     const end = (format.close ?? format.call[2]).trim().split("\n").at(-1) || "}";
-    const written = turn.slice(
+    const written = format.sign ? HARMONY_CALL : turn.slice(
       turn.indexOf(format.marker ?? format.call[0]),
       turn.lastIndexOf(end, turn.lastIndexOf("}") + (end.length > 1 ? Infinity : 1)) + end.length,
     );
