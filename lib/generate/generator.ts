@@ -113,11 +113,10 @@ export class Generator {
       if (hasFailed) this.#cancelled.add(options.requestId);
     }
     for (const each of [...queue]) {
-      const { finishReason, options: { requestId, constraint } } = each;
+      const { finishReason, options: { requestId } } = each;
       if (!finishReason && !this.#closed && !this.#cancelled.has(requestId)) continue;
       this.#scheduler.remove(each);
       this.#stepper.release(each);
-      constraint?.dispose();
     }
   }
 

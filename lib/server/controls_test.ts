@@ -47,3 +47,19 @@ Deno.test("a token outside the vocabulary is refused and harms no other request"
   }
   assert.equal((await good).text, "fine");
 });
+
+Deno.test("under a grammar, each cut is made among the tokens that it allows", async () => {
+  // Each word starts as the grammar allows, and so is only ruled out once it is tested.
+  const words = ["ax", "bx", "cx"];
+  const row = new Float32Array(261).fill(-30);
+  row.set([4, 3, 2.5], 97);
+  row.set([3.9, 3.8, 3.7], 258);
+  await using server = await scriptedServer({ script: () => row, words });
+  for (const cut of [{ top_k: 2 }, { top_p: 0.8 }, { min_p: 0.3 }]) {
+    const body = { prompt: "x", grammar: "root ::= [abc]+", temperature: 1, max_tokens: 200 };
+    const { text } = await server.complete({ ...body, ...cut, seed: 1 });
+    assert.match(text, /^[ab]+$/);
+    const share = text.replaceAll("a", "").length / text.length;
+    assert.ok(Math.abs(share - 1 / (1 + Math.E)) < 0.08, `${share}`);
+  }
+});

@@ -6,8 +6,6 @@ export const LIMITS = {
   nesting: 100,
   /** That a route lacks, counted once for all items of a list. */
   fields: 256,
-  /** Of a schema, a grammar, or all tools together. */
-  constraintCharacters: 2 ** 16,
   maxTokens: 2 ** 17,
   /** Prompts times `n`. */
   choices: 64,

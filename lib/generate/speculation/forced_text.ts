@@ -13,15 +13,13 @@ export class ForcedText implements Drafter {
     this.#leadTokens = tokenizer.encode("\n").length;
   }
 
-  async guess(drafts: readonly Draft[]): Promise<(Guess | undefined)[]> {
-    const guesses = [];
-    for (const { completion } of drafts) {
-      const text = await completion.options.constraint?.forcedText(LOOKAHEAD_BYTES);
+  guess(drafts: readonly Draft[]): (Guess | undefined)[] {
+    return drafts.map(({ completion }) => {
+      const text = completion.options.constraint?.forcedText(LOOKAHEAD_BYTES);
       const tokens = text ? this.tokenizer.encode(`\n${text}`).slice(this.#leadTokens) : [];
       // The last token may merge with what comes after it, and a space may have been optional.
       const confidence = (tokens.length > 1 ? 0.95 : 0.6) * (text?.startsWith(" ") ? 0.85 : 1);
-      guesses.push(tokens.length ? { token: tokens[0], confidence } : undefined);
-    }
-    return guesses;
+      return tokens.length ? { token: tokens[0], confidence } : undefined;
+    });
   }
 }
