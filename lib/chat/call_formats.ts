@@ -16,6 +16,8 @@ export interface CallFormat {
   argument?: [beforeKey: string, afterKey: string, beforeValue: string, afterValue: string];
   /** Stands before and after a string, which has no escapes. Keys have no quotes. */
   quote?: string;
+  /** The template sorts the keys of schemas and of arguments, so its models write them so. */
+  sortsKeys?: true;
   /** What the template writes in a call, where that is not how its models write one. */
   sign?: string;
   /** Ids have nine letters or digits, and the assistant speaks between a result and the user. */
@@ -64,6 +66,13 @@ const FORMATS = {
     call: ["<tool_call>", "", "\n</tool_call>"],
     separator: "\n",
     argument: ["\n<arg_key>", "</arg_key>\n", "<arg_value>", "</arg_value>"],
+  },
+  gemma4: {
+    marker: "<|tool_call>",
+    call: ["<|tool_call>call:", "", "<tool_call|>"],
+    separator: "",
+    quote: '<|"|>',
+    sortsKeys: true,
   },
   harmony: {
     marker: "<|channel|>commentary",

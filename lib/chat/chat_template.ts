@@ -4,7 +4,7 @@ import { type Chat, type Effort, EFFORTS, type Message, type Tool } from "./conv
 import { strftime } from "./jinja/builtins.ts";
 import { compileTemplate, type Render } from "./jinja/render.ts";
 import { withCallsAsText, withNativeCalls, withOneSystemTurn } from "./reshape.ts";
-import { withoutSystemTurns } from "./reshape.ts";
+import { withoutSystemTurns, withResultsFirst } from "./reshape.ts";
 import { THINKING_FORMATS, type ThinkingFormat } from "./thinking_formats.ts";
 
 const USER: Message = { role: "user", content: "Hello" };
@@ -67,7 +67,7 @@ export class ChatTemplate {
   render(chat: Chat, mask?: (text: string) => string): string {
     const reasoning_effort = chat.effort && this.#nearestEffort(chat.effort);
     chat = { ...chat, variables: { reasoning_effort, ...chat.variables } };
-    const { messages, tools = [] } = chat;
+    const [messages, tools = []] = [withResultsFirst(chat.messages), chat.tools];
     const { callFormat } = this;
     const shaped = (messages: Message[], shape: typeof SYSTEM_SHAPES[0]): Chat =>
       callFormat

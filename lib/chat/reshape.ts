@@ -1,7 +1,7 @@
 /** Reshapes a conversation for templates that know less than the APIs do. */
 import { createHash } from "node:crypto";
-import { isJsonObject, parseExactJson } from "../base/exact_json.ts";
-import type { CallFormat } from "./call_formats.ts";
+import { isJsonObject, orderedObject, parseExactJson } from "../base/exact_json.ts";
+import { CALL_FORMATS, type CallFormat, type CallFormatName } from "./call_formats.ts";
 import type { Message, Tool, ToolCall } from "./conversation.ts";
 
 /** For a template that writes calls in this format. */
@@ -45,6 +45,27 @@ export function withCallsAsText(messages: Message[], tools: Tool[] = []): Messag
     : [{ role: "system", content: guide }, ...plain];
 }
 
+/** A grammar holds arguments to their schema's order, which must be the one that the model sees. */
+export function inWrittenOrder(tools: Tool[], format: CallFormatName = "hermes"): Tool[] {
+  const sorted = (value: unknown): unknown => {
+    if (Array.isArray(value)) return value.map(sorted);
+    if (!isJsonObject(value)) return value;
+    const keys = Object.keys(value).sort((a, b) => a.toLowerCase() < b.toLowerCase() ? -1 : 1);
+    return orderedObject(keys.map((key) => [key, sorted(value[key])]));
+  };
+  return CALL_FORMATS[format].sortsKeys ? sorted(tools) as Tool[] : tools;
+}
+
+/** Templates lose a result that does not follow its call, so system messages wait until after. */
+export function withResultsFirst(messages: Message[]): Message[] {
+  const shaped: Message[] = [];
+  for (const message of messages) {
+    const after = shaped.findLastIndex(({ role }) => message.role !== "tool" || role !== "system");
+    shaped.splice(after < 0 ? shaped.length : after + 1, 0, message);
+  }
+  return shaped;
+}
+
 /** Makes one message of the system messages at the start. */
 export function withOneSystemTurn(messages: Message[]): Message[] {
   const count = messages.findIndex(({ role }) => role !== "system");
@@ -68,8 +89,7 @@ export function withoutSystemTurns(messages: Message[], start: number): Message[
     if (message.role === "system") waiting.push(message.content);
     else if (message.role === "user") say(message);
     else {
-      // Nothing may come between a call and its results.
-      if (waiting.length && message.role !== "tool") say({ role: "user", content: "" });
+      if (waiting.length) say({ role: "user", content: "" });
       shaped.push(message);
     }
   }

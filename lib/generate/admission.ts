@@ -1,6 +1,7 @@
 import type { LoadedModel } from "../runtimes/engine.ts";
 import type { Chat, ChatPrompt } from "../chat/chat.ts";
-import { ReplySplitter } from "../chat/reply_parts.ts";
+import { type ReplyForm, ReplySplitter } from "../chat/reply_parts.ts";
+import { inWrittenOrder } from "../chat/reshape.ts";
 import { THINK } from "../chat/thinking_formats.ts";
 import type { Constraint, ConstraintCompiler } from "./grammar/constraint.ts";
 import { Completion } from "./completion.ts";
@@ -58,7 +59,7 @@ export class Admission {
         new module.ConstraintCompiler(tokenizer)
       );
       constraints = await (await this.#compiler).constrain(
-        source.kind === "grammar" ? source : { ...source, form },
+        inForm(source, form),
         prompts.length * n,
         signal,
       );
@@ -131,6 +132,12 @@ export class Admission {
       throw new Refusal(`Token ${bad} in ${param} is outside the vocabulary of ${size}`, param);
     }
   }
+}
+
+function inForm(source: ConstraintSource, form?: ReplyForm): ConstraintSource {
+  if (source.kind === "grammar") return source;
+  if (source.kind === "schema") return { ...source, form };
+  return { ...source, form, tools: inWrittenOrder(source.tools, form?.callFormat) };
 }
 
 /** Then all that a user's grammar allows would be taken for thinking, and the answer be empty. */

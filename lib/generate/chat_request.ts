@@ -33,9 +33,11 @@ export function chatRequest(
 /** Reads one completion of `chat`. */
 export function replyReader(chat: Chat, { form }: Accepted): ReplyReader {
   const tools = new Map(callableTools(chat).map((tool) => [tool.name, tool]));
+  const documents = new Map<string, ReturnType<typeof parametersOf>>();
+  const documentOf = (name: string) => parametersOf(tools.get(name)!);
   return new ReplyReader(form, {
     names: [...tools.keys()],
-    jsonTypes: (name, argument) => jsonTypes(parametersOf(tools.get(name)!), argument),
+    jsonTypes: (name, key) => jsonTypes(documents.getOrInsertComputed(name, documentOf), key),
   });
 }
 

@@ -13,7 +13,7 @@ import { type Chat, EFFORTS } from "../chat/conversation.ts";
 import { strftime } from "../chat/jinja/builtins.ts";
 import { compileTemplate } from "../chat/jinja/render.ts";
 import { wholeReply } from "../chat/reply.ts";
-import { forTemplates } from "../chat/reshape.ts";
+import { forTemplates, inWrittenOrder } from "../chat/reshape.ts";
 import recorded from "../chat/testdata/transformers.json" with { type: "json" };
 import { scriptedModel } from "../runtimes/scripted.ts";
 import { replyReader } from "./chat_request.ts";
@@ -28,6 +28,7 @@ const CALLS = {
   nemotron: ["NVIDIA-Nemotron-Nano"],
   qwen_xml: ["Qwen3", "NVIDIA-Nemotron-3", "StepFun"],
   glm: ["GLM", "poolside"],
+  gemma4: ["google-gemma-4"],
   harmony: ["openai"],
   seed: ["ByteDance"],
   minimax_m1: ["MiniMax-M1"],
@@ -67,14 +68,14 @@ const THOUGHTS = {
   "upstage": "<|think|>WHY<|end|><|begin|>assistant<|content|>SO",
 };
 
-const ARGUMENTS = '{"port": "Brest", "id": 1187654321987654321, "m": 0.10}';
+const ARGUMENTS = '{"port": "Brest", "2": 1187654321987654321, "1": 0.10}';
 /** In the order of OpenAI's guide to Harmony. The template writes earlier calls in another. */
 const HARMONY_CALL =
   `<|channel|>commentary to=functions.tide <|constrain|>json<|message|>${ARGUMENTS}`;
 const parameters = parseExactJson(`{"type": "object", "properties": {
   "port": {"type": "string", "description": "Where"},
-  "id": {"type": "integer", "description": "Which"},
-  "m": {"type": "number", "description": "How high"}}}`);
+  "2": {"type": "integer", "description": "Which"},
+  "1": {"type": "number", "description": "How high"}}}`);
 const tools = [{ name: "tide", description: "Tides", parameters }];
 const call = (id: string) => ({ id, function: { name: "tide", arguments: ARGUMENTS } });
 const [system, user, assistant] = ["system", "user", "assistant"]
@@ -181,12 +182,21 @@ Deno.test("real chat templates", async (t) => {
       turn.lastIndexOf(end, turn.lastIndexOf("}") + (end.length > 1 ? Infinity : 1)) + end.length,
     );
     const unthinking = { ...form, thinking: undefined };
-    const source = { kind: "tools", tools, required: true, parallel: true, form: unthinking };
+    const source = {
+      kind: "tools",
+      tools: inWrittenOrder(tools, form.callFormat),
+      required: true,
+      parallel: true,
+      form: unthinking,
+    };
     assert.ok(await probe.allows(source, written), written);
     const { calls } = wholeReply(replyReader(chat, { form: unthinking }).read(written, "stop"));
+    const expected = format.sortsKeys
+      ? '{"1": 0.10, "2": 1187654321987654321, "port": "Brest"}'
+      : ARGUMENTS;
     assert.deepEqual(
       calls.map((each) => each.arguments.replaceAll(" ", "")),
-      Array(format.separator === undefined ? 1 : 2).fill(ARGUMENTS.replaceAll(" ", "")),
+      Array(format.separator === undefined ? 1 : 2).fill(expected.replaceAll(" ", "")),
     );
   });
 
