@@ -1,6 +1,7 @@
 import { Option } from "commander";
 import { InputError } from "../lib/base/errors.ts";
 import { homePath, userPath } from "../lib/base/paths.ts";
+import { shellWords } from "../lib/base/shell.ts";
 import { formatBytes, formatPercent } from "../lib/base/units.ts";
 import type { CachedVariant } from "../lib/variant/library.ts";
 import { command, print, table } from "./cli.ts";
@@ -8,6 +9,12 @@ import { command, print, table } from "./cli.ts";
 const library = () => import("../lib/variant/library.ts");
 const total = (variants: CachedVariant[]) =>
   variants.reduce((sum, each) => sum + each.disk_bytes, 0);
+
+/** Any other name is left to the library, to which a model means all of its variants. */
+async function choiceAsPath(names: string[]): Promise<string[]> {
+  const { CHOICE, targetName } = await import("../lib/optimize/target.ts");
+  return await Promise.all(names.map((name) => name === CHOICE ? targetName(name) : name));
+}
 
 const list = command("list", "list the cached variants, newest first", "models list")
   .alias("ls")
@@ -63,7 +70,7 @@ const remove = command("remove", "remove cached variants", "models remove 3f9a -
 const verify = command("verify", "check variants against their checksums", "models verify 3f9a")
   .argument("[variants...]", "as for remove, or exported folders (default: every cached variant)")
   .action(async (names: string[], _, self) => {
-    const variants = await (await library()).verifyVariants(names);
+    const variants = await (await library()).verifyVariants(await choiceAsPath(names));
     const damaged = variants.filter(({ fault }) => fault).length;
     const found = { checksum: "is sound", size: "has its full size, and no checksum to check" };
     print(self.optsWithGlobals(), { variants, damaged }, () =>
@@ -99,11 +106,12 @@ const exporter = command(
     const flags = self.optsWithGlobals();
     const { exportFor } = await import("../lib/export/export.ts");
     const { layout: _layout, ...variant } = await exportFor(name, folder, flags.for);
+    const path = userPath(folder);
     const next = {
-      lathe: `lathe serve "${folder}"`,
-      ollama: `ollama create NAME -f "${folder}/Modelfile"`,
-      docker: `docker build -t NAME "${folder}"`,
-      systemd: `sudo systemctl enable --now "${userPath(folder)}/lathe.service"`,
+      lathe: shellWords("lathe", "serve", path),
+      ollama: shellWords("ollama", "create", "NAME", "-f", `${path}/Modelfile`),
+      docker: shellWords("docker", "build", "-t", "NAME", path),
+      systemd: shellWords("sudo", "systemctl", "enable", "--now", `${path}/lathe.service`),
       onnx: "open it with onnxruntime-genai or Transformers.js",
     }[flags.for as string ?? "lathe"];
     print(flags, variant, () => `Exported ${formatBytes(variant.bytes)}. Next: ${next}`);

@@ -6,34 +6,38 @@ import { writeTextAtomically } from "../base/atomic.ts";
 import { InputError } from "../base/errors.ts";
 import { userPath } from "../base/paths.ts";
 import { requireChoice } from "../optimize/choice.ts";
-import { servingOf, writeServing } from "../optimize/serving.ts";
-import { splitPaths } from "../runtimes/gguf/file.ts";
+import { writeServing } from "../optimize/serving.ts";
+import { CHOICE, findTarget, type Target, targetOf } from "../optimize/target.ts";
+import { openGguf } from "../runtimes/gguf/file.ts";
+import { modelfilePath, modelfilesOf, readModelfile } from "../runtimes/gguf/modelfile.ts";
 import { FORMATS } from "../runtimes/registry.ts";
-import { exportDraft } from "../variant/draft.ts";
-import { exportTo, exportVariant, soundVariant } from "../variant/library.ts";
+import { exportDraft, exportedDraft } from "../variant/draft.ts";
+import { checkVariant } from "../variant/integrity.ts";
+import { exportTo, soundVariant } from "../variant/library.ts";
 import { resolveTarget } from "../variant/target.ts";
-import { readManifest, type Variant, variantFolder, writeManifest } from "../variant/variant.ts";
+import { MANIFEST, readManifest, type Variant } from "../variant/variant.ts";
+import { variantFolder, writeManifest } from "../variant/variant.ts";
 import { copyLathe, DOCKERFILE, systemdUnit } from "./services.ts";
 
 export type ExportTool = "ollama" | "docker" | "systemd" | "onnx";
 
-/** @param name `choice`, or as for `models remove`. */
+/** What an earlier export added to the variant's own files. */
+const ADDED = /^(serving\.json|Modelfile|Dockerfile|lathe\.service|draft.*|\..*)$/;
+
+/** @param name `choice`, an exported folder, or as for `models remove`. */
 export async function exportFor(
   name: string,
   destination: string,
   tool?: ExportTool,
 ): Promise<Variant & { files: string[] }> {
-  const result = name === "choice" ? await requireChoice() : undefined;
-  const path = result?.choice?.path ?? name;
-  const source = result && !variantFolder(path)
-    ? await resolveTarget(path)
-    : await soundVariant(path);
-  const { runtime } = source;
-  if (tool === "ollama" && !FORMATS[runtime].selfDescribing) {
+  const target = name === CHOICE || existsSync(userPath(name)) ? await findTarget(name) : { name };
+  const source = await sourceOf(target);
+  const isGguf = source.runtime === "gguf";
+  if (tool === "ollama" && !isGguf) {
     throw new InputError("Ollama runs only GGUF files: compile or optimize with --runtime gguf");
   }
   if (tool === "onnx") {
-    if (FORMATS[runtime].selfDescribing) {
+    if (isGguf) {
       throw new InputError(
         "--for onnx needs an ONNX variant: compile or optimize with --runtime onnx",
       );
@@ -42,42 +46,59 @@ export async function exportFor(
     const path = await exportTo(destination, source.bytes, (into) => writeOnnxFolder(source, into));
     return { ...source, path, files: readdirSync(path).sort() };
   }
-  const folder = userPath(destination);
-  const write = (file: string, text: string) => writeTextAtomically(join(folder, file), text);
-  const variant = source.method === "given"
-    ? await exportGiven(source, folder)
-    : await exportVariant(source.path, folder);
-  await addChoice(variant, folder);
-  if (tool === "systemd") await write("lathe.service", systemdUnit(folder));
-  if (tool === "docker") {
-    await write("Dockerfile", DOCKERFILE);
-    await copyLathe(join(folder, "lathe"));
-  }
+  const { serving, result } = target.serving ? target : await asLastChoice(source) ?? target;
+  const files: Record<string, string> = {};
+  if (tool === "systemd") files["lathe.service"] = systemdUnit(userPath(destination));
+  if (tool === "docker") files.Dockerfile = DOCKERFILE;
   if (tool === "ollama") {
     const { loadGgufTokenizer } = await import("../runtimes/llama_cpp/tokenizer.ts");
     const { modelfile } = await import("./modelfile.ts");
-    using tokenizer = await loadGgufTokenizer(variant.path);
-    await write("Modelfile", modelfile(tokenizer, result?.choice?.settings.context_tokens));
+    using tokenizer = await loadGgufTokenizer(source.path);
+    const contextTokens = serving?.settings.context_tokens;
+    files.Modelfile = modelfile(tokenizer, contextTokens, readModelfile(source.path));
   }
+
+  const folder = await exportTo(destination, source.bytes, (into) => copyVariant(source, into));
+  const variant = await readManifest(folder);
+  if (serving) await writeServing(folder, serving);
+  const draft = result ? result.draft?.path : exportedDraft(source);
+  if (draft) await exportDraft(draft, variant);
+  for (const [file, text] of Object.entries(files)) {
+    await writeTextAtomically(join(folder, file), text);
+  }
+  if (tool === "docker") await copyLathe(join(folder, "lathe"));
   return { ...variant, files: readdirSync(folder).sort() };
 }
 
-/** If the variant is the last choice, by whatever name, its settings and its draft go with it. */
-async function addChoice(exported: Variant, folder: string): Promise<void> {
-  const last = await requireChoice().catch(() => undefined);
-  if (!last || (await resolveTarget(last.choice!.path!)).id !== exported.id) return;
-  await writeServing(folder, servingOf(last));
-  if (last.draft && existsSync(last.draft.path)) await exportDraft(last.draft.path, exported);
+async function sourceOf({ name, result }: Target): Promise<Variant> {
+  const folder = variantFolder(name);
+  if (folder) return (await checkVariant(folder, { thorough: true, allowEdits: true })).variant;
+  return await (result ? resolveTarget(name) : soundVariant(name));
 }
 
-/** A GGUF file that Lathe did not make, and so does not keep in its cache. */
-async function exportGiven({ path, model, ...variant }: Variant, folder: string): Promise<Variant> {
-  if (splitPaths(path).length > 1) {
-    throw new InputError(`Cannot export ${path}: join its splits with llama-gguf-split --merge`);
+/** If the variant is the last choice, by whatever name, its settings and its draft go with it. */
+async function asLastChoice({ id }: Variant): Promise<Target | undefined> {
+  const last = await requireChoice().catch(() => undefined);
+  return last && (await resolveTarget(last.choice!.path!)).id === id ? targetOf(last) : undefined;
+}
+
+async function copyVariant({ path, model, ...variant }: Variant, into: string): Promise<void> {
+  const folder = variantFolder(path);
+  if (folder) {
+    const own = readdirSync(folder, { withFileTypes: true })
+      .filter((file) => !file.isDirectory() && file.name !== MANIFEST && !ADDED.test(file.name));
+    // The manifest goes last: without it, a copy that was cut short is not taken for a variant.
+    for (const { name } of [...own, { name: MANIFEST }]) {
+      await copyFile(join(folder, name), join(into, name));
+    }
+    return;
   }
-  await exportTo(folder, variant.bytes, async (into) => {
-    await copyFile(path, FORMATS[variant.runtime].pathIn(into));
-    await writeManifest(into, { ...variant, model: isAbsolute(model) ? basename(model) : model });
-  });
-  return await readManifest(folder);
+  // A GGUF file that Lathe did not make. Its splits become one file.
+  const [file, copy] = [openGguf(path), FORMATS.gguf.pathIn(into)];
+  const { startCopy } = await import("../runtimes/gguf/retype.ts");
+  await (file.paths[1]
+    ? startCopy(file, copy, new Map(), variant.precision)
+    : copyFile(path, copy));
+  for (const beside of modelfilesOf(path)) await copyFile(beside, modelfilePath(copy));
+  await writeManifest(into, { ...variant, model: isAbsolute(model) ? basename(model) : model });
 }

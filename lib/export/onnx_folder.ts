@@ -3,6 +3,7 @@ import { existsSync } from "node:fs";
 import { copyFile, mkdir, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { readJson } from "../base/files.ts";
+import { generationConfig } from "../model/sampling_defaults.ts";
 import { loadTokenizer } from "../model/tokenizer.ts";
 import { GRAPH_FILE } from "../runtimes/onnx/format.ts";
 import { portableShape, writePortableOnnx } from "../runtimes/onnx/portable.ts";
@@ -41,7 +42,7 @@ export async function writeOnnxFolder({ path, layout }: Variant, folder: string)
       ...existsSync(givenPath) && await readJson(givenPath) as object,
       chat_template: tokenizer.chatTemplate,
     },
-    "generation_config.json": tokens,
+    "generation_config.json": { ...tokens, ...generationConfig(tokenizer.sampling) },
     "config.json": {
       model_type: MODEL_TYPE,
       ...sizes,

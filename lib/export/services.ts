@@ -37,14 +37,16 @@ export const DOCKERFILE = `FROM denoland/deno:${manifest.optionalDependencies.de
 # Lathe builds its CPU kernels for the machine that it starts on.
 RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev libgomp1 \\
   && rm -rf /var/lib/apt/lists/*
-COPY lathe /opt/lathe
+COPY --chown=deno lathe /opt/lathe
 WORKDIR /opt/lathe
 # Fetches now what serving would fetch at its first use.
 RUN deno install --lock=deno.lock --frozen -e tasks/serve.ts \\
   $(find lib -name '*_main.ts' -o -name '*_process.ts') \\
   && deno run -A --lock=deno.lock lib/runtimes/llama_cpp/binaries.ts
-COPY . /model
+COPY --chown=deno . /model
+# This user has no home folder to write to.
 ENV LATHE_HOME=/tmp/lathe
+ENV XDG_CACHE_HOME=/tmp/lathe/cache
 USER deno
 EXPOSE 8000
 # It refuses to start without LATHE_API_KEY. Stop it with: docker stop --timeout ${STOP_S}
