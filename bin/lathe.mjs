@@ -1,5 +1,5 @@
 #!/usr/bin/env node
-// What npm installs as `lathe`: Node starts the pinned Deno, and Deno runs Lathe.
+// What is installed as `lathe`. It starts Deno with the lock file, which `deno install` would leave out.
 import { spawn } from "node:child_process";
 import { createRequire } from "node:module";
 import { constants } from "node:os";
@@ -11,6 +11,7 @@ const root = fileURLToPath(new URL("..", import.meta.url));
 
 /** The program itself. Its package's own launcher copies files about, and drops signals. */
 function findDeno() {
+  if (globalThis.Deno) return process.execPath;
   const { platform, arch } = process;
   const name = `@deno/${platform}-${arch}${platform === "linux" ? "-glibc" : ""}`;
   try {

@@ -81,18 +81,17 @@ Deno.test("Lathe installs, and then writes nothing into its install", async (tes
 
   await test.step("with deno install", async () => {
     const root = join(home.path, "deno");
-    const flags = [
-      "-gqA",
-      "--root",
-      root,
-      "--name",
-      "lathe",
-      "-c",
-      "deno.json",
-      "--import-map=lib/imports.json",
+    const flags = ["-gqA", "--root", root, "--name", "lathe", "--no-config"];
+    await run(clone, Deno.execPath(), "install", ...flags, "bin/lathe.mjs");
+    const lathe = join(root, "bin", "lathe");
+    await tryOut(lathe, clone);
+    const [path, lock] = [
+      join(clone, "deno.lock"),
+      await Deno.readTextFile(shippedPath("deno.lock")),
     ];
-    await run(clone, Deno.execPath(), "install", ...flags, "tasks/main.ts");
-    await tryOut(join(root, "bin", "lathe"), clone);
+    await Deno.writeTextFile(path, lock.replace(/ *"npm:commander@[^"]*": .*\n/, ""));
+    await assert.rejects(run(work, lathe, "--version"), /lockfile is out of date/);
+    await Deno.writeTextFile(path, lock);
   });
 
   await test.step("as a library of another Deno project", async () => {
