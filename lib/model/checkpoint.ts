@@ -5,7 +5,7 @@ import { writeAtomically } from "../base/atomic.ts";
 import { InputError } from "../base/errors.ts";
 import { digest, readJson } from "../base/files.ts";
 import { homePath, userPath } from "../base/paths.ts";
-import { noteOnce } from "../base/progress.ts";
+import { warnOnce } from "../base/progress.ts";
 import { includesAdapter, mergeAdapter } from "./adapter.ts";
 import { type AdapterConfig, readAdapterConfig } from "./adapter_config.ts";
 import { shapeFromConfig } from "./config.ts";
@@ -105,7 +105,7 @@ export async function openCheckpoint(model: string): Promise<Checkpoint> {
   if (unused.length) {
     warnings.push(`${name} has weights that its config has no use for: ${someNames(unused)}`);
   }
-  warnings.forEach(noteOnce);
+  warnings.forEach(warnOnce);
   const hashes = [];
   for (const path of [...weightPaths, ...tokenizerPaths.values()]) {
     hashes.push(await fileHash(path));

@@ -1,10 +1,17 @@
 import assert from "node:assert/strict";
+import { join } from "node:path";
+import { tempHome } from "../base/testing.ts";
+import { prefill } from "../runtimes/engine.ts";
+import { assertClose } from "../runtimes/suite.ts";
+import { compile } from "../variant/compile.ts";
+import { loadVariant } from "../variant/target.ts";
 import { whyNotNativeLayout } from "../runtimes/native/load.ts";
 import { runtimesFor } from "../variant/recipe.ts";
 import { stockLayout } from "../variant/stock.ts";
 import { shapeFromConfig } from "./config.ts";
 import real from "./testdata/real_configs.json" with { type: "json" };
-import { TINY_CONFIGS } from "./testing.ts";
+import { writeSyntheticCheckpoint } from "./synthetic.ts";
+import { TINY_CONFIGS, tinyReference } from "./testing.ts";
 import { modelSpec, parameterCount } from "./transformer.ts";
 
 const attentions = (config) =>
@@ -70,4 +77,22 @@ Deno.test("configs as Transformers 4 and 5 save them give the same shape", () =>
     const saved = { ...Object.fromEntries(kept), ...added };
     assert.deepEqual(shapeFromConfig(saved, "m"), shapeFromConfig(old, "m"));
   }
+});
+
+Deno.test("layer_types, and a family's own defaults, give the logits of Transformers", async () => {
+  await using home = await tempHome();
+  for (const { config, tokens, logits } of await tinyReference("varied")) {
+    const folder = join(home.path, config.model_type);
+    await writeSyntheticCheckpoint(folder, config);
+    await using model = await loadVariant(await compile(folder, { runtime: "onnx" }), {
+      threads: 1,
+    });
+    assertClose(await prefill(model.engine, 0, tokens), logits, 2e-3);
+  }
+});
+
+Deno.test("a config that leaves some layers' attention open is refused", () => {
+  const { gemma3, mistral } = TINY_CONFIGS;
+  assert.throws(() => attentions({ ...gemma3, sliding_window_pattern: [1, 0, 1] }), /layer_types/);
+  assert.throws(() => attentions({ ...mistral, layer_types: ["full_attention"] }), /1 of 2 layers/);
 });

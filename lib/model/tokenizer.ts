@@ -1,9 +1,9 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { Tokenizer as Encoder } from "@huggingface/tokenizers";
-import { Template } from "@huggingface/jinja";
 import { InputError, messageOf } from "../base/errors.ts";
 import { readJson, readText } from "../base/files.ts";
+import { compileTemplate } from "../chat/jinja/render.ts";
 import { type SamplingDefaults, samplingFromConfig } from "./sampling_defaults.ts";
 
 /** What a folder needs for `loadTokenizer`. Only tokenizer.json is required. */
@@ -141,7 +141,12 @@ function endOfTurn(template: string, json: TokenizerJson, variables: Fields): nu
   const messages = [{ role: "user", content: "Hi" }, { role: "assistant", content: answer }];
   let text: string;
   try {
-    text = new Template(template).render({ ...variables, messages, add_generation_prompt: false });
+    text = compileTemplate(template)({
+      ...variables,
+      messages,
+      tools: null,
+      add_generation_prompt: false,
+    });
   } catch {
     // The model can still complete text, and a chat request reports the template's fault.
     return undefined;

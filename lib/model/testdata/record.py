@@ -12,7 +12,15 @@ TEXT = "The lathe turns steel down to size, one thin pass at a time: naïve, 42.
 WRITE = """import { TINY_NAMES, tinyCheckpoint } from "./lib/model/testing.ts";
 for (const name of TINY_NAMES) await tinyCheckpoint(Deno.args[0], name);"""
 
-references = {}
+SLIDING, FULL = "sliding_attention", "full_attention"
+# A tiny checkpoint, and changes to its config.
+VARIED = [
+    ("mistral", {"layer_types": [FULL, SLIDING], "head_dim": 16}),
+    ("gemma3", {"layer_types": [FULL, SLIDING, SLIDING], "sliding_window_pattern": [0, 1, 1]}),
+    ("qwen2", {"rope_scaling": {"rope_type": "yarn", "factor": 4.0}, "max_position_embeddings": None}),
+]
+
+references = {"varied": []}
 with tempfile.TemporaryDirectory() as parent:
     subprocess.run(["deno", "eval", WRITE, parent], check=True)
     for folder in sorted(pathlib.Path(parent).iterdir()):
@@ -29,5 +37,14 @@ with tempfile.TemporaryDirectory() as parent:
             },
             "perplexity": output.loss.exp().item(),
         }
+    for name, changes in VARIED:
+        folder = pathlib.Path(parent, f"tiny-{name}")
+        config = {**json.loads((folder / "config.json").read_text()), **changes}
+        config = {key: value for key, value in config.items() if value is not None}
+        (folder / "config.json").write_text(json.dumps(config))
+        with torch.no_grad():
+            logits = AutoModelForCausalLM.from_pretrained(folder)(torch.tensor([tokens])).logits
+        last = [round(value, 5) for value in logits[0, -1].tolist()]
+        references["varied"].append({"config": config, "tokens": tokens, "logits": last})
 path = pathlib.Path(__file__).with_name("tiny_reference.json")
 path.write_text(json.dumps(references, separators=(",", ":")) + "\n")

@@ -118,7 +118,7 @@ function byteLevel(json: Json, merges: string[][], refuse: Refuse): Metadata {
     "tokenizer.ggml.model": ["string", "gpt2"],
     "tokenizer.ggml.pre": ["string", known.name],
     "tokenizer.ggml.merges": ["string", merges.map((pair) => pair.join(" "))],
-    [NFC_KEY]: normalizers.length ? ["bool", true] : undefined,
+    [NFC_KEY]: ["bool", normalizers.length > 0],
   };
 }
 

@@ -98,11 +98,14 @@ export function tokenizerOf(file: GgufFile, model: Deno.PointerValue): Tokenizer
   const stripping = (file.metadata.get(STRIPS_AFTER_KEY) as { items?: string[] })?.items;
   const swallowed = stripping &&
     new RegExp(`(${stripping.map(RegExp.escape).join("|")})\\p{White_Space}+`, "gu");
+  // Every Qwen tokenizer does, though other tools' files cannot say so.
+  const composes = file.metadata.get(NFC_KEY) ??
+    /^qwen.* qwen/.test(`${file.architecture} ${setting("pre")}`);
   let piece = new Uint8Array(64);
   const tokenizer: Tokenizer = {
     vocabSize: attributes.findLastIndex((bits) => !(bits & ATTRIBUTE.unused)) + 1,
     encode(text, { parseSpecial = false } = {}) {
-      if (file.metadata.get(NFC_KEY)) text = text.normalize("NFC");
+      if (composes) text = text.normalize("NFC");
       if (swallowed && parseSpecial) text = text.replace(swallowed, "$1");
       const ids = split(text, parseSpecial);
       if (!file.metadata.get(PREFIX_ONCE_KEY) || !text || /^[ ▁]/.test(text)) return ids;

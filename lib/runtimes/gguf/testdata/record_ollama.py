@@ -24,7 +24,7 @@ MODELS = {
         "system": "Be brief.",
         "messages": [{"role": "user", "content": "2+2"}, {"role": "assistant", "content": "4"}],
     },
-    "prompt": {"template": "Say: {{ .Prompt }} "},
+    "prompt": {"template": "{{ .System }}Say: {{ .Prompt }} "},
 }
 CHATS = [
     [("user", "Hi")],
