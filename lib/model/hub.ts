@@ -36,24 +36,13 @@ export function cachedSnapshot(id: string): string | undefined {
   return commit && existsSync(folder) ? folder : undefined;
 }
 
-/** Those of `paths` that a snapshot lacks, and that its commit is not known to lack too. */
-function unaccountedFor(snapshot: string, paths: string[]): string[] {
-  const tree = join(snapshot, "../../trees", `${basename(snapshot)}.json`);
-  // huggingface_hub keeps a commit's listing, or else a mark for each file that it did not find.
-  const listing = existsSync(tree) && Deno.readTextFileSync(tree);
-  return paths.filter((path) =>
-    !existsSync(join(snapshot, path)) && !existsSync(absenceMark(snapshot, path)) &&
-    (!listing || listing.includes(JSON.stringify(path)))
-  );
-}
-
 function absenceMark(snapshot: string, path: string): string {
   return join(snapshot, "../../.no_exist", basename(snapshot), path);
 }
 
 /**
  * Adds to a cached snapshot those of `paths` that the tool which made it left out. Without the Hub
- * it is used as it is, as in Transformers, unless it may lack the file `vital`.
+ * it is used as it is, as in Transformers, unless it may lack the file `vital`, or is known to lack its template.
  */
 export async function completeSnapshot(
   id: string,
@@ -61,19 +50,26 @@ export async function completeSnapshot(
   paths: string[],
   vital: string,
 ): Promise<string> {
-  const missing = unaccountedFor(snapshot, paths);
+  // huggingface_hub keeps a commit's listing, or else a mark for each file that it did not find.
+  const tree = join(snapshot, "../../trees", `${basename(snapshot)}.json`);
+  const listed = existsSync(tree) && Deno.readTextFileSync(tree);
+  const missing = paths.filter((path) =>
+    !existsSync(join(snapshot, path)) && !existsSync(absenceMark(snapshot, path)) &&
+    (!listed || listed.includes(JSON.stringify(path)))
+  );
   if (!missing.length) return snapshot;
-  try {
-    const latest = await listRepo(id);
-    const pinned = `${splitRevision(id).repo}@${basename(snapshot)}`;
-    return await (latest.snapshot === snapshot ? latest : await listRepo(pinned)).download(missing);
-  } catch (error) {
-    if (!missing.includes(vital)) return snapshot;
-    throw new InputError(
-      `The cached copy of ${id} lacks ${vital}, which cannot be fetched: ${messageOf(error)}. ` +
-        `If the model has no such file, name the folder ${snapshot}`,
-    );
-  }
+  const pinned = `${splitRevision(id).repo}@${basename(snapshot)}`;
+  const listing = await listRepo(id)
+    .then((latest) => latest.snapshot === snapshot ? latest : listRepo(pinned))
+    .catch((error) => {
+      const lacked = missing.find((path) => path === vital || (listed && path.endsWith(".jinja")));
+      if (!lacked) return undefined;
+      throw new InputError(
+        `The cached copy of ${id} lacks ${lacked}, which cannot be fetched: ${messageOf(error)}. ` +
+          `To do without it, name the folder ${snapshot}`,
+      );
+    });
+  return await listing?.download(missing) ?? snapshot;
 }
 
 export async function listRepo(id: string): Promise<Listing> {

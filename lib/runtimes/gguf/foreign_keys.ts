@@ -52,7 +52,8 @@ export function foreignKey(
     if (prefix === architecture) {
       return isPlain && value !== (UNREAD[key.slice(prefix.length + 1)] ?? value);
     }
-    if (KNOWN.has(prefix)) return false;
+    // A file that was renamed to another architecture may still have the keys of its first.
+    if (KNOWN.has(prefix) || metadata.has(`${prefix}.block_count`)) return false;
     if (items.some((item) => names.has(item as string))) return true;
     const isSetting = key.includes(".") && typeof items[0] !== "string";
     return OPERATION.test(key) || (isSetting && !DESCRIPTION.test(key));
