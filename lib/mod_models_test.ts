@@ -7,7 +7,10 @@ const MODEL = "distilbert/distilgpt2";
 Deno.test("on real weights, calibration and repair lose far less than plain rounding and cutting", async () => {
   await using _home = await tempHome();
   const klOf = async (options) => {
-    const { path } = await compile(MODEL, { calibrationTokens: 1024, ...options });
+    const { path } = await compile(MODEL, {
+      ...options.method ? { max_quality_loss: "1000000%" } : { calibration_tokens: 1024 },
+      ...options,
+    });
     return (await evaluate(path, { baseline: MODEL, max_tokens: 256 })).kl;
   };
   assert.ok(await klOf({ precision: "q8" }) < 0.01);

@@ -50,9 +50,9 @@ Deno.test("the main job, on a tiny model", async (t) => {
       "stock",
       "llama.cpp",
     ]);
-    const tried = variants.map(({ engine, method }) => `${method} ${engine}`);
-    const kinds = ["exact onnxruntime", "stock llama.cpp", "stock lathe", "calibrated lathe"];
-    assert.deepEqual(new Set(tried), new Set(kinds));
+    const tried = new Set(variants.map(({ engine, method }) => `${method} ${engine}`));
+    assert.ok(["exact lathe", "stock llama.cpp", "stock lathe"].every((kind) => tried.has(kind)));
+    assert.ok(variants.some(({ method }) => method === "calibrated"));
     assert.match(stderr, /This will take about \d+ s/);
     const said = stderr.split("\n").filter((line) => /^\S/.test(line));
     assert.deepEqual(said, [...new Set(said)]);

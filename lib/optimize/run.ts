@@ -22,7 +22,7 @@ import { DEFAULT_BUILDS, type OptimizeRequest } from "./options.ts";
 import type { Capacity, Result } from "./result.ts";
 import { forecast, keptOutByNoise, nextToBuild, type Proposal, type Tried } from "./search.ts";
 import { servingOf } from "./serving.ts";
-import { engineIn, type ModelSource, openSource } from "./sources.ts";
+import { type ModelSource, openSource } from "./sources.ts";
 import { isProved, type Setup, TrafficRunner } from "./traffic.ts";
 import { LONGER_TEXT, outcomeOf, type Trial, TrialRunner } from "./trials.ts";
 
@@ -62,11 +62,8 @@ export class Run {
 
   async result(): Promise<Omit<Result, "report">> {
     const { request } = this;
-    await this.#learn(
-      this.sources.flatMap((source) =>
-        source.runtimes.map((runtime) => ({ runtime, engine: engineIn(source, runtime) }))
-      ),
-    );
+    // Any other format is seldom built, and its first trial then corrects the policy.
+    await this.#learn(this.sources.map(({ runtimes: [runtime], engine }) => ({ runtime, engine })));
     const anchors = this.sources.map((source) => this.#anchorOf(source));
     await this.#plan(anchors);
     for (const anchor of anchors) await this.#try(anchor, 0);

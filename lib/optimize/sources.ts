@@ -89,12 +89,11 @@ export async function scopeOf(
   return { engine, runtimes: alone ? [runtime] : runtimes };
 }
 
-export function engineIn({ engine }: SearchScope, runtime: RuntimeName): EngineName | undefined {
-  return runtime === STOCK_RECIPE.runtime ? engine : undefined;
-}
-
 export function onEngine(scope: SearchScope, candidate: Candidate): Candidate {
-  return { ...candidate, engine: engineIn(scope, candidate.recipe.runtime) };
+  return {
+    ...candidate,
+    engine: candidate.recipe.runtime === STOCK_RECIPE.runtime ? scope.engine : undefined,
+  };
 }
 
 /** In f32, a large model takes too much memory and time to be the baseline. */
