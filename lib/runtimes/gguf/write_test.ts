@@ -54,8 +54,8 @@ for (
   Deno.test(`every precision of ${name} has the tensor types that llama.cpp would choose`, async () => {
     await using folder = await tempFolder();
     const checkpoint = await variedCheckpoint(folder.path, name, changes);
-    // Zeros quantize at once, and the choice does not depend on the values.
-    const read = (tensor) => checkpoint.read(tensor).fill(0);
+    // Equal values quantize at once, and the choice does not depend on the values.
+    const read = (tensor) => checkpoint.read(tensor).fill(-1e-30);
     const exact = await plainGguf(checkpoint, folder.path, "f32", { read });
     for (const precision of GGUF_FORMAT.precisions.slice(1)) {
       const theirs = join(folder.path, "theirs.gguf");
