@@ -8,7 +8,7 @@ import { TINY_CONFIGS, tinyCheckpoint } from "../model/testing.ts";
 import { readResult, saveResult, storedPathOf } from "../optimize/choice.ts";
 import { writeServing } from "../optimize/serving.ts";
 import { compile } from "../variant/compile.ts";
-import { exportVariant } from "../variant/library.ts";
+import { exportFor } from "../export/export.ts";
 import { serve } from "./serve.ts";
 
 const SETTINGS = { threads: 1, sequences: 1, context_tokens: 64, gpu_layers: 0, engine: "lathe" };
@@ -45,7 +45,7 @@ Deno.test("each target keeps its own settings, however it is named", async () =>
   const model = await tinyCheckpoint(home.path, "llama");
   const { id, path } = await compile(model, { runtime: "gguf" });
   const folder = join(home.path, "exported");
-  await exportVariant(id, folder);
+  await exportFor(id, folder);
   const kept = { format: 1, runtime: "gguf", concurrency: 3, memory_limited: false, slots: 3 };
   await writeServing(folder, { ...kept, settings: SETTINGS });
   const stored = await readResult(shippedPath("lib/optimize/testdata/choice_v1.json"));

@@ -104,7 +104,7 @@ export async function recommend(options: CheckedOptions = {}): Promise<Result> {
     const scope = await scopeOf(shape, request);
     const running = (each: Candidate) => onEngine(scope, each);
     const floatType = scope.engine === "lathe" ? await declaredFloatType(model) : undefined;
-    const lossless = recipeFor(shape, { runtime: request.runtime }, floatType);
+    const lossless = recipeFor(shape, { runtime: scope.runtimes[0] }, floatType);
     const anchors = anchorsOf(model, shape, lossless).map(running);
     if (!own.length) outcomes.push(unbuilt(forecaster.firstThatFits(anchors) ?? anchors[0], 0));
     const tried = (own.length ? own : outcomes).map((outcome): Tried => ({

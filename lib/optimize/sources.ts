@@ -109,12 +109,11 @@ export function anchorsOf(model: string, shape: Shape, lossless: Recipe): Candid
 
 async function checkpointForms(compiler: Compiler, request: OptimizeRequest): Promise<Forms> {
   const [{ model }, shape] = [compiler.source, compiler.source.shape!];
-  const lossless = await losslessRecipe(compiler, {
-    runtime: request.runtime,
-    engine: request.engine,
-  });
-  // Any format before the lossless form's has turned out not to hold the tokenizer.
-  const able = runtimesFor(shape, request.runtime);
+  const { runtime, engine, workload } = request;
+  const context_tokens = request.context_tokens ?? workload.prompt_tokens + workload.output_tokens;
+  const lossless = await losslessRecipe(compiler, { runtime, engine, context_tokens });
+  // Any format before the lossless form's has turned out not to hold the tokenizer or the context.
+  const able = runtimesFor(shape, runtime);
   const scope = await scopeOf(shape, request, able.slice(able.indexOf(lossless.runtime)));
   const running = (each: Candidate) => onEngine(scope, each);
   return {
@@ -123,7 +122,9 @@ async function checkpointForms(compiler: Compiler, request: OptimizeRequest): Pr
     // Pruning without calibration loses far more than it saves.
     plain: scope.runtimes.flatMap((runtime) => typicalCandidates(model, shape, runtime, [0]))
       .map(running),
-    stock: runtimesFor(shape).includes(STOCK_RECIPE.runtime)
+    stock: FORMATS[STOCK_RECIPE.runtime].contextTokens(shape) >=
+          Math.min(context_tokens, shape.contextTokens) &&
+        runtimesFor(shape).includes(STOCK_RECIPE.runtime)
       ? running(candidateOf(model, STOCK_RECIPE, stockLayout(shape)))
       : undefined,
   };

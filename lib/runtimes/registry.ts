@@ -6,6 +6,7 @@ import { InputError } from "../base/errors.ts";
 import { sum } from "../math/stats.ts";
 import type { EngineSettings } from "./engine.ts";
 import { GGUF_FORMAT } from "./gguf/format.ts";
+import { statedContext } from "./gguf/shape_metadata.ts";
 import { llamaCppExecution, llamaCppTunings } from "./llama_cpp/execution.ts";
 import { nativeExecution, nativeTunings } from "./native/execution.ts";
 import { ONNX_EXECUTION, ONNX_FORMAT } from "./onnx/format.ts";
@@ -20,6 +21,7 @@ const GGUF: Format = {
   rescalesTiedTable: false,
   selfDescribing: true,
   firstEngine: "llama.cpp",
+  contextTokens: statedContext,
   pathIn: (folder) => join(folder, "model.gguf"),
   async write(folder, weights, about) {
     await (await import("./gguf/write.ts")).writeGguf(this.pathIn(folder), weights, about);
@@ -36,6 +38,7 @@ const ONNX: Format = {
   rescalesTiedTable: true,
   selfDescribing: false,
   firstEngine: "onnxruntime",
+  contextTokens: (shape) => shape.contextTokens,
   pathIn: (folder) => folder,
   async write(folder, weights, { tokenizerFolder }) {
     await (await import("./onnx/write.ts")).writeOnnx(folder, weights);

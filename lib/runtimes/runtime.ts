@@ -1,5 +1,6 @@
 // The rows of the two tables in registry.ts. Nothing native loads until a file is written or loaded.
 import type { Tokenizer } from "../model/tokenizer.ts";
+import type { Shape } from "../model/transformer.ts";
 import type { FileFormat, Layout, Weights } from "../model/weights.ts";
 import type { EngineSettings, LoadedModel } from "./engine.ts";
 
@@ -14,6 +15,8 @@ export interface Format extends FileFormat {
   /** The engine of stored settings that name none. */
   firstEngine: string;
 
+  /** The longest context that its files give a model. */
+  contextTokens(shape: Shape): number;
   /** What an engine loads, of a folder that `write` filled. */
   pathIn(folder: string): string;
   /** Gives the size of the model's own files. */

@@ -52,7 +52,7 @@ import {
   targetBits,
 } from "./recipe.ts";
 import type { Source, Written } from "./source.ts";
-import type { Recipe } from "./variant.ts";
+import type { Recipe, Wanted } from "./variant.ts";
 
 /** What a file holds besides its tensors is mostly the vocabulary, at seldom more than this. */
 const BYTES_PER_VOCABULARY_TOKEN = 64;
@@ -75,7 +75,7 @@ export class CheckpointSource implements Source {
     this.#calibrates = methodFor(settings) === "calibrated";
   }
 
-  recipesFor(given: Partial<Recipe>): Recipe[] {
+  recipesFor(given: Wanted): Recipe[] {
     return recipesFor(this.shape, given, this.checkpoint.floatType.toLowerCase());
   }
 

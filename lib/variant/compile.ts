@@ -22,7 +22,7 @@ import { GgufSource } from "./gguf_source.ts";
 import { readyVariant } from "./given.ts";
 import { describeRecipe, layoutBytes, precisionWithin, recipesFor } from "./recipe.ts";
 import type { Source } from "./source.ts";
-import { isVariantPath, type Recipe, type Variant } from "./variant.ts";
+import { isVariantPath, type Recipe, type Variant, type Wanted } from "./variant.ts";
 
 export type CompileOptions = Partial<Recipe> & CompressionSettings & {
   /** In bytes, in place of a precision: the variant that loses least and is no larger. */
@@ -35,7 +35,9 @@ export async function compile(model: string, options: CompileOptions = {}): Prom
   if (maxSize !== undefined && options.precision !== undefined) {
     throw new InputError("--max-size chooses the precision itself: give no --precision");
   }
-  const given = maxSize === undefined ? options : { ...options, precision: "bpw32" };
+  const given = maxSize === undefined
+    ? options
+    : { ...options, precision: "bpw32", contextTokens: 0 };
   // A bad recipe is refused before the weights are downloaded.
   if (!isGgufTarget(model) && !isVariantPath(model)) recipesFor(await readShape(model), given);
   const compiler = await Compiler.open(model, options);
@@ -74,7 +76,7 @@ export class Compiler {
   }
 
   /** Fills in what is not given, so that nothing more is lost and the fastest engine runs it. */
-  async recipeFor(given: Partial<Recipe>): Promise<Recipe> {
+  async recipeFor(given: Wanted): Promise<Recipe> {
     const [best, next] = this.source.recipesFor(given);
     const obstacle = next && !await findVariant(this.#keyOf(best)) &&
       await this.source.whyNot?.(best.runtime);

@@ -159,6 +159,11 @@ Deno.test("a precision names its format, and ONNX takes what GGUF cannot hold", 
   assert.equal(await runtimeOf({ precision: "q8" }), "gguf");
   assert.equal(await runtimeOf({ precision: "q4_b128" }), "onnx");
   assert.equal((await resolveTarget(model, { engine: "onnxruntime" })).runtime, "onnx");
+  const sliding = await tinyCheckpoint(home.path, "mistral");
+  assert.equal((await resolveTarget(sliding)).runtime, "onnx");
+  for (const settings of [{ context_tokens: 4 }, { gpu_layers: "all" }]) {
+    assert.equal((await resolveTarget(sliding, settings)).runtime, "gguf");
+  }
   const path = join(model, "tokenizer.json");
   const tokenizer = JSON.parse(Deno.readTextFileSync(path));
   Deno.writeTextFileSync(path, JSON.stringify({ ...tokenizer, normalizer: { type: "Lowercase" } }));

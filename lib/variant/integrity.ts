@@ -37,8 +37,8 @@ export async function checkVariant(
     return { variant, checked: "size" };
   }
   for (const [file, { bytes, sha256 }] of Object.entries(files)) {
-    if (allowEdits && TOKENIZER_FILES.includes(file)) continue;
     const found = sizeOf(file) ?? fail(file, "it is missing");
+    if (allowEdits && found && TOKENIZER_FILES.includes(file)) continue;
     if (found !== bytes) fail(file, `it has ${found} bytes, not ${bytes}`);
     if (await fileHash(join(folder, file), { fresh: thorough }) !== sha256) {
       fail(file, "it does not match its checksum");

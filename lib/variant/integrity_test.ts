@@ -5,13 +5,14 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { seededRandom } from "../base/random.ts";
 import { runLathe, tempHome } from "../base/testing.ts";
+import { exportFor } from "../export/export.ts";
 import { evaluate } from "../jobs/evaluate.ts";
 import { fileHash } from "../model/file_hash.ts";
 import { tinyCheckpoint } from "../model/testing.ts";
 import { tinyGguf } from "../runtimes/gguf/testing.ts";
 import { serve } from "../server/serve.ts";
 import { compile } from "./compile.ts";
-import { exportVariant, verifyVariants } from "./library.ts";
+import { verifyVariants } from "./library.ts";
 import { resolveTarget } from "./target.ts";
 import { variantFolder } from "./variant.ts";
 
@@ -51,8 +52,10 @@ Deno.test("damage to each file of a variant is found, and compile builds it agai
         await damage(join(folder, file), bytes);
         const named = new RegExp(RegExp.escape(`${join(folder, file)} is damaged`));
         assert.match((await verifyVariants([id]))[0].fault, named, `${file} ${kind}`);
-        await assert.rejects(exportVariant(id, join(home.path, "out")), named);
-        if (/^(model|weights)/.test(file)) await assert.rejects(resolveTarget(path), named);
+        await assert.rejects(exportFor(id, join(home.path, "out")), named);
+        if (
+          /^(model|weights)/.test(file) || /deleted|emptied/.test(kind) && file !== "variant.json"
+        ) await assert.rejects(resolveTarget(path), named);
         await build();
         assert.deepEqual(await contents(folder), sound);
       }
@@ -76,7 +79,7 @@ Deno.test("a manifest of {} is damage, and one from a later release is left alon
 Deno.test("`models verify` tells checksums from sizes, and fails on damage", async () => {
   await using home = await tempHome();
   const [old, copy] = [await firstReleaseVariant(home.path), join(home.path, "copy")];
-  await exportVariant(
+  await exportFor(
     (await compile(await tinyCheckpoint(home.path, "llama"), { runtime: "onnx" })).id,
     copy,
   );

@@ -1,12 +1,12 @@
 // Lists, removes and exports the variants in the cache.
 import { existsSync, readdirSync, statSync } from "node:fs";
-import { copyFile, mkdir } from "node:fs/promises";
+import { mkdir } from "node:fs/promises";
 import { dirname, join, sep } from "node:path";
 import { discard, requireDiskSpace, writeAtomically } from "../base/atomic.ts";
 import { InputError, messageOf } from "../base/errors.ts";
 import { homePath, userPath } from "../base/paths.ts";
 import { checkVariant } from "./integrity.ts";
-import { MANIFEST, readManifest, type Variant, variantFolder } from "./variant.ts";
+import { readManifest, type Variant, variantFolder } from "./variant.ts";
 
 /** A folder in the cache of variants. One that cannot be read has a `fault`, and can be removed. */
 export interface CachedVariant extends Partial<Omit<Variant, "layout">> {
@@ -82,17 +82,6 @@ export async function soundVariant(name: string): Promise<Variant> {
   const [{ folder, fault }] = found;
   if (fault) throw new InputError(`Cannot export ${name}: ${fault}`);
   return (await checkVariant(folder, { thorough: true })).variant;
-}
-
-/** Copies a variant to a new or empty folder, which is a `TARGET` on any machine. */
-export async function exportVariant(name: string, destination: string): Promise<Variant> {
-  const folder = variantFolder((await soundVariant(name)).path)!;
-  const target = await exportTo(destination, diskBytes(folder), async (into) => {
-    const files = readdirSync(folder).filter((file) => file !== MANIFEST);
-    // The manifest goes last: without it, a copy that was cut short is not taken for a variant.
-    for (const file of [...files, MANIFEST]) await copyFile(join(folder, file), join(into, file));
-  });
-  return await readManifest(target);
 }
 
 /** Lets `write` put about so many bytes in a new or empty folder, and gives its path. */

@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { runLathe, tempFolder, tempHome } from "../base/testing.ts";
+import { exportFor } from "../export/export.ts";
 import { tinyCheckpoint } from "../model/testing.ts";
 import { compile } from "./compile.ts";
 import * as library from "./library.ts";
@@ -31,8 +32,8 @@ Deno.test("an exported folder runs as its variant did, once the cache and model 
   const { model, onnx, gguf } = await twoVariants(home.path);
   const [fresh, empty] = [join(elsewhere.path, "a b", "é"), join(elsewhere.path, "empty")];
   await Deno.mkdir(empty);
-  await library.exportVariant(onnx.id.slice(0, 8), fresh);
-  await library.exportVariant(gguf.path, empty);
+  await exportFor(onnx.id.slice(0, 8), fresh);
+  await exportFor(gguf.path, empty);
   const expected = [await logitsOf(onnx), await logitsOf(gguf)];
   await library.removeVariants([model]);
   await Deno.remove(model, { recursive: true });
@@ -47,8 +48,8 @@ Deno.test("a name that is unknown or unclear, or a folder in use, changes nothin
   for (const name of ["", "..", home.path, "gpt2"]) {
     await assert.rejects(library.removeVariants([onnx.id, name]), /No cached variant/);
   }
-  await assert.rejects(library.exportVariant(model, join(home.path, "out")), /has 2 variants/);
-  await assert.rejects(library.exportVariant(onnx.id, model), /new or empty folder/);
+  await assert.rejects(exportFor(model, join(home.path, "out")), /has 2 variants/);
+  await assert.rejects(exportFor(onnx.id, model), /new or empty folder/);
   assert.deepEqual(await ids(), [onnx.id, gguf.id].sort());
   assert(!existsSync(join(model, "variant.json")));
 });
@@ -61,7 +62,7 @@ Deno.test("a damaged variant is listed with its fault, and can be removed", asyn
   const [only, ...rest] = await library.listVariants();
   assert.match(only.fault!, /format 99/);
   assert.deepEqual(rest, []);
-  await assert.rejects(library.exportVariant("abc", join(home.path, "out")), /format 99/);
+  await assert.rejects(exportFor("abc", join(home.path, "out")), /format 99/);
   await library.removeVariants("all");
   assert.deepEqual(await ids(), []);
 });

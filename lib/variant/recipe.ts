@@ -9,6 +9,7 @@ import {
   typicalLosses,
 } from "../compress/quantize/allocate.ts";
 import { hasLoudHead } from "../compress/quantize/weights.ts";
+import { DEFAULT_CONTEXT_TOKENS } from "../runtimes/engine.ts";
 import { canonicalPrecision, weightType } from "../runtimes/gguf/format.ts";
 import type { TensorSpec } from "../model/block.ts";
 import { headName, parameterCount, type Shape, tensorSpecs } from "../model/transformer.ts";
@@ -22,7 +23,7 @@ import {
   whyNotPruned,
 } from "../compress/prune/plan.ts";
 import { FORMATS, RUNTIME_NAMES, type RuntimeName } from "../runtimes/registry.ts";
-import type { Recipe, Variant } from "./variant.ts";
+import type { Recipe, Variant, Wanted } from "./variant.ts";
 
 const MAX_PRUNE = 0.9;
 
@@ -69,9 +70,11 @@ export function runtimesFor(shape: Shape, only?: RuntimeName): RuntimeName[] {
  * As `checkRecipe`, in each format that can hold the model and has the precision. With no precision
  * nothing is rounded, so `floatType` is the one in which the checkpoint is stored.
  */
-export function recipesFor(shape: Shape, given: Partial<Recipe>, floatType = "f32"): Recipe[] {
+export function recipesFor(shape: Shape, given: Wanted, floatType = "f32"): Recipe[] {
   const { prune } = checkRecipe(given);
-  const able = runtimesFor(shape, given.runtime);
+  const room = (runtime: RuntimeName) =>
+    Math.min(FORMATS[runtime].contextTokens(shape), given.contextTokens ?? DEFAULT_CONTEXT_TOKENS);
+  const able = runtimesFor(shape, given.runtime).sort((a, b) => room(b) - room(a));
   const obstacle = prune && whyNotPruned(shape);
   if (obstacle) throw new PruningError(`${obstacle}: leave out --prune`);
   const faults: unknown[] = [];

@@ -2,7 +2,7 @@ import type { Method } from "../compress/method.ts";
 import type { Shape } from "../model/transformer.ts";
 import type { Layout } from "../model/weights.ts";
 import type { RuntimeName } from "../runtimes/registry.ts";
-import type { Recipe, Variant } from "./variant.ts";
+import type { Recipe, Variant, Wanted } from "./variant.ts";
 
 /** Where a variant's tensors come from. It takes them through a recipe's steps, and into a file. */
 export interface Source {
@@ -14,7 +14,7 @@ export interface Source {
   /** Only for a checkpoint. */
   readonly shape?: Shape;
   /** What `given` can mean here, the best first. Refuses what the source cannot honour. */
-  recipesFor(given: Partial<Recipe>): Recipe[];
+  recipesFor(given: Wanted): Recipe[];
   /** Why a format that has a recipe cannot be written after all. It may take a second to tell. */
   whyNot?(runtime: RuntimeName): Promise<string | undefined>;
   /** What is really done when `method` is asked for. */

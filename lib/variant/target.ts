@@ -24,10 +24,13 @@ export async function losslessRecipe(
   compiler: Compiler,
   settings: Partial<EngineSettings> & Partial<Pick<Recipe, "runtime">>,
 ): Promise<Recipe> {
-  const recipe = await compiler.recipeFor({ runtime: runtimeAskedBy(settings) });
+  const { gpu_layers, flash_attention, cache_type, context_tokens } = settings;
+  // Only the default format's engines have these settings, so they outweigh a longer context.
+  const contextTokens = gpu_layers || flash_attention || cache_type ? 0 : context_tokens;
+  const recipe = await compiler.recipeFor({ runtime: runtimeAskedBy(settings), contextTokens });
   const model = { ...recipe, layout: expectedLayout(compiler.source.shape!, recipe) };
   const engine = engineOf(recipe.runtime, await withEngine(model, { threads: 1, ...settings }));
-  const rounds = ENGINES[engine].roundsActivations && !settings.gpu_layers;
+  const rounds = ENGINES[engine].roundsActivations && !gpu_layers;
   return rounds ? { ...recipe, precision: "f32" } : recipe;
 }
 

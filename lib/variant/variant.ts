@@ -21,6 +21,9 @@ export interface Recipe {
   method?: string;
 }
 
+/** What is asked for. A format that has room for `contextTokens` comes before one that has less. */
+export type Wanted = Partial<Recipe> & { contextTokens?: number };
+
 /** A model in a form that an engine loads. Plain JSON. */
 export interface Variant extends Recipe {
   /** Follows the contents: equal ids mean equal weights. */

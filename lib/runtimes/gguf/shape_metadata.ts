@@ -17,10 +17,16 @@ export interface StatedShape {
   queryGain: number;
 }
 
+/** Where the loader slides no window, the context ends with it, since there is no need to till then. */
+export function statedContext({ family, layers, contextTokens }: Shape): number {
+  if (typeof FAMILIES[family].gguf.windowPeriod === "number") return contextTokens;
+  return Math.min(contextTokens, ...layers.map((layer) => layer.windowTokens ?? Infinity));
+}
+
 export function stateShape(shape: Shape): StatedShape {
   const { layers, width, headWidth, rope, experts } = shape;
   const family = FAMILIES[shape.family];
-  const { architecture, anyHeadCount, windowPeriod } = family.gguf;
+  const { architecture, anyHeadCount } = family.gguf;
   const [{ heads, kvHeads, mlpWidth }] = layers;
   const refuse = (what: string) => {
     throw new InputError(`llama.cpp's ${architecture} loader ${what}`);
@@ -31,11 +37,7 @@ export function stateShape(shape: Shape): StatedShape {
   if (heads * headWidth !== width && !anyHeadCount) {
     refuse(`needs heads that add up to the width ${width}, not ${heads} of ${headWidth}`);
   }
-  // Where the loader slides no window, there is no need to within the window.
-  const caps = typeof windowPeriod === "number"
-    ? []
-    : layers.map((layer) => layer.windowTokens ?? Infinity);
-  const contextTokens = Math.min(shape.contextTokens, ...caps);
+  const contextTokens = statedContext(shape);
   const ropeTensors = ropeTensorsOf(rope);
   const entries: Metadata = {
     "context_length": ["u32", contextTokens],
