@@ -40,7 +40,6 @@ export function schemaOf(format?: Format & { json_schema?: Omit<Format, "type"> 
 
 function plainMessage({ role, content = "", ...others }: ChatRequest["messages"][number]): Message {
   return {
-    ...typeof others.reasoning === "string" && { reasoning_content: others.reasoning },
     ...others,
     role: role === "developer" ? "system" : role,
     content: Array.isArray(content) ? content.map(({ text }) => text).join("\n") : content,

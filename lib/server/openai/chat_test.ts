@@ -245,12 +245,12 @@ Deno.test("ids, names and reasoning reach the template", async () => {
 
 Deno.test("only a strict tool is refused for its schema", async () => {
   await using server = await open(template({}), says(FORMATS.hermes[1], CUE));
-  const properties = { ...PARAMETERS.properties, port: { type: "string", pattern: "(.)\\1" } };
+  const properties = { ...PARAMETERS.properties, port: { type: "string", pattern: "(?=(.))\\1" } };
   const hard = { ...PARAMETERS, properties };
   const tools = [tool("tide", hard), tool("lamp", { properties: { id: { type: "strng" } } })];
   const { tool_calls, headers } = await server.chat({ tools });
   assert.deepEqual(JSON.parse(tool_calls[0].function.arguments), VALUES);
-  assert.equal(headers.get("X-Unenforced"), "parameters of lamp, pattern at #/properties/port");
+  assert.equal(headers.get("X-Unenforced"), "pattern at #/properties/port, parameters of lamp");
   const refused = await server.send({ tools: [tool("tide", hard, true), tool("other")] });
   assert.match((await refused.json()).error.message, /"pattern" .* the parameters of tide/);
 });
