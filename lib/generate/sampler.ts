@@ -138,9 +138,10 @@ export class Sampler {
     );
     if (uncutWinner === undefined) return undefined;
 
-    for (let width = 1;; width = Math.min(2 * width, limit)) {
-      let top = topTokens(logits, width);
-      while (top.filter(fits).length < top.length) top = topTokens(logits, width);
+    for (let width = 1;; width *= 2) {
+      const ranked = topTokens(logits, width);
+      const top = ranked.filter(fits).slice(0, limit);
+      if (!top.length) continue;
       const best = logits[top[0]];
       const weights = top.map((id) => Math.exp((logits[id] - best) / temperature));
       const keptOf = (total: number) => {
@@ -154,13 +155,13 @@ export class Sampler {
       const surelyKept = keptOf(tested);
       if (surelyKept.includes(uncutWinner)) return uncutWinner;
       const winner = this.#winner(logits, surelyKept, position);
-      if (top.length < width || width === limit) return winner;
-      if (surelyKept.length === width) continue;
+      if (ranked.length < width || top.length === limit) return winner;
+      if (surelyKept.length === top.length) continue;
       const untested = limit < Infinity
-        ? (limit - width) * weights[width - 1]
+        ? (limit - top.length) * weights.at(-1)!
         : Math.exp(logPartition(logits, temperature) - best / temperature) - tested;
       const possiblyKept = keptOf(tested + Math.max(0, untested));
-      if (possiblyKept.length === width) continue;
+      if (possiblyKept.length === top.length) continue;
       if (this.#winner(logits, possiblyKept, position) === winner) return winner;
     }
   }

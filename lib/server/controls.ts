@@ -51,7 +51,7 @@ export const CONTROLS = z.object({
     `Give up to ${LIMITS.stops} strings of 1 to ${LIMITS.stopCharacters} characters`,
   ).optional(),
   grammar: z.string().optional().describe("GBNF that the output must follow"),
-  priority: z.enum(["interactive", "batch"]).optional(),
+  priority: z.enum(["interactive", "batch"]).nullish(),
   model_defaults: z.boolean().optional().describe("false: ignore the model's generation config"),
   cache_prompt: z.boolean().optional().describe("false: use no cache, and leave nothing in any"),
   store: z.boolean().optional().describe("false: keep nothing of the request"),

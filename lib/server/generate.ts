@@ -44,7 +44,7 @@ export async function generate(
     ...specific,
     constraint: constraintOf(specific.constraint, controls.grammar),
     stop: controls.stop ? [controls.stop].flat() : undefined,
-    priority: controls.priority,
+    priority: controls.priority ?? undefined,
     modelDefaults: controls.model_defaults,
     cacheScope: cacheScope(c, controls.cache_salt),
     cachePrompt: controls.cache_prompt ?? (controls.store === false ? false : undefined),

@@ -2,7 +2,7 @@ import type { OpenAPIHono } from "@hono/zod-openapi";
 import { z } from "zod";
 import { ReplyReader, wholeReply } from "../../chat/reply.ts";
 import { TIMINGS, totals, wholeChoices } from "../answer.ts";
-import { CONTROLS, JSON_SCHEMA } from "../controls.ts";
+import { CONTROLS, JSON_SCHEMA, TOKEN_COUNT } from "../controls.ts";
 import { generate } from "../generate.ts";
 import { exampleModel, findModel } from "../pool/find_model.ts";
 import { route } from "../routing.ts";
@@ -13,6 +13,7 @@ const TEXT_TOKENS = 256;
 const REQUEST = CONTROLS.extend({
   prompt: z.string().min(1),
   format: z.union([z.enum(["raw", "json"]), JSON_SCHEMA], "Give raw, json or a schema").optional(),
+  max_new_tokens: TOKEN_COUNT.describe("Another name for max_tokens"),
   chat: z.boolean().optional().describe("Ask as a user's message. Default: if the model can chat"),
   trim_unfinished: z.boolean().optional().describe("Drop a last sentence that was cut off"),
 });
@@ -68,7 +69,7 @@ export function addInferRoute(app: OpenAPIHono, { models }: Served): void {
         penaltySparesPrompt: body.repetition_penalty === undefined,
         banSparesPrompt: body.no_repeat_ngram_size === undefined,
       },
-      maxTokens: body.max_tokens ?? usualTokens,
+      maxTokens: body.max_tokens ?? body.max_new_tokens ?? usualTokens,
       constraint: schema === undefined ? undefined : { kind: "schema", schema },
     });
     const [{ text, finish }] = await wholeChoices(generation);
