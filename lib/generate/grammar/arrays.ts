@@ -1,7 +1,7 @@
 /** What an array's view demands of its next item, and of the items after that. */
 import { type Atom, FALSE, type Formula, partsOf, TRUE } from "./formula.ts";
 import type { Solver } from "./solver.ts";
-import type { Value } from "./values.ts";
+import { keyOf, type Value } from "./values.ts";
 import { spend } from "./work.ts";
 
 export interface NextItem {
@@ -84,16 +84,22 @@ export function arrayExample(solver: Solver, literals: Formula[]): Value[] | und
 }
 
 function uniformItems(solver: Solver, each: Formula, count: number, areUnique: boolean) {
-  spend(count / 16, "size");
-  const items: Value[] = [];
-  while (items.length < count) {
-    const item = items.length && !areUnique
-      ? items[0]
-      : solver.example(solver.and([each, solver.not(solver.among(items))]));
-    if (item === undefined) return undefined;
-    items.push(item);
+  spend(count / 4, "size");
+  if (!areUnique) {
+    const item = solver.example(each);
+    return item === undefined ? undefined : Array<Value>(count).fill(item);
   }
-  return items;
+  // Without the items that are ruled out, it is the same question at every place of the array.
+  const isList = (part: Formula) => part.op === "not" && part.part.op === "among";
+  const parts = partsOf("and", each);
+  const ruledOut = new Set(
+    parts.filter(isList).flatMap((part) => [...solver.listed(solver.not(part))!.keys()]),
+  );
+  const items: Value[] = [];
+  for (const item of solver.examples(solver.and(parts.filter((part) => !isList(part))))) {
+    spend(1, "size");
+    if (!ruledOut.has(keyOf(item)) && items.push(item) === count) return items;
+  }
 }
 
 const isEverywhere = ({ from, to }: Atom<"items">) => from === 0 && to === Infinity;

@@ -10,14 +10,14 @@ import { MAX_STEPS } from "./work.ts";
 
 const SPACE = 32;
 /** Grammars are kept while their work so far, which bounds their memory, is under this. */
-const CACHED_STEPS = 300_000;
+const CACHED_STEPS = 200_000;
 const CACHED_GRAMMARS = 32;
 /** After this many rejected draws in a row, masking by the grammar is cheaper than going on. */
 const LAZY_DRAWS = 12;
 /** How many beginnings of tokens that masking may try, for each of those draws. */
 const MASK_TRIES = 2000;
 /** What a sequence's allowance of work regains with each token, and what a guess may take. */
-const TOKEN_STEPS = 20_000;
+const TOKEN_STEPS = 10_000;
 
 export class ConstraintCompiler {
   readonly #grammars = new Map<string, Grammar>();

@@ -46,21 +46,42 @@ export type Atom<Op> = Formula & { op: Op };
 export const TRUE: Formula = { op: "and", parts: [], id: 0 };
 export const FALSE: Formula = { op: "or", parts: [], id: 1 };
 
+/** How many parts of formulas are remembered. Each takes some tens of bytes. */
+const MAX_REMEMBERED = 500_000;
+
 export const partsOf = (op: "and" | "or", formula: Formula): Formula[] =>
   formula.op === op ? formula.parts : [formula];
 
 /** Makes formulas. Equal ones are the same object, so what is learnt of one is learnt once. */
 export class Formulas {
-  readonly #known = new Map<string, Formula>();
+  readonly #memos: Map<unknown, unknown>[] = [];
+  #remembered = 0;
+  readonly #known = this.memo<string, Formula>();
   readonly #verdicts = new WeakMap<object, Map<Formula, boolean>>();
   #lastId = FALSE.id;
   readonly unique = this.#make("unique", { op: "unique" });
 
   constructor(readonly languages: Languages) {}
 
+  /** A table that only saves work. */
+  memo<Key, Entry>(): Map<Key, Entry> {
+    const memo = new Map<Key, Entry>();
+    this.#memos.push(memo);
+    return memo;
+  }
+
+  /** Empties those tables if they have grown large, as a long set makes them. Not during a search. */
+  trim(): void {
+    if (this.#remembered < MAX_REMEMBERED) return;
+    for (const memo of this.#memos) memo.clear();
+    this.#remembered = 0;
+  }
+
   /** A formula that is equal to no other. */
   fresh(node: Node): Formula {
     spend(2, "conditions");
+    this.#remembered += 8 + ("parts" in node ? node.parts.length : 0);
+    if (node.op === "among") this.#remembered += 2 * node.values.size;
     return Object.assign(node, { id: ++this.#lastId });
   }
 
@@ -221,7 +242,7 @@ export class Formulas {
       for (const part of partsOf(op, each)) parts.add(part);
     }
     spend(0.25 + parts.size / 8, "conditions");
-    const list = [...parts];
+    const list = withoutImplied(op, [...parts]);
     if (list.length < 2) return list[0] ?? neutral;
     if (list.some((part) => part.op === "not" && parts.has(part.part))) return decisive;
     return this.#make(`${op} ${list.map(({ id }) => id)}`, { op, parts: list });
@@ -230,4 +251,21 @@ export class Formulas {
   #make(key: string, node: Node): Formula {
     return this.#known.getOrInsertComputed(key, () => this.fresh(node));
   }
+}
+
+/** Of two limits on the same count of items, only one matters. Counting down would pile them up. */
+function withoutImplied(op: "and" | "or", parts: Formula[]): Formula[] {
+  const counts = [];
+  for (const part of parts) {
+    const atom = part.op === "not" ? part.part : part;
+    if (atom.op !== "items" || atom.to < Infinity) continue;
+    const sign = (atom === part) === (op === "and") ? 1 : -1;
+    counts.push({ part, key: `${sign} ${atom.from} ${atom.value.id}`, rank: sign * atom.most });
+  }
+  if (counts.length < 2) return parts;
+  const implied = new Set(
+    [...Map.groupBy(counts, ({ key }) => key).values()]
+      .flatMap((alike) => alike.sort((a, b) => a.rank - b.rank).slice(1).map(({ part }) => part)),
+  );
+  return parts.filter((part) => !implied.has(part));
 }

@@ -4,7 +4,7 @@ import { Refusal } from "../protocol.ts";
 import { constraintProbe, validatorOf } from "./testing.ts";
 
 const probe = constraintProbe();
-const RUNS = Number(Deno.env.get("LATHE_TEST_RUNS") ?? 60);
+const RUNS = Number(Deno.env.get("LATHE_TEST_RUNS") ?? 100);
 const SEED = Number(Deno.env.get("LATHE_TEST_SEED") ?? 1);
 
 const some = (fields: Record<string, fc.Arbitrary<unknown>>, requiredKeys: string[] = []) =>
@@ -83,10 +83,68 @@ const { schema } = fc.letrec<{ schema: unknown }>((tie) => {
   };
 });
 
+/** Logic over schemas of one kind of value, where its branches meet most often. */
+function logicOver(leaf: fc.Arbitrary<unknown>) {
+  return fc.letrec<{ logic: unknown }>((tie) => {
+    const [one, several] = [tie("logic"), fc.array(tie("logic"), { minLength: 2, maxLength: 3 })];
+    return {
+      logic: fc.oneof(
+        { maxDepth: 2, depthSize: "xlarge" },
+        leaf,
+        ...["allOf", "anyOf", "oneOf"].map((keyword) => some({ [keyword]: several }, [keyword])),
+        some({ not: one }, ["not"]),
+        some({ if: one, then: one, else: one }, ["if", "then"]),
+      ),
+    };
+  }).logic;
+}
+
+const numeric = some({
+  type: fc.constantFrom("integer", "number"),
+  minimum: number,
+  exclusiveMaximum: number,
+  multipleOf: fc.constantFrom(2, 3, 0.01, 0.5),
+});
+const few = fc.constantFrom(true, { const: 1 }, { enum: [1, 2] }, { minimum: 2 }, {
+  not: { const: 0 },
+});
+const small = fc.constantFrom(0, 1, 2, 3);
+const arrays = some({
+  type: fc.constant("array"),
+  items: few,
+  contains: few,
+  maxContains: fc.constant(2),
+  minItems: small,
+  maxItems: small,
+}, ["type"]);
+const objects = some({
+  type: fc.constant("object"),
+  properties: some({ b: few, a: few }),
+  additionalProperties: fc.oneof(few, fc.constant(false)),
+  required: fc.subarray(["a", "b", "c"], { maxLength: 1 }),
+  minProperties: small,
+  maxProperties: small,
+}, ["type", "additionalProperties"]);
+const sets = fc.tuple(
+  logicOver(arrays),
+  fc.array(few, { minLength: 1, maxLength: 2 }),
+  fc.boolean(),
+)
+  .map(([logic, prefixItems, uniqueItems]) => (
+    { type: "array", allOf: [logic, { prefixItems }], uniqueItems }
+  ));
+const withValues = (schema: fc.Arbitrary<unknown>, value: fc.Arbitrary<unknown>) =>
+  fc.tuple(schema, fc.array(value, { minLength: 30, maxLength: 30 }));
+const cases = fc.oneof(
+  withValues(schema, value),
+  withValues(logicOver(fc.oneof(numeric, some({ enum: fc.constant([1.5, 2, "a"]) }))), number),
+  withValues(sets, fc.array(small, { maxLength: 4 })),
+  withValues(logicOver(objects), some({ b: small, a: small, c: small })),
+);
+
 Deno.test("for random schemas, every valid value can be written, and no other", async () => {
   const counts = { valid: 0, invalid: 0, sampled: 0 };
-  const values = fc.array(value, { minLength: 40, maxLength: 40 });
-  const property = fc.asyncProperty(schema, values, async (schema, values) => {
+  const property = fc.asyncProperty(cases, async ([schema, values]) => {
     const [source, isValid] = [{ kind: "schema" as const, schema }, validatorOf(schema)];
     const writer = await probe.writer(source).catch((error) => {
       if (!(error instanceof Refusal && /No finite output/.test(error.message))) throw error;
@@ -104,7 +162,7 @@ Deno.test("for random schemas, every valid value can be written, and no other", 
     }
   });
   await fc.assert(property, { seed: SEED, numRuns: RUNS });
-  assert.ok(counts.valid > 5 * RUNS && counts.invalid > 5 * RUNS && counts.sampled > RUNS);
+  assert.ok(counts.valid > 3 * RUNS && counts.invalid > 3 * RUNS && counts.sampled > RUNS);
 });
 
 type Typed = [schema: object, values: fc.Arbitrary<unknown>];

@@ -53,12 +53,13 @@ type List<T> = { last: T; earlier: List<T> } | undefined;
 
 export class JsonValues {
   readonly #layouts: Layouts;
-  readonly #kinds = new Map<Formula, Kind[]>();
-  readonly #objects = new Map<Formula, Properties>();
-  readonly #items = new Map<Formula, NextItem>();
+  readonly #kinds: Map<Formula, Kind[]>;
+  readonly #objects: Map<Formula, Properties>;
+  readonly #items: Map<Formula, NextItem>;
 
   constructor(private readonly solver: Solver, { isClosed = false } = {}) {
     this.#layouts = new Layouts(solver, isClosed);
+    [this.#kinds, this.#objects, this.#items] = [solver.memo(), solver.memo(), solver.memo()];
   }
 
   /** Undefined if no value fits. */
@@ -67,6 +68,7 @@ export class JsonValues {
   }
 
   #value(formula: Formula, syntax: Syntax, then: Then): Matcher {
+    this.solver.trim();
     const kinds = this.#kinds.getOrInsertComputed(formula, () => this.#layouts.kinds(formula));
     return kinds.map((kind) => this.#ofKind(formula, kind, syntax, then))
       .reduce((a, b) => either(a, b)!);

@@ -3,7 +3,10 @@
 import type { CharSet } from "refa";
 import { ANY_CHARACTER } from "./characters.ts";
 import { patternLanguage } from "./pattern.ts";
-import { spend } from "./work.ts";
+import { refuse, spend } from "./work.ts";
+
+/** For all the texts of one grammar. Each takes about half a kilobyte. */
+const MAX_STATES = 300_000;
 
 export interface Definition {
   /** Whether it holds the empty text. */
@@ -147,6 +150,7 @@ export class Languages {
   }
 
   newId(): number {
+    if (this.#lastId >= MAX_STATES) refuse("text");
     return ++this.#lastId;
   }
 

@@ -17,11 +17,13 @@ export interface Layout {
 type Draft = { view: Formula; styles: Style[]; asides: Style[] };
 
 export class Layouts {
-  readonly #drafts = new Map<Formula, Draft[]>();
-  readonly #wishes = new Map<string, number>();
+  readonly #drafts: Map<Formula, Draft[]>;
+  readonly #wishes: Map<string, number>;
 
   /** If `isClosed`, no object has properties that its schema neither declares nor invites. */
-  constructor(private readonly solver: Solver, private readonly isClosed = false) {}
+  constructor(private readonly solver: Solver, private readonly isClosed = false) {
+    [this.#drafts, this.#wishes] = [solver.memo(), solver.memo()];
+  }
 
   /** The kinds of value to offer. Who writes `properties` and no `type` does not want a number. */
   kinds(formula: Formula): Kind[] {

@@ -4,7 +4,7 @@ import type { Formula } from "./formula.ts";
 import type { Language } from "./language.ts";
 import { Later, type Matcher, plainText } from "./matcher.ts";
 import type { Solver } from "./solver.ts";
-import { decimalText, ONE, parseDecimal, SCALE, tenTo } from "./values.ts";
+import { decimalText, keyOf, ONE, parseDecimal, SCALE, tenTo } from "./values.ts";
 import { spend } from "./work.ts";
 
 /** Before and after the point, unless the schema has longer numbers. A model may never stop. */
@@ -103,10 +103,13 @@ export class Numbers {
     return this.solver.holds(this.view, value) && this.#isSafe(value) ? value : undefined;
   }
 
+  /** False if it fits as written, but not as the double that it would be read as. */
   #isSafe(value: bigint): boolean {
     if (!this.#mindsDoubles || value % ONE === 0n) return true;
-    const double = Number(decimalText(value));
-    return Number.isFinite(double) && this.solver.holds(this.view, parseDecimal(`${double}`)!);
+    const rounded = Number(decimalText(value));
+    const double = Number.isFinite(rounded) ? parseDecimal(`${rounded}`)! : value;
+    const fits = (number: bigint) => this.solver.holds(this.view, number);
+    return double === value || fits(double) || !fits(value);
   }
 
   /** The magnitudes whose whole part begins with these digits, in rising order. */
@@ -126,14 +129,15 @@ export class Numbers {
   #find(sign: bigint, spans: Iterable<Span>): bigint | undefined {
     const { solver } = this;
     return solver.search(this.view, (literals) => {
+      spend(4, "conditions");
       let [low, high, step] = [sign < 0n ? 1n : 0n, tenTo(SCALE), 1n];
-      const [avoided, ruledOut] = [[] as bigint[], new Set<unknown>()];
+      const [avoided, ruledOut] = [[] as bigint[], [] as Map<string, unknown>[]];
       let listed: bigint[] | undefined;
       for (const literal of literals) {
         const atom = literal.op === "not" ? literal.part : literal;
         const isNegated = atom !== literal;
         if (atom.op === "among" && !isNegated) listed = [...atom.values.values()] as bigint[];
-        else if (atom.op === "among") atom.values.forEach((value) => ruledOut.add(value));
+        else if (atom.op === "among") ruledOut.push(atom.values);
         else if (atom.op === "multiple" && isNegated) avoided.push(atom.step);
         else if (atom.op === "multiple") step = commonMultiple(step, atom.step);
         else if (atom.op === "least" || atom.op === "most") {
@@ -163,7 +167,7 @@ export class Numbers {
             for (; magnitude <= max && left; magnitude += unit) {
               spend(1, "conditions");
               const value = sign * magnitude;
-              if (ruledOut.has(value)) continue;
+              if (ruledOut.some((list) => list.has(keyOf(value)))) continue;
               if (avoided.every((each) => value % each) && this.#isSafe(value)) return value;
               left--;
             }

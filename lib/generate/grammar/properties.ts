@@ -5,6 +5,7 @@ import type { Layout } from "./layout.ts";
 import { afterName, nameClasses } from "./objects.ts";
 import type { Solver } from "./solver.ts";
 import type { Value } from "./values.ts";
+import { requiredNames } from "./views.ts";
 
 /** A layout that the properties so far fit. It has passed `at` of its names. */
 type Progress = Layout & { id: number; at: number };
@@ -41,8 +42,8 @@ export class Properties {
     const [words, classes] = [new Set<string>(), [] as Language[]];
     for (const layout of this.layouts) {
       const { view, names, at } = layout;
-      const facts = new Set(partsOf("and", view));
-      const stop = names.findIndex((name, index) => index >= at && facts.has(solver.has(name)));
+      const required = requiredNames(view);
+      const stop = names.findIndex((name, index) => index >= at && required.has(name));
       for (const name of names.slice(at, stop < 0 ? undefined : stop + 1)) words.add(name);
       if (stop >= 0 || view === FALSE) continue;
       const others = nameClasses(solver, solver.atoms(view), [...names, ...this.undeclared]);
@@ -82,7 +83,8 @@ export class Properties {
     if (holed === FALSE) return undefined;
     const gone = [...names.slice(0, passed), ...this.undeclared, ...index < 0 ? [name] : []];
     const onlyOnce = solver.members(solver.among(gone), FALSE);
-    const demand = solver.demand(solver.and([holed, onlyOnce]), "object");
+    const rest = solver.or(partsOf("or", holed).map((way) => solver.and([way, onlyOnce])));
+    const demand = solver.demand(rest, "object");
     return solver.isPossible(demand) ? { view: holed, names, id, at: passed, demand } : undefined;
   }
 }

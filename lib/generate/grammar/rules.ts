@@ -7,7 +7,7 @@ import { MAX_STEPS, spend, Work } from "./work.ts";
 
 /** Long repeats are built from blocks of this many, so that they take few rules. */
 const BLOCK = 16;
-const MAX_COMPILE_STEPS = 3 * MAX_STEPS;
+const MAX_COMPILE_STEPS = 10 * MAX_STEPS;
 
 export type Expr =
   | string

@@ -12,8 +12,9 @@ import { spend } from "./work.ts";
 type Theory<T> = (literals: Formula[]) => T | undefined;
 
 export class Solver extends Views {
-  readonly #examples = new Map<string, Value | undefined>();
-  readonly #numbers = new Map<Formula, Numbers>();
+  readonly #examples = this.memo<string, Value | undefined>();
+  readonly #distinct = this.memo<Formula, Value[]>();
+  readonly #numbers = this.memo<Formula, Numbers>();
   /** The searches under way, with the depth of each, and the lowest that one below has met. */
   readonly #open = new Map<string, number>();
   #lowest = Infinity;
@@ -46,6 +47,20 @@ export class Solver extends Views {
     } finally {
       this.#open.delete(key);
       this.#lowest = Math.min(outer, this.#lowest);
+    }
+  }
+
+  /** Values that fit, no two of them equal, for as long as there are any. */
+  *examples(formula: Formula): Generator<Value> {
+    const found = this.#distinct.getOrInsert(formula, []);
+    for (let at = 0;; at++) {
+      if (at === found.length) {
+        const next = this.example(this.and([formula, this.not(this.among(found))]));
+        if (next === undefined) return;
+        // A search of a recursive schema may have found it meanwhile.
+        if (at === found.length) found.push(next);
+      }
+      yield found[at];
     }
   }
 

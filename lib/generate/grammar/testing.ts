@@ -37,7 +37,7 @@ export function constraintProbe() {
         takes,
         spell(value: unknown): string | undefined {
           const text = spell(grammar, value);
-          return text.length === JSON.stringify(value).length && takes(text) ? text : undefined;
+          return text !== undefined && takes(text) ? text : undefined;
         },
       };
     },

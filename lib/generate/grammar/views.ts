@@ -6,10 +6,10 @@ import { type Kind, kindOf, type Value } from "./values.ts";
 import { spend } from "./work.ts";
 
 export class Views extends Formulas {
-  readonly #views = new Map<Kind, Map<Formula, Formula>>();
-  readonly #negations = new Map<Formula, Formula>();
-  readonly #languages = new Map<Formula, Language>();
-  readonly #lists = new Map<Formula, Map<string, Value> | undefined>();
+  readonly #views = this.memo<Kind, Map<Formula, Formula>>();
+  readonly #negations = this.memo<Formula, Formula>();
+  readonly #languages = this.memo<Formula, Language>();
+  readonly #lists = this.memo<Formula, Map<string, Value> | undefined>();
 
   view(formula: Formula, kind: Kind): Formula {
     const known = this.#views.getOrInsertComputed(kind, () => new Map());
@@ -58,15 +58,7 @@ export class Views extends Formulas {
       const listed = this.listed(view);
       if (listed) return languages.words([...listed.values()] as string[]);
       const { op, parts } = view as Formula & { op: "and" | "or" };
-      // A set of strings rules out each earlier item, and one list of them is far quicker.
-      const isRuledOut = (part: Formula) =>
-        op === "and" && part.op === "not" && part.part.op === "among";
-      const ruledOut = parts.filter(isRuledOut)
-        .flatMap((part) => [...this.listed(this.not(part))!.values()] as string[]);
-      return languages[op](
-        ...parts.filter((part) => !isRuledOut(part)).map((part) => this.language(part)),
-        ...ruledOut.length ? [languages.not(languages.words(ruledOut))] : [],
-      );
+      return languages[op](...parts.map((part) => this.language(part)));
     });
   }
 
@@ -113,9 +105,18 @@ export class Views extends Formulas {
   #view(formula: Formula, kind: Kind): Formula {
     spend(0.5, "conditions");
     switch (formula.op) {
-      case "and":
+      case "and": {
+        // A set rules out each earlier item, and one list of them is far quicker.
+        const parts = formula.parts.map((part) => this.view(part, kind));
+        const lists = parts.map((it) =>
+          it.op === "not" && it.part.op === "among" && it.part.values
+        );
+        if (lists.filter(Boolean).length < 2) return this.and(parts);
+        const ruledOut = this.among(lists.flatMap((list) => list ? [...list.values()] : []));
+        return this.and([...parts.filter((_, at) => !lists[at]), this.not(ruledOut)]);
+      }
       case "or":
-        return this[formula.op](formula.parts.map((part) => this.view(part, kind)));
+        return this.or(formula.parts.map((part) => this.view(part, kind)));
       case "one":
         return this.or(this.alone(formula.parts, kind));
       case "not":
@@ -146,14 +147,24 @@ export class Views extends Formulas {
       const listed = this.listed(view);
       return listed ? tags.set("", { listed, isRequired: true }) : tags;
     }
-    const parts = new Set(partsOf("and", view));
-    for (const part of parts) {
+    const required = requiredNames(view);
+    for (const part of partsOf("and", view)) {
       if (part.op !== "members" || typeof part.keys !== "string") continue;
       const listed = this.listed(part.value);
-      if (listed) tags.set(part.keys, { listed, isRequired: parts.has(this.has(part.keys)) });
+      if (listed) tags.set(part.keys, { listed, isRequired: required.has(part.keys) });
     }
     return tags;
   }
+}
+
+/** The properties that an object's view demands outright. */
+export function requiredNames(view: Formula): Set<string> {
+  const names = new Set<string>();
+  for (const fact of partsOf("and", view)) {
+    const keys = fact.op === "not" && fact.part.op === "members" && fact.part.keys;
+    if (typeof keys === "string") names.add(keys);
+  }
+  return names;
 }
 
 type Tags = Map<string, { listed: Map<string, Value>; isRequired: boolean }>;

@@ -2,8 +2,8 @@
 // in steps, not in time, so that a busy host refuses nothing that an idle one takes.
 import { Refusal } from "../protocol.ts";
 
-/** A step is about a microsecond. This many may be spent at once. */
-export const MAX_STEPS = 1_000_000;
+/** A step is about two microseconds. This many may be spent at once. */
+export const MAX_STEPS = 250_000;
 
 /** What the steps are spent on, as an error says it. */
 const CAUSES = {
@@ -16,8 +16,11 @@ const CAUSES = {
 let current: { left: number; param: string } | undefined;
 
 export function spend(steps: number, cause: keyof typeof CAUSES): void {
-  if (!current || (current.left -= steps) >= 0) return;
-  throw tooHard(current.param, `it takes too much work: ${CAUSES[cause]}`);
+  if (current && (current.left -= steps) < 0) refuse(cause);
+}
+
+export function refuse(cause: keyof typeof CAUSES): never {
+  throw tooHard(current?.param ?? "the schema", `it takes too much work: ${CAUSES[cause]}`);
 }
 
 function tooHard(param: string, why: string): Refusal {
