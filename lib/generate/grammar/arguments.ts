@@ -13,7 +13,7 @@ export const WORD = "\\w{1,16}";
 type Form = { syntax: Syntax; writable: Formula };
 
 export function formOf(
-  { argument, quote }: CallFormat & { quote?: string },
+  { argument, quote }: CallFormat,
   document: SchemaDocument,
   solver: Solver,
 ): Form {

@@ -9,8 +9,8 @@ import { sortVocabulary, type Vocabulary } from "./vocabulary.ts";
 import { MAX_STEPS } from "./work.ts";
 
 const SPACE = 32;
-/** Grammars are kept while their work so far, which bounds their memory, is under this. */
-const CACHED_STEPS = 200_000;
+/** About the most that a step of work leaves in memory. */
+const STEP_BYTES = 250;
 const CACHED_GRAMMARS = 32;
 /** After this many rejected draws in a row, masking by the grammar is cheaper than going on. */
 const LAZY_DRAWS = 12;
@@ -23,7 +23,8 @@ export class ConstraintCompiler {
   readonly #grammars = new Map<string, Grammar>();
   #vocabulary?: Promise<Vocabulary>;
 
-  constructor(private readonly tokenizer: Tokenizer) {}
+  /** `cacheBytes` bounds the grammars that are kept for later requests. */
+  constructor(private readonly tokenizer: Tokenizer, private readonly cacheBytes = 50 * 2 ** 20) {}
 
   /** Independent matchers for one constraint. An abort stops its compiling. */
   async constrain(
@@ -41,11 +42,11 @@ export class ConstraintCompiler {
   #keep(key: string, grammar: Grammar): void {
     this.#grammars.delete(key);
     this.#grammars.set(key, grammar);
-    let [steps, count] = [0, 0];
+    let [leftBytes, count] = [this.cacheBytes, 0];
     for (const [each, { work }] of [...this.#grammars].reverse()) {
-      if (steps + work.steps > CACHED_STEPS || ++count > CACHED_GRAMMARS) {
-        this.#grammars.delete(each);
-      } else steps += work.steps;
+      const bytes = work.steps * STEP_BYTES;
+      if (bytes > leftBytes || ++count > CACHED_GRAMMARS) this.#grammars.delete(each);
+      else leftBytes -= bytes;
     }
   }
 }
@@ -134,8 +135,6 @@ export class Constraint {
     for (const byte of Buffer.from(text)) at = work.run(() => at?.next(byte));
     return work.run(() => at?.done ?? false);
   }
-
-  dispose(): void {}
 
   /** A guess that takes too much work is given up. The real token will meet the limit. */
   #guess<T>(task: () => T): T | undefined {

@@ -7,6 +7,7 @@ import { refuse, spend } from "./work.ts";
 
 /** For all the texts of one grammar. Each takes about half a kilobyte. */
 const MAX_STATES = 300_000;
+const GLANCE_STATES = 8;
 
 export interface Definition {
   /** Whether it holds the empty text. */
@@ -34,6 +35,7 @@ export class Language {
   #derived?: Map<number, Language>;
   #leading?: (CharSet | number)[];
   #runs?: Run[];
+  #wasGlancedAt = false;
   /** How one of its texts begins, and what holds the rest. Null if it has none. */
   #way?: [start: string, rest?: Language] | null;
 
@@ -95,15 +97,21 @@ export class Language {
     return this.#runs ??= this.home.runsOf(this.leading);
   }
 
+  /** A short look at each part saves searching a dead pattern again for every length. */
   get #hasEmptyDemand(): boolean {
-    return this.kind === "and" && this.parts.some((part) => part.isEmpty);
+    return this.kind === "and" && this.parts.some((part) => {
+      if (part.#way === undefined && !part.#wasGlancedAt) part.#search(GLANCE_STATES);
+      part.#wasGlancedAt = true;
+      return part.#way === null;
+    });
   }
 
   /** Best first. Distance counts too, or a backreference could lead it on for ever. */
-  #search(): void {
+  #search(maxStates = Infinity): void {
     const reached = new Map<Language, [Language, number] | undefined>([[this, undefined]]);
     const queue = [{ state: this as Language, depth: 0, cost: 0 }];
     while (queue.length) {
+      if (reached.size > maxStates) return;
       const { state, depth } = queue.pop()!;
       spend(1 + state.#classes.length / 16, "text");
       for (const { min, like } of state.#classes) {

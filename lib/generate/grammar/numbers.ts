@@ -9,6 +9,7 @@ import { spend } from "./work.ts";
 
 /** Before and after the point, unless the schema has longer numbers. A model may never stop. */
 const [WHOLE_DIGITS, FRACTION_DIGITS] = [40, 24];
+const FINER_THAN_DOUBLES = 10n ** 18n;
 const NUMERAL = /^(-?)(0|[1-9]\d*)?(?:(?<=\d)\.(\d*))?(?:(?<=\d)[eE]([+-]?)(\d{0,3}))?$/;
 const NUMERIC = new Set([..."0123456789+-.eE"].map((character) => character.charCodeAt(0)));
 
@@ -147,7 +148,7 @@ export class Numbers {
           else high = -greater(-high, gap - limit);
         }
       }
-      for (const span of spans) {
+      spans: for (const span of spans) {
         if (span[0] > high) break;
         const [min, max] = [greater(low, span[0]), -greater(-high, -span[1])];
         if (listed) {
@@ -168,7 +169,10 @@ export class Numbers {
               spend(1, "conditions");
               const value = sign * magnitude;
               if (ruledOut.some((list) => list.has(keyOf(value)))) continue;
-              if (avoided.every((each) => value % each) && this.#isSafe(value)) return value;
+              const fits = avoided.every((each) => value % each);
+              if (fits && this.#isSafe(value)) return value;
+              // Further digits would not change the double.
+              if (fits && unit * FINER_THAN_DOUBLES < magnitude) continue spans;
               left--;
             }
           }
