@@ -1,3 +1,4 @@
+import { shellWords } from "../base/shell.ts";
 import { formatPercent } from "../base/units.ts";
 import { median } from "../math/stats.ts";
 import { type Planner, shippedPlanner } from "../planner/planner.ts";
@@ -31,7 +32,7 @@ function modelBlocks(planner: Planner, model_name: string): Block[] {
       gpus.map((gpu) => gpuCells(gpu, frontier.includes(gpu))),
     ),
     source(
-      `lathe plan ${model_name} --gpu-count ${cards} --framework tensorrt`,
+      `lathe plan ${shellWords(model_name)} --gpu-count ${cards} --framework tensorrt`,
       `for NVIDIA, and vllm for the others. Most prices are of ${planner.version.pricing_snapshot_date}.`,
     ),
   ];
