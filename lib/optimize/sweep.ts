@@ -7,6 +7,9 @@ import { appendRows, hostRows, storePath } from "../measure/store.ts";
 import { describeJob, type Job } from "./job.ts";
 import { buildJob, type JobMemo, runJob, variantIdOf } from "./job_run.ts";
 
+/** One profile is a noisy draw, and training takes the median of those in its rows. */
+const JOBS_PER_PROFILE = 12;
+
 export interface RunOptions {
   /** No job starts after this long. */
   timeLimitS?: number;
@@ -43,16 +46,13 @@ export async function runJobs(
   for (const job of jobs) {
     const id = await variantIdOf(job, memo);
     const wanted = job.kind === "timing" ? job.workloads.length : 1;
-    const rows = (stored.get(job.job_id) ?? []).filter((row) => row.variant.id.startsWith(id))
-      .slice(
-        -wanted,
-      );
+    const own = stored.get(job.job_id)?.filter((row) => row.variant.id.startsWith(id)) ?? [];
+    const rows = own.slice(-wanted);
     const spoiled = rows.some((row) => row.kind === "timing" && isDisturbed(row.measured));
     if (rows.length === wanted && !(retimeBusy && spoiled)) finished.set(job, rows);
   }
   const resumed = finished.size;
   const pending = jobs.filter((job) => !finished.has(job)).slice(0, maxJobs);
-  if (pending.length && !prepareOnly) await profileHost();
 
   const failures: SweepResult["failures"] = [];
   for (const [index, job] of pending.entries()) {
@@ -62,6 +62,7 @@ export async function runJobs(
       ? `, ${formatDuration(elapsedS / index * (pending.length - index))} left`
       : "";
     note(`[${index + 1}/${pending.length}${left}] ${describeJob(job)}`);
+    if (!prepareOnly && index % JOBS_PER_PROFILE === 0) await profileHost();
     let rows: Row[] | undefined;
     try {
       if (prepareOnly && job.kind === "timing") await buildJob(job, memo);

@@ -12,7 +12,7 @@ import { type Job, JOB_FORMAT, type JobSpec, makeJob } from "./job.ts";
 
 /** In millions of parameters. Most are small, since a small model's row is cheap. */
 const SIZES = [
-  ...[30, 45, 60, 75, 90, 105, 120, 135, 150, 170, 190, 210, 240, 270, 310, 360],
+  ...[10, 15, 22, 30, 45, 60, 75, 90, 105, 120, 135, 150, 170, 190, 210, 240, 270, 310, 360],
   ...[430, 500, 600, 750, 950, 1200, 1700, 3000],
 ];
 const WIDTHS = [384, 512, 576, 640, 768, 896, 960, 1024, 1280, 1536, 2048, 3072];
@@ -91,7 +91,7 @@ export function planSyntheticSweep(seed = 1, engine?: EngineName): Job[] {
     runtime: "gguf",
     variants: 3,
     maxMillions: Infinity,
-    promptWork: 9e10,
+    promptWork: 7e10,
     precision: cycle(LATHE_PRECISIONS),
     settings: () => ({ ...random() < 0.25 && { cache_type: "q8_0" }, engine: "lathe" }),
   }];

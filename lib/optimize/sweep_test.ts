@@ -57,13 +57,13 @@ Deno.test("the default grid has 12 ONNX variants a model, fitted to its context"
   assert.deepEqual([...new Set(f16.map(({ recipe }) => recipe.runtime))], ["gguf"]);
 });
 
-Deno.test("the synthetic plan is seeded, and spans 30M to 3B parameters", () => {
+Deno.test("the synthetic plan is seeded, and spans 10M to 3B parameters", () => {
   const jobs = planSyntheticSweep().filter((job) => job.kind === "timing");
   assert.deepEqual(planSyntheticSweep(), jobs);
   assert.notDeepEqual(planSyntheticSweep(2)[0], jobs[0]);
   assert.equal(new Set(jobs.map(({ job_id }) => job_id)).size, jobs.length);
   const sizes = jobs.map(({ config }) => parameterCount(shapeFromConfig(config, "test")));
-  assert.ok(Math.min(...sizes) < 34e6 && Math.max(...sizes) >= 3e9);
+  assert.ok(Math.min(...sizes) < 12e6 && Math.max(...sizes) >= 3e9);
 });
 
 Deno.test("a synthetic job runs, marks its rows, and leaves no weights behind", async () => {

@@ -2,7 +2,7 @@
 import { CholeskyDecomposition, Matrix } from "ml-matrix";
 import { predictRidge as dot, type Terms } from "../math/ridge.ts";
 import { sum } from "../math/stats.ts";
-import { type Case, type Cost, partOf, type Target } from "./cost_model.ts";
+import { type Case, type Cost, fittedShare, partOf, type Target } from "./cost_model.ts";
 import { sharesOf } from "./features.ts";
 import type { TargetModel } from "./policy.ts";
 
@@ -32,7 +32,7 @@ export function modelDeviation({ interval }: TargetModel): number {
 /**
  * Another host may be off as a whole, on one engine, on one kernel or on one kind of work.
  *
- * @param uncertainty 1 for a new host, and less for one that the policy was trained on.
+ * @param uncertainty 1 for a usual new host, and less for one that the policy was trained on.
  */
 export function effectsOf(
   target: Target,
@@ -43,8 +43,10 @@ export function effectsOf(
 ): Effects {
   const host = uncertainty * (target === "peak_memory_bytes" ? 0.04 : 0.15);
   const part = partOf(each);
-  const effects: Effects = { host, [part]: host };
-  const namesOf = ({ kind, detail }: Cost) => [`kind ${kind}`, `detail ${detail ?? kind}`];
+  const whole = host * fittedShare(costs, model.factors);
+  const effects: Effects = { host: whole, [part]: whole };
+  const namesOf = ({ kind, detail, names }: Cost) =>
+    names.length ? [`kind ${kind}`, `detail ${detail ?? kind}`] : [];
   for (const [name, share] of Object.entries(sharesOf(costs, model.factors, namesOf))) {
     effects[`${part} ${name}`] = host * share;
   }

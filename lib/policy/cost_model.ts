@@ -73,6 +73,11 @@ export function estimate(costs: readonly Cost[], factors: Terms): number {
   return costs.reduce((total, cost) => total + scaled(cost, factors), 0);
 }
 
+/** The share of the estimate that is not known exactly. Corrections apply to it alone. */
+export function fittedShare(costs: readonly Cost[], factors: Terms): number {
+  return estimate(costs.filter(({ names }) => names.length), factors) / estimate(costs, factors);
+}
+
 /** The weights that every step reads. */
 export function readBytes({ weights }: Footprint): number {
   return sum(weights.map(({ bits, layers, head }) => (layers + head) * bits / 8));
@@ -169,9 +174,8 @@ function memoryCosts(each: Case): Cost[] {
   add("tokenizer", 1000 * model.vocab_size);
   add("graph", 2 ** 19 * model.layers);
   add("logits", 32 * model.vocab_size * concurrency);
-  const stepTokens = Math.min(execution.stepTokens, prompt + concurrency - 1);
-  add("activations", 16 * stepTokens * (model.mlp_width + model.width));
   if (pageTokens) {
+    add("scratch", 1024 * (model.mlp_width + model.width));
     // Known to the byte. A factor that was fitted on short contexts would only spoil long ones.
     const cells = concurrency * pageTokens * Math.ceil((prompt + output) / pageTokens);
     return [
@@ -192,6 +196,8 @@ function memoryCosts(each: Case): Cost[] {
     ? settings.sequences * Math.min(settings.context_tokens, model.context_tokens)
     : cells;
   add("cache", heldCells * cacheValues(model) * valueBytes);
+  const stepTokens = Math.min(execution.stepTokens, prompt + concurrency - 1);
+  add("activations", 16 * stepTokens * (model.mlp_width + model.width));
   add("new cells", 4 * stepTokens * cacheValues(model));
   // Flash attention keeps no scores, and only one mask for all heads.
   const pairs = stepTokens * (sharedCacheRun ? cells : prompt + output);
@@ -200,7 +206,7 @@ function memoryCosts(each: Case): Cost[] {
   return costs;
 }
 
-function heldBytes({ weights }: Footprint): number {
+export function heldBytes({ weights }: Footprint): number {
   return sum(weights.map(({ bits, layers, head, tables }) => (layers + head + tables) * bits / 8));
 }
 

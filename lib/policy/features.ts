@@ -57,7 +57,7 @@ export function kernelsOf(each: Case): string[] {
   ];
 }
 
-/** What the forest sees, by name. Stored forests depend on this order. */
+/** What the forest sees, by name. A stored forest knows the first so many: add only at the end. */
 export function forestFeatures(each: Case, costs: readonly Cost[], factors: Terms) {
   const { footprint: model, settings, workload } = each;
   const total = estimate(costs, factors);
@@ -77,6 +77,14 @@ export function forestFeatures(each: Case, costs: readonly Cost[], factors: Term
     flash_attention: Number(executionOf(each).flashAttention),
     stream_share: share("stream", "weights"),
     attention_share: share("cache", "attention", "scores"),
+    vocab_size: model.vocab_size,
+    product_share: share("rows", "vector", "setup", "odd rows"),
+    fixed_share: share("process", "tokenizer", "graph", "layer", "step"),
+    logit_share: share("logits"),
+    step_share: share("activations", "new cells", "elements"),
+    cells: workload.concurrency * (workload.prompt_tokens + workload.output_tokens),
+    mlp_width: model.mlp_width,
+    estimate: total,
   };
 }
 

@@ -9,10 +9,19 @@ import type { HostSpeeds } from "../host/profile.ts";
 import { FOREST, predictForest } from "../math/forest.ts";
 import { sum } from "../math/stats.ts";
 import { HOST } from "../measure/rows.ts";
-import { type Case, costsOf, estimate, POLICY_PARTS, type Target, TARGETS } from "./cost_model.ts";
+import {
+  type Case,
+  costsOf,
+  estimate,
+  fittedShare,
+  POLICY_PARTS,
+  type Target,
+  TARGETS,
+} from "./cost_model.ts";
 import { forestFeatures } from "./features.ts";
 
-const POLICY_FORMAT = 1;
+/** Format 1 reads as it is: it has no `cpus`, and its forests know fewer features. */
+const POLICY_FORMAT = 2;
 
 /** Predicts one target on one runtime. */
 const TARGET_MODEL = z.object({
@@ -34,6 +43,8 @@ const RUNTIME_POLICY = z.object({
   shapes: z.int(),
   ranges: z.record(z.string(), z.tuple([z.number(), z.number()])),
   kernels: z.array(z.string()),
+  /** Those that ran this engine. If absent, all of the policy's hosts count. */
+  cpus: z.array(z.string()).optional(),
   models: z.record(z.enum(TARGETS), TARGET_MODEL),
 });
 export type RuntimePolicy = z.infer<typeof RUNTIME_POLICY>;
@@ -82,7 +93,9 @@ export async function readPolicy(path: string): Promise<Policy> {
   refuseNewer(`${path} has policy format`, file, POLICY_FORMAT);
   const { data, error } = CONTENTS.safeParse(file);
   const policy = data && withHash(data);
-  if (policy && file?.format === POLICY_FORMAT && policy.hash === file.hash) return policy;
+  if (policy && file?.format && policy.hash === file.hash) {
+    return { ...policy, format: file.format };
+  }
   const fault = error ? `at ${error.issues[0].path.join(".") || "the top"}` : "(its hash is wrong)";
   throw new InputError(`The policy ${path} is damaged ${fault}: run \`lathe train\`, or delete it`);
 }
@@ -95,7 +108,11 @@ export async function writePolicy(path: string, policy: Policy): Promise<void> {
 /** A model's answer before anything is known of the host but its speeds. */
 export function applyModel(model: TargetModel, target: Target, each: Case, host: HostSpeeds) {
   const costs = costsOf(target, each, host);
-  const features = Object.values(forestFeatures(each, costs, model.factors));
-  const correction = model.forest ? model.forest_weight * predictForest(model.forest, features) : 0;
-  return { costs, value: estimate(costs, model.factors) * Math.exp(correction) };
+  const { forest, forest_weight, factors } = model;
+  const features = Object.values(forestFeatures(each, costs, factors));
+  const correction = forest
+    ? forest_weight * predictForest(forest, features.slice(0, forest.feature_count))
+    : 0;
+  const value = estimate(costs, factors) * Math.exp(correction * fittedShare(costs, factors));
+  return { costs, value };
 }

@@ -4,7 +4,7 @@ import { fileURLToPath } from "node:url";
 import * as fc from "fast-check";
 import { seededRandom } from "../base/random.ts";
 import { runLathe, tempHome } from "../base/testing.ts";
-import { expectedLayout } from "../variant/recipe.ts";
+import { expectedLayout, layoutBytes } from "../variant/recipe.ts";
 import { mean, median, relativeError } from "../math/stats.ts";
 import { footprintOf } from "../measure/footprint.ts";
 import { shippedRows } from "../measure/store.ts";
@@ -15,7 +15,7 @@ import { TARGETS } from "./cost_model.ts";
 import { type Observation, observations } from "./features.ts";
 import { currentPolicy, localPolicyPath, readPolicy, writePolicy } from "./policy.ts";
 import { type PredictionQuery, Predictor } from "./predictor.ts";
-import { trainPolicy } from "./train.ts";
+import { forestWeight, trainPolicy } from "./train.ts";
 
 const SHIPPED = await shippedRows();
 const [TEMPLATE] = observations(SHIPPED);
@@ -30,6 +30,7 @@ function llama(layers: number, width: number) {
     intermediate_size: 3.5 * width,
     num_hidden_layers: layers,
     num_attention_heads: width / 64,
+    max_position_embeddings: 4096,
   };
 }
 
@@ -38,12 +39,14 @@ function question(
   width: number,
   precision = "q4",
   prompt_tokens = 32,
+  engine = "lathe",
 ): PredictionQuery {
+  const runtime = engine === "onnxruntime" ? "onnx" : "gguf";
   const shape = shapeFromConfig(llama(layers, width), "test");
   return {
-    layout: expectedLayout(shape, { runtime: "onnx", precision, prune: 0 }),
-    runtime: "onnx",
-    settings: { threads: 2 },
+    layout: expectedLayout(shape, { runtime, precision, prune: 0 }),
+    runtime,
+    settings: { threads: 2, ...runtime === "gguf" && { engine } },
     workload: { prompt_tokens, output_tokens: 64, concurrency: 1 },
   };
 }
@@ -64,13 +67,13 @@ function simulate(seed: number, shapes: number, host = HOST, slowness = 1): Obse
         host_load: { other_cpus: 0, busy: false, throttled: false },
         decode_ms_per_token: slowness * noise() * (readMs + layers * (0.1 + prompt * width / 2e6)),
         first_token_ms: slowness * noise() * Math.hypot(readMs, prompt * matrices / 5e7),
-        peak_memory_bytes: noise() * (2e8 + parameterCount(layout.shape) * bytes),
+        peak_memory_bytes: layoutBytes(layout) + 4 * layers * width * (prompt + 64) + noise() * 2e8,
       };
       return {
         ...TEMPLATE,
         host,
-        runtime: "onnx" as const,
-        variant: { ...TEMPLATE.variant, runtime: "onnx" as const },
+        runtime: "gguf" as const,
+        variant: { ...TEMPLATE.variant, runtime: "gguf" as const },
         footprint: footprintOf(layout),
         settings: settingsFor(settings, workload),
         workload,
@@ -88,7 +91,7 @@ function score(predictor: Predictor, rows: Observation[]) {
   const errors = TARGETS.map((target) =>
     median(trials.map((trial) => relativeError(trial.predicted[target], trial[target])))
   );
-  return { error: Math.max(...errors), coverage: mean(inside) };
+  return { errors, error: Math.max(...errors), coverage: mean(inside) };
 }
 
 const TRAINING = simulate(1, 30);
@@ -100,6 +103,71 @@ Deno.test("on new shapes a policy nears the noise, and its interval covers about
   assert.ok(error < 0.05, `error ${error}`);
   assert.ok(coverage > 0.83 && coverage < 0.98, `coverage ${coverage}`);
   assert.ok(score(new Predictor(trainPolicy([]), HOST), rows).error > 0.2);
+});
+
+Deno.test("the forest learns what the cost model cannot say", () => {
+  const isOdd = ({ workload }) => workload.prompt_tokens > 48 && workload.prompt_tokens < 96;
+  const bumped = (rows) =>
+    rows.map((row) => {
+      const raised = TARGETS.map((
+        target,
+      ) => [target, row.measured[target] * (isOdd(row) ? 1.4 : 1)]);
+      return { ...row, measured: { ...row.measured, ...Object.fromEntries(raised) } };
+    });
+  const policy = trainPolicy(bumped(TRAINING));
+  const rows = bumped(simulate(2, 30)).filter(isOdd);
+  const errors = () => score(new Predictor(policy, HOST), rows).errors;
+  const whole = errors();
+  for (const model of Object.values(policy.runtimes.lathe.models)) model.forest_weight = 0;
+  const bare = errors();
+  for (const at of bare.keys()) assert.ok(whole[at] < 0.6 * bare[at], `${whole} against ${bare}`);
+});
+
+Deno.test("a forest counts only as far as it helped on more than one held-out shape", () => {
+  const weightOf = (...shapes) =>
+    forestWeight(
+      shapes.map(([left, correction], group) => ({ group, predicted: { left, correction } })),
+    );
+  assert.equal(weightOf([0.1, 0.2], [-0.2, -0.4]), 0.5);
+  assert.equal(weightOf([0.3, 0.1], [-0.3, -0.1]), 1);
+  assert.equal(weightOf([-0.1, 0.1], [0.1, -0.1]), 0);
+  assert.equal(weightOf([0.3, 0.1], [-0.1, 0.1]), 0);
+  assert.equal(weightOf([0.1, 0]), 0);
+});
+
+Deno.test("full contexts add the cache's own bytes on every engine, whatever was trained", async () => {
+  await using _home = await tempHome();
+  const shipped = new Predictor((await currentPolicy()).policy, STRANGER);
+  // A host whose small models take more than was predicted says nothing of the cache.
+  const heavy = simulate(4, 3, STRANGER).map(({ measured, ...row }) => (
+    { ...row, measured: { ...measured, peak_memory_bytes: measured.peak_memory_bytes + 3e7 } }
+  ));
+  const cases = [
+    [new Predictor(POLICY, STRANGER, heavy), "lathe", 2, 0.01],
+    [shipped, "lathe", 2, 0.01],
+    [shipped, "llama.cpp", 2, 0.08],
+    [shipped, "onnxruntime", 4, 0.2],
+  ];
+  for (const [predictor, engine, valueBytes, tolerance] of cases) {
+    const { settings, ...asked } = question(24, 2048, "q4", 32, engine);
+    const bytes = (tokens) =>
+      predictor.predict({
+        ...asked,
+        settings: { ...settings, context_tokens: tokens },
+        workload: { prompt_tokens: tokens - 1, output_tokens: 1, concurrency: 5 },
+      }).peak_memory_bytes;
+    const ratio = (bytes(4096) - bytes(1024)) / (5 * 3072 * 2 * 24 * 2048 * valueBytes);
+    assert.ok(Math.abs(ratio - 1) < tolerance, `${engine}: ${ratio}`);
+  }
+});
+
+Deno.test("a host that is known from one engine is new to another", () => {
+  const elsewhere = { ...STRANGER, cpu: "another" };
+  const onnx = observations(SHIPPED).find(({ runtime }) => runtime === "onnx");
+  const policy = trainPolicy([...TRAINING, { ...onnx, host: elsewhere }]);
+  const interval = (policy) =>
+    new Predictor(policy, elsewhere).predict(question(12, 768)).decode_ms_interval;
+  assert.deepEqual(interval(policy), interval(POLICY));
 });
 
 Deno.test("three measurements adapt a policy to a slower host, and narrow its interval", () => {
@@ -123,18 +191,25 @@ Deno.test("a known CPU is not moved by a probe's bad luck, but is by a machine t
   const unknownCpu = { ...STRANGER, cpu: "another" };
   assert.ok(moved(STRANGER, 1.05) < moved(unknownCpu, 1.05) - 0.01);
   assert.ok(moved(STRANGER, 2) > 1.85);
+  assert.ok(moved(unknownCpu, 3) > 2.8, `${moved(unknownCpu, 3)}`);
 });
 
 Deno.test("rows of another host, and rows that were trained on, adapt nothing", () => {
-  const predictor = new Predictor(POLICY, HOST, [...TRAINING, ...simulate(5, 2, STRANGER, 9)]);
-  assert.equal(predictor.provenance.local_rows, 0);
+  const later = (rows) => rows.map((row) => ({ ...row, time: "2099-01-01T00:00:00.000Z" }));
+  const after = (rows) => new Predictor(POLICY, HOST, rows).predict(question(12, 768));
+  assert.deepEqual(after([...TRAINING, ...later(simulate(5, 2, STRANGER, 9))]), after([]));
+  const slow = after(later(simulate(5, 2, HOST, 9)));
+  assert.ok(slow.decode_ms_per_token > 5 * after([]).decode_ms_per_token);
 });
 
-Deno.test("rows from a busy host are not trained on", () => {
+Deno.test("rows from a busy host, a GPU or int8 batches are not trained on", () => {
   const host_load = { other_cpus: 1, busy: true, throttled: false };
-  const busy = simulate(6, 9, HOST, 3)
-    .map((row) => ({ ...row, measured: { ...row.measured, host_load } }));
-  assert.equal(trainPolicy([...TRAINING, ...busy]).hash, POLICY.hash);
+  const unfit = simulate(6, 3, HOST, 3).flatMap((row) => [
+    { ...row, measured: { ...row.measured, host_load } },
+    { ...row, settings: { ...row.settings, gpu_layers: "all" } },
+    { ...row, settings: { ...row.settings, int8_batches: true } },
+  ]);
+  assert.equal(trainPolicy([...TRAINING, ...unfit]).hash, POLICY.hash);
 });
 
 Deno.test("outside the trained range a prediction says why, and is less sure", () => {
@@ -146,7 +221,7 @@ Deno.test("outside the trained range a prediction says why, and is less sure", (
   assert.match(outside.outside_training.join(), /parameters: .*layers: 80.*width: 8,192/);
   const reach = (each: typeof inside) => each.decode_ms_interval[1] / each.decode_ms_per_token;
   assert.ok(reach(outside) > 1.3 * reach(inside));
-  assert.match(predictor.predict(question(12, 768, "q4_b128")).outside_training[0], /q4_b128/);
+  assert.match(predictor.predict(question(12, 768, "f16")).outside_training[0], /F16 weights/);
 });
 
 Deno.test("the verdict follows the usable memory", () => {
@@ -180,11 +255,22 @@ Deno.test("the shipped policy counts every shipped row, and is sane for any shap
   );
 });
 
-Deno.test("a policy of format 1 opens, and answers as it always did", async () => {
-  const path = fileURLToPath(new URL("testdata/policy_v1.json", import.meta.url));
-  const policy = await readPolicy(path);
-  const predicted = new Predictor(policy, policy.hosts[0]).predict(question(12, 768));
-  assert.deepEqual(TARGETS.map((target) => predicted[target]), [7.79, 54.81, 300400000]);
+Deno.test("stored policies of every format open whole, and answer as they always did", async () => {
+  const samples = [
+    ["policy_v1", "onnxruntime", [7.79, 54.81, 300400000]],
+    // Its factors for weights and cache no longer count, so only its times stay.
+    ["policy_v1_lathe", "lathe", [5.174, 37.72]],
+    ["policy_v2", "lathe", [5.161, 37.33, 221700000]],
+  ];
+  for (const [name, engine, answers] of samples) {
+    const path = fileURLToPath(new URL(`testdata/${name}.json`, import.meta.url));
+    const policy = await readPolicy(path);
+    assert.deepEqual(policy, JSON.parse(await Deno.readTextFile(path)));
+    const predicted = new Predictor(policy, policy.hosts[0]).predict(
+      question(12, 768, "q4", 32, engine),
+    );
+    assert.deepEqual(TARGETS.map((target) => predicted[target]).slice(0, answers.length), answers);
+  }
 });
 
 Deno.test("an edited policy is refused, and a newer one is neither read nor replaced", async () => {
@@ -194,10 +280,10 @@ Deno.test("an edited policy is refused, and a newer one is neither read nor repl
   assert.deepEqual(await currentPolicy().then(({ policy }) => policy.hash), POLICY.hash);
   await Deno.writeTextFile(path, JSON.stringify({ ...POLICY, hosts: [] }));
   await assert.rejects(currentPolicy(), /damaged \(its hash is wrong\)/);
-  await Deno.writeTextFile(path, '{"format":2}');
-  await assert.rejects(currentPolicy(), /policy\.json has policy format 2/);
-  await assert.rejects(writePolicy(path, POLICY), /policy format 2/);
-  assert.equal(await Deno.readTextFile(path), '{"format":2}');
+  await Deno.writeTextFile(path, '{"format":3}');
+  await assert.rejects(currentPolicy(), /policy\.json has policy format 3/);
+  await assert.rejects(writePolicy(path, POLICY), /policy format 3/);
+  assert.equal(await Deno.readTextFile(path), '{"format":3}');
 });
 
 Deno.test("`predict` needs only a 70B config, and names the policy that `train` made", async () => {
@@ -208,10 +294,14 @@ Deno.test("`predict` needs only a 70B config, and names the policy that `train` 
   assert.equal(trained.rows, 12);
   await Deno.writeTextFile(join(home.path, "config.json"), JSON.stringify(llama(80, 8192)));
   const answer = JSON.parse(
-    (await runLathe(["predict", home.path, "--no-probe", "--json"])).stdout,
+    (await runLathe(["predict", home.path, "--precision", "f32", "--no-probe", "--json"])).stdout,
   );
   assert.equal(answer.policy, trained.policy);
-  assert.ok(answer.parameters > 70e9 && answer.peak_memory_bytes > 4 * answer.parameters);
-  assert.ok(answer.decode_ms_interval[0] < answer.decode_ms_per_token);
-  assert.ok(answer.prefill_tokens_per_s > 0);
+  assert.ok(
+    answer.parameters > 70e9 &&
+      Math.abs(answer.peak_memory_bytes / (4 * answer.parameters) - 1) < 0.05,
+  );
+  const { decode_ms_per_token: ms, first_token_ms: firstMs } = answer;
+  assert.ok(Math.abs(answer.decode_tokens_per_s * ms / 1000 - 1) < 0.01);
+  assert.ok(Math.abs(answer.prefill_tokens_per_s * firstMs / 32000 - 1) < 0.01);
 });

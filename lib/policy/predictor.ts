@@ -66,6 +66,8 @@ export interface ProbeTarget {
 const MAX_LOCAL_ROWS = 120;
 /** Even a host that the policy knows has better and worse days. */
 const KNOWN_HOST_UNCERTAINTY = 0.15;
+/** The profile runs other kernels than an engine does, and may misjudge a host by half. */
+const STRANGE_HOST_UNCERTAINTY = 2.5;
 // Deviations of a log ratio. These are judgements, since no row can show them.
 const DISTURBED_NOISE = 0.4;
 const ESTIMATED_SHAPE_DEVIATION = 0.04;
@@ -118,10 +120,8 @@ export class Predictor {
     this.#speeds = familiar ?? host;
     // A known CPU may sit in another kind of machine. The rows decide, and without any the first.
     const uncertainties = trained
-      ? [KNOWN_HOST_UNCERTAINTY, 1]
-      : familiar
-      ? [1, KNOWN_HOST_UNCERTAINTY]
-      : [1];
+      ? [KNOWN_HOST_UNCERTAINTY, 1, STRANGE_HOST_UNCERTAINTY]
+      : [1, STRANGE_HOST_UNCERTAINTY, ...familiar ? [KNOWN_HOST_UNCERTAINTY] : []];
     const local = observations(rows)
       .filter((row) => row.host.key === host.key && row.time > (trained?.last_time ?? ""))
       .filter(({ settings }) => settings.threads <= host.threads)
@@ -176,7 +176,7 @@ export class Predictor {
   }
 
   #learn(target: Target, rows: Observation[], uncertainty: number) {
-    const residuals = rows.map((row) => {
+    const residuals = rows.filter(({ measured }) => measured[target]).map((row) => {
       const { value, effects, model } = this.#unadapted(target, row, uncertainty);
       const disturbed = target !== "peak_memory_bytes" && isDisturbed(row.measured);
       const noise = disturbed ? DISTURBED_NOISE : 0.85 * Math.min(0.2, modelDeviation(model));
@@ -187,9 +187,14 @@ export class Predictor {
   }
 
   #unadapted(target: Target, each: Case, uncertainty: number) {
-    const model = this.policy.runtimes[partOf(each)]?.models[target] ?? UNTRAINED;
+    const part = this.policy.runtimes[partOf(each)];
+    const model = part?.models[target] ?? UNTRAINED;
     const { value, costs } = applyModel(model, target, each, this.#speeds);
-    return { model, value, costs, effects: effectsOf(target, each, costs, model, uncertainty) };
+    // A CPU that is known from other engines is still new to this one.
+    const own = part?.cpus?.includes(this.host.cpu) === false
+      ? Math.max(1, uncertainty)
+      : uncertainty;
+    return { model, value, costs, effects: effectsOf(target, each, costs, model, own) };
   }
 
   #adapted(target: Target, each: Case, deviation: number) {

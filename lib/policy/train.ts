@@ -1,5 +1,5 @@
 import { seededRandom } from "../base/random.ts";
-import { crossValidate } from "../math/cross_validation.ts";
+import { crossValidate, type HeldOut } from "../math/cross_validation.ts";
 import { predictForest, trainForest } from "../math/forest.ts";
 import { calibrateInterval, calibrateShare } from "../math/intervals.ts";
 import { fitRidge, predictRidge, type Terms } from "../math/ridge.ts";
@@ -11,6 +11,7 @@ import {
   type Cost,
   costsOf,
   estimate,
+  fittedShare,
   isDetail,
   partOf,
   POLICY_PARTS,
@@ -36,7 +37,7 @@ import {
 } from "./policy.ts";
 
 /** For each runtime. More distinct cases than this are sampled, which bounds the training time. */
-const MAX_CASES = 600;
+const MAX_CASES = 800;
 const FOLDS = 5;
 /** With fewer shapes nothing can be held out, and the interval stays as wide as physics alone. */
 const MIN_SHAPES = 3;
@@ -46,9 +47,11 @@ const PENALTY: Record<Target, number> = {
   first_token_ms: 0.015,
   peak_memory_bytes: 0.002,
 };
-const DETAIL_PENALTY = 4;
+const DETAIL_PENALTY = 8;
 const OUTLIER_LOG_RATIO = 0.1;
-const FOREST_OPTIONS = { maxDepth: 5, leafRows: 8, maxRowsPerTree: 100 };
+/** A time is mostly noise once the costs are fitted. Memory repeats, and bears a finer forest. */
+const TIME_FOREST = { maxDepth: 5, leafRows: 8, maxRowsPerTree: 100, featureShare: 0.6 };
+const MEMORY_FOREST = { maxDepth: 8, leafRows: 5, maxRowsPerTree: 200, featureShare: 0.6 };
 
 interface CostExample {
   each: Case;
@@ -93,7 +96,8 @@ function trainRuntime(rows: Observation[], hosts: Policy["hosts"]): RuntimePolic
     return [target, trainModel(target, examples, shapes)];
   });
   const kernels = [...new Set(cases.flatMap(([row]) => kernelsOf(row)))].sort();
-  return { rows: rows.length, shapes, ranges, kernels, models: Object.fromEntries(models) };
+  const cpus = [...new Set(rows.map(({ host }) => host.cpu))].sort();
+  return { rows: rows.length, shapes, ranges, kernels, cpus, models: Object.fromEntries(models) };
 }
 
 function trainModel(target: Target, examples: CostExample[], shapes: number): TargetModel {
@@ -104,26 +108,47 @@ function trainModel(target: Target, examples: CostExample[], shapes: number): Ta
   const heldOut = crossValidate(examples, ({ each }) => shapeName(each.footprint), (training) => {
     // The start only saves steps: the fit goes to the optimum of its own rows.
     const own = fitFactors(training, PENALTY[target], factors, 2);
-    const forest = fitForest(training, own, 6);
+    const forest = fitForest(target, training, own, 8);
     return (example) => {
-      const { features, target: left } = residualOf(example, own);
-      return { left, correction: predictForest(forest, features) };
+      const { features, target, share } = residualOf(example, own);
+      return { left: share * target, correction: share * predictForest(forest, features) };
     };
-  }, FOLDS).map(({ predicted }) => predicted);
-  const agreement = sum(heldOut.map(({ left, correction }) => left * correction)) /
-    sum(heldOut.map(({ correction }) => correction ** 2));
-  const weight = rounded(Math.max(0, Math.min(1, agreement || 0)), 2);
-  const residuals = heldOut.map(({ left, correction }) => rounded(left - weight * correction));
+  }, FOLDS);
+  const weight = forestWeight(heldOut);
+  const residuals = heldOut.map(({ predicted: { left, correction } }) =>
+    rounded(left - weight * correction)
+  );
   const errors = residuals.map((log) => Math.abs(Math.exp(-log) - 1));
   return {
     factors,
-    forest: fitForest(examples, factors, 24),
+    forest: fitForest(target, examples, factors, 24),
     forest_weight: weight,
     // Running out of memory is worse than running slow, so there each tail is held to its 5%.
     interval: (target === "peak_memory_bytes" ? calibrateInterval : calibrateShare)(residuals, 0.9),
     median_error: rounded(median(errors), 3),
     p90_error: rounded(quantile(errors, 0.9), 3),
   };
+}
+
+/**
+ * The slope of what was left on what the forest made of it, less one standard error. A shape's rows
+ * share their luck, so they count as one draw.
+ */
+export function forestWeight(
+  heldOut: readonly Pick<
+    HeldOut<unknown, Record<"left" | "correction", number>>,
+    "group" | "predicted"
+  >[],
+): number {
+  const shapes = [...Map.groupBy(heldOut, ({ group }) => group).values()].map((rows) => ({
+    product: sum(rows.map(({ predicted }) => predicted.left * predicted.correction)),
+    square: sum(rows.map(({ predicted }) => predicted.correction ** 2)),
+  }));
+  const squares = sum(shapes.map(({ square }) => square));
+  const slope = sum(shapes.map(({ product }) => product)) / squares;
+  const error = Math.hypot(...shapes.map(({ product, square }) => product - slope * square)) /
+    squares;
+  return rounded(Math.max(0, Math.min(1, slope - error || 0)), 2);
 }
 
 /** Gauss-Newton on the log of the estimate, whose slope in a factor is the share that it scales. */
@@ -152,13 +177,16 @@ function fitFactors(examples: CostExample[], penalty: number, start: Terms, step
 }
 
 function residualOf({ each, costs, value }: CostExample, factors: Terms) {
+  const share = fittedShare(costs, factors);
   return {
+    share,
     features: Object.values(forestFeatures(each, costs, factors)).map((size) => rounded(size, 2)),
-    target: Math.log(value / estimate(costs, factors)),
+    target: Math.log(value / estimate(costs, factors)) / share,
   };
 }
 
-function fitForest(examples: CostExample[], factors: Terms, trees: number) {
+function fitForest(target: Target, examples: CostExample[], factors: Terms, trees: number) {
   const residuals = examples.map((example) => residualOf(example, factors));
-  return trainForest(residuals, { ...FOREST_OPTIONS, trees });
+  const options = target === "peak_memory_bytes" ? MEMORY_FOREST : TIME_FOREST;
+  return trainForest(residuals, { ...options, trees });
 }

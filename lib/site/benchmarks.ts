@@ -1,5 +1,6 @@
 /** What the pages read from data/benchmarks/. The commands in tasks/bench/ write these, and more. */
 import type { Host } from "../host/identity.ts";
+import type { Workload } from "../measure/workload.ts";
 import type { Options } from "../optimize/options.ts";
 import type { Result } from "../optimize/result.ts";
 import type { Target } from "../policy/cost_model.ts";
@@ -210,23 +211,28 @@ interface FleetRun extends Record<"jobs" | "missing" | "twice" | "wall_ms_per_jo
 }
 
 type Errors = Record<"median_error" | "p90_error", number>;
-export type PolicyScores =
-  & { rows: number; shapes: number }
-  & Record<Target, Errors & { coverage: number; median_reach: number; formula: Errors }>;
+
+export interface PolicyScores extends Errors {
+  rows: number;
+  coverage: number;
+  /** How far the interval's farther end typically lies from the prediction. */
+  median_reach: number;
+  without_forest: Errors;
+  formula: Errors;
+  repeat_noise?: Errors & { pairs: number };
+}
+
+export interface PolicyTest extends Record<Target, PolicyScores>, Pick<Host, "cpu" | "threads"> {
+  name: string;
+  engine: string;
+  shapes: number;
+}
 
 export interface PolicyResult {
-  repeat_noise: Record<Target, Errors> & { pairs: number };
-  held_out_shapes: PolicyScores & Record<"onnx" | "gguf", PolicyScores>;
-  /** Held-out shapes too, on the host that has most rows of that engine. */
-  lathe_engine?: PolicyScores & Pick<PolicyResult, "repeat_noise">;
-  real_from_synthetic: PolicyScores;
-  cold_start: {
-    hardware: Pick<Host, "cpu" | "threads">;
-    with_probes: PolicyScores;
-    profile_only: PolicyScores;
-  }[];
+  tests: PolicyTest[];
   training: { cpu: string; rows: number; training_s: number; tenfold_training_s: number };
-  points: { held_out_shapes: (Served & Record<Target, number[]> & { prompt_tokens: number })[] };
+  /** Of the first test on held-out shapes. Each target is `[measured, predicted]`. */
+  points: (Omit<Served, "runtime"> & Workload & Record<Target, number[]>)[];
 }
 
 interface GpuScores extends Record<"rows" | "median_error" | "mean_error", number> {

@@ -6,7 +6,7 @@ import { picker, tiles } from "../report/markup.ts";
 import { scatter } from "../report/plots.ts";
 import { figure, percent, Table } from "../report/table.ts";
 import { counted } from "../report/variants.ts";
-import type { PolicyResult, PolicyScores } from "./benchmarks.ts";
+import type { PolicyResult } from "./benchmarks.ts";
 import { benchmarkSection, type Topic } from "./topic.ts";
 
 const NAMES: Record<Target, { name: string; unit: string; scale: number }> = {
@@ -37,36 +37,19 @@ export function trainingTable({ runtimes }: Policy): Table {
   );
 }
 
-export function accuracyTable(result: PolicyResult, target: Target): Table {
-  const { held_out_shapes: heldOut, repeat_noise: noise } = result;
-  const tests: [string, PolicyScores][] = [
-    ["Shapes held out", heldOut],
-    ["Shapes held out, onnx", heldOut.onnx],
-    ["Shapes held out, gguf", heldOut.gguf],
-    ["Real weights, trained on synthetic", result.real_from_synthetic],
-  ];
-  if (result.lathe_engine) tests.push(["Shapes held out, Lathe's engine", result.lathe_engine]);
-  for (const { hardware, with_probes, profile_only } of result.cold_start) {
-    const host = `Unseen host (${hardware.cpu}, ${counted(hardware.threads, "thread")})`;
-    tests.push([`${host}, after probes`, with_probes], [`${host}, profile only`, profile_only]);
-  }
-  return new Table(`${NAMES[target].name}: errors`, [
-    ...tests.filter(([, { rows }]) => rows).map(([name, scores]) => ({
-      "Test": name,
+export function accuracyTable({ tests }: PolicyResult, target: Target): Table {
+  return new Table(
+    `${NAMES[target].name}: errors`,
+    tests.map(({ name, engine, cpu, [target]: scores }) => ({
+      "Test": `${name}: ${engine} on ${cpu}`,
       "Rows": scores.rows,
-      ...errorCells(scores[target]),
-      "Within the 90% interval (%)": percent(scores[target].coverage),
-      "Its farther end, typically (%)": percent(scores[target].median_reach),
-      "Plain formula's median error (%)": percent(scores[target].formula.median_error),
+      ...errorCells(scores),
+      "Without the forest (%)": percent(scores.without_forest.median_error),
+      "Plain formula (%)": percent(scores.formula.median_error),
+      "The same measurement again (%)": percent(scores.repeat_noise?.median_error),
+      "Within the 90% interval (%)": percent(scores.coverage),
     })),
-    ...noise.pairs
-      ? [{
-        "Test": "The same measurement again",
-        "Rows": noise.pairs,
-        ...errorCells(noise[target]),
-      }]
-      : [],
-  ]);
+  );
 }
 
 function accuracyChart({ points }: PolicyResult, target: Target): Chart {
@@ -74,17 +57,18 @@ function accuracyChart({ points }: PolicyResult, target: Target): Chart {
   return scatter(
     `${name} of shapes that training did not see`,
     { x: `Measured ${unit}`, y: `Predicted ${unit}`, log: "xy", diagonal: true },
-    points.held_out_shapes.map((point) => ({
+    points.map((point) => ({
       x: point[target][0] * scale,
       y: point[target][1] * scale,
-      series: point.runtime,
+      series: point.concurrency > 1 ? "several sequences" : "one sequence",
       label: `${point.model} ${point.precision}, prompt of ${point.prompt_tokens}`,
     })),
   );
 }
 
 function accuracyBlocks(result: PolicyResult) {
-  const { held_out_shapes: heldOut, training } = result;
+  const { tests, training } = result;
+  const heldOut = tests.find(({ name }) => name === "Shapes held out")!;
   return [
     tiles([
       ...TARGETS.map((target): [string, string] => [
@@ -96,7 +80,8 @@ function accuracyBlocks(result: PolicyResult) {
         `to train on ${counted(training.rows, "row")}, on ${training.cpu}`,
       ],
     ]),
-    `Each of ${heldOut.shapes} model shapes is predicted by a policy that was trained without it. ` +
+    `These figures and the chart are of the ${heldOut.engine} engine on ${heldOut.cpu}. Each of ` +
+    `${heldOut.shapes} model shapes is predicted by a policy that was trained without it. ` +
     "Most have synthetic weights. The plain formula is bytes over bandwidth for latency, " +
     "operations over compute for the first token, and the file's size for memory.",
     picker(

@@ -1,15 +1,24 @@
 import { type HostSpeeds, speedsWith } from "../../../lib/host/profile.ts";
 import { mean, median, quantile, relativeError, sum } from "../../../lib/math/stats.ts";
 import { rounded } from "../../../lib/measure/footprint.ts";
-import { readBytes, type Target, TARGETS } from "../../../lib/policy/cost_model.ts";
+import { heldBytes, readBytes, type Target, TARGETS } from "../../../lib/policy/cost_model.ts";
 import { caseKey, type Observation, shapeName } from "../../../lib/policy/features.ts";
 import type { Prediction } from "../../../lib/policy/predictor.ts";
+import { engineOf } from "../../../lib/runtimes/registry.ts";
+import type { PolicyResult, PolicyTest } from "../../../lib/site/benchmarks.ts";
 
 /** A measurement, and what was predicted without it. */
-export interface HeldOutTiming {
+export interface Trial {
   row: Observation;
   host: HostSpeeds;
   predicted: Prediction;
+  /** By the cost model alone, adapted by the same rows. */
+  withoutForest: Prediction;
+}
+
+export interface HeldOutTest {
+  name: string;
+  trials: Trial[];
 }
 
 const INTERVALS = {
@@ -19,13 +28,13 @@ const INTERVALS = {
 } as const;
 
 /** What one would reckon by hand: bytes over bandwidth, operations over compute, the file's size. */
-const FORMULAS: Record<Target, (trial: HeldOutTiming) => number> = {
+const FORMULAS: Record<Target, (trial: Trial) => number> = {
   decode_ms_per_token: ({ row, host }) =>
     readBytes(row.footprint) / speedsWith(host, row.settings.threads).bandwidth_gb_per_s / 1e6,
   first_token_ms: ({ row, host }) =>
     2 * row.workload.prompt_tokens * sum(row.footprint.weights.map(({ layers }) => layers)) /
     speedsWith(host, row.settings.threads).gflops / 1e6,
-  peak_memory_bytes: ({ row }) => row.variant.bytes,
+  peak_memory_bytes: ({ row }) => heldBytes(row.footprint),
 };
 
 function byTarget<T>(score: (target: Target) => T): Record<Target, T> {
@@ -37,50 +46,49 @@ function errorsOf(pairs: number[][]) {
   return { median_error: rounded(median(errors), 3), p90_error: rounded(quantile(errors, 0.9), 3) };
 }
 
-export function accuracyOf(trials: readonly HeldOutTiming[]) {
+export function scoresOf({ name, trials: all }: HeldOutTest): PolicyTest {
+  const [{ row: { runtime, settings, host: { cpu, threads } } }] = all;
   return {
-    rows: trials.length,
-    shapes: new Set(trials.map(({ row }) => shapeName(row.footprint))).size,
+    name,
+    engine: engineOf(runtime, settings),
+    cpu,
+    threads,
+    shapes: new Set(all.map(({ row }) => shapeName(row.footprint))).size,
     ...byTarget((target) => {
-      const cases = trials.map(({ row, predicted }) => {
+      const trials = all.filter(({ row }) => row.measured[target]);
+      const errorsBy = (predict: (trial: Trial) => number) =>
+        errorsOf(trials.map((each) => [predict(each), each.row.measured[target]]));
+      const ranges = trials.map(({ row, predicted }) => {
         const [low, high] = predicted[INTERVALS[target]];
-        return { low, high, value: predicted[target], actual: row.measured[target] };
+        const [value, actual] = [predicted[target], row.measured[target]];
+        return {
+          holds: low <= actual && actual <= high,
+          reach: Math.max(high / value - 1, 1 - low / value),
+        };
       });
-      const covered = cases.map(({ low, high, actual }) => Number(low <= actual && actual <= high));
-      const reaches = cases.map(({ low, high, value }) =>
-        Math.max(high / value - 1, 1 - low / value)
-      );
+      // One measurement, taken as the prediction of the same one in another process.
+      const pairs = [...Map.groupBy(trials, ({ row }) => caseKey(row)).values()]
+        .filter(({ length }) => length > 1)
+        .map((same) => same.map(({ row }) => row.measured[target]));
       return {
-        ...errorsOf(cases.map(({ value, actual }) => [value, actual])),
-        coverage: rounded(mean(covered), 3),
-        /** How far the interval's farther end typically lies from the prediction. */
-        median_reach: rounded(median(reaches), 3),
-        formula: errorsOf(
-          trials.map((each) => [FORMULAS[target](each), each.row.measured[target]]),
-        ),
+        rows: trials.length,
+        ...errorsBy(({ predicted }) => predicted[target]),
+        coverage: rounded(mean(ranges.map(({ holds }) => Number(holds))), 3),
+        median_reach: rounded(median(ranges.map(({ reach }) => reach)), 3),
+        without_forest: errorsBy(({ withoutForest }) => withoutForest[target]),
+        formula: errorsBy(FORMULAS[target]),
+        repeat_noise: pairs.length ? { pairs: pairs.length, ...errorsOf(pairs) } : undefined,
       };
     }),
   };
 }
 
-/** The error of taking one measurement as the prediction of the same one in another process. */
-export function repeatNoise(rows: readonly Observation[]) {
-  const pairs = [...Map.groupBy(rows, caseKey).values()].filter(({ length }) => length > 1);
-  return {
-    pairs: pairs.length,
-    ...byTarget((target) => errorsOf(pairs.map((pair) => pair.map((row) => row.measured[target])))),
-  };
-}
-
-/** For charts. Each target is `[measured, predicted, low, high]`. */
-export function pointOf({ row, predicted }: HeldOutTiming) {
-  const { model, runtime, precision } = row.variant;
+export function pointOf({ row, predicted }: Trial): PolicyResult["points"][number] {
+  const { model, precision } = row.variant;
   return {
     model,
-    runtime,
     precision,
-    threads: row.settings.threads,
     ...row.workload,
-    ...byTarget((name) => [row.measured[name], predicted[name], ...predicted[INTERVALS[name]]]),
+    ...byTarget((target) => [row.measured[target], predicted[target]]),
   };
 }
