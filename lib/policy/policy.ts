@@ -79,8 +79,9 @@ export async function currentPolicy(): Promise<{ policy: Policy; source: "local"
   const shipped = await readPolicy(shippedPath("data", "policy.json"));
   if (!existsSync(localPolicyPath())) return { policy: shipped, source: "shipped" };
   const local = await readPolicy(localPolicyPath());
-  // It may be older than an engine.
-  const runtimes = { ...shipped.runtimes, ...local.runtimes };
+  // It may be older than an engine, or have had no rows of one.
+  const trained = Object.entries(local.runtimes).filter(([, { rows }]) => rows);
+  const runtimes = { ...shipped.runtimes, ...Object.fromEntries(trained) };
   return { policy: { ...local, runtimes }, source: "local" };
 }
 

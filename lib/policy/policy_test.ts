@@ -277,7 +277,9 @@ Deno.test("an edited policy is refused, and a newer one is neither read nor repl
   await using _home = await tempHome();
   const path = localPolicyPath();
   await writePolicy(path, POLICY);
-  assert.deepEqual(await currentPolicy().then(({ policy }) => policy.hash), POLICY.hash);
+  const { hash, runtimes } = (await currentPolicy()).policy;
+  assert.deepEqual([hash, runtimes.lathe], [POLICY.hash, POLICY.runtimes.lathe]);
+  assert.ok(runtimes.onnx.rows > 0, "the shipped part stands in for an engine with no rows");
   await Deno.writeTextFile(path, JSON.stringify({ ...POLICY, hosts: [] }));
   await assert.rejects(currentPolicy(), /damaged \(its hash is wrong\)/);
   await Deno.writeTextFile(path, '{"format":3}');
