@@ -1,17 +1,22 @@
 /** Lists what a checkout offers: its commands and flags, its routes, and its exports. */
-import type { Command } from "commander";
+import type { Command, Option } from "commander";
 import type { Checkout, Facts } from "./testing.ts";
 
-/** Each command's aliases and flags, with their choices and variables. */
-export async function commands(lathe: Checkout): Promise<Facts> {
+/** Each command's aliases and flags, with their choices and variables. Any `promised` choice is tried. */
+export async function commands(lathe: Checkout, promised: Facts = {}): Promise<Facts> {
   const facts: Facts = {};
   function add(command: Command, parent: string): void {
     const name = `${parent} ${command.name()}`;
     facts[name] = [
       ...command.aliases().map((alias) => `alias ${alias}`),
-      ...command.options.flatMap(({ long, argChoices = [], envVar }) => [
+      ...command.options.flatMap(({ long, argChoices = [], envVar, parseArg }) => [
         long!,
         ...argChoices.map((choice) => `${long} ${choice}`),
+        ...(promised[name] ?? []).filter((fact) => {
+          const [flag, choice] = fact.split(" ");
+          return flag === long && /^\w/.test(choice ?? "") && !argChoices.length &&
+            takes(parseArg, choice);
+        }),
         ...(envVar ? [`${long} $${envVar}`] : []),
       ]),
     ];
@@ -27,6 +32,14 @@ export async function commands(lathe: Checkout): Promise<Facts> {
     }
   }
   return facts;
+}
+
+function takes(parse: Option["parseArg"], choice: string): boolean {
+  try {
+    return parse?.(choice, undefined) !== undefined;
+  } catch {
+    return false;
+  }
 }
 
 interface Schema {

@@ -6,12 +6,12 @@ import { tempHome } from "../../lib/base/testing.ts";
 import { evaluate } from "../../lib/mod.ts";
 import { commands, exports, routes } from "./interface.ts";
 import { keys, tensors } from "./outputs.ts";
-import { assertHolds, Checkout, sample } from "./testing.ts";
+import { assertHolds, Checkout, promised, sample } from "./testing.ts";
 
 const lathe = new Checkout();
 
 Deno.test("every command and flag of the first release is still offered", async () => {
-  assertHolds("commands", await commands(lathe));
+  assertHolds("commands", await commands(lathe, promised("commands")));
 });
 
 Deno.test("every route of the first release keeps its request and response keys", async () => {

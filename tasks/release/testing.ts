@@ -62,10 +62,13 @@ export class Checkout {
   }
 }
 
+export function promised(name: string): Facts {
+  return JSON.parse(Deno.readTextFileSync(sample(`${name}.json`)));
+}
+
 /** Fails with everything that `testdata/NAME.json` lists and `facts` lacks. */
 export function assertHolds(name: string, facts: Facts): void {
-  const promised: Facts = JSON.parse(Deno.readTextFileSync(sample(`${name}.json`)));
-  const lost = Object.entries(promised).flatMap(([subject, list]) =>
+  const lost = Object.entries(promised(name)).flatMap(([subject, list]) =>
     subject in facts
       ? list.filter((fact) => !facts[subject].includes(fact)).map((fact) => `${subject}: ${fact}`)
       : [subject]
