@@ -12,6 +12,8 @@ export class SchemaDocument {
   readonly #places = new Map<object, { path: string; baseUrl: string }>();
   /** By `$id` or anchor. */
   readonly #named = new Map<string, object>();
+  /** Each `$dynamicAnchor`, and "" for each `$recursiveAnchor`. */
+  readonly #dynamicAnchors: unknown[] = [];
   readonly #keywords = new Map<object, Keywords>();
 
   /** `param` is what errors call it. */
@@ -43,6 +45,11 @@ export class SchemaDocument {
     }
   }
 
+  /** Whether a dynamic reference has several anchors to choose from. With one, it is a plain one. */
+  isAmbiguous(ref: string): boolean {
+    return this.#dynamicAnchors.filter((name) => name === (ref.split("#")[1] ?? "")).length > 1;
+  }
+
   #find(ref: string, baseUrl: string): unknown {
     const [resource, fragment = ""] = splitUrl(ref, baseUrl) ?? [];
     if (resource === undefined) return undefined;
@@ -63,6 +70,8 @@ export class SchemaDocument {
       for (const name of [resource, ...anchors.map((anchor) => `${resource}#${anchor}`)]) {
         if (!this.#named.has(name)) this.#named.set(name, value);
       }
+      if (value.$dynamicAnchor) this.#dynamicAnchors.push(value.$dynamicAnchor);
+      if (value.$recursiveAnchor) this.#dynamicAnchors.push("");
       baseUrl = resource;
     }
     if (!this.#places.has(value)) this.#places.set(value, { path, baseUrl });

@@ -237,6 +237,11 @@ const CASES: Record<string, [object, unknown[], unknown[]]> = {
   ],
   "undeclared keys, after a declared one": [pair, [{ a: 1, c: 1 }], [{ c: 1 }]],
   "no undeclared keys in a record": [{ ...pair, required: ["a", "b"] }, [], [{ a: 1, b: 1, c: 1 }]],
+  "a dynamic reference with one anchor": [
+    { $dynamicAnchor: "tree", type: "array", items: { $dynamicRef: "#tree" } },
+    [[[], [[]]]],
+    [[[1]]],
+  ],
   "halves": [{ type: "number", multipleOf: 0.5 }, [3, 19.5], [0.25]],
   "a pattern of Python's": [{ ...text, pattern: "\\A(?P<x>[\\w-.]+){}\\Z" }, ["a-.{}"], [",{}"]],
 };
@@ -344,13 +349,14 @@ const toolOf = (parameters: object, strict: boolean) => (
     parallel: false,
   }
 );
+const anchored = ($id: string) => ({ $id, $dynamicAnchor: "b" });
 const callOf = (json: string) => `<tool_call>{"name":"f","arguments":${json}}</tool_call>`;
 
 Deno.test("what cannot be enforced is refused by name, even where it is optional", async () => {
   for (
     const [b, fault] of [
       [{ $ref: "https://example.com/b" }, /"\$ref" at #\/properties\/b/],
-      [{ $dynamicRef: "#b" }, /"\$dynamicRef"/],
+      [{ $dynamicRef: "x#b", $defs: { x: anchored("x"), y: anchored("y") } }, /"\$dynamicRef"/],
       [{ pattern: "(?=(a))\\1" }, /"pattern" at #\/properties\/b/],
       [{ const: parseExactJson("1e999") }, /"const"/],
       [{ type: "strng" }, /"type"/],

@@ -188,7 +188,7 @@ class SchemaReader {
       conditions.push(f.or([f.not(test), then]), f.or([test, otherwise]));
     }
     return [
-      ...[this.#target(schema, source), ...allOf].map(read),
+      ...[...this.#targets(schema, source), ...allOf].map(read),
       anyOf ? f.or(anyOf.map(read)) : TRUE,
       oneOf ? f.fresh({ op: "one", parts: oneOf.map(read) }) : TRUE,
       f.not(read(not)),
@@ -231,7 +231,7 @@ class SchemaReader {
     };
     return [
       own,
-      ...[this.#target(schema, source), ...allOf].flatMap((each) => under(TRUE, each)),
+      ...[...this.#targets(schema, source), ...allOf].flatMap((each) => under(TRUE, each)),
       ...[...anyOf, ...oneOf].flatMap((each) => under(this.read(each), each)),
       ...dependents.flatMap(([name, demand]) => under(this.#present(name), demand)),
       ...schema.if === undefined ? [] : [
@@ -246,10 +246,17 @@ class SchemaReader {
     return this.f.not(this.f.when("object", [this.f.members(name, FALSE)]));
   }
 
-  #target({ $ref }: Keywords, source: object): Schema {
-    const target = $ref === undefined || this.document.resolve($ref, source);
-    if (target === undefined) this.#giveUp("$ref", source, "it leads outside the schema");
-    return target ?? true;
+  #targets(schema: Keywords, source: object): Schema[] {
+    return (["$ref", "$dynamicRef", "$recursiveRef"] as const).flatMap((keyword) => {
+      const ref = schema[keyword];
+      if (ref === undefined) return [];
+      const target = this.document.resolve(ref, source);
+      const isAmbiguous = keyword !== "$ref" && this.document.isAmbiguous(ref);
+      if (target !== undefined && !isAmbiguous) return [target];
+      const why = isAmbiguous ? "several anchors have its name" : "it leads outside the schema";
+      this.#giveUp(keyword, source, why);
+      return [];
+    });
   }
 
   /** One that is left free covers every key, and asks nothing of it. */

@@ -10,6 +10,8 @@ export type Schema = boolean | object;
 
 interface StandardKeywords {
   $ref?: string;
+  $dynamicRef?: string;
+  $recursiveRef?: string;
   allOf?: Schema[];
   anyOf?: Schema[];
   oneOf?: Schema[];
@@ -90,6 +92,8 @@ const MAP: Check = ["an object of schemas", mapOf(isSchema)];
 
 const CHECKS: Record<keyof StandardKeywords, Check> = {
   $ref: TEXT,
+  $dynamicRef: TEXT,
+  $recursiveRef: TEXT,
   allOf: LIST,
   anyOf: LIST,
   oneOf: LIST,
@@ -129,7 +133,6 @@ const CHECKS: Record<keyof StandardKeywords, Check> = {
 };
 
 const DEPENDENTS = ["dependencies", "dependentRequired", "dependentSchemas"];
-const UNSUPPORTED = ["$dynamicRef", "$recursiveRef"];
 const UNSUPPORTED_IN_DRAFT_3 = ["extends", "disallow", "divisibleBy"];
 
 /** Keeps what bears on a value. As the standard says, a keyword that no draft defines does not. */
@@ -138,8 +141,7 @@ export function readKeywords(
   { path, param, draft }: { path: string; param: string; draft: number },
 ): Keywords {
   const schema = inLatestDraft(written);
-  const unsupported = [...UNSUPPORTED, ...draft === 3 ? UNSUPPORTED_IN_DRAFT_3 : []]
-    .filter((keyword) => keyword in schema);
+  const unsupported = UNSUPPORTED_IN_DRAFT_3.filter((each) => draft === 3 && each in schema);
   const keywords: Keywords & Record<string, unknown> = { unsupported };
   for (const [keyword, value] of Object.entries(schema)) {
     if (value === undefined) continue;
