@@ -34,7 +34,9 @@ export async function checkedLoss(model: string, variant: Variant, limit: number
       .map((each) => each ?? NaN);
     rise = mean(rises);
     const error = Math.sqrt(mean(rises.map((each) => (each - rise) ** 2)) / rises.length);
-    if (!(Math.abs(rise - Math.log1p(limit)) < STANDARD_ERRORS * error)) break;
+    const margin = (Math.log1p(limit) - rise) / error;
+    // One passage may be far harder than most, so it alone refuses nothing.
+    if (!(margin < STANDARD_ERRORS) || (count > 1 && margin < -STANDARD_ERRORS)) break;
   }
   return Math.expm1(rise);
 }
