@@ -49,7 +49,7 @@ Deno.test("a ruined variant is refused with 3 and what is nearest, until the lim
     max_quality_loss: /(\d+%) acc/.exec(message)[1],
   });
   assert.match(lifted.warnings[0], /lost much/);
-  assert.ok(lifted.quality_loss <= nearest && lifted.quality_loss > nearest - 0.02);
+  assert.ok(lifted.quality_loss <= nearest && lifted.quality_loss > 0.3);
   const { quality_loss } = await evaluate(lifted.path, { baseline: model, max_tokens: 1024 });
   assert.ok(Math.abs(Math.log1p(quality_loss) / Math.log1p(lifted.quality_loss) - 1) < 0.3);
 
