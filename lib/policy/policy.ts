@@ -85,6 +85,15 @@ export async function currentPolicy(): Promise<{ policy: Policy; source: "local"
   return { policy: { ...local, runtimes }, source: "local" };
 }
 
+/** The cost model alone, to show what the forests add. */
+export function withoutForests(policy: Policy): Policy {
+  const bare = structuredClone(policy);
+  for (const { models } of Object.values(bare.runtimes)) {
+    for (const target of TARGETS) delete models[target].forest;
+  }
+  return bare;
+}
+
 export function trainedRows({ runtimes }: Policy): number {
   return sum(Object.values(runtimes).map(({ rows }) => rows));
 }

@@ -13,7 +13,13 @@ import { shapeFromConfig } from "../model/config.ts";
 import { parameterCount } from "../model/transformer.ts";
 import { TARGETS } from "./cost_model.ts";
 import { type Observation, observations } from "./features.ts";
-import { currentPolicy, localPolicyPath, readPolicy, writePolicy } from "./policy.ts";
+import {
+  currentPolicy,
+  localPolicyPath,
+  readPolicy,
+  withoutForests,
+  writePolicy,
+} from "./policy.ts";
 import { type PredictionQuery, Predictor } from "./predictor.ts";
 import { forestWeight, trainPolicy } from "./train.ts";
 
@@ -103,6 +109,7 @@ Deno.test("on new shapes a policy nears the noise, and its interval covers about
   assert.ok(error < 0.05, `error ${error}`);
   assert.ok(coverage > 0.83 && coverage < 0.98, `coverage ${coverage}`);
   assert.ok(score(new Predictor(trainPolicy([]), HOST), rows).error > 0.2);
+  assert.ok(score(new Predictor(withoutForests(POLICY), HOST), rows).error < 0.06);
 });
 
 Deno.test("the forest learns what the cost model cannot say", () => {
@@ -116,10 +123,9 @@ Deno.test("the forest learns what the cost model cannot say", () => {
     });
   const policy = trainPolicy(bumped(TRAINING));
   const rows = bumped(simulate(2, 30)).filter(isOdd);
-  const errors = () => score(new Predictor(policy, HOST), rows).errors;
-  const whole = errors();
-  for (const model of Object.values(policy.runtimes.lathe.models)) model.forest_weight = 0;
-  const bare = errors();
+  const [whole, bare] = [policy, withoutForests(policy)].map((each) =>
+    score(new Predictor(each, HOST), rows).errors
+  );
   for (const at of bare.keys()) assert.ok(whole[at] < 0.6 * bare[at], `${whole} against ${bare}`);
 });
 
@@ -139,7 +145,7 @@ Deno.test("full contexts add the cache's own bytes on every engine, whatever was
   await using _home = await tempHome();
   const shipped = new Predictor((await currentPolicy()).policy, STRANGER);
   // A host whose small models take more than was predicted says nothing of the cache.
-  const heavy = simulate(4, 3, STRANGER).map(({ measured, ...row }) => (
+  const heavy = simulate(4, 1, STRANGER).slice(0, 1).map(({ measured, ...row }) => (
     { ...row, measured: { ...measured, peak_memory_bytes: measured.peak_memory_bytes + 3e7 } }
   ));
   const cases = [

@@ -6,6 +6,7 @@ import { scatter } from "../report/plots.ts";
 import { latestTimings } from "../report/sweep.ts";
 import { figure } from "../report/table.ts";
 import { recipeName, shortName } from "../report/variants.ts";
+import { engineOf } from "../runtimes/registry.ts";
 import type { Evidence } from "./evidence.ts";
 import type { Topic } from "./topic.ts";
 
@@ -29,10 +30,11 @@ export function bandwidthChart({ rows }: Evidence, host: Profile): Chart {
   return scatter(
     "Measured time against the time to read the file once",
     { x: "File size over bandwidth, ms", y: "Measured ms per token", log: "xy", diagonal: true },
-    latestTimings(own.filter(plain)).map(({ variant, measured }) => ({
+    latestTimings(own.filter(plain)).map(({ variant, settings, measured }) => ({
       x: variant.bytes / host.bandwidth_gb_per_s / 1e6,
       y: measured.decode_ms_per_token,
-      series: variant.runtime + (variant.method === SYNTHETIC ? ", synthetic weights" : ""),
+      series: engineOf(variant.runtime, settings) +
+        (variant.method === SYNTHETIC ? ", synthetic weights" : ""),
       label: `${shortName(variant.model)} ${recipeName(variant)}`,
     })),
   );

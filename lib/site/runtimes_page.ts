@@ -3,6 +3,7 @@ import { notMeasured, picker, source } from "../report/markup.ts";
 import { bars } from "../report/plots.ts";
 import { type Scenario, scenariosOf } from "../report/sweep.ts";
 import { counted, shortName } from "../report/variants.ts";
+import { engineOf } from "../runtimes/registry.ts";
 import { agreementBlocks } from "./engine_section.ts";
 import { describeScenario } from "./sweep_page.ts";
 import { benchmarkSection, type Topic } from "./topic.ts";
@@ -20,8 +21,13 @@ function runtimeCharts({ variants, workload }: Scenario) {
     bars(
       `${title}: ${conditions}`,
       unit,
-      whole.map(({ label, runtime, measured }) => (
-        { label, series: runtime, value: measured![value], interval: measured![interval] }
+      whole.map(({ label, runtime, settings, measured }) => (
+        {
+          label,
+          series: engineOf(runtime, settings),
+          value: measured![value],
+          interval: measured![interval],
+        }
       )),
     )
   );
@@ -37,8 +43,8 @@ export const RUNTIMES_PAGE: Topic = {
       {
         blocks: scenarios.length
           ? [
-            "Unpruned variants on each runtime; gguf is llama.cpp. Shorter is better. One name " +
-            "for a precision is not the same quality on both: the compression page has that.",
+            "Unpruned variants on each engine. Shorter is better. One name " +
+            "for a precision is not the same quality in both formats: the compression page has that.",
             picker(
               "Host and workload",
               scenarios.map((each) => [describeScenario(each), runtimeCharts(each)]),

@@ -4,9 +4,9 @@ import { shippedPath } from "../../../lib/base/paths.ts";
 import { crossValidate } from "../../../lib/math/cross_validation.ts";
 import { SYNTHETIC } from "../../../lib/measure/rows.ts";
 import { PROBE_MODEL } from "../../../lib/policy/cold_start.ts";
-import { partOf, POLICY_PARTS, TARGETS } from "../../../lib/policy/cost_model.ts";
+import { partOf, POLICY_PARTS } from "../../../lib/policy/cost_model.ts";
 import { type Observation, shapeName } from "../../../lib/policy/features.ts";
-import type { Policy } from "../../../lib/policy/policy.ts";
+import { type Policy, withoutForests } from "../../../lib/policy/policy.ts";
 import { Predictor } from "../../../lib/policy/predictor.ts";
 import { trainPolicy } from "../../../lib/policy/train.ts";
 import type { HeldOutTest, Trial } from "./scores.ts";
@@ -81,11 +81,9 @@ export async function xeonTests(all: Observation[]): Promise<HeldOutTest[]> {
 }
 
 function predicts(policy: Policy, host: Observation["host"], local: Observation[] = []) {
-  const bare = structuredClone(policy);
-  for (const { models } of Object.values(bare.runtimes)) {
-    for (const target of TARGETS) delete models[target].forest;
-  }
-  const [whole, costModel] = [policy, bare].map((each) => new Predictor(each, host, local));
+  const [whole, costModel] = [policy, withoutForests(policy)].map((each) =>
+    new Predictor(each, host, local)
+  );
   return (row: Observation): Trial => (
     { row, host, predicted: whole.predictCase(row), withoutForest: costModel.predictCase(row) }
   );
