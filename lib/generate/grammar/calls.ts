@@ -65,8 +65,7 @@ async function argumentsOf(
   );
   const matcher = await rules.run(() => {
     const { syntax, writable } = formOf(format, document, solver);
-    // A function fails on an argument that it does not know.
-    return new JsonValues(solver, { isClosed: true }).matcher(
+    return new JsonValues(solver).matcher(
       solver.and([formula, writable]),
       syntax,
     );

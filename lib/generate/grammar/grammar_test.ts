@@ -149,6 +149,7 @@ Deno.test("bounds on numbers allow exactly the numbers that Ajv does", () =>
 const pet = (kind: string) => ({ properties: { kind: { const: kind } }, type: "object" });
 const [text, whole] = [{ type: "string" }, { type: "integer" }];
 const pair = { type: "object", properties: { a: whole, b: whole } };
+const WIDE = Array.from({ length: 400 }, (_, n) => `${(n * 7919).toString(36)}_of_the_event`);
 const FORTY = [...Array(40).keys()];
 const DRAFT_4 = "http://json-schema.org/draft-04/schema#";
 
@@ -235,8 +236,22 @@ const CASES: Record<string, [object, unknown[], unknown[]]> = {
     [{}, Object.fromEntries([...FORTY.slice(3), 40].map((n) => [`p${n}`, 1]))],
     [{ p38: 1, p40: 1 }],
   ],
-  "undeclared keys, after a declared one": [pair, [{ a: 1, c: 1 }], [{ c: 1 }]],
-  "no undeclared keys in a record": [{ ...pair, required: ["a", "b"] }, [], [{ a: 1, b: 1, c: 1 }]],
+  "no undeclared keys": [pair, [{ a: 1 }], [{ a: 1, c: 1 }]],
+  "undeclared keys under a draft": [{ ...pair, $schema: DRAFT_4 }, [{ a: 1, c: 1 }, { c: 1 }], []],
+  "none in a record": [{ ...pair, $schema: DRAFT_4, required: ["a", "b"] }, [], [{
+    a: 1,
+    b: 1,
+    c: 1,
+  }]],
+  "400 optional properties and a pattern of others": [
+    {
+      properties: Object.fromEntries(WIDE.map((name) => [name, whole])),
+      patternProperties: { "^x": whole },
+      additionalProperties: false,
+    },
+    [Object.fromEntries([...WIDE, "x1", "x2"].map((name) => [name, 1]))],
+    [{ y: 1 }],
+  ],
   "a dynamic reference with one anchor": [
     { $dynamicAnchor: "tree", type: "array", items: { $dynamicRef: "#tree" } },
     [[[], [[]]]],

@@ -57,7 +57,7 @@ export class JsonValues {
   readonly #objects: Map<Formula, Properties>;
   readonly #items: Map<Formula, NextItem>;
 
-  constructor(private readonly solver: Solver, { isClosed = false } = {}) {
+  constructor(private readonly solver: Solver, { isClosed = true } = {}) {
     this.#layouts = new Layouts(solver, isClosed);
     [this.#kinds, this.#objects, this.#items] = [solver.memo(), solver.memo(), solver.memo()];
   }

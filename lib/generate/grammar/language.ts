@@ -175,8 +175,14 @@ export class Languages {
     return this.words([text]);
   }
 
+  words(words: string[]): Language {
+    const key = JSON.stringify([...new Set(words)].sort());
+    spend(words.length / 8, "text");
+    return this.#known.getOrInsertComputed(key, () => this.wordsThat(words, () => true));
+  }
+
   /** Those of the words that pass `test`, which is asked no sooner than it must be. */
-  words(words: string[], test: (word: string) => boolean = () => true): Language {
+  wordsThat(words: string[], test: (word: string) => boolean): Language {
     const from = (alike: string[], at: number): Language => {
       spend(alike.length / 8, "text");
       const word = alike.find(test);

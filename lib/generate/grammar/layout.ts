@@ -1,5 +1,5 @@
-// Of all valid values, which a model is offered: properties in their declared order, and others only
-// where they do no harm. That gives way wherever no value would be left.
+// Of all valid values, which a model is offered: properties in their declared order, and mostly no
+// others. That gives way wherever no value would be left.
 import { FALSE, type Formula, partsOf, type Style, TRUE } from "./formula.ts";
 import type { Solver } from "./solver.ts";
 import { type Kind, kindOf, KINDS } from "./values.ts";
@@ -20,8 +20,11 @@ export class Layouts {
   readonly #drafts: Map<Formula, Draft[]>;
   readonly #wishes: Map<string, number>;
 
-  /** If `isClosed`, no object has properties that its schema neither declares nor invites. */
-  constructor(private readonly solver: Solver, private readonly isClosed = false) {
+  /**
+   * An object gets no keys that its schema neither declares nor invites, if `isClosed` or if all
+   * that it declares are required.
+   */
+  constructor(private readonly solver: Solver, private readonly isClosed = true) {
     [this.#drafts, this.#wishes] = [solver.memo(), solver.memo()];
   }
 
@@ -42,17 +45,11 @@ export class Layouts {
       ];
       if (!styles.some((style) => style.names)) return { view, names };
       const asked = solver.or([solver.among(names), ...all.map((style) => style.invited)]);
-      const closed = solver.members(solver.not(asked), FALSE);
-      // A record whose properties are all required wants just those. Any other object may go on
-      // after one of its own, so that a model cannot pass over the schema with keys that it made up.
       const required = new Set(styles.flatMap((style) => style.required));
       const isRecord = styles.every((style) => (style.names ?? []).every((n) => required.has(n)));
-      const begun = solver.not(solver.members(solver.among(names), FALSE));
-      const offered = solver.and([
-        view,
-        this.isClosed || isRecord ? closed : solver.or([closed, begun]),
-      ]);
-      return { view: solver.isPossible(offered, "object") ? offered : view, names };
+      if (!this.isClosed && !isRecord) return { view, names };
+      const closed = solver.and([view, solver.members(solver.not(asked), FALSE)]);
+      return { view: solver.isPossible(closed, "object") ? closed : view, names };
     });
     return [...Map.groupBy(layouts, ({ names }) => JSON.stringify(names)).values()]
       .map((alike) => ({ names: alike[0].names, view: solver.or(alike.map(({ view }) => view)) }));

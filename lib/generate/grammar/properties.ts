@@ -46,11 +46,14 @@ export class Properties {
       const stop = names.findIndex((name, index) => index >= at && required.has(name));
       for (const name of names.slice(at, stop < 0 ? undefined : stop + 1)) words.add(name);
       if (stop >= 0 || view === FALSE) continue;
-      const others = nameClasses(solver, solver.atoms(view), [...names, ...this.undeclared]);
+      const others = nameClasses(solver, solver.atoms(view), names);
       for (const name of others.named) words.add(name);
-      classes.push(...others.classes().filter((each) => this.#step(layout, each.example()!)));
+      for (const each of others.classes()) {
+        const unused = languages.and(each, languages.not(languages.words(this.undeclared)));
+        if (!unused.isEmpty && this.#step(layout, unused.example()!)) classes.push(unused);
+      }
     }
-    const listed = languages.words([...words], (name) => !!this.next(name));
+    const listed = languages.wordsThat([...words], (name) => !!this.next(name));
     return this.#names = languages.or(listed, ...classes);
   }
 

@@ -42,7 +42,10 @@ async function schemaRule(schema: unknown, rules: Rules, solver: Solver): Promis
   const document = await rules.run(() => new SchemaDocument(schema, param));
   const defer = (task: () => void) => rules.defer(task);
   const formula = await rules.run(() => readSchema(solver, document, { defer }));
-  const matcher = await rules.run(() => new JsonValues(solver).matcher(formula));
+  // A list of wanted fields seldom says that it wants no others, and a model would go on adding
+  // them. A schema that names its draft is taken at its word.
+  const isClosed = !Object.hasOwn(Object(schema), "$schema");
+  const matcher = await rules.run(() => new JsonValues(solver, { isClosed }).matcher(formula));
   if (!matcher) throw new Refusal(`No finite output fits ${param}`, param);
   return matching(() => matcher);
 }
