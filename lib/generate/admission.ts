@@ -21,12 +21,21 @@ const SHORT_CHARACTERS = 2 ** 14;
 
 export type EncodeAside = (prompt: string | Chat, signal?: AbortSignal) => Promise<ChatPrompt>;
 
+export interface AdmissionOptions {
+  /** Tokenizes long prompts elsewhere. Without it, they hold up the steps. */
+  encodeAside?: EncodeAside;
+  grammarCacheBytes?: number;
+}
+
 /** Checks a request against a model and turns it into completions, before any of it reaches the engine. */
 export class Admission {
   readonly #encodeHere: ReturnType<typeof promptEncoder>;
   #compiler?: Promise<ConstraintCompiler>;
 
-  constructor(private readonly model: LoadedModel, private readonly encodeAside?: EncodeAside) {
+  constructor(
+    private readonly model: LoadedModel,
+    private readonly options: AdmissionOptions = {},
+  ) {
     this.#encodeHere = promptEncoder(model.tokenizer);
   }
 
@@ -40,7 +49,7 @@ export class Admission {
     const { n = 1, maxTokens = Infinity, constraint: source } = request;
     this.#checkIds(Object.keys(request.sampling.logitBias ?? {}).map(Number), "logit_bias");
     const characters = request.prompts.reduce((sum, prompt) => sum + charactersOf(prompt), 0);
-    const encode = (characters > SHORT_CHARACTERS && this.encodeAside) || this.#encodeHere;
+    const encode = (characters > SHORT_CHARACTERS && this.options.encodeAside) || this.#encodeHere;
     const prompts: ChatPrompt[] = [];
     for (const prompt of request.prompts) {
       const encoded = (prompt: Prompt) =>
@@ -56,7 +65,7 @@ export class Admission {
     let constraints: Constraint[] = [];
     if (source) {
       this.#compiler ??= import("./grammar/constraint.ts").then((module) =>
-        new module.ConstraintCompiler(tokenizer)
+        new module.ConstraintCompiler(tokenizer, this.options.grammarCacheBytes)
       );
       constraints = await (await this.#compiler).constrain(
         inForm(source, form),

@@ -1,6 +1,6 @@
 import { setImmediate, setTimeout as sleep } from "node:timers/promises";
 import type { LoadedModel } from "../runtimes/engine.ts";
-import { Admission, type EncodeAside } from "./admission.ts";
+import { Admission, type AdmissionOptions } from "./admission.ts";
 import { withModelDefaults } from "./model_defaults.ts";
 import { PendingReport } from "./pending_report.ts";
 import type { GenerationRequest, Report } from "./protocol.ts";
@@ -12,15 +12,13 @@ const QUIET_REPORT_MS = 100;
 /** The server spells a report in one go, so a larger one would hold up its other answers. */
 const REPORTED_LOGPROBS = 256;
 
-export interface GeneratorOptions extends StepperOptions {
+export interface GeneratorOptions extends AdmissionOptions, StepperOptions {
   /** How many completions run at once. Sequences beyond these keep the caches of others. */
   slots: number;
   /** Tokens within this time of each other may share a report. First and last ones never wait. */
   streamGapMs?: number;
   /** Passes on waiting calls of `submit` and `cancel` without the event loop. Tells if it did. */
   hear?(): boolean;
-  /** Tokenizes long prompts elsewhere. Without it, they hold up the steps. */
-  encodeAside?: EncodeAside;
   report(report: Report): void;
   /** The engine threw, so its cache cannot be trusted. Nothing more will be reported. */
   crash(error: unknown): void;
@@ -40,7 +38,7 @@ export class Generator {
   #closed = false;
 
   constructor(private readonly model: LoadedModel, private readonly options: GeneratorOptions) {
-    this.#admission = new Admission(model, options.encodeAside);
+    this.#admission = new Admission(model, options);
     this.#scheduler = new Scheduler(options.slots, model.engine.sequences > options.slots);
     this.#stepper = new Stepper(model, options);
   }

@@ -35,8 +35,9 @@ export function heldCharacters(memoryLimited = false) {
     : { answers: 8 * 2 ** 20, items: 8 * 2 ** 20, openRequests: Infinity };
 }
 
-/** What each process may gather under a limit on memory. See garbage.ts. */
+/** Under a limit on memory: the garbage that each process may gather, and the grammars kept. */
 export const GARBAGE_BYTES = 8 * 2 ** 20;
+export const GRAMMAR_CACHE_BYTES = 8 * 2 ** 20;
 /** For both processes: compiled code, and pages that the allocators do not give back. */
 const SLACK_BYTES = 32 * 2 ** 20;
 
@@ -47,5 +48,5 @@ export function servingBytes({ slots, contextTokens }: Record<"slots" | "context
   const text = 2 * (answers + items + 3 * openRequests);
   // Each choice has its own list of tokens.
   const tokens = 8 * (slots + DEFAULT_MAX_QUEUE) * contextTokens;
-  return text + tokens + SLACK_BYTES;
+  return text + tokens + GRAMMAR_CACHE_BYTES + SLACK_BYTES;
 }

@@ -9,6 +9,7 @@ import { COMPUTES_NAN, type LoadedModel } from "../../runtimes/engine.ts";
 import { Sampler } from "../../generate/sampler.ts";
 import { decodeOnThisThread } from "../../runtimes/llama_cpp/decoder.ts";
 import { garbageLimiter } from "../garbage.ts";
+import { GRAMMAR_CACHE_BYTES } from "../limits.ts";
 import { localHost, type ModelHost } from "./host.ts";
 import { longPromptEncoder } from "./long_prompts.ts";
 import type { FromEngine, HostSpec, ToEngine } from "./messages.ts";
@@ -45,9 +46,11 @@ async function load({ variant, settings, memoryLimited, ...options }: HostSpec):
   await warm(model, variant.path);
   if (draft) await warm(draft, options.draft!.path);
   usage = process.cpuUsage();
-  const encodeAside = memoryLimited ? undefined : longPromptEncoder(variant);
+  const admission = memoryLimited
+    ? { grammarCacheBytes: GRAMMAR_CACHE_BYTES }
+    : { encodeAside: longPromptEncoder(variant) };
   const limitGarbage = memoryLimited ? garbageLimiter() : undefined;
-  host = localHost(model, { ...options, draft, hear, encodeAside, streamGapMs: STREAM_GAP_MS }, {
+  host = localHost(model, { ...options, draft, hear, ...admission, streamGapMs: STREAM_GAP_MS }, {
     report(report) {
       limitGarbage?.();
       const before = usage;

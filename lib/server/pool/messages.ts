@@ -8,7 +8,7 @@ import type { HostInfo, HostOptions, HostReport, HostRequest } from "./host.ts";
 export interface HostSpec extends Pick<HostOptions, "slots" | "speculate"> {
   variant: Variant;
   draft?: Variant;
-  /** Starts no process to tokenize long prompts, and collects garbage early. */
+  /** Starts no process to tokenize long prompts, keeps few grammars, and collects garbage early. */
   memoryLimited?: boolean;
   settings: EngineSettings;
 }
