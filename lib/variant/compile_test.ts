@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { cpSync, existsSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
+import { isDeepStrictEqual } from "node:util";
 import { homePath } from "../base/paths.ts";
 import { runLathe, tempHome } from "../base/testing.ts";
 import { Evaluator } from "../measure/quality.ts";
@@ -100,12 +101,16 @@ for (const runtime of [undefined, "onnx"]) {
       threads: 1,
     });
     const kls = [];
+    let differs = false;
     for (const maxSize of [1.25 * least.bytes + 30_000, 1.8 * least.bytes + 30_000]) {
       const variant = await compile(model, { ...options, maxSize });
       assert.ok(variant.bytes <= maxSize && variant.runtime === least.runtime);
+      const unweighed = await compile(model, { runtime, maxSize, method: "quick" });
+      differs ||= !isDeepStrictEqual(variant.layout.types, unweighed.layout.types);
       kls.push((await evaluator.evaluate(variant)).kl);
     }
     assert.ok(kls[1] < kls[0], `${kls}`);
+    assert.ok(differs, "Calibration had no say in the types");
     await assert.rejects(
       compile(model, { ...options, maxSize: 1000 }),
       /smallest .* raise --max-size/,

@@ -7,7 +7,7 @@ import { TINY_CONFIGS, tinyCheckpoint, tinyReference } from "../model/testing.ts
 import { parameterCount } from "../model/transformer.ts";
 import { prefill } from "../runtimes/engine.ts";
 import { compile } from "./compile.ts";
-import { expectedLayout } from "./recipe.ts";
+import { expectedLayout, layoutOf } from "./recipe.ts";
 import { loadVariant } from "./target.ts";
 
 async function lastLogits(variant, tokens) {
@@ -62,4 +62,12 @@ Deno.test("a footprint holds every expert, and reads only those that a token use
   const [attention, router, expert] = [64 * (64 + 32 + 32 + 64), 6 * 64, 3 * 32 * 64];
   assert.equal(layers, 2 * (attention + router + 2 * expert));
   assert.equal(layers + head + tables, parameterCount(shape));
+});
+
+Deno.test("GPT-2's head is Q5_0 under a calibrated q4, and llama-quantize's Q6_K otherwise", () => {
+  const shape = shapeFromConfig({ model_type: "gpt2" }, "m");
+  const headOf = (calibrated) =>
+    layoutOf(shape, { runtime: "gguf", precision: "q4", prune: 0 }, { calibrated })
+      .types["token_embd.weight"].name;
+  assert.deepEqual([headOf(true), headOf(false)], ["Q5_0", "Q6_K"]);
 });

@@ -13,7 +13,7 @@ const errorOf = (weight, { codes, scales, blockSize }) => ({
 const squares = ({ values }) => values.reduce((sum, value) => sum + value * value, 0);
 const grids = fc.record({ bits: fc.constantFrom(4, 5, 8), blockSize: fc.constantFrom(16, 32, 64) });
 
-Deno.test("codes stay on the grid, scales fit in f16, and searching beats rounding to nearest", async () => {
+Deno.test("codes stay on the grid, scales fit in f16, and searching is never worse", async () => {
   await fc.assert(
     fc.property(grids, fc.nat(), fc.constantFrom(1e-2, 1, 1e3), (grid, seed, size) => {
       const weight = randomMatrix(8, 128, seed);
@@ -28,6 +28,15 @@ Deno.test("codes stay on the grid, scales fit in f16, and searching beats roundi
     }),
     { seed: 1 },
   );
+});
+
+Deno.test("on weights with tails, searching the scales cuts the error of 4 bits by a tenth", () => {
+  const [weight, grid] = [randomMatrix(32, 256, 1), { bits: 4, blockSize: 32 }];
+  weight.values = weight.values.map((value) => Math.atanh(0.99 * value));
+  const [nearest, searched] = [nearestScales, searchScales].map((scales) =>
+    squares(errorOf(weight, roundToGrid(weight, grid, scales(weight, grid))))
+  );
+  assert.ok(searched < 0.92 * nearest, `${searched / nearest}`);
 });
 
 for (const name of ["gpt2", "llama", "qwen2", "qwen3_moe", "gemma3"]) {
