@@ -40,13 +40,15 @@ export async function fillServer(
   const complete = async (body: object) => {
     const response = await fetch(`${url}/v1/completions`, {
       method: "POST",
-      body: JSON.stringify({ max_tokens: OUTPUT_TOKENS, ...body }),
+      body: JSON.stringify({ max_tokens: OUTPUT_TOKENS, model_defaults: false, ...body }),
     });
     const answer = await response.text();
     if (!response.ok) throw new Error(`Cannot fill the server's contexts: ${answer}`);
   };
   const room = Math.max(1, contextTokens - OUTPUT_TOKENS);
-  await complete({ prompt: prompt(1), response_format: { type: "json_object" } });
+  // A flat distribution in a string tests most of the vocabulary against the grammar.
+  const response_format = { type: "json_object", schema: { type: "string", minLength: 64 } };
+  await complete({ prompt: prompt(1), response_format, temperature: 2, top_p: 0.99 });
   await complete({ prompt: prompt(Math.min(room, SCORED_TOKENS)), echo: true, logprobs: 1 });
   await Promise.all(
     Array.from(
