@@ -156,14 +156,19 @@ export interface SchemasResult extends Tally {
 
 export interface SchemaSet extends Record<"schemas" | "accepted" | "outputs" | "invalid", number> {
   name: string;
-  /** Accepted, with something that the schema allows left out and named. */
-  narrowed: number;
+  valid_instances: number;
+  /** Of those, the ones that can be written with their keys in some order, and in the given one. */
+  written: number;
+  written_as_given: number;
+  invalid_instances: number;
+  invalid_allowed: number;
   /** Ajv could compile it, and at least one random output came to an end. */
   checked: number;
 }
 
 export interface RealSchemasResult {
   seed: number;
+  skip: number;
   sets: SchemaSet[];
   refusals: Record<string, number>;
   faults: string[];

@@ -53,7 +53,7 @@ function schemaBlocks({ schemas, enforced, refused, wrong, refusals_by_keyword }
 
 function realSchemaBlocks({ sets }: RealSchemasResult) {
   return [
-    "A sample of JSONSchemaBench. A narrowed schema is accepted with an optional part left out. " +
+    "A sample of JSONSchemaBench. Its instances are tried with their keys in the declared order. " +
     "The outputs are random, and Ajv judges them.",
     new Table(
       "Real schemas",
@@ -61,9 +61,11 @@ function realSchemaBlocks({ sets }: RealSchemasResult) {
         "Set": set.name,
         "Schemas": set.schemas,
         "Accepted": set.accepted,
-        "Narrowed": set.narrowed,
+        "Valid instances": set.valid_instances,
+        "Can be written": set.written,
+        "Invalid allowed": set.invalid_allowed,
         "Outputs": set.outputs,
-        "Invalid": set.invalid,
+        "Invalid outputs": set.invalid,
       })),
     ),
   ];

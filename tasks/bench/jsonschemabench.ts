@@ -10,6 +10,7 @@ import { progress } from "../../lib/base/progress.ts";
 import { constraintProbe, validatorOf } from "../../lib/generate/grammar/testing.ts";
 import { Refusal } from "../../lib/generate/protocol.ts";
 import { LIMITS } from "../../lib/server/limits.ts";
+import type { RealSchemasResult, SchemaSet } from "../../lib/site/benchmarks.ts";
 import { benchCommand, publish, table, wholeNumber } from "../cli.ts";
 
 /** The benchmark's own. Its folder of instances holds others too. */
@@ -29,7 +30,7 @@ const COUNTS = [
   "outputs",
   "invalid",
 ] as const;
-type Counts = Record<typeof COUNTS[number], number>;
+type Counts = Omit<SchemaSet, "name">;
 
 interface Entry {
   schema: unknown;
@@ -64,7 +65,7 @@ async function benchSets(
   { each, samples, seed, skip = 0 }: Record<"each" | "samples" | "seed", number> & {
     skip?: number;
   },
-) {
+): Promise<RealSchemasResult> {
   const all = readdirSync(folder).filter((file) => SETS.includes(file.split("---")[0]));
   if (!all.length) throw new InputError(`${folder} holds no files like ${SETS[0]}---o1.json`);
   const probe = constraintProbe();
@@ -127,7 +128,7 @@ async function benchSets(
       });
       bar.advance();
     }
-    sets.push({ name, ...set });
+    if (files.length) sets.push({ name, ...set });
   }
   return { seed, skip, sets, refusals, faults };
 }

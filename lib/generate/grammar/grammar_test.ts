@@ -238,6 +238,7 @@ const CASES: Record<string, [object, unknown[], unknown[]]> = {
   ],
   "no undeclared keys": [pair, [{ a: 1 }], [{ a: 1, c: 1 }]],
   "undeclared keys under a draft": [{ ...pair, $schema: DRAFT_4 }, [{ a: 1, c: 1 }, { c: 1 }], []],
+  "or beside definitions": [{ ...pair, definitions: {} }, [{ c: 1 }], []],
   "none in a record": [{ ...pair, $schema: DRAFT_4, required: ["a", "b"] }, [], [{
     a: 1,
     b: 1,

@@ -43,8 +43,8 @@ async function schemaRule(schema: unknown, rules: Rules, solver: Solver): Promis
   const defer = (task: () => void) => rules.defer(task);
   const formula = await rules.run(() => readSchema(solver, document, { defer }));
   // A list of wanted fields seldom says that it wants no others, and a model would go on adding
-  // them. A schema that names its draft is taken at its word.
-  const isClosed = !Object.hasOwn(Object(schema), "$schema");
+  // them. These keywords mark a schema that was written to validate, which is taken at its word.
+  const isClosed = !["$schema", "definitions"].some((key) => Object.hasOwn(Object(schema), key));
   const matcher = await rules.run(() => new JsonValues(solver, { isClosed }).matcher(formula));
   if (!matcher) throw new Refusal(`No finite output fits ${param}`, param);
   return matching(() => matcher);
