@@ -7,6 +7,7 @@ Deno.test("the public API compiles, scores and serves a model, and exports no mo
   await using home = await tempHome();
   assert.deepEqual(Object.keys(lathe), [
     "InputError",
+    "LimitError",
     "compile",
     "evaluate",
     "optimize",

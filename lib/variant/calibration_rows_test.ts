@@ -5,10 +5,12 @@ import { chatWindows, defaultWindows } from "../compress/calibrate/windows.ts";
 import { evaluate } from "../jobs/evaluate.ts";
 import { chatEncoder } from "../chat/chat.ts";
 import { tinyCheckpoint } from "../model/testing.ts";
+import { loadTokenizer } from "../model/tokenizer.ts";
 import { readInputs } from "../optimize/inputs.ts";
 import { parseOptions } from "../optimize/options.ts";
 import { scriptedModel } from "../runtimes/scripted.ts";
 import { calibrationRows } from "./calibration_rows.ts";
+import { windowsFor } from "./calibration_windows.ts";
 import { compile } from "./compile.ts";
 
 const TICKETS = Array.from({ length: 9 }, (_, at) => `Ticket ${at}`);
@@ -71,4 +73,21 @@ Deno.test("chats are calibrated on in the model's template, before the default t
   ];
   const usual = defaultWindows(tokenizer, shape, 256);
   assert.deepEqual(windows, [[...chat, ...usual[0]].slice(0, 128), usual[1]]);
+});
+
+Deno.test("the built-in text fills what short prose leaves, and long prose stands alone", async () => {
+  await using home = await tempHome();
+  const tokenizer = await loadTokenizer(await tinyCheckpoint(home.path, "llama"));
+  const [calibration, limits] = [join(home.path, "notes.txt"), {
+    contextTokens: 512,
+    vocabSize: 1e4,
+  }];
+  const read = async (repeats) => {
+    await Deno.writeTextFile(calibration, "zq ".repeat(repeats));
+    const windows = await windowsFor({ calibration, calibrationTokens: 2048 }, tokenizer, limits);
+    const isOwn = (window) => new Set(window).size < 8;
+    return [windows.flat().length, isOwn(windows[0]), windows.every(isOwn)];
+  };
+  assert.deepEqual(await read(200), [2048, true, false]);
+  assert.deepEqual(await read(2000), [2048, true, true]);
 });

@@ -1,10 +1,10 @@
 import { readText } from "../base/files.ts";
 import { userPath } from "../base/paths.ts";
 import {
-  calibrationWindows,
   chatWindows,
   defaultWindows,
   type Limits,
+  proseWindows,
 } from "../compress/calibrate/windows.ts";
 import type { CompressionSettings } from "../compress/method.ts";
 import type { Tokenizer } from "../model/tokenizer.ts";
@@ -21,5 +21,5 @@ export async function windowsFor(
   const rows = await calibrationRows(settings);
   if (rows) return chatWindows(rows, tokenizer, limits, calibrationTokens);
   const text = await readText(userPath(path));
-  return calibrationWindows(text, path, tokenizer, limits, calibrationTokens);
+  return proseWindows(text, path, tokenizer, limits, calibrationTokens);
 }

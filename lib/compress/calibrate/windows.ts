@@ -53,6 +53,19 @@ export function calibrationWindows(
   ).map((window) => known(window, shape));
 }
 
+/** The user's prose. The default text fills what it leaves, or the weights would fit it alone. */
+export function proseWindows(
+  text: string,
+  source: string,
+  tokenizer: Tokenizer,
+  shape: Limits,
+  maxTokens = DEFAULT_CALIBRATION_TOKENS,
+): number[][] {
+  const own = calibrationWindows(text, source, tokenizer, shape, maxTokens);
+  const left = maxTokens - own.flat().length;
+  return left < WINDOW_TOKENS ? own : [...own, ...defaultWindows(tokenizer, shape, left)];
+}
+
 /** The shipped chats, code and prose start a window each. Speeches fill whatever they leave. */
 export function defaultWindows(
   tokenizer: Tokenizer,
