@@ -1,11 +1,11 @@
-import { Command, InvalidArgumentError } from "commander";
+import { Command } from "commander";
 import { existsSync } from "node:fs";
 import { writeTextAtomically } from "../lib/base/atomic.ts";
-import { messageOf } from "../lib/base/errors.ts";
 import { readJson } from "../lib/base/files.ts";
+import * as options from "../lib/base/options.ts";
 import { userPath } from "../lib/base/paths.ts";
-import { parseBytes, parseShare } from "../lib/base/units.ts";
 import { thisHost } from "../lib/host/identity.ts";
+import { flagParser } from "./flags.ts";
 
 /** The exit code for a budget that nothing meets. */
 export const LIMIT_MISSED = 3;
@@ -79,35 +79,7 @@ export function recordTable(records: Record<string, unknown>[], leftColumns?: nu
   return table([Object.keys(records[0]), ...rows], leftColumns);
 }
 
-/** Flags under the names that requests and options have. */
-export function snakeCased(flags: object): Record<string, unknown> {
-  const snakeCase = (key: string) => key.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`);
-  return Object.fromEntries(Object.entries(flags).map(([key, value]) => [snakeCase(key), value]));
+/** For a flag of a command that has no schema, such as a benchmark. */
+export function wholeNumber(min?: number, max?: number): (text: string) => number {
+  return flagParser(options.wholeNumber(min, max));
 }
-
-/** Makes a library parser fit for a flag, so that its error names the flag. */
-function flagParser<T>(parse: (text: string) => T): (text: string) => T {
-  return (text) => {
-    try {
-      return parse(text);
-    } catch (error) {
-      throw new InvalidArgumentError(messageOf(error));
-    }
-  };
-}
-
-export function wholeNumber(min = 1, max = 2 ** 31): (text: string) => number {
-  return (text) => {
-    if (/^\s*\d+\s*$/.test(text) && Number(text) >= min && Number(text) <= max) return Number(text);
-    const range = max === 2 ** 31 ? `of at least ${min}` : `from ${min} to ${max}`;
-    throw new InvalidArgumentError(`It must be a whole number ${range}`);
-  };
-}
-
-export function positiveNumber(text: string): number {
-  if (Number(text) > 0 && Number(text) < Infinity) return Number(text);
-  throw new InvalidArgumentError("It must be a number above 0, like 7.5");
-}
-
-export const bytes = flagParser(parseBytes);
-export const share = flagParser(parseShare);

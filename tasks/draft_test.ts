@@ -30,12 +30,26 @@ Deno.test("a draft goes with the choice", async (t) => {
   const { draft } = result;
   await saveResult("key", result);
 
-  await t.step("optimize measures it, and reports it", () => {
-    assert.ok(draft.tokens_per_step >= 1 && draft.memory_bytes >= draft.bytes);
-    assert.ok(Math.abs(draft.speedup * draft.ms_per_token / draft.plain_ms_per_token - 1) < 0.01);
-    assert.match(result.reasons.at(-1), /drafts for it, in .* more: .* tokens a step/);
-    const section = choicePage(result).sections.find(({ title }) => title === "Speculation");
-    assert.match(`${section.blocks[0]}`, /Tokens\/s without/);
+  await t.step("the fastest form that fits is taken, and its figures are reported", async () => {
+    const timing = (ms_per_token, memory_bytes) => ({
+      ...{ tokens_per_step: 2.5, acceptance: 0.75, plain_ms_per_token: 10 },
+      ...{ ms_per_token, speedup: 10 / ms_per_token, memory_bytes },
+    });
+    const timings = [timing(8, 1e6), timing(4, 9e9), timing(5, 2 ** 21), timing(6, 1e6)];
+    const limits = { max_memory_bytes: 8e9 };
+    const best = await withDraft(
+      { ...result, limits },
+      drafts,
+      true,
+      () => Promise.resolve(timings),
+    );
+    assert.deepEqual([best.draft.path, best.draft.speedup], [drafts[2].path, 2]);
+    assert.match(
+      best.reasons.at(-1),
+      /q4 drafts for it, in 2.00 MiB more: 2.50 tokens a step, and 5.00 ms a token against 10.00/,
+    );
+    const section = choicePage(best).sections.find(({ title }) => title === "Speculation");
+    assert.match(`${section.blocks[0]}`, /with the draft\D+200\D+Tokens\/s without\D+100\D/);
   });
 
   await t.step("one form has a cut head, and keeps it when it is opened again", async () => {
@@ -57,24 +71,30 @@ Deno.test("a draft goes with the choice", async (t) => {
   await t.step("it is served with the choice, and with an export of it", async () => {
     const folder = join(home.path, "exported");
     await exportFor(result.choice.path, folder);
-    for (const what of ["choice", folder]) {
-      await using server = await serve({ ...options, targets: [what] });
-      const { complete, get, metric } = caller(server.url);
-      await complete({ prompt: "the rain", max_tokens: 20, ignore_eos: true });
-      assert.equal((await get("/v1/models")).data[0].draft, "tiny-llama");
-      assert.ok(await metric("tokens_per_step") >= 1);
-      assert.ok(
-        await metric("tokens_per_second") > 0 && await metric("plain_tokens_per_second") > 0,
-      );
+    const answer = async (more) => {
+      await using server = await serve({ ...options, ...more });
+      const { complete, get } = caller(server.url);
+      const { text } = await complete({ prompt: "the rain", max_tokens: 20, ignore_eos: true });
+      return [(await get("/v1/models")).data[0].draft, text];
+    };
+    const [none, text] = await answer({ targets: ["choice"], speculate: false });
+    assert.ok(!none && text);
+    for (const target of ["choice", folder]) {
+      assert.deepEqual(await answer({ targets: [target] }), ["tiny-llama", text]);
     }
   });
 
+  // Only the engine's process can tell, so this also shows that an export's draft gets there.
   await t.step("one with another tokenizer is refused", async () => {
     const other = join(home.path, "other");
     await writeSyntheticCheckpoint(other, { ...TINY_CONFIGS.llama, vocab_size: 1024 });
-    const { path } = await compile(other, { runtime: "gguf" });
-    const { code, stderr } = await runLathe(["serve", "--draft", path, "--port", "0"]);
-    assert.equal(code, 2);
-    assert.match(stderr, /error: The draft has another tokenizer than the model/);
+    const { id, path } = await compile(other, { runtime: "gguf" });
+    await Deno.remove(join(home.path, "exported", "draft"), { recursive: true });
+    await exportFor(id, join(home.path, "exported", "draft"));
+    for (const args of [["--draft", path], [join(home.path, "exported")]]) {
+      const { code, stderr } = await runLathe(["serve", ...args, "--port", "0"]);
+      assert.equal(code, 2);
+      assert.match(stderr, /error: The draft has another tokenizer than the model/);
+    }
   });
 });

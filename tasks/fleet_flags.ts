@@ -1,6 +1,7 @@
 import { type Command, Option } from "commander";
+import { POSITIVE } from "../lib/base/options.ts";
 import type { FleetAccess } from "../lib/fleet/address.ts";
-import { positiveNumber } from "./cli.ts";
+import { flagParser } from "./flags.ts";
 
 const GROUP = "Fleet:";
 
@@ -19,7 +20,9 @@ export function addAccessFlags(command: Command, purpose: string): Command {
 export function addFleetFlags(command: Command): Command {
   const wait = "how long workers or the server may be away (default: 5 at the start, then 60)";
   return addAccessFlags(command, "run on each kind of host whose workers are at this NATS server")
-    .addOption(new Option("--fleet-wait <s>", wait).argParser(positiveNumber).helpGroup(GROUP))
+    .addOption(
+      new Option("--fleet-wait <s>", wait).argParser(flagParser(POSITIVE)).helpGroup(GROUP),
+    )
     .addOption(
       new Option("--fleet-cancel", "take this command's jobs off the queue").helpGroup(GROUP),
     )

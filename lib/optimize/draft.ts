@@ -53,6 +53,7 @@ export async function withDraft(
   result: Result,
   named?: readonly Variant[],
   hasTime = true,
+  time = timeSpeculation,
 ): Promise<Result> {
   const { choice, limits: { max_memory_bytes = Infinity } } = result;
   if (!choice?.measured || !(named || hasTime)) return result;
@@ -63,7 +64,7 @@ export async function withDraft(
   if (drafts.length) note(`Timing ${drafts.length === 1 ? "a draft" : `${drafts.length} drafts`}`);
   // A workload's context may be shorter than the chats.
   const settings = { ...choice.settings, context_tokens: 512, sequences: 1 };
-  const timings = drafts.length ? await timeSpeculation({ variant, settings, drafts }) : [];
+  const timings = drafts.length ? await time({ variant, settings, drafts }) : [];
   const [best] = timings.map((timing, index) => {
     const { path, model, runtime, precision, prune, bytes, head_tokens } = drafts[index];
     return { path, model, runtime, precision, prune, bytes, head_tokens, ...timing };

@@ -13,8 +13,6 @@ import { appendAligned } from "./weight_file.ts";
 const DATA_FILE = `${GRAPH_FILE}_data`;
 const INT32 = { to: 6 };
 
-export type PortableShape = ReturnType<typeof portableShape>;
-
 /** What a program needs to know to run the graph. */
 export function portableShape(shape: Shape) {
   const [{ heads, kvHeads }] = shape.layers;
