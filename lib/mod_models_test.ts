@@ -8,7 +8,8 @@ Deno.test("on real weights, calibration and repair lose far less than plain roun
   await using _home = await tempHome();
   const klOf = async (options) => {
     const { path } = await compile(MODEL, {
-      ...options.method ? { max_quality_loss: "1000000%" } : { calibration_tokens: 1024 },
+      max_quality_loss: "1000000%",
+      calibration_tokens: options.method ? undefined : 1024,
       ...options,
     });
     return (await evaluate(path, { baseline: MODEL, max_tokens: 256 })).kl;

@@ -53,7 +53,7 @@ export async function compile(
     );
   }
   const built = await build(model, settings);
-  const requested = options.max_quality_loss ?? RUINOUS_LOSS[options.prune ? "pruned" : "rounded"];
+  const requested = options.max_quality_loss;
   const loss = await checkedLoss(model, built, requested);
   const harm = `${describeRecipe(built)} of ${built.model} ${
     Number.isFinite(loss)
@@ -68,9 +68,7 @@ export async function compile(
     throw new LossError({ message, limit: "max_quality_loss", requested, nearest });
   }
   const { layout: _, ...variant } = built;
-  const warnings = loss > RUINOUS_LOSS.rounded
-    ? [`This variant has lost much: ${harm}. ${advice}`]
-    : [];
+  const warnings = loss > RUINOUS_LOSS ? [`This variant has lost much: ${harm}. ${advice}`] : [];
   return { ...variant, quality_loss: loss, warnings };
 }
 

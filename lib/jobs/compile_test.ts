@@ -42,7 +42,7 @@ Deno.test("a ruined variant is refused with 3 and what is nearest, until the lim
   assert.match(message, /--method calibrated, or --precision q\d. --max-quality-loss \d+% accepts/);
   assert.ok(stderr.includes(message));
   await assert.rejects(compile(model, options), LimitError);
-  await assert.rejects(compile(model, { ...options, prune: 0.25 }), /limit is 100.*--prune 12.5%/);
+  await assert.rejects(compile(model, { ...options, prune: 0.25 }), /limit is 30.*--prune 12.5%/);
 
   const lifted = await compile(model, {
     ...options,

@@ -4,8 +4,8 @@ import { BYTES, NAME, option, SHARE, wholeNumber } from "../base/options.ts";
 import { DEFAULT_CALIBRATION_TOKENS, METHODS } from "../compress/method.ts";
 import { RUNTIME_NAME } from "../runtimes/registry.ts";
 
-/** Well above what 4 bits, or a fifth of the weights, usually cost: who names those accepts that. */
-export const RUINOUS_LOSS = { rounded: 0.3, pruned: 1 };
+/** Well above what 4 bits usually cost. A user who names a precision has accepted that much. */
+export const RUINOUS_LOSS = 0.3;
 
 export const RECIPE_OPTIONS = {
   runtime: option(
@@ -38,11 +38,8 @@ export const METHOD_OPTIONS = {
 export const COMPILE_OPTIONS = {
   ...RECIPE_OPTIONS,
   max_size: option(BYTES, "<size>", "in place of --precision: the least loss within, say, 900MB"),
-  max_quality_loss: option(
-    SHARE,
-    "<share>",
-    "exit with 3 if perplexity rises by more (default: 30%, or 100% with --prune)",
-  ),
+  max_quality_loss: option(SHARE, "<share>", "exit with 3 if perplexity rises by more")
+    .default(RUINOUS_LOSS),
   ...METHOD_OPTIONS,
   method: option(z.enum([...METHODS, "stock"]), "<name>", "default: calibrated"),
 };
