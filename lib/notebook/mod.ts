@@ -55,16 +55,15 @@ export function budgetOf(options: Options): Budget {
 /** The rows of the sweep that comes with Lathe, for these models. */
 export async function shippedSweep(...models: string[]): Promise<Row[]> {
   const rows = await shippedRows();
-  const swept = new Set(
-    scenariosOf(rows).flatMap(({ variants }) => variants.map(({ model }) => model)),
-  );
+  const [{ host: { key }, variants }] = scenariosOf(rows);
+  const swept = new Set(variants.map(({ model }) => model));
   const absent = models.find((model) => !swept.has(model));
   if (absent !== undefined) {
     throw new InputError(
       `Lathe comes with no sweep of ${absent}: set live to true, or use ${[...swept].join(" or ")}`,
     );
   }
-  return rows.filter(({ variant }) => models.includes(variant.model));
+  return rows.filter((row) => row.host.key === key && models.includes(row.variant.model));
 }
 
 /** The sample tickets, their schema, and what `optimize` made of them. */

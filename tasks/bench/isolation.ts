@@ -100,7 +100,7 @@ const LOADS: Record<string, Load> = {
     () => ({ ...SCORED, n: 64, max_tokens: 4000 }),
     100,
   ),
-  "The same, cut to the limit": repeated(() => ({ ...SCORED, n: 64 })),
+  "The same, up to the limit": repeated(() => ({ ...SCORED, n: 64 })),
   "The same, whole and streamed": repeated(
     () => ({ ...SCORED, n: 64, max_tokens: 4000, stream: true }),
   ),
