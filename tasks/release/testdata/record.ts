@@ -8,7 +8,8 @@ import { keys, tensors } from "../outputs.ts";
 import { Checkout, sample } from "../testing.ts";
 
 const [root, ...names] = Deno.args;
-for (const [name, list] of Object.entries({ commands, routes, exports, keys, tensors })) {
+const lists = { commands: (lathe: Checkout) => commands(lathe), routes, exports, keys, tensors };
+for (const [name, list] of Object.entries(lists)) {
   if (!names.includes(name)) continue;
   await using home = await tempHome();
   const facts = await list(new Checkout(resolve(root)), home.path);
