@@ -116,7 +116,7 @@ Deno.test("where the unchanged model meets the budget, one nearly lossless varia
 });
 
 Deno.test("the stock file's loss corrects no forecast, and does not hide Lathe's own form of it", () => {
-  const stock = tryOut({ ...chain[3], stock: true }, 5);
+  const stock = tryOut({ ...chain[3], recipe: { ...chain[3].recipe, method: "stock" } }, 5);
   const forecasts = (...more) =>
     forecast(all, [tryOut(chain[0]), ...more], speedsOf).map(({ figures }) => figures.loss);
   assert.deepEqual(forecasts(stock), forecasts());
