@@ -8,6 +8,7 @@ Deno.test("on real weights, calibration and repair lose far less than plain roun
   await using _home = await tempHome();
   const klOf = async (options) => {
     const { path } = await compile(MODEL, {
+      runtime: "onnx",
       max_quality_loss: "1000000%",
       calibration_tokens: options.method ? undefined : 1024,
       ...options,

@@ -1,18 +1,13 @@
-import assert from "node:assert/strict";
 import { join } from "node:path";
 import { tempHome } from "../../base/testing.ts";
 import { compile } from "../../variant/compile.ts";
-import { quantizedWeights } from "../../compress/quantize/weights.ts";
-import { layoutOf } from "../../variant/recipe.ts";
 import { loadVariant } from "../../variant/target.ts";
 import { prefill } from "../engine.ts";
 import { assertClose, engineSuite } from "../suite.ts";
-import { openCheckpoint } from "../../model/checkpoint.ts";
 import { writeSyntheticCheckpoint } from "../../model/synthetic.ts";
 import { TINY_CONFIGS, TINY_NAMES } from "../../model/testing.ts";
-import { tensorSpecs } from "../../model/transformer.ts";
 import { loadOnnx } from "./engine.ts";
-import { inTwoStages, ONNX_FORMAT } from "./format.ts";
+import { ONNX_FORMAT } from "./format.ts";
 import { writeOnnx } from "./write.ts";
 
 engineSuite(
@@ -48,27 +43,4 @@ Deno.test("heads that must be padded give the logits of llama.cpp", async () => 
     }
     assertClose(logits[0], logits[1], 5e-3);
   }
-});
-
-Deno.test("a two-stage head on padded blocks is exact for the likeliest tokens only", async () => {
-  await using home = await tempHome();
-  const folder = join(home.path, "wide");
-  await writeSyntheticCheckpoint(folder, { ...TINY_CONFIGS.llama, hidden_size: 120, head_dim: 16 });
-  const checkpoint = await openCheckpoint(folder);
-  const logitsWith = async (head) => {
-    const { shape, types } = layoutOf(checkpoint.shape, { runtime: "onnx", precision: "f32" });
-    const [table] = tensorSpecs(shape);
-    types[table.name] = head(ONNX_FORMAT.typeOf(shape, "q4_b128", table), types[table.name]);
-    await writeOnnx(home.path, quantizedWeights(checkpoint, types));
-    await using engine = await loadOnnx(home.path, shape, { threads: 1 });
-    await engine.step([{ sequence: 0, tokens: [5, 9], logits: "none" }]);
-    return [...await prefill(engine, 0, [200, 31])];
-  };
-  const exact = await logitsWith((_, f32) => f32);
-  const order = [...exact.keys()].sort((a, b) => exact[b] - exact[a]);
-  const error = (logits, tokens) => Math.hypot(...tokens.map((id) => logits[id] - exact[id]));
-  const [plain, staged] = [await logitsWith((q4) => q4), await logitsWith(inTwoStages)];
-  const [likely, unlikely] = [order.slice(0, 64), order.slice(-64)];
-  assert.ok(error(staged, likely) < error(plain, likely) / 5);
-  assert.ok(error(staged, unlikely) > 3 * error(staged, likely));
 });

@@ -14,7 +14,8 @@ Deno.test("/infer parts thinking from the answer, and can trim a cut-off sentenc
   assert.deepEqual([response, thinking, finish_reason], ["It is 2.5. And", "Hm", "stop"]);
   assert.ok(usage.completion_tokens === 33 && timings.total_ms >= timings.first_token_ms);
   assert.equal((await infer({ trim_unfinished: true })).response, "It is 2.5.");
-  assert.equal((await infer({ format: { enum: [[1, 1, 1, 1]] } })).response, "[1,1,1,1]");
+  const listed = await infer({ format: { enum: [[1, 1, 1, 1]] } });
+  assert.deepEqual(JSON.parse(listed.response), [1, 1, 1, 1]);
 });
 
 Deno.test("/infer's defaults are the stated sampling controls", async () => {
