@@ -4,6 +4,7 @@ import { type ReplyForm, ReplySplitter } from "../chat/reply_parts.ts";
 import { inWrittenOrder } from "../chat/reshape.ts";
 import { THINK } from "../chat/thinking_formats.ts";
 import type { Constraint, ConstraintCompiler } from "./grammar/constraint.ts";
+import { shownKeys } from "./grammar/shown_keys.ts";
 import { Completion } from "./completion.ts";
 import { promptEncoder } from "./prompt_encoder.ts";
 import { type Accepted, type GenerationRequest, type Prompt, Refusal } from "./protocol.ts";
@@ -68,7 +69,7 @@ export class Admission {
         new module.ConstraintCompiler(tokenizer, this.options.grammarCacheBytes)
       );
       constraints = await (await this.#compiler).constrain(
-        inForm(source, form),
+        inForm(source, request.prompts, form),
         prompts.length * n,
         signal,
       );
@@ -143,10 +144,22 @@ export class Admission {
   }
 }
 
-function inForm(source: ConstraintSource, form?: ReplyForm): ConstraintSource {
+function inForm(source: ConstraintSource, prompts: Prompt[], form?: ReplyForm): ConstraintSource {
   if (source.kind === "grammar") return source;
-  if (source.kind === "schema") return { ...source, form };
-  return { ...source, form, tools: inWrittenOrder(source.tools, form?.callFormat) };
+  const texts = prompts.flatMap((prompt) =>
+    isChat(prompt)
+      ? prompt.messages.map(({ content }) => content)
+      : typeof prompt === "string"
+      ? prompt
+      : []
+  );
+  const formed = {
+    ...source,
+    form,
+    shownKeys: source.schema === undefined ? [] : shownKeys(texts),
+  };
+  if (formed.kind === "schema") return formed;
+  return { ...formed, tools: inWrittenOrder(formed.tools, form?.callFormat) };
 }
 
 /** Then all that a user's grammar allows would be taken for thinking, and the answer be empty. */

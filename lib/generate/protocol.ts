@@ -55,8 +55,8 @@ type Demand =
   | { kind: "tools"; tools: Tool[]; required: boolean; parallel: boolean; schema?: unknown }
     & Formed;
 
-/** Admission adds it from the chat template. */
-type Formed = { form?: ReplyForm };
+/** Admission adds these, from the chat template and from the prompt. */
+type Formed = { form?: ReplyForm; shownKeys?: string[] };
 
 export type Prompt = string | number[] | Chat;
 

@@ -157,8 +157,11 @@ export interface SchemasResult extends Tally {
 export interface SchemaSet extends Record<"schemas" | "accepted" | "outputs" | "invalid", number> {
   name: string;
   valid_instances: number;
-  /** Of those, the ones that can be written with their keys in some order, and in the given one. */
+  /** Of those, the ones that a prompt which holds them lets the model write, keys in some order. */
   written: number;
+  /** The same under any prompt. */
+  written_unprompted: number;
+  /** As `written`, with the keys in the given order. */
   written_as_given: number;
   invalid_instances: number;
   invalid_allowed: number;

@@ -7,6 +7,7 @@ import { parseExactJson } from "../../lib/base/exact_json.ts";
 import { digest } from "../../lib/base/files.ts";
 import { userPath } from "../../lib/base/paths.ts";
 import { progress } from "../../lib/base/progress.ts";
+import { shownKeys } from "../../lib/generate/grammar/shown_keys.ts";
 import { constraintProbe, validatorOf } from "../../lib/generate/grammar/testing.ts";
 import { Refusal } from "../../lib/generate/protocol.ts";
 import { LIMITS } from "../../lib/server/limits.ts";
@@ -23,6 +24,7 @@ const COUNTS = [
   "accepted",
   "valid_instances",
   "written",
+  "written_unprompted",
   "written_as_given",
   "invalid_instances",
   "invalid_allowed",
@@ -85,21 +87,28 @@ async function benchSets(
     if (Buffer.byteLength(JSON.stringify(schema)) > LIMITS.bodyBytes) return refuse("(too long)");
     const source = { kind: "schema" as const, schema };
     const texts = await probe.samples(source, samples);
-    const { takes, spell } = await probe.writer(source);
-    const verdicts = [...valid, ...invalid].map(({ data }) => {
-      const asGiven = takes(JSON.stringify(data));
-      return { asGiven, written: asGiven || spell(data) !== undefined };
-    });
-    set.accepted++;
-    for (const [at, { asGiven, written }] of verdicts.entries()) {
-      if (at < valid.length) {
-        set.written += Number(written);
-        set.written_as_given += Number(asGiven);
-      } else if (written) {
-        set.invalid_allowed++;
-        faults.push(`${file}: allows ${JSON.stringify(invalid[at - valid.length].data)}`);
-      }
+    const writes = ({ takes, spell }: Awaited<ReturnType<typeof probe.writer>>, data: unknown) =>
+      takes(JSON.stringify(data)) || spell(data) !== undefined;
+    const plain = await probe.writer(source);
+    /** For a prompt that holds this instance. */
+    const asked = (data: unknown) =>
+      probe.writer({ ...source, shownKeys: shownKeys([JSON.stringify(data)]) });
+    const own = { written: 0, written_unprompted: 0, written_as_given: 0 };
+    for (const { data } of valid) {
+      const isUnprompted = writes(plain, data);
+      const writer = isUnprompted ? plain : await asked(data);
+      own.written_unprompted += Number(isUnprompted);
+      own.written += Number(isUnprompted || writes(writer, data));
+      own.written_as_given += Number(writer.takes(JSON.stringify(data)));
     }
+    // More keys only allow more, so one writer with all of theirs is the hardest test.
+    const keys = new Set(invalid.flatMap(({ data }) => shownKeys([JSON.stringify(data)])));
+    const widest = await probe.writer({ ...source, shownKeys: [...keys] });
+    const allowed = invalid.filter(({ data }) => writes(widest, data));
+    set.accepted++;
+    for (const [count, value] of Object.entries(own)) set[count as keyof typeof own] += value;
+    set.invalid_allowed += allowed.length;
+    faults.push(...allowed.map(({ data }) => `${file}: allows ${JSON.stringify(data)}`));
     let isValid;
     try {
       isValid = validatorOf(schema);

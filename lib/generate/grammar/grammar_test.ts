@@ -237,13 +237,7 @@ const CASES: Record<string, [object, unknown[], unknown[]]> = {
     [{ p38: 1, p40: 1 }],
   ],
   "no undeclared keys": [pair, [{ a: 1 }], [{ a: 1, c: 1 }]],
-  "undeclared keys under a draft": [{ ...pair, $schema: DRAFT_4 }, [{ a: 1, c: 1 }, { c: 1 }], []],
-  "or beside definitions": [{ ...pair, definitions: {} }, [{ c: 1 }], []],
-  "none in a record": [{ ...pair, $schema: DRAFT_4, required: ["a", "b"] }, [], [{
-    a: 1,
-    b: 1,
-    c: 1,
-  }]],
+  "nor under a draft": [{ ...pair, $schema: DRAFT_4 }, [{ a: 1 }], [{ a: 1, c: 1 }]],
   "400 optional properties and a pattern of others": [
     {
       properties: Object.fromEntries(WIDE.map((name) => [name, whole])),

@@ -57,8 +57,8 @@ export class JsonValues {
   readonly #objects: Map<Formula, Properties>;
   readonly #items: Map<Formula, NextItem>;
 
-  constructor(private readonly solver: Solver, { isClosed = true } = {}) {
-    this.#layouts = new Layouts(solver, isClosed);
+  constructor(private readonly solver: Solver, shownKeys?: string[]) {
+    this.#layouts = new Layouts(solver, shownKeys);
     [this.#kinds, this.#objects, this.#items] = [solver.memo(), solver.memo(), solver.memo()];
   }
 

@@ -21,10 +21,10 @@ export class Layouts {
   readonly #wishes: Map<string, number>;
 
   /**
-   * An object gets no keys that its schema neither declares nor invites, if `isClosed` or if all
-   * that it declares are required.
+   * An object gets only the keys that its schema declares or invites. Unless all that it declares
+   * are required, it may also get `shownKeys`.
    */
-  constructor(private readonly solver: Solver, private readonly isClosed = true) {
+  constructor(private readonly solver: Solver, private readonly shownKeys: string[] = []) {
     [this.#drafts, this.#wishes] = [solver.memo(), solver.memo()];
   }
 
@@ -44,10 +44,10 @@ export class Layouts {
         ...new Set([...all.flatMap((s) => s.names ?? []), ...all.flatMap((s) => s.required)]),
       ];
       if (!styles.some((style) => style.names)) return { view, names };
-      const asked = solver.or([solver.among(names), ...all.map((style) => style.invited)]);
       const required = new Set(styles.flatMap((style) => style.required));
       const isRecord = styles.every((style) => (style.names ?? []).every((n) => required.has(n)));
-      if (!this.isClosed && !isRecord) return { view, names };
+      const named = solver.among(isRecord ? names : [...new Set([...names, ...this.shownKeys])]);
+      const asked = solver.or([named, ...all.map((style) => style.invited)]);
       const closed = solver.and([view, solver.members(solver.not(asked), FALSE)]);
       return { view: solver.isPossible(closed, "object") ? closed : view, names };
     });

@@ -36,16 +36,18 @@ export async function grammarOf(source: ConstraintSource, signal?: AbortSignal):
   return { start, work, unenforced: [...unenforced] };
 }
 
-async function schemaRule(schema: unknown, rules: Rules, solver: Solver): Promise<Expr> {
+async function schemaRule(
+  schema: unknown,
+  rules: Rules,
+  solver: Solver,
+  shownKeys?: string[],
+): Promise<Expr> {
   const param = PARAMS.schema;
   if (!isSchema(schema)) throw new Refusal("Give an object or a boolean", param);
   const document = await rules.run(() => new SchemaDocument(schema, param));
   const defer = (task: () => void) => rules.defer(task);
   const formula = await rules.run(() => readSchema(solver, document, { defer }));
-  // A list of wanted fields seldom says that it wants no others, and a model would go on adding
-  // them. These keywords mark a schema that was written to validate, which is taken at its word.
-  const isClosed = !["$schema", "definitions"].some((key) => Object.hasOwn(Object(schema), key));
-  const matcher = await rules.run(() => new JsonValues(solver, { isClosed }).matcher(formula));
+  const matcher = await rules.run(() => new JsonValues(solver, shownKeys).matcher(formula));
   if (!matcher) throw new Refusal(`No finite output fits ${param}`, param);
   return matching(() => matcher);
 }
@@ -57,7 +59,7 @@ async function replyRule(
 ): Promise<Expr> {
   const languages = new Languages();
   const solver = new Solver(languages);
-  const json = (schema: unknown) => schemaRule(schema, rules, solver);
+  const json = (schema: unknown) => schemaRule(schema, rules, solver, source.shownKeys);
   const text = (pattern: string) => textOf(languages.pattern(pattern));
   const { thinking, thinkingFormat = THINK, callFormat = "hermes" } = source.form ?? {};
   const { open, close, answerOpen } = thinkingFormat;
