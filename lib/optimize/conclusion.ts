@@ -192,8 +192,12 @@ function reasonsFor(
       );
     }
   }
-  if (baseline.precision !== "f32") {
-    reasons.push(`The baseline is ${name(baseline)}, since f32 is too large or was not given.`);
+  if (baseline.precision !== "f32" && baseline.method !== "exact") {
+    reasons.push(
+      `The baseline is ${
+        name(baseline)
+      }, since a form that loses nothing is too large or was not given.`,
+    );
   }
   return reasons;
 }

@@ -31,3 +31,9 @@ Deno.test("a wide gap that noise hides is no tie, and twins are told apart", () 
   assert.match(said("equal")[2], /ties with onnx q8 with --threads 2/);
   assert.equal(new Set(said("equal")).size, said("equal").length);
 });
+
+Deno.test("a baseline is explained only if it may have lost something", () => {
+  const last = (own) => conclude([{ ...f32, ...own }, q8], FASTEST).reasons.at(-1);
+  assert.doesNotMatch(last({ precision: "bf16", method: "exact" }), /The baseline is/);
+  assert.match(last({ precision: "f16", method: "nearest" }), /The baseline is onnx f16, since/);
+});
