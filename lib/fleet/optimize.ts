@@ -1,7 +1,8 @@
 import { InputError } from "../base/errors.ts";
-import { digest, readText } from "../base/files.ts";
+import { digest } from "../base/files.ts";
 import { optionsIn } from "../base/options.ts";
-import { homePath, userPath } from "../base/paths.ts";
+import { homePath } from "../base/paths.ts";
+import { exampleOptionsOf } from "../model/example_options.ts";
 import { readInputs } from "../optimize/inputs.ts";
 import { OPTIONS, type Options, parseOptions } from "../optimize/options.ts";
 import type { Result } from "../optimize/result.ts";
@@ -63,9 +64,12 @@ export async function optimizeFleet(options: Options, fleet: FleetOptions): Prom
 /** The options as they travel: each local file is checked, sent, and named by its contents. */
 export async function optimizeTask(options: Options, files: FileStore): Promise<Task> {
   const request = parseOptions(options);
-  await readInputs(request);
-  const { model: _, system_file, ...sent } = optionsIn(OPTIONS.shape, options);
-  if (system_file) sent.system = (await readText(userPath(system_file))).trim();
+  const { system } = await exampleOptionsOf(request);
+  await readInputs({ ...request, system });
+  const { model: _, system_file: _file, ...sent } = optionsIn(OPTIONS.shape, {
+    ...options,
+    system,
+  });
   for (const key of FILE_OPTIONS) sent[key] &&= await files.sendFile(sent[key]);
   sent.models = [];
   for (const model of request.models) {
