@@ -21,15 +21,15 @@ function exactShares(logits: Float32Array, controls: Sampling): number[] {
 
 const rows = fc.uniqueArray(fc.integer({ min: -300, max: 300 }), { minLength: 1, maxLength: 30 })
   .map((values) => Float32Array.from(values, (value) => value / 100));
+const controls = fc.record({
+  temperature: fc.constantFrom(0.3, 1, 2),
+  topK: fc.nat(12),
+  topP: fc.constantFrom(0, 0.3, 0.7, 0.95, 1),
+  minP: fc.constantFrom(0, 0, 0.2, 1),
+  seed: fc.nat(),
+});
 
 Deno.test("draws follow the distribution that a full sort gives", async () => {
-  const controls = fc.record({
-    temperature: fc.constantFrom(0.3, 1, 2),
-    topK: fc.nat(12),
-    topP: fc.constantFrom(0, 0.3, 0.7, 0.95, 1),
-    minP: fc.constantFrom(0, 0, 0.2, 1),
-    seed: fc.nat(),
-  });
   await fc.assert(
     fc.property(rows, controls, (logits, sampling) => {
       const [sampler, draws] = [new Sampler(sampling, [], []), 2000];
@@ -45,13 +45,6 @@ Deno.test("draws follow the distribution that a full sort gives", async () => {
 });
 
 Deno.test("under a grammar, a draw is that from a row in which all other tokens were masked first", async () => {
-  const controls = fc.record({
-    temperature: fc.constantFrom(0.3, 1, 2),
-    topK: fc.nat(12),
-    topP: fc.constantFrom(0, 0.3, 0.7, 0.95, 1),
-    minP: fc.constantFrom(0, 0, 0.2, 1),
-    seed: fc.nat(),
-  });
   const masks = fc.array(fc.boolean(), { minLength: 30, maxLength: 30 });
   await fc.assert(
     fc.property(rows, masks, controls, (row, allowed, sampling) => {

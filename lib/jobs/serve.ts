@@ -4,9 +4,9 @@ import { InputError, LimitError } from "../base/errors.ts";
 import { NAME, option, optionsIn, parseOptions, toggle, wholeNumber } from "../base/options.ts";
 import { note, warn } from "../base/progress.ts";
 import {
+  givenSettings,
   GPU_OPTIONS,
   SETTING_OPTIONS,
-  settingsOf,
   WORKLOAD_OPTIONS,
 } from "../measure/run_options.ts";
 import { lastModels } from "../optimize/choice.ts";
@@ -56,7 +56,6 @@ export async function serve(given: ServeJobOptions = {}, log?: Log): Promise<Ser
   checkTogether(options, hasBudget);
   const { targets = [], concurrency } = options;
   const list = (texts?: string | string[]) => texts === undefined ? undefined : [texts].flat();
-  const { threads: _, ...settings } = settingsOf(options);
   const own: ServeOptions = {
     embedder: options.embedder,
     names: list(options.name),
@@ -69,7 +68,7 @@ export async function serve(given: ServeJobOptions = {}, log?: Log): Promise<Ser
     slots: options.slots,
     concurrency,
     maxQueue: options.max_queue,
-    settings: { ...settings, threads: options.threads },
+    settings: givenSettings(options),
     speculate: options.speculation,
     // Under a budget, the search compresses the draft.
     draft: hasBudget ? undefined : options.draft,

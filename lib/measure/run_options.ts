@@ -1,6 +1,6 @@
 // The options that say how a model is run, and on what work. Several jobs share them.
 import { z } from "zod";
-import { option, wholeNumber } from "../base/options.ts";
+import { option, optionsIn, wholeNumber } from "../base/options.ts";
 import { usableThreads } from "../host/limits.ts";
 import {
   type EngineSettings,
@@ -63,15 +63,15 @@ export const GPU_OPTIONS = {
 
 type SettingOptions = z.output<z.ZodObject<typeof SETTING_OPTIONS & typeof GPU_OPTIONS>>;
 
+export function givenSettings(options: SettingOptions): Partial<EngineSettings> {
+  const { flash_attention: flash } = options;
+  return optionsIn(SETTINGS.shape, { ...options, flash_attention: flash && flash === "on" });
+}
+
 /** The settings that were given, over any that were `kept` with a choice. */
 export function settingsOf(
   options: SettingOptions,
   kept: Partial<EngineSettings> = {},
 ): EngineSettings {
-  const { flash_attention: flash } = options;
-  const all = { ...options, flash_attention: flash && flash === "on" };
-  const given = Object.entries(all).filter(([name, value]) =>
-    name in SETTINGS.shape && value !== undefined
-  );
-  return { threads: usableThreads(), ...kept, ...Object.fromEntries(given) };
+  return { threads: usableThreads(), ...kept, ...givenSettings(options) };
 }

@@ -1,3 +1,4 @@
+import { distance as editDistance } from "fastest-levenshtein";
 import { InputError } from "../base/errors.ts";
 
 /** Letters and digits only, and no brand: `NVIDIA H100-SXM` and `h100_sxm` are one name. */
@@ -38,17 +39,4 @@ export function requireNamed<T>(
   const item = findNamed(items, namesOf, name);
   if (!item) throw new InputError(unknownName(items.map(namesOf), name, kind));
   return item;
-}
-
-export function editDistance(a: string, b: string): number {
-  let previous = Array.from({ length: b.length + 1 }, (_, column) => column);
-  for (let row = 0; row < a.length; row++) {
-    const current = [row + 1];
-    for (let column = 0; column < b.length; column++) {
-      const swap = previous[column] + Number(a[row] !== b[column]);
-      current.push(Math.min(swap, previous[column + 1] + 1, current[column] + 1));
-    }
-    previous = current;
-  }
-  return previous[b.length];
 }

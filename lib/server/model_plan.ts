@@ -1,11 +1,12 @@
 // How one target is to be served: its variant, its draft, its slots and its settings.
+import { optionsIn } from "../base/options.ts";
 import { warn } from "../base/progress.ts";
 import { type EmbedderTarget, findEmbedder } from "../embed/target.ts";
 import { usableThreads } from "../host/limits.ts";
 import type { Outcome } from "../optimize/result.ts";
 import { keptSettings, type Serving, slotsOf } from "../optimize/serving.ts";
 import { type Target, targetName } from "../optimize/target.ts";
-import type { EngineSettings } from "../runtimes/engine.ts";
+import { type EngineSettings, SETTINGS } from "../runtimes/engine.ts";
 import { engineOf } from "../runtimes/registry.ts";
 import { exportedDraft, resolveDraft } from "../variant/draft.ts";
 import { resolveTarget, withEngine } from "../variant/target.ts";
@@ -42,7 +43,7 @@ export async function planModel(
   isAlone: boolean,
 ): Promise<ModelPlan> {
   const { name, serving, result } = target;
-  const flags = defined(options.settings ?? {});
+  const flags = optionsIn(SETTINGS.shape, options.settings ?? {});
   const { slots, sequences } = slotsOf(serving, options);
   const embedder = await findEmbedder(name);
   if (embedder) {
@@ -72,7 +73,7 @@ export async function planModel(
       threads: usableThreads(),
       ...kept && keptSettings(kept),
       ...flags,
-      ...defined({ threads }),
+      ...threads && { threads },
       sequences,
     });
     const { runtime, precision, prune } = variant;
@@ -120,10 +121,4 @@ function deployEmbedder(target: EmbedderTarget, flags: Partial<EngineSettings>):
       threads,
     },
   };
-}
-
-function defined<T extends object>(values: T): Partial<T> {
-  return Object.fromEntries(
-    Object.entries(values).filter(([, value]) => value !== undefined),
-  ) as Partial<T>;
 }
