@@ -81,8 +81,8 @@ Deno.test("a variant stored in format 1 still runs, and a newer format is refuse
     await resolveTarget(sample),
   );
   assert.ok(Math.abs(perplexity / SAMPLE_PERPLEXITY - 1) < 0.01, `${perplexity}`);
-  await Deno.writeTextFile(join(home.path, "variant.json"), '{"format": 2}');
-  await assert.rejects(resolveTarget(home.path), /variant format 2.*upgrade Lathe/);
+  await Deno.writeTextFile(join(home.path, "variant.json"), '{"format": 3}');
+  await assert.rejects(resolveTarget(home.path), /variant format 3.*upgrade Lathe/);
 });
 
 for (const runtime of [undefined, "onnx"]) {

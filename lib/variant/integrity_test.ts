@@ -72,7 +72,7 @@ Deno.test("a manifest of {} is damage, and one from a later release is left alon
   await assert.rejects(resolveTarget(path), /variant.json is damaged/);
   await compile(source, { precision: "q4" });
   assert.equal((await resolveTarget(path)).precision, "q4");
-  await Deno.writeTextFile(manifest, '{"format": 2}');
+  await Deno.writeTextFile(manifest, '{"format": 3}');
   await assert.rejects(compile(source, { precision: "q4" }), /upgrade Lathe/);
 });
 

@@ -7,8 +7,11 @@ import { userPath } from "../base/paths.ts";
 import { fileHash } from "../model/file_hash.ts";
 import type { Layout } from "../model/weights.ts";
 import { FORMATS, RUNTIME_NAME, type RuntimeName } from "../runtimes/registry.ts";
+import type { Task } from "../task/task.ts";
+import { TRAINED, type Trained } from "../train/course.ts";
 
-const VARIANT_FORMAT = 1;
+/** Only a variant with a task is written as 2, since a Lathe that reads 1 would serve it without. */
+const VARIANT_FORMAT = 2;
 export const MANIFEST = "variant.json";
 
 /** What to make of a model. */
@@ -37,10 +40,13 @@ export interface Variant extends Recipe {
   bytes: number;
   parameters: number;
   bits_per_weight: number;
-  /** Absent only for a given GGUF file whose architecture is not one of Lathe's families. */
+  /** Absent for an encoder, and for a given GGUF file that is not of one of Lathe's families. */
   layout?: Layout;
   /** As a draft, it guesses only among the first so many tokens. */
   head_tokens?: number;
+  /** What it was trained to do. A client then sends only the user's message. */
+  task?: Task;
+  trained?: Trained;
 }
 
 /** Absent in the first release's variants. */
@@ -63,9 +69,11 @@ export const VARIANT = z.object({
 });
 
 const MANIFEST_SCHEMA = VARIANT.loose().extend({
-  format: z.literal(VARIANT_FORMAT),
+  format: z.literal([1, VARIANT_FORMAT]),
   files: FILES.optional(),
   head_tokens: z.int().positive().optional(),
+  task: z.custom<Task>((task) => !!(task as Task)?.kind).optional(),
+  trained: TRAINED.optional(),
   /** The ids of the user's prompts that calibration read. */
   calibrated_on: z.array(z.string()).default([]),
   layout: z.custom<Layout>((layout) => Array.isArray((layout as Layout)?.shape?.layers)).optional(),
@@ -100,7 +108,7 @@ export async function writeManifest(
     files[file] = { bytes: statSync(path).size, sha256: await fileHash(path) };
   }
   const id = start + digest(files).slice(start.length);
-  const manifest = { format: VARIANT_FORMAT, id, ...variant, files };
+  const manifest = { format: variant.task ? VARIANT_FORMAT : 1, id, ...variant, files };
   await Deno.writeTextFile(join(folder, MANIFEST), JSON.stringify(manifest) + "\n");
   return id;
 }
