@@ -101,6 +101,8 @@ export interface Finish {
   firstTokenMs: number;
   /** From the first token to the last. */
   decodeMs: number;
+  /** From a variant that was trained for a task: the chance, 0 to 1, that the whole answer is right. */
+  confidence?: number;
 }
 
 export interface Delta {
