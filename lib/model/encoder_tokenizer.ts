@@ -1,0 +1,43 @@
+// An encoder's tokenizer, on Hugging Face's own library. The ports of it, in JavaScript and in
+// llama.cpp, normalize some scripts otherwise.
+import { Tokenizer } from "tokenizers";
+import { InputError, messageOf } from "../base/errors.ts";
+
+export interface EncodedText {
+  ids: number[];
+  /** For `text.slice`, so in UTF-16 units. The special tokens around a text have [0, 0]. */
+  offsets: [start: number, end: number][];
+}
+
+/** Never cuts or pads. A text that spells a special token gets that token, as in Transformers. */
+export interface EncoderTokenizer {
+  /** With the special tokens around the text. */
+  encode(text: string): Promise<EncodedText>;
+  /** Quicker, where no offsets are needed. `framed` adds the special tokens around the text. */
+  ids(text: string, framed?: boolean): Promise<number[]>;
+}
+
+/** @param json The contents of a tokenizer.json. */
+export function encoderTokenizer(json: object, model: string): EncoderTokenizer {
+  let tokenizer: Tokenizer;
+  try {
+    tokenizer = Tokenizer.fromString(JSON.stringify({ ...json, truncation: null, padding: null }));
+  } catch (error) {
+    throw new InputError(`Cannot use the tokenizer of ${model}: ${messageOf(error)}`);
+  }
+  const encode = (text: string, addSpecialTokens: boolean) =>
+    tokenizer.encode(text, null, { addSpecialTokens });
+  return {
+    async encode(text) {
+      const encoding = await encode(text, true);
+      // The library counts code points.
+      const units = [0];
+      for (const character of text) units.push(units.at(-1)! + character.length);
+      return {
+        ids: encoding.getIds(),
+        offsets: encoding.getOffsets().map(([start, end]) => [units[start], units[end]]),
+      };
+    },
+    ids: async (text, framed = false) => (await encode(text, framed)).getIds(),
+  };
+}
