@@ -2,13 +2,18 @@ import { partialMatch, type ReplyPart, type ReplySplitter } from "../chat/reply_
 
 /** Turns token bytes into text, holding back what may yet become a character or a stop string. */
 export class TextStream {
-  stopped = false;
+  /** The stop string that ended the text. */
+  stoppedBy?: string;
   readonly #decoder = new TextDecoder("utf-8", { ignoreBOM: true });
   #held = "";
   #betweenCharacters = true;
 
   /** With `reply`, stop strings count only in its text, and not in its thinking or calls. */
   constructor(private readonly stops: readonly string[], private readonly reply?: ReplySplitter) {}
+
+  get stopped(): boolean {
+    return this.stoppedBy !== undefined;
+  }
 
   /** The text that is now safe to send. With `mayStop` off, stop strings pass as text. */
   push(bytes: Uint8Array, mayStop = true): string {
@@ -37,10 +42,9 @@ export class TextStream {
     let [stopAt, kept] = [Infinity, 0];
     for (const stop of this.stops) {
       const at = mayStop ? text.indexOf(stop) : -1;
-      if (at >= 0) stopAt = Math.min(stopAt, at);
+      if (at >= 0 && at < stopAt) [stopAt, this.stoppedBy] = [at, stop];
       kept = Math.max(kept, partialMatch(text, stop));
     }
-    this.stopped = stopAt < Infinity;
     this.#held = this.stopped ? "" : text.slice(text.length - kept);
     return text.slice(0, this.stopped ? stopAt : text.length - kept);
   }
