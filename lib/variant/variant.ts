@@ -7,7 +7,7 @@ import { userPath } from "../base/paths.ts";
 import { fileHash } from "../model/file_hash.ts";
 import type { Layout } from "../model/weights.ts";
 import { FORMATS, RUNTIME_NAME, type RuntimeName } from "../runtimes/registry.ts";
-import type { Task } from "../task/task.ts";
+import { TASK, type Task } from "../task/task.ts";
 import { TRAINED, type Trained } from "../train/course.ts";
 
 /** Only a variant with a task is written as 2, since a Lathe that reads 1 would serve it without. */
@@ -72,7 +72,7 @@ const MANIFEST_SCHEMA = VARIANT.loose().extend({
   format: z.literal([1, VARIANT_FORMAT]),
   files: FILES.optional(),
   head_tokens: z.int().positive().optional(),
-  task: z.custom<Task>((task) => !!(task as Task)?.kind).optional(),
+  task: TASK.optional(),
   trained: TRAINED.optional(),
   /** The ids of the user's prompts that calibration read. */
   calibrated_on: z.array(z.string()).default([]),
