@@ -43,6 +43,20 @@ export async function withRetries<T>(label: string, request: () => Promise<T>): 
   }
 }
 
+export interface PullProgress {
+  file: string;
+  /** The file's checksum, as its source gives it. */
+  digest: string;
+  doneBytes: number;
+  totalBytes: number;
+}
+
+export interface PullOptions {
+  /** What has arrived stays, and the next pull goes on from it. */
+  signal?: AbortSignal;
+  onProgress?: (progress: PullProgress) => void;
+}
+
 export interface Download {
   url: string;
   headers: Record<string, string>;

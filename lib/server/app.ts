@@ -9,6 +9,8 @@ import { APIS, USUAL_ERRORS } from "./apis.ts";
 import { ApiError, invalid } from "./errors.ts";
 import { garbageLimiter } from "./garbage.ts";
 import { type Access, checkCaller, keysOf, requireKey } from "./guard.ts";
+import { ModelPool } from "./pool/pool.ts";
+import { shuttingDown } from "./pool/served_model.ts";
 
 /** Monitors ask for these all day, and would bury everything else. */
 const UNLOGGED = ["/health", "/metrics"];
@@ -17,18 +19,20 @@ const LOGGED_PATH_CHARACTERS = 200;
 /** Takes one structured entry. No entry holds a prompt, an answer or a key. */
 export type Log = (event: string, fields: Record<string, unknown>) => void;
 
-export interface AppOptions extends Access, Omit<Served, "needsKey"> {
+export interface AppOptions extends Access, Omit<Served, "needsKey" | "pool" | "models"> {
+  pool?: ModelPool;
+  models?: Served["models"];
   log?: Log;
 }
 
 export function createApp(options: AppOptions): OpenAPIHono {
-  const { models, corsOrigins = [], log = () => {} } = options;
+  const { pool = new ModelPool(options.models!), corsOrigins = [], log = () => {} } = options;
   const keys = keysOf(options);
   const app = new OpenAPIHono();
 
-  if (models.some(({ options }) => options.memoryLimited)) {
+  if (pool.memoryLimited) {
     const limitGarbage = garbageLimiter();
-    for (const model of models) model.on("report", limitGarbage);
+    pool.watch((model) => model.on("report", limitGarbage));
     app.use((_, next) => (limitGarbage(), next()));
   }
   app.use(requestId({ headerName: "X-Request-ID", limitLength: 64 }));
@@ -64,16 +68,15 @@ export function createApp(options: AppOptions): OpenAPIHono {
   }
   if (keys.length) app.use(requireKey(keys));
   app.use(async (c, next) => {
-    if (options.draining?.aborted && c.req.method === "POST") {
-      throw new ApiError(503, "shutting_down", "The server is shutting down");
-    }
+    if (options.draining?.aborted && c.req.method === "POST") throw shuttingDown();
     await next();
   });
+  app.use(pool.middleware);
 
   const errorFormats = new Map<string, ErrorFormat>();
   for (const { addRoutes, errors } of APIS) {
     const [routes, definitions] = [app.routes.length, app.openAPIRegistry.definitions.length];
-    addRoutes(app, { ...options, needsKey: keys.length > 0 });
+    addRoutes(app, { ...options, pool, models: pool.pinned, needsKey: keys.length > 0 });
     for (const { path } of app.routes.slice(routes)) errorFormats.set(path, errors);
     const content = { "application/json": { schema: errors.schema } };
     for (const each of app.openAPIRegistry.definitions.slice(definitions)) {
@@ -97,8 +100,10 @@ export function createApp(options: AppOptions): OpenAPIHono {
     if (error.status === 429 || error.status === 503) c.header("Retry-After", "1");
     return c.json((errorFormats.get(routePath(c, -1)) ?? USUAL_ERRORS).body(error), error.status);
   });
-  for (const model of models) {
-    model.on("crash", (cause) => log("engine_crashed", { model: model.options.name, cause }));
-  }
+  pool.watch((model) =>
+    model.on("crash", (cause) => log("engine_crashed", { model: model.options.name, cause }))
+  );
+  pool.on("load", ({ options }) => log("loading", { model: options.name }));
+  pool.on("unload", ({ options }) => log("unloaded", { model: options.name }));
   return app;
 }

@@ -49,10 +49,32 @@ export function requireKey(keys: readonly string[]): MiddlewareHandler {
     const key = givenKeys(c).find((key) => expected.some((own) => timingSafeEqual(own, hash(key))));
     if (key === undefined && c.req.path !== "/health") {
       c.header("WWW-Authenticate", c.req.path === "/docs" ? 'Basic realm="Lathe"' : "Bearer");
-      throw new ApiError(401, "invalid_api_key", "Send the API key as Authorization: Bearer KEY");
+      throw new ApiError(
+        401,
+        "invalid_api_key",
+        "Send the API key as Authorization: Bearer KEY, or as X-API-Key",
+      );
     }
     await next();
   };
+}
+
+/**
+ * For a request that changes what is on this machine's disk. With a key, the guard has checked that.
+ * Without, neither a page that `--cors-origin` lets in nor a client behind a proxy will do.
+ */
+export function requireOwner(c: Context, { needsKey }: { needsKey: boolean }): void {
+  // A call from within this process has no socket.
+  const address = c.env?.incoming ? c.env.incoming.socket.remoteAddress ?? "" : "localhost";
+  const host = c.req.header("host") ?? new URL(c.req.url).host;
+  const origin = c.req.header("origin");
+  const isLocal = isLoopback(address.replace(/^::ffff:/, "")) &&
+    /^(localhost|[\d.]+|\[[\da-f:]+\])(:\d+)?$/i.test(host) &&
+    (origin === undefined || URL.parse(origin)?.host === host.toLowerCase()) &&
+    !["forwarded", "x-forwarded-for", "x-real-ip"].some((name) => c.req.header(name));
+  if (needsKey || isLocal) return;
+  const message = "Only a program on the server's own machine may do this, unless it has --api-key";
+  throw new ApiError(403, "not_owner", message);
 }
 
 /**

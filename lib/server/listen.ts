@@ -17,10 +17,10 @@ export interface Listener extends AsyncDisposable {
 
 /** Disposal waits for the answers that are under way. */
 export async function listen(
-  handle: (request: Request) => unknown,
+  handle: (request: Request, env: object) => unknown,
   { host, port, stallMs = LIMITS.stallMs }: { host: string; port: number; stallMs?: number },
 ): Promise<Listener> {
-  const answer = getRequestListener((request) => handle(request), { overrideGlobalObjects: false });
+  const answer = getRequestListener(handle, { overrideGlobalObjects: false });
   let underWay = 0;
   const server = createServer({ keepAliveTimeout: KEEP_ALIVE_MS }, (request, response) => {
     underWay++;

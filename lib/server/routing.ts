@@ -13,7 +13,7 @@ import { nameIgnored, screenFields } from "./unknown_fields.ts";
 const DRAINED_BYTES = 64 * LIMITS.bodyBytes;
 
 interface Route<Body extends z.ZodType, Answer extends z.ZodType> {
-  method: "get" | "post";
+  method: "get" | "post" | "delete";
   path: string;
   summary: string;
   tag: string;

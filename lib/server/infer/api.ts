@@ -4,7 +4,6 @@ import { ReplyReader, wholeReply } from "../../chat/reply.ts";
 import { TIMINGS, totals, wholeChoices } from "../answer.ts";
 import { CONTROLS, JSON_SCHEMA, TOKEN_COUNT } from "../controls.ts";
 import { generate } from "../generate.ts";
-import { exampleModel, findModel } from "../pool/find_model.ts";
 import { route } from "../routing.ts";
 import type { Served } from "../api.ts";
 
@@ -32,7 +31,7 @@ const ANSWER = z.object({
   timings: TIMINGS,
 });
 
-export function addInferRoute(app: OpenAPIHono, { models }: Served): void {
+export function addInferRoute(app: OpenAPIHono, { pool }: Served): void {
   route(app, {
     method: "post",
     path: "/infer",
@@ -40,14 +39,14 @@ export function addInferRoute(app: OpenAPIHono, { models }: Served): void {
     tag: "Lathe",
     body: REQUEST,
     example: {
-      model: exampleModel(models),
+      model: pool.exampleName(),
       prompt: "What is the capital of France?",
       max_tokens: 32,
     },
     lenient: true,
     answer: ANSWER,
   }, async (c, body) => {
-    const model = findModel(models, body.model);
+    const model = await pool.use(c, body.model);
     const format = body.format ?? "raw";
     const schema = format === "raw" ? undefined : format === "json" ? { type: "object" } : format;
     const isProse = schema === undefined && !body.grammar;

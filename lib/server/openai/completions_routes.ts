@@ -6,7 +6,7 @@ import { chatOf, schemaOf } from "./chat.ts";
 import { invalid } from "../errors.ts";
 import { generate, generateChat } from "../generate.ts";
 import { eventStream } from "../event_stream.ts";
-import { exampleModel, findModel } from "../pool/find_model.ts";
+import type { ModelPool } from "../pool/pool.ts";
 import { OPENAI_ERRORS } from "./errors.ts";
 import { chatChoice, chatChunks, completionChoices, newId } from "./choices.ts";
 import { CHAT, CHAT_CHUNK, CHAT_REQUEST, COMPLETION } from "./schemas.ts";
@@ -19,19 +19,19 @@ import { slicedJson } from "../sliced_json.ts";
 const COMPLETION_TOKENS = 16;
 const tag = "OpenAI";
 
-export function addCompletionsRoutes(app: OpenAPIHono, models: readonly ServedModel[]): void {
+export function addCompletionsRoutes(app: OpenAPIHono, pool: ModelPool): void {
   route(app, {
     method: "post",
     path: "/v1/completions",
     summary: "Continue a text",
     tag,
     body: COMPLETION_REQUEST,
-    example: { model: exampleModel(models), prompt: "The capital of France is" },
+    example: { model: pool.exampleName(), prompt: "The capital of France is" },
     lenient: true,
     answer: COMPLETION,
     event: COMPLETION,
   }, async (c, body) => {
-    const model = findModel(models, body.model);
+    const model = await pool.use(c, body.model);
     const { prompt, n, echo, logprobs } = body;
     const several = Array.isArray(prompt) && prompt.length > 0 && typeof prompt[0] !== "number";
     const schema = schemaOf(body.response_format);
@@ -59,7 +59,7 @@ export function addCompletionsRoutes(app: OpenAPIHono, models: readonly ServedMo
     tag,
     body: CHAT_REQUEST,
     example: {
-      model: exampleModel(models),
+      model: pool.exampleName(),
       messages: [{ role: "user", content: "What is the capital of France?" }],
       max_tokens: 32,
     },
@@ -67,7 +67,7 @@ export function addCompletionsRoutes(app: OpenAPIHono, models: readonly ServedMo
     answer: CHAT,
     event: CHAT_CHUNK,
   }, async (c, body) => {
-    const model = findModel(models, body.model);
+    const model = await pool.use(c, body.model);
     if (body.top_logprobs && !body.logprobs) {
       throw invalid("top_logprobs needs logprobs set to true", "top_logprobs");
     }

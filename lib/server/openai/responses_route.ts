@@ -5,19 +5,18 @@ import { isKept } from "../controls.ts";
 import { ApiError } from "../errors.ts";
 import { eventStream } from "../event_stream.ts";
 import { generateChat } from "../generate.ts";
-import { exampleModel, findModel } from "../pool/find_model.ts";
+import type { ModelPool } from "../pool/pool.ts";
 import { cacheScope } from "../guard.ts";
 import { heldCharacters, KEPT } from "../limits.ts";
 import { chatOfResponse } from "./responses_input.ts";
 import { ResponseWriter } from "./responses_output.ts";
 import { RESPONSE, RESPONSE_EVENT, RESPONSE_REQUEST } from "./responses_schemas.ts";
 import { route } from "../routing.ts";
-import type { ServedModel } from "../pool/served_model.ts";
 import { TextCache } from "../text_cache.ts";
 
-export function addResponsesRoute(app: OpenAPIHono, models: readonly ServedModel[]): void {
+export function addResponsesRoute(app: OpenAPIHono, pool: ModelPool): void {
   // By default the AI SDK sends an earlier answer as a reference, so it could not take two turns.
-  const { items } = heldCharacters(models.some(({ options }) => options.memoryLimited));
+  const { items } = heldCharacters(pool.memoryLimited);
   const recentItems = new TextCache(KEPT.items, items);
   route(app, {
     method: "post",
@@ -26,7 +25,7 @@ export function addResponsesRoute(app: OpenAPIHono, models: readonly ServedModel
     tag: "OpenAI",
     body: RESPONSE_REQUEST,
     example: {
-      model: exampleModel(models),
+      model: pool.exampleName(),
       input: "What is the capital of France?",
       max_output_tokens: 32,
     },
@@ -34,7 +33,7 @@ export function addResponsesRoute(app: OpenAPIHono, models: readonly ServedModel
     answer: RESPONSE,
     event: RESPONSE_EVENT,
   }, async (c, body) => {
-    const model = findModel(models, body.model);
+    const model = await pool.use(c, body.model);
     const scope = cacheScope(c, body.cache_salt);
     const generation = await generateChat(c, model, body, {
       chat: chatOfResponse(body, (id) => recentItems.get(scope + id)),

@@ -157,8 +157,10 @@ export const MODEL = z.object({
   owned_by: z.string(),
   runtime: z.string(),
   precision: z.string(),
-  prune: z.number(),
-  threads: z.int(),
+  kind: z.string(),
+  loaded: z.boolean(),
+  prune: z.number().optional(),
+  threads: z.int().optional(),
   draft: z.string().optional().describe("The model that guesses ahead for it"),
   context_tokens: z.int().nullable(),
 });

@@ -7,13 +7,14 @@ import { ApiError, cancelled, invalid } from "../errors.ts";
 import { Exchange } from "./exchange.ts";
 import type { HostInfo, HostReport, HostRequest, Launch, ModelHost } from "./host.ts";
 import { heldCharacters, LIMITS } from "../limits.ts";
+import type { Offer } from "./offer.ts";
 import { cacheKey, type Recording, ResponseCache } from "./response_cache.ts";
 
 /** A crash this soon after a start doubles the pause before the next one, up to the same time. */
 const STABLE_MS = 10_000;
 const FIRST_PAUSE_MS = 100;
 
-export type ModelKind = "language" | "embedding";
+export type ModelKind = "language" | "embedding" | "reranking";
 export type RequestOutcome = "completed" | "cached" | "cancelled" | "refused" | "failed";
 
 /** What is served under a name. */
@@ -40,6 +41,9 @@ export interface ServedModelOptions {
   maxQueue: number;
   /** Bounds the size of the waiting requests too, and never holds two engines at once. */
   memoryLimited?: boolean;
+  /** The most that it takes, if it shares a limit with models that are loaded on demand. */
+  memoryBytes?: number;
+  about?: Partial<Offer>;
 }
 
 export interface Generation {
@@ -187,7 +191,7 @@ export class ServedModel extends EventEmitter<Events> {
   async close(): Promise<void> {
     this.#closing.abort();
     await Promise.all([...this.#instances].map((instance) => {
-      this.#drop(instance, new ApiError(503, "shutting_down", "The server is shutting down"));
+      this.#drop(instance, shuttingDown());
       return instance.host.then((host) => host.close(), () => {});
     }));
   }
@@ -306,7 +310,11 @@ export class ServedModel extends EventEmitter<Events> {
   }
 }
 
-function unavailable(error: unknown): ApiError {
+export function shuttingDown(): ApiError {
+  return new ApiError(503, "shutting_down", "The server is shutting down");
+}
+
+export function unavailable(error: unknown): ApiError {
   return new ApiError(503, "model_unavailable", `The model did not load: ${messageOf(error)}`);
 }
 
