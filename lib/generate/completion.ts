@@ -184,6 +184,7 @@ export class Completion {
       delta.text += this.#stream.flush();
       delta.finish = {
         reason: this.finishReason,
+        stop: this.#stream.stoppedBy,
         tokens: this.generated,
         cachedTokens: this.#cachedTokens,
         queueMs: this.#startedMs! - arrivedMs,

@@ -62,7 +62,7 @@ export type Prompt = string | number[] | Chat;
 
 export interface GenerationRequest extends CacheUse {
   prompts: Prompt[];
-  /** Completions for each prompt. Default 1. */
+  /** Completions for each prompt. Default 1. Zero only counts the prompts' tokens. */
   n?: number;
   /** Default: until the context is full. Zero only reads the prompt. */
   maxTokens?: number;
@@ -94,6 +94,8 @@ export interface TokenLogprob {
 
 export interface Finish {
   reason: FinishReason;
+  /** The stop string that ended it. */
+  stop?: string;
   tokens: number;
   cachedTokens: number;
   queueMs: number;

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import type { Tokenizer } from "../model/tokenizer.ts";
+import type { Task } from "../task/task.ts";
 import type { EngineName } from "./registry.ts";
 
 export type { EngineName };
@@ -11,6 +12,8 @@ export interface Feed {
   tokens: readonly number[];
   /** Which of the tokens get a row of logits. The head is costly, so ask for no more than needed. */
   logits: "none" | "last" | "all";
+  /** These get their logits even from a head that is cut. */
+  headTokens?: readonly number[];
 }
 
 /** A model with a key/value cache. One call at a time: await each step before the next call. */
@@ -37,8 +40,8 @@ export interface Engine extends AsyncDisposable {
   truncate(sequence: number, tokens: number): void;
   /** Replaces what `to` holds with the first `tokens` tokens of `from`, without computing them. */
   fork(from: number, to: number, tokens: number): void;
-  /** For a draft: from now on only the first `tokens` logits are computed, and the rest are very low. */
-  cutHead?(tokens: number): void;
+  /** From now on only the `first` logits and those of `others` are computed. The rest are very low. */
+  cutHead?(first: number, others?: readonly number[]): void;
 }
 
 export const MAX_SEQUENCES = 128;
@@ -75,6 +78,8 @@ export const COMPUTES_NAN = "computes NaN, so its weights are damaged or overflo
 export interface LoadedModel extends AsyncDisposable {
   engine: Engine;
   tokenizer: Tokenizer;
+  /** What it was trained for. A generator applies it to every request. */
+  task?: Task;
 }
 
 /** Refuses a step before it touches the cache, where native code would abort or misread. */
