@@ -56,6 +56,11 @@ export class ReplySplitter {
     return this.#state === "thinking";
   }
 
+  /** No thinking can follow. */
+  get hasBegunAnswer(): boolean {
+    return this.#state !== "start" && this.#state !== "thinking";
+  }
+
   /** Holds back what may yet become a marker. If the reply is cut off there, that is markup. */
   split(text: string, end?: ReplyEnd): ReplyPart[] {
     this.#held += text;
