@@ -15,13 +15,13 @@ const FIELD = z.object({
    * - spans: a list of parts of the message, in its order, each in one of `frames`.
    */
   kind: z.enum(["label", "labels", "span", "spans"]),
-  /** As JSON text. An empty one means that the key is left out. */
+  /** As JSON text. An empty one leaves the key out, and `{}` holds the fields that follow. */
   values: z.array(z.string()),
   /** The JSON text before and after a span in a list. There is a pair for each type of entity. */
   frames: z.array(z.tuple([z.string(), z.string()])).optional(),
   /** How a span is written. Default: as the message has it. */
   spelling: z.enum(["lower", "upper", "title", "number"]).optional(),
-  /** What stands for a list with nothing in it, as in `values`. Default: `[]`. */
+  /** What stands for a list with nothing in it, as in `values`. None, if no example has one. */
   empty: z.string().optional(),
   /** The list is one string, with this between its items. */
   separator: z.string().optional(),
@@ -44,8 +44,12 @@ export const TASK = z.object({
   fields: z.array(FIELD).optional(),
   /** How the examples lay JSON out: a space after each comma and colon, or this indent. */
   layout: z.object({ spaced: z.boolean().optional(), indent: z.string().optional() }).optional(),
-  /** A value for each field, which together fit a given schema, should no better answer fit it. */
+  /** A value for each field, which together fit the schema, should no better answer fit it. */
   fallback: z.array(z.string()).optional(),
+  /** A decoder's: the most tokens that an answer should need, beyond the length of its message. */
+  answerTokens: z.int().positive().optional(),
+  /** A decoder's head scores only the `first` tokens, the `others`, and those of the message. */
+  head: z.object({ first: z.int().positive(), others: z.array(z.int().min(0)) }).optional(),
   /** From the log odds that the model gives its whole answer to those of its being right. */
   calibration: z.object({ slope: z.number(), intercept: z.number() }).optional(),
 });
