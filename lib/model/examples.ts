@@ -257,7 +257,7 @@ function isUsers(turn: unknown): boolean {
   return isJsonObject(turn) && (turn.role === "user" || turn.from === "human");
 }
 
-function answerOf(
+export function answerOf(
   value: unknown,
   mayList: boolean,
 ): Pick<Example, "expected" | "answer"> | undefined {

@@ -1,4 +1,4 @@
-/** For tests and benchmarks: finds the order of keys in which a grammar takes a value. */
+/** Finds the order of keys in which a grammar takes a value. */
 import { Buffer } from "node:buffer";
 import { isJsonObject } from "../../base/exact_json.ts";
 import { after, type Matcher } from "./matcher.ts";
