@@ -3,6 +3,7 @@ import { progress } from "../base/progress.ts";
 import { withEngine } from "../variant/target.ts";
 import type { Variant } from "../variant/variant.ts";
 import type { EngineSettings } from "../runtimes/engine.ts";
+import { engineOf, ENGINES } from "../runtimes/registry.ts";
 import { availableMemoryBytes } from "../host/limits.ts";
 import { type HostLoad, watchLoad } from "../host/load.ts";
 import { knownHost } from "../host/profile.ts";
@@ -45,8 +46,6 @@ export interface RaceResult {
 const MIN_ROUNDS = 3;
 /** By then a gap that is still unclear is too small to matter. */
 const MAX_ROUNDS = 20;
-/** Lets the threads of the last entrant stop spinning. llama.cpp's go on for tens of milliseconds. */
-const PAUSE_MS = 80;
 
 /** Times entrants in turns until their ranking is clear, and stores the results. */
 export async function race(
@@ -96,27 +95,38 @@ interface Finish {
   costs: number[];
 }
 
+interface Lane {
+  timed: TimedProcess;
+  rounds: Round[];
+  costs: number[];
+  weight: number;
+  /** The wait after its turn, so that its threads take no time from the next entrant. */
+  spinMs: number;
+}
+
 async function runHeat(
   entrants: readonly Entrant[],
   workload: Workload,
   limitMs: number,
 ): Promise<Finish[]> {
   await using processes = new AsyncDisposableStack();
-  const lanes: { timed: TimedProcess; rounds: Round[]; costs: number[]; weight: number }[] = [];
+  const lanes: Lane[] = [];
   for (const { variant, settings, weight = 1 } of entrants) {
     const timed = processes.use(await TimedProcess.start(variant, settingsFor(settings, workload)));
     await timed.prepare(workload);
-    lanes.push({ timed, rounds: [], costs: [], weight });
+    const spinMs = settings.threads > 1 ? ENGINES[engineOf(variant.runtime, settings)].spinMs : 0;
+    await sleep(spinMs);
+    lanes.push({ timed, rounds: [], costs: [], weight, spinMs });
   }
   using bar = progress("Timing", limitMs);
   const loadSince = watchLoad();
   const startMs = performance.now();
   for (let done = 1; done <= MAX_ROUNDS; done++) {
     // The order turns about, so that a steady drift favours no one.
-    for (const { timed, rounds, costs, weight } of done % 2 ? lanes : lanes.toReversed()) {
+    for (const { timed, rounds, costs, weight, spinMs } of done % 2 ? lanes : lanes.toReversed()) {
       const turnMs = performance.now();
-      await sleep(PAUSE_MS);
       rounds.push(await timed.round());
+      await sleep(spinMs);
       costs.push(weight * rounds.at(-1)!.decodeMs);
       bar.advance(performance.now() - turnMs);
     }

@@ -54,6 +54,7 @@ const ONNX: Format = {
 
 const LATHE: EngineKind<RuntimeName> = {
   format: "gguf",
+  spinMs: 2,
   async whyNot({ path, layout }, settings) {
     if (settings.flash_attention === false) return "only llama.cpp can switch flash attention off";
     const { whyNotNative, whyNotNativeLayout } = await import("./native/load.ts");
@@ -69,6 +70,7 @@ const LATHE: EngineKind<RuntimeName> = {
 const LLAMA_CPP: EngineKind<RuntimeName> = {
   format: "gguf",
   roundsActivations: true,
+  spinMs: 80,
   whyNot: (_, { cache_type, flash_attention }) =>
     Promise.resolve(
       cache_type === "q8_0" && flash_attention === false &&
@@ -82,6 +84,7 @@ const LLAMA_CPP: EngineKind<RuntimeName> = {
 
 const ONNX_RUNTIME: EngineKind<RuntimeName> = {
   format: "onnx",
+  spinMs: 4,
   whyNot: (_, { gpu_layers = 0, cache_type = "f32", flash_attention }) =>
     Promise.resolve(
       (![0, "auto"].includes(gpu_layers) || cache_type !== "f32" || !!flash_attention) &&

@@ -32,6 +32,8 @@ export interface EngineKind<FormatName> {
   format: FormatName;
   /** Whether, on a CPU, it rounds activations to 16 bits where the weights have 16. */
   roundsActivations?: boolean;
+  /** How long after a step its idle threads have surely stopped spinning. */
+  spinMs: number;
   /** A clause, if it cannot run a model in this way. One that is not built yet has no `path`. */
   whyNot(model: Partial<StoredModel>, settings: EngineSettings): Promise<string | false | void>;
   load(model: StoredModel, settings: EngineSettings): Promise<LoadedModel>;
