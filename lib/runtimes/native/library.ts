@@ -1,11 +1,17 @@
 // Compiles kernels/ for this machine and loads the result.
+import { dirname } from "node:path";
 import { fileURLToPath } from "node:url";
 import { readCString } from "../../base/c_struct.ts";
 import { InputError } from "../../base/errors.ts";
+import { shippedPath } from "../../base/paths.ts";
 import { compileLibrary } from "../../host/c_compiler.ts";
 import { FUNCTIONS } from "./abi.ts";
 
 export const KERNELS_SOURCE = fileURLToPath(new URL("kernels/engine.c", import.meta.url));
+const KERNELS = {
+  source: KERNELS_SOURCE,
+  folders: [dirname(KERNELS_SOURCE), shippedPath("lib", "math")],
+};
 
 /** The compiler's flags for each vector path, fastest first. */
 export const VECTOR_PATHS = {
@@ -40,7 +46,7 @@ export function openLibrary(file: string): Library {
 }
 
 export async function runnablePaths(): Promise<VectorPath[]> {
-  return ALSO_RUNS[openLibrary(await compileLibrary({ source: KERNELS_SOURCE })).path];
+  return ALSO_RUNS[openLibrary(await compileLibrary(KERNELS)).path];
 }
 
 /** By default the best path that the CPU has, unless `LATHE_VECTORS` names another. */
@@ -50,5 +56,5 @@ export async function loadLibrary(path = Deno.env.get("LATHE_VECTORS")): Promise
     throw new InputError(`LATHE_VECTORS is "${path}", and this CPU runs ${paths.join(", ")}`);
   }
   const flags = path && path !== paths[0] ? VECTOR_PATHS[path as VectorPath] : undefined;
-  return openLibrary(await compileLibrary({ source: KERNELS_SOURCE, flags }));
+  return openLibrary(await compileLibrary({ ...KERNELS, flags }));
 }

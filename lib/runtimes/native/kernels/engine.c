@@ -1,10 +1,10 @@
 // The kernels of Lathe's engine, compiled as one unit. TypeScript checks every size, owns every
 // buffer and decides the order of the calls: nothing here knows a model.
-#include "system.h"
+#include "../../../math/system.h"
 #include "vector.h"
 #include "layout.h"
 
-#include "pool.c"
+#include "../../../math/pool.c"
 #include "pack.c"
 #include "tile.c"
 #include "product.c"

@@ -5,8 +5,10 @@
 
 #define MAX_THREADS 1024
 #define LINE_BYTES 64
+#ifndef SPIN_NS
 // Long enough to span the sampling between two steps.
 #define SPIN_NS 500000
+#endif
 
 typedef void Job(const void *task, int index);
 typedef struct Pool Pool;
