@@ -51,3 +51,7 @@ export function formatDuration(seconds: number): string {
 export function formatPercent(share: number, digits = 1): string {
   return `${(share * 100).toFixed(digits).replace(/^-(?=[0.]+$)/, "")}%`;
 }
+
+export function counted(count: number, noun: string): string {
+  return `${count.toLocaleString("en-US")} ${noun}${count === 1 ? "" : "s"}`;
+}

@@ -9,8 +9,10 @@ import {
   SHARE,
   wholeNumber,
 } from "../base/options.ts";
-import { readQuestions } from "../measure/accuracy.ts";
-import { answersFrom, answersOn } from "../measure/answering.ts";
+import { formatPercent } from "../base/units.ts";
+import { mean } from "../math/stats.ts";
+import { type Question, readQuestions } from "../measure/accuracy.ts";
+import { type Answer, answersFrom, answersOn } from "../measure/answering.ts";
 import { endpointOf, isServerUrl, TIMEOUT_OPTIONS } from "../measure/chat_client.ts";
 import { type Miss, missesOf } from "../measure/gate.ts";
 import { grader } from "../measure/grading.ts";
@@ -23,6 +25,7 @@ import { findTarget, type Target } from "../optimize/target.ts";
 import { COMPUTES_NAN, MAX_TOKENS } from "../runtimes/engine.ts";
 import { engineOf } from "../runtimes/registry.ts";
 import { calibratedOn } from "../variant/calibration_rows.ts";
+import { taskOf, trainedOn } from "../variant/student.ts";
 import { resolveTarget, withEngine } from "../variant/target.ts";
 
 export const EVALUATE = z.strictObject({
@@ -62,6 +65,9 @@ type Options = z.output<typeof EVALUATE>;
 export type Evaluation = Partial<Quality & TaskScore> & {
   engine?: string;
   model?: string;
+  /** These two only where the target was trained on some of the rows. */
+  trained_on?: number;
+  unseen_accuracy?: number | null;
   misses: Miss[];
 };
 
@@ -76,6 +82,9 @@ export async function evaluate(
   const find = async (name?: string) =>
     name && !isServerUrl(name) ? await findTarget(name) : undefined;
   const found = [await find(target), await find(baseline)];
+  const tasks = await Promise.all(found.map((each) => each && taskOf(each.name)));
+  const isTrained = tasks.some(Boolean);
+  if (isTrained) checkForTrained(options);
   const reading = {
     ...await exampleOptionsOf(options),
     calibratedOn: await calibratedOn(...found.map((each) => each?.name)),
@@ -87,7 +96,7 @@ export async function evaluate(
   const [ownServer, baseServer] = await serversOf(target, options, questions?.[0].rest.model);
 
   const base = found[1] && await prepare(found[1], { threads: options.threads });
-  const evaluator = found[0] && await Evaluator.open({
+  const evaluator = !found[0] || isTrained ? undefined : await Evaluator.open({
     ...options,
     ...reading,
     maxTokens: options.max_tokens,
@@ -95,7 +104,7 @@ export async function evaluate(
     baselineEngine: base?.settings.engine,
   });
   const own = found[0] && await prepare(found[0], options);
-  const quality = own && await evaluator!.evaluate(own.variant, own.settings);
+  const quality = await evaluator?.evaluate(own!.variant, own!.settings);
   evaluator?.release();
   if (Number.isNaN(quality?.perplexity)) throw new Error(`${target} ${COMPUTES_NAN}`);
   if (Number.isNaN(quality?.baseline_perplexity)) throw new Error(`${baseline} ${COMPUTES_NAN}`);
@@ -110,6 +119,7 @@ export async function evaluate(
     const isSame = own && JSON.stringify(own) === JSON.stringify(base);
     const others = !baseline ? undefined : isSame ? answers : await answer(base, baseServer);
     task = summarizeAnswers(questions, answers, others);
+    if (found[0]) task = await withUnseenScore(task, found[0].name, questions, answers);
   }
   // As in `optimize`, a limit on loss is met only if the bad end of the interval meets it.
   const figures = {
@@ -128,6 +138,24 @@ export async function evaluate(
       )),
     ),
   };
+}
+
+async function withUnseenScore(
+  score: TaskScore,
+  target: string,
+  questions: Question[],
+  answers: Answer[],
+): Promise<TaskScore & Pick<Evaluation, "trained_on" | "unseen_accuracy">> {
+  const seen = new Set(await trainedOn(target, questions));
+  if (!seen.size) return score;
+  const unseen = answers.filter((_, at) => !seen.has(questions[at]));
+  const accuracy = unseen.length ? mean(unseen.map(({ right }) => Number(right))) : null;
+  const warning = `The model was trained on ${seen.size} of these ${questions.length} messages, ` +
+    (accuracy === null
+      ? "so the accuracy says nothing of new ones"
+      : `and gets ${formatPercent(accuracy)} of the others right`);
+  const warnings = [...score.warnings, warning];
+  return { ...score, trained_on: seen.size, unseen_accuracy: accuracy, warnings };
 }
 
 async function prepare(
@@ -153,6 +181,14 @@ async function serversOf(target: string, options: Options, recorded: unknown) {
       api_key: baseline_api_key ?? (sharesKey ? options.api_key : undefined),
     }, recorded),
   ];
+}
+
+function checkForTrained(options: Options): void {
+  const why = "A variant that was trained for a task is judged by its answers";
+  const name = (["text", "window", "max_tokens", "max_quality_loss", "max_kl"] as const)
+    .find((name) => options[name] !== undefined);
+  if (name) throw new InputError(`${why}, so ${flagName(name)} cannot be used`);
+  if (!options.prompts) throw new InputError(`${why}: give --prompts`);
 }
 
 function checkTogether(target: string, options: Options): void {

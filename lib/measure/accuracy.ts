@@ -59,7 +59,7 @@ export function accuracyOf(own: readonly boolean[], baseline: readonly boolean[]
   };
 }
 
-function wilson(share: number, count: number): Interval {
+export function wilson(share: number, count: number): Interval {
   const spread = 1.96 ** 2 / count;
   const centre = (share + spread / 2) / (1 + spread);
   const margin = Math.sqrt(spread * share * (1 - share) + spread ** 2 / 4) / (1 + spread);

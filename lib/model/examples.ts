@@ -50,8 +50,13 @@ export interface Example {
 export interface ExampleOptions extends ColumnOptions {
   /** The system prompt of rows that have none. */
   system?: string;
-  /** Refuses a file in which a row has no answer, or in which it is open which that is. */
-  needsAnswers?: boolean;
+  /**
+   * Refuses a file in which a row has no answer, or in which it is open which that is. With `some`,
+   * one row with an answer is enough. With `any`, none need have one.
+   */
+  needsAnswers?: boolean | "some" | "any";
+  /** Takes the rows that have no input, which are then left out however many they are. */
+  onBlank?(line: number): void;
 }
 
 interface ReadRow {
@@ -78,7 +83,7 @@ export async function readExamples(path: string, options: ExampleOptions = {}): 
   const isJson = /\.(nd)?jsonl?$/i.test(path) ||
     (!/\.[ct]sv$/i.test(path) && /^\s*[[{]/.test(text));
   const all = isJson ? jsonRows(text, path, options) : csvRows(text, path, options);
-  const rows = withoutBlanks(all, path);
+  const rows = withoutBlanks(all, path, options);
   const layouts = [...new Set(rows.map(({ layout }) => layout))];
   const unused = () => [...new Set(layouts.flatMap((each) => each.unused))];
   const isNamed = layouts.some(({ answer, doubt }) => answer.length || doubt);
@@ -98,8 +103,11 @@ export async function readExamples(path: string, options: ExampleOptions = {}): 
     }
   }
   const examples = rows.map((each) => exampleOf(each, `${path} line ${each.line}`, options.system));
-  const open = options.needsAnswers ? examples.findIndex(({ expected }) => !expected) : -1;
-  if (open >= 0) {
+  const { needsAnswers: needs } = options;
+  const open = examples.findIndex(({ expected }, at) =>
+    !expected && (needs !== "any" || isNamed && rows[at].layout.doubt)
+  );
+  if (needs && open >= 0 && !(needs === "some" && examples.some(({ expected }) => expected))) {
     const { line, layout: { doubt, answer: [key = "expected"], unused } } = rows[open];
     const remedy = `. Name the answer with --answer-columns, from ${listed(unused)}`;
     throw new InputError(
@@ -130,18 +138,28 @@ export function promptId({ messages }: Example): string {
 }
 
 /** Public data sets have a few rows with no input. More than that is a fault of the file. */
-function withoutBlanks(all: ReadRow[], path: string): ReadRow[] {
+function withoutBlanks(all: ReadRow[], path: string, { onBlank }: ExampleOptions): ReadRow[] {
   if (!all.length) throw new InputError(`${path} has 0 prompts`);
+  const isBlank = (value: unknown) => {
+    const chat = onBlank && chatOf(value);
+    return chat
+      ? MESSAGES.safeParse(chat).data?.some(isUsersText) === false
+      : !textOf(value).trim();
+  };
   const { true: blank = [], false: rows = [] } = Object.groupBy(
     all,
     ({ row, layout }) =>
       `${
         layout.input.every((key) =>
-          !textOf(row[key]).trim() || /^(context|passage)$/i.test(key) && layout.input.length > 1
+          isBlank(row[key]) || /^(context|passage)$/i.test(key) && layout.input.length > 1
         )
       }`,
   );
   if (!blank.length) return all;
+  if (onBlank && rows.length) {
+    blank.forEach(({ line }) => onBlank(line));
+    return rows;
+  }
   const fault = `${path} line ${blank[0].line} has no ${blank[0].layout.input.at(-1)}`;
   if (blank.length > MAX_BLANK_SHARE * all.length) throw new InputError(fault);
   warnOnce(
@@ -221,7 +239,7 @@ function exampleOf({ line, row, layout }: ReadRow, place: string, system = ""): 
     throw new InputError(`${place}: ${["messages", ...path].join(".")}: ${message}`);
   }
   const last = messages.at(-1)?.role === "assistant" ? messages.pop() as Message : undefined;
-  if (!messages.some(({ role, content }) => role === "user" && content.trim())) {
+  if (!messages.some(isUsersText)) {
     throw new InputError(`${place} has no message from the user`);
   }
   system = textOf(row[layout.system[0]]) || system;
@@ -251,6 +269,10 @@ function chatOf(value: unknown): unknown[] | undefined {
   const list = isCell ? jsonOrNothing(value) : value;
   const isTurn = (turn: unknown) => isJsonObject(turn) && ("role" in turn || "from" in turn);
   return Array.isArray(list) && list.some(isTurn) ? list : undefined;
+}
+
+function isUsersText({ role, content }: Pick<Message, "role" | "content">): boolean {
+  return role === "user" && content.trim() !== "";
 }
 
 function isUsers(turn: unknown): boolean {

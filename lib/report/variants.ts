@@ -1,5 +1,5 @@
 // Variants' names and table cells.
-import { formatBytes, formatPercent } from "../base/units.ts";
+import { counted, formatBytes, formatPercent } from "../base/units.ts";
 import { STOCK_METHOD } from "../variant/stock.ts";
 import type { Recipe } from "../variant/variant.ts";
 import { figuresOf } from "../optimize/budget.ts";
@@ -30,9 +30,7 @@ export function recipeName({ runtime, precision, prune }: Recipe): string {
   return `${runtime} ${precision}${prune ? `, ${+(100 * prune).toFixed(1)}% pruned` : ""}`;
 }
 
-export function counted(count: number, noun: string): string {
-  return `${figure(count)} ${noun}${count === 1 ? "" : "s"}`;
-}
+export { counted };
 
 /** Names a variant among `all`, with the settings in which it may differ from them. */
 export function nameOf(entry: VariantSummary, all: readonly VariantSummary[] = []): string {

@@ -12,6 +12,8 @@ export interface Course {
   training: Example[];
   /** Held out, to calibrate confidence and to choose by. */
   choice: Example[];
+  /** The judge of the report. */
+  isRight(example: Example, answer: string): boolean;
   seed: number;
   /**
    * The share of the blocks' weights to remove, for one student alone. Without it there is a
@@ -20,6 +22,8 @@ export interface Course {
   prune?: number;
   /** When the last student must have been written, as `Date.now()` gives it. */
   deadlineMs?: number;
+  /** Default: all that are usable. */
+  threads?: number;
   /** For this course and one start model. It outlasts a kill, and is removed once all is done. */
   checkpointFolder: string;
   signal?: AbortSignal;

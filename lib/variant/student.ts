@@ -5,7 +5,7 @@ import { digest } from "../base/files.ts";
 import { type Example, promptId } from "../model/examples.ts";
 import type { Course } from "../train/course.ts";
 import { cachedVariant, findVariant } from "./cache.ts";
-import { type Description, type Variant, variantFolder } from "./variant.ts";
+import { type Description, readManifest, type Variant, variantFolder } from "./variant.ts";
 
 /** A `promptId` on each line. */
 const TRAINED_ON = "trained_on.txt";
@@ -28,6 +28,12 @@ export function cachedStudent(
     await Deno.writeTextFile(join(folder, TRAINED_ON), [...ids].sort().join("\n"));
     return await write(folder);
   });
+}
+
+/** Nothing, unless the `TARGET` was trained on examples. */
+export async function taskOf(target: string): Promise<Variant["task"]> {
+  const folder = variantFolder(target);
+  return folder ? (await readManifest(folder)).task : undefined;
 }
 
 /** Those of the rows whose message the `TARGET` was trained on. */

@@ -36,9 +36,13 @@ export async function losslessRecipe(
 
 /** The settings, with the first engine that can honour them. A format's only one goes unnamed. */
 export async function withEngine(
-  variant: Pick<Variant, "runtime"> & Partial<Pick<Variant, "path" | "layout">>,
+  variant: Pick<Variant, "runtime"> & Partial<Pick<Variant, "path" | "layout" | "task">>,
   { engine: asked, ...settings }: EngineSettings,
 ): Promise<EngineSettings> {
+  if (variant.task?.kind === "encoder") {
+    if (!asked || asked === "lathe") return { ...settings, engine: "lathe" };
+    throw new InputError(`Only the lathe engine runs a trained encoder, such as ${variant.path}`);
+  }
   const all = enginesFor(runtimeAskedBy({ runtime: variant.runtime, engine: asked })!);
   let passed: { engine: string; reason: string } | undefined;
   for (const engine of asked ? [asked] : all) {
@@ -58,5 +62,6 @@ export async function withEngine(
 /** Loads a variant on its engine, and only that engine. */
 export async function loadVariant(variant: Variant, asked: EngineSettings): Promise<LoadedModel> {
   const settings = await withEngine(variant, asked);
-  return await ENGINES[engineOf(variant.runtime, settings)].load(variant, settings);
+  const loaded = await ENGINES[engineOf(variant.runtime, settings)].load(variant, settings);
+  return Object.assign(loaded, { task: variant.task });
 }
