@@ -5,7 +5,7 @@ import { digest } from "../base/files.ts";
 import { textOf } from "../model/example_layout.ts";
 import type { Example } from "../model/examples.ts";
 import { answerReader } from "./answers.ts";
-import { OPEN } from "./";
+import { OPEN } from "./targets.ts";
 import type { Task } from "./task.ts";
 
 const LEAST_MESSAGES = 30;
