@@ -60,7 +60,14 @@ function goTemplate(tokenizer: Tokenizer): string | undefined {
     return spell(tokenizer, tokens.slice(skip)).split(MARK);
   };
   const [beforeUser, end] = around("user");
+  const literal = (text: string) =>
+    /\{|"/.test(text) ? `{{ ${JSON.stringify(text).replaceAll('\\"', "\\u0022")} }}` : text;
   const [beforeSystem, afterSystem, ...turn] = around("system", "user", "assistant", "user");
+  // A model that was trained for a task may read nothing but the user's last message.
+  if (!turn.length) {
+    return `{{ $text := "" }}{{ range .Messages }}{{ if eq .Role "user" }}{{ $text = .Content }}` +
+      `{{ end }}{{ end }}${literal(beforeUser)}{{ $text }}${literal(end)}`;
+  }
   const [afterUser, afterAnswer] = turn;
   const longer = [beforeUser, afterUser, afterAnswer, afterUser, afterAnswer, end];
   if (around("user", "assistant", "user", "assistant", "user").join(MARK) !== longer.join(MARK)) {
@@ -76,8 +83,6 @@ function goTemplate(tokenizer: Tokenizer): string | undefined {
     }
     return fallback + afterUser;
   };
-  const literal = (text: string) =>
-    /\{|"/.test(text) ? `{{ ${JSON.stringify(text).replaceAll('\\"', "\\u0022")} }}` : text;
   const byLast = (start: string, system: string, user: string, assistant: string) =>
     `{{ if eq $last "" }}${literal(start)}{{ else if eq $last "system" }}${literal(system)}` +
     `{{ else if eq $last "assistant" }}${literal(assistant)}{{ else }}${literal(user)}{{ end }}`;

@@ -7,6 +7,7 @@ import type { PendingReport } from "./pending_report.ts";
 import type { Delta, FinishReason, GenerationRequest, Priority, TokenLogprob } from "./protocol.ts";
 import { Sampler } from "./sampler.ts";
 import { logPartition, topTokens } from "./selection.ts";
+import { TaskAnswer } from "./task.ts";
 import { TextStream } from "./text.ts";
 import type { ThinkingBudget } from "./thinking.ts";
 
@@ -54,10 +55,11 @@ export class Completion {
   readonly #tokenizer: Tokenizer;
   readonly #sampler: Sampler;
   readonly #stream: TextStream;
+  readonly #answer?: TaskAnswer;
   #text = "";
   #logprobs: TokenLogprob[] = [];
 
-  constructor(readonly options: CompletionOptions, { engine, tokenizer }: LoadedModel) {
+  constructor(readonly options: CompletionOptions, { engine, tokenizer, task }: LoadedModel) {
     const { request, prompt, index } = options;
     const { seed } = request.sampling;
     this.tokens = [...prompt];
@@ -74,6 +76,7 @@ export class Completion {
     const own = seed === undefined ? seed : seed + index % (request.n ?? 1) * 2 ** 40;
     this.#sampler = new Sampler({ ...request.sampling, seed: own }, prompt, tokenizer.stopIds);
     this.#stream = new TextStream(options.stop, options.reply);
+    this.#answer = task && !request.echo ? new TaskAnswer(task, tokenizer, options) : undefined;
     if (request.echo) {
       const echo = new TextStream([]);
       this.#text = prompt.map((token) => echo.push(this.#visibleBytes(token))).join("");
@@ -81,6 +84,11 @@ export class Completion {
     if (this.scoresPrompt) {
       this.#logprobs.push({ bytes: [...tokenizer.tokenBytes(prompt[0])], logprob: null, top: [] });
     }
+  }
+
+  /** The tokens that it needs of a cut head, besides the task's own. */
+  get headTokens(): readonly number[] | undefined {
+    return this.#answer?.headTokens;
   }
 
   /** Call it before each step that it is in. Only the first counts. */
@@ -103,17 +111,19 @@ export class Completion {
       this.finishReason = "length";
       return;
     }
-    if (request.logprobs !== undefined) {
+    if (request.logprobs !== undefined || this.#answer) {
       if (rawLogits.length !== logits.length) rawLogits = new Float32Array(logits.length);
       rawLogits.set(logits);
     }
     this.#sampler.adjust(logits, this.tokens);
     this.options.thinking?.steer(logits);
+    this.#answer?.steer(logits);
     const draw = (fits?: (token: number) => boolean) =>
       this.#sampler.draw(logits, this.generated, fits);
     const token = constraint ? constraint.choose(logits, draw) : draw();
     if (token === undefined) throw new Error("The model gave no usable logits");
     this.#sampler.record(token);
+    this.#answer?.record(rawLogits, token);
     this.options.thinking?.record(token);
     this.tokens.push(token);
     this.generated++;
@@ -126,6 +136,7 @@ export class Completion {
     }
     if (ends || this.#stream.stopped || constraint?.closed) this.finishReason = "stop";
     else if (this.generated >= maxTokens) this.finishReason = "length";
+    if (this.finishReason && this.#answer?.ranAway) this.finishReason = "length";
   }
 
   /**
@@ -186,11 +197,15 @@ export class Completion {
         reason: this.finishReason,
         stop: this.#stream.stoppedBy,
         tokens: this.generated,
+        thinkingTokens: this.options.thinking?.tokens,
         cachedTokens: this.#cachedTokens,
         queueMs: this.#startedMs! - arrivedMs,
         firstTokenMs: this.#firstTokenMs! - arrivedMs,
         decodeMs: this.#lastTokenMs - this.#firstTokenMs!,
       };
+      if (this.#answer) {
+        delta.finish.confidence = this.finishReason === "stop" ? this.#answer.confidence : 0;
+      }
     }
     return delta;
   }

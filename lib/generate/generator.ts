@@ -6,6 +6,7 @@ import { PendingReport } from "./pending_report.ts";
 import type { GenerationRequest, Report } from "./protocol.ts";
 import { Scheduler } from "./scheduler.ts";
 import { Stepper, type StepperOptions } from "./stepper.ts";
+import { withTask } from "./task.ts";
 
 /** Reports that hold only figures are spaced out, since each one wakes another process. */
 const QUIET_REPORT_MS = 100;
@@ -38,6 +39,8 @@ export class Generator {
   #closed = false;
 
   constructor(private readonly model: LoadedModel, private readonly options: GeneratorOptions) {
+    const { head } = model.task ?? {};
+    if (head) model.engine.cutHead?.(head.first, head.others);
     this.#admission = new Admission(model, options);
     this.#scheduler = new Scheduler(options.slots, model.engine.sequences > options.slots);
     this.#stepper = new Stepper(model, options);
@@ -47,6 +50,7 @@ export class Generator {
     const stop = new AbortController();
     this.#admitting.set(id, stop);
     try {
+      request = withTask(request, this.model.task);
       const { constraint, cacheScope, cachePrompt } = request;
       const { completions, accepted } = await this.#admission.admit(id, {
         ...withModelDefaults(request, this.model.tokenizer.sampling),

@@ -9,7 +9,7 @@ export function withModelDefaults(
   if (request.modelDefaults === false || request.maxTokens === 0) return request;
   const { unsupported = {}, stop, maxTokens, maxLength, ...own } = defaults;
   const given = Object.entries(request.sampling).filter(([, value]) => value !== undefined);
-  const sampling: Sampling = { ...own, ...Object.fromEntries(given) };
+  const sampling: Sampling = { ...request.usualSampling, ...own, ...Object.fromEntries(given) };
   const lacking = Object.keys(unsupported)
     .filter((key) => sampling.temperature !== 0 || !(key in UNSUPPORTED_CUTS));
   if (lacking.length) {

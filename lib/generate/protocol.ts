@@ -69,6 +69,8 @@ export interface GenerationRequest extends CacheUse {
   /** A limit on the prompt and the output together, for a prompt that is shorter. */
   maxLength?: number;
   sampling: Sampling;
+  /** For what both `sampling` and the model's generation config leave open. */
+  usualSampling?: Sampling;
   /** False: what the request leaves open is not taken from the model's generation config. */
   modelDefaults?: boolean;
   stop?: string[];
@@ -97,6 +99,8 @@ export interface Finish {
   /** The stop string that ended it. */
   stop?: string;
   tokens: number;
+  /** Those of `tokens` that were thinking. */
+  thinkingTokens?: number;
   cachedTokens: number;
   queueMs: number;
   /** From arrival, so it includes `queueMs`. */
@@ -119,6 +123,8 @@ export interface Delta {
 export interface Accepted {
   type: "accepted";
   promptTokens: number;
+  /** How many of a chat's oldest messages were left out, to fit the context. */
+  droppedMessages?: number;
   /** For a chat. */
   form?: ReplyForm;
   /** Where the grammar is narrower than a schema, or wider than that of a tool that is not strict. */

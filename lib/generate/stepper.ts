@@ -88,7 +88,8 @@ export class Stepper {
     const { id, tokens: { length: held } } = this.#pool.of(completion);
     const tokens = draft?.tokens.slice(held) ?? completion.tokens.slice(held, held + count);
     const rows = held + tokens.length - completion.nextRow;
-    return { sequence: id, tokens, logits: rows > 1 ? "all" : rows === 1 ? "last" : "none" };
+    const logits = rows > 1 ? "all" : rows === 1 ? "last" : "none";
+    return { sequence: id, tokens, logits, headTokens: completion.headTokens };
   }
 
   /**

@@ -6,6 +6,7 @@ export interface Output {
   text: string;
   logprobs: TokenLogprob[];
   tokens: number;
+  confidence?: number;
 }
 
 /** A generator whose requests are promises, greedy unless told otherwise. Take it with `await using`. */
@@ -30,7 +31,10 @@ export function harness(
         if (event.type !== "delta") continue;
         output.text += event.text;
         output.logprobs.push(...event.logprobs ?? []);
-        if (event.finish) resolve({ ...output, tokens: event.finish.tokens });
+        if (event.finish) {
+          const { tokens, confidence } = event.finish;
+          resolve({ ...output, tokens, ...confidence !== undefined && { confidence } });
+        }
       }
     },
   });

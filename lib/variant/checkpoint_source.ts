@@ -69,7 +69,13 @@ export class CheckpointSource implements Source {
   #plans = new Map<string, PruningPlan>();
   #losses = new Map<string, Promise<TensorLosses>>();
 
-  constructor(private checkpoint: Checkpoint, private settings: CompressionSettings) {
+  /** @param windows What calibration runs, in place of the text that `settings` name. */
+  constructor(
+    private checkpoint: Checkpoint,
+    private settings: CompressionSettings,
+    windows?: number[][],
+  ) {
+    this.#windows = windows && Promise.resolve(windows);
     ({ model: this.model, fingerprint: this.fingerprint, shape: this.shape } = checkpoint);
     this.parameters = parameterCount(checkpoint.shape);
     this.#calibrates = methodFor(settings) === "calibrated";

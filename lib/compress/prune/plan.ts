@@ -21,6 +21,8 @@ export interface PruneRules {
   channelStep: number;
   /** Whether whole layers may go. They may not where a layer's place decides what it does. */
   layers: boolean;
+  /** Training follows, so a model that cannot be repaired may be pruned too. */
+  healed?: boolean;
 }
 
 export interface PruningPlan {
@@ -44,7 +46,7 @@ export function planPruning(
   share: number,
   rules: PruneRules,
 ): PruningPlan {
-  const obstacle = whyNotPruned(shape);
+  const obstacle = !rules.healed && whyNotPruned(shape);
   if (obstacle) throw new PruningError(obstacle);
   const parts = modelSpec(shape).sublayers.map((sublayer, i) =>
     partOf(sublayer, rankings[i], rules)

@@ -7,9 +7,6 @@ import type { Workspace } from "./workspace.ts";
 
 type Sizes = Pick<Engine, "vocabSize" | "contextTokens" | "sequences">;
 
-/** Finite, so that a grammar can still choose among tokens that are all cut. */
-const CUT_LOGIT = -1e4;
-
 /** Lathe's own CPU engine. A step runs on the calling thread and on those of the workspace. */
 export class NativeEngine implements Engine {
   readonly vocabSize: number;
@@ -19,7 +16,6 @@ export class NativeEngine implements Engine {
   readonly gpuShare = 0;
   readonly batchInvariant = true;
   #logits = new Float32Array();
-  #headTokens: number;
 
   /** Takes over the workspace. */
   constructor(
@@ -28,7 +24,7 @@ export class NativeEngine implements Engine {
     private readonly forward: ForwardPass,
     sizes: Sizes,
   ) {
-    this.vocabSize = this.#headTokens = sizes.vocabSize;
+    this.vocabSize = sizes.vocabSize;
     this.contextTokens = sizes.contextTokens;
     this.sequences = sizes.sequences;
   }
@@ -43,17 +39,17 @@ export class NativeEngine implements Engine {
     // No result depends on the batch, so a step can be cut into passes anywhere.
     const queue = feeds.flatMap((feed) =>
       feed.tokens.map((id, index) => (
-        { id, sequence: feed.sequence, isWanted: index >= feed.tokens.length - logitRows(feed) }
+        { id, feed, isWanted: index >= feed.tokens.length - logitRows(feed) }
       ))
     );
     const passTokens = Math.ceil(queue.length / Math.ceil(queue.length / PASS_TOKENS));
     for (let first = 0, written = 0; first < queue.length; first += passTokens) {
       const pass = queue.slice(first, first + passTokens);
-      pass.forEach(({ sequence }, index) => this.cache.append(sequence, index));
+      pass.forEach(({ feed }, index) => this.cache.append(feed.sequence, index));
       const wanted = [...pass.keys()].filter((index) => pass[index].isWanted);
-      const logits = this.#logits.subarray(written);
-      this.forward(pass.map(({ id }) => id), wanted, logits, this.#headTokens);
-      this.#widen(logits, wanted.length);
+      const hidden = this.forward.run(pass.map(({ id }) => id), wanted);
+      const extras = wanted.map((index) => pass[index].feed.headTokens);
+      if (wanted.length) this.forward.head.score(hidden, this.#logits.subarray(written), extras);
       written += wanted.length * this.vocabSize;
     }
     let start = 0;
@@ -80,17 +76,8 @@ export class NativeEngine implements Engine {
     this.cache.fork(from, to, tokens);
   }
 
-  cutHead(tokens: number): void {
-    this.#headTokens = Math.min(tokens, this.vocabSize);
-  }
-
-  /** Turns the rows of a cut head, which lie end to end, into whole ones. */
-  #widen(logits: Float32Array, rows: number): void {
-    const [cut, whole] = [this.#headTokens, this.vocabSize];
-    for (let row = rows - 1; cut < whole && row >= 0; row--) {
-      logits.copyWithin(row * whole, row * cut, (row + 1) * cut)
-        .fill(CUT_LOGIT, row * whole + cut, (row + 1) * whole);
-    }
+  cutHead(first: number, others?: readonly number[]): void {
+    this.forward.head.cut(first, others);
   }
 
   [Symbol.asyncDispose](): Promise<void> {

@@ -5,6 +5,7 @@ import { modelSpec, type Shape } from "../../model/transformer.ts";
 import { PASS_TOKENS } from "./abi.ts";
 import type { PagedCache } from "./cache.ts";
 import { mixtureOfExperts } from "./experts.ts";
+import { Head } from "./head.ts";
 import type { Matrix } from "./matrix.ts";
 import {
   attention,
@@ -18,15 +19,13 @@ import type { WeightLoader } from "./weights.ts";
 import type { Workspace } from "./workspace.ts";
 
 /**
- * Runs tokens that have been appended to the cache. Writes a row of `logits` for each of `wanted`,
- * which are places among the tokens, in rising order. A row has the first `headTokens` logits.
+ * Runs tokens that have been appended to the cache. Gives what the head reads for each of `wanted`,
+ * which are places among the tokens, in rising order.
  */
-export type ForwardPass = (
-  tokens: readonly number[],
-  wanted: readonly number[],
-  logits: Rows,
-  headTokens: number,
-) => void;
+export interface ForwardPass {
+  run(tokens: readonly number[], wanted: readonly number[]): Rows;
+  head: Head;
+}
 
 export function planForwardPass(
   shape: Shape,
@@ -110,8 +109,7 @@ export function planForwardPass(
   const positions = spec.positions && weights.matrix(spec.positions);
   const sublayers = spec.sublayers.map(planSublayer);
   const outputNorm = normalization(workspace, normOf(spec.outputNorm));
-  const head = shape.tiedHead ? embedding : weights.matrix(spec.head);
-  const heads = new Map<number, Operation>();
+  const head = new Head(workspace, shape.tiedHead ? embedding : weights.matrix(spec.head));
   // After the last attention no token sees another, so only those that need logits go on.
   const afterAttention = sublayers.splice(
     spec.sublayers.findLastIndex(({ kind }) => kind === "attention") + 1,
@@ -122,7 +120,7 @@ export function planForwardPass(
     for (let i = 0; i < width; i++) residual[token * width + i] += scale * update[i];
   }
 
-  return (tokens, wanted, logits, headTokens) => {
+  function run(tokens: readonly number[], wanted: readonly number[]): Rows {
     residual.fill(0, 0, tokens.length * width);
     tokens.forEach((id, token) => {
       addRow(embedding, id, spec.embeddingScale, token);
@@ -135,14 +133,11 @@ export function planForwardPass(
       sin.set(tables.sin);
     }
     for (const run of sublayers) run(tokens.length);
-    if (!wanted.length) return;
+    if (!wanted.length) return normed;
     wanted.forEach((from, to) => residual.copyWithin(to * width, from * width, (from + 1) * width));
     for (const run of afterAttention) run(wanted.length);
     outputNorm(residual, normed, wanted.length);
-    heads.getOrInsertComputed(headTokens, () => product(workspace, [head.firstRows(headTokens)]))(
-      normed,
-      logits,
-      wanted.length,
-    );
-  };
+    return normed;
+  }
+  return { run, head };
 }
