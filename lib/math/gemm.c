@@ -18,9 +18,6 @@ typedef union {
   int32_t pair;
 } Word;
 
-INLINE int least(int a, int b) { return a < b ? a : b; }
-INLINE int parts(int total, int size) { return (total + size - 1) / size; }
-
 #ifdef X86
 int can_round(void) { return 1; }
 INLINE Ints add_pairs(Ints sum, int32_t a, Ints b) {

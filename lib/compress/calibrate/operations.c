@@ -8,37 +8,6 @@
 // The queries that are scored at once, and the values of an activation that make one task.
 enum { QUERY_RUN = 128, VALUE_RUN = 16384 };
 
-// Up to LANES values. Those past `count` are `rest`.
-INLINE Floats load(const float *from, int count, float rest) {
-  if (count >= LANES) return *(const Floats *)from;
-  Floats x = splat(rest);
-  memcpy(&x, from, 4 * count);
-  return x;
-}
-
-INLINE void store(float *to, int count, Floats x) {
-  if (count >= LANES)
-    *(Floats *)to = x;
-  else
-    memcpy(to, &x, 4 * count);
-}
-
-INLINE float total(Floats x) {
-  float sum = 0;
-  for (int lane = 0; lane < LANES; lane++) sum += x[lane];
-  return sum;
-}
-
-// Good to 2e-7. Tiny results are zero, since products that underflow are very slow.
-INLINE Floats exponential(Floats x) {
-  Floats bounded = clamp(x, -40, 40), power = nearest(bounded * 1.44269504f);
-  Floats rest = bounded - power * 0.693359375f + power * 2.12194440e-4f, series = splat(1);
-  UNROLLED
-    for (int term = 7; term > 0; term--) series = fused(series, rest * (1.0f / term), splat(1));
-  Floats result = series * (Floats)((__builtin_convertvector(power, Ints) + 127) << 23);
-  return choose(x < -40, splat(0), result);
-}
-
 void softmax(float *row, int count) {
   Floats peaks = splat(-INFINITY), sums = splat(0);
   for (int i = 0; i < count; i += LANES) peaks = greater(peaks, load(row + i, count - i, row[0]));

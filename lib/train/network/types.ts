@@ -27,6 +27,8 @@ export interface NetworkOptions {
   betas?: [number, number];
   /** A step scales its gradient down to this length. Default: 1. */
   maxGradientNorm?: number;
+  /** To fit it, a pass may compute its activations a second time. Default: what is free. */
+  memoryBytes?: number;
   /** No result depends on it. Default: all usable cores. */
   threads?: number;
 }
@@ -47,6 +49,8 @@ export interface ForwardOptions {
   training?: boolean;
   /** The layers, counted from 0, whose outputs are wanted too. */
   layers?: readonly number[];
+  /** `backward` then adds this pass to what `importance` gives. */
+  importance?: boolean;
 }
 
 /** Each matrix is the caller's own, and has a row for each token: one sequence after another. */
@@ -62,8 +66,6 @@ export interface Pass {
 export interface BackwardOptions {
   /** Gradients of the pass's `layers`. */
   layers?: readonly (Matrix | undefined)[];
-  /** Adds this pass to what `importance` gives. */
-  importance?: boolean;
 }
 
 /**
