@@ -6,13 +6,21 @@ import { tempHome } from "../base/testing.ts";
 import { tinyCheckpoint } from "../model/testing.ts";
 import { decodeOnThisThread } from "../runtimes/llama_cpp/decoder.ts";
 import { tinyGguf } from "../runtimes/gguf/testing.ts";
-import { listTensors } from "../model/safetensors.ts";
+import { readJson } from "../base/files.ts";
+import { listTensors, readTensor, writeSafetensors } from "../model/safetensors.ts";
 import { withKeys } from "../runtimes/gguf/keys_testing.ts";
-import { writeBertGguf } from "./bert.ts";
+import { compileEmbedder } from "./compile.ts";
 import { type Embedder, loadEmbedder } from "./embedder.ts";
 import { EmbeddingQueue, type EmbeddingRequest } from "./queue.ts";
 import { findEmbedder } from "./target.ts";
-import { cosine, referenceVectors, TINY_EMBEDDERS, tinyEmbedder } from "./testing.ts";
+import {
+  cosine,
+  referenceScores,
+  referenceVectors,
+  TINY_EMBEDDERS,
+  tinyEmbedder,
+  tinyReranker,
+} from "./testing.ts";
 
 decodeOnThisThread();
 
@@ -34,35 +42,98 @@ async function run(embedder: Embedder, ...requests: EmbeddingRequest[]) {
   return events;
 }
 
-const open = async (target: string) => loadEmbedder(await findEmbedder(target), { threads: 1 });
+const open = async (target: string, engine?: string) =>
+  loadEmbedder(await findEmbedder(target), { threads: 1, engine });
 
 /** Its vector is the tokens that it was given. */
 const echoing = (passes: number[][] = []): Embedder => ({
   width: 300,
   vocabSize: 1000,
   contextTokens: 300,
+  readTokens: 300,
   normalizes: false,
   frame: { before: [1], after: [2] },
-  tokenize: (text) => [...Buffer.from(text)],
+  tokenize: (text) => Promise.resolve([...Buffer.from(text)]),
   encode(sequences) {
-    passes.push(sequences.map(({ length }) => length));
-    return Promise.resolve(sequences.map((tokens) => Float32Array.from(tokens)));
+    passes.push(sequences.map(({ tokens }) => tokens.length));
+    return Promise.resolve(sequences.map(({ tokens }) => Float32Array.from(tokens)));
   },
 });
 
 for (const name of Object.keys(TINY_EMBEDDERS)) {
-  Deno.test(`a tiny ${name} gives the vectors of sentence-transformers`, async () => {
+  Deno.test(`a tiny ${name} gives the vectors of sentence-transformers, on both engines`, async () => {
     await using home = await tempHome();
-    using embedder = await open(await tinyEmbedder(home.path, name));
+    const folder = await tinyEmbedder(home.path, name);
+    const { path: exact } = await compileEmbedder(folder, "f32");
     const { texts, vectors } = await referenceVectors(name);
-    const events = await run(embedder, { inputs: texts });
-    assert.equal(events.length, texts.length);
-    for (const { index, vector } of events) {
-      const error = Math.hypot(...vector.map((value, i) => value - vectors[index][i]));
-      assert.ok(error < 0.005 * Math.hypot(...vectors[index]), `${texts[index]}: ${error}`);
+    for (
+      const [target, engine, tolerance] of [
+        [exact, "lathe", 1e-4],
+        [exact, "llama.cpp", 0.005],
+        [folder, "lathe", 0.05],
+        [folder, "llama.cpp", 0.05],
+      ]
+    ) {
+      using embedder = await open(target, engine);
+      const events = await run(embedder, { inputs: texts });
+      assert.equal(events.length, texts.length);
+      for (const { index, vector } of events) {
+        const error = Math.hypot(...vector.map((value, i) => value - vectors[index][i]));
+        assert.ok(error < tolerance * Math.hypot(...vectors[index]), `${engine}: ${error}`);
+      }
+    }
+  });
+
+  Deno.test(`a tiny ${name} gives the scores of sentence-transformers, and cuts as it does`, async () => {
+    await using home = await tempHome();
+    using reranker = await open(await tinyReranker(home.path, name));
+    for (const { query, documents, scores } of await referenceScores(name)) {
+      const events = await run(reranker, { inputs: documents, truncate: true, ranking: { query } });
+      const errors = events.map(({ index, vector }) => Math.abs(vector[0] - scores[index]));
+      assert.ok(errors.length === scores.length && Math.max(...errors) < 1e-4, `${errors}`);
+      assert.match(events.at(-1).warning, /was cut after/);
     }
   });
 }
+
+Deno.test("an embedder takes 8 bits by default, but not if they would turn its vectors", async () => {
+  await using home = await tempHome();
+  const folder = await tinyEmbedder(home.path);
+  assert.equal((await findEmbedder(folder)).precision, "q8");
+  // The token table gets a large column that the position table takes out again.
+  const path = join(folder, "model.safetensors");
+  const tensors = listTensors(path).map((tensor) => {
+    const shift = { word: 200, position: -200 }[/(\w+)_embeddings/.exec(tensor.name)?.[1]] ?? 0;
+    const values = readTensor(tensor).map((value, i) => i % 32 ? value : value + shift);
+    return { ...tensor, values: () => values };
+  });
+  writeSafetensors(path, tensors);
+  assert.equal((await findEmbedder(folder)).precision, "f16");
+});
+
+Deno.test("a document that is too long scores as its best part, and none is cut unasked", async () => {
+  await using home = await tempHome();
+  using reranker = await open(await tinyReranker(home.path));
+  // Beside this query, 26 tokens of a document fit.
+  const [query, parts] = ["abc", ["a".repeat(26), "zyx".repeat(8) + " qq", "steel"]];
+  const rank = (inputs, more = {}) => run(reranker, { inputs, ranking: { query, ...more } });
+  const scores = (await rank(parts)).map(({ vector }) => vector[0]);
+  for (const order of [[0, 1, 2], [1, 0, 2]]) {
+    const text = order.map((at) => parts[at]).join(" ");
+    const [whole] = await rank([text]);
+    assert.deepEqual([whole.vector, whole.tokens], [[Math.max(...scores)], 32 + 32 + 11]);
+    for (const limit of [{ maxParts: 1 }, { maxDocumentTokens: 26 }]) {
+      const [cut] = await rank([text], limit);
+      assert.deepEqual(cut.vector, [scores[order[0]]]);
+      assert.equal(cut.warning, "documents[0] was cut after 26 tokens");
+    }
+  }
+  const [[crowded], [huge]] = [
+    await rank([parts[0]], { query: "q".repeat(15) }),
+    await rank([" ".repeat(2 ** 18) + "a"]),
+  ];
+  assert.deepEqual([crowded.param, huge.param], ["query", "documents[0]"]);
+});
 
 Deno.test("a decoder's GGUF file with a pooling type embeds, and forgets each pass", async () => {
   await using home = await tempHome();
@@ -82,13 +153,14 @@ Deno.test("a decoder's GGUF file with a pooling type embeds, and forgets each pa
 
 Deno.test("a GGUF file's WordPiece vocabulary splits Korean as the tokenizers library does", async () => {
   await using home = await tempHome();
-  const { checkpoint } = await findEmbedder(await tinyEmbedder(home.path));
+  const folder = await tinyEmbedder(home.path);
   const path = join(home.path, "bert.gguf");
-  writeBertGguf(path, { model: "", ...checkpoint }, checkpoint.weightPaths.flatMap(listTensors));
+  await Deno.copyFile((await findEmbedder(folder)).path, path);
+  const config = await readJson(join(folder, "config.json"));
   // BERT's normalizer takes a syllable apart into its letters.
   const own = ["[UNK]", "[PAD]", "[CLS]", "[SEP]", "▁a", "▁\u1112", "\u1161", "\u11ab"];
   const tokens = Array.from(
-    { length: checkpoint.config.vocab_size },
+    { length: config.vocab_size },
     (_, id) => own[id] ?? `x${id}`,
   );
   using embedder = await open(
@@ -106,7 +178,7 @@ Deno.test("a GGUF file's WordPiece vocabulary splits Korean as the tokenizers li
     }),
   );
   assert.deepEqual(await embedder.tokenize("Á 한 [SEP] ?"), [4, 5, 6, 7, 3, 0]);
-  assert.deepEqual(embedder.frame, { before: [2], after: [3] });
+  assert.deepEqual([embedder.frame, embedder.engine], [{ before: [2], after: [3] }, "lathe"]);
 });
 
 Deno.test("truncate: false refuses what the model's library would cut", async () => {

@@ -1,44 +1,45 @@
 // Embeds the inputs of many requests in shared passes. Requests take turns, so none waits for a
 // long one to end.
 import { Buffer } from "node:buffer";
-import type { Tiktoken } from "js-tiktoken/lite";
+import { setImmediate } from "node:timers/promises";
 import { InputError, messageOf } from "../base/errors.ts";
-import { type Failure, Refusal } from "../generate/protocol.ts";
-import { MAX_BATCH_SEQUENCES } from "../runtimes/llama_cpp/encoder.ts";
+import type { Failure, Refusal } from "../generate/protocol.ts";
 import type { Embedder } from "./embedder.ts";
+import { type EmbeddingRequest, type Input, inputReader } from "./inputs.ts";
 
-/** Attention costs the square of a pass's tokens, even between texts that cannot see each other. */
+export type { EmbeddingRequest };
+
+/** A larger pass is no faster for each token, and keeps other requests waiting. */
 const PASS_TOKENS = 256;
-/** Beyond this, a text cannot be meant to fit, and tokenizing it would hold up the others. */
-const MAX_CHARACTERS_PER_TOKEN = 32;
-
-export interface EmbeddingRequest {
-  inputs: (string | number[])[];
-  /** Keeps only so many leading values of each vector. */
-  dimensions?: number;
-  /**
-   * Whether an input that is too long is cut or refused. By default, it is cut where the model's own
-   * library cuts it, and refused if it would not even fit the model.
-   */
-  truncate?: boolean;
-}
+/** The tokenizer has threads of its own, and reads so many of a request's inputs ahead. */
+const INPUTS_AHEAD = 24;
 
 export interface Embedding {
   type: "embedding";
   /** Which of the request's inputs. */
   index: number;
   tokens: number;
-  /** Little-endian 32-bit floats, in base64. */
+  /** Little-endian 32-bit floats, in base64. A reranker's has one: the score. */
   vector: string;
+  warning?: string;
 }
 
 export type EmbeddingEvents = [request: number, event: Embedding | Failure][];
 
+/** An input on its way through the model. */
+interface Reading extends Input {
+  index: number;
+  tokens: number;
+  taken: number;
+  best?: Float32Array;
+}
+
 interface Waiting {
   request: EmbeddingRequest;
-  next: number;
-  /** Those of the next input, if it did not fit into the last pass. */
-  tokens?: number[];
+  read(index: number): Promise<Input>;
+  /** How many inputs have gone to the tokenizer, and those of them that are not yet in a pass. */
+  started: number;
+  ahead: Promise<Reading>[];
 }
 
 export class EmbeddingQueue {
@@ -55,7 +56,8 @@ export class EmbeddingQueue {
   ) {}
 
   submit(id: number, request: EmbeddingRequest): void {
-    this.#waiting.set(id, { request, next: 0 });
+    const waiting = { request, read: inputReader(this.embedder, request), started: 0, ahead: [] };
+    this.#waiting.set(id, readingAhead(waiting));
     this.#loop ??= this.#run().catch(this.listener.crash);
   }
 
@@ -73,26 +75,31 @@ export class EmbeddingQueue {
     do {
       const events: EmbeddingEvents = [];
       const pass = await this.#nextPass(events);
-      const vectors = pass.length
-        ? await this.embedder.encode(pass.map(({ tokens }) => tokens))
-        : [];
-      pass.forEach(({ id, index, tokens, dimensions }, at) => {
-        const vector = this.#finished(vectors[at].subarray(0, dimensions));
-        events.push([id, { type: "embedding", index, tokens: tokens.length, vector }]);
+      const vectors = await this.embedder.encode(pass.map(({ sequence }) => sequence));
+      pass.forEach(({ id, input, sequence, dimensions }, at) => {
+        const vector = this.#scaled(vectors[at].subarray(0, dimensions));
+        if (!input.best || vector[0] > input.best[0]) input.best = vector;
+        input.tokens += sequence.tokens.length;
+        if (sequence !== input.sequences.at(-1)) return;
+        const { index, tokens, best, warning } = input;
+        const encoded = Buffer.from(best.buffer).toString("base64");
+        events.push([id, { type: "embedding", index, tokens, vector: encoded, warning }]);
       });
       this.listener.report(events, this.#waiting.size);
+      // A pass may block the thread, and other requests have come meanwhile.
+      await setImmediate();
     } while (this.#waiting.size);
     this.#loop = undefined;
   }
 
-  /** Takes one input of each request in turn, until the pass is full. */
+  /** Takes one sequence of each request in turn, until the pass is full. */
   async #nextPass(failures: EmbeddingEvents) {
     const pass = [];
     let room = Math.min(PASS_TOKENS, this.embedder.contextTokens);
     for (const [id, waiting] of this.#waiting) {
-      const { request, next: index } = waiting;
+      let input: Reading;
       try {
-        waiting.tokens ??= await this.#tokensOf(request, index);
+        input = await waiting.ahead[0];
       } catch (error) {
         const { code = "invalid_value", param } = error as Refusal;
         const blame = error instanceof InputError && { code, param };
@@ -100,88 +107,32 @@ export class EmbeddingQueue {
         this.#waiting.delete(id);
         continue;
       }
-      const { tokens } = waiting;
-      if (pass.length && (tokens.length > room || pass.length === MAX_BATCH_SEQUENCES)) break;
-      room -= tokens.length;
-      pass.push({ id, index, tokens, dimensions: request.dimensions });
-      const hasMore = this.#waiting.delete(id) && index + 1 < request.inputs.length;
-      if (hasMore) this.#waiting.set(id, { request, next: index + 1 });
+      const sequence = input.sequences[input.taken];
+      if (pass.length && sequence.tokens.length > room) break;
+      room -= sequence.tokens.length;
+      pass.push({ id, input, sequence, dimensions: waiting.request.dimensions });
+      if (++input.taken === input.sequences.length) waiting.ahead.shift();
+      const isWanted = this.#waiting.delete(id);
+      if (isWanted && readingAhead(waiting).ahead.length) this.#waiting.set(id, waiting);
     }
     return pass;
   }
 
-  async #tokensOf({ inputs, dimensions = 0, truncate }: EmbeddingRequest, index: number) {
-    const { width, vocabSize, frame: { before, after }, tokenize } = this.embedder;
-    const readTokens = Math.min(this.embedder.contextTokens, this.embedder.readTokens ?? Infinity);
-    const contextTokens = truncate === false ? readTokens : this.embedder.contextTokens;
-    if (dimensions > width) throw new Refusal(`The model has ${width} dimensions`, "dimensions");
-    const param = `input[${index}]`;
-    const tooLong = (size: string) =>
-      new Refusal(
-        `${param} has ${size}, and the model reads ${readTokens} tokens: split the text, or ` +
-          "set truncate to true",
-        param,
-        "context_length_exceeded",
-      );
-    const input = this.#unframed(inputs[index]) ?? await openAiText(inputs[index] as number[]);
-    if (input === undefined || (!before.length && !after.length && Array.isArray(inputs[index]))) {
-      throw new Refusal(
-        `Cannot tell which tokenizer the ids in ${param} are from: send the text`,
-        param,
-      );
-    }
-    const maxCharacters = MAX_CHARACTERS_PER_TOKEN * contextTokens;
-    if (typeof input === "string" && input.length > maxCharacters && !truncate) {
-      throw tooLong(`${input.length} characters`);
-    }
-    const inner = typeof input === "string" ? await tokenize(input.slice(0, maxCharacters)) : input;
-    const frameTokens = before.length + after.length;
-    if (inner.length + frameTokens > contextTokens && !truncate) {
-      throw tooLong(`${inner.length + frameTokens} tokens`);
-    }
-    const tokens = [...before, ...inner.slice(0, readTokens - frameTokens), ...after];
-    if (!tokens.length) throw new Refusal(`${param} is empty`, param);
-    const stray = tokens.find((id) => !(id < vocabSize));
-    if (stray === undefined) return tokens;
-    throw new Refusal(
-      `Token ${stray} in ${param} is outside the vocabulary of ${vocabSize}`,
-      param,
-    );
-  }
-
-  /** Undefined for ids that lack the model's frame, and so are not from its tokenizer. */
-  #unframed(input: string | number[]): string | number[] | undefined {
-    if (typeof input === "string") return input;
-    const { before, after } = this.embedder.frame;
-    const end = input.length - after.length;
-    const isFramed =
-      `${input.slice(0, before.length)};${input.slice(end)}` === `${before};${after}`;
-    return isFramed ? input.slice(before.length, end) : undefined;
-  }
-
-  #finished(vector: Float32Array): string {
-    const length = Math.hypot(...vector);
+  #scaled(vector: Float32Array): Float32Array {
+    const length = Math.sqrt(vector.reduce((sum, value) => sum + value * value, 0));
     if (!Number.isFinite(length)) throw new Error("The model gave NaN or infinity");
     const scale = this.embedder.normalizes && length ? 1 / length : 1;
-    return Buffer.from(vector.map((value) => value * scale).buffer).toString("base64");
+    return vector.map((value) => value * scale);
   }
 }
 
-const CHECKED_IDS = 24;
-let cl100k: Promise<Tiktoken> | undefined;
-
-/**
- * On OpenAI's route ids are those of its own tokenizer, and LangChain for Python sends them. Undefined
- * for ids that this tokenizer would not have given.
- */
-async function openAiText(ids: number[]): Promise<string | undefined> {
-  cl100k ??= Promise.all([import("js-tiktoken/lite"), import("js-tiktoken/ranks/cl100k_base")])
-    .then(([{ Tiktoken }, ranks]) => new Tiktoken(ranks.default));
-  const tokenizer = await cl100k;
-  // Its merges take quadratic time in a word's length, so only the start is checked.
-  const start = ids.slice(0, CHECKED_IDS);
-  const again = tokenizer.encode(tokenizer.decode(start), [], []);
-  // A cut may change the last few.
-  const sure = start.slice(0, ids.length > CHECKED_IDS ? -4 : undefined);
-  return sure.every((id, at) => id === again[at]) ? tokenizer.decode(ids) : undefined;
+function readingAhead(waiting: Waiting): Waiting {
+  const { request, read, ahead } = waiting;
+  while (ahead.length < INPUTS_AHEAD && waiting.started < request.inputs.length) {
+    const index = waiting.started++;
+    ahead.push(read(index).then((input) => ({ ...input, index, tokens: 0, taken: 0 })));
+    // Its failure is reported when its turn comes.
+    ahead.at(-1)!.catch(() => {});
+  }
+  return waiting;
 }

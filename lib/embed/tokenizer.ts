@@ -1,40 +1,19 @@
-// An embedding model's tokenizer, on Hugging Face's own library. The ports of it, in JavaScript and in
-// llama.cpp, normalize some scripts otherwise.
-import { join } from "node:path";
-import { Tokenizer } from "tokenizers";
-import { InputError, messageOf } from "../base/errors.ts";
-import { readJson } from "../base/files.ts";
+// The tokenizer of a GGUF file that has llama.cpp's kind of vocabulary.
+import { type EncoderTokenizer, encoderTokenizer } from "../model/encoder_tokenizer.ts";
 import type { GgufFile } from "../runtimes/gguf/file.ts";
-import type { Encoder } from "../runtimes/llama_cpp/encoder.ts";
-import type { SentenceTransformer } from "./target.ts";
+import { loadVocabulary } from "../runtimes/llama_cpp/encoder.ts";
 
-/** `framed` adds the special tokens around a text. */
-export type Tokenize = (text: string, framed?: boolean) => Promise<number[]>;
+type GgufTokenizer = Pick<EncoderTokenizer, "ids"> & Disposable;
 
-export async function checkpointTokenizer(
-  folder: string,
-  { prompt, lowercases }: SentenceTransformer,
-): Promise<Tokenize> {
-  const path = join(folder, "tokenizer.json");
-  const json = await readJson(path) as { normalizer?: object };
-  const normalizers = [lowercases && { type: "Lowercase" }, json.normalizer].filter(Boolean);
-  const tokenize = libraryTokenizer(path, {
-    ...json,
-    normalizer: { type: "Sequence", normalizers },
-    truncation: null,
-    padding: null,
-  });
-  return (text, framed) => tokenize(prompt + text, framed);
-}
-
-export function ggufTokenizer({ metadata, paths }: GgufFile, encoder: Encoder): Tokenize {
-  const own = encoder.tokenizer();
+export async function ggufTokenizer(file: GgufFile): Promise<GgufTokenizer> {
+  const { metadata, paths } = file;
+  const own = await loadVocabulary(file);
   const setting = (key: string) => metadata.get(`tokenizer.ggml.${key}`);
   // A text may spell special tokens, as in sentence-transformers.
   const encode = (text: string) => Promise.resolve(own.encode(text, { parseSpecial: true }));
   const pieces = setting("model") === "bert" &&
     Array.from({ length: own.vocabSize }, (_, id) => new TextDecoder().decode(own.tokenBytes(id)));
-  const tokenize = !pieces ? encode : libraryTokenizer(paths[0], {
+  const tokenize = !pieces ? encode : encoderTokenizer({
     added_tokens: pieces.flatMap((content, id) =>
       own.isSpecial(id) ? { id, content, ...SPECIAL } : []
     ),
@@ -60,8 +39,11 @@ export function ggufTokenizer({ metadata, paths }: GgufFile, encoder: Encoder): 
         id,
       ])),
     },
-  });
-  return async (text, framed) => framed ? own.framed(text) : await tokenize(text);
+  }, paths[0]).ids;
+  return {
+    ids: async (text, framed) => framed ? own.framed(text) : await tokenize(text),
+    [Symbol.dispose]: () => own[Symbol.dispose](),
+  };
 }
 
 const SPECIAL = {
@@ -71,13 +53,3 @@ const SPECIAL = {
   rstrip: false,
   normalized: false,
 };
-
-function libraryTokenizer(path: string, json: object): Tokenize {
-  try {
-    const tokenizer = Tokenizer.fromString(JSON.stringify(json));
-    return async (text, addSpecialTokens = false) =>
-      (await tokenizer.encode(text, null, { addSpecialTokens })).getIds();
-  } catch (error) {
-    throw new InputError(`Cannot use the tokenizer of ${path}: ${messageOf(error)}`);
-  }
-}

@@ -70,8 +70,11 @@ export async function findEncoderConfig(model: string): Promise<EncoderConfig | 
   const location = locate(model);
   const folder = await folderWithConfig(location);
   const json = Object(has(folder, CONFIG) && await readJson(join(folder, CONFIG)));
-  if (!Object.hasOwn(POSITIONS_AFTER_PADDING, json.model_type)) return undefined;
-  return parseEncoderConfig(json, location.name);
+  return isEncoderConfig(json) ? parseEncoderConfig(json, location.name) : undefined;
+}
+
+export function isEncoderConfig(json: unknown): boolean {
+  return Object.hasOwn(POSITIONS_AFTER_PADDING, Object(json).model_type);
 }
 
 export function parseEncoderConfig(json: Record<string, unknown>, model: string): EncoderConfig {

@@ -9,12 +9,16 @@ export interface EncodedText {
   offsets: [start: number, end: number][];
 }
 
+/** The tokens of a pair of texts: special ones by their ids, and where each text goes. */
+export type PairFrame = { token: number | "first" | "second"; type: number }[];
+
 /** Never cuts or pads. A text that spells a special token gets that token, as in Transformers. */
 export interface EncoderTokenizer {
   /** With the special tokens around the text. */
   encode(text: string): Promise<EncodedText>;
   /** Quicker, where no offsets are needed. `framed` adds the special tokens around the text. */
   ids(text: string, framed?: boolean): Promise<number[]>;
+  pairFrame(): Promise<PairFrame>;
 }
 
 /** @param json The contents of a tokenizer.json. */
@@ -39,5 +43,13 @@ export function encoderTokenizer(json: object, model: string): EncoderTokenizer 
       };
     },
     ids: async (text, framed = false) => (await encode(text, framed)).getIds(),
+    async pairFrame() {
+      const encoding = await tokenizer.encode("a", "a", { addSpecialTokens: true });
+      const [texts, types] = [encoding.getSequenceIds(), encoding.getTypeIds()];
+      return encoding.getIds().flatMap((id, at) => {
+        const text = (["first", "second"] as const)[texts[at] ?? -1];
+        return text && texts[at] === texts[at - 1] ? [] : { token: text ?? id, type: types[at] };
+      });
+    },
   };
 }

@@ -4,6 +4,7 @@ import { addInferRoute } from "./infer/api.ts";
 import { addOpenAiRoutes } from "./openai/api.ts";
 import { OPENAI_ERRORS } from "./openai/errors.ts";
 import { addPolicyAndPlannerRoutes } from "./policy/api.ts";
+import { addRerankRoutes } from "./rerank/api.ts";
 import { addStatusRoutes } from "./status_routes.ts";
 import { addDocsRoutes } from "./web/api.ts";
 
@@ -12,6 +13,7 @@ export const USUAL_ERRORS: ErrorFormat = OPENAI_ERRORS;
 
 export const APIS: Api[] = [
   { addRoutes: addOpenAiRoutes, errors: OPENAI_ERRORS },
+  { addRoutes: addRerankRoutes, errors: USUAL_ERRORS },
   { addRoutes: addInferRoute, errors: USUAL_ERRORS },
   { addRoutes: addPolicyAndPlannerRoutes, errors: USUAL_ERRORS },
   { addRoutes: addStatusRoutes, errors: USUAL_ERRORS },

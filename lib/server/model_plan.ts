@@ -1,7 +1,7 @@
 // How one target is to be served: its variant, its draft, its slots and its settings.
 import { optionsIn } from "../base/options.ts";
 import { warn } from "../base/progress.ts";
-import { type EmbedderTarget, findEmbedder } from "../embed/target.ts";
+import { embedderEngine, type EmbedderTarget, findEmbedder } from "../embed/target.ts";
 import { usableThreads } from "../host/limits.ts";
 import type { Outcome } from "../optimize/result.ts";
 import { keptSettings, type Serving, slotsOf } from "../optimize/serving.ts";
@@ -47,8 +47,8 @@ export async function planModel(
   const { slots, sequences } = slotsOf(serving, options);
   const embedder = await findEmbedder(name);
   if (embedder) {
-    const deploy = () => Promise.resolve(deployEmbedder(embedder, flags));
-    return { kind: "embedding", target, source: embedder, slots, deploy };
+    const deploy = () => deployEmbedder(embedder, flags);
+    return { kind: embedder.kind, target, source: embedder, slots, deploy };
   }
 
   const source = await resolveTarget(name, flags);
@@ -109,13 +109,17 @@ function whyMemoryMayGrow(
   }
 }
 
-function deployEmbedder(target: EmbedderTarget, flags: Partial<EngineSettings>): Deployment {
+async function deployEmbedder(
+  target: EmbedderTarget,
+  flags: Partial<EngineSettings>,
+): Promise<Deployment> {
   const { threads = usableThreads(), context_tokens } = flags;
+  const engine = await embedderEngine(target, flags.engine);
   return {
-    launch: inOwnProcess({ target, settings: { threads, context_tokens } }),
+    launch: inOwnProcess({ target, settings: { threads, context_tokens, engine } }),
     details: {
       runtime: target.runtime,
-      engine: "llama.cpp",
+      engine,
       precision: target.precision,
       prune: 0,
       threads,

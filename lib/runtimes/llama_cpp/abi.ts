@@ -148,6 +148,7 @@ export const LLAMA_FUNCTIONS = {
   llama_n_batch: { parameters: ["pointer"], result: "u32" },
   llama_attach_threadpool: { parameters: ["pointer", "pointer", "pointer"], result: "void" },
   llama_get_logits: { parameters: ["pointer"], result: "pointer" },
+  llama_get_embeddings_ith: { parameters: ["pointer", "i32"], result: "pointer" },
   llama_get_embeddings_seq: { parameters: ["pointer", "i32"], result: "pointer" },
   llama_get_memory: { parameters: ["pointer"], result: "pointer" },
   llama_memory_seq_rm: { parameters: ["pointer", "i32", "i32", "i32"], result: "bool" },

@@ -1,5 +1,6 @@
-// Runs an embedding model's GGUF file: tokens in, and a pooled vector out for each sequence.
+// Runs an encoder on llama.cpp, or a decoder that was tuned to embed.
 import type { Tokenizer } from "../../model/tokenizer.ts";
+import { type EncoderEngine, type EncoderOptions, POOLING } from "../encoder_engine.ts";
 import type { GgufFile } from "../gguf/file.ts";
 import { CONTEXT_PARAMS } from "./abi.ts";
 import { Batch } from "./batch.ts";
@@ -8,30 +9,14 @@ import { loadModel, native, threadPool, tokenize } from "./native.ts";
 import { tokenizerOf, vocabularyOptions } from "./tokenizer.ts";
 import { tryInChild } from "./trial.ts";
 
-/** `enum llama_pooling_type`, as far as it gives a vector. */
-export const POOLING = { mean: 1, cls: 2, lasttoken: 3 };
-export const MAX_BATCH_SEQUENCES = 64;
-
-export interface Encoder extends Disposable {
-  width: number;
-  vocabSize: number;
-  /** For a file that has a vocabulary. `framed` adds the special tokens around a text. */
-  tokenizer(): Tokenizer & { framed(text: string): number[] };
-  /** One pass over sequences that have at most `contextTokens` between them. One call at a time. */
-  encode(sequences: readonly (readonly number[])[]): Promise<Float32Array[]>;
-}
-
-export async function loadEncoder(
+/** Every token is of the first type. */
+export async function loadLlamaEncoder(
   file: GgufFile,
-  { threads, contextTokens }: { threads: number; contextTokens: number },
-): Promise<Encoder> {
+  { threads, pooling, contextTokens, maxSequences }: EncoderOptions,
+): Promise<EncoderEngine> {
   const lib = native();
   using stack = new DisposableStack();
-  const model = await loadModel(lib, file.paths, vocabularyOptions(file));
-  if (!model) {
-    await tryInChild(file, "weights");
-    throw new Error(`llama.cpp cannot load ${file.paths[0]}, most likely for lack of memory`);
-  }
+  const model = await loadOrExplain(file);
   stack.defer(() => lib.llama_model_free(model));
   const { pool } = stack.use(threadPool(lib, threads));
   const params = CONTEXT_PARAMS.fill({
@@ -39,10 +24,10 @@ export async function loadEncoder(
     n_ctx: contextTokens,
     n_batch: contextTokens,
     n_ubatch: contextTokens,
-    n_seq_max: Math.min(MAX_BATCH_SEQUENCES, contextTokens),
+    n_seq_max: Math.min(maxSequences, contextTokens),
     n_threads: threads,
     n_threads_batch: threads,
-    pooling_type: file.number("pooling_type") || POOLING.mean,
+    pooling_type: POOLING[pooling],
     embeddings: true,
     kv_unified: true,
   }, lib.llama_context_default_params());
@@ -52,20 +37,19 @@ export async function loadEncoder(
   lib.llama_attach_threadpool(context, pool, pool);
   const decoder = stack.use(startDecoder(context));
 
-  const [width, vocab] = [lib.llama_model_n_embd_out(model), lib.llama_model_get_vocab(model)];
+  const width = lib.llama_model_n_embd_out(model);
   const [batch, memory] = [new Batch(contextTokens), lib.llama_get_memory(context)];
   const resources = stack.move();
   return {
     width,
-    vocabSize: lib.llama_vocab_n_tokens(vocab),
-    tokenizer() {
-      const own = resources.use(tokenizerOf(file, model));
-      return { ...own, framed: (text) => tokenize(lib, vocab, text, false, true) };
-    },
-    async encode(sequences) {
+    vocabSize: lib.llama_vocab_n_tokens(lib.llama_model_get_vocab(model)),
+    async pass(sequences) {
+      if (sequences.some(({ types }) => types?.some(Boolean))) {
+        throw new RangeError("llama.cpp cannot tell the two texts of a pair apart");
+      }
       // Only a model that was a decoder before it was tuned to embed has a cache.
       if (memory) lib.llama_memory_seq_rm(memory, -1, -1, -1);
-      const runs = sequences.map((tokens, sequence) => ({
+      const runs = sequences.map(({ tokens }, sequence) => ({
         sequence,
         start: 0,
         tokens,
@@ -73,12 +57,40 @@ export async function loadEncoder(
       }));
       const status = await decoder.decode(batch.fill(runs));
       if (status !== 0) throw new Error(`llama.cpp failed to encode (status ${status})`);
-      return runs.map(({ sequence }) => {
-        const vector = new Float32Array(width);
-        Deno.UnsafePointerView.copyInto(lib.llama_get_embeddings_seq(context, sequence)!, vector);
-        return vector;
+      let token = 0;
+      return runs.map(({ sequence, tokens }) => {
+        const rows = pooling === "none"
+          ? tokens.map(() => lib.llama_get_embeddings_ith(context, token++))
+          : [lib.llama_get_embeddings_seq(context, sequence)];
+        const values = new Float32Array(rows.length * width);
+        rows.forEach((row, at) =>
+          Deno.UnsafePointerView.copyInto(row!, values.subarray(at * width, (at + 1) * width))
+        );
+        return values;
       });
     },
     [Symbol.dispose]: () => resources.dispose(),
   };
+}
+
+/** For a file that has a vocabulary. `framed` adds the special tokens around a text. */
+export async function loadVocabulary(
+  file: GgufFile,
+): Promise<Tokenizer & Disposable & { framed(text: string): number[] }> {
+  const lib = native();
+  const model = await loadOrExplain(file, "vocabulary");
+  const stack = new DisposableStack();
+  stack.defer(() => lib.llama_model_free(model));
+  return {
+    ...stack.use(tokenizerOf(file, model)),
+    framed: (text) => tokenize(lib, lib.llama_model_get_vocab(model), text, false, true),
+    [Symbol.dispose]: () => stack.dispose(),
+  };
+}
+
+async function loadOrExplain(file: GgufFile, only?: "vocabulary"): Promise<Deno.PointerObject> {
+  const model = await loadModel(native(), file.paths, { ...vocabularyOptions(file), only });
+  if (model) return model;
+  await tryInChild(file, "weights");
+  throw new Error(`llama.cpp cannot load ${file.paths[0]}, most likely for lack of memory`);
 }

@@ -6,6 +6,12 @@ export const PAGE_TOKENS = 32;
 /** The most tokens that one call of a kernel takes. */
 export const PASS_TOKENS = 64;
 export const MAX_HEAD_WIDTH = 256;
+export const MAX_ENCODER_HEAD_WIDTH = 128;
+/** The most tokens of a run of `attend_sequences`. */
+export const ENCODER_QUERIES = 66;
+/** The type of the matrices of kernels/bounded.c, and the columns of one of their blocks. */
+export const BOUNDED = -1;
+export const BOUNDED_COLUMNS = 64;
 /** Keeps every offset within a tile or a row of a pass inside 32 bits. */
 export const MAX_SIDE = 2 ** 22;
 /** The size of a `Block`, for each of the inputs that it holds. */
@@ -17,7 +23,7 @@ export const WEIGHT_TYPES = [
 ];
 /** Values of `enum ggml_type`. */
 export const CACHE_TYPES = { f32: 0, f16: 1, q8_0: 24 };
-export const ACTIVATIONS = { none: 0, silu: 1, gelu: 2 };
+export const ACTIVATIONS = { none: 0, silu: 1, gelu: 2, gelu_erf: 3 };
 
 const ON_ROWS = {
   parameters: ["pointer", "pointer", "buffer", "buffer", "i32"],
@@ -37,9 +43,15 @@ export const FUNCTIONS = {
     result: "bool",
   },
   read_row: { parameters: ["buffer", "i32", "buffer"], result: "void" },
+  bounded_tile_bytes: { parameters: ["i32"], result: "i32" },
+  write_bounded_row: { parameters: ["buffer", "i32", "buffer"], result: "void" },
   multiply: ON_ROWS,
   normalize: ON_ROWS,
   attend: ON_ROWS,
+  attend_sequences: {
+    parameters: ["pointer", "buffer", "buffer", "buffer", "buffer", "i32"],
+    result: "void",
+  },
 } as const;
 
 export const MATRIX = struct({
@@ -87,3 +99,5 @@ export const ATTENTION = struct({
   page_starts: "pointer",
   pages: "pointer",
 });
+
+export const ENCODER_ATTENTION = struct({ heads: "i64", head_width: "i64", score_scale: "f32" });

@@ -6,8 +6,8 @@ import { ggmlType } from "../gguf/types.ts";
 import { PASS_TOKENS, WEIGHT_TYPES } from "./abi.ts";
 import { PagedCache } from "./cache.ts";
 import { loadLibrary, runnablePaths } from "./library.ts";
-import { Matrix } from "./matrix.ts";
-import { attention, normalization, product } from "./operations.ts";
+import { boundedCopy, Matrix } from "./matrix.ts";
+import { attention, normalization, product, sequenceAttention } from "./operations.ts";
 import { filledMatrix, randomFloats, randomWeights, rowsOf, TightWorkspace } from "./testing.ts";
 
 const dot = (a, b) => a.reduce((sum, value, i) => sum + value * b[i], 0);
@@ -107,6 +107,96 @@ for (const path of await runnablePaths()) {
         const [input, output] = [new Float32Array(type.blockSize).fill(value), new Float32Array(1)];
         product(workspace, [matrix])(input, output, 1);
         assertNear(output, [dot(input, rowsOf(matrix)[0])], 1e-4, type.name);
+      }
+    }
+  });
+
+  const bounded = (workspace, weights, columns, bias) => {
+    const stored = new Uint8Array(Float32Array.from(weights).buffer);
+    return boundedCopy(workspace, filledMatrix(workspace, ggmlType("F32"), stored, columns), bias);
+  };
+
+  Deno.test(`${path}: bounded products are near the formula, and the same in any batch`, () => {
+    const { random, upTo } = dice(4);
+    for (let round = 0; round < 12; round++) {
+      using workspace = new TightWorkspace(library, upTo(3));
+      const [rows, columns, tokens] = [upTo(70), upTo(200), round ? round + 1 : PASS_TOKENS];
+      const [weights, bias, input] = [rows * columns, rows, tokens * columns]
+        .map((count) => randomFloats(count, random));
+      const multiply = product(workspace, [bounded(workspace, weights, columns, bias)]);
+      const [output, alone] = [new Float32Array(tokens * rows), new Float32Array(rows)];
+      multiply(input, output, tokens);
+      for (let token = 0; token < tokens; token++) {
+        const own = rowAt(input, columns, token);
+        multiply(own, alone, 1);
+        assert.deepEqual(alone, rowAt(output, rows, token));
+        const errors = alone.map((value, i) =>
+          value - bias[i] - dot(own, rowAt(weights, columns, i))
+        );
+        assert.ok(Math.max(...errors.map(Math.abs)) < 0.02 * Math.sqrt(columns), `round ${round}`);
+      }
+    }
+  });
+
+  Deno.test(`${path}: a bounded sum does not overflow when the input lies along the weights`, () => {
+    const { random, upTo, pick } = dice(5);
+    using workspace = new TightWorkspace(library, 1);
+    for (let round = 0; round < 200; round++) {
+      // Runs of equal values round the same way, which lengthens a block the most.
+      const [count, sign] = [upTo(64), pick([1, -1])];
+      const weights = Float32Array.from(
+        { length: 64 },
+        (_, i) => i >= count ? 0 : round % 2 ? sign : pick([1, -1]) * random() ** 4,
+      );
+      const input = weights.map((value) => value * (round % 3 ? 3 : -3));
+      const output = new Float32Array(1);
+      product(workspace, [bounded(workspace, weights, 64)])(input, output, 1);
+      assertNear(output, [dot(input, weights)], 0.04, `round ${round}`);
+    }
+  });
+
+  Deno.test(`${path}: GELU by the error function matches its integral`, () => {
+    using workspace = new TightWorkspace(library, 1);
+    const one = filledMatrix(
+      workspace,
+      ggmlType("F32"),
+      new Uint8Array(Float32Array.of(1).buffer),
+      1,
+    );
+    const gelu = product(workspace, [one], { activation: "gelu_erf" });
+    let area = 0;
+    for (let step = -8000; step <= 8000; step++) {
+      area += Math.exp(-(((step - 0.5) / 1000) ** 2) / 2) / Math.sqrt(2 * Math.PI) / 1000;
+      if (step % 50) continue;
+      const output = new Float32Array(1);
+      gelu(Float32Array.of(step / 1000), output, 1);
+      assert.ok(Math.abs(output[0] - step / 1000 * area) < 3e-6, `${step}: ${output}`);
+    }
+  });
+
+  Deno.test(`${path}: attention over whole sequences matches the formula`, () => {
+    const { random, upTo } = dice(6);
+    for (const headWidth of [2, 18, 32, 40, 128]) {
+      using workspace = new TightWorkspace(library, upTo(3));
+      const [heads, lengths] = [upTo(3), [upTo(40), 1, headWidth === 18 ? 290 : upTo(70)]];
+      const [width, total] = [heads * headWidth, lengths.reduce((a, b) => a + b)];
+      const qkv = randomFloats(3 * width * total, random).map((value) => 2 * value);
+      const output = new Float32Array(width * total);
+      sequenceAttention(workspace, heads, headWidth)(qkv, output, lengths);
+      const headAt = (token, head) => [...rowAt(rowAt(qkv, 3 * width, token), headWidth, head)];
+      let first = 0;
+      for (const length of lengths) {
+        const seen = Array.from({ length }, () => first++);
+        for (const token of [seen[0], seen.at(-1)]) {
+          const expected = [...Array(heads).keys()].flatMap((head) => {
+            const query = headAt(token, head).map((value) => value / Math.sqrt(headWidth));
+            const odds = seen.map((t) => Math.exp(dot(query, headAt(t, heads + head))));
+            const values = seen.map((t) => headAt(t, 2 * heads + head));
+            const sum = odds.reduce((a, b) => a + b);
+            return query.map((_, i) => dot(odds, values.map((value) => value[i])) / sum);
+          });
+          assertNear(rowAt(output, width, token), expected, 1e-5, `width ${headWidth}`);
+        }
       }
     }
   });
@@ -222,6 +312,9 @@ Deno.test("sizes that do not fit are refused before native code sees them", () =
       () => multiply(floats(1e4), floats(1e4), PASS_TOKENS + 1),
       () => product(workspace, [matrix, new Matrix(workspace, q4, 40, 32)]),
       () => product(workspace, [matrix], { gate: new Matrix(workspace, q4, 39, 64) }),
+      () => product(workspace, [matrix, boundedCopy(workspace, matrix)]),
+      () => sequenceAttention(workspace, 1, 130),
+      () => sequenceAttention(workspace, 1, 2)(floats(18), floats(6), [2, 2]),
       () => attention(workspace, layer(258), options),
       () => attention(workspace, layer(8), { ...options, heads: 3 }),
       () => attention(workspace, layer(8), { ...options, rotation }),

@@ -4,7 +4,7 @@ import { fileURLToPath } from "node:url";
 import { readCString } from "../../base/c_struct.ts";
 import { InputError } from "../../base/errors.ts";
 import { shippedPath } from "../../base/paths.ts";
-import { compileLibrary } from "../../host/c_compiler.ts";
+import { compileLibrary, CompilerError } from "../../host/c_compiler.ts";
 import { FUNCTIONS } from "./abi.ts";
 
 export const KERNELS_SOURCE = fileURLToPath(new URL("kernels/engine.c", import.meta.url));
@@ -57,4 +57,15 @@ export async function loadLibrary(path = Deno.env.get("LATHE_VECTORS")): Promise
   }
   const flags = path && path !== paths[0] ? VECTOR_PATHS[path as VectorPath] : undefined;
   return openLibrary(await compileLibrary({ ...KERNELS, flags }));
+}
+
+/** Nothing if this machine can build the kernels, and run them at a useful speed. */
+export async function whyNoKernels(): Promise<string | undefined> {
+  try {
+    const isSlow = (await loadLibrary()).path === "plain" && !Deno.env.get("LATHE_VECTORS");
+    return isSlow ? "this CPU has neither AVX2 nor Arm's dot-product instructions" : undefined;
+  } catch (error) {
+    if (error instanceof CompilerError) return error.message;
+    throw error;
+  }
 }

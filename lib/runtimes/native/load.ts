@@ -1,7 +1,6 @@
 // Loads a GGUF file on Lathe's own engine, or says why that cannot run it.
 import { InputError } from "../../base/errors.ts";
 import { formatBytes } from "../../base/units.ts";
-import { CompilerError } from "../../host/c_compiler.ts";
 import { usableMemoryBytes } from "../../host/limits.ts";
 import { tensorSpecs } from "../../model/transformer.ts";
 import type { Layout } from "../../model/weights.ts";
@@ -19,7 +18,7 @@ import { MAX_HEAD_WIDTH, WEIGHT_TYPES } from "./abi.ts";
 import { PagedCache } from "./cache.ts";
 import { NativeEngine } from "./engine.ts";
 import { nativeExecution } from "./execution.ts";
-import { loadLibrary } from "./library.ts";
+import { loadLibrary, whyNoKernels } from "./library.ts";
 import { planForwardPass } from "./plan.ts";
 import { WeightLoader } from "./weights.ts";
 import { Workspace } from "./workspace.ts";
@@ -47,13 +46,7 @@ export async function whyNotNativeLayout(
       return `its ${name} is in ${type}`;
     }
   }
-  try {
-    const isSlow = (await loadLibrary()).path === "plain" && !Deno.env.get("LATHE_VECTORS");
-    return isSlow ? "this CPU has neither AVX2 nor Arm's dot-product instructions" : undefined;
-  } catch (error) {
-    if (error instanceof CompilerError) return error.message;
-    throw error;
-  }
+  return await whyNoKernels();
 }
 
 /** Takes a GGUF file, or any one of a model's splits. The tokenizer is llama.cpp's. */

@@ -1,8 +1,13 @@
 // The kernels as functions over rows of floats, one row for each token.
 import { Buffer } from "node:buffer";
+import { alignUp } from "../gguf/header.ts";
 import {
   ACTIVATIONS,
   ATTENTION,
+  BOUNDED_COLUMNS,
+  ENCODER_ATTENTION,
+  ENCODER_QUERIES,
+  MAX_ENCODER_HEAD_WIDTH,
   MAX_HEAD_WIDTH,
   MAX_SIDE,
   NORM,
@@ -11,7 +16,7 @@ import {
   ROUNDED_INPUT_BYTES,
 } from "./abi.ts";
 import type { LayerCache } from "./cache.ts";
-import { check, isCount, type Matrix } from "./matrix.ts";
+import { check, type Factor, isCount, type Matrix } from "./matrix.ts";
 import type { Workspace } from "./workspace.ts";
 
 export type Rows = Float32Array<ArrayBuffer>;
@@ -44,12 +49,13 @@ export interface ProductOptions {
 /** The matrices read the same input, and their outputs lie side by side. */
 export function product(
   workspace: Workspace,
-  matrices: Pick<Matrix, "struct" | "rows" | "columns">[],
+  matrices: Factor[],
   { gate, activation = "none", adds = false }: ProductOptions = {},
 ): Operation {
-  const { columns } = matrices[0];
+  const { columns, isBounded } = matrices[0];
+  const all: Factor[] = gate ? [...matrices, gate] : matrices;
   const rows = matrices.reduce((sum, matrix) => sum + matrix.rows, 0);
-  check([...matrices, gate ?? matrices[0]].every((m) => m.columns === columns), "unequal inputs");
+  check(all.every((m) => m.columns === columns && m.isBounded === isBounded), "unequal inputs");
   check(!gate || (matrices.length === 1 && gate.rows === rows), "a gate of another shape");
   const struct = PRODUCT.fill({
     matrices: workspace.hold(new Uint8Array(Buffer.concat(matrices.map(({ struct }) => struct)))),
@@ -57,7 +63,9 @@ export function product(
     gate: workspace.hold(gate?.struct),
     activation: ACTIVATIONS[activation],
     adds,
-    blocks: workspace.scratch(Math.ceil(PASS_TOKENS * columns * ROUNDED_INPUT_BYTES)),
+    blocks: workspace.scratch(
+      PASS_TOKENS * alignUp(columns, BOUNDED_COLUMNS) * ROUNDED_INPUT_BYTES,
+    ),
   });
   return operation(workspace, "multiply", struct, columns, rows);
 }
@@ -121,4 +129,29 @@ export function attention(
   });
   const widths = [(heads + 2 * kvHeads) * headWidth, heads * headWidth] as const;
   return operation(workspace, "attend", struct, ...widths);
+}
+
+/** Every token attends to its whole sequence. The rows are those of sequences of these lengths. */
+export function sequenceAttention(
+  workspace: Workspace,
+  heads: number,
+  headWidth: number,
+): (qkv: Rows, output: Rows, lengths: readonly number[]) => void {
+  check(isCount(headWidth, MAX_ENCODER_HEAD_WIDTH), `heads of width ${headWidth}`);
+  check(isCount(heads, MAX_SIDE / headWidth), `${heads} heads`);
+  const fields = { heads, head_width: headWidth, score_scale: headWidth ** -0.5 };
+  const [struct, { library, pool }] = [ENCODER_ATTENTION.fill(fields), workspace];
+  return (qkv, output, lengths) => {
+    const room = Math.min(qkv.length / 3, output.length) / (heads * headWidth);
+    const runs: number[] = [];
+    let start = 0;
+    for (const length of lengths) {
+      if (!isCount(length, room - start)) check(false, `${length} tokens from ${start} of ${room}`);
+      for (let first = 0; first < length; first += ENCODER_QUERIES) {
+        runs.push(start + first, Math.min(ENCODER_QUERIES, length - first), start, length);
+      }
+      start += length;
+    }
+    library.attend_sequences(pool, struct, qkv, output, new Int32Array(runs), runs.length / 4);
+  };
 }

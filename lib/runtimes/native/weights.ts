@@ -5,11 +5,13 @@ import type { TensorSpec } from "../../model/block.ts";
 import { alignUp } from "../gguf/header.ts";
 import type { TensorPlace } from "../gguf/layout.ts";
 import { TILE_ROWS } from "./abi.ts";
-import { Matrix } from "./matrix.ts";
-import type { Workspace } from "./workspace.ts";
+import { boundedCopy, type Factor, Matrix } from "./matrix.ts";
+import { Workspace } from "./workspace.ts";
 
 /** Small enough to be still in the CPU's cache when it is repacked. */
 const PIECE_BYTES = 2 ** 20;
+
+type Spec = Pick<TensorSpec, "name" | "dims" | "experts">;
 
 export class WeightLoader implements Disposable {
   readonly #files = new Map<string, Deno.FsFile>();
@@ -21,7 +23,7 @@ export class WeightLoader implements Disposable {
   ) {}
 
   /** Takes one that is stored in F32. */
-  vector({ name }: TensorSpec): Float32Array {
+  vector({ name }: Spec): Float32Array {
     const place = this.places.get(name)!;
     const stored = new Float32Array(place.rows);
     readExactly(this.#open(place), place.offset, stored);
@@ -30,7 +32,7 @@ export class WeightLoader implements Disposable {
   }
 
   /** Of a tensor that holds all experts, the rows of one. */
-  matrix({ name, dims, experts }: TensorSpec, bias?: TensorSpec, expert = 0): Matrix {
+  matrix({ name, dims, experts }: Spec, bias?: Spec, expert = 0): Matrix {
     const place = this.places.get(name)!;
     const rows = place.rows / (experts?.count ?? 1);
     const matrix = new Matrix(this.workspace, place.type, rows, dims[1], bias && this.vector(bias));
@@ -44,6 +46,12 @@ export class WeightLoader implements Disposable {
       if (!matrix.fill(first, piece, order.map((row) => row - lowest))) throw damaged(place, name);
     }
     return matrix;
+  }
+
+  boundedMatrix(weight: Spec, bias: Spec): Factor {
+    using scratch = new Workspace(this.workspace.library, 1);
+    using stored = new WeightLoader(scratch, this.places);
+    return boundedCopy(this.workspace, stored.matrix(weight), this.vector(bias));
   }
 
   [Symbol.dispose](): void {

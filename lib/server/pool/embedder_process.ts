@@ -16,7 +16,7 @@ function fail(error: unknown): never {
 async function load({ target, settings }: EmbedderSpec): Promise<void> {
   const embedder = await loadEmbedder(target, settings);
   // The first pass allocates, which no request should pay for.
-  await embedder.encode([[0]]);
+  await embedder.encode([{ tokens: [0] }]);
   queue = new EmbeddingQueue(embedder, {
     report(events, waiting) {
       const prompt_tokens = events.reduce((sum, [, e]) => sum + ("tokens" in e ? e.tokens : 0), 0);

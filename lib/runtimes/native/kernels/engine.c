@@ -7,8 +7,10 @@
 #include "../../../math/pool.c"
 #include "pack.c"
 #include "tile.c"
+#include "bounded.c"
 #include "product.c"
 #include "norm.c"
 #include "attention.c"
+#include "encoder_attention.c"
 
 EXPORT const char *vector_path(void) { return VECTOR_PATH; }

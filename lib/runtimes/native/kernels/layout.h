@@ -20,6 +20,8 @@
 
 // Values of `enum ggml_type`.
 enum { F32 = 0, F16 = 1, I8 = 24, BF16 = 30 };
+// No file has this type. Its tiles are those of bounded.c.
+enum { BOUNDED = -1 };
 
 // clang-format off
 #define QUANTIZED_TYPES(TYPE) \

@@ -5,7 +5,7 @@
 // Less work than this is done sooner by one thread than shared out.
 #define LEAST_SHARED_VALUES 8192
 
-enum { NO_ACTIVATION, SILU, GELU };
+enum { NO_ACTIVATION, SILU, GELU, GELU_ERF };
 
 typedef struct {
   // They read the same input, and their outputs lie side by side in a row.
@@ -40,6 +40,19 @@ static void quantize_columns(const void *task, int index) {
   }
 }
 
+static void round_tokens(const void *task, int index) {
+  const ProductCall *call = task;
+  int64_t columns = call->product.matrices->columns;
+  BoundedInputs *blocks = (BoundedInputs *)call->product.blocks;
+  int end = call->tokens * (index + 1) / call->quantize_jobs;
+  for (int t = call->tokens * index / call->quantize_jobs; t < end; t++) {
+    for (int b = 0, first = 0; first < columns; b++, first += BOUNDED_COLUMNS) {
+      round_inputs(call->input + t * columns + first, columns - first,
+                   &blocks[b * call->tokens + t]);
+    }
+  }
+}
+
 static void multiply_tile(const ProductCall *call, const Matrix *matrix, int index,
                           TileSums *sums) {
   const uint8_t *tile = matrix->tiles + index * matrix->tile_bytes;
@@ -52,6 +65,9 @@ static void multiply_tile(const ProductCall *call, const Matrix *matrix, int ind
   if (format_of(matrix->type).low_bits) {
     multiply_quantized(matrix->type, tile, matrix->columns, call->product.blocks, call->tokens,
                        sums);
+  } else if (matrix->type == BOUNDED) {
+    multiply_bounded(tile, matrix->columns, (BoundedInputs *)call->product.blocks, call->tokens,
+                     sums);
   } else {
     FloatProduct product = {tile,        matrix->columns, tile + PREFETCH_BYTES,
                             call->input, matrix->columns, (float *)sums,
@@ -60,8 +76,19 @@ static void multiply_tile(const ProductCall *call, const Matrix *matrix, int ind
   }
 }
 
-// Both are x times a sigmoid: GELU's tanh form is that of 2 sqrt(2 / pi) (x + 0.044715 x^3).
+// By formula 7.1.28 of Abramowitz and Stegun, with x / sqrt(2) put in: erfc is 1 / series^16.
+INLINE Floats gelu_erf(Floats x) {
+  static const float terms[] = {4.88906e-5f,    3.80036e-5f,   3.2776263e-3f,
+                                2.11410061e-2f, 4.9867347e-2f, 1};
+  Floats size = (Floats)((Words)x & 0x7fffffff), series = splat(5.383e-6f);
+  UNROLLED(i, 6) series = multiply_add(series, size, splat(terms[i]));
+  UNROLLED(i, 4) series *= series;
+  return multiply_add(size / series, splat(-0.5f), larger(splat(0), x));
+}
+
 INLINE Floats activate(int activation, Floats x) {
+  if (activation == GELU_ERF) return gelu_erf(x);
+  // Both are x times a sigmoid: GELU's tanh form is that of 2 sqrt(2 / pi) (x + 0.044715 x^3).
   Floats inner = activation == GELU ? x * (1.59576912f + 0.0713548163f * x * x) : x;
   return x / (1 + exponential(-inner));
 }
@@ -109,9 +136,11 @@ EXPORT void multiply(Pool *pool, const Product *product, const float *input, flo
     call.output_stride += m->rows;
     quantized |= format_of(m->type).low_bits > 0;
   }
-  if (quantized) {
+  // If one matrix is bounded, all are.
+  bool bounded = product->matrices->type == BOUNDED;
+  if (quantized || bounded) {
     call.quantize_jobs = (int64_t)tokens * columns < LEAST_SHARED_VALUES ? 1 : pool->threads;
-    in_parallel(pool, call.quantize_jobs, quantize_columns, &call);
+    in_parallel(pool, call.quantize_jobs, bounded ? round_tokens : quantize_columns, &call);
   }
   in_parallel(pool, tiles, compute_tile, &call);
 }

@@ -64,3 +64,16 @@ INLINE Ints dot(const Words *codes, const int8_t *inputs, int count, int bits) {
   }
   return sum;
 }
+
+#define INPUT_BIAS 128
+
+INLINE Ints add_products(Ints sums, Words weights, uint32_t inputs) {
+  __m256i products = _mm256_maddubs_epi16(_mm256_set1_epi32(inputs), (__m256i)weights);
+  // With the intrinsic, GCC keeps each sum as two types, and runs out of registers.
+  __asm__("vpaddw %1, %0, %0" : "+x"(sums) : "x"(products));
+  return sums;
+}
+
+INLINE Ints widen(Ints sums) {
+  return (Ints)_mm256_madd_epi16((__m256i)sums, _mm256_set1_epi16(1));
+}

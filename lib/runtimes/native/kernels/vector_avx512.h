@@ -3,6 +3,7 @@
 
 #define HELD_VECTORS 2
 #define HELD_TOKENS 6
+#define INPUT_BIAS 128
 
 INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
 
@@ -47,6 +48,13 @@ INLINE Ints dot(const Words *codes, const int8_t *inputs, int count, int bits) {
   }
   return (Ints)sum;
 }
+
+INLINE Ints add_products(Ints sums, Words weights, uint32_t inputs) {
+  __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(_mm512_set1_epi32(inputs)), "v"(weights));
+  return sums;
+}
+
+INLINE Ints widen(Ints sums) { return sums; }
 #else
 #define VECTOR_PATH "avx512bw"
 #define BYTE_BIAS 0
@@ -68,5 +76,15 @@ INLINE Ints dot(const Words *codes, const int8_t *inputs, int count, int bits) {
     if (i % run == run - 1) sum += (Ints)_mm512_madd_epi16(pairs, _mm512_set1_epi16(1));
   }
   return sum;
+}
+
+INLINE Ints add_products(Ints sums, Words weights, uint32_t inputs) {
+  __m512i products = _mm512_maddubs_epi16(_mm512_set1_epi32(inputs), (__m512i)weights);
+  __asm__("vpaddw %1, %0, %0" : "+v"(sums) : "v"(products));
+  return sums;
+}
+
+INLINE Ints widen(Ints sums) {
+  return (Ints)_mm512_madd_epi16((__m512i)sums, _mm512_set1_epi16(1));
 }
 #endif

@@ -50,3 +50,11 @@ INLINE Ints dot(const Words *codes, const int8_t *inputs, int count, int bits) {
   }
   return sum;
 }
+
+#define INPUT_BIAS 0
+
+INLINE Ints add_products(Ints sums, Words weights, uint32_t inputs) {
+  return vdotq_s32(sums, (int8x16_t)weights, (int8x16_t)vdupq_n_u32(inputs));
+}
+
+INLINE Ints widen(Ints sums) { return sums; }

@@ -62,3 +62,18 @@ INLINE Ints dot(const Words *codes, const int8_t *inputs, int count, int bits) {
   for (int i = 0; i < 4 * count; i++) sum += (int8_t)(codes[i / 4][0] >> i % 4 * 8) * inputs[i];
   return (Ints){sum};
 }
+
+// Added to the inputs of `add_products`, where it takes them unsigned.
+#define INPUT_BIAS 0
+
+// Adds to each lane its four signed bytes of `weights` times the four bytes of `inputs`. A lane may
+// be two 16-bit sums that wrap, of the first two products and of the last two.
+INLINE Ints add_products(Ints sums, Words weights, uint32_t inputs) {
+  for (int bit = 0; bit < 32; bit += 8) {
+    sums[0] += (int8_t)(weights[0] >> bit) * (int8_t)(inputs >> bit);
+  }
+  return sums;
+}
+
+// Makes one sum of each lane of `add_products`.
+INLINE Ints widen(Ints sums) { return sums; }
