@@ -3,10 +3,14 @@ import { InputError } from "../lib/base/errors.ts";
 import { homePath, userPath } from "../lib/base/paths.ts";
 import { shellWords } from "../lib/base/shell.ts";
 import { formatBytes, formatPercent } from "../lib/base/units.ts";
+import type { LocalModel } from "../lib/store/local_models.ts";
 import type { CachedVariant } from "../lib/variant/library.ts";
 import { command, print, table } from "./cli.ts";
 
 const library = () => import("../lib/variant/library.ts");
+const store = () => import("../lib/store/local_models.ts");
+const pulling = () => import("../lib/store/pull.ts");
+const described = ({ target: _, decoder: __, ...model }: LocalModel) => model;
 const total = (variants: CachedVariant[]) =>
   variants.reduce((sum, each) => sum + each.disk_bytes, 0);
 
@@ -16,12 +20,22 @@ async function choiceAsPath(names: string[]): Promise<string[]> {
   return await Promise.all(names.map((name) => name === CHOICE ? targetName(name) : name));
 }
 
-const list = command("list", "list the cached variants, newest first", "models list")
+const list = command(
+  "list",
+  "list the local models by name, and the cached variants",
+  "models list",
+)
   .alias("ls")
   .action(async (_, self) => {
     const { calibrationBytes, listVariants } = await library();
     const variants = await listVariants();
-    const result = { variants, disk_bytes: total(variants), calibration_bytes: calibrationBytes() };
+    const models = (await (await store()).localModels()).map(described);
+    const result = {
+      models,
+      variants,
+      disk_bytes: total(variants),
+      calibration_bytes: calibrationBytes(),
+    };
     print(self.optsWithGlobals(), result, () => {
       const rows = variants.map((each) => [
         each.id,
@@ -34,7 +48,13 @@ const list = command("list", "list the cached variants, newest first", "models l
         each.built.slice(0, 10),
       ]);
       const head = ["id", "model", "runtime", "precision", "method", "pruned", "size", "built"];
+      const named = models.map((
+        { name, store, kind, precision, bytes },
+      ) => [name, store, kind, precision, formatBytes(bytes)]);
       return [
+        named.length
+          ? `${table([["name", "store", "kind", "precision", "size"], ...named], 4)}\n`
+          : "No models yet: `lathe models pull NAME` fetches one.",
         rows.length ? table([head, ...rows], 5) : "No variants yet: `lathe optimize` builds some.",
         ...variants.flatMap(({ fault }) => fault ?? []),
         `\n${formatBytes(result.disk_bytes)} of variants and ${
@@ -44,15 +64,45 @@ const list = command("list", "list the cached variants, newest first", "models l
     });
   });
 
+const pull = command(
+  "pull",
+  "fetch a model from the Hugging Face Hub or Ollama's registry",
+  "models pull HuggingFaceTB/SmolLM2-135M-Instruct",
+)
+  .argument("<name>", "owner/name, owner/name:Q4_K_M, or one of Ollama's like llama3.2:1b")
+  .action(async (name: string, _, self) => {
+    const model = described(await (await pulling()).pullModel(name));
+    print(
+      self.optsWithGlobals(),
+      model,
+      ({ name, bytes }) =>
+        `Pulled ${name} (${
+          formatBytes(bytes)
+        }). \`lathe serve --on-demand\` serves it by that name`,
+    );
+  });
+
 const remove = command("remove", "remove cached variants", "models remove 3f9a --calibration")
   .alias("rm")
   .argument("[variants...]", "ids or their starts, paths, or a model for all of its variants")
+  .addOption(
+    new Option("--pulled", "the names are of pulled models, as list gives them")
+      .conflicts(["all", "calibration"]),
+  )
   .option("--all", "remove every variant")
   .option("--calibration", "remove the calibration statistics")
   .action(async (names: string[], _, self) => {
     const flags = self.optsWithGlobals();
     if (flags.all ? names.length : !names.length && !flags.calibration) {
       throw new InputError("Say what to remove: either variants or --all, or --calibration");
+    }
+    if (flags.pulled) {
+      const removed = (await (await pulling()).removePulled(names)).map(described);
+      return print(
+        flags,
+        { removed },
+        () => removed.map(({ name }) => `Removed ${name}`).join("\n"),
+      );
     }
     const { clearCalibration, removeVariants } = await library();
     const removed = await removeVariants(flags.all ? "all" : names);
@@ -119,10 +169,11 @@ const exporter = command(
 
 const models = command(
   "models",
-  "list, verify, remove and export cached variants",
+  "pull, list, verify, remove and export models",
   "models export 3f9a ./out",
 )
   .addCommand(list, { isDefault: true })
+  .addCommand(pull)
   .addCommand(verify)
   .addCommand(remove)
   .addCommand(exporter);

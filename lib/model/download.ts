@@ -1,6 +1,12 @@
 // HTTP for files of many gigabytes: it waits out a busy server, and resumes after a cut or a stall.
+import { AsyncLocalStorage } from "node:async_hooks";
+import type { Hash } from "node:crypto";
+import { createReadStream, statSync } from "node:fs";
+import { mkdir, rename, rm } from "node:fs/promises";
+import { dirname } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { messageOf } from "../base/errors.ts";
+import { requireDiskSpace } from "../base/atomic.ts";
+import { InputError, messageOf } from "../base/errors.ts";
 import { writeAll } from "../base/files.ts";
 import { note, progress } from "../base/progress.ts";
 import { formatDuration } from "../base/units.ts";
@@ -57,28 +63,81 @@ export interface PullOptions {
   onProgress?: (progress: PullProgress) => void;
 }
 
+const watcher = new AsyncLocalStorage<PullOptions>();
+
+/** Applies the options to every download that `run` starts, however deep in its calls. */
+export function watchDownloads<T>(options: PullOptions, run: () => Promise<T>): Promise<T> {
+  return watcher.run(options, run);
+}
+
 export interface Download {
   url: string;
   headers: Record<string, string>;
-  label: string;
+  file: string;
+  /** The model that the file is of. */
+  source: string;
   bytes: number;
   stallMs: number;
+  /** What `newHash` must give for the file, in hexadecimal. */
+  digest: string;
+  newHash(): Hash;
+  /** Held meanwhile, so that one process at a time writes the file. */
+  lockPath: string;
+  /** Words a fault of the network or the server. */
+  explain(error: unknown): Error;
+}
+
+/** The file gets its name only once it matches its digest. One that is there already is kept. */
+export async function downloadChecked(download: Download, path: string): Promise<void> {
+  const { file, source, bytes, digest, lockPath } = download;
+  await mkdir(dirname(lockPath), { recursive: true });
+  using lock = await Deno.open(lockPath, { create: true, write: true });
+  await lock.lock(true);
+  const incomplete = `${path}.incomplete`;
+  while (sizeOf(path) !== bytes) {
+    const earlierBytes = sizeOf(incomplete) ?? 0;
+    await requireDiskSpace(dirname(path), bytes - earlierBytes, `${file} of ${source}`);
+    await resumeDownload(download, incomplete).catch((error) => {
+      watcher.getStore()?.signal?.throwIfAborted();
+      throw download.explain(error);
+    });
+    const hash = download.newHash();
+    for await (const chunk of createReadStream(incomplete, { highWaterMark: 2 ** 22 })) {
+      hash.update(chunk);
+    }
+    if (hash.digest("hex") === digest) return await rename(incomplete, path);
+    await rm(incomplete);
+    // The fault may lie in what an earlier run left.
+    if (earlierBytes) continue;
+    throw new InputError(
+      `The download of ${file} from ${source} does not match its checksum: try again`,
+    );
+  }
+}
+
+export function sizeOf(path: string): number | undefined {
+  return statSync(path, { throwIfNoEntry: false })?.size;
 }
 
 /** Continues the file at `path` until it has all its bytes. What has arrived stays on a failure. */
-export async function resumeDownload(download: Download, path: string): Promise<void> {
+async function resumeDownload(download: Download, path: string): Promise<void> {
   using file = await Deno.open(path, { create: true, write: true });
   let furthest = file.statSync().size;
-  using bar = progress(download.label, download.bytes - furthest);
+  const label = `Downloading ${download.file}`;
+  using bar = progress(label, download.bytes - furthest);
+  const { onProgress, signal } = watcher.getStore() ?? {};
+  const about = { file: download.file, digest: download.digest, totalBytes: download.bytes };
   for (let retries = 0; file.statSync().size < download.bytes;) {
     const before = furthest;
     // A full disk is thrown from here, and is not retried.
     const failure = await appendRest(download, file, (reached) => {
       bar.advance(Math.max(0, reached - furthest));
       furthest = Math.max(furthest, reached);
+      onProgress?.({ ...about, doneBytes: furthest });
     }).catch((error) => Promise.reject(new Error(`cannot write ${path}: ${messageOf(error)}`)));
+    signal?.throwIfAborted();
     if (furthest > before) retries = 0;
-    else if (failure) await backOff(download.label, failure, retries++);
+    else if (failure) await backOff(label, failure, retries++);
   }
 }
 
@@ -98,7 +157,7 @@ async function appendRest(
   let reached = file.seekSync(0, Deno.SeekMode.End);
   const { value: response, failure } = await timed(fetchOk(url, {
     headers: reached ? { ...headers, range: `bytes=${reached}-` } : headers,
-    signal: connection.signal,
+    signal: AbortSignal.any([connection.signal, watcher.getStore()?.signal ?? connection.signal]),
   }));
   if (!response) return failure;
   const body = (response.body ?? new Blob().stream()).getReader();
@@ -124,7 +183,7 @@ async function backOff(label: string, error: unknown, retries: number): Promise<
   const permanent = answer && !TRANSIENT_STATUSES.includes(answer.status);
   if (permanent || retries >= MAX_RETRIES || seconds > MAX_WAIT_SECONDS) throw error;
   note(`${label}: ${causeOf(error)}; trying again in ${formatDuration(seconds)}`);
-  await sleep(1000 * seconds);
+  await sleep(1000 * seconds, null, { signal: watcher.getStore()?.signal });
 }
 
 /** From `RateLimit: "api";r=0;t=55` once nothing remains, or from `Retry-After`. */

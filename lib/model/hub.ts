@@ -1,12 +1,12 @@
 // Brings files from the Hugging Face Hub into its standard cache, which other tools share.
 import { createHash } from "node:crypto";
-import { createReadStream, existsSync, statSync } from "node:fs";
-import { link, mkdir, rename, rm, symlink } from "node:fs/promises";
+import { existsSync, statSync } from "node:fs";
+import { link, symlink } from "node:fs/promises";
 import { basename, dirname, isAbsolute, join, relative } from "node:path";
 import * as hub from "@huggingface/hub";
-import { requireDiskSpace, writeAtomically, writeTextAtomically } from "../base/atomic.ts";
+import { writeAtomically, writeTextAtomically } from "../base/atomic.ts";
 import { InputError, messageOf } from "../base/errors.ts";
-import { causeOf, fetchOk, HttpError, resumeDownload, withRetries } from "./download.ts";
+import { causeOf, downloadChecked, fetchOk, HttpError, sizeOf, withRetries } from "./download.ts";
 import { splitRevision } from "./hub_id.ts";
 import * as settings from "./hub_settings.ts";
 
@@ -181,63 +181,26 @@ async function linkFile(
   const pointer = join(snapshot, file.path);
   if (sizeOf(pointer) === file.size) return;
   const blob = join(repoFolder(id), "blobs", hash);
-  {
-    using _lock = await lockBlob(id, hash);
-    if (sizeOf(blob) !== file.size) await downloadBlob(id, revision, file, blob);
-  }
+  await downloadChecked({
+    url: fileUrl(id, revision, file.path),
+    headers: authorization(),
+    file: file.path,
+    source: id,
+    bytes: file.size,
+    stallMs: settings.stallTimeoutMs(),
+    digest: hash,
+    // Large files are named by their SHA-256, and the others as git names a blob.
+    newHash: () =>
+      hash.length === 64 ? createHash("sha256") : createHash("sha1").update(`blob ${file.size}\0`),
+    // huggingface_hub takes the same lock.
+    lockPath: join(settings.cacheFolder(), ".locks", basename(repoFolder(id)), `${hash}.lock`),
+    explain: (error) => hubError(id, error, file.path),
+  }, blob);
   await writeAtomically(pointer, (scratch) =>
     // Windows allows symbolic links only in developer mode.
     Deno.build.os === "windows"
       ? link(blob, scratch)
       : symlink(relative(dirname(pointer), blob), scratch));
-}
-
-/** The lock that huggingface_hub takes too, so that one process at a time writes a blob. */
-async function lockBlob(id: string, hash: string): Promise<Disposable> {
-  const folder = join(settings.cacheFolder(), ".locks", basename(repoFolder(id)));
-  await mkdir(folder, { recursive: true });
-  const file = await Deno.open(join(folder, `${hash}.lock`), { create: true, write: true });
-  await file.lock(true);
-  return file;
-}
-
-/** A blob gets its name only once it matches the Hub's hash. */
-async function downloadBlob(
-  id: string,
-  revision: string,
-  file: HubFile,
-  blob: string,
-): Promise<void> {
-  const { path, size } = file;
-  const incomplete = `${blob}.incomplete`;
-  const earlierBytes = sizeOf(incomplete) ?? 0;
-  await requireDiskSpace(dirname(blob), size - earlierBytes, `${path} of ${id}`);
-  await resumeDownload({
-    url: fileUrl(id, revision, path),
-    headers: authorization(),
-    label: `Downloading ${path}`,
-    bytes: size,
-    stallMs: settings.stallTimeoutMs(),
-  }, incomplete).catch((error) => Promise.reject(hubError(id, error, path)));
-
-  // Large files are named by their SHA-256, and the others as git names a blob.
-  const hash = file.hash.length === 64
-    ? createHash("sha256")
-    : createHash("sha1").update(`blob ${size}\0`);
-  for await (const chunk of createReadStream(incomplete, { highWaterMark: 2 ** 22 })) {
-    hash.update(chunk);
-  }
-  if (hash.digest("hex") === file.hash) return await rename(incomplete, blob);
-  await rm(incomplete);
-  // The fault may lie in what an earlier run left.
-  if (earlierBytes) return await downloadBlob(id, revision, file, blob);
-  throw new InputError(
-    `The download of ${path} from ${id} does not match the Hub's checksum: try again`,
-  );
-}
-
-function sizeOf(path: string): number | undefined {
-  return statSync(path, { throwIfNoEntry: false })?.size;
 }
 
 function repoFolder(id: string): string {

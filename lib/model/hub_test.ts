@@ -163,7 +163,7 @@ Deno.test("a later run resumes, and starts over if what it found was wrong", asy
 Deno.test("a server may ignore the range, but wrong bytes never get a file's name", async () => {
   await using hub = await tinyHub();
   hub.faults(() => new Response(hub.shard.toReversed()));
-  await assert.rejects(openCheckpoint("me/tiny"), refusal(/does not match the Hub's checksum/));
+  await assert.rejects(openCheckpoint("me/tiny"), refusal(/does not match its checksum/));
   const left = readdirSync(join(hub.cache, "models--me--tiny"), { recursive: true });
   assert.deepEqual(left.filter((name) => /\.safetensors$|[0-9a-f]{64}/.test(name)), []);
   hub.faults(() => new Response(hub.shard.slice(0, 999)), () => new Response(hub.shard));

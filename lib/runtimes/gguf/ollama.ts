@@ -1,4 +1,5 @@
-// Ollama's store, which is only ever read: a manifest for each name, and blobs named by their hash.
+// Stores in Ollama's layout: a manifest for each name, and blobs named by their hash. Ollama's own
+// is only ever read.
 import { existsSync, readdirSync, statSync } from "node:fs";
 import { link, mkdir, symlink } from "node:fs/promises";
 import { join, relative, sep } from "node:path";
@@ -11,14 +12,15 @@ import { shellWords } from "../../base/shell.ts";
 import { readHeader } from "./header.ts";
 import { jinjaOf, MODELFILE, MODELFILE_FORMAT, modelfilePath, prefersJinja } from "./modelfile.ts";
 
-const DEFAULTS = ["ollama.com", "library"];
-/** The same host, as older stores name it. */
-const OLD_HOST = /^registry\.ollama\.ai\b/i;
+export const REGISTRY_HOST = "registry.ollama.ai";
+const DEFAULTS = [REGISTRY_HOST, "library"];
+/** Newer stores have another name for the same host. */
+const SAME_HOST = /^(registry\.ollama\.ai|ollama\.com)(?=[\\/])/i;
 /** `[[host/]namespace/]model[:tag]`. */
 const NAME = /^((?:\w[\w.:-]*\/){0,2}\w[\w.-]*)(?::(\w[\w.-]*))?$/;
 const BLOB = z.object({ digest: z.string().regex(/^sha256[:-][0-9a-f]{64}$/) });
-const MANIFEST = z.object({
-  config: BLOB.optional().catch(undefined),
+export const MANIFEST = z.object({
+  config: BLOB.extend({ size: z.number().optional() }).optional().catch(undefined),
   layers: z.array(BLOB.extend({
     mediaType: z.string().transform((type) => type.replace("application/vnd.ollama.image.", "")),
     size: z.number(),
@@ -32,11 +34,30 @@ const RUNNERS = ["llamacpp", "ggml", undefined];
 
 /** The path of a name's manifest, if a store has one. Letter case does not count, as in Ollama. */
 export function findOllamaManifest(name: string): string | undefined {
-  const [, model, tag = "latest"] = NAME.exec(name.replace(OLD_HOST, DEFAULTS[0])) ?? [];
+  const wanted = ollamaNameParts(name)?.join(sep).toLowerCase();
+  return wanted && manifests().find(({ key }) => key.toLowerCase() === wanted)?.path;
+}
+
+/** A name's host, namespace, model and tag. */
+export function ollamaNameParts(name: string): string[] | undefined {
+  const [, model, tag = "latest"] = NAME.exec(name.replace(SAME_HOST, REGISTRY_HOST)) ?? [];
   if (!model) return undefined;
   const parts = model.split("/");
-  const wanted = join(...DEFAULTS.slice(0, 3 - parts.length), ...parts, tag).toLowerCase();
-  return manifests().find(({ key }) => key.toLowerCase() === wanted)?.path;
+  return [...DEFAULTS.slice(0, 3 - parts.length), ...parts, tag];
+}
+
+/** Every name in the stores, as Ollama lists it. */
+export function ollamaModels(): { name: string; manifest: string; isPulled: boolean }[] {
+  return manifests().map(({ key, path }) => {
+    const [host, namespace, model, tag] = key.split(sep);
+    const owner = host !== DEFAULTS[0]
+      ? [host, namespace]
+      : namespace !== DEFAULTS[1]
+      ? [namespace]
+      : [];
+    const name = `${[...owner, model].join("/")}:${tag}`;
+    return { name, manifest: path, isPulled: path.startsWith(pulledStore() + sep) };
+  });
 }
 
 /**
@@ -47,7 +68,8 @@ export async function ollamaGguf(manifest: string, name: string): Promise<string
   const fail = (fault: string): never => {
     throw new InputError(`Cannot use Ollama's ${name}: ${fault}`);
   };
-  const repair = `\`${shellWords("ollama", "pull", name)}\` fetches it again`;
+  const puller = manifest.startsWith(pulledStore()) ? ["lathe", "models"] : ["ollama"];
+  const repair = `\`${shellWords(...puller, "pull", name)}\` fetches it again`;
   const pathOf = ({ digest }: { digest: string }) =>
     join(manifest, "../../../../../blobs", digest.replace(":", "-"));
   const whole = (blob: { digest: string; size?: number }) => {
@@ -112,26 +134,24 @@ export async function ollamaGguf(manifest: string, name: string): Promise<string
 }
 
 export function notInOllama(name: string): InputError {
-  const names = manifests().map(({ key }) => {
-    const [host, namespace, model, tag] = key.split(sep);
-    const owner = host !== DEFAULTS[0]
-      ? [host, namespace]
-      : namespace !== DEFAULTS[1]
-      ? [namespace]
-      : [];
-    return `${[...owner, model].join("/")}:${tag}`;
-  });
+  const names = ollamaModels().map(({ name }) => name);
   return new InputError(
     `${name} is neither a file nor in Ollama's store (${stores().join(", ")})` +
       `${names.length ? `, which has ${[...new Set(names)].sort().join(", ")}` : ""}: ` +
-      `run \`${shellWords("ollama", "pull", name)}\`, or set OLLAMA_MODELS`,
+      `run \`${shellWords("lathe", "models", "pull", name)}\`, or set OLLAMA_MODELS`,
   );
 }
 
-/** The user's own, and that of the service which Ollama's Linux installer sets up. */
+/** Where `lathe models pull` puts what comes from Ollama's registry. */
+export function pulledStore(): string {
+  return homePath("pulled");
+}
+
+/** Lathe's, the user's own, and that of the service which Ollama's Linux installer sets up. */
 function stores(): string[] {
   const named = Deno.env.get("OLLAMA_MODELS");
-  return (named ? [named] : ["~/.ollama/models", "/usr/share/ollama/.ollama/models"]).map(userPath);
+  const ollamas = named ? [named] : ["~/.ollama/models", "/usr/share/ollama/.ollama/models"];
+  return [pulledStore(), ...ollamas.map(userPath)];
 }
 
 /** `key` is `host/namespace/model/tag`. */
@@ -139,9 +159,9 @@ function manifests(): { key: string; path: string }[] {
   return stores().flatMap((store) => [join(store, "manifests-v2"), join(store, "manifests")])
     .filter(existsSync).flatMap((root) =>
       readdirSync(root, { recursive: true, withFileTypes: true })
-        .filter((entry) => !entry.isDirectory())
+        .filter((entry) => !entry.isDirectory() && !entry.name.startsWith("."))
         .map(({ parentPath, name }) => join(parentPath, name))
-        .map((path) => ({ key: relative(root, path).replace(OLD_HOST, DEFAULTS[0]), path }))
+        .map((path) => ({ key: relative(root, path).replace(SAME_HOST, REGISTRY_HOST), path }))
         .filter(({ key }) => key.split(sep).length === 4)
     );
 }

@@ -88,7 +88,7 @@ Deno.test("an Ollama model that is absent, damaged or more than its GGUF is refu
   await using store = await tinyStore();
   const refuses = (name, message) =>
     assert.rejects(resolveTarget(name), { name: "InputError", message });
-  await refuses("smol:7b", /which has smol:latest: run `ollama pull smol:7b`/);
+  await refuses("smol:7b", /which has smol:latest: run `lathe models pull smol:7b`/);
   store.add("registry.ollama.ai/library/smol/tuned", { adapter: "a" });
   await refuses("smol:tuned", /has an ADAPTER/);
   store.add("registry.ollama.ai/library/smol/cloud", { model: null });

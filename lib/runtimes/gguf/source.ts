@@ -30,7 +30,7 @@ export function isGgufTarget(text: string): boolean {
 /** The path of a target's file, or of its first split. One that is in the cache needs no network. */
 export async function locateGguf(text: string): Promise<string> {
   const hub = hubTarget(text);
-  const path = await localGguf(text) ?? (hub && await download(hub.id, hub.quant));
+  const path = await localGguf(text) ?? (hub && await downloadGguf(hub.id, hub.quant));
   if (!path && TAGGED.test(text)) throw notInOllama(text);
   return openGguf(path ?? userPath(text)).paths[0];
 }
@@ -50,13 +50,28 @@ function inOllama(text: string): string | undefined {
 }
 
 /** From `owner/repo:quant`, or from the URL of a file. */
-function hubTarget(text: string): { id: string; quant: string } | undefined {
+export function hubTarget(text: string): { id: string; quant: string } | undefined {
   const [, repo = text, quant] = /^(.+\/.+):([\w.-]+)$/.exec(text) ?? [];
   const { id, path = "" } = parseHubPath(repo) ?? {};
   return id && (quant || EXTENSION.test(path)) ? { id, quant: quant ?? path } : undefined;
 }
 
-async function download(id: string, quant: string): Promise<string> {
+/** Whether a tag is a quantization or a file, as the Hub's are, and not one like `7b`. */
+export function namesFile(tag: string): boolean {
+  return EXTENSION.test(tag) || QUANT.exec(`${tag}.gguf`)?.[1] === tag;
+}
+
+/** The whole models in a snapshot, each with the tag that names it. */
+export function ggufsIn(snapshot: string): { tag: string; path: string }[] {
+  const whole = models(readdirSync(snapshot, { recursive: true }) as string[])
+    .filter((first) => splitPaths(first).every((path) => existsSync(join(snapshot, path))));
+  return whole.map((path) => ({
+    tag: matches(whole, quantOf(path)).length === 1 ? quantOf(path) : basename(path),
+    path: join(snapshot, path),
+  }));
+}
+
+export async function downloadGguf(id: string, quant: string): Promise<string> {
   const cached = cachedSnapshot(id);
   if (cached) {
     const [first, ...others] = matches(readdirSync(cached, { recursive: true }) as string[], quant);
