@@ -6,7 +6,7 @@ import { OPENAI_ERRORS } from "./openai/errors.ts";
 import { addPolicyAndPlannerRoutes } from "./policy/api.ts";
 import { addRerankRoutes } from "./rerank/api.ts";
 import { addStatusRoutes } from "./status_routes.ts";
-import { addDocsRoutes } from "./web/api.ts";
+import { addWebRoutes } from "./web/api.ts";
 
 /** For a path that no API has. Lathe's own routes answer like this too. */
 export const USUAL_ERRORS: ErrorFormat = OPENAI_ERRORS;
@@ -17,5 +17,5 @@ export const APIS: Api[] = [
   { addRoutes: addInferRoute, errors: USUAL_ERRORS },
   { addRoutes: addPolicyAndPlannerRoutes, errors: USUAL_ERRORS },
   { addRoutes: addStatusRoutes, errors: USUAL_ERRORS },
-  { addRoutes: addDocsRoutes, errors: USUAL_ERRORS },
+  { addRoutes: addWebRoutes, errors: USUAL_ERRORS },
 ];

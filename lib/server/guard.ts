@@ -5,6 +5,13 @@ import { isIP } from "node:net";
 import type { Context, MiddlewareHandler } from "hono";
 import { ApiError } from "./errors.ts";
 
+/** People paste a client's base address into a browser too. */
+export const CHAT_PAGES = ["/", "/v1", "/v1/"];
+/** The chat page asks for the key itself. */
+const UNGUARDED = ["/health", ...CHAT_PAGES];
+/** For these, the browser asks for it. */
+const GUARDED_PAGES = ["/docs", "/docs/", "/report"];
+
 export interface Access {
   /** Each key is a client of its own, which shares nothing cached with the others. */
   apiKey?: string | readonly string[];
@@ -47,8 +54,11 @@ export function requireKey(keys: readonly string[]): MiddlewareHandler {
   const expected = keys.map(hash);
   return async (c, next) => {
     const key = givenKeys(c).find((key) => expected.some((own) => timingSafeEqual(own, hash(key))));
-    if (key === undefined && c.req.path !== "/health") {
-      c.header("WWW-Authenticate", c.req.path === "/docs" ? 'Basic realm="Lathe"' : "Bearer");
+    if (key === undefined && !UNGUARDED.includes(c.req.path)) {
+      c.header(
+        "WWW-Authenticate",
+        GUARDED_PAGES.includes(c.req.path) ? 'Basic realm="Lathe"' : "Bearer",
+      );
       throw new ApiError(
         401,
         "invalid_api_key",
@@ -85,7 +95,7 @@ export function cacheScope(c: Context, salt?: string | null): string {
   return hash(JSON.stringify([givenKeys(c), salt ?? null])).toString("base64url", 0, 18);
 }
 
-/** Basic authentication, with the key as the password, lets a browser open /docs. */
+/** Basic authentication, with the key as the password, lets a browser open a page. */
 function givenKeys(c: Context): string[] {
   const [, scheme, value] = /^(?:(bearer|basic) +)?(.*)$/i.exec(
     c.req.header("authorization") ?? "",
