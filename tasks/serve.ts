@@ -15,13 +15,13 @@ function log(event: string, fields: Record<string, unknown>): void {
 
 const base = command(
   "serve",
-  "serve models over HTTP, with OpenAI's API",
+  "serve models over HTTP, with OpenAI's, Anthropic's and Ollama's APIs and a chat page",
   "serve HuggingFaceTB/SmolLM2-135M-Instruct --port 8000",
 ).argument("[targets...]", `each ${TARGET_HELP} (default: choice)`);
 
 export default addFlags(addConfigFlag(base), SERVE.shape)
   .action(async (targets: string[], flags, self) => {
-    if (flags.model) startEngineProcess();
+    if (flags.model && (targets.length || !flags.onDemand)) startEngineProcess();
     const options = { ...givenOptions(self, SERVE.shape), targets };
     const server = await serve(options, log);
     let stopping = false;
@@ -46,7 +46,11 @@ export default addFlags(addConfigFlag(base), SERVE.shape)
     print(
       flags,
       about,
-      ({ url, models }) =>
-        `Serving ${models.join(", ") || "no model"} at ${url} (the routes are at ${url}/docs)`,
+      ({ url, models }) => {
+        const served = [...models, ...server.pool.onDemand ? ["local models on demand"] : []];
+        return `Serving ${
+          served.join(", ") || "no model"
+        } at ${url} (the routes are at ${url}/docs)`;
+      },
     );
   });

@@ -26,8 +26,11 @@ Deno.test("a checkpoint and a GGUF file are served together, and outlive a kille
   assert.ok(expected);
   for (const [index, model] of names.entries()) {
     const stream = await client.completions.create({ ...LONG, model, stream: true });
-    Deno.kill(server.models[index].info!.pid, "SIGKILL");
-    await assert.rejects(Array.fromAsync(stream), /The engine crashed/);
+    const read = async () => {
+      let pid = server.models[index].info?.pid;
+      for await (const _ of stream) pid &&= Deno.kill(pid, "SIGKILL");
+    };
+    await assert.rejects(read, /The engine crashed/);
     assert.deepEqual(await Promise.all(names.map(text)), [expected, expected]);
   }
 });

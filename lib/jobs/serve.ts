@@ -18,17 +18,29 @@ import type { Log } from "../server/app.ts";
 import { DEFAULT_MAX_QUEUE, MAX_SLOTS } from "../server/limits.ts";
 import type { ServeOptions, Server } from "../server/serve.ts";
 
+const IDLE_MINUTES = 5;
 const TEXTS = z.union([z.string(), z.array(z.string())], "It must be a text, or a list of them");
 
 export const SERVE = z.strictObject({
   targets: z.array(NAME).optional(),
   embedder: option(NAME, "<target>", "an embedding model to serve beside them"),
   name: option(TEXTS, "<name>", "what clients call a model; repeat it for each in order"),
+  on_demand: toggle("load any local model when a request names it, within --max-memory"),
+  idle_minutes: option(
+    z.number("It must be a number of minutes, 0 or more").min(0),
+    "<n>",
+    `with --on-demand: unload a model after so long unused (default: ${IDLE_MINUTES})`,
+  ),
   host: option(NAME, "<address>", "where to listen").default("127.0.0.1"),
   port: option(wholeNumber(0, 65535), "<n>", "0 takes any free port").default(8000),
-  api_key: option(TEXTS, "<key>", "guards all but /health; repeat it to give clients their own", {
-    env: "LATHE_API_KEY",
-  }),
+  api_key: option(
+    TEXTS,
+    "<key>",
+    "guards every route but /health; repeat it to give clients their own",
+    {
+      env: "LATHE_API_KEY",
+    },
+  ),
   allow_unauthenticated: toggle("listen beyond this machine without a key"),
   allow_host: option(TEXTS, "<name>", "also answer to this Host; may be repeated"),
   cors_origin: option(TEXTS, "<origin>", "let this origin's pages call; may be repeated"),
@@ -52,7 +64,9 @@ type Checked = z.output<typeof SERVE>;
 /** Serves the targets, or what a budget chooses among them, or else the last choice. */
 export async function serve(given: ServeJobOptions = {}, log?: Log): Promise<Server> {
   const options = parseOptions(SERVE, given);
-  const hasBudget = Object.keys(optionsIn(BUDGET_OPTIONS, options)).length > 0;
+  const { on_demand, max_memory, idle_minutes = IDLE_MINUTES } = options;
+  const hasBudget = Object.keys(optionsIn(BUDGET_OPTIONS, options))
+    .some((name) => !on_demand || name !== "max_memory");
   checkTogether(options, hasBudget);
   const { targets = [], concurrency } = options;
   const list = (texts?: string | string[]) => texts === undefined ? undefined : [texts].flat();
@@ -73,6 +87,7 @@ export async function serve(given: ServeJobOptions = {}, log?: Log): Promise<Ser
     // Under a budget, the search compresses the draft.
     draft: hasBudget ? undefined : options.draft,
     adapt: options.adapt,
+    onDemand: on_demand ? { maxMemoryBytes: max_memory, idleMs: 60_000 * idle_minutes } : undefined,
     log,
   };
   const { checkExposure, serve } = await import("../server/serve.ts");
@@ -80,7 +95,7 @@ export async function serve(given: ServeJobOptions = {}, log?: Log): Promise<Ser
   const found: Target[] = [];
   if (hasBudget) found.push(targetOf(await search(given, options)));
   else if (options.model) {
-    for (const name of targets.length ? targets : [CHOICE]) {
+    for (const name of targets.length || on_demand ? targets : [CHOICE]) {
       found.push(await withLimitHeld(await findTarget(name)));
     }
   }
@@ -92,6 +107,15 @@ function checkTogether(options: Checked, hasBudget: boolean): void {
   const { targets = [], embedder, adapt, draft, model, speculation } = options;
   if (!model && (targets.length || embedder || hasBudget || adapt)) {
     throw new InputError("--no-model cannot go with a target, a budget or --adapt");
+  }
+  if (options.on_demand && (hasBudget || draft || !model)) {
+    throw new InputError(
+      "--on-demand cannot go with --no-model, --draft or any budget but --max-memory: " +
+        "it takes each model's settings and draft from an earlier optimize",
+    );
+  }
+  if (!options.on_demand && options.idle_minutes !== undefined) {
+    throw new InputError("--idle-minutes needs --on-demand");
   }
   if (draft && !(model && speculation)) {
     throw new InputError("--draft cannot go with --no-model or --no-speculation");

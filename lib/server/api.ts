@@ -5,13 +5,10 @@ import type { Result } from "../optimize/result.ts";
 import type { ApiError } from "./errors.ts";
 import type { Change } from "./pool/adapt_loop.ts";
 import type { ModelPool } from "./pool/pool.ts";
-import type { ServedModel } from "./pool/served_model.ts";
 
 /** What a server has to offer. */
 export interface Served {
   pool: ModelPool;
-  /** `pool.pinned`. */
-  models: readonly ServedModel[];
   /** The result whose choice is being served. */
   result?: Result;
   /** What `--adapt` has done so far. */

@@ -19,9 +19,9 @@ const LOGGED_PATH_CHARACTERS = 200;
 /** Takes one structured entry. No entry holds a prompt, an answer or a key. */
 export type Log = (event: string, fields: Record<string, unknown>) => void;
 
-export interface AppOptions extends Access, Omit<Served, "needsKey" | "pool" | "models"> {
+export interface AppOptions extends Access, Omit<Served, "needsKey" | "pool"> {
   pool?: ModelPool;
-  models?: Served["models"];
+  models?: ModelPool["pinned"];
   log?: Log;
 }
 
@@ -76,7 +76,7 @@ export function createApp(options: AppOptions): OpenAPIHono {
   const errorFormats = new Map<string, ErrorFormat>();
   for (const { addRoutes, errors } of APIS) {
     const [routes, definitions] = [app.routes.length, app.openAPIRegistry.definitions.length];
-    addRoutes(app, { ...options, pool, models: pool.pinned, needsKey: keys.length > 0 });
+    addRoutes(app, { ...options, pool, needsKey: keys.length > 0 });
     for (const { path } of app.routes.slice(routes)) errorFormats.set(path, errors);
     const content = { "application/json": { schema: errors.schema } };
     for (const each of app.openAPIRegistry.definitions.slice(definitions)) {

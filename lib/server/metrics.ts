@@ -1,6 +1,7 @@
 import { Counter, Gauge, Histogram, Registry } from "prom-client";
 import type { CountName, Report } from "../generate/protocol.ts";
 import { DispatchStats } from "./dispatch.ts";
+import type { ModelPool } from "./pool/pool.ts";
 import type { RequestOutcome, ServedModel } from "./pool/served_model.ts";
 
 const BUCKETS_S = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30];
@@ -24,7 +25,7 @@ export class Metrics {
   readonly registry = new Registry();
   dispatch = new DispatchStats();
 
-  constructor(models: readonly ServedModel[]) {
+  constructor(pool: ModelPool) {
     const about = (name: string, help: string, ...labels: string[]) => (
       { name: `lathe_${name}`, help, labelNames: ["model", ...labels], registers: [this.registry] }
     );
@@ -36,23 +37,27 @@ export class Metrics {
       new Gauge({
         ...about(name, help),
         collect() {
-          for (const model of models) this.set({ model: model.options.name }, read(model));
+          this.reset();
+          for (const { model } of pool.loaded) this.set({ model: model.options.name }, read(model));
         },
       });
 
     gauge("queue_depth", "Choices that wait for a slot", ({ load }) => load.waiting);
     gauge("slots_busy", "Choices that hold a slot", ({ load }) => load.running);
     gauge("slots", "Choices that can run at once", ({ options }) => options.slots);
+    gauge("memory_reserved_bytes", "What --on-demand sets aside", (model) => model.memoryBytes);
+    const loads = counter("loads", "Times that the model was loaded on demand");
+    pool.on("load", ({ options }) => loads.inc({ model: options.name }));
     const requests = counter("requests", "Generation requests, by how they ended", "outcome");
     const cacheHits = counter("cache_hits", "Requests answered from the response cache");
     const restarts = counter("engine_restarts", "Times that the engine crashed");
     const counts = Object.entries(COUNTS).map(([name, help]) =>
       [name as CountName, counter(name, help)] as const
     );
-    const totals = new Map(models.map((model) => [model, {} as Report["counts"]]));
+    const totals = new Map<string, Report["counts"]>();
     const ratio = (name: string, help: string, over: CountName, under: CountName) =>
       gauge(name, `${help}, since the start`, (model) => {
-        const counts = totals.get(model)!;
+        const counts = totals.get(model.options.name)!;
         return (counts[over] ?? 0) / (counts[under] ?? Infinity);
       });
     ratio(
@@ -76,12 +81,15 @@ export class Metrics {
       buckets: REQUEST_BUCKETS_S,
     });
 
-    for (const served of models) {
+    pool.watch((served) => {
       const model = served.options.name;
-      const total = totals.get(served)!;
+      if (!totals.has(model)) {
+        totals.set(model, {});
+        for (const each of [firstToken, interToken, wholeRequest]) each.zero({ model });
+      }
+      const total = totals.get(model)!;
       for (const outcome of OUTCOMES) requests.inc({ model, outcome }, 0);
       for (const each of [cacheHits, restarts, ...counts.map(([, c]) => c)]) each.inc({ model }, 0);
-      for (const each of [firstToken, interToken, wholeRequest]) each.zero({ model });
       served.on("crash", () => restarts.inc({ model }));
       served.on("outcome", (outcome, ms) => {
         requests.inc({ model, outcome });
@@ -101,7 +109,7 @@ export class Metrics {
           total[name] = (total[name] ?? 0) + report.counts[name];
         }
       });
-    }
+    });
   }
 }
 

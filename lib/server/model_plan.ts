@@ -24,6 +24,8 @@ export interface ModelOptions {
   speculate?: boolean;
   /** A smaller model to guess ahead. Default: the choice's, or one that was exported with a target. */
   draft?: string;
+  /** The server has a limit on memory of its own. */
+  memoryLimited?: boolean;
 }
 
 export interface ModelPlan {
@@ -44,7 +46,9 @@ export async function planModel(
 ): Promise<ModelPlan> {
   const { name, serving, result } = target;
   const flags = optionsIn(SETTINGS.shape, options.settings ?? {});
-  const { slots, sequences } = slotsOf(serving, options);
+  const memoryLimited = options.memoryLimited || serving?.memory_limited;
+  const { slots } = slotsOf(serving, options);
+  const { sequences } = slotsOf({ memory_limited: memoryLimited }, { slots });
   const embedder = await findEmbedder(name);
   if (embedder) {
     const deploy = () => deployEmbedder(embedder, flags);
@@ -57,8 +61,7 @@ export async function planModel(
     ? await targetName(options.draft)
     : result?.draft?.path ?? exportedDraft(source);
   const draft = draftName && speculate !== false ? await resolveDraft(draftName) : undefined;
-  const memoryLimited = serving?.memory_limited;
-  if (memoryLimited) {
+  if (serving?.memory_limited) {
     const fault = whyMemoryMayGrow(serving, { ...options, slots, settings: flags }, isAlone);
     if (fault) {
       warn(`${source.model} was chosen under --max-memory, and may now take more: ${fault}`);

@@ -1,6 +1,9 @@
+import { createHash } from "node:crypto";
+import { statSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { InputError } from "../base/errors.ts";
 import { findTarget, type Target } from "../optimize/target.ts";
+import type { Variant } from "../variant/variant.ts";
 import type { Change } from "./pool/adapt_loop.ts";
 import type { Log } from "./app.ts";
 import { type Access, isLoopback, keysOf } from "./guard.ts";
@@ -8,6 +11,8 @@ import { DEFAULT_MAX_QUEUE } from "./limits.ts";
 import type { Listener } from "./listen.ts";
 import { checkNames, namesOf } from "./pool/names.ts";
 import { type ModelOptions, type ModelPlan, planModel } from "./model_plan.ts";
+import type { Offer } from "./pool/offer.ts";
+import { ModelPool } from "./pool/pool.ts";
 import { ServedModel } from "./pool/served_model.ts";
 
 export interface ServeOptions extends Access, ModelOptions {
@@ -23,12 +28,16 @@ export interface ServeOptions extends Access, ModelOptions {
   allowUnauthenticated?: boolean;
   maxQueue?: number;
   adapt?: boolean;
+  /** Loads any local model when a request names it. */
+  onDemand?: { maxMemoryBytes?: number; idleMs: number };
   log?: Log;
 }
 
 export interface Server extends AsyncDisposable {
   url: string;
+  /** Those that it was started with. */
   models: readonly ServedModel[];
+  pool: ModelPool;
   /** Turns new work away, lets the rest finish for at most this long, and ends the engines. */
   close(drainMs?: number): Promise<void>;
 }
@@ -45,8 +54,10 @@ export function checkExposure(options: ServeOptions): void {
 }
 
 /** Listens at once, and resolves when every model is warm. */
-export async function serve(options: ServeOptions): Promise<Server> {
-  checkExposure(options);
+export async function serve(asked: ServeOptions): Promise<Server> {
+  checkExposure(asked);
+  const { maxQueue = DEFAULT_MAX_QUEUE, onDemand } = asked;
+  const options = { ...asked, maxQueue, memoryLimited: onDemand?.maxMemoryBytes !== undefined };
   const { embedder, host = "127.0.0.1", port = 8000, log = () => {} } = options;
   const given = [...options.targets ?? [], ...embedder ? [embedder] : []];
   checkNames(options.names ?? [], given.length);
@@ -64,6 +75,7 @@ export async function serve(options: ServeOptions): Promise<Server> {
   }
   const sources = plans.map(({ source }) => source);
   const [names, usualNames] = [namesOf(sources, options.names), namesOf(sources)];
+  const shared = onDemand && await (await import("./on_demand.ts")).shareMemory(plans, options);
   const deployments = await Promise.all(plans.map((plan) => plan.deploy()));
   const models = plans.map(({ kind, slots, source, target }, index) =>
     new ServedModel({
@@ -77,18 +89,21 @@ export async function serve(options: ServeOptions): Promise<Server> {
         source.model,
       ].flat(),
       slots,
-      memoryLimited: target.serving?.memory_limited,
-      maxQueue: options.maxQueue ?? DEFAULT_MAX_QUEUE,
+      memoryLimited: options.memoryLimited || target.serving?.memory_limited,
+      memoryBytes: shared?.pinnedBytes[index],
+      maxQueue,
+      about: aboutSource(source),
     }, deployments[index])
   );
+  const pool = new ModelPool(models, shared?.onDemand);
 
   const draining = new AbortController();
   let http: Listener | undefined;
   const close = async (drainMs = 0) => {
     draining.abort();
     const deadlineMs = performance.now() + drainMs;
-    while (performance.now() < deadlineMs && models.some(({ busy }) => busy)) await sleep(20);
-    await Promise.all(models.map((model) => model.close()));
+    while (performance.now() < deadlineMs && pool.busy) await sleep(20);
+    await pool.close();
     await http?.[Symbol.asyncDispose]();
   };
   try {
@@ -99,7 +114,7 @@ export async function serve(options: ServeOptions): Promise<Server> {
       ...options,
       allowedHosts: [host, ...options.allowedHosts ?? [], ...anyHostIfGuarded(options)],
       exposed: !isLoopback(host),
-      models,
+      pool,
       result: plans.find(({ target }) => target.result)?.target.result,
       changes,
       draining: draining.signal,
@@ -120,7 +135,16 @@ export async function serve(options: ServeOptions): Promise<Server> {
     await close();
     throw error;
   }
-  return { url: http.url, models, close, [Symbol.asyncDispose]: () => close() };
+  return { url: http.url, models, pool, close, [Symbol.asyncDispose]: () => close() };
+}
+
+function aboutSource(source: ModelPlan["source"]): Partial<Offer> {
+  const { path } = source;
+  const { size, mtime } = statSync(path);
+  const { id = path, bytes = size, parameters, layout }: Partial<Variant> = source;
+  const digest = createHash("sha256").update(id).digest("hex");
+  const family = layout?.shape.family;
+  return { path, bytes, parameters, family, digest, modified: mtime.toISOString() };
 }
 
 /** A page that points its own name at the server still lacks the key, and real names vary. */

@@ -9,19 +9,20 @@ import { route } from "./routing.ts";
 
 const tag = "Status";
 
-export function addStatusRoutes(app: OpenAPIHono, { models, draining }: Served): void {
-  const metrics = new Metrics(models);
+export function addStatusRoutes(app: OpenAPIHono, { pool, draining }: Served): void {
+  const metrics = new Metrics(pool);
   route(app, {
     method: "get",
     path: "/health",
-    summary: "200 once every model is warm, and 503 before that or while draining",
+    summary:
+      "200 once every model that the server was started with is warm, and 503 before that or while draining",
     tag,
     answer: z.object({ status: z.enum(["ok", "loading", "draining"]), model_loaded: z.boolean() }),
   }, (c) => {
-    const loaded = models.every(({ info }) => info);
+    const loaded = pool.pinned.every(({ info }) => info);
     const status = draining?.aborted ? "draining" : loaded ? "ok" : "loading";
     return c.json(
-      { status, model_loaded: loaded && models.length > 0 },
+      { status, model_loaded: loaded && pool.loaded.some(({ model }) => model.info) },
       status === "ok" ? 200 : 503,
     );
   });

@@ -6,6 +6,7 @@ import { scriptedModel, type ScriptedOptions } from "../runtimes/scripted.ts";
 import { type AppOptions, createApp } from "./app.ts";
 import { localHost } from "./pool/host.ts";
 import { sumSamples } from "./metrics.ts";
+import { ModelPool } from "./pool/pool.ts";
 import { type Deployment, ServedModel } from "./pool/served_model.ts";
 
 export type TestOptions =
@@ -36,7 +37,7 @@ export async function scriptedServer(options: TestOptions) {
     scriptedDeployment(options),
   );
   await model.ready;
-  const app = createApp({ ...options, models: [model] });
+  const app = createApp({ ...options, pool: new ModelPool([model]) });
   const send = async (url: string | URL | Request, init?: RequestInit) =>
     await app.request(url, init);
   return {

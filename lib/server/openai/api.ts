@@ -36,5 +36,5 @@ export function addOpenAiRoutes(app: OpenAPIHono, { pool }: Served): void {
   );
   addCompletionsRoutes(app, pool);
   addResponsesRoute(app, pool);
-  addEmbeddingsRoute(app, pool.pinned);
+  addEmbeddingsRoute(app, pool);
 }

@@ -3,10 +3,9 @@ import type { OpenAPIHono } from "@hono/zod-openapi";
 import { z } from "zod";
 import type { EmbeddingRequest } from "../../embed/queue.ts";
 import { invalid } from "../errors.ts";
-import { exampleModel, findModel } from "../pool/find_model.ts";
 import { LIMITS } from "../limits.ts";
 import { route } from "../routing.ts";
-import type { ServedModel } from "../pool/served_model.ts";
+import type { ModelPool } from "../pool/pool.ts";
 import { IGNORED } from "../unknown_fields.ts";
 
 const TOKENS = z.array(z.int().min(0));
@@ -35,19 +34,19 @@ const ANSWER = z.object({
   usage: z.object({ prompt_tokens: z.int(), total_tokens: z.int() }),
 });
 
-export function addEmbeddingsRoute(app: OpenAPIHono, models: readonly ServedModel[]): void {
+export function addEmbeddingsRoute(app: OpenAPIHono, pool: ModelPool): void {
   route(app, {
     method: "post",
     path: "/v1/embeddings",
     summary: "A vector for each text. It needs an embedding model",
     tag: "OpenAI",
     body: REQUEST,
-    example: { model: exampleModel(models, "embedding"), input: ["A lathe", "A mill"] },
+    example: { model: pool.exampleName("embedding"), input: ["A lathe", "A mill"] },
     lenient: true,
     maxBodyBytes: LIMITS.embeddingBodyBytes,
     answer: ANSWER,
   }, async (c, { input, ...body }) => {
-    const model = findModel(models, body.model, "embedding");
+    const model = await pool.use(c, body.model, { kind: "embedding" });
     const isOne = typeof input === "string" || typeof input[0] === "number";
     const inputs = (isOne ? [input] : input) as EmbeddingRequest["inputs"];
     if (!inputs.length || inputs.length > LIMITS.embeddingInputs) {

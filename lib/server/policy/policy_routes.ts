@@ -29,7 +29,7 @@ const RESULT = z.looseObject({
   provenance: OBJECT,
 });
 
-export function addPolicyRoutes(app: OpenAPIHono, { models, ...source }: Served): void {
+export function addPolicyRoutes(app: OpenAPIHono, { pool, ...source }: Served): void {
   let recommending = 0;
   let lastInLine: Promise<unknown> = Promise.resolve();
   let profile: Promise<object> | undefined;
@@ -62,7 +62,7 @@ export function addPolicyRoutes(app: OpenAPIHono, { models, ...source }: Served)
         frontier: [],
         provenance: (await (await import("../../policy/predictor.ts")).loadPredictor()).provenance,
       },
-      serving: models.map(({ options, deployment }) => ({
+      serving: pool.loaded.map(({ model: { options, deployment } }) => ({
         name: options.name,
         ...deployment.details,
       })),

@@ -25,6 +25,8 @@ export interface ModelHost {
 }
 
 interface HostListener {
+  /** Fires when the host is no longer wanted, for a launch that takes long. */
+  signal?: AbortSignal;
   /** `cpuMs` is what a process of its own has used since its last report. */
   report(report: HostReport, cpuMs?: number): void;
   /** The last call that a host makes. */

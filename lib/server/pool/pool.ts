@@ -5,16 +5,19 @@ import type { Context, MiddlewareHandler } from "hono";
 import { formatBytes } from "../../base/units.ts";
 import { sum } from "../../math/stats.ts";
 import type { PullOptions } from "../../model/download.ts";
+import { named, plainName } from "../../store/names.ts";
 import { ApiError, cancelled, invalid } from "../errors.ts";
 import { DEFAULT_MAX_QUEUE } from "../limits.ts";
-import { findOffer, named, type Offer } from "./offer.ts";
+import { findOffer, type Offer } from "./offer.ts";
 import { place, type Resident } from "./placement.ts";
 import { type ModelKind, type ServedModel, shuttingDown, unavailable } from "./served_model.ts";
 
 /** A longer timer would fire at once. */
 const MAX_TIMER_MS = 2 ** 31 - 1;
+/** For so long, a name that was listed is taken to mean the same model. */
+const LISTING_MS = 2000;
 
-/** A model that can be started, with the most memory that it will take. */
+/** A model that can be started. `bytes` will be its `memoryBytes`. */
 export interface Prepared {
   bytes: number;
   start(): ServedModel;
@@ -62,7 +65,7 @@ export interface Loaded {
   expiresMs: number;
 }
 
-interface Entry extends Omit<Loaded, "expiresMs"> {
+interface Entry extends Pick<Loaded, "offer" | "model"> {
   pinned: boolean;
   leases: number;
   keepAliveMs: number;
@@ -89,6 +92,7 @@ export class ModelPool extends EventEmitter<{ load: [ServedModel]; unload: [Serv
   readonly #preparing = new Map<string, Promise<Prepared>>();
   readonly #leases = new WeakMap<Context, DisposableStack>();
   #timer?: ReturnType<typeof setTimeout>;
+  #listed?: { offers: Offer[]; timeMs: number };
   #isClosed = false;
 
   constructor(pinned: readonly ServedModel[], readonly onDemand?: OnDemand) {
@@ -96,7 +100,7 @@ export class ModelPool extends EventEmitter<{ load: [ServedModel]; unload: [Serv
     this.pinned = pinned;
     this.#pinnedOffers = pinned.map(offerOf);
     for (const [index, model] of pinned.entries()) {
-      this.#add(this.#pinnedOffers[index], model, model.options.memoryBytes ?? 0, true);
+      this.#add(this.#pinnedOffers[index], model, true);
     }
   }
 
@@ -107,8 +111,8 @@ export class ModelPool extends EventEmitter<{ load: [ServedModel]; unload: [Serv
   /** Those that are in memory, or on their way into it. */
   get loaded(): Loaded[] {
     return [...this.#entries.values()].filter(({ unloaded }) => !unloaded).map((entry) => {
-      const { offer, model, memoryBytes } = entry;
-      return { offer, model, memoryBytes, expiresMs: expiryOf(entry) };
+      const { offer, model } = entry;
+      return { offer, model, memoryBytes: model.memoryBytes, expiresMs: expiryOf(entry) };
     });
   }
 
@@ -126,14 +130,19 @@ export class ModelPool extends EventEmitter<{ load: [ServedModel]; unload: [Serv
   async list(): Promise<Offer[]> {
     const local = await this.onDemand?.store.list() ?? [];
     const given = this.#pinnedOffers;
-    return [...given, ...local.filter(({ name }) => !given.some((each) => each.name === name))];
+    const offers = [...given, ...local.filter(({ name }) => !named(given, name))];
+    this.#listed = { offers, timeMs: performance.now() };
+    return offers;
   }
 
   /** Loads nothing. With no name, it is the one model of that kind that the server was started with. */
   async find(name: string | undefined, kind: ModelKind | "any" = "any"): Promise<Offer> {
     const given = this.#pinnedOffers.filter((offer) => kind === "any" || offer.kind === kind);
-    const isGiven = name ? given.some((offer) => offer.name === name) : given.length > 0;
-    return findOffer(isGiven ? given : await this.list(), name, kind);
+    if (name ? named(given, name) : given.length) return findOffer(given, name, kind);
+    const { offers = [], timeMs = 0 } = this.#listed ?? {};
+    const isKnown = performance.now() - timeMs < LISTING_MS &&
+      offers.some((offer) => offer.name === name);
+    return findOffer(isKnown ? offers : await this.list(), name, kind);
   }
 
   /** The name that the examples of `/docs` ask for. */
@@ -180,18 +189,23 @@ export class ModelPool extends EventEmitter<{ load: [ServedModel]; unload: [Serv
 
   /** Call `requireOwner` first. Gives the name that requests use. */
   async pull(name: string, options: PullOptions = {}): Promise<string> {
-    return await this.#store().pull(name, options);
+    return await this.#store().pull(name, options).finally(() => this.#listed = undefined);
   }
 
   /** Call `requireOwner` first. Requests that the model has are still answered. */
   async remove(name: string): Promise<void> {
     const [store, offer] = [this.#store(), await this.find(name)];
-    const isGiven = this.#pinnedOffers.some(({ path }) => path === offer.path);
-    if (isGiven || named(this.#pinnedOffers, name)) {
+    // An alias may be a model's plain name, and must not cost the user a variant of it.
+    if (plainName(name) !== plainName(offer.name)) {
+      throw invalid(`To remove ${offer.name}, give that name`, "model");
+    }
+    if (
+      this.#pinnedOffers.some((each) => each === offer || each.path && each.path === offer.path)
+    ) {
       throw invalid("The server was started with that model, so it stays", "model");
     }
     await this.unload(name);
-    await store.remove(offer);
+    await store.remove(offer).finally(() => this.#listed = undefined);
   }
 
   /** Fails whatever is still waiting or in flight. */
@@ -237,7 +251,7 @@ export class ModelPool extends EventEmitter<{ load: [ServedModel]; unload: [Serv
     }
     const needs = [...this.#waiting].flatMap(({ offer, prepared }) => {
       const entry = this.#entries.get(keyOf(offer));
-      const bytes = entry && !entry.unloaded ? entry.memoryBytes : prepared?.bytes;
+      const bytes = entry && !entry.unloaded ? entry.model.memoryBytes : prepared?.bytes;
       if (bytes === undefined) this.#prepare(offer);
       return bytes === undefined ? [] : { name: keyOf(offer), bytes };
     });
@@ -266,7 +280,7 @@ export class ModelPool extends EventEmitter<{ load: [ServedModel]; unload: [Serv
     const key = keyOf(offer);
     if (this.#preparing.has(key)) return;
     const { store, limitBytes } = this.onDemand!;
-    const roomBytes = limitBytes - sum(this.pinned.map(({ options }) => options.memoryBytes ?? 0));
+    const roomBytes = limitBytes - sum(this.pinned.map(({ memoryBytes }) => memoryBytes));
     const preparing = store.prepare(offer, roomBytes);
     this.#preparing.set(key, preparing);
     preparing.finally(() => this.#preparing.delete(key)).then((prepared) => {
@@ -285,7 +299,7 @@ export class ModelPool extends EventEmitter<{ load: [ServedModel]; unload: [Serv
     let entry = this.#entries.get(key);
     if (!entry) {
       const { offer, prepared } = waiters.find(({ prepared }) => prepared)!;
-      entry = this.#add(offer, prepared!.start(), prepared!.bytes, false);
+      entry = this.#add(offer, prepared!.start(), false);
       this.emit("load", entry.model);
     }
     this.#entries.delete(key);
@@ -297,9 +311,9 @@ export class ModelPool extends EventEmitter<{ load: [ServedModel]; unload: [Serv
     }
   }
 
-  #add(offer: Offer, model: ServedModel, memoryBytes: number, pinned: boolean): Entry {
+  #add(offer: Offer, model: ServedModel, pinned: boolean): Entry {
     const state = { pinned, leases: 0, keepAliveMs: Infinity, isWarm: false };
-    const entry: Entry = { offer, model, memoryBytes, ...state };
+    const entry: Entry = { offer, model, ...state };
     this.#entries.set(keyOf(offer), entry);
     model.on("outcome", () => queueMicrotask(() => this.#settle()));
     model.ready.then(() => entry.isWarm = true, () => pinned ? undefined : this.#unload(entry))
@@ -331,9 +345,9 @@ function expiryOf({ idleSinceMs = Date.now(), keepAliveMs }: Entry): number {
 }
 
 function residentOf(entry: Entry): Resident {
-  const { offer, memoryBytes, pinned, unloaded, isWarm } = entry;
+  const { offer, model, pinned, unloaded, isWarm } = entry;
   const state = unloaded ? "unloading" : !isWarm ? "loading" : isBusy(entry) ? "busy" : "idle";
-  return { name: keyOf(offer), bytes: memoryBytes, pinned, state };
+  return { name: keyOf(offer), bytes: model.memoryBytes, pinned, state };
 }
 
 function offerOf({ options, kind, deployment: { details } }: ServedModel): Offer {

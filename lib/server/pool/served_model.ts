@@ -3,6 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf } from "../../base/errors.ts";
 import type { Embedding, EmbeddingRequest } from "../../embed/queue.ts";
 import type { Accepted, Delta, GenerationRequest, Priority } from "../../generate/protocol.ts";
+import type { ModelKind } from "../../store/facts.ts";
 import { ApiError, cancelled, invalid } from "../errors.ts";
 import { Exchange } from "./exchange.ts";
 import type { HostInfo, HostReport, HostRequest, Launch, ModelHost } from "./host.ts";
@@ -14,7 +15,7 @@ import { cacheKey, type Recording, ResponseCache } from "./response_cache.ts";
 const STABLE_MS = 10_000;
 const FIRST_PAUSE_MS = 100;
 
-export type ModelKind = "language" | "embedding" | "reranking";
+export type { ModelKind };
 export type RequestOutcome = "completed" | "cached" | "cancelled" | "refused" | "failed";
 
 /** What is served under a name. */
@@ -52,10 +53,24 @@ export interface Generation {
   cached: boolean;
 }
 
+interface OpenRequest {
+  id: number;
+  request: HostRequest;
+  priority: Priority;
+  exchange: Exchange<Delta | Embedding>;
+  instance: Instance;
+  recording?: Recording;
+  hasOutput?: boolean;
+}
+
 interface Instance {
   host: Promise<ModelHost>;
   info?: HostInfo;
-  requests: Map<number, { exchange: Exchange<Delta | Embedding>; recording?: Recording }>;
+  requests: Map<number, OpenRequest>;
+  /** Those that outlived a crash, and wait to be sent again. */
+  held: OpenRequest[];
+  /** The last of them that was sent, until it gives some output. */
+  onTrial?: OpenRequest;
   cache: ResponseCache;
   running: number;
   waiting: number;
@@ -112,6 +127,10 @@ export class ServedModel extends EventEmitter<Events> {
 
   get kind(): ModelKind {
     return this.options.kind ?? "language";
+  }
+
+  get memoryBytes(): number {
+    return this.options.memoryBytes ?? 0;
   }
 
   get busy(): boolean {
@@ -200,7 +219,7 @@ export class ServedModel extends EventEmitter<Events> {
     request: HostRequest,
     { outputs, places, priority = "interactive", recording, signal, ...limits }: Submission,
   ): Exchange<Part> {
-    const [instance, id, startMs] = [this.#current, this.#nextId++, performance.now()];
+    const [id, startMs] = [this.#nextId++, performance.now()];
     const { slots, maxQueue } = this.options;
     if (this.#open[priority] + places > slots + maxQueue) {
       this.emit("outcome", "refused", 0);
@@ -225,9 +244,11 @@ export class ServedModel extends EventEmitter<Events> {
         signal?.removeEventListener("abort", abort);
         this.#open[priority] -= places;
         this.#openCharacters -= characters;
+        const { instance } = open;
         instance.requests.delete(id);
         if (error) instance.host.then((host) => host.cancel(id), () => {});
-        else recording?.save();
+        else open.recording?.save();
+        if (instance.onTrial === open) this.#tryNext(instance);
         this.emit("outcome", outcomeOf(error), performance.now() - startMs);
         this.#closeIfSpent(instance);
       },
@@ -236,29 +257,50 @@ export class ServedModel extends EventEmitter<Events> {
     );
     this.#open[priority] += places;
     this.#openCharacters += characters;
-    instance.requests.set(id, { exchange, recording });
+    const open: OpenRequest = {
+      id,
+      request,
+      priority,
+      exchange,
+      instance: this.#current,
+      recording,
+    };
+    open.instance.requests.set(id, open);
     signal?.addEventListener("abort", abort);
     if (signal?.aborted) abort();
-    instance.host.then(
-      (host) => exchange.error === undefined && host.submit(id, request),
-      (error) => exchange.end(unavailable(error)),
-    );
+    send(open);
     return exchange;
+  }
+
+  /**
+   * Any request that had given nothing yet may be what crashed the engine. So they go one by one, and
+   * a second crash costs only the one on trial.
+   */
+  #tryNext(instance: Instance): void {
+    if (!this.#instances.has(instance)) return;
+    instance.held = instance.held.filter(({ exchange }) => exchange.error === undefined);
+    instance.onTrial = instance.held.shift();
+    if (instance.onTrial) send(instance.onTrial);
   }
 
   #start(launch: Launch): Instance {
     const instance: Instance = {
       requests: new Map(),
+      held: [],
       cache: new ResponseCache(heldCharacters(this.options.memoryLimited).answers),
       running: 0,
       waiting: 0,
       host: launch({
+        signal: this.#closing.signal,
         report: (report, cpuMs = 0) => {
           Object.assign(instance, { running: report.running, waiting: report.waiting });
           for (const [id, event] of report.events) {
             const request = instance.requests.get(id);
-            request?.recording?.add(event);
-            request?.exchange.receive(event);
+            if (!request) continue;
+            request.hasOutput ||= event.type !== "accepted";
+            request.recording?.add(event);
+            request.exchange.receive(event);
+            if (request.hasOutput && instance.onTrial === request) this.#tryNext(instance);
           }
           this.emit("report", report, instance.info!, cpuMs);
         },
@@ -275,10 +317,25 @@ export class ServedModel extends EventEmitter<Events> {
 
   #crashed(instance: Instance, cause: string): void {
     this.emit("crash", cause);
+    const mayGoOn = instance.info && !this.#closing.signal.aborted;
+    const waiting = [...instance.requests.values()].filter((each) =>
+      mayGoOn && !each.hasOutput && each !== instance.onTrial
+    );
+    for (const { id } of waiting) instance.requests.delete(id);
     // The cause may quote another client's request.
     const message = "The engine crashed and is restarting, so try again. The server's log says why";
     this.#drop(instance, new ApiError(500, "engine_crashed", message));
-    if (instance !== this.#current || this.#closing.signal.aborted) return;
+    if (instance === this.#current && !this.#closing.signal.aborted) this.#restart();
+    const next = this.#current;
+    for (const each of waiting) {
+      next.requests.set(each.id, Object.assign(each, { instance: next, recording: undefined }));
+    }
+    const isBatch = ({ priority }: OpenRequest) => Number(priority === "batch");
+    next.held = [...next.held, ...waiting].sort((a, b) => isBatch(a) - isBatch(b) || a.id - b.id);
+    if (!next.onTrial) this.#tryNext(next);
+  }
+
+  #restart(): void {
     const isStable = performance.now() - this.#startedMs > STABLE_MS + this.#pauseMs;
     this.#pauseMs = isStable ? 0 : Math.min(STABLE_MS, 2 * this.#pauseMs || FIRST_PAUSE_MS);
     const next = this.#current = this.#start(async (listener) => {
@@ -308,6 +365,13 @@ export class ServedModel extends EventEmitter<Events> {
       this.#instances.delete(instance)
     );
   }
+}
+
+function send({ id, request, exchange, instance }: OpenRequest): void {
+  instance.host.then(
+    (host) => exchange.error === undefined && host.submit(id, request),
+    (error) => exchange.end(unavailable(error)),
+  );
 }
 
 export function shuttingDown(): ApiError {

@@ -69,3 +69,20 @@ Deno.test("an engine that throws fails its stream clearly, and the next request 
   assert.equal((await server.complete({ prompt: "x" })).text.length, 16);
   assert.equal(await server.metric("engine_restarts_total"), 1);
 });
+
+Deno.test("queued requests outlive a crash, and one that crashes every engine fails alone", async () => {
+  const gate = Promise.withResolvers<void>();
+  const onStep = async (feeds) => {
+    await gate.promise;
+    assert.ok(feeds.every(({ tokens }) => tokens.length < 20), "lost the device");
+  };
+  await using server = await scriptedServer({ script: says("fine"), slots: 1, onStep });
+  const poison = server.refusal("/v1/completions", { prompt: "z".repeat(30) });
+  await until(() => server.model.busy);
+  const queued = ["a?", "b?", "c?"].map((prompt) => server.complete({ prompt }));
+  await until(async () => await server.metric("(queue_depth|slots_busy)") === 4);
+  gate.resolve();
+  assert.equal((await poison).code, "engine_crashed");
+  assert.deepEqual((await Promise.all(queued)).map(({ text }) => text), Array(3).fill("fine"));
+  assert.equal(await server.metric("engine_restarts_total"), 2);
+});
