@@ -39,13 +39,14 @@ export interface ProductOptions {
   negate?: boolean;
   /** Only the upper triangle is wanted. What lies below it may or may not be added to. */
   upper?: boolean;
-  /** Lets each factor be rounded to 1/2896 of the largest among its 256 neighbours, for speed. */
+  /** For speed, lets a factor be off by 1/30,000 of the length of its row or column, at most. */
   rounded?: boolean;
 }
 
 const kernels = cKernels("math/gemm.c", {
   can_round: "",
-  pack: "b b i i i i i b",
+  packed_words: "i i",
+  pack_operand: "b b i i i i i i b",
   accumulate: "b b b i i i i i f b i",
 });
 
@@ -54,8 +55,8 @@ export function whyNoKernels(): Promise<string | undefined> {
   return kernels().then(() => undefined, messageOf);
 }
 
-/** As in gemm.c. */
-const [PANEL, STEPS] = [16, 128];
+/** The widest of any CPU. */
+const PANEL = 32;
 /** Below this many multiplications, packing and waking threads cost more than rounding saves. */
 const LEAST_TO_ROUND = 2 ** 24;
 
@@ -83,16 +84,15 @@ export async function addProduct(
   const c = await kernels();
   const large = rows * columns * depth >= LEAST_TO_ROUND;
   const rounded = options.rounded && large ? await c.can_round() : 0;
-  const words = (lines: number) =>
-    Math.ceil(lines / PANEL) * Math.ceil(depth / (STEPS << rounded)) * PANEL * (1 + STEPS);
-  const symmetric = a === b && transposeA !== transposeB;
-  const needed = PANEL + words(rows) + (symmetric ? 0 : words(columns));
+  const lineWords = await c.packed_words(depth, rounded);
+  const words = (lines: number) => Math.ceil(lines / PANEL) * PANEL * lineWords;
+  const needed = PANEL + words(rows) + words(columns);
   let scratch = spares.pop()?.deref();
   if (!scratch || scratch.length < needed) scratch = new Float32Array(needed);
   // On a cache line's edge, so that no load straddles two.
   const address = Number(Deno.UnsafePointer.value(Deno.UnsafePointer.of(scratch)) % 64n);
   const left = scratch.subarray((64 - address) / 4);
-  const right = symmetric ? left : left.subarray(words(rows));
+  const right = left.subarray(words(rows));
   const pack = (
     { values, columns, stride = columns }: View,
     lines: number,
@@ -100,10 +100,10 @@ export async function addProduct(
     to: Float32Array,
   ) =>
     onAllCores((counter) =>
-      c.pack(counter, values, lines, depth, across ? 1 : stride, across ? stride : 1, rounded, to)
+      c.pack_operand(counter, values, lines, depth, stride, +across, rounded, +(to === right), to)
     );
   await pack(a, rows, transposeA, left);
-  if (!symmetric) await pack(b, columns, !transposeB, right);
+  await pack(b, columns, !transposeB, right);
   const sign = negate ? -1 : 1;
   await onAllCores((counter) =>
     c.accumulate(counter, left, right, rows, columns, depth, rounded, +upper, sign, sum, stride)

@@ -26,7 +26,7 @@ Deno.test("addProduct() agrees with the definition in every layout, and keeps wi
   });
   const large = [false, true].map((
     turn,
-  ) => [270, 290, 600, { transposeA: turn, transposeB: turn, rounded: true }]);
+  ) => [150, 110, 1100, { transposeA: turn, transposeB: turn, rounded: true }]);
   await fc.assert(
     fc.asyncProperty(size, size, size, flags, async (rows, columns, depth, options) => {
       const a = options.transposeA ? randomMatrix(depth, rows, 1) : randomMatrix(rows, depth, 1);
@@ -34,14 +34,14 @@ Deno.test("addProduct() agrees with the definition in every layout, and keeps wi
         ? randomMatrix(columns, depth, 2)
         : randomMatrix(depth, columns, 2);
       // Values that are all of the largest size are the worst case for the integer sums.
-      if (depth === 600) [a, b].forEach(({ values }) => values.fill(1, 0, 0.9 * values.length));
+      if (depth === 1100) [a, b].forEach(({ values }) => values.fill(1, 0, 0.9 * values.length));
       const whole = randomMatrix(rows + 2, columns + 3, 3);
       const [before, part] = [select(whole), view(whole, [1, rows + 1], [2, columns + 2])];
       const expected = byDefinition(a, b, copyOf(part), options);
       await addProduct(part, a, b, options);
-      const slack = options.rounded ? 0.03 : 1e-4;
+      const slack = (value) => options.rounded ? 0.02 + 1e-3 * Math.abs(value) : 1e-4;
       assert.ok(
-        copyOf(part).values.every((value, i) => Math.abs(value - expected[i]) < slack),
+        copyOf(part).values.every((value, i) => Math.abs(value - expected[i]) < slack(value)),
       );
       const edge = (of) => [select(of, [0, rows + 1]), select(of, undefined, [0, 1, columns + 2])];
       assert.deepEqual(edge(whole), edge(before));

@@ -3,7 +3,7 @@
 #include "product.h"
 
 // Turns scores into probabilities, and gives the log of the sum of their exponentials.
-static float softmax_row(float *row, int count) {
+SHARED float softmax_row(float *row, int count) {
   Floats peaks = splat(row[0]), sums = splat(0);
   for (int i = 0; i < count; i += LANES) peaks = greater(peaks, load(row + i, count - i, row[0]));
   float peak = largest(peaks);
@@ -26,7 +26,7 @@ typedef struct {
 } Norm;
 
 // Writes the row before its gain to `units`, and gives the factor that it was scaled by.
-static float normalize_row(const Norm *norm, const float *x, float *units, float *out) {
+SHARED float normalize_row(const Norm *norm, const float *x, float *units, float *out) {
   int width = norm->width;
   Floats sums = splat(0), squares = splat(0);
   for (int i = 0; norm->bias && i < width; i += LANES) sums += load(x + i, width - i, 0);
@@ -45,7 +45,7 @@ static float normalize_row(const Norm *norm, const float *x, float *units, float
   return inverse;
 }
 
-static void normalize_row_back(const Norm *norm, const float *units, float inverse,
+SHARED void normalize_row_back(const Norm *norm, const float *units, float inverse,
                                const float *gradient, int adds, float *out) {
   int width = norm->width;
   Floats sums = splat(0), products = splat(0);
@@ -104,14 +104,14 @@ INLINE void activate_as(Activation a, size_t from, int left, const int activatio
   }
 }
 
-static void activate_run(const Activation *a, size_t from, int count) {
+SHARED void activate_run(const Activation *a, size_t from, int count) {
   if (a->activation == SILU) activate_as(*a, from, count, SILU);
   if (a->activation == GELU_TANH) activate_as(*a, from, count, GELU_TANH);
   if (a->activation == GELU_ERF) activate_as(*a, from, count, GELU_ERF);
 }
 
 // One token's heads, in place. With `sign` -1 it takes a gradient back through the rotation.
-static void rotate_heads(float *x, int heads, int width, int pairs, const float *cosines,
+SHARED void rotate_heads(float *x, int heads, int width, int pairs, const float *cosines,
                          const float *sines, float sign) {
   for (int head = 0; head < heads; head++, x += width) {
     for (int i = 0, left = pairs; left > 0; i += LANES, left -= LANES) {
@@ -165,7 +165,7 @@ INLINE void multiply_strip(Strided a, const float *b, int depth, int stride, int
 
 // c = a b, or c += a b, for matrices too small to be worth packing. Takes rows by fours and columns
 // by LANES. The rows of `b` and of `c` are `stride` apart.
-static void multiply_small(Strided a, const float *b, int depth, int columns, int stride, int adds,
+SHARED void multiply_small(Strided a, const float *b, int depth, int columns, int stride, int adds,
                            float *c) {
   int at = 0;
   for (; at + LANES < columns; at += 2 * LANES)
@@ -200,16 +200,19 @@ INLINE size_t attention_floats(int tokens, int width) {
 }
 
 // Copies a head's part of `count` tokens from `first` on, with zeros up to `padded` rows.
-static void fetch_head(const float *from, size_t stride, int width, const int32_t *rows, int first,
+SHARED void fetch_head(const float *from, size_t stride, int width, const int32_t *rows, int first,
                        int count, int padded, float *to) {
   for (int token = first; token < first + padded; token++) {
     const float *row = token < first + count ? from + (rows ? rows[token] : token) * stride : 0;
-    for (int i = 0; i < width; i += LANES, to += LANES)
+    for (int i = 0; i < width; i += LANES, to += LANES) {
+      // The next head comes next.
+      if (row) __builtin_prefetch(row + width + i, 0, 2);
       *(Floats *)to = row ? load(row + i, width - i, 0) : splat(0);
+    }
   }
 }
 
-static void store_head(const float *from, int width, const int32_t *rows, int first, int count,
+SHARED void store_head(const float *from, int width, const int32_t *rows, int first, int count,
                        float *to, size_t stride) {
   for (int token = first; token < first + count; token++) {
     for (int i = 0; i < width; i += LANES, from += LANES)
@@ -220,7 +223,7 @@ static void store_head(const float *from, int width, const int32_t *rows, int fi
 // LANES queries from `query` on, each in a lane, against `seen` keys from `first` on. Turns their
 // products into weights, and if there are `slopes`, those of the weights into those of the
 // products.
-static void weigh_keys(const Attention *a, int query, int first, int seen, uint32_t dropout_index,
+SHARED void weigh_keys(const Attention *a, int query, int first, int seen, uint32_t dropout_index,
                        Floats *odds, Floats *slopes) {
   const Dropout dropout = a->dropout;
   const float scale = a->scale;
@@ -248,7 +251,7 @@ static void weigh_keys(const Attention *a, int query, int first, int seen, uint3
   }
 }
 
-static void attend_heads(const Attention *a, Heads part, float *scratch) {
+SHARED void attend_heads(const Attention *a, Heads part, float *scratch) {
   int width = a->width, wide = round_up(width, LANES), tokens = part.tokens, room = tokens + 4;
   size_t stride = a->heads * width, kv_stride = a->kv_heads * width;
   float *k = scratch, *v = k + room * wide, *of_k = v + room * wide, *of_v = of_k + room * wide;

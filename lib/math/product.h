@@ -62,13 +62,11 @@ INLINE Ints add_steps(Ints sum, Ints a0, Ints a1, Ints b0, Ints b1) {
 // add than multiply. Its surplus, a0 · a1 + b0 · b1, is known for each line: the CORRECTION.
 enum { CORRECTS = 1 };
 INLINE Ints add_steps(Ints sum, Ints a0, Ints a1, Ints b0, Ints b1) {
-  Ints x, y;
-  // The tile takes every register, and the compiler's own order of these would spill.
-  __asm__("vpaddw %3, %6, %1; vpaddw %4, %5, %2; vpmaddwd %1, %2, %1; vpaddd %1, %0, %0"
-          : "+v"(sum), "=&v"(x), "=&v"(y)
-          : "v"(a0), "v"(a1), "v"(b0), "v"(b1));
-  return sum;
+  Register x = X86(add_epi16)((Register)a0, (Register)b1);
+  Register y = X86(add_epi16)((Register)a1, (Register)b0);
+  return (Ints)X86(add_epi32)((Register)sum, X86(madd_epi16)(x, y));
 }
+#define IN_ASSEMBLY (LANES == 8)
 #endif
 #else
 enum { CAN_ROUND = 0, CORRECTS = 0 };
@@ -88,7 +86,7 @@ INLINE Floats unit_for(Floats peak, Floats squares, int depth) {
   return greater(peak * (1.f / 16383), root(squares + depth * 1e-36f) * (1.f / 46000));
 }
 
-static void pack_line(const float *from, int depth, int rounded, float *line) {
+SHARED void pack_line(const float *from, int depth, int rounded, float *line) {
   if (!rounded) {
     for (int k = 0; k < depth; k += LANES)
       *(Floats *)&line[LANES + k] = load(from + k, depth - k, 0);
@@ -126,7 +124,7 @@ static void pack_line(const float *from, int depth, int rounded, float *line) {
 }
 
 // `values` has PANEL columns, and zeros up to a multiple of 2 × LANES rows.
-static void round_panel(const float *values, int depth, float *panel) {
+SHARED void round_panel(const float *values, int depth, float *panel) {
   for (int v = 0; v < VECTORS; v++) {
     const Floats *from = (const Floats *)values + v;
     Floats peaks[2] = {0}, squares[4] = {0};
@@ -170,10 +168,11 @@ INLINE Floats values_at(const Operand *x, size_t row, unsigned column) {
 #endif
 }
 
-INLINE size_t packing_floats(int depth) { return 2 * PANEL * (size_t)(depth + 3 * LANES); }
+// The scratch memory of `pack`.
+#define PACKING_FLOATS(depth) (2 * PANEL * (size_t)((depth) + 3 * LANES))
 
 // Packs the PANEL lines from `first` on, with zeros for those that the operand lacks.
-static void pack(const Operand *operand, int first, int rounded, int as_panel, float *to,
+SHARED void pack(const Operand *operand, int first, int rounded, int as_panel, float *to,
                  float *scratch) {
   const Operand x = *operand;
   int depth = depth_of(&x), padded = round_up(depth, LANES << rounded);
@@ -218,59 +217,73 @@ INLINE Ahead ahead_of(const Operand *x, int first) {
   const char *at = x->at;
   if (!x->across)
     return (Ahead){at + first * row_bytes, CACHE_LINE, 0, PANEL * row_bytes / CACHE_LINE, 1};
-  at += x->quantized ? (first + PANEL) * sizeof(Block) / BLOCK_VALUES : 4 * first;
+  at += x->quantized ? (first + PANEL) * sizeof(Block) / BLOCK_VALUES : sizeof(float) * first;
   return (Ahead){at, row_bytes, CACHE_LINE, x->rows, x->quantized ? 1 : PANEL / 16};
 }
 
-INLINE void multiply_tile(const float *left, const float *panel, size_t words, const int rounded,
-                          const char *ahead, size_t ahead_step, Floats tile[TILE_ROWS][VECTORS]) {
-  const Words *header = (const Words *)panel, *right = header + PANEL;
-#define LEFT(row, word)                                                                            \
-  (((const uint32_t __attribute__((may_alias)) *)(word))[row * words] - (Words){0})
-  Words sums[TILE_ROWS][VECTORS] = {0};
-  UNROLLED
-    for (int row = 0; rounded && CORRECTS && row < TILE_ROWS; row++) {
-      UNROLLED
-        for (int v = 0; v < VECTORS; v++)
-          sums[row][v] = LEFT(row, left + CORRECTION) + header[CORRECTION * VECTORS + v];
-    }
-#pragma GCC unroll 1
-  for (const float *step = left + LANES; step < left + words; ahead += ahead_step) {
-    __builtin_prefetch(ahead, 0, 2);
-    UNROLLED
-      for (int i = 0; i < LANES; i += 2, step += 2, right += 2 * VECTORS) {
-        Words b[2 * VECTORS];
-        UNROLLED
-          for (int v = 0; v < 2 * VECTORS; v++) {
-            b[v] = right[v];
-            HOLD(b[v]);
-          }
-        UNROLLED
-          for (int row = 0; row < TILE_ROWS; row++) {
-            Words a0 = LEFT(row, step), a1 = LEFT(row, step + 1);
-            UNROLLED
-              for (int v = 0; v < VECTORS; v++) {
-                Words sum = sums[row][v], b0 = b[v], b1 = b[VECTORS + v];
-                sum = rounded ? (Words)add_steps((Ints)sum, (Ints)a0, (Ints)a1, (Ints)b0, (Ints)b1)
-                              : (Words)fused((Floats)a1, (Floats)b1,
-                                             fused((Floats)a0, (Floats)b0, (Floats)sum));
-                HOLD(sum);
-                sums[row][v] = sum;
-              }
-          }
-      }
+// The CPU fetches the line beside each by itself.
+INLINE Ahead panel_after(const float *panel, size_t words) {
+  return (Ahead){(const char *)(panel + PANEL * words), 2 * CACHE_LINE, 0, PANEL * words / 32, 1};
+}
+
+// In every lane. As an integer, since arithmetic on floats may change the bits.
+INLINE Words spread(const float *word) {
+  uint32_t bits;
+  memcpy(&bits, word, 4);
+  return bits + (Words){0};
+}
+
+// LANES steps of a tile.
+INLINE void add_run(Words sums[TILE_ROWS][VECTORS], const float *left, size_t words,
+                    const Words *right, const int rounded) {
+#if IN_ASSEMBLY
+  // The same as below. It takes all 16 registers, and compilers add moves that cost a tenth.
+#define ROW(address, first, second)                                                                \
+  "vpbroadcastd 4*\\step" address ", %%ymm12\n vpbroadcastd 4*\\step+4" address ", %%ymm13\n"      \
+  "vpaddw %%ymm10, %%ymm12, %%ymm14\n vpaddw %%ymm8, %%ymm13, %%ymm15\n"                           \
+  "vpaddw %%ymm11, %%ymm12, %%ymm12\n vpaddw %%ymm9, %%ymm13, %%ymm13\n"                           \
+  "vpmaddwd %%ymm14, %%ymm15, %%ymm14\n vpmaddwd %%ymm12, %%ymm13, %%ymm12\n"                      \
+  "vpaddd %%ymm14, %" #first ", %" #first "\n vpaddd %%ymm12, %" #second ", %" #second "\n"
+  if (rounded) {
+    // clang-format off
+    __asm__ volatile(".irp step, 0, 2, 4, 6\n"
+            "vmovdqu 64*\\step(%11), %%ymm8\n vmovdqu 64*\\step+32(%11), %%ymm9\n"
+            "vmovdqu 64*\\step+64(%11), %%ymm10\n vmovdqu 64*\\step+96(%11), %%ymm11\n"
+            ROW("(%8)", 0, 1) ROW("(%8,%10)", 2, 3) ROW("(%9)", 4, 5) ROW("(%9,%10)", 6, 7)
+            ".endr"
+            : "+x"(sums[0][0]), "+x"(sums[0][1]), "+x"(sums[1][0]), "+x"(sums[1][1]),
+              "+x"(sums[2][0]), "+x"(sums[2][1]), "+x"(sums[3][0]), "+x"(sums[3][1])
+            : "r"(left), "r"(left + 2 * words), "r"(4 * words), "r"(right)
+            : "xmm8", "xmm9", "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", "xmm15");
+    // clang-format on
+    return;
   }
+#undef ROW
+#endif
   UNROLLED
-    for (int row = 0; row < TILE_ROWS; row++) {
+    for (int step = 0; step < LANES; step += 2, right += 2 * VECTORS) {
+      Words b[2 * VECTORS];
       UNROLLED
-        for (int v = 0; v < VECTORS; v++) {
-          HOLD(sums[row][v]);
-          Floats unit = left[row * words + UNIT] * (Floats)header[UNIT * VECTORS + v];
-          tile[row][v] = (Floats)sums[row][v];
-          if (rounded) tile[row][v] = __builtin_convertvector((Ints)sums[row][v], Floats) * unit;
+        for (int v = 0; v < 2 * VECTORS; v++) {
+          b[v] = right[v];
+          HOLD(b[v]);
+        }
+      UNROLLED
+        for (int row = 0; row < TILE_ROWS; row++) {
+          Words a0 = spread(left + row * words + step), a1 = spread(left + row * words + step + 1);
+          UNROLLED
+            for (int v = 0; v < VECTORS; v++) {
+              Words sum = sums[row][v], b0 = b[v], b1 = b[VECTORS + v];
+              if (rounded)
+                sum = (Words)add_steps((Ints)sum, (Ints)a0, (Ints)a1, (Ints)b0, (Ints)b1);
+              else
+                sum = (Words)fused((Floats)a1, (Floats)b1,
+                                   fused((Floats)a0, (Floats)b0, (Floats)sum));
+              HOLD(sum);
+              sums[row][v] = sum;
+            }
         }
     }
-#undef LEFT
 }
 
 // Gets `factor` times a product, plus `bias` in every row, and with `adds` plus what it held.
@@ -282,45 +295,70 @@ typedef struct {
   const float *bias;
 } Target;
 
-// The packed lines of `left` times one panel, of whose columns the target takes the first.
-static void multiply_panel(const float *left, const float *panel, size_t words, int rounded,
-                           Target to, Ahead ahead) {
-  Floats bias[VECTORS] = {0};
-  for (int v = 0; to.bias && v < VECTORS; v++)
-    bias[v] = load(to.bias + v * LANES, to.columns - v * LANES, 0);
+INLINE void multiply_panel_as(const float *left, const float *panel, size_t words, Target to,
+                              Ahead ahead, const int rounded) {
+  const Words *header = (const Words *)panel;
+  Floats bias[VECTORS] = {0}, units[VECTORS];
+  for (int v = 0; v < VECTORS; v++) {
+    if (to.bias) bias[v] = load(to.bias + v * LANES, to.columns - v * LANES, 0);
+    units[v] = splat(to.factor);
+    if (rounded) units[v] *= (Floats)header[UNIT * VECTORS + v];
+  }
   for (int top = 0, fetched = 0; top < to.rows; top += TILE_ROWS, left += TILE_ROWS * words) {
     float *corner = to.at + top * to.stride;
-    UNROLLED
-      for (int row = 0; row < TILE_ROWS; row++) {
-        __builtin_prefetch(corner + row * to.stride, 1, 3);
-        __builtin_prefetch(corner + row * to.stride + PANEL - 1, 1, 3);
-      }
     const char *next = ahead.planes ? ahead.at + fetched * ahead.step : (const char *)panel;
-    size_t step = ahead.planes ? ahead.step : 0;
+    size_t next_step = ahead.planes ? ahead.step : 0;
     if (ahead.planes && (fetched += words / LANES - 1) >= ahead.count)
       fetched = 0, ahead.at += ahead.plane_bytes, ahead.planes--;
-    Floats tile[TILE_ROWS][VECTORS];
-    if (CAN_ROUND && rounded)
-      multiply_tile(left, panel, words, 1, next, step, tile);
-    else
-      multiply_tile(left, panel, words, 0, next, step, tile);
-    if (to.columns >= PANEL && top + TILE_ROWS <= to.rows) {
+    Words sums[TILE_ROWS][VECTORS];
+    UNROLLED
+      for (int i = 0; i < TILE_ROWS * VECTORS; i++) {
+        int row = i / VECTORS, v = i % VECTORS;
+        if (v * LANES % 16 == 0) __builtin_prefetch(corner + row * to.stride + v * LANES, 1, 3);
+        sums[row][v] = (Words){0};
+        if (rounded && CORRECTS)
+          sums[row][v] = spread(left + row * words + CORRECTION) + header[CORRECTION * VECTORS + v];
+      }
+    const Words *right = header + PANEL;
+#pragma GCC unroll 1
+    for (const float *run = left + LANES; run < left + words; run += LANES, right += PANEL) {
+      __builtin_prefetch(next, 0, 2);
+      next += next_step;
+      add_run(sums, run, words, right, rounded);
+    }
+    int is_whole = to.columns >= PANEL && top + TILE_ROWS <= to.rows;
+    float edge[TILE_ROWS][PANEL];
+    UNROLLED
+      for (int i = 0; i < TILE_ROWS * VECTORS; i++) {
+        int row = i / VECTORS, v = i % VECTORS;
+        Floats sum = (Floats)sums[row][v];
+        if (rounded) sum = __builtin_convertvector((Ints)sum, Floats) * left[row * words + UNIT];
+        sums[row][v] = (Words)fused(sum, units[v], bias[v]);
+      }
+    if (__builtin_expect(is_whole, 1)) {
       UNROLLED
-        for (int row = 0; row < TILE_ROWS; row++) {
-          UNROLLED
-            for (int v = 0; v < VECTORS; v++)
-              store_or_add(corner + row * to.stride + v * LANES, LANES, to.adds,
-                           fused(tile[row][v], splat(to.factor), bias[v]));
+        for (int i = 0; i < TILE_ROWS * VECTORS; i++) {
+          int row = i / VECTORS, v = i % VECTORS;
+          store_or_add(corner + row * to.stride + v * LANES, LANES, to.adds, (Floats)sums[row][v]);
         }
       continue;
     }
-    float edge[TILE_ROWS][PANEL];
     UNROLLED
       for (int i = 0; i < TILE_ROWS * VECTORS; i++)
-        ((Floats *)edge)[i] =
-            fused(tile[i / VECTORS][i % VECTORS], splat(to.factor), bias[i % VECTORS]);
+        ((Words *)edge)[i] = sums[i / VECTORS][i % VECTORS];
     for (int row = 0; row < least(TILE_ROWS, to.rows - top); row++, corner += to.stride)
       for (int i = 0; i < least(PANEL, to.columns); i++)
         corner[i] = edge[row][i] + (to.adds ? corner[i] : 0);
   }
+}
+
+// The packed lines of `left` times one panel, of whose columns the target takes the first.
+SHARED void multiply_panel(const float *left, const float *panel, size_t words, int rounded,
+                           Target to, Ahead ahead) {
+  // The assembly does not declare the memory that it reads.
+  __asm__ volatile("" ::: "memory");
+  if (CAN_ROUND && rounded)
+    multiply_panel_as(left, panel, words, to, ahead, 1);
+  else
+    multiply_panel_as(left, panel, words, to, ahead, 0);
 }

@@ -19,6 +19,8 @@ typedef __m256i Register;
 
 #define UNROLLED _Pragma("GCC unroll 16")
 #define INLINE static inline __attribute__((always_inline))
+// A function of a header, which some files that include it do not call.
+#define SHARED static __attribute__((unused))
 
 typedef float Floats __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 typedef int32_t Ints __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
@@ -64,8 +66,7 @@ INLINE Ints lane_numbers(void) {
   return *(const Ints *)NUMBERS;
 }
 
-static __attribute__((noinline, unused)) Floats load_part(const float *from, int count,
-                                                          float rest) {
+SHARED __attribute__((noinline)) Floats load_part(const float *from, int count, float rest) {
   Floats x = splat(rest);
   for (int lane = 0; lane < count; lane++) x[lane] = from[lane];
   return x;
@@ -115,8 +116,8 @@ INLINE Floats exponential(Floats x) {
 }
 
 // Moves the bits of 32-bit words, whatever they hold. Both sizes are multiples of LANES.
-static inline void transpose(const float *from, size_t from_stride, int rows, int columns,
-                             float *to, size_t to_stride) {
+SHARED void transpose(const float *from, size_t from_stride, int rows, int columns, float *to,
+                      size_t to_stride) {
 #ifdef X86
   for (int top = 0; top < rows; top += 8) {
     for (int left = 0; left < columns; left += 4) {

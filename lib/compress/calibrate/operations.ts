@@ -13,7 +13,7 @@ export interface Differentiable<Inputs> {
 const kernels = cKernels("compress/calibrate/operations.c", {
   softmax: "b i",
   normalize: "b i i f b b b b",
-  activate: "b b b i f f b b b",
+  activate: "b b b i i b b b",
   rotate: "b i i i i b b f",
   attend: "b b b b i i i i i f b b b b",
 });
@@ -47,18 +47,17 @@ export async function normalize(
   return { output: await run(), back: run };
 }
 
-const GELU_SLOPE = 2 * Math.sqrt(2 / Math.PI);
-/** Each activation is x · sigmoid(linear · x + cubic · x³). */
-const SIGMOID_TERMS = { silu: [1, 0], gelu: [GELU_SLOPE, 0.044715 * GELU_SLOPE] };
+/** As in layers.h. */
+const ACTIVATIONS = { silu: 0, gelu: 1 };
 
 /** The MLP's activation, on `[up]` or `[gate, up]`. */
 export async function activate(mlp: Mlp, inputs: Matrix[]): Promise<Differentiable<Matrix[]>> {
   const c = await kernels();
-  const [[x, up], [linear, cubic]] = [inputs, SIGMOID_TERMS[mlp.activation]];
+  const [[x, up], activation] = [inputs, ACTIVATIONS[mlp.activation]];
   async function run(gradient?: Matrix): Promise<Matrix[]> {
     const outs = (gradient ? inputs : [x]).map(zerosLike);
     await onAllCores((counter) =>
-      c.activate(counter, x, up, x.values.length, linear, cubic, gradient, outs[0], outs[1])
+      c.activate(counter, x, up, x.values.length, activation, gradient, outs[0], outs[1])
     );
     return outs;
   }

@@ -10,11 +10,14 @@
 #include "../../math/layers.h"
 #include "../../math/pool.c"
 
+// Every job is offered scratch memory.
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+
 // The size of a job: values, rows of activations, columns, and rows of a matrix's gradient.
 enum { VALUE_RUN = 8192, ROW_RUN = 16, COLUMN_RUN = 64, GRADIENT_ROWS = 32 };
 
 #define EACH(i, job, run, count)                                                                   \
-  for (size_t i = (size_t)job * run; i < (size_t)(job + 1) * run && i < (size_t)(count); i++)
+  for (int64_t i = job * run; i < (job + 1) * run && i < (count); i++)
 
 EXPORT int panel_lines(void) { return PANEL; }
 EXPORT int packed_line_bytes(int depth) { return 4 * line_words(depth, CAN_ROUND); }
@@ -62,7 +65,7 @@ typedef struct {
 
 // Rows become a left operand, and columns a right one.
 static Plan plan_pack(const Pack *op) {
-  return (Plan){parts(lines_of(&op->x), PANEL), packing_floats(depth_of(&op->x))};
+  return (Plan){parts(lines_of(&op->x), PANEL), PACKING_FLOATS(depth_of(&op->x))};
 }
 static void run_pack(const Pack *op, int job, float *scratch) {
   float *out = op->out + job * panel_words(depth_of(&op->x));
@@ -81,7 +84,7 @@ typedef struct {
 
 static Plan plan_multiply(const Multiply *op) {
   int depth = depth_of(&op->weights);
-  return (Plan){parts(lines_of(&op->weights), PANEL), panel_words(depth) + packing_floats(depth)};
+  return (Plan){parts(lines_of(&op->weights), PANEL), panel_words(depth) + PACKING_FLOATS(depth)};
 }
 static void run_multiply(const Multiply *op, int job, float *panel) {
   const Operand *weights = &op->weights;
@@ -109,7 +112,7 @@ typedef struct {
 
 static Plan plan_outer(const Outer *op) {
   int depth = op->gradient.rows;
-  size_t floats = GRADIENT_ROWS * line_words(depth, CAN_ROUND) + packing_floats(depth);
+  size_t floats = GRADIENT_ROWS * line_words(depth, CAN_ROUND) + PACKING_FLOATS(depth);
   return (Plan){parts(op->gradient.columns, GRADIENT_ROWS), floats};
 }
 static void run_outer(const Outer *op, int job, float *left) {
@@ -120,10 +123,8 @@ static void run_outer(const Outer *op, int job, float *left) {
   float *out = op->out + top * op->out_stride;
   for (int first = 0; first < op->inputs; first += PANEL) {
     const float *panel = op->panels + first * words;
-    // The CPU fetches the line beside each by itself.
-    Ahead next = {(char *)(panel + PANEL * words), 2 * CACHE_LINE, 0, PANEL * words / 32, 1};
     Target to = {out + first, op->out_stride, rows, op->inputs - first, op->adds, 1};
-    multiply_panel(left, panel, words, CAN_ROUND, to, next);
+    multiply_panel(left, panel, words, CAN_ROUND, to, panel_after(panel, words));
   }
   if (op->squares) op->squares[job] = sum_of_squares(out, rows * op->out_stride);
 }
@@ -216,9 +217,9 @@ typedef struct {
 static Plan plan_scatter(const Scatter *op) { return (Plan){parts(op->x.columns, COLUMN_RUN)}; }
 static void run_scatter(const Scatter *op, int job, float *scratch) {
   int first = job * COLUMN_RUN, count = least(COLUMN_RUN, op->x.columns - first);
-  for (size_t row = 0; row < op->cleared; row++)
+  for (int64_t row = 0; row < op->cleared; row++)
     memset(op->out + row * op->out_stride + first, 0, 4 * count);
-  for (size_t row = 0; row < op->x.rows; row++) {
+  for (int64_t row = 0; row < op->x.rows; row++) {
     float *out = op->out + op->indices[row] * op->out_stride + first;
     for (int i = 0, left = count; left > 0; i += LANES, left -= LANES)
       store_or_add(out + i, left, 1, values_at(&op->x, row, first + i) * op->factor);
@@ -263,10 +264,11 @@ static void run_sums(const Sums *task, int job, float *scratch) {
   int count = least(COLUMN_RUN, op.columns - first),
       end = op.starts ? op.starts[part + 1] : op.count;
   Floats sums[COLUMN_RUN / LANES] = {0};
-  for (size_t row = op.starts ? op.starts[part] : 0; row < end; row++) {
+  for (int64_t row = op.starts ? op.starts[part] : 0; row < end; row++) {
     size_t at = row * op.columns + first;
     UNROLLED
       for (int i = 0; i < COLUMN_RUN; i += LANES) {
+        if (i % 16 == 0) __builtin_prefetch((op.times ? op.times : op.x) + at + i + 8 * op.columns);
         Floats x = load(op.x + at + i, count - i, 0);
         if (op.times) x *= load(op.times + at + i, count - i, 0);
         sums[i / LANES] += x;
@@ -373,8 +375,10 @@ static void run_cross_entropy(const CrossEntropy *op, int job, float *scratch) {
 
 #define OPERATIONS(X)                                                                              \
   X(pack)                                                                                          \
-  X(multiply) X(outer) X(step) X(squares) X(quantize) X(gather) X(scatter) X(combine) X(sums)      \
-      X(normalize) X(activate) X(rotate) X(attend) X(cross_entropy)
+  X(multiply)                                                                                      \
+  X(outer)                                                                                         \
+  X(step) X(squares) X(quantize) X(gather) X(scatter) X(combine) X(sums) X(normalize) X(activate)  \
+      X(rotate) X(attend) X(cross_entropy)
 
 typedef struct {
   int64_t kind, fields[23];
