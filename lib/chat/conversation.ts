@@ -14,6 +14,8 @@ export interface Chat {
   thinkingTokens?: number;
   /** The reply goes on from the last message, which is the assistant's. */
   continues?: boolean;
+  /** If it is too long for the context, its oldest turns are left out. Otherwise it is refused. */
+  truncates?: boolean;
   /** More variables for the template, such as `enable_thinking`. */
   variables?: Record<string, unknown>;
 }

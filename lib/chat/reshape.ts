@@ -3,6 +3,7 @@ import { createHash } from "node:crypto";
 import { isJsonObject, orderedObject, parseExactJson } from "../base/exact_json.ts";
 import { CALL_FORMATS, type CallFormat, type CallFormatName } from "./call_formats.ts";
 import type { Message, Tool, ToolCall } from "./conversation.ts";
+import { fromJson, toJson } from "./jinja/values.ts";
 
 /** For a template that writes calls in this format. */
 export function withNativeCalls(messages: Message[], format: CallFormat): Message[] {
@@ -23,8 +24,10 @@ export function withCallsAsText(messages: Message[], tools: Tool[] = []): Messag
   const plain: Message[] = [];
   messages.forEach(({ tool_calls = [], ...message }, at) => {
     const isResult = message.role === "tool";
-    const calls = tool_calls.map((call) =>
-      `<tool_call>\n${JSON.stringify(call.function)}\n</tool_call>`
+    const calls = tool_calls.map(({ function: call }) =>
+      `<tool_call>\n${
+        toJson(fromJson({ name: call.name, arguments: call.arguments }))
+      }\n</tool_call>`
     );
     const content = isResult
       ? `<tool_response>\n${message.content}\n</tool_response>`

@@ -2,6 +2,7 @@ import type { LoadedModel } from "../runtimes/engine.ts";
 import type { Chat, ChatPrompt } from "../chat/chat.ts";
 import { type ReplyForm, ReplySplitter } from "../chat/reply_parts.ts";
 import { inWrittenOrder } from "../chat/reshape.ts";
+import { startingAt, startingPoints } from "../chat/shorten.ts";
 import { THINK } from "../chat/thinking_formats.ts";
 import type { Constraint, ConstraintCompiler } from "./grammar/constraint.ts";
 import { shownKeys } from "./grammar/shown_keys.ts";
@@ -13,6 +14,9 @@ import { ThinkingBudget } from "./thinking.ts";
 
 /** Thinking leaves JSON or a call half of the room, and no less than this. */
 const MIN_ANSWER_TOKENS = 20;
+
+/** A chat that may be shortened leaves its answer this share of the context. */
+const ANSWER_SHARE = 1 / 8;
 
 /** A text that cannot be meant to fit is not tokenized. */
 const MAX_CHARACTERS_PER_TOKEN = 32;
@@ -51,11 +55,23 @@ export class Admission {
     this.#checkIds(Object.keys(request.sampling.logitBias ?? {}).map(Number), "logit_bias");
     const characters = request.prompts.reduce((sum, prompt) => sum + charactersOf(prompt), 0);
     const encode = (characters > SHORT_CHARACTERS && this.options.encodeAside) || this.#encodeHere;
+    const encoded = (prompt: Prompt, roomTokens = n ? Math.min(1, maxTokens) : -Infinity) =>
+      this.#encode(prompt, roomTokens, (text) => encode(text, signal));
     const prompts: ChatPrompt[] = [];
-    for (const prompt of request.prompts) {
-      const encoded = (prompt: Prompt) =>
-        this.#encode(prompt, Math.min(1, maxTokens), (text) => encode(text, signal));
-      const own = await encoded(prompt);
+    let droppedMessages: number | undefined;
+    for (const given of request.prompts) {
+      let [prompt, own]: [Prompt, ChatPrompt?] = [given];
+      if (isChat(given) && given.truncates) {
+        const roomTokens = Math.min(maxTokens, Math.ceil(ANSWER_SHARE * engine.contextTokens));
+        const shorter = await shortened(
+          given,
+          engine.contextTokens,
+          (chat) => encoded(chat, roomTokens),
+        );
+        [prompt, own] = shorter;
+        droppedMessages = given.messages.length - shorter[0].messages.length;
+      }
+      own ??= await encoded(prompt);
       const variables = { ...(prompt as Chat).variables, enable_thinking: false, thinking: false };
       prompts.push(
         cannotEndThinking(source, own) ? await encoded({ ...prompt as Chat, variables }) : own,
@@ -100,14 +116,20 @@ export class Admission {
         stop: stops,
         reply: form && stops.length ? new ReplySplitter(form, toolNames) : undefined,
         constraint: constraints[index],
-        thinking: isBudgeted ? new ThinkingBudget(tokenizer, form ?? {}, budget) : undefined,
+        thinking: form || isBudgeted
+          ? new ThinkingBudget(tokenizer, form ?? {}, isBudgeted ? budget : Infinity)
+          : undefined,
       }, this.model);
     });
     const promptTokens = prompts.reduce((sum, { tokens }) => sum + tokens.length, 0);
     const { unenforced } = constraints[0] ?? {};
-    return { completions, accepted: { type: "accepted", promptTokens, form, unenforced } };
+    return {
+      completions,
+      accepted: { type: "accepted", promptTokens, form, unenforced, droppedMessages },
+    };
   }
 
+  /** A `roomTokens` of minus infinity sets no limit. */
   async #encode(
     prompt: Prompt,
     roomTokens: number,
@@ -115,21 +137,22 @@ export class Admission {
   ): Promise<ChatPrompt> {
     const { contextTokens } = this.model.engine;
     const param = isChat(prompt) ? "messages" : "prompt";
+    // Gateways look for OpenAI's words, and coding agents for Anthropic's.
     const tooLong = (size: string) =>
       new Refusal(
-        `The prompt has ${size} and the context holds ${contextTokens} tokens, the answer ` +
-          "included: shorten the prompt",
+        `This model's maximum context length is ${contextTokens} tokens, the answer included, ` +
+          `and the prompt is too long: ${size}. Shorten it, or serve with more --context-tokens`,
         param,
         "context_length_exceeded",
       );
     const characters = charactersOf(prompt);
     const limit = Math.max(ALWAYS_TOKENIZED_CHARACTERS, MAX_CHARACTERS_PER_TOKEN * contextTokens);
-    if (characters > limit) throw tooLong(`${characters} characters`);
+    if (characters > limit && roomTokens >= 0) throw tooLong(`${characters} characters`);
 
     const encoded = Array.isArray(prompt) ? { tokens: prompt, stop: [] } : await encode(prompt);
     if (!encoded.tokens.length) throw new Refusal("The prompt is empty", param);
     if (encoded.tokens.length + roomTokens > contextTokens) {
-      throw tooLong(`${encoded.tokens.length} tokens`);
+      throw tooLong(`${encoded.tokens.length} tokens > ${contextTokens - roomTokens} maximum`);
     }
     this.#checkIds(encoded.tokens, param);
     return encoded;
@@ -142,6 +165,29 @@ export class Admission {
       throw new Refusal(`Token ${bad} in ${param} is outside the vocabulary of ${size}`, param);
     }
   }
+}
+
+/** The most of a chat that `encode` takes, with its prompt. Failing that, the least of it. */
+async function shortened(
+  chat: Chat,
+  contextTokens: number,
+  encode: (chat: Chat) => Promise<ChatPrompt>,
+): Promise<[Chat, ChatPrompt?]> {
+  // In English, that many characters are about an eighth of the context.
+  const points = startingPoints(chat.messages, contextTokens / 2);
+  const from = (index: number) => ({ ...chat, messages: startingAt(chat.messages, points[index]) });
+  let best: [Chat, ChatPrompt?] = [from(points.length - 1)];
+  // Bisection, which first tries the whole chat.
+  for (let low = 0, high = points.length, at = 0; low < high; at = (low + high) >> 1) {
+    try {
+      best = [from(at), await encode(from(at))];
+      high = at;
+    } catch (error) {
+      if (!(error instanceof Refusal && error.code === "context_length_exceeded")) throw error;
+      low = at + 1;
+    }
+  }
+  return best;
 }
 
 function inForm(source: ConstraintSource, prompts: Prompt[], form?: ReplyForm): ConstraintSource {

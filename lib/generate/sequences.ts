@@ -1,5 +1,8 @@
 import type { Engine } from "../runtimes/engine.ts";
 
+/** A sequence may lose this many tokens to save a copy. The cue for an answer is shorter. */
+const SPARE_TOKENS = 16;
+
 /** What the pool needs to know of a completion. */
 export interface Owner {
   readonly tokens: readonly number[];
@@ -15,6 +18,10 @@ interface Sequence {
   owner?: Owner;
   /** That of its latest owner. */
   cacheScope?: string;
+  /** How many tokens its latest owner came with. */
+  promptTokens: number;
+  /** How many sequences had been released when it last was. */
+  releasedAt: number;
   /** Its owner was preempted, and will come back for it unless someone else needs it first. */
   parked: boolean;
 }
@@ -35,11 +42,12 @@ function commonLength(a: readonly number[], b: readonly number[]): number {
 /** Lends the engine's sequences to completions, and keeps what they leave behind as a prefix cache. */
 export class SequencePool {
   readonly #all: Sequence[];
+  #releases = 0;
 
   constructor(private readonly engine: Engine) {
     this.#all = Array.from(
       { length: engine.sequences },
-      (_, id) => ({ id, tokens: [], parked: false }),
+      (_, id) => ({ id, tokens: [], promptTokens: 0, releasedAt: 0, parked: false }),
     );
   }
 
@@ -48,18 +56,26 @@ export class SequencePool {
     return this.#all.find((sequence) => sequence.owner === owner)!;
   }
 
-  /** Gives a completion the sequence whose contents are the least loss. */
+  /**
+   * Gives a completion the sequence of its conversation's last turn, or else the one that is least
+   * likely to be missed. Sharing a system prompt is no reason to take another conversation's.
+   */
   acquire(owner: Owner): void {
-    const loss = (sequence: Sequence) => {
-      if (sequence.owner === owner) return -Infinity;
-      const { tokens, parked } = sequence;
+    const cost = (sequence: Sequence): [rank: number, within: number] => {
+      const { tokens: { length }, promptTokens, releasedAt } = sequence;
       const kept = usablePrefix(sequence, owner);
-      return tokens.length - 2 * kept + (parked ? 2 * this.engine.contextTokens : 0);
+      if (sequence.owner === owner) return [0, 0];
+      if (sequence.parked) return [5, length - 2 * kept];
+      if (kept && kept >= Math.min(length, promptTokens - 1)) return [1, -kept];
+      if (!length) return [2, 0];
+      return kept && length - kept <= SPARE_TOKENS ? [3, -kept] : [4, releasedAt];
     };
-    const sequence = this.#all.filter(({ owner, parked }) => !owner || parked)
-      .reduce((best, next) => loss(next) < loss(best) ? next : best);
+    const [{ sequence }] = this.#all.filter(({ owner, parked }) => !owner || parked)
+      .map((sequence) => ({ sequence, cost: cost(sequence) }))
+      .sort(({ cost: a }, { cost: b }) => a[0] - b[0] || a[1] - b[1]);
     this.#cut(sequence, usablePrefix(sequence, owner));
-    Object.assign(sequence, { owner, cacheScope: owner.cacheScope, parked: false });
+    const { cacheScope, tokens: { length: promptTokens } } = owner;
+    Object.assign(sequence, { owner, cacheScope, promptTokens, parked: false });
   }
 
   /** Takes over a longer prefix from any other sequence. */
@@ -87,7 +103,7 @@ export class SequencePool {
   release(owner: Owner): void {
     const sequence = this.#all.find((sequence) => sequence.owner === owner);
     if (!sequence) return;
-    Object.assign(sequence, { owner: undefined, parked: false });
+    Object.assign(sequence, { owner: undefined, parked: false, releasedAt: ++this.#releases });
     if (!owner.reusesPrefix) this.#cut(sequence, 0);
   }
 

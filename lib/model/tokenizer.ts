@@ -100,10 +100,7 @@ export async function loadTokenizer(folder: string): Promise<Tokenizer> {
   const [bosId, eosId] = [idOf("bos"), idOf("eos")];
   const vocabSize = encoder.model!.vocab.length;
   const byteLevel = JSON.stringify(json.decoder).includes('"ByteLevel"');
-  const templatePath = join(folder, "chat_template.jinja");
-  const chatTemplate = existsSync(templatePath)
-    ? await readText(templatePath)
-    : defaultTemplate(config.chat_template);
+  const chatTemplate = await readChatTemplate(folder);
   const spell = (id?: number) => id === undefined ? "" : encoder.id_to_token(id);
   const turnEndId = chatTemplate &&
     endOfTurn(chatTemplate, json, { bos_token: spell(bosId), eos_token: spell(eosId) });
@@ -195,7 +192,12 @@ function spelledBytes(token: string, byteLevel: boolean): Uint8Array {
   return new TextEncoder().encode(token.replaceAll("▁", " "));
 }
 
-function defaultTemplate(templates: unknown): string | undefined {
+export async function readChatTemplate(folder: string): Promise<string | undefined> {
+  const [path, configPath] = ["chat_template.jinja", "tokenizer_config.json"].map((name) =>
+    join(folder, name)
+  );
+  if (existsSync(path)) return await readText(path);
+  const templates = Object(existsSync(configPath) && await readJson(configPath)).chat_template;
   if (typeof templates === "string") return templates;
   if (Array.isArray(templates)) return templates.find(({ name }) => name === "default")?.template;
 }

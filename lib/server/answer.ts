@@ -12,11 +12,29 @@ export const TIMINGS = z.object({
   cached: z.boolean().describe("From the response cache. The times are those of the first run"),
 }).meta({ id: "Timings" });
 
+export const CONFIDENCE = z.number().optional()
+  .describe("Of a variant that was trained for a task: the chance that the whole answer is right");
+
+export function newId(prefix: string): string {
+  return prefix + crypto.randomUUID().replaceAll("-", "").slice(0, 24);
+}
+
+export interface Answering extends Generation {
+  /** It leaves nothing in the prefix cache. */
+  isPrivate: boolean;
+}
+
 export interface Totals {
   promptTokens: number;
   /** Those of the prompt's tokens that a cached prefix spared. */
   cachedTokens: number;
+  /** Those of the others that are left in the cache. */
+  cacheWriteTokens: number;
   outputTokens: number;
+  /** Those of the output that were thinking. */
+  thinkingTokens: number;
+  /** That of the first choice. */
+  confidence?: number;
   timings: z.infer<typeof TIMINGS>;
 }
 
@@ -34,14 +52,18 @@ export async function wholeChoices({ exchange }: Generation): Promise<Required<D
 
 /** `n` choices share a prompt, which counts once. */
 export function totals(
-  { accepted, exchange: { finishes }, cached }: Generation,
+  { accepted, exchange: { finishes }, cached, isPrivate }: Answering,
   n = 1,
 ): Totals {
   const decoded = sum(finishes.map(({ tokens }) => Math.max(0, tokens - 1)));
+  const cachedTokens = sum(finishes.map((end, index) => index % n ? 0 : end.cachedTokens));
   return {
     promptTokens: accepted.promptTokens,
-    cachedTokens: sum(finishes.map((end, index) => index % n ? 0 : end.cachedTokens)),
+    cachedTokens,
+    cacheWriteTokens: isPrivate || cached ? 0 : accepted.promptTokens - cachedTokens,
     outputTokens: sum(finishes.map(({ tokens }) => tokens)),
+    thinkingTokens: sum(finishes.map(({ thinkingTokens = 0 }) => thinkingTokens)),
+    confidence: finishes[0].confidence,
     timings: {
       queue_ms: Math.min(...finishes.map(({ queueMs }) => queueMs)),
       first_token_ms: Math.min(...finishes.map(({ firstTokenMs }) => firstTokenMs)),

@@ -1,6 +1,6 @@
 // The request fields that steer any generation, under Lathe's names for them.
 import { z } from "zod";
-import { isJsonObject, isRawNumber, normalNumber, type RawNumber } from "../base/exact_json.ts";
+import { isRawNumber, normalNumber, type RawNumber } from "../base/exact_json.ts";
 import { digest } from "../base/files.ts";
 import type { Sampling } from "../generate/protocol.ts";
 import { LIMITS } from "./limits.ts";
@@ -13,17 +13,11 @@ export const tokenCount = (least: number) =>
     z.int().min(least).max(LIMITS.maxTokens),
   ).optional();
 export const TOKEN_COUNT = tokenCount(1);
-export const JSON_SCHEMA = asWritten(
-  (value): value is Record<string, unknown> | boolean =>
-    isJsonObject(value) || typeof value === "boolean",
-  "Give a JSON Schema as an object",
-);
-export const JSON_OBJECT = asWritten(isJsonObject, "Give an object");
 const SEED = asWritten(
   (value): value is number | RawNumber =>
     isRawNumber(value) ? !normalNumber(value.rawJSON).includes("e-") : Number.isInteger(value),
   "Give a whole number",
-  "integer",
+  { type: "integer" },
 );
 const STOP = z.string().min(1).max(LIMITS.stopCharacters);
 const between = (min: number, max: number) => z.number().min(min).max(max).optional();
@@ -55,6 +49,9 @@ export const CONTROLS = z.object({
   model_defaults: z.boolean().optional().describe("false: ignore the model's generation config"),
   cache_prompt: z.boolean().optional().describe("false: use no cache, and leave nothing in any"),
   store: z.boolean().optional().describe("false: keep nothing of the request"),
+  prompt_cache_key: z.string().optional().describe(
+    "With store false: keep the prompt's prefix for requests with this key",
+  ),
   cache_salt: z.string().optional().describe("Only requests with the same salt share a cache"),
 });
 export type Controls = z.infer<typeof CONTROLS>;
@@ -80,6 +77,16 @@ export function samplingOf(controls: Controls): Sampling {
 /** Whether a request's answer may be kept after it has been sent. */
 export function isKept({ cache_prompt, store }: Controls): boolean {
   return cache_prompt !== false && store !== false;
+}
+
+/**
+ * Agents send `store: false` with every turn, and a `prompt_cache_key` to ask for the prefix cache
+ * all the same. What they leave there is for requests with that key alone.
+ */
+export function prefixUse(controls: Controls): { salt?: string; cachePrompt?: boolean } {
+  const { cache_prompt: cachePrompt, cache_salt: salt, prompt_cache_key: key, store } = controls;
+  if (store !== false || cachePrompt !== undefined) return { salt, cachePrompt };
+  return key ? { salt: JSON.stringify([salt, key]) } : { salt, cachePrompt: false };
 }
 
 /** Every digit of a seed counts, also of one that a double cannot hold. */

@@ -74,13 +74,20 @@ export const NEUTRAL_VALUES = new Map<string, unknown[]>(Object.entries({
   spaces_between_special_tokens: [true],
   stop_token_ids: [[]],
   use_beam_search: [false],
+  // Anthropic's.
+  container: [],
+  mcp_servers: [[]],
+  resumption: [],
+  thread: [],
   // Ollama's, Mistral's and Moonshot's.
+  _debug_render_only: [false],
   context: [[]],
   images: [[]],
   partial: [false],
   prefix: [false],
   raw: [false],
   safe_prompt: [false],
+  template: [""],
 }));
 
 /** Any other field with one of these words in its name is taken to change the answer too. */

@@ -1,19 +1,20 @@
 // What an API calls, once it has translated a request.
 import type { Context } from "hono";
 import type { Chat } from "../chat/conversation.ts";
-import type { ReplyReader } from "../chat/reply.ts";
 import { chatRequest, replyReader } from "../generate/chat_request.ts";
-import type { ConstraintSource, GenerationRequest } from "../generate/protocol.ts";
-import { type Controls, isKept, samplingOf } from "./controls.ts";
+import type { CacheUse, ConstraintSource, GenerationRequest } from "../generate/protocol.ts";
+import type { Answering } from "./answer.ts";
+import { ChatReader, type ChatReply } from "./chat_reader.ts";
+import { type Controls, isKept, prefixUse, samplingOf } from "./controls.ts";
 import { invalid } from "./errors.ts";
 import { cacheScope } from "./guard.ts";
 import { LIMITS } from "./limits.ts";
 import type { Generation, ServedModel } from "./pool/served_model.ts";
 import { nameIgnored } from "./unknown_fields.ts";
 
-export interface ChatGeneration extends Generation {
-  /** Turns the text of one of its choices into events. */
-  newReader(): ReplyReader;
+export interface ChatGeneration extends Answering {
+  /** For one of its choices. Each call's id starts with `callPrefix`. */
+  newReader(callPrefix?: string): ChatReader;
 }
 
 export async function generateChat(
@@ -23,7 +24,52 @@ export async function generateChat(
   { chat, ...specific }: Partial<GenerationRequest> & { chat: Chat },
 ): Promise<ChatGeneration> {
   const generation = await generate(c, model, controls, { ...specific, ...chatRequest(chat) });
-  return { ...generation, newReader: () => replyReader(chat, generation.accepted) };
+  const { accepted, cached, isPrivate } = generation;
+  if (accepted.droppedMessages) c.header("X-Dropped-Messages", `${accepted.droppedMessages}`);
+  // On some engines a seeded draw leaves no prefix to go on from.
+  const isSeeded = samplingOf(controls).seed !== undefined && controls.temperature !== 0;
+  const readsAhead = !cached && !isPrivate && !isSeeded && (specific.n ?? 1) === 1;
+  const onCalls = (reply: ChatReply) =>
+    readsAhead && readAhead(c, model, controls, withReply(chat, reply));
+  return {
+    ...generation,
+    newReader: (callPrefix) => new ChatReader(replyReader(chat, accepted), callPrefix, onCalls),
+  };
+}
+
+/** How many tokens a chat's prompt has, even if that is more than the context holds. */
+export async function countTokens(c: Context, model: ServedModel, chat: Chat): Promise<number> {
+  const request = { prompts: [chat], n: 0, maxTokens: 0, sampling: {} };
+  const { accepted, exchange } = await model.generate(request, { signal: c.req.raw.signal });
+  exchange.end(null);
+  return accepted.promptTokens;
+}
+
+/**
+ * A template seldom spells a call with the very tokens that the model wrote. So the template's
+ * spelling is read while the client runs the tool. If that fails, the next turn reads it.
+ */
+function readAhead(c: Context, model: ServedModel, controls: Controls, chat: Chat): void {
+  const request = { prompts: [chat], maxTokens: 0, sampling: {}, ...cacheUse(c, controls) };
+  model.generate({ ...request, priority: controls.priority ?? undefined }).catch(() => {});
+}
+
+/** The next turn, as far as it is known. */
+function withReply(chat: Chat, { text, thinking, calls }: ChatReply): Chat {
+  const messages = [...chat.messages];
+  const begun = chat.continues ? messages.pop()!.content : "";
+  messages.push({
+    role: "assistant",
+    content: begun + text,
+    reasoning_content: thinking || undefined,
+    tool_calls: calls.map(({ id, ...call }) => ({ id, type: "function", function: call })),
+  }, { role: "tool", tool_call_id: calls[0].id, content: "" });
+  return { ...chat, messages, continues: false };
+}
+
+function cacheUse(c: Context, controls: Controls): CacheUse {
+  const { salt, cachePrompt } = prefixUse(controls);
+  return { cacheScope: cacheScope(c, salt), cachePrompt };
 }
 
 /** `specific` is what only the route knows. */
@@ -32,7 +78,7 @@ export async function generate(
   model: ServedModel,
   controls: Controls,
   specific: Partial<GenerationRequest> & Pick<GenerationRequest, "prompts">,
-): Promise<Generation> {
+): Promise<Answering> {
   const { maxTokens, prompts, n = 1 } = specific;
   if (prompts.length * n > LIMITS.choices) {
     throw invalid(`${prompts.length * n} choices are over the limit of ${LIMITS.choices}`, "n");
@@ -46,8 +92,7 @@ export async function generate(
     stop: controls.stop ? [controls.stop].flat() : undefined,
     priority: controls.priority ?? undefined,
     modelDefaults: controls.model_defaults,
-    cacheScope: cacheScope(c, controls.cache_salt),
-    cachePrompt: controls.cache_prompt ?? (controls.store === false ? false : undefined),
+    ...cacheUse(c, controls),
     sampling: { ...specific.sampling, ...samplingOf(controls) },
   };
   checkAnswerScores(request, model);
@@ -55,16 +100,22 @@ export async function generate(
     !/no-cache|no-store/i.test(c.req.header("cache-control") ?? "");
   const generation = await model.generate(request, { signal: c.req.raw.signal, useCache });
   checkPromptScores(request, generation);
-  const { unenforced = [] } = generation.accepted;
-  const places = unenforced.slice(0, 8).map((each) => encodeURI(each.slice(0, 200).toWellFormed()));
-  if (places.length) c.header("X-Unenforced", places.join(", ").replaceAll("%20", " "));
+  nameUnenforced(c, generation.accepted.unenforced ?? []);
   // A stop string inside JSON would leave it cut off, so there the grammar alone ends the answer.
   const demand = request.constraint;
   const isJson = demand?.kind === "schema" ||
     (demand?.kind === "tools" && (demand.required || demand.schema !== undefined));
   if (isJson && request.stop?.length) nameIgnored(c, ["stop"]);
   c.header("X-Cache", generation.cached ? "hit" : "miss");
-  return generation;
+  return { ...generation, isPrivate: request.cachePrompt === false };
+}
+
+/** Adds to a response header. */
+export function nameUnenforced(c: Context, places: string[]): void {
+  for (const place of places.slice(0, 8)) {
+    const encoded = encodeURI(place.slice(0, 200).toWellFormed()).replaceAll("%20", " ");
+    c.header("X-Unenforced", encoded, { append: true });
+  }
 }
 
 /** An answer that is not streamed is held whole, and its log probabilities are most of it. */

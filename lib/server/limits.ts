@@ -9,10 +9,10 @@ export const LIMITS = {
   maxTokens: 2 ** 17,
   /** Prompts times `n`. */
   choices: 64,
-  stops: 16,
+  stops: 256,
   stopCharacters: 256,
   topLogprobs: 20,
-  tools: 128,
+  tools: 512,
   /** Log probabilities that are sent at once, alternatives included. */
   logprobs: 2 ** 17,
   /** Tokens and log probabilities that a stream may hold for a client that is behind. */

@@ -32,6 +32,7 @@ async function traces(server: Server, headers: object, fields = {}, earlierItem?
 Deno.test("only requests with the same key and salt that allow it meet each other's traces", async () => {
   const all = ["prefix", "draft", "response", "item"];
   const [a, b] = [bearer("a"), bearer("b")];
+  const agent = (prompt_cache_key: string) => ({ store: false, prompt_cache_key });
   for (
     const [apiKey, first, second, expected] of [
       [["a", "b"], [a, {}], [{ "X-API-Key": "a" }, {}], all],
@@ -46,6 +47,11 @@ Deno.test("only requests with the same key and salt that allow it meet each othe
       [undefined, [a, { store: false }], [a, {}], []],
       [undefined, [a, { store: false }], [a, { store: false }], []],
       [undefined, [a, { store: false, cache_prompt: true }], [a, {}], ["prefix", "draft"]],
+      [undefined, [a, agent("1")], [a, agent("1")], ["prefix", "draft"]],
+      [undefined, [a, agent("1")], [a, agent("2")], []],
+      [undefined, [a, agent("1")], [b, agent("1")], []],
+      [undefined, [a, agent("1")], [a, { prompt_cache_key: "1" }], []],
+      [undefined, [a, { ...agent("1"), cache_prompt: false }], [a, agent("1")], []],
     ] as const
   ) {
     await using server = await scriptedServer({ script, apiKey });

@@ -24,9 +24,14 @@ const writtenSchemas = new WeakSet<Schema>();
 export function asWritten<Value>(
   isValid: (value: unknown) => value is Value,
   message: string,
-  type: "object" | "integer" = "object",
+  { type = "object", tidy = (value) => value }: {
+    type?: "object" | "integer";
+    tidy?: (value: unknown) => unknown;
+  } = {},
 ): z.ZodType<Value> {
-  const schema = z.unknown().refine(isValid, message).meta({ type });
+  const schema = z.unknown().overwrite((value) => tidy(value)).refine(isValid, message).meta({
+    type,
+  });
   writtenSchemas.add(schema);
   return schema as z.ZodType<Value>;
 }

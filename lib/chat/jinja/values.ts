@@ -97,10 +97,10 @@ function repr(value: Value): string {
 /** As Transformers' `tojson`, which is `json.dumps`. */
 export function toJson(
   root: Value,
-  ensureAscii: Value,
-  indent: Value,
-  separators: Value,
-  sortKeys: Value,
+  ensureAscii?: Value,
+  indent?: Value,
+  separators?: Value,
+  sortKeys?: Value,
 ): string {
   const step = isNumber(indent) ? " ".repeat(numberOf(indent)) : indent ? str(indent) : undefined;
   const [comma = step === undefined ? ", " : ",", colon = ": "] = itemsOf(separators).map(str);

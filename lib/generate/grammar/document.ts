@@ -1,10 +1,9 @@
 /** A JSON Schema as a whole: where each of its schemas stands, and what each `$ref` means. */
 import { isJsonObject as isObject } from "../../base/exact_json.ts";
 import { isSchema, type Keywords, malformed, readKeywords, type Schema } from "./keywords.ts";
+import { DATA_KEYWORDS, MAP_KEYWORDS } from "./keywords.ts";
 
 const DEFAULT_URL = "schema:///root";
-const MAPS = /^(properties|patternProperties|\$defs|definitions|dependencies|dependentSchemas)$/;
-const DATA = /^(const|enum|default|examples?)$/;
 
 export class SchemaDocument {
   /** 3, 4, 6 or 7 if it names one of those, and otherwise Infinity. */
@@ -78,7 +77,7 @@ export class SchemaDocument {
     for (const [key, each] of Object.entries(value)) {
       const step = key.replaceAll("~", "~0").replaceAll("/", "~1");
       const is = (keywords: RegExp) => !isMap && keywords.test(key);
-      this.#index(each, `${path}/${step}`, baseUrl, is(MAPS), isData || is(DATA));
+      this.#index(each, `${path}/${step}`, baseUrl, is(MAP_KEYWORDS), isData || is(DATA_KEYWORDS));
     }
   }
 }

@@ -132,6 +132,11 @@ const CHECKS: Record<keyof StandardKeywords, Check> = {
   maxProperties: COUNT,
 };
 
+/** Those whose keys are names, and those whose values are data. In neither is a key a keyword. */
+export const MAP_KEYWORDS =
+  /^(properties|patternProperties|\$defs|definitions|dependencies|dependentSchemas)$/;
+export const DATA_KEYWORDS = /^(const|enum|default|examples?)$/;
+
 const DEPENDENTS = ["dependencies", "dependentRequired", "dependentSchemas"];
 const UNSUPPORTED_IN_DRAFT_3 = ["extends", "disallow", "divisibleBy"];
 

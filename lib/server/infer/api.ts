@@ -1,9 +1,10 @@
 import type { OpenAPIHono } from "@hono/zod-openapi";
 import { z } from "zod";
 import { ReplyReader, wholeReply } from "../../chat/reply.ts";
-import { TIMINGS, totals, wholeChoices } from "../answer.ts";
-import { CONTROLS, JSON_SCHEMA, TOKEN_COUNT } from "../controls.ts";
+import { CONFIDENCE, TIMINGS, totals, wholeChoices } from "../answer.ts";
+import { CONTROLS, TOKEN_COUNT } from "../controls.ts";
 import { generate } from "../generate.ts";
+import { JSON_SCHEMA } from "../request_parts.ts";
 import { route } from "../routing.ts";
 import type { Served } from "../api.ts";
 
@@ -29,6 +30,7 @@ const ANSWER = z.object({
     prompt_tokens_details: z.object({ cached_tokens: z.int() }),
   }),
   timings: TIMINGS,
+  confidence: CONFIDENCE,
 });
 
 export function addInferRoute(app: OpenAPIHono, { pool }: Served): void {
@@ -86,6 +88,7 @@ export function addInferRoute(app: OpenAPIHono, { pool }: Served): void {
         prompt_tokens_details: { cached_tokens: cachedTokens },
       },
       timings,
+      confidence: finish.confidence,
     };
   });
 }

@@ -2,6 +2,7 @@
 import assert from "node:assert/strict";
 import { validatorOf } from "../../generate/grammar/testing.ts";
 import { babbles, says, type Script, type ScriptedOptions } from "../../runtimes/scripted.ts";
+import { eventsOf } from "../chat_testing.ts";
 import { scriptedServer } from "../testing.ts";
 
 const CUE = "<|im_start|>assistant\n";
@@ -142,12 +143,6 @@ for (const [name, [parts, call]] of Object.entries(FORMATS)) {
 }
 
 const CALL = FORMATS.hermes[1];
-
-async function eventsOf(response: Response) {
-  return [...(await response.text()).matchAll(/^data: (\{.*)/gm)].map(([, json]) =>
-    JSON.parse(json)
-  );
-}
 
 Deno.test("a call that is cut off is no text, on either route, streamed or not", async () => {
   await using server = await open(template({}), says(CALL, CUE));

@@ -1,25 +1,12 @@
 // From a generator's deltas to the `choices` of OpenAI's answers.
 import type { z } from "zod";
-import { type ReplyEvent, type ReplyReader, wholeReply } from "../../chat/reply.ts";
-import type { Delta, TokenLogprob } from "../../generate/protocol.ts";
+import type { Delta, Finish, TokenLogprob } from "../../generate/protocol.ts";
+import { type Call, type ChatEvent, type ChatReader, textOf } from "../chat_reader.ts";
+import { spellLogprobs, spellToken } from "../logprobs.ts";
 import type { CHAT, CHAT_CHUNK, COMPLETION } from "./schemas.ts";
+import { customInputReader } from "./tools.ts";
 
 type Choice<Answer extends z.ZodType<{ choices: unknown[] }>> = z.infer<Answer>["choices"][number];
-
-const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
-
-export function newId(prefix: string): string {
-  return prefix + crypto.randomUUID().replaceAll("-", "").slice(0, 24);
-}
-
-/** A token that is not whole characters is spelled by its bytes, so that no two look alike. */
-function spell(bytes: number[]): string {
-  // An answer may hold a hundred thousand of these, and the decoder is slow to call.
-  if (bytes.every((byte) => byte < 0x80)) return String.fromCharCode(...bytes);
-  const text = decoder.decode(Uint8Array.from(bytes));
-  if (!text.includes("\uFFFD")) return text;
-  return `bytes:${bytes.map((byte) => `\\x${byte.toString(16).padStart(2, "0")}`).join("")}`;
-}
 
 export function completionChoices(scored: boolean): (delta: Delta) => Choice<typeof COMPLETION> {
   const read: { characters: number; decoder: TextDecoder }[] = [];
@@ -34,12 +21,13 @@ export function completionChoices(scored: boolean): (delta: Delta) => Choice<typ
       index,
       text,
       finish_reason: finish?.reason ?? null,
+      confidence: finish?.confidence,
       logprobs: !scored ? null : {
-        tokens: logprobs.map(({ bytes }) => spell(bytes)),
+        tokens: logprobs.map(({ bytes }) => spellToken(bytes)),
         token_logprobs: logprobs.map(({ logprob }) => logprob),
         top_logprobs: logprobs.map((own) =>
           own.logprob === null ? null : Object.fromEntries(
-            [...own.top, own].map(({ bytes, logprob }) => [spell(bytes), logprob!]),
+            [...own.top, own].map(({ bytes, logprob }) => [spellToken(bytes), logprob!]),
           )
         ),
         text_offset: logprobs.map(offsetOf),
@@ -49,78 +37,102 @@ export function completionChoices(scored: boolean): (delta: Delta) => Choice<typ
 }
 
 export interface ChatStyle {
-  newReader(): ReplyReader;
+  newReader(): ChatReader;
   scored: boolean;
+  /** The names of the custom tools. */
+  custom: string[];
+  /** The request had `functions`, which came before `tools`, and so a call is a `function_call`. */
+  isFunctionCall: boolean;
 }
+
+type ChunkDelta = Choice<typeof CHAT_CHUNK>["delta"];
 
 /** The choices of a stream's chunks. The last of each has only its finish reason, as OpenAI's. */
 export function chatChunks(style: ChatStyle): (delta: Delta) => Choice<typeof CHAT_CHUNK>[] {
-  const choices: { reader: ReplyReader; calls: number }[] = [];
-  return ({ index, text, logprobs, finish }) => {
+  const choices: { reader: ChatReader; callDeltas: ReturnType<typeof callDeltas> }[] = [];
+  return (delta) => {
+    const { index, logprobs, finish } = delta;
     const isFirst = !choices[index];
-    const choice = choices[index] ??= { reader: style.newReader(), calls: 0 };
-    const events = choice.reader.read(text, finish?.reason);
-    const reply = wholeReply(events);
-    const calls = callDeltas(events, choice);
+    const choice = choices[index] ??= { reader: style.newReader(), callDeltas: callDeltas(style) };
+    const events = choice.reader.read(delta);
+    const [content, thinking] = [textOf(events, "text"), textOf(events, "thinking")];
+    const calls = choice.callDeltas(events);
     const chunks: Choice<typeof CHAT_CHUNK>[] = [];
-    if (isFirst || reply.thinking || reply.text || calls.length || logprobs?.length) {
+    if (isFirst || thinking || content || calls.length || logprobs?.length) {
       const delta = {
         role: isFirst ? "assistant" as const : undefined,
-        content: reply.text,
-        reasoning_content: reply.thinking || undefined,
-        tool_calls: calls.length ? calls : undefined,
+        content,
+        reasoning_content: thinking || undefined,
+        ...callFields(calls, style),
       };
-      const scores = style.scored ? chatLogprobs(logprobs ?? []) : null;
-      chunks.push({ index, delta, logprobs: scores, finish_reason: null });
+      chunks.push({ index, delta, logprobs: chatLogprobs(logprobs, style), finish_reason: null });
     }
     if (!finish) return chunks;
-    const finish_reason = choice.calls && finish.reason === "stop" ? "tool_calls" : finish.reason;
-    return [...chunks, { index, delta: {}, logprobs: null, finish_reason }];
+    const finish_reason = finishReason(finish, choice.reader, style);
+    const { confidence } = finish;
+    return [...chunks, { index, delta: {}, logprobs: null, finish_reason, confidence }];
   };
 }
 
 /** A call's first delta has its id and name. Its arguments follow as they are written. */
-function callDeltas(events: ReplyEvent[], counted: { calls: number }) {
-  const deltas: NonNullable<Choice<typeof CHAT_CHUNK>["delta"]["tool_calls"]> = [];
-  for (const event of events) {
-    if (event.type === "call") {
-      deltas.push({ index: counted.calls++, ...toolCall({ name: event.name, arguments: "" }) });
-    } else if (event.type === "arguments") {
-      if (!deltas.length) deltas.push({ index: counted.calls - 1, function: { arguments: "" } });
-      deltas.at(-1)!.function.arguments += event.text;
+function callDeltas(style: ChatStyle) {
+  let index = -1;
+  let readInput: ((json: string) => string) | undefined;
+  return (events: ChatEvent[]) => {
+    const deltas: NonNullable<ChunkDelta["tool_calls"]> = [];
+    for (const event of events) {
+      if (event.type === "call") {
+        readInput = style.custom.includes(event.call.name) ? customInputReader() : undefined;
+        deltas.push({ index: ++index, ...toolCall({ ...event.call, arguments: "" }, style) });
+      } else if (event.type === "arguments") {
+        if (!deltas.length) deltas.push({ index });
+        const last = deltas.at(-1)!;
+        if (readInput) (last.custom ??= { input: "" }).input += readInput(event.text);
+        else (last.function ??= { arguments: "" }).arguments += event.text;
+      }
     }
-  }
-  return deltas;
+    return deltas;
+  };
 }
 
-function toolCall(call: { name: string; arguments: string }) {
-  return { id: newId("call_"), type: "function" as const, function: call };
+function toolCall({ id, name, arguments: json }: Call, { custom }: ChatStyle) {
+  return custom.includes(name)
+    ? { id, type: "custom" as const, custom: { name, input: customInputReader()(json) } }
+    : { id, type: "function" as const, function: { name, arguments: json } };
+}
+
+function callFields<Each extends { function?: object }>(
+  calls: Each[],
+  style: ChatStyle,
+): { tool_calls?: Each[]; function_call?: Each["function"] } {
+  if (!calls.length) return {};
+  return style.isFunctionCall ? { function_call: calls[0].function } : { tool_calls: calls };
+}
+
+function finishReason({ reason }: Finish, { reply }: ChatReader, style: ChatStyle) {
+  if (reason !== "stop" || !reply.calls.length) return reason;
+  return style.isFunctionCall ? "function_call" : "tool_calls";
 }
 
 export function chatChoice(whole: Delta, style: ChatStyle): Choice<typeof CHAT> {
-  const { reason } = whole.finish!;
-  const { thinking, text, calls } = wholeReply(style.newReader().read(whole.text, reason));
-  const message = {
-    role: "assistant" as const,
-    content: text || (calls.length ? null : ""),
-    refusal: null,
-    reasoning_content: thinking || undefined,
-    tool_calls: calls.length ? calls.map(toolCall) : undefined,
-  };
+  const reader = style.newReader();
+  reader.read(whole);
+  const { thinking, text, calls } = reader.reply;
   return {
     index: whole.index,
-    message,
-    logprobs: style.scored ? chatLogprobs(whole.logprobs ?? []) : null,
-    finish_reason: calls.length && reason === "stop" ? "tool_calls" : reason,
+    message: {
+      role: "assistant",
+      content: text || (calls.length ? null : ""),
+      refusal: null,
+      reasoning_content: thinking || undefined,
+      ...callFields(calls.map((call) => toolCall(call, style)), style),
+    },
+    logprobs: chatLogprobs(whole.logprobs, style),
+    finish_reason: finishReason(whole.finish!, reader, style),
+    confidence: whole.finish!.confidence,
   };
 }
 
-function chatLogprobs(logprobs: TokenLogprob[]) {
-  const entry = ({ bytes, logprob }: Omit<TokenLogprob, "top">) => (
-    { token: spell(bytes), logprob: logprob!, bytes }
-  );
-  return {
-    content: logprobs.map((own) => ({ ...entry(own), top_logprobs: own.top.map(entry) })),
-    refusal: null,
-  };
+function chatLogprobs(logprobs: TokenLogprob[] | undefined, { scored }: ChatStyle) {
+  return scored ? { content: spellLogprobs(logprobs), refusal: null } : null;
 }

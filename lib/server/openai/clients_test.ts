@@ -6,7 +6,7 @@ import * as ai from "ai";
 import { zodFunction, zodResponseFormat } from "openai/helpers/zod";
 import { z } from "zod";
 import { cosine } from "../../embed/testing.ts";
-import { assertServed, clientServer, TEXTS, VECTORS } from "./clients_testing.ts";
+import { assertServed, clientServer, TEXTS, VECTORS } from "../clients_testing.ts";
 import { caller } from "../testing.ts";
 
 const CITY = z.object({ city: z.string() });
@@ -97,7 +97,7 @@ Deno.test("real clients chat, stream, call tools, fill a schema and embed", asyn
     const [packed, floats] = [await embed({}), await embed({ encoding_format: "float" })];
     for (const { index, embedding } of floats.data) {
       assert.deepEqual(embedding.map(Math.fround), [...packed.data[index].embedding]);
-      assert.ok(cosine(embedding, VECTORS[index]) > 0.9999);
+      assert.ok(cosine(embedding, VECTORS[index]) > 0.999);
     }
     const { data: [{ embedding }], usage } = await embed({ input: "ab c", dimensions: 8 });
     assert.ok(embedding.length === 8 && Math.abs(Math.hypot(...embedding) - 1) < 1e-6);

@@ -1,18 +1,18 @@
 import type { OpenAPIHono } from "@hono/zod-openapi";
 import type { Context } from "hono";
 import type { Delta, Prompt } from "../../generate/protocol.ts";
-import { totals, wholeChoices } from "../answer.ts";
+import { type Answering, newId, totals, wholeChoices } from "../answer.ts";
 import { chatOf, schemaOf } from "./chat.ts";
-import { invalid } from "../errors.ts";
 import { generate, generateChat } from "../generate.ts";
 import { eventStream } from "../event_stream.ts";
 import type { ModelPool } from "../pool/pool.ts";
 import { OPENAI_ERRORS } from "./errors.ts";
-import { chatChoice, chatChunks, completionChoices, newId } from "./choices.ts";
+import { chatChoice, chatChunks, completionChoices } from "./choices.ts";
 import { CHAT, CHAT_CHUNK, CHAT_REQUEST, COMPLETION } from "./schemas.ts";
 import { COMPLETION_REQUEST, type SharedRequest } from "./schemas.ts";
 import { route } from "../routing.ts";
-import type { Generation, ServedModel } from "../pool/served_model.ts";
+import type { ServedModel } from "../pool/served_model.ts";
+import { alternativesOf } from "../logprobs.ts";
 import { slicedJson } from "../sliced_json.ts";
 
 /** OpenAI's default. It would cut most JSON short, so constrained output does not have it. */
@@ -68,17 +68,19 @@ export function addCompletionsRoutes(app: OpenAPIHono, pool: ModelPool): void {
     event: CHAT_CHUNK,
   }, async (c, body) => {
     const model = await pool.use(c, body.model);
-    if (body.top_logprobs && !body.logprobs) {
-      throw invalid("top_logprobs needs logprobs set to true", "top_logprobs");
-    }
     const generation = await generateChat(c, model, body, {
-      chat: chatOf(body),
+      chat: chatOf(c, body),
       maxTokens: body.max_completion_tokens ?? body.max_tokens,
-      logprobs: body.logprobs ? body.top_logprobs ?? 0 : undefined,
+      logprobs: alternativesOf(body),
       stream: body.stream,
       n: body.n,
     });
-    const style = { newReader: generation.newReader, scored: !!body.logprobs };
+    const style = {
+      newReader: generation.newReader,
+      scored: !!body.logprobs,
+      custom: body.tools?.flatMap((tool) => tool.type === "custom" ? tool.custom.name : []) ?? [],
+      isFunctionCall: !!body.functions?.length,
+    };
     const head = headOf("chatcmpl-", `chat.completion${body.stream ? ".chunk" : ""}`, model);
     if (body.stream) return stream(c, body, generation, head, chatChunks(style));
     return await whole(c, body, generation, head, (delta) => chatChoice(delta, style));
@@ -89,21 +91,25 @@ function headOf(prefix: string, object: string, { options }: ServedModel) {
   return { id: newId(prefix), object, created: Math.floor(Date.now() / 1000), model: options.name };
 }
 
-function figures(generation: Generation, n?: number) {
-  const { promptTokens, cachedTokens, outputTokens, timings } = totals(generation, n);
+function figures(generation: Answering, n?: number) {
+  const { promptTokens, outputTokens, timings, confidence, ...counts } = totals(generation, n);
   const usage = {
     prompt_tokens: promptTokens,
     completion_tokens: outputTokens,
     total_tokens: promptTokens + outputTokens,
-    prompt_tokens_details: { cached_tokens: cachedTokens },
+    prompt_tokens_details: {
+      cached_tokens: counts.cachedTokens,
+      cache_write_tokens: counts.cacheWriteTokens,
+    },
+    completion_tokens_details: { reasoning_tokens: counts.thinkingTokens },
   };
-  return { usage, timings };
+  return { usage, timings, confidence };
 }
 
 async function whole(
   c: Context,
   body: SharedRequest,
-  generation: Generation,
+  generation: Answering,
   head: object,
   choiceOf: (whole: Delta) => object,
 ): Promise<Response> {
@@ -119,14 +125,19 @@ async function whole(
 function stream(
   c: Context,
   body: SharedRequest,
-  generation: Generation,
+  generation: Answering,
   head: object,
-  choicesOf: (delta: Delta) => object[],
+  choicesOf: (delta: Delta) => { confidence?: number }[],
 ): Response {
   const withUsage = body.stream_options?.include_usage;
   const event = (data: object) => `data: ${JSON.stringify(data)}\n\n`;
-  const chunk = (choice: object) =>
-    event({ ...head, choices: [choice], usage: withUsage ? null : undefined });
+  const chunk = (choice: { confidence?: number }) =>
+    event({
+      ...head,
+      choices: [choice],
+      confidence: choice.confidence,
+      usage: withUsage ? null : undefined,
+    });
   const usage = () => event({ ...head, choices: [], ...figures(generation, body.n) });
   return eventStream(c, generation.exchange, {
     delta: (delta) => choicesOf(delta).map(chunk).join(""),

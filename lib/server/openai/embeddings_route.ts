@@ -1,4 +1,3 @@
-import { Buffer } from "node:buffer";
 import type { OpenAPIHono } from "@hono/zod-openapi";
 import { z } from "zod";
 import type { EmbeddingRequest } from "../../embed/queue.ts";
@@ -7,6 +6,7 @@ import { LIMITS } from "../limits.ts";
 import { route } from "../routing.ts";
 import type { ModelPool } from "../pool/pool.ts";
 import { IGNORED } from "../unknown_fields.ts";
+import { floatsOf } from "../vectors.ts";
 
 const TOKENS = z.array(z.int().min(0));
 const REQUEST = z.object({
@@ -71,10 +71,4 @@ export function addEmbeddingsRoute(app: OpenAPIHono, pool: ModelPool): void {
     const rest = JSON.stringify({ object: "list", model: model.options.name, usage }).slice(1);
     return c.body(`{"data":[${data}],${rest}`, 200, { "Content-Type": "application/json" });
   });
-}
-
-/** Nine digits give back the same 32-bit float, in half the text. */
-function floatsOf(base64: string): number[] {
-  const { buffer } = Uint8Array.from(Buffer.from(base64, "base64"));
-  return Array.from(new Float32Array(buffer), (value) => Number(value.toPrecision(9)));
 }

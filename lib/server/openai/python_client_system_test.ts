@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { fileURLToPath } from "node:url";
-import { assertServed, clientServer, TEXTS } from "./clients_testing.ts";
+import { assertServed, clientServer, TEXTS } from "../clients_testing.ts";
 
 /** A Python that has the openai package. */
 const python = Deno.env.get("LATHE_PYTHON");

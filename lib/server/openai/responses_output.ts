@@ -1,11 +1,14 @@
 // Builds an answer of the Responses API from a reply, with the events that tell of it.
-import type { ReplyEvent } from "../../chat/reply.ts";
-import type { FinishReason } from "../../generate/protocol.ts";
-import type { Totals } from "../answer.ts";
+import type { FinishReason, TokenLogprob } from "../../generate/protocol.ts";
+import { newId, type Totals } from "../answer.ts";
+import type { Call, ChatEvent } from "../chat_reader.ts";
 import type { ApiError } from "../errors.ts";
+import { namedEvent } from "../event_stream.ts";
+import { spellLogprobs } from "../logprobs.ts";
 import { errorOf } from "./errors.ts";
-import { newId } from "./choices.ts";
+import { callableTools, fullName } from "./responses_input.ts";
 import type { OutputItem, ResponseObject, ResponseRequest } from "./responses_schemas.ts";
+import { customInputReader } from "./tools.ts";
 
 /** For each kind of text: the list of its item that holds it, and how its events begin. */
 const TEXT_KINDS = {
@@ -24,7 +27,13 @@ export class ResponseWriter {
   #events = "";
   #sequence = 0;
   /** The item that is being written, which is the last of the output. */
-  #open?: { item: OutputItem; part?: { type: TextKind; text: string } };
+  #open?: {
+    item: OutputItem;
+    part?: { type: TextKind; text: string; logprobs?: object[] };
+    readInput?: (json: string) => string;
+  };
+  /** Of the tokens that no event has told of yet. */
+  #logprobs: TokenLogprob[] = [];
 
   constructor(private readonly request: ResponseRequest, model: string) {
     this.response = {
@@ -47,9 +56,9 @@ export class ResponseWriter {
       temperature: request.temperature ?? null,
       text: { format: request.text?.format ?? { type: "text" } },
       tool_choice: request.tool_choice ?? "auto",
-      tools: request.tools ?? [],
+      tools: request.tools?.filter(({ type }) => type !== "hosted") ?? [],
       top_p: request.top_p ?? null,
-      truncation: "disabled",
+      truncation: request.truncation ?? "disabled",
     };
     for (const type of ["created", "in_progress"]) this.#emit(type, { response: this.response });
   }
@@ -61,45 +70,52 @@ export class ResponseWriter {
     return events;
   }
 
-  write(event: ReplyEvent): void {
+  /** Some clients count only events as signs of life, and start afresh at each one of these. */
+  keepAlive(): string | undefined {
+    if (this.response.output.length) return undefined;
+    this.#emit("in_progress", { response: this.response });
+    return this.takeEvents();
+  }
+
+  /** `logprobs` are those of the tokens that made the events. */
+  write(events: ChatEvent[], logprobs: TokenLogprob[] = []): void {
+    this.#logprobs = this.#logprobs.concat(logprobs);
     // Nothing summarizes, so a client that asks for a summary gets the reasoning in its place.
-    const reasoning = this.request.reasoning?.summary ? "summary_text" : "reasoning_text";
-    const call = this.#open?.item as OutputItem & { type: "function_call" };
-    if (event.type === "call") {
-      const item = { ...newItem("fc_"), call_id: newId("call_"), name: event.name, arguments: "" };
-      this.#openItem({ type: "function_call", ...item });
-    } else if (event.type === "arguments") {
-      call.arguments += event.text;
-      this.#emit("function_call_arguments.delta", { ...this.#place(), delta: event.text });
-    } else if (event.type === "call_end") {
-      const { name, arguments: json } = call;
-      this.#emit("function_call_arguments.done", { ...this.#place(), name, arguments: json });
-      this.#closeItem();
-    } else this.#writeText(event.type === "text" ? "output_text" : reasoning, event.text);
+    const { summary, generate_summary } = this.request.reasoning ?? {};
+    const reasoning = summary ?? generate_summary ? "summary_text" : "reasoning_text";
+    for (const event of events) {
+      if (!("text" in event)) {
+        event.type === "call" ? this.#openCall(event.call) : this.#closeCall();
+      } else if (event.type === "arguments") this.#writeArguments(event.text);
+      else this.#writeText(event.type === "text" ? "output_text" : reasoning, event.text);
+    }
+    if (events.length) this.#logprobs = [];
   }
 
   finish(reason: FinishReason, totals: Totals): void {
     const status = reason === "length" ? "incomplete" : "completed";
     // Half a call is of no use, and only a stream has told of it already.
-    if (!this.request.stream && this.#open?.item.type === "function_call") {
+    if (!this.request.stream && this.#open && !this.#open.part) {
       this.response.output.pop();
       this.#open = undefined;
     }
     if (!this.response.output.length) this.#writeText("output_text", "");
     this.#closeItem(status);
-    const reasoned = this.response.output.some(({ type }) => type === "reasoning");
     Object.assign(this.response, {
       status,
       incomplete_details: reason === "length" ? { reason: "max_output_tokens" } : null,
       usage: {
         input_tokens: totals.promptTokens,
-        input_tokens_details: { cached_tokens: totals.cachedTokens },
+        input_tokens_details: {
+          cached_tokens: totals.cachedTokens,
+          cache_write_tokens: totals.cacheWriteTokens,
+        },
         output_tokens: totals.outputTokens,
-        // The tokens of reasoning are not counted apart.
-        output_tokens_details: reasoned ? undefined : { reasoning_tokens: 0 },
+        output_tokens_details: { reasoning_tokens: totals.thinkingTokens },
         total_tokens: totals.promptTokens + totals.outputTokens,
       },
       timings: totals.timings,
+      confidence: totals.confidence,
     });
     this.#emit(status, { response: this.response });
   }
@@ -110,6 +126,41 @@ export class ResponseWriter {
     this.#emit("failed", { response: this.response });
     // OpenAI's clients throw only for an event with an `error` at its top.
     this.#send({ ...error, error, type: "error" });
+  }
+
+  #openCall({ id: call_id, name: called }: Call): void {
+    const { type, name, namespace } = callableTools(this.request)
+      .find((tool) => fullName(tool) === called)!;
+    const call = { call_id, name, namespace };
+    if (type === "function") {
+      this.#openItem({ type: "function_call", ...newItem("fc_"), ...call, arguments: "" });
+    } else {
+      this.#openItem({ type: "custom_tool_call", ...newItem("ctc_"), ...call, input: "" });
+      this.#open!.readInput = customInputReader();
+    }
+  }
+
+  #writeArguments(json: string): void {
+    const { item, readInput } = this.#open!;
+    if (item.type === "function_call") {
+      item.arguments += json;
+      this.#emit("function_call_arguments.delta", { ...this.#place(), delta: json });
+    } else if (item.type === "custom_tool_call") {
+      const delta = readInput!(json);
+      item.input += delta;
+      if (delta) this.#emit("custom_tool_call_input.delta", { ...this.#place(), delta });
+    }
+  }
+
+  #closeCall(): void {
+    const { item } = this.#open!;
+    if (item.type === "function_call") {
+      const { name, arguments: json } = item;
+      this.#emit("function_call_arguments.done", { ...this.#place(), name, arguments: json });
+    } else if (item.type === "custom_tool_call") {
+      this.#emit("custom_tool_call_input.done", { ...this.#place(), input: item.input });
+    }
+    this.#closeItem();
   }
 
   #writeText(kind: TextKind, text: string): void {
@@ -125,8 +176,13 @@ export class ResponseWriter {
       Object.assign(item, { [list]: [this.#open!.part = part] });
       this.#emit(`${partEvent}.added`, { ...this.#place(), part });
     }
-    this.#open!.part!.text += text;
-    this.#emit(`${textEvent}.delta`, { ...this.#place(), delta: text, logprobs: [] });
+    const [part, logprobs] = [
+      this.#open!.part!,
+      isAnswer ? spellLogprobs(this.#logprobs.splice(0)) : [],
+    ];
+    part.text += text;
+    for (const each of logprobs) part.logprobs!.push(each);
+    this.#emit(`${textEvent}.delta`, { ...this.#place(), delta: text, logprobs });
   }
 
   #openItem<Item extends OutputItem>(item: Item): Item {
@@ -141,7 +197,11 @@ export class ResponseWriter {
     const { item, part } = this.#open;
     if (part) {
       const { partEvent, textEvent } = TEXT_KINDS[part.type];
-      this.#emit(`${textEvent}.done`, { ...this.#place(), text: part.text, logprobs: [] });
+      this.#emit(`${textEvent}.done`, {
+        ...this.#place(),
+        text: part.text,
+        logprobs: part.logprobs,
+      });
       this.#emit(`${partEvent}.done`, { ...this.#place(), part });
     }
     item.status = status;
@@ -161,8 +221,7 @@ export class ResponseWriter {
 
   #send(event: { type: string; [field: string]: unknown }): void {
     if (!this.request.stream) return;
-    const json = JSON.stringify({ ...event, sequence_number: this.#sequence++ });
-    this.#events += `event: ${event.type}\ndata: ${json}\n\n`;
+    this.#events += namedEvent({ ...event, sequence_number: this.#sequence++ });
   }
 }
 

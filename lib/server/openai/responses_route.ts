@@ -36,14 +36,16 @@ export function addResponsesRoute(app: OpenAPIHono, pool: ModelPool): void {
     const model = await pool.use(c, body.model);
     const scope = cacheScope(c, body.cache_salt);
     const generation = await generateChat(c, model, body, {
-      chat: chatOfResponse(body, (id) => recentItems.get(scope + id)),
+      chat: chatOfResponse(c, body, (id) => recentItems.get(scope + id)),
       maxTokens: body.max_output_tokens ?? body.max_tokens,
+      logprobs: body.top_logprobs ||
+        (body.include?.includes("message.output_text.logprobs") ? 0 : undefined),
       stream: body.stream,
     });
     const writer = new ResponseWriter(body, model.options.name);
     const reader = generation.newReader();
     const write = (delta: Delta) => {
-      for (const event of reader.read(delta.text, delta.finish?.reason)) writer.write(event);
+      writer.write(reader.read(delta), delta.logprobs);
       return writer.takeEvents();
     };
     const finish = () => {
@@ -56,6 +58,7 @@ export function addResponsesRoute(app: OpenAPIHono, pool: ModelPool): void {
     if (body.stream) {
       return eventStream(c, generation.exchange, {
         start: writer.takeEvents(),
+        keepAlive: () => writer.keepAlive(),
         delta: write,
         end: finish,
         failure(error) {

@@ -68,7 +68,7 @@ Deno.test("items become the messages of a chat", () => {
       { role: "assistant", content: "Nine" },
     ],
   });
-  const { messages } = chatOfResponse(request, () => undefined);
+  const { messages } = chatOfResponse(null, request, () => undefined);
   assert.deepEqual(
     messages.map(({ role, content, tool_calls }) => [role, content, tool_calls?.map((c) => c.id)]),
     [
@@ -108,14 +108,15 @@ Deno.test("a reference stands for a recent item, unless that was not to be store
   await assert.rejects(after({ type: "item_reference", id }), { code: "item_not_found" });
 });
 
-Deno.test("what needs stored state, a hosted tool or an image is refused by name", async () => {
+Deno.test("what needs stored state, a hosted call or an image is refused by name", async () => {
   await using server = await scriptedServer({ script: babbles });
   for (
     const [fields, param, cause] of [
       [{ previous_response_id: "resp_1" }, "previous_response_id", /stores no responses/],
       [{ conversation: "conv_1" }, "conversation", /stores no responses/],
       [{ background: true }, "background", /stores no responses/],
-      [{ tools: [{ type: "web_search" }] }, "tools[0].type", /not "web_search"/],
+      [{ tools: [{ type: "funtion", name: "f" }] }, "tools[0].type", /not "funtion"/],
+      [{ tools: [{ type: "web_search" }], tool_choice: "required" }, "tool_choice", /lacks/],
       [{ input: [{ type: "mcp_call" }] }, "input[0].type", /not "mcp_call"/],
       [
         { input: [{ role: "user", content: [{ type: "input_image" }] }] },

@@ -1,11 +1,13 @@
 import { z } from "zod";
 import { EFFORTS } from "../../chat/conversation.ts";
-import { TIMINGS } from "../answer.ts";
-import { CONTROLS, JSON_OBJECT, JSON_SCHEMA, TOKEN_COUNT, tokenCount } from "../controls.ts";
+import { CONFIDENCE, TIMINGS } from "../answer.ts";
+import { CONTROLS, TOKEN_COUNT, tokenCount } from "../controls.ts";
 import { LIMITS } from "../limits.ts";
+import { LOGPROBS, TOP_LOGPROBS } from "../logprobs.ts";
+import { FUNCTION, JSON_OBJECT, JSON_SCHEMA, listOrText, onlyTypes } from "../request_parts.ts";
+import { TOOL_NAME } from "../request_parts.ts";
 import { IGNORED as ignored } from "../unknown_fields.ts";
-
-const TOP_LOGPROBS = z.int().min(0).max(LIMITS.topLogprobs).optional();
+import { CUSTOM, GRAMMAR } from "./tools.ts";
 
 export const NAMED_SCHEMA = z.object({
   name: z.string().optional(),
@@ -42,33 +44,55 @@ export const COMPLETION_REQUEST = SHARED.extend({
   suffix: z.literal("").optional(),
 });
 
-const TOOL_CALL = z.object({
-  id: z.string().optional(),
-  type: z.literal("function").optional(),
-  function: z.object({ name: z.string(), arguments: z.string() }),
-});
+const FUNCTION_CALL = z.object({ name: z.string(), arguments: z.string() });
+const CUSTOM_CALL = z.object({ name: z.string(), input: z.string() });
+const TOOL_CALL = z.discriminatedUnion("type", [
+  z.object({
+    id: z.string().optional(),
+    type: z.literal("function").optional(),
+    function: FUNCTION_CALL,
+  }),
+  z.object({ id: z.string().optional(), type: z.literal("custom"), custom: CUSTOM_CALL }),
+]);
 
 const MESSAGE = z.looseObject({
-  role: z.enum(["system", "developer", "user", "assistant", "tool"]),
-  content: z.union(
-    [z.string(), z.array(z.object({ type: z.literal("text"), text: z.string() }))],
-    "Give a string or parts of type text",
-  ).optional(),
+  role: z.enum(["system", "developer", "user", "assistant", "tool", "function"]),
+  content: listOrText(z.discriminatedUnion("type", [
+    z.object({ type: z.literal("text"), text: z.string() }),
+    z.object({ type: z.literal("refusal"), refusal: z.string() }),
+  ], onlyTypes("only text"))).optional(),
+  refusal: z.string().optional(),
   tool_calls: z.array(TOOL_CALL).optional(),
+  function_call: FUNCTION_CALL.optional(),
   tool_call_id: z.string().optional(),
   name: z.string().optional(),
   reasoning_content: z.string().optional(),
 });
 
-export const FUNCTION_NAME = z.string().regex(
-  /^[\w.-]{1,64}$/,
-  "Use 1 to 64 letters, digits, _ . or -",
-);
-export const FUNCTION = z.object({
-  name: FUNCTION_NAME,
-  description: z.string().optional(),
-  parameters: JSON_SCHEMA.optional(),
-  strict: z.boolean().optional().describe("Refuse a schema that cannot be enforced"),
+const TOOL = z.discriminatedUnion("type", [
+  z.object({ type: z.literal("function"), function: FUNCTION }),
+  z.object({
+    type: z.literal("custom"),
+    custom: CUSTOM.extend({
+      format: z.object({ type: z.enum(["text", "grammar"]), grammar: GRAMMAR.optional() })
+        .optional(),
+    }),
+  }),
+], onlyTypes("tools of type function or custom"));
+
+const NAMED = z.object({
+  name: TOOL_NAME,
+  description: ignored,
+  parameters: ignored,
+  strict: ignored,
+});
+const NAMED_TOOL = z.discriminatedUnion("type", [
+  z.object({ type: z.literal("function"), function: NAMED }),
+  z.object({ type: z.literal("custom"), custom: NAMED }),
+]);
+const ALLOWED_TOOLS = z.object({
+  type: z.literal("allowed_tools"),
+  allowed_tools: z.object({ mode: z.enum(["auto", "required"]), tools: z.array(NAMED_TOOL) }),
 });
 
 export const CHAT_REQUEST = SHARED.extend({
@@ -76,12 +100,13 @@ export const CHAT_REQUEST = SHARED.extend({
   max_completion_tokens: TOKEN_COUNT,
   logprobs: z.boolean().optional(),
   top_logprobs: TOP_LOGPROBS,
-  tools: z.array(z.object({ type: z.literal("function"), function: FUNCTION })).max(LIMITS.tools)
-    .optional(),
+  tools: z.array(TOOL).max(LIMITS.tools).optional(),
   tool_choice: z.union([
     z.enum(["none", "auto", "required"]),
-    z.object({ type: z.literal("function"), function: z.object({ name: FUNCTION_NAME }) }),
-  ], "Give none, auto, required or a function").optional(),
+    z.discriminatedUnion("type", [...NAMED_TOOL.options, ALLOWED_TOOLS]),
+  ], "Give none, auto, required, a tool or allowed_tools").optional(),
+  functions: z.array(FUNCTION).max(LIMITS.tools).optional().describe("The older form of tools"),
+  function_call: z.union([z.enum(["none", "auto"]), NAMED], "Give none, auto or a name").optional(),
   parallel_tool_calls: z.boolean().optional(),
   reasoning_effort: z.enum(EFFORTS).optional(),
   thinking_budget_tokens: z.int().min(0).optional(),
@@ -92,7 +117,6 @@ export const CHAT_REQUEST = SHARED.extend({
   chat_template_kwargs: JSON_OBJECT.optional(),
   metadata: ignored,
   service_tier: ignored,
-  prompt_cache_key: ignored,
   safety_identifier: ignored,
 });
 export type ChatRequest = z.infer<typeof CHAT_REQUEST>;
@@ -101,17 +125,21 @@ const USAGE = z.object({
   prompt_tokens: z.int(),
   completion_tokens: z.int(),
   total_tokens: z.int(),
-  prompt_tokens_details: z.object({ cached_tokens: z.int() }),
+  prompt_tokens_details: z.object({ cached_tokens: z.int(), cache_write_tokens: z.int() }),
+  completion_tokens_details: z.object({ reasoning_tokens: z.int() }),
 }).meta({ id: "Usage" });
 
 function answer<Choice extends z.ZodRawShape>(object: string, choice: Choice) {
-  const finish_reason = z.enum(["stop", "length", "tool_calls"]).nullable();
+  const finish_reason = z.enum(["stop", "length", "tool_calls", "function_call"]).nullable();
   return z.object({
     id: z.string(),
     object: z.literal(object),
     created: z.int(),
     model: z.string(),
-    choices: z.array(z.object({ index: z.int(), finish_reason, ...choice })),
+    choices: z.array(
+      z.object({ index: z.int(), finish_reason, confidence: CONFIDENCE, ...choice }),
+    ),
+    confidence: CONFIDENCE,
     usage: USAGE.nullish(),
     timings: TIMINGS.optional(),
   });
@@ -127,21 +155,21 @@ export const COMPLETION = answer("text_completion", {
   }).nullable(),
 });
 
-const LOGPROB = z.object({ token: z.string(), logprob: z.number(), bytes: z.array(z.int()) });
-const CHAT_LOGPROBS = z.object({
-  content: z.array(LOGPROB.extend({ top_logprobs: z.array(LOGPROB) })),
-  refusal: z.null(),
-}).nullable();
+const CHAT_LOGPROBS = z.object({ content: LOGPROBS, refusal: z.null() }).nullable();
 const REPLY = z.object({
   role: z.literal("assistant"),
   content: z.string().nullable(),
   refusal: z.null(),
   reasoning_content: z.string().optional(),
   tool_calls: z.array(TOOL_CALL).optional(),
+  function_call: FUNCTION_CALL.partial({ name: true }).optional(),
 });
-const CALL_DELTA = TOOL_CALL.extend({
+const CALL_DELTA = z.object({
   index: z.int(),
-  function: TOOL_CALL.shape.function.partial({ name: true }),
+  id: z.string().optional(),
+  type: z.enum(["function", "custom"]).optional(),
+  function: FUNCTION_CALL.partial({ name: true }).optional(),
+  custom: CUSTOM_CALL.partial({ name: true }).optional(),
 });
 
 export const CHAT = answer("chat.completion", { message: REPLY, logprobs: CHAT_LOGPROBS });

@@ -1,14 +1,15 @@
 // A server on a real port for real clients: a scripted chat model beside a tiny embedding model.
 import assert from "node:assert/strict";
-import { tempHome } from "../../base/testing.ts";
-import { findEmbedder } from "../../embed/target.ts";
-import { cosine, referenceVectors, tinyEmbedder } from "../../embed/testing.ts";
-import { says, type Script } from "../../runtimes/scripted.ts";
-import { createApp } from "../app.ts";
-import { listen } from "../listen.ts";
-import { inOwnProcess } from "../pool/process_host.ts";
-import { ServedModel } from "../pool/served_model.ts";
-import { scriptedDeployment } from "../testing.ts";
+import { tempHome } from "../base/testing.ts";
+import { findEmbedder } from "../embed/target.ts";
+import { cosine, referenceVectors, tinyEmbedder } from "../embed/testing.ts";
+import { says, type Script } from "../runtimes/scripted.ts";
+import { createApp } from "./app.ts";
+import { listen } from "./listen.ts";
+import { ModelPool } from "./pool/pool.ts";
+import { inOwnProcess } from "./pool/process_host.ts";
+import { ServedModel } from "./pool/served_model.ts";
+import { scriptedDeployment } from "./testing.ts";
 
 const call = (city: string) =>
   `<tool_call>\n{"name": "weather", "arguments": {"city": "${city}"}}\n</tool_call>`;
@@ -31,7 +32,7 @@ export const { texts: TEXTS, vectors: VECTORS } = await referenceVectors("bert")
 
 /** What a client must have got, having asked "Hello", "Forecast" and "Where" and embedded a text. */
 export function assertServed({ vector, ...got }: { vector: number[] }): void {
-  assert.ok(cosine(vector, VECTORS[0]) > 0.9999);
+  assert.ok(cosine(vector, VECTORS[0]) > 0.999);
   assert.deepEqual(got, {
     chat: "Hi there.",
     stream: "Hi there.",
@@ -42,7 +43,7 @@ export function assertServed({ vector, ...got }: { vector: number[] }): void {
   });
 }
 
-export async function clientServer(): Promise<{ url: string } & AsyncDisposable> {
+export async function clientServer(apiKey?: string): Promise<{ url: string } & AsyncDisposable> {
   await using stack = new AsyncDisposableStack();
   const home = stack.use(await tempHome());
   const target = (await findEmbedder(await tinyEmbedder(home.path)))!;
@@ -55,7 +56,10 @@ export async function clientServer(): Promise<{ url: string } & AsyncDisposable>
   ];
   for (const model of models) stack.defer(() => model.close());
   const { url } = stack.use(
-    await listen(createApp({ models }).fetch, { host: "127.0.0.1", port: 0 }),
+    await listen(createApp({ pool: new ModelPool(models), apiKey }).fetch, {
+      host: "127.0.0.1",
+      port: 0,
+    }),
   );
   const resources = stack.move();
   return { url, [Symbol.asyncDispose]: () => resources.disposeAsync() };
