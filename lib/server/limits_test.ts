@@ -78,8 +78,8 @@ Deno.test("every route that takes a body accepts its own example", async () => {
     if (!post?.requestBody) continue;
     const { example } = post.requestBody.content["application/json"];
     assert.ok(example, path);
-    // One profiles the host and one needs an embedding model, so other tests send them.
-    if (path === "/policy/recommend" || path === "/v1/embeddings") continue;
+    // One profiles the host and some need other kinds of model, so other tests send them.
+    if (/policy\/recommend|embed|rerank/.test(path)) continue;
     const response = await server.post(path, example, { headers });
     assert.equal(response.status, 200, `${path}: ${await response.text()}`);
   }
