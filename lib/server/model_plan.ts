@@ -6,7 +6,9 @@ import { usableThreads } from "../host/limits.ts";
 import type { Outcome } from "../optimize/result.ts";
 import { keptSettings, type Serving, slotsOf } from "../optimize/serving.ts";
 import { type Target, targetName } from "../optimize/target.ts";
+import { encoderEngineFor } from "../runtimes/encoder.ts";
 import { type EngineSettings, SETTINGS } from "../runtimes/engine.ts";
+import { openGguf } from "../runtimes/gguf/file.ts";
 import { engineOf } from "../runtimes/registry.ts";
 import { exportedDraft, resolveDraft } from "../variant/draft.ts";
 import { resolveTarget, withEngine } from "../variant/target.ts";
@@ -72,13 +74,15 @@ export async function planModel(
     const variant = other ? await resolveTarget(other.path!) : source;
     // Under a limit on memory, only the choice's settings were measured.
     const kept = other && !memoryLimited ? other : serving;
-    const settings = await withEngine(variant, {
+    const asked = {
       threads: usableThreads(),
       ...kept && keptSettings(kept),
       ...flags,
       ...threads && { threads },
       sequences,
-    });
+    };
+    if (variant.task?.kind === "encoder") return await deployTrainedEncoder(variant, asked, slots);
+    const settings = await withEngine(variant, asked);
     const { runtime, precision, prune } = variant;
     const ownDraft = variant.model === source.model ? draft : undefined;
     return {
@@ -110,6 +114,19 @@ function whyMemoryMayGrow(
   if (slots > serving.concurrency || context_tokens > serving.settings.context_tokens) {
     return `it was measured with --slots ${serving.concurrency} --context-tokens ${serving.settings.context_tokens}`;
   }
+}
+
+async function deployTrainedEncoder(
+  variant: Variant,
+  { threads, engine: asked }: EngineSettings,
+  slots: number,
+): Promise<Deployment> {
+  const { runtime, precision, prune, path } = variant;
+  const engine = await encoderEngineFor(openGguf(path), asked);
+  return {
+    launch: inOwnProcess({ variant, settings: { threads, engine }, slots }),
+    details: { runtime, engine, precision, prune, threads },
+  };
 }
 
 async function deployEmbedder(

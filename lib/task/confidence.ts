@@ -10,7 +10,7 @@ const MAX_LOG_ODDS = 16;
 const PRIOR_WEIGHT = 1;
 const STEPS = 100;
 
-export function sigmoid(x: number): number {
+function sigmoid(x: number): number {
   return 1 / (1 + Math.exp(-x));
 }
 

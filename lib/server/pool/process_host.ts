@@ -3,6 +3,7 @@ import type { Launch, ModelHost } from "./host.ts";
 import type { EmbedderSpec, FromEngine, HostSpec, ToEngine } from "./messages.ts";
 
 const ENGINE_PROGRAM = import.meta.resolve("./engine_process.ts");
+const TASK_PROGRAM = import.meta.resolve("./task_process.ts");
 
 type Child = Channel<ToEngine, FromEngine>;
 
@@ -23,7 +24,7 @@ function childFor(program: string, receive: (message: FromEngine) => void): Chil
 /** Runs a model in a process of its own. */
 export function inOwnProcess(spec: HostSpec | EmbedderSpec): Launch {
   const [{ model }, program] = "variant" in spec
-    ? [spec.variant, ENGINE_PROGRAM]
+    ? [spec.variant, spec.variant.task?.kind === "encoder" ? TASK_PROGRAM : ENGINE_PROGRAM]
     : [spec.target, import.meta.resolve("./embedder_process.ts")];
   return (listener) => {
     const ready = Promise.withResolvers<ModelHost>();
