@@ -70,7 +70,8 @@ INLINE Ints add_steps(Ints sum, Ints a0, Ints a1, Ints b0, Ints b1) {
 #endif
 #else
 enum { CAN_ROUND = 0, CORRECTS = 0 };
-#define multiply_pairs(...) (__builtin_trap(), (Ints){0})
+SHARED Ints never_called(int first, ...) { (void)first, __builtin_trap(); }
+#define multiply_pairs(...) never_called(0, __VA_ARGS__)
 #define round_pair multiply_pairs
 #define odd_words multiply_pairs
 #define add_steps multiply_pairs

@@ -32,23 +32,23 @@ import { Weights } from "./weights.ts";
 export { trainingBytes } from "./memory.ts";
 
 type Model = Transformer | EncoderModel;
+/** Without a checkpoint's other fields. */
+type Trained<Start extends Model> = { shape: Start["shape"]; read: Model["read"] };
 
 /** Refuses a mixture of experts, and a job that cannot fit in memory. Take it with `using`. */
-export function openNetwork(
-  model: Transformer,
+export async function openNetwork<Start extends Model>(
+  model: Start,
   options: NetworkOptions,
-): Promise<Network<Transformer>>;
-export function openNetwork(
-  model: EncoderModel,
-  options: NetworkOptions,
-): Promise<Network<EncoderModel>>;
-export async function openNetwork(model: Model, options: NetworkOptions): Promise<unknown> {
+): Promise<Network<Trained<Start>>> {
   const architecture = architectureOf(model.shape);
   const recomputes = mustRecompute(architecture, options);
   const tape = new Tape(await loadKernels(), options.threads ?? kernelThreads());
   try {
     const weights = await Weights.load(tape, architecture, (name) => model.read(name), options);
-    return new TapedNetwork(tape, weights, model.shape, architecture, { ...options, recomputes });
+    return new TapedNetwork<Start>(tape, weights, model.shape, architecture, {
+      ...options,
+      recomputes,
+    });
   } catch (error) {
     tape[Symbol.dispose]();
     throw error;
@@ -64,7 +64,7 @@ function requireSize(what: string, given: Matrix, rows: number, columns: number)
 /** Moves the gradient of the hidden states back past one part of the model, in place. */
 type Stage = (gradient: Rows, ofLayers: readonly (Matrix | undefined)[]) => void;
 
-class TapedNetwork implements Network<Pick<Model, "shape" | "read">> {
+class TapedNetwork<Start extends Model> implements Network<Trained<Start>> {
   #sublayers: Sublayer[];
   #importance: Importance;
   /** For training, since the last step. */
@@ -74,7 +74,7 @@ class TapedNetwork implements Network<Pick<Model, "shape" | "read">> {
   constructor(
     private tape: Tape,
     private weights: Weights,
-    private shape: Model["shape"],
+    private shape: Start["shape"],
     private architecture: Architecture,
     private options: NetworkOptions & { recomputes: boolean },
   ) {
@@ -239,7 +239,7 @@ class TapedNetwork implements Network<Pick<Model, "shape" | "read">> {
     return this.#importance.take();
   }
 
-  model(): Pick<Model, "shape" | "read"> {
+  model(): Trained<Start> {
     return { shape: this.shape, read: this.weights.snapshot() };
   }
 
