@@ -7,12 +7,13 @@
 import type { z } from "zod";
 import { InputError, LimitError } from "./base/errors.ts";
 import type { HostProfile } from "./host/profile.ts";
-import type { COMPILE, Compiled } from "./jobs/compile.ts";
+import type { compile as compileJob } from "./jobs/compile.ts";
 import type { EVALUATE, Evaluation } from "./jobs/evaluate.ts";
+import type { OptimizeOptions } from "./jobs/optimize.ts";
 import type { plan as planJob } from "./jobs/plan.ts";
 import type { ServeJobOptions } from "./jobs/serve.ts";
-import type { Options } from "./optimize/options.ts";
 import type { Result } from "./optimize/result.ts";
+import type { TrainingResult } from "./optimize/training/result.ts";
 import {
   displayedFigures,
   displayedHost,
@@ -21,7 +22,7 @@ import {
 } from "./report/display.ts";
 
 export { InputError, LimitError };
-export type { Options as OptimizeOptions, Result as OptimizeResult };
+export type { OptimizeOptions, Result as OptimizeResult, TrainingResult };
 
 /** As `lathe profile`. */
 export async function profile(): Promise<HostProfile> {
@@ -29,18 +30,17 @@ export async function profile(): Promise<HostProfile> {
 }
 
 /** As `lathe optimize`, with its flags as snake_case keys. An impossible budget is not an error. */
-export async function optimize(options: Options = {}): Promise<Result> {
-  const { optimizeAndReport } = await import("./report/reported_choice.ts");
-  return displayedResult(await optimizeAndReport(options));
+export function optimize(options: OptimizeOptions & { examples: string }): Promise<TrainingResult>;
+export function optimize(options?: OptimizeOptions): Promise<Result>;
+export async function optimize(options: OptimizeOptions = {}): Promise<Result | TrainingResult> {
+  return displayedResult(await (await import("./jobs/optimize.ts")).optimize(options));
 }
 
 /** As `lathe compile`. A variant that loses more than `max_quality_loss` is a `LimitError`. */
-export async function compile(
-  model: string,
-  options: z.input<typeof COMPILE> = {},
-): Promise<Compiled> {
-  return displayedFigures(await (await import("./jobs/compile.ts")).compile(model, options));
-}
+export const compile = (async (...args: Parameters<typeof compileJob>) =>
+  displayedFigures(
+    await (await import("./jobs/compile.ts")).compile(...args),
+  )) as typeof compileJob;
 
 /** As `lathe evaluate`. */
 export async function evaluate(

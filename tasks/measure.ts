@@ -19,6 +19,14 @@ export default addFlags(base, MEASURE.shape).action(async (target: string, flags
 });
 
 function asText(result: Awaited<ReturnType<typeof measure>>): string {
+  if ("answer_ms" in result) {
+    const clients = `with --concurrency ${result.concurrency}`;
+    return table([
+      ["Answer", `${result.answer_ms} ms`, `to ${result.prompt_tokens} tokens, over HTTP`],
+      ["Throughput", `${result.requests_per_s} answers/s`, clients],
+      ["Peak memory", formatBytes(result.peak_memory_bytes), "of the whole server"],
+    ], 3);
+  }
   const half = ([low, high]: number[]) => `middle half ${low} to ${high}`;
   return table([
     ["Decode", `${result.decode_ms_per_token} ms a token`, half(result.decode_ms_quartiles)],

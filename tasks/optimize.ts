@@ -1,31 +1,34 @@
 import { warn } from "../lib/base/progress.ts";
 import { formatBytes, formatPercent } from "../lib/base/units.ts";
+import { fleetOptions, OPTIMIZE, optimize } from "../lib/jobs/optimize.ts";
 import { storedPathOf } from "../lib/optimize/choice.ts";
 import { describeOutcome, shownVariants } from "../lib/optimize/conclusion.ts";
-import { DEFAULT_MODEL, OPTIONS } from "../lib/optimize/options.ts";
-import type { Outcome, Result } from "../lib/optimize/result.ts";
+import { DEFAULT_MODEL } from "../lib/optimize/options.ts";
+import { type Outcome, type Result, RESULT_FORMAT } from "../lib/optimize/result.ts";
 import { command, LIMIT_MISSED, print, recordTable, table } from "./cli.ts";
 import { taskText } from "./evaluate_text.ts";
 import { addFlags, givenOptions } from "./flags.ts";
 import { addFleetFlags } from "./fleet_flags.ts";
 import { optimizeOnFleet } from "./fleet_runs.ts";
+import { trainingText } from "./training_text.ts";
 
 const base = command(
   "optimize",
   "find the best variant for this machine and a budget",
   "optimize HuggingFaceTB/SmolLM2-135M-Instruct --max-latency-ms 8",
-).argument("[models...]", `Hub ids, checkpoint folders or GGUF files (default: ${DEFAULT_MODEL})`);
+).argument(
+  "[models...]",
+  `Hub ids, checkpoint folders or GGUF files (default: ${DEFAULT_MODEL}, or one that suits --examples)`,
+);
 
-export default addFleetFlags(addFlags(base, OPTIONS.shape))
+export default addFleetFlags(addFlags(base, OPTIMIZE.shape))
   .action(async (models, flags, self) => {
-    const options = { ...givenOptions(self, OPTIONS.shape), models };
+    const options = { ...givenOptions(self, OPTIMIZE.shape), models };
     if (flags.fleet !== undefined) {
-      return await optimizeOnFleet(options, flags, describe);
+      return await optimizeOnFleet(fleetOptions(options), flags, describe);
     }
-    const result = await (await import("../lib/report/reported_choice.ts")).optimizeAndReport(
-      options,
-    );
-    print(flags, result, describe);
+    const result = await optimize(options);
+    print(flags, result, (own) => own.format === RESULT_FORMAT ? describe(own) : trainingText(own));
     result.warnings.forEach(warn);
     if (result.infeasibility) {
       console.error(`error: ${result.infeasibility.message}`);

@@ -2,24 +2,29 @@ import { z } from "zod";
 import { InputError, LimitError } from "../base/errors.ts";
 import { flagName, optionsIn, parseOptions } from "../base/options.ts";
 import { formatPercent } from "../base/units.ts";
-import { findEmbedder } from "../embed/target.ts";
 import { checkedLoss } from "../measure/build_check.ts";
 import { EXAMPLE_OPTIONS, exampleOptionsOf } from "../model/example_options.ts";
 import type { Infeasibility } from "../optimize/result.ts";
 import { targetName } from "../optimize/target.ts";
+import type { trainOne } from "../optimize/training/one_student.ts";
+import { COURSE_OPTIONS, refuseIgnored } from "../optimize/training/options.ts";
 import { calibrationRows } from "../variant/calibration_rows.ts";
 import { compile as build } from "../variant/compile.ts";
-import { COMPILE_OPTIONS, RUINOUS_LOSS } from "../variant/options.ts";
+import { COMPILE_OPTIONS, RECIPE_OPTIONS, RUINOUS_LOSS } from "../variant/options.ts";
 import { describeRecipe, gentlerFlags } from "../variant/recipe.ts";
 import type { Variant } from "../variant/variant.ts";
+import { compileIfEmbedder } from "./compile_embedder.ts";
 
-export const COMPILE = z.strictObject({ ...COMPILE_OPTIONS, ...EXAMPLE_OPTIONS });
+export const COMPILE = z.strictObject({ ...COMPILE_OPTIONS, ...COURSE_OPTIONS });
 
 export interface Compiled extends Omit<Variant, "layout"> {
   /** The rise in perplexity on a short text. */
   quality_loss: number;
   warnings: string[];
 }
+
+/** With `examples`. */
+export type CompiledStudent = Awaited<ReturnType<typeof trainOne>>;
 
 /** The variant loses more than the limit. It stays in the cache, for when the limit is lifted. */
 export class LossError extends LimitError {
@@ -29,16 +34,37 @@ export class LossError extends LimitError {
 }
 
 /** Builds one variant and checks it. Throws a `LossError` rather than hand over a ruined one. */
+export function compile(
+  target: string,
+  given: z.input<typeof COMPILE> & { examples: string },
+): Promise<CompiledStudent>;
+export function compile(target: string, given?: z.input<typeof COMPILE>): Promise<Compiled>;
 export async function compile(
   target: string,
   given: z.input<typeof COMPILE> = {},
-): Promise<Compiled> {
+): Promise<Compiled | CompiledStudent> {
   const options = parseOptions(COMPILE, given);
+  refuseIgnored(given, {
+    training: ["method", ...Object.keys({ ...RECIPE_OPTIONS, ...COURSE_OPTIONS })],
+    plain: Object.keys({ ...COMPILE_OPTIONS, ...EXAMPLE_OPTIONS }),
+  });
+  if (options.examples) {
+    return await (await import("../optimize/training/one_student.ts")).trainOne(target, options);
+  }
   const model = await targetName(target);
-  if (await findEmbedder(model)) {
-    throw new InputError(
-      `${target} is an embedding model, which needs no compiling: \`lathe serve\` runs it as it is`,
-    );
+  const requested = options.max_quality_loss;
+  const embedder = await compileIfEmbedder(
+    model,
+    optionsIn({ ...COMPILE_OPTIONS, ...EXAMPLE_OPTIONS }, options),
+  );
+  if (embedder) {
+    const { variant, loss } = embedder;
+    if (loss <= requested) return { ...variant, quality_loss: loss, warnings: [] };
+    const message =
+      `${variant.precision} of ${model} loses ${formatPercent(loss)} of its vectors' ` +
+      `cosine, and the limit is ${formatPercent(requested)}: try --precision f16`;
+    const nearest = Math.ceil(100 * loss) / 100;
+    throw new LossError({ message, limit: "max_quality_loss", requested, nearest });
   }
   const settings = {
     ...options,
@@ -53,7 +79,6 @@ export async function compile(
     );
   }
   const built = await build(model, settings);
-  const requested = options.max_quality_loss;
   const loss = await checkedLoss(model, built, requested);
   const harm = `${describeRecipe(built)} of ${built.model} ${
     Number.isFinite(loss)

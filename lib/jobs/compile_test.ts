@@ -110,10 +110,9 @@ Deno.test("an option that would be ignored is refused by name, and nothing is bu
   assert.deepEqual(existsSync(homePath("variants")) ? readdirSync(homePath("variants")) : [], []);
 });
 
-Deno.test("compile of an embedder says that serve runs it as it is", async () => {
+Deno.test("an embedder compiles to a precision, and takes no other step", async () => {
   await using home = await tempHome();
-  await assert.rejects(compile(await tinyEmbedder(home.path), { precision: "q8" }), {
-    name: "InputError",
-    message: /embedding model.*`lathe serve` runs it/,
-  });
+  const { model, quality_loss } = await compile(await tinyEmbedder(home.path), { precision: "q8" });
+  assert.ok(quality_loss > 0 && quality_loss < 0.005);
+  await assert.rejects(compile(model, { prune: 0.5 }), /--prune has no use/);
 });

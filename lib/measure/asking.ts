@@ -1,5 +1,5 @@
 // Has a model answer rows greedily, here or behind a URL.
-import { setTimeout as sleep } from "node:timers/promises";
+import { setImmediate, setTimeout as sleep } from "node:timers/promises";
 import { InputError } from "../base/errors.ts";
 import { isJsonObject } from "../base/exact_json.ts";
 import { formatDuration } from "../base/units.ts";
@@ -12,6 +12,8 @@ import type { Example } from "../model/examples.ts";
 import { jsonOrNothing, jsonSpans } from "../model/json_spans.ts";
 import type { EngineSettings, LoadedModel } from "../runtimes/engine.ts";
 import { FORMATS } from "../runtimes/registry.ts";
+import type { EncoderAnswer } from "../task/answerer.ts";
+import { MAX_MESSAGE_TOKENS, type Reading } from "../task/reading.ts";
 import { loadVariant } from "../variant/target.ts";
 import type { Variant } from "../variant/variant.ts";
 import { type Endpoint, timeRequest } from "./chat_client.ts";
@@ -38,6 +40,8 @@ export interface AnswerOptions {
   schema?: unknown;
   /** The most that an answer may take. */
   outputTokens?: number;
+  /** The most rows to answer at once. */
+  slots?: number;
 }
 
 export interface Reply {
@@ -65,13 +69,15 @@ export async function variantAsker(
   rows: readonly Example[],
   options: AnswerOptions = {},
 ): Promise<Asker> {
+  if (variant.task?.kind === "encoder") return await encoderAsker(variant, settings, options);
   const tokenizer = await FORMATS[variant.runtime].loadTokenizer(variant.path);
   const longest = rows.values().map((row) => JSON.stringify(chatOf(row, options.schema)))
     .reduce((a, b) => byteLength(b) > byteLength(a) ? b : a);
   // The row with most bytes need not have most tokens, and the template adds its own.
   const context_tokens = 2 * tokenizer.encode(longest).length + SPARE_TOKENS +
     (options.outputTokens ?? roomFor(rows, mayThink(tokenizer)));
-  const sequences = Math.min(SLOTS, rows.length, Math.ceil(BATCH_TOKENS / context_tokens));
+  const sequences = options.slots ??
+    Math.min(SLOTS, rows.length, Math.ceil(BATCH_TOKENS / context_tokens));
   const model = await loadVariant(variant, { ...settings, sequences, context_tokens });
   const asker = modelAsker(model, rows, options);
   return {
@@ -87,9 +93,12 @@ export async function variantAsker(
 export function modelAsker(
   model: LoadedModel,
   rows: readonly Example[],
-  { schema, outputTokens = roomFor(rows, mayThink(model.tokenizer)) }: AnswerOptions = {},
+  { schema, outputTokens }: AnswerOptions = {},
 ): Asker {
-  const { engine, tokenizer } = model;
+  const { engine, tokenizer, task } = model;
+  // A trained model has learnt to end its answer, with a template or without.
+  const isBase = !tokenizer.chatTemplate && !task;
+  if (!task) outputTokens ??= roomFor(rows, mayThink(tokenizer));
   const running = new Map<number, { hear(event: GenerationEvent): void; fail(e: unknown): void }>();
   const generator = new Generator(model, {
     slots: engine.sequences,
@@ -102,18 +111,17 @@ export function modelAsker(
     const id = asked++;
     const { promise, resolve, reject } = Promise.withResolvers<Reply>();
     const chat = chatOf(row, schema);
-    const isBare = !tokenizer.chatTemplate && chat.messages.length === 1;
+    const isBare = isBase && chat.messages.length === 1;
     let [text, reader] = ["", new ReplyReader()];
     const hear = (event: GenerationEvent) => {
       if (event.type === "failed") {
-        const fault = `The row on line ${row.line}: ${event.message}`;
-        if (!event.code) reject(new Error(fault));
-        else reject(Object.assign(new InputError(fault), { reason: event.message, status: 400 }));
+        const { code, message } = event;
+        reject(code ? refusal(row, message) : new Error(`The row on line ${row.line}: ${message}`));
       } else if (event.type === "accepted") reader = new ReplyReader(event.form);
       else {
         const { finish } = event;
         text += wholeReply(reader.read(event.text, finish?.reason)).text;
-        const start = tokenizer.chatTemplate || chat.schema ? undefined : firstAnswer(text, row);
+        const start = isBase && !chat.schema ? firstAnswer(text, row) : undefined;
         if (start) {
           generator.cancel(id);
           resolve({ text: start, cut: false });
@@ -128,15 +136,55 @@ export function modelAsker(
       sampling: { temperature: 0 },
       maxTokens: outputTokens,
       constraint: chat.schema === undefined ? undefined : { kind: "schema", schema: chat.schema },
-      stream: !tokenizer.chatTemplate,
+      stream: isBase,
     });
     return promise.finally(() => running.delete(id));
   };
   return { slots: engine.sequences, ask, [Symbol.asyncDispose]: () => generator.close() };
 }
 
+/** Rows that are asked at the same moment share a pass, as in a server. */
+async function encoderAsker(
+  variant: Variant,
+  settings: EngineSettings,
+  { slots = SLOTS }: AnswerOptions,
+): Promise<Asker> {
+  const { openTrainedEncoder } = await import("../variant/encoder_answers.ts");
+  const encoder = await openTrainedEncoder(variant, settings);
+  const waiting: Reading[] = [];
+  let pass: Promise<EncoderAnswer[]> = Promise.resolve([]);
+  const nextPass = async (last: typeof pass) => {
+    await last;
+    await setImmediate();
+    return await encoder.answerRead(waiting.splice(0));
+  };
+  return {
+    slots,
+    async ask(row) {
+      const reading = await encoder.read(row.messages);
+      if (!reading) {
+        throw refusal(row, `it has more than the ${MAX_MESSAGE_TOKENS} tokens of an encoder`);
+      }
+      const at = waiting.push(reading) - 1;
+      if (!at) pass = nextPass(pass);
+      const { text, confidence } = (await pass)[at];
+      return { text, cut: false, confidence };
+    },
+    async [Symbol.asyncDispose]() {
+      using _loaded = encoder;
+      await pass.catch(() => {});
+    },
+  };
+}
+
+function refusal({ line }: Example, reason: string): Unanswered {
+  return Object.assign(new InputError(`The row on line ${line}: ${reason}`), {
+    reason,
+    status: 400,
+  });
+}
+
 export interface ServerOptions extends AnswerOptions {
-  slots?: number;
   /** Has the last word on each request. */
   adapt?(body: Record<string, unknown>): object;
 }

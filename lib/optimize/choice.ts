@@ -8,15 +8,24 @@ import { readStoredJson } from "../base/files.ts";
 import { homePath } from "../base/paths.ts";
 import { warnOnce } from "../base/progress.ts";
 import { type Result, RESULT_FORMAT } from "./result.ts";
+import { TRAINING_RESULT_FORMAT, type TrainingResult } from "./training/result.ts";
+
+export type StoredResult = Result | TrainingResult;
 
 /** The result of the last `optimize` that made a choice. */
-export function lastChoice(): Promise<Result | undefined> {
+export function lastChoice(): Promise<StoredResult | undefined> {
   return readResult(choicePath());
 }
 
 /** The models among which the last choice was made. */
 export async function lastModels(): Promise<string[] | undefined> {
   const last = await lastChoice();
+  if (last?.format === TRAINING_RESULT_FORMAT) {
+    throw new InputError(
+      "The last choice was trained on examples, and only `optimize --examples` can hold it to " +
+        "another budget: run that, or name a model",
+    );
+  }
   return last && [...new Set([last.baseline, ...last.variants].map(({ model }) => model))];
 }
 
@@ -25,7 +34,7 @@ export function choicePath(): string {
 }
 
 /** As `lastChoice`, for a command that cannot go on without its variant. */
-export async function requireChoice(path = choicePath()): Promise<Result> {
+export async function requireChoice(path = choicePath()): Promise<StoredResult> {
   const result = await readResult(path);
   if (!result) {
     throw new InputError("There is no last choice: name a target, or run optimize first");
@@ -35,19 +44,20 @@ export async function requireChoice(path = choicePath()): Promise<Result> {
   throw new InputError(`The choice is gone from ${result.choice.path}: run optimize again`);
 }
 
-export async function readResult(path: string): Promise<Result | undefined> {
+export async function readResult(path: string): Promise<StoredResult | undefined> {
   if (!existsSync(path)) return undefined;
   const remedy = "Run `lathe optimize` again";
-  const result = await readStoredJson(path, remedy) as unknown as Result;
-  refuseNewer(`${path} has result format`, result, RESULT_FORMAT);
-  if (result.format !== RESULT_FORMAT || !Array.isArray(result.variants) || !result.baseline) {
+  const result = await readStoredJson(path, remedy) as unknown as StoredResult;
+  refuseNewer(`${path} has result format`, result, TRAINING_RESULT_FORMAT);
+  const isKnown = [RESULT_FORMAT, TRAINING_RESULT_FORMAT].includes(result.format);
+  if (!isKnown || !Array.isArray(result.variants) || !result.baseline) {
     throw new DamageError(path, "it is not a result of optimize", remedy);
   }
   return result;
 }
 
 /** As `readResult`, for a caller that can do without it. */
-export function soundResult(path: string): Promise<Result | undefined> {
+export function soundResult(path: string): Promise<StoredResult | undefined> {
   return readResult(path).catch((error) => {
     if (!(error instanceof DamageError)) throw error;
     warnOnce(`${error.finding}. Going on without it`);
@@ -55,7 +65,7 @@ export function soundResult(path: string): Promise<Result | undefined> {
   });
 }
 
-/** Every result that is kept, oldest first. */
+/** Every result that is kept of a search without examples, oldest first. */
 export async function storedResults(): Promise<Result[]> {
   const names = await readdir(homePath("results")).catch(() => []);
   const results = await Promise.all(
@@ -63,7 +73,7 @@ export async function storedResults(): Promise<Result[]> {
       soundResult(homePath("results", name))
     ),
   );
-  return results.filter((result) => result !== undefined).sort((a, b) =>
+  return results.filter((result) => result?.format === RESULT_FORMAT).sort((a, b) =>
     a.time.localeCompare(b.time)
   );
 }
@@ -78,7 +88,7 @@ export function storedPathOf({ report }: Pick<Result, "report">): string {
 }
 
 /** A run that found nothing leaves the last choice as it is. */
-export async function saveResult(key: string, result: Result, chooses = true): Promise<void> {
+export async function saveResult(key: string, result: StoredResult, chooses = true): Promise<void> {
   const text = JSON.stringify(result) + "\n";
   await writeTextAtomically(resultPath(key), text);
   if (result.choice && chooses) await writeTextAtomically(choicePath(), text);

@@ -7,7 +7,7 @@ import { isDisturbed } from "../measure/rows.ts";
 import { checkContext } from "../measure/workload.ts";
 import { exampleOptionsOf } from "../model/example_options.ts";
 import { isIntact } from "../variant/integrity.ts";
-import type { Result } from "./result.ts";
+import { type Result, RESULT_FORMAT } from "./result.ts";
 import { choicePath, resultPath, saveResult, soundResult } from "./choice.ts";
 import { buildDrafts, withDraft, withFittingDraft, withProvedDraft } from "./draft.ts";
 import { compressionSettingsOf, readInputs } from "./inputs.ts";
@@ -63,7 +63,7 @@ export async function optimize(options: Options = {}): Promise<Result> {
 
   const key = keyOf(request, sources, inputs, ...drafts?.map(({ id }) => id) ?? []);
   let result = request.remeasure ? undefined : await soundResult(resultPath(key));
-  if (!result || !await stillHolds(result)) {
+  if (result?.format !== RESULT_FORMAT || !await stillHolds(result)) {
     const { Run } = await import("./run.ts");
     const report = homePath("reports", `${key}.html`);
     const found = await new Run(request, sources, inputs).result();

@@ -35,7 +35,10 @@ export type Serving = z.infer<typeof SERVING>;
 export function servingOf(
   { choice, workload, limits }:
     & { choice: Pick<Outcome, "settings" | "runtime" | "replay" | "capacity"> | null }
-    & Pick<Result, "workload" | "limits">,
+    & {
+      workload: Pick<Result["workload"], "concurrency">;
+      limits: Pick<Result["limits"], "max_memory_bytes">;
+    },
 ): Serving {
   return {
     format: FORMAT,

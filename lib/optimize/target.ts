@@ -4,8 +4,8 @@ import { InputError } from "../base/errors.ts";
 import { userPath } from "../base/paths.ts";
 import { warnOnce } from "../base/progress.ts";
 import { listVariants } from "../variant/library.ts";
-import { requireChoice } from "./choice.ts";
-import type { Result } from "./result.ts";
+import { requireChoice, type StoredResult } from "./choice.ts";
+import { type Result, RESULT_FORMAT } from "./result.ts";
 import { readServing, type Serving, servingOf } from "./serving.ts";
 
 export const CHOICE = "choice";
@@ -20,7 +20,7 @@ export interface Target {
   name: string;
   /** How a choice is to be run, be it the last one or one that was exported. */
   serving?: Serving;
-  /** For the last choice, and for the file of a stored result. */
+  /** For the last choice, and for the file of a stored result, unless it was trained on examples. */
   result?: Result;
 }
 
@@ -39,7 +39,10 @@ export async function targetName(name: string): Promise<string> {
   return (await findTarget(name)).name;
 }
 
-export function targetOf(result: Result): Target {
+export function targetOf(result: StoredResult): Target {
+  if (result.format !== RESULT_FORMAT) {
+    return { name: result.choice!.path, serving: servingOf(result) };
+  }
   if (result.draft && !existsSync(result.draft.path)) {
     warnOnce(
       `The choice's draft is gone from ${result.draft.path}: run optimize again to have one`,

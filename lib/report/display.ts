@@ -1,6 +1,7 @@
 // How results show themselves in a notebook.
 import type { Recommendation } from "../planner/schemas.ts";
-import type { Result } from "../optimize/result.ts";
+import type { StoredResult } from "../optimize/choice.ts";
+import { RESULT_FORMAT } from "../optimize/result.ts";
 import type { Chart } from "./chart.ts";
 import type { Profile } from "./host.ts";
 import type { Cell, Table } from "./table.ts";
@@ -30,12 +31,18 @@ function displayed<T extends object>(result: T, views: () => Promise<View[]>): T
 }
 
 /** For what `optimize`, `recommend` and `lastChoice` give. */
-export function displayedResult(result: Result): Result {
-  return displayed(result, async () => {
-    const { variantTable } = await import("./choice_page.ts");
-    const { frontierChart } = await import("./frontier.ts");
+export function displayedResult<T extends StoredResult>(given: T): T {
+  return displayed(given, async () => {
+    const result: StoredResult = given;
     const { infeasibility, reasons, warnings } = result;
     const words = [infeasibility?.message ?? [], reasons, warnings].flat();
+    if (result.format !== RESULT_FORMAT) {
+      const { accuracyChart, studentTable } = await import("./training_page.ts");
+      const { summaryOf } = await import("./training_words.ts");
+      return [...summaryOf(result), ...words, accuracyChart(result), studentTable(result)];
+    }
+    const { variantTable } = await import("./choice_page.ts");
+    const { frontierChart } = await import("./frontier.ts");
     return [...words, frontierChart(result), variantTable(result)];
   });
 }

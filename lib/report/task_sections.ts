@@ -95,7 +95,7 @@ function shownRows({ changed = [], wrong, sample }: TaskScore) {
   return [...rows.values()].slice(0, SHOWN_ANSWERS);
 }
 
-function expectedText({ expected }: TaskScore["wrong"][number]): string {
+export function expectedText({ expected }: TaskScore["wrong"][number]): string {
   return Array.isArray(expected) ? expected.join(", or ") : JSON.stringify(expected);
 }
 

@@ -2,6 +2,7 @@
 import { InputError } from "../base/errors.ts";
 import { noteOnce } from "../base/progress.ts";
 import type { EngineSettings, LoadedModel } from "../runtimes/engine.ts";
+import { openGguf } from "../runtimes/gguf/file.ts";
 import { engineOf, ENGINES, enginesFor, runtimeAskedBy } from "../runtimes/registry.ts";
 import type { Compiler } from "./compile.ts";
 import { readyVariant } from "./given.ts";
@@ -40,8 +41,8 @@ export async function withEngine(
   { engine: asked, ...settings }: EngineSettings,
 ): Promise<EngineSettings> {
   if (variant.task?.kind === "encoder") {
-    if (!asked || asked === "lathe") return { ...settings, engine: "lathe" };
-    throw new InputError(`Only the lathe engine runs a trained encoder, such as ${variant.path}`);
+    const { encoderEngineFor } = await import("../runtimes/encoder.ts");
+    return { ...settings, engine: await encoderEngineFor(openGguf(variant.path!), asked) };
   }
   const all = enginesFor(runtimeAskedBy({ runtime: variant.runtime, engine: asked })!);
   let passed: { engine: string; reason: string } | undefined;

@@ -4,9 +4,9 @@ import { z } from "zod";
 import { userPath } from "../../base/paths.ts";
 import { knownHost } from "../../host/profile.ts";
 import { parseHubId } from "../../model/hub_id.ts";
-import { lastChoice } from "../../optimize/choice.ts";
+import { lastChoice, type StoredResult } from "../../optimize/choice.ts";
 import { type CheckedOptions, OPTIONS } from "../../optimize/options.ts";
-import type { Outcome, Result } from "../../optimize/result.ts";
+import type { Result } from "../../optimize/result.ts";
 import type { Served } from "../api.ts";
 import { ApiError, invalid } from "../errors.ts";
 import { route } from "../routing.ts";
@@ -112,14 +112,15 @@ async function recommendAside(options: CheckedOptions): Promise<Result> {
   }
 }
 
-/** Without the prompts and answers of `--prompts`, which are not for whoever can call the server. */
-function marked({ task: _, ...result }: Result) {
-  const mark = (outcome: Outcome) => ({
+/** Without the user's prompts, answers and teacher, which are not for whoever can call the server. */
+function marked({ task: _, ...result }: StoredResult) {
+  const mark = (outcome: StoredResult["baseline"]) => ({
     ...outcome,
     basis: outcome.measured ? "measured" : "predicted",
   });
   return {
     ...result,
+    teaching: undefined,
     choice: result.choice && mark(result.choice),
     baseline: mark(result.baseline),
     frontier: result.frontier.map(mark),
