@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { Ollama } from "ollama";
 import { InputError } from "../../base/errors.ts";
+import { tempHome } from "../../base/testing.ts";
 import { babbles, says } from "../../runtimes/scripted.ts";
 import { createApp } from "../app.ts";
 import { callText, chatServer, CITY, eventsOf, THINKING_TEMPLATE } from "../chat_testing.ts";
@@ -134,6 +135,9 @@ Deno.test("keep_alive is seconds, or a duration as Go spells it", () => {
 });
 
 Deno.test("a model is pulled, listed, loaded, unloaded and deleted", async () => {
+  await using home = await tempHome();
+  await Deno.writeTextFile(`${home.path}/chat_template.jinja`, THINKING_TEMPLATE);
+  await Deno.writeTextFile(`${home.path}/config.json`, '{"max_position_embeddings": 8192}');
   const offers = [];
   const digest = "ab".repeat(32);
   const store = {
@@ -143,7 +147,7 @@ Deno.test("a model is pulled, listed, loaded, unloaded and deleted", async () =>
         bytes: 700,
         start: () =>
           new ServedModel(
-            { name, slots: 1, maxQueue: 1 },
+            { name, slots: 1, maxQueue: 1, memoryBytes: 700 },
             scriptedDeployment({ script: says("Hi") }),
           ),
       }),
@@ -162,6 +166,7 @@ Deno.test("a model is pulled, listed, loaded, unloaded and deleted", async () =>
       offers.push({
         name,
         kind: "language",
+        path: home.path,
         bytes: 9,
         modified: "2026-01-02T03:04:05Z",
         digest,
@@ -189,7 +194,9 @@ Deno.test("a model is pulled, listed, loaded, unloaded and deleted", async () =>
     "134.5M",
     "Q4_K_M",
   ]);
-  assert.deepEqual((await client.show({ model })).capabilities, ["completion", "tools"]);
+  const { capabilities, model_info } = await client.show({ model });
+  assert.deepEqual(capabilities, ["completion", "tools", "thinking"]);
+  assert.equal(model_info["llama.context_length"], 8192);
   assert.deepEqual((await client.ps()).models, []);
 
   assert.equal((await client.generate({ model, keep_alive: "1h" })).done_reason, "load");

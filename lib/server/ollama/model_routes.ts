@@ -95,7 +95,9 @@ export function addModelRoutes(app: OpenAPIHono, pool: ModelPool): void {
     }),
   }, async (_, body) => {
     const offer = await pool.find(body.model || body.name);
-    const { template = "", contextTokens, width } = await readFacts(offer.path);
+    // The cause would name a path. A request that loads the model learns what is wrong with it.
+    const facts: Facts = offer.path ? await readFacts(offer.path).catch(() => ({})) : {};
+    const { template = "", contextTokens, width } = facts;
     const { details, modified_at } = listed(offer);
     const served = pool.loaded.find((each) => each.offer.name === offer.name)?.model.info;
     const thinks = Object.keys(THINKING_FORMATS).some((sign) => template.includes(sign));
@@ -138,11 +140,14 @@ function listed(offer: Offer): z.infer<typeof LISTED> {
   };
 }
 
+interface Facts {
+  template?: string;
+  contextTokens?: number;
+  width?: number;
+}
+
 /** From a GGUF file's header, or from the small files of a folder. */
-async function readFacts(
-  path?: string,
-): Promise<{ template?: string; contextTokens?: number; width?: number }> {
-  if (!path) return {};
+async function readFacts(path: string): Promise<Facts> {
   if ((await Deno.stat(path)).isFile) {
     const file = openGguf(path);
     return {
