@@ -23,7 +23,7 @@ function tensorBytes(tensor: Tensor, options: NetworkOptions): number {
   const rank = options.adapterRank ?? 0;
   return {
     trained: trained(rows, columns),
-    frozen: 4 * rows * paddedColumns(columns),
+    frozen: 2 * 4 * rows * paddedColumns(columns),
     quantized,
     adapted: quantized + trained(rank, columns) + trained(rows, rank),
   }[treatmentOf(tensor, options)];

@@ -163,32 +163,61 @@ Deno.test("a head of any size is a linear layer, and learns at its own rate", as
   assertNear(network.head("own").weight.values, moved, 1e-3);
 });
 
-Deno.test("the loss on soft targets over part of the vocabulary follows its definition", async () => {
-  using network = await openNetwork(llama, OPTIONS);
-  await network.forward(SEQUENCES);
-  const [hidden, vocabulary] = [drawn(300, 64, 1), indices(0, 50).map((i) => 300 - 3 * i)];
-  const at = indices(20, 300), column = (i, k) => (7 * i + 11 * k) % 50;
-  const soft = {
-    tokens: Int32Array.from(at.flatMap((_, i) => [1, 2].map((k) => vocabulary[column(i, k)]))),
-    probabilities: Float32Array.from(at.flatMap(() => [0.25, 0.75])),
-    share: 0.4,
-  };
-  const [tokens, weight] = [at.map((_, i) => vocabulary[column(i, 0)]), at.map((row) => row % 3)];
-  const actual = await network.tokenLoss(hidden, { at, tokens, vocabulary, soft, weight });
+Deno.test("the loss on soft targets follows its definition, over all tokens or some", async () => {
+  const whole = drawn(2100, 64, 2);
+  const read = (name) => name === "token_embd.weight" ? whole.values : llama.read(name);
+  const model = { shape: { ...llama.shape, vocabSize: whole.rows }, read };
+  for (const vocabulary of [undefined, indices(0, 50).map((i) => 2099 - 3 * i)]) {
+    using network = await openNetwork(model, { ...OPTIONS, trainsTables: true });
+    await network.forward(SEQUENCES);
+    const [hidden, ids] = [drawn(300, 64, 1), vocabulary ?? indices(0, whole.rows)];
+    const at = indices(20, 300), column = (i, k) => (79 * i + 11 * k) % ids.length;
+    const soft = {
+      tokens: Int32Array.from(at.flatMap((_, i) => [1, 2].map((k) => ids[column(i, k)]))),
+      probabilities: Float32Array.from(at.flatMap(() => [0.25, 0.75])),
+      share: 0.4,
+    };
+    const [tokens, weight] = [at.map((_, i) => ids[column(i, 0)]), at.map((row) => row % 3)];
+    const actual = await network.tokenLoss(hidden, { at, tokens, vocabulary, soft, weight });
 
-  const table = select(matrix(320, 64, llama.read("token_embd.weight")), vocabulary);
-  const logits = await multiply(hidden, table, { transposeB: true }), slopes = matrix(300, 50);
-  assertNear((await network.logits(hidden, vocabulary)).values, logits.values, 1e-3);
-  const losses = at.map((row, i) => {
-    const odds = [...select(logits, [row]).values].map(Math.exp), target = odds.map(() => 0);
-    [0.6, 0.1, 0.3].forEach((share, k) => target[column(i, k)] = share);
-    assert.ok(odds[vocabulary.indexOf(actual.best[i])] > 0.999 * Math.max(...odds));
-    slopes.values.set(odds.map((each, j) => weight[i] * (each / sum(odds) - target[j])), row * 50);
-    return -dot(target, odds.map((each) => Math.log(each / sum(odds))));
-  });
-  assertNear(actual.losses, losses, 1e-4);
-  assertNear([actual.loss], [dot(losses, weight)], 1e-4);
-  assertNear(actual.gradient.values, (await multiply(slopes, table)).values, 1e-3);
+    const table = select(whole, ids), slopes = matrix(300, ids.length);
+    const logits = await multiply(hidden, table, { transposeB: true });
+    assertNear((await network.logits(hidden, vocabulary)).values, logits.values, 1e-3);
+    const losses = at.map((row, i) => {
+      const odds = [...select(logits, [row]).values].map(Math.exp), total = sum(odds);
+      const target = odds.map(() => 0);
+      [0.6, 0.1, 0.3].forEach((share, k) => target[column(i, k)] = share);
+      assert.ok(odds[ids.indexOf(actual.best[i])] > 0.999 * Math.max(...odds));
+      slopes.values.set(odds.map((x, j) => weight[i] * (x / total - target[j])), row * ids.length);
+      return -dot(target, odds.map((x) => Math.log(x / total)));
+    });
+    assertNear(actual.losses, losses, 1e-4);
+    assertNear([actual.loss], [dot(losses, weight)], 1e-4);
+    assertNear(actual.gradient.values, (await multiply(slopes, table)).values, 2e-3);
+    const ofTable = select(matrix(whole.rows, 64, network.gradient("token_embd.weight")), ids);
+    assertNear(ofTable.values, (await multiply(slopes, hidden, { transposeA: true })).values, 2e-3);
+  }
+});
+
+Deno.test("an MLP cut to any width trains as one whose other channels give nothing", async () => {
+  const [kept, down] = [indices(0, 37), "blk.0.ffn_down.weight"];
+  const shape = {
+    ...llama.shape,
+    layers: llama.shape.layers.with(0, { ...llama.shape.layers[0], mlpWidth: 37 }),
+  };
+  const cutOf = (name, values) =>
+    name === down
+      ? select(matrix(64, 192, values), undefined, kept).values
+      : /0.ffn_(gate|up)/.test(name)
+      ? values.slice(0, 37 * 64)
+      : values;
+  const silenced = (name) => llama.read(name).map((x, i) => name === down && i % 192 >= 37 ? 0 : x);
+  using cut = await openNetwork({ shape, read: (name) => cutOf(name, llama.read(name)) }, OPTIONS);
+  using whole = await openNetwork({ ...llama, read: silenced }, OPTIONS);
+  assertNear([await nextTokenLoss(cut)], [await nextTokenLoss(whole)], 1e-4);
+  for (const name of llama.names.slice(1)) {
+    assertNear(cut.gradient(name), cutOf(name, whole.gradient(name)), 2e-3, name);
+  }
 });
 
 Deno.test("a part's importance is the slope of the loss as it is scaled", async () => {

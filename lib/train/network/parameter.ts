@@ -29,12 +29,17 @@ export async function quantized(tape: Tape, weights: Matrix): Promise<Operand> {
   return { at, rows, columns, stride, quantized: true };
 }
 
+/** The memory of an operand that is not quantized. */
+export function viewOf({ at, rows, columns, stride = columns }: Operand): View {
+  return { rows, columns, stride, values: floatsAt(at, rows * stride) };
+}
+
 export function frozen(tape: Tape, weights: Matrix): Operand {
   const { rows, columns } = weights;
   const stride = paddedColumns(columns);
-  const at = tape.permanent.take(4 * rows * stride);
-  copyInto({ rows, columns, stride, values: floatsAt(at, rows * stride) }, weights);
-  return { at, rows, columns, stride };
+  const stored = { at: tape.permanent.take(4 * rows * stride), rows, columns, stride };
+  copyInto(viewOf(stored), weights);
+  return stored;
 }
 
 /** Each plane is a padded matrix. */
@@ -70,8 +75,7 @@ export class Parameter implements Operand {
 
   #plane(plane: number): View {
     const { at, rows, columns, stride } = this;
-    const values = floatsAt(at + 4 * plane * this.#planeFloats, rows * stride);
-    return { rows, columns, stride, values };
+    return viewOf({ at: at + 4 * plane * this.#planeFloats, rows, columns, stride });
   }
 
   /** The caller's operation must write the gradient, or add to it. */

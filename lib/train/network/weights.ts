@@ -1,10 +1,11 @@
 // All tensors of a network: loading them, AdamW, and reading them back.
 import { seededRandom } from "../../base/random.ts";
+import { copyOf } from "../../math/gemm.ts";
 import { addLowRank } from "../../math/low_rank.ts";
 import { type Matrix, matrix } from "../../math/matrix.ts";
 import { sum } from "../../math/stats.ts";
 import type { Architecture, Tensor } from "./architecture.ts";
-import { frozen, type Learning, Parameter, quantized } from "./parameter.ts";
+import { frozen, type Learning, Parameter, quantized, viewOf } from "./parameter.ts";
 import type { Operand, Tape } from "./tape.ts";
 import type { NetworkOptions } from "./types.ts";
 
@@ -27,11 +28,16 @@ export class Weights {
   readonly trained = new Map<string, Parameter>();
   steps = 0;
 
-  private constructor(private tape: Tape, private read: Read, private options: NetworkOptions) {}
+  /** @param readExact For quantized tensors. Otherwise the first model is let go, to free it. */
+  private constructor(
+    private tape: Tape,
+    private options: NetworkOptions,
+    private readExact?: Read,
+  ) {}
 
   static async load(tape: Tape, architecture: Architecture, read: Read, options: NetworkOptions) {
     const { seed, adapterRank: rank = 0, layerDecay = 1, heads = {} } = options;
-    const weights = new Weights(tape, read, options);
+    const weights = new Weights(tape, options, rank ? read : undefined);
     const random = seededRandom(seed);
     const topLayer = architecture.sublayers.length / 2 - 1;
     // The largest first, while there is the most room to read them in f32.
@@ -98,10 +104,15 @@ export class Weights {
 
   /** Reads tensors as they are now. */
   snapshot(): Read {
-    const { read } = this;
-    const copies = new Map([...this.trained].map(([name, each]) => [name, each.weights()]));
+    this.tape.requireIdle();
+    const [{ readExact }, copies] = [this, new Map<string, Matrix>()];
+    for (const [name, tensor] of this.tensors) {
+      if (tensor instanceof Parameter) copies.set(name, tensor.weights());
+      else if (!tensor.quantized) copies.set(name, copyOf(viewOf(tensor)));
+    }
     return (name) => {
-      const values = copies.get(name)?.values.slice() ?? read(name);
+      const values = copies.get(name)?.values.slice() ?? readExact?.(name);
+      if (!values) throw new RangeError(`The model has no tensor ${name}`);
       const [a, b] = [copies.get(`${name}.lora_a`), copies.get(`${name}.lora_b`)];
       if (a && b) addLowRank(matrix(b.rows, a.columns, values), b, a);
       return values;
