@@ -18,6 +18,7 @@ import { type ModelOptions, type ModelPlan, planModel } from "./model_plan.ts";
 import { memoryNeed, SERVER_BYTES, type Size, sizeWithin } from "./pool/memory_need.ts";
 import type { ModelStore, OnDemand, Prepared } from "./pool/pool.ts";
 import type { PrepareRequest } from "./pool/prepare_process.ts";
+import { startEngineProcess } from "./pool/process_host.ts";
 import { type Deployment, ServedModel } from "./pool/served_model.ts";
 import type { ServeOptions } from "./serve.ts";
 
@@ -92,6 +93,7 @@ class LocalStore implements ModelStore {
         details: { runtime, precision, prune: 0, threads: 0 },
         launch: async (listener) => {
           const path = converted ?? await this.#readied(model, listener.signal);
+          using _early = model.decoder && startEngineProcess();
           const plan = await planModel({ ...target, name: path }, options, true);
           // A conversion may have had to take another format or engine.
           if (path !== (converted ?? model.path)) {
@@ -119,12 +121,12 @@ class LocalStore implements ModelStore {
       );
       return await child.ask({ target, settings: this.options.settings }, signal);
     };
-    const { kind, path, bytes } = model;
-    if (kind === "language" && isCheckpoint(model)) {
+    const { decoder, path, bytes } = model;
+    if (isCheckpoint(model)) {
       this.#converted.set(model.digest, await aside(model.target));
       return this.#converted.get(model.digest)!;
     }
-    if (kind === "language" && bytes > LARGE_BYTES && statSync(path).isFile()) {
+    if (decoder && bytes > LARGE_BYTES && statSync(path).isFile()) {
       await checkOnce("read through", [path], async () => void await aside(path));
     }
     return path;

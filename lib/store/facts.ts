@@ -2,20 +2,21 @@
 import { statSync } from "node:fs";
 import { join } from "node:path";
 import { readJson } from "../base/files.ts";
+import { embedderIn, type EncoderKind, encoderKindOf } from "../embed/target.ts";
 import { sum } from "../math/stats.ts";
 import { shapeFromConfig } from "../model/config.ts";
 import { CONFIG, weightPaths } from "../model/model_folder.ts";
 import { elementCount, parameterCount, type Shape } from "../model/transformer.ts";
 import { precisionOf } from "../runtimes/gguf/describe.ts";
-import { type GgufFile, openGguf } from "../runtimes/gguf/file.ts";
+import { openGguf } from "../runtimes/gguf/file.ts";
 import type { RuntimeName } from "../runtimes/registry.ts";
 import { readManifest, variantFolder } from "../variant/variant.ts";
 
-export type ModelKind = "language" | "embedding" | "reranking";
+export type ModelKind = "language" | EncoderKind;
 
 export interface ModelFacts {
   kind: ModelKind;
-  /** For a checkpoint, these two are those of the form that it is run in. */
+  /** For a checkpoint, the format that it is converted to. */
   runtime: RuntimeName;
   precision: string;
   /** Of its weights on disk. */
@@ -47,7 +48,7 @@ export async function factsOf(path: string): Promise<ModelFacts> {
 
 function ggufFacts(path: string): ModelFacts {
   const file = openGguf(path);
-  const kind = encoderKind(file) ?? "language";
+  const kind = embedderIn(path)?.kind ?? "language";
   const heads = file.number("attention.head_count") || 1;
   const keyWidth = file.number("attention.key_length") ??
     (file.number("embedding_length") ?? 0) / heads;
@@ -71,27 +72,13 @@ function ggufFacts(path: string): ModelFacts {
 
 async function checkpointFacts(folder: string): Promise<ModelFacts> {
   const config = await readJson(join(folder, CONFIG)) as Record<string, string>;
-  const kind = encoderKind(config);
+  const kind = encoderKindOf(config);
   return {
     ...kind ? { kind, family: config.model_type } : shapeFacts(shapeFromConfig(config, folder)),
     runtime: "gguf",
-    precision: (!kind && PRECISIONS[config.dtype ?? config.torch_dtype]) || "f32",
+    precision: PRECISIONS[config.dtype ?? config.torch_dtype] ?? "f32",
     bytes: sum((await weightPaths(folder, folder)).map((path) => statSync(path).size)),
   };
-}
-
-function encoderKind(model: GgufFile | Record<string, unknown>): ModelKind | undefined {
-  const file = "tensors" in model ? model as GgufFile : undefined;
-  const config = model as Record<string, unknown>;
-  if (
-    !(file
-      ? file.number("pooling_type") || file.architecture.includes("bert")
-      : /bert/.test(`${config.model_type}`))
-  ) return;
-  const ranks = file
-    ? file.tensors.some(({ name }) => name === "cls.output.weight")
-    : /SequenceClassification/.test(`${config.architectures}`);
-  return ranks ? "reranking" : "embedding";
 }
 
 function shapeFacts(shape: Shape) {

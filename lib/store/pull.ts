@@ -4,9 +4,10 @@ import { join } from "node:path";
 import { InputError } from "../base/errors.ts";
 import { userPath } from "../base/paths.ts";
 import { shellWords } from "../base/shell.ts";
-import { findEmbedder } from "../embed/target.ts";
+import { openSentenceTransformer } from "../embed/sentence_transformers.ts";
 import { readShape } from "../model/checkpoint.ts";
 import { type PullOptions, watchDownloads } from "../model/download.ts";
+import { findEncoderConfig } from "../model/encoder_checkpoint.ts";
 import { cachedSnapshot, listRepo } from "../model/hub.ts";
 import { removeFromCache } from "../model/hub_cache.ts";
 import { parseHubId } from "../model/hub_id.ts";
@@ -66,7 +67,8 @@ async function downloadCheckpoint(id: string): Promise<string> {
       `${id} is an adapter: \`${shellWords("lathe", "compile", id)}\` merges it`,
     );
   }
-  if (!await findEmbedder(id)) await readShape(id);
+  const encoder = await findEncoderConfig(id);
+  await (encoder ? openSentenceTransformer(id, encoder) : readShape(id));
   return await wholeFolder({ name: id });
 }
 

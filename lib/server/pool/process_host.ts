@@ -9,9 +9,19 @@ type Child = Channel<ToEngine, FromEngine>;
 
 let waiting: Child | undefined;
 
-/** Lets the next model's process start up while the server still finds out what it is to load. */
-export function startEngineProcess(): void {
-  waiting ??= new Channel(ENGINE_PROGRAM, () => {});
+/**
+ * Lets the next model's process start up while the server still finds out what it is to load.
+ * Disposal ends it, if no model has taken it.
+ */
+export function startEngineProcess(): Disposable {
+  const child = waiting ??= new Channel(ENGINE_PROGRAM, () => {});
+  return {
+    [Symbol.dispose]() {
+      if (waiting !== child) return;
+      waiting = undefined;
+      child.kill();
+    },
+  };
 }
 
 function childFor(program: string, receive: (message: FromEngine) => void): Child {

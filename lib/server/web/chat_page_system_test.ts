@@ -88,7 +88,7 @@ Deno.test("the chat page does its jobs in a browser", options, async (t) => {
     assert.equal(await last(".thinking p").innerText(), "Keep it short.");
     assert.match(await last(".text").innerText(), /<img src=x onerror=/);
     assert.equal(await last("img, a[href]").count(), 0);
-    assert.match(await last("footer").innerText(), /\d tokens\/s · \d+ tokens/);
+    assert.match(await last("footer").innerText(), /\d\stokens\/s · \d+\stokens/);
   });
 
   await t.step(

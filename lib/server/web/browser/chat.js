@@ -152,7 +152,7 @@ async function answer(view, model, messages, signal) {
       perSecond && `${perSecond.toFixed(1)} tokens/s`,
       tokens && `${tokens} tokens`,
       firstMs && `first after ${((firstMs - startMs) / 1000).toFixed(2)} s`,
-    ].filter(Boolean).join(" · ");
+    ].filter(Boolean).map((fact) => fact.replaceAll(" ", "\u00a0")).join(" · ");
   });
   view.ariaBusy = "false";
   return text;
