@@ -21,6 +21,7 @@ import {
   writePolicy,
 } from "./policy.ts";
 import { type PredictionQuery, Predictor } from "./predictor.ts";
+import { correctedSpeeds } from "./speeds.ts";
 import { forestWeight, trainPolicy } from "./train.ts";
 
 const SHIPPED = await shippedRows();
@@ -198,6 +199,23 @@ Deno.test("a known CPU is not moved by a probe's bad luck, but is by a machine t
   assert.ok(moved(STRANGER, 1.05) < moved(unknownCpu, 1.05) - 0.01);
   assert.ok(moved(STRANGER, 2) > 1.85);
   assert.ok(moved(unknownCpu, 3) > 2.8, `${moved(unknownCpu, 3)}`);
+});
+
+Deno.test("a profile that misjudges arithmetic threefold is corrected by three timings", () => {
+  const host = { ...STRANGER, cpu: "another" };
+  const faster = (speeds) => (
+    { ...speeds, gflops: 3 * speeds.gflops, int8_gops: 3 * speeds.int8_gops }
+  );
+  const misjudged = { ...faster(host), one_thread: faster(host.one_thread) };
+  const rows = simulate(4, 1, host);
+  const { gflops, bandwidth_gb_per_s: bandwidth } = correctedSpeeds(misjudged, rows, POLICY);
+  assert.ok(Math.abs(Math.log(gflops / host.gflops)) < 0.2, `${gflops}`);
+  assert.ok(Math.abs(Math.log(bandwidth / host.bandwidth_gb_per_s)) < 0.1, `${bandwidth}`);
+  assert.equal(correctedSpeeds(misjudged, [], POLICY).gflops, misjudged.gflops);
+  const [right, wrong] = [host, misjudged].map((each) =>
+    new Predictor(POLICY, each, rows).predict(question(20, 1024, "q4", 300)).first_token_ms
+  );
+  assert.ok(Math.abs(wrong / right - 1) < 0.05, `${wrong / right}`);
 });
 
 Deno.test("rows of another host, and rows that were trained on, adapt nothing", () => {

@@ -18,6 +18,7 @@ import {
 import { type Case, estimate, partOf, readBytes, type Target, TARGETS } from "./cost_model.ts";
 import { extentsOf, kernelsOf, type Observation, observations } from "./features.ts";
 import { applyModel, currentPolicy, type Policy, trainedRows, UNTRAINED } from "./policy.ts";
+import { correctedSpeeds } from "./speeds.ts";
 
 export interface PredictionQuery {
   layout: Layout;
@@ -117,7 +118,6 @@ export class Predictor {
   ) {
     const trained = policy.hosts.find(({ key }) => key === host.key);
     const familiar = trained ?? speedsOfSameCpu(host, policy);
-    this.#speeds = familiar ?? host;
     // A known CPU may sit in another kind of machine. The rows decide, and without any the first.
     const uncertainties = trained
       ? [KNOWN_HOST_UNCERTAINTY, 1, STRANGE_HOST_UNCERTAINTY]
@@ -126,6 +126,7 @@ export class Predictor {
       .filter((row) => row.host.key === host.key && row.time > (trained?.last_time ?? ""))
       .filter(({ settings }) => settings.threads <= host.threads)
       .slice(-MAX_LOCAL_ROWS);
+    this.#speeds = familiar ?? correctedSpeeds(host, local, policy);
     for (const target of TARGETS) {
       this.#posteriors[target] = uncertainties.map((uncertainty) =>
         this.#learn(target, local, uncertainty)
