@@ -21,7 +21,7 @@ const base = command(
 
 export default addFlags(addConfigFlag(base), SERVE.shape)
   .action(async (targets: string[], flags, self) => {
-    if (flags.model && (targets.length || !flags.onDemand)) startEngineProcess();
+    using _early = flags.model && (targets.length || !flags.onDemand) ? startEngineProcess() : null;
     const options = { ...givenOptions(self, SERVE.shape), targets };
     const server = await serve(options, log);
     let stopping = false;

@@ -9,7 +9,6 @@ import { APIS, USUAL_ERRORS } from "./apis.ts";
 import { ApiError, invalid } from "./errors.ts";
 import { garbageLimiter } from "./garbage.ts";
 import { type Access, checkCaller, keysOf, requireKey } from "./guard.ts";
-import { ModelPool } from "./pool/pool.ts";
 import { shuttingDown } from "./pool/served_model.ts";
 
 /** Monitors ask for these all day, and would bury everything else. */
@@ -19,14 +18,12 @@ const LOGGED_PATH_CHARACTERS = 200;
 /** Takes one structured entry. No entry holds a prompt, an answer or a key. */
 export type Log = (event: string, fields: Record<string, unknown>) => void;
 
-export interface AppOptions extends Access, Omit<Served, "needsKey" | "pool"> {
-  pool?: ModelPool;
-  models?: ModelPool["pinned"];
+export interface AppOptions extends Access, Omit<Served, "needsKey"> {
   log?: Log;
 }
 
 export function createApp(options: AppOptions): OpenAPIHono {
-  const { pool = new ModelPool(options.models!), corsOrigins = [], log = () => {} } = options;
+  const { pool, corsOrigins = [], log = () => {} } = options;
   const keys = keysOf(options);
   const app = new OpenAPIHono();
 
@@ -58,7 +55,9 @@ export function createApp(options: AppOptions): OpenAPIHono {
         origin,
         exposeHeaders: [
           "X-Request-ID",
+          "Request-Id",
           "X-Cache",
+          "X-Dropped-Messages",
           "X-Ignored-Fields",
           "X-Unenforced",
           "Retry-After",
@@ -76,7 +75,7 @@ export function createApp(options: AppOptions): OpenAPIHono {
   const errorFormats = new Map<string, ErrorFormat>();
   for (const { addRoutes, errors } of APIS) {
     const [routes, definitions] = [app.routes.length, app.openAPIRegistry.definitions.length];
-    addRoutes(app, { ...options, pool, needsKey: keys.length > 0 });
+    addRoutes(app, { ...options, needsKey: keys.length > 0 });
     for (const { path } of app.routes.slice(routes)) errorFormats.set(path, errors);
     const content = { "application/json": { schema: errors.schema } };
     for (const each of app.openAPIRegistry.definitions.slice(definitions)) {

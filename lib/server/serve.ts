@@ -76,6 +76,7 @@ export async function serve(asked: ServeOptions): Promise<Server> {
   const sources = plans.map(({ source }) => source);
   const [names, usualNames] = [namesOf(sources, options.names), namesOf(sources)];
   const shared = onDemand && await (await import("./on_demand.ts")).shareMemory(plans, options);
+  const abouts = await Promise.all(sources.map(aboutSource));
   const deployments = await Promise.all(plans.map((plan) => plan.deploy()));
   const models = plans.map(({ kind, slots, source, target }, index) =>
     new ServedModel({
@@ -92,7 +93,8 @@ export async function serve(asked: ServeOptions): Promise<Server> {
       memoryLimited: options.memoryLimited || target.serving?.memory_limited,
       memoryBytes: shared?.pinnedBytes[index],
       maxQueue,
-      about: aboutSource(source),
+      about: abouts[index],
+      hasTask: "task" in source && !!source.task,
     }, deployments[index])
   );
   const pool = new ModelPool(models, shared?.onDemand);
@@ -138,13 +140,14 @@ export async function serve(asked: ServeOptions): Promise<Server> {
   return { url: http.url, models, pool, close, [Symbol.asyncDispose]: () => close() };
 }
 
-function aboutSource(source: ModelPlan["source"]): Partial<Offer> {
+async function aboutSource(source: ModelPlan["source"]): Promise<Partial<Offer>> {
   const { path } = source;
-  const { size, mtime } = statSync(path);
-  const { id = path, bytes = size, parameters, layout }: Partial<Variant> = source;
+  const { id = path, layout, ...known }: Partial<Variant> = source;
+  const { bytes, parameters, family } = layout
+    ? { ...known, family: layout.shape.family }
+    : await (await import("../store/facts.ts")).factsOf(path);
   const digest = createHash("sha256").update(id).digest("hex");
-  const family = layout?.shape.family;
-  return { path, bytes, parameters, family, digest, modified: mtime.toISOString() };
+  return { path, bytes, parameters, family, digest, modified: statSync(path).mtime.toISOString() };
 }
 
 /** A page that points its own name at the server still lacks the key, and real names vary. */

@@ -11,7 +11,7 @@ import { type Deployment, ServedModel } from "./pool/served_model.ts";
 
 export type TestOptions =
   & ScriptedOptions
-  & Omit<AppOptions, "models">
+  & Omit<AppOptions, "pool">
   & { slots?: number; maxQueue?: number; memoryLimited?: boolean };
 
 export function scriptedDeployment(options: TestOptions, threads = 1): Deployment {

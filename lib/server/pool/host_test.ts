@@ -19,7 +19,7 @@ test("a prompt past the context is refused, and a full context ends with length"
   await using server = await open({ script: babbles });
   const error = await server.refusal("/v1/completions", { prompt: Array(400).fill(5) });
   assert.deepEqual([error.status, error.code], [400, "context_length_exceeded"]);
-  assert.match(error.message, /400 tokens.* 256 tokens/);
+  assert.match(error.message, /maximum context length is 256 tokens.* 400 tokens/);
   const answer = await server.complete({ prompt: Array(250).fill(5), max_tokens: 100 });
   assert.deepEqual([answer.finish_reason, answer.usage.total_tokens], ["length", 256]);
 });

@@ -139,6 +139,8 @@ export class ModelPool extends EventEmitter<{ load: [ServedModel]; unload: [Serv
   async find(name: string | undefined, kind: ModelKind | "any" = "any"): Promise<Offer> {
     const given = this.#pinnedOffers.filter((offer) => kind === "any" || offer.kind === kind);
     if (name ? named(given, name) : given.length) return findOffer(given, name, kind);
+    const [only, other] = this.pinned.filter((model) => model.kind === "language");
+    if (kind === "language" && only?.options.hasTask && !other && !this.onDemand) return given[0];
     const { offers = [], timeMs = 0 } = this.#listed ?? {};
     const isKnown = performance.now() - timeMs < LISTING_MS &&
       offers.some((offer) => offer.name === name);

@@ -130,3 +130,17 @@ Deno.test("with no key, only a local program or the server's own page is its own
     ]
   ) assert.ok(!await isOwner(headers), JSON.stringify(headers));
 });
+
+Deno.test("a trained variant that is served alone answers to any name", async () => {
+  const model = (name, hasTask) =>
+    new ServedModel(
+      { name, hasTask, slots: 1, maxQueue: 0 },
+      scriptedDeployment({ script: says("") }),
+    );
+  const [trained, plain] = [model("trained", true), model("plain", false)];
+  const find = (...models) => new ModelPool(models).find("gpt-4o-mini", "language");
+  assert.equal((await find(trained)).name, "trained");
+  await assert.rejects(find(plain), { status: 404 });
+  await assert.rejects(find(trained, plain), { status: 404 });
+  await Promise.all([trained.close(), plain.close()]);
+});

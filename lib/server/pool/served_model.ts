@@ -45,6 +45,8 @@ export interface ServedModelOptions {
   /** The most that it takes, if it shares a limit with models that are loaded on demand. */
   memoryBytes?: number;
   about?: Partial<Offer>;
+  /** It was trained for one task, to stand in for whatever model its clients name. */
+  hasTask?: boolean;
 }
 
 export interface Generation {

@@ -29,8 +29,11 @@ export function addWebRoutes(app: OpenAPIHono, served: Served): void {
 
 function addChatRoutes(app: OpenAPIHono, served: Served): void {
   const reportPath = async () => {
-    const result = served.result ?? (served.pool.onDemand && await soundResult(choicePath()));
-    return result?.report && existsSync(result.report) ? result.report : undefined;
+    const { onDemand, loaded } = served.pool;
+    const { choice, report } = served.result ?? await soundResult(choicePath()) ?? {};
+    const isServed = served.result || onDemand ||
+      loaded.some(({ offer }) => choice && offer.path === choice.path);
+    return isServed && report && existsSync(report) ? report : undefined;
   };
   let page: Promise<ChatPage> | undefined;
   app.on("GET", CHAT_PAGES, async (c) => {
