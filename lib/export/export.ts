@@ -5,6 +5,7 @@ import { basename, isAbsolute, join } from "node:path";
 import { writeTextAtomically } from "../base/atomic.ts";
 import { InputError } from "../base/errors.ts";
 import { userPath } from "../base/paths.ts";
+import { embedderIn } from "../embed/target.ts";
 import { requireChoice } from "../optimize/choice.ts";
 import { writeServing } from "../optimize/serving.ts";
 import { CHOICE, findTarget, type Target, targetOf } from "../optimize/target.ts";
@@ -32,18 +33,12 @@ export async function exportFor(
 ): Promise<Variant & { files: string[] }> {
   const target = name === CHOICE || existsSync(userPath(name)) ? await findTarget(name) : { name };
   const source = await sourceOf(target);
-  const isGguf = source.runtime === "gguf";
-  if (tool === "ollama" && !isGguf) {
-    throw new InputError("Ollama runs only GGUF files: compile or optimize with --runtime gguf");
-  }
+  if (tool === "ollama" || tool === "onnx") refuseIfUnfit(source, tool);
   if (tool === "onnx") {
-    if (isGguf) {
-      throw new InputError(
-        "--for onnx needs an ONNX variant: compile or optimize with --runtime onnx",
-      );
-    }
-    const { writeOnnxFolder } = await import("./onnx_folder.ts");
-    const path = await exportTo(destination, source.bytes, (into) => writeOnnxFolder(source, into));
+    const write = source.task?.kind === "encoder"
+      ? (await import("./encoder_folder.ts")).writeEncoderFolder
+      : (await import("./onnx_folder.ts")).writeOnnxFolder;
+    const path = await exportTo(destination, source.bytes, (into) => write(source, into));
     return { ...source, path, files: readdirSync(path).sort() };
   }
   const { serving, result } = target.serving ? target : await asLastChoice(source) ?? target;
@@ -68,6 +63,29 @@ export async function exportFor(
   }
   if (tool === "docker") await copyLathe(join(folder, "lathe"));
   return { ...variant, files: readdirSync(folder).sort() };
+}
+
+function refuseIfUnfit({ runtime, task, method, path, model }: Variant, tool: "ollama" | "onnx") {
+  if (task?.kind === "encoder") {
+    if (tool === "onnx") return;
+    throw new InputError(
+      "Ollama cannot run a trained encoder, since it cannot apply the heads that give the " +
+        "answers: use --for docker, --for systemd or --for onnx",
+    );
+  }
+  if (runtime === "gguf" && method !== "given" && embedderIn(path)) {
+    throw new InputError(
+      `Only Lathe reads a compiled embedder or reranker: give the other program ${model} itself`,
+    );
+  }
+  if (tool === "ollama" && runtime !== "gguf") {
+    throw new InputError("Ollama runs only GGUF files: compile or optimize with --runtime gguf");
+  }
+  if (tool === "onnx" && runtime !== "onnx") {
+    throw new InputError(
+      "--for onnx needs an ONNX variant: compile or optimize with --runtime onnx",
+    );
+  }
 }
 
 async function sourceOf({ name, result }: Target): Promise<Variant> {
