@@ -14,11 +14,12 @@ import { openSentenceTransformer, type SentenceTransformer } from "./sentence_tr
 import { usageMetadata } from "./usage.ts";
 
 /** Raise it when the same checkpoint would give another file. */
-const VERSION = 1;
-/** Of the cosine to the exact vectors. The texts are few, so it leaves a margin for others. */
-const MOST_DEFAULT_LOSS = 0.003;
+const VERSION = 2;
+/** Of the cosine to the exact vectors. */
+const MOST_DEFAULT_LOSS = 0.005;
+/** The shortest texts lose the most. */
 const CHECKED_TEXTS = [
-  "Yes",
+  ...["Yes", "no", "ok", "?", "1"],
   "How do I reset my password?",
   "Invoice #4471 (2019-03-08): 3 × M8 bolts, €12.40",
   "for (int i = 0; i < n; i++) total += a[i];",

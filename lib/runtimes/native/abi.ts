@@ -70,6 +70,7 @@ export const PRODUCT = struct({
   activation: "i64",
   adds: "u8",
   blocks: "pointer",
+  input_factors: "pointer",
 });
 
 export const NORM = struct({

@@ -7,8 +7,14 @@ import type { TensorPlace } from "../gguf/layout.ts";
 import { MAX_ENCODER_HEAD_WIDTH, PASS_TOKENS, WEIGHT_TYPES } from "./abi.ts";
 import { loadLibrary, whyNoKernels } from "./library.ts";
 import { check } from "./matrix.ts";
-import { normalization, product, type Rows, sequenceAttention } from "./operations.ts";
-import { WeightLoader } from "./weights.ts";
+import {
+  normalization,
+  product,
+  type ProductOptions,
+  type Rows,
+  sequenceAttention,
+} from "./operations.ts";
+import { type Linear, WeightLoader } from "./weights.ts";
 import { Workspace } from "./workspace.ts";
 
 /** A multiple of the tokens that the products take at a time. */
@@ -72,11 +78,13 @@ function planForwardPass(
     const [weight, bias] = [weightOf(module), biasOf(module)].map((spec) => weights.vector(spec));
     return normalization(workspace, { weight, bias, epsilon, centers: true });
   };
-  const linear = (modules: string[], options?: Parameters<typeof product>[2]) => {
-    const isQuantized = modules.every((each) => places.get(`${each}.weight`)!.type.blockSize > 1);
-    const matrices = modules.map((each) =>
-      weights[isQuantized ? "boundedMatrix" : "matrix"](weightOf(each), biasOf(each))
-    );
+  const linear = (modules: string[], inputNorm?: string, options?: ProductOptions) => {
+    const linears = modules.map((each): Linear => [weightOf(each), biasOf(each)]);
+    const isQuantized = linears.every(([{ name }]) => places.get(name)!.type.blockSize > 1);
+    const gains = inputNorm ? weights.vector(weightOf(inputNorm)) : undefined;
+    const matrices = isQuantized
+      ? weights.boundedMatrices(linears, gains)
+      : linears.map((each) => weights.matrix(...each));
     return product(workspace, matrices, options);
   };
   const smallTable = (module: string) => {
@@ -93,15 +101,18 @@ function planForwardPass(
   const [positions, tokenTypes] = ["position_embd", "token_types"].map(smallTable);
   const firstNorm = norm("token_embd_norm");
   const layers = shape.layers.map(({ heads }, layer) => {
-    const [qkv, own] = [["q", "k", "v"], (module: string) => `blk.${layer}.${module}`];
+    const own = (module: string) => `blk.${layer}.${module}`;
+    const lastNorm = layer ? `blk.${layer - 1}.layer_output_norm` : "token_embd_norm";
     return {
       headsWidth: heads * headWidth,
-      project: linear(qkv.map((part) => own(`attn_${part}`))),
+      project: linear(["attn_q", "attn_k", "attn_v"].map(own), lastNorm),
       attend: sequenceAttention(workspace, heads, headWidth),
-      merge: linear([own("attn_output")], { adds: true }),
+      merge: linear([own("attn_output")], undefined, { adds: true }),
       attentionNorm: norm(own("attn_output_norm")),
-      up: linear([own("ffn_up")], { activation: activation === "gelu_erf" ? activation : "gelu" }),
-      down: linear([own("ffn_down")], { adds: true }),
+      up: linear([own("ffn_up")], own("attn_output_norm"), {
+        activation: activation === "gelu_erf" ? activation : "gelu",
+      }),
+      down: linear([own("ffn_down")], undefined, { adds: true }),
       mlpNorm: norm(own("layer_output_norm")),
     };
   });

@@ -6,7 +6,8 @@ import { ggmlType } from "../gguf/types.ts";
 import { PASS_TOKENS, WEIGHT_TYPES } from "./abi.ts";
 import { PagedCache } from "./cache.ts";
 import { loadLibrary, runnablePaths } from "./library.ts";
-import { boundedCopy, Matrix } from "./matrix.ts";
+import { boundedCopies } from "./bounded.ts";
+import { Matrix } from "./matrix.ts";
 import { attention, normalization, product, sequenceAttention } from "./operations.ts";
 import { filledMatrix, randomFloats, randomWeights, rowsOf, TightWorkspace } from "./testing.ts";
 
@@ -111,9 +112,10 @@ for (const path of await runnablePaths()) {
     }
   });
 
-  const bounded = (workspace, weights, columns, bias) => {
+  const bounded = (workspace, weights, columns, bias, gains) => {
     const stored = new Uint8Array(Float32Array.from(weights).buffer);
-    return boundedCopy(workspace, filledMatrix(workspace, ggmlType("F32"), stored, columns), bias);
+    const matrix = filledMatrix(workspace, ggmlType("F32"), stored, columns);
+    return boundedCopies(workspace, [{ matrix, bias }], gains)[0];
   };
 
   Deno.test(`${path}: bounded products are near the formula, and the same in any batch`, () => {
@@ -148,11 +150,25 @@ for (const path of await runnablePaths()) {
         { length: 64 },
         (_, i) => i >= count ? 0 : round % 2 ? sign : pick([1, -1]) * random() ** 4,
       );
+      // These gains leave the columns as they are.
+      const gains = weights.map((value) => Math.sqrt(Math.abs(value)));
       const input = weights.map((value) => value * (round % 3 ? 3 : -3));
       const output = new Float32Array(1);
-      product(workspace, [bounded(workspace, weights, 64)])(input, output, 1);
+      product(workspace, [bounded(workspace, weights, 64, undefined, gains)])(input, output, 1);
       assertNear(output, [dot(input, weights)], 0.04, `round ${round}`);
     }
+  });
+
+  Deno.test(`${path}: a large input with small weights does not drown the rest of its block`, () => {
+    const { random } = dice(7);
+    using workspace = new TightWorkspace(library, 1);
+    const weights = randomFloats(64 * 64, random).map((value, i) => i % 64 ? value : value / 100);
+    const input = randomFloats(64, random).with(0, 100);
+    const output = new Float32Array(64);
+    product(workspace, [bounded(workspace, weights, 64)])(input, output, 1);
+    const errors = output.map((value, i) => value - dot(input, rowAt(weights, 64, i)));
+    // With its columns as they are, this would be about 7.
+    assert.ok(Math.hypot(...errors) < 1.5, `${Math.hypot(...errors)}`);
   });
 
   Deno.test(`${path}: GELU by the error function matches its integral`, () => {
@@ -312,7 +328,7 @@ Deno.test("sizes that do not fit are refused before native code sees them", () =
       () => multiply(floats(1e4), floats(1e4), PASS_TOKENS + 1),
       () => product(workspace, [matrix, new Matrix(workspace, q4, 40, 32)]),
       () => product(workspace, [matrix], { gate: new Matrix(workspace, q4, 39, 64) }),
-      () => product(workspace, [matrix, boundedCopy(workspace, matrix)]),
+      () => product(workspace, [matrix, ...boundedCopies(workspace, [{ matrix }])]),
       () => sequenceAttention(workspace, 1, 130),
       () => sequenceAttention(workspace, 1, 2)(floats(18), floats(6), [2, 2]),
       () => attention(workspace, layer(258), options),

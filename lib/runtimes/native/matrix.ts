@@ -1,11 +1,12 @@
 // A weight matrix in the layout of kernels/layout.h.
 import { byteCount, type GgmlType } from "../gguf/types.ts";
-import { BOUNDED, MATRIX, MAX_SIDE, TILE_ROWS, WEIGHT_TYPES } from "./abi.ts";
+import { MATRIX, MAX_SIDE, TILE_ROWS, WEIGHT_TYPES } from "./abi.ts";
 import type { Workspace } from "./workspace.ts";
 
 /** What a product needs of a matrix. */
 export interface Factor extends Pick<Matrix, "struct" | "rows" | "columns"> {
-  isBounded?: boolean;
+  /** Only for a bounded matrix: what each column of its input must be multiplied by. */
+  inputFactors?: Float32Array;
 }
 
 export class Matrix {
@@ -71,27 +72,6 @@ export class Matrix {
     }
     this.workspace.library.read_row(this.struct, row, into);
   }
-}
-
-/** A copy in the layout of kernels/bounded.c, which rounds the weights again. */
-export function boundedCopy(workspace: Workspace, source: Matrix, bias?: Float32Array): Factor {
-  const [{ rows, columns }, { library }] = [source, workspace];
-  check((bias?.length ?? rows) === rows, `${bias?.length} biases for ${rows} rows`);
-  const tileBytes = library.bounded_tile_bytes(columns);
-  const struct = MATRIX.fill({
-    tiles: workspace.allocate(Math.ceil(rows / TILE_ROWS) * tileBytes),
-    type: BOUNDED,
-    rows,
-    columns,
-    tile_bytes: tileBytes,
-    bias: workspace.hold(bias),
-  });
-  const values = new Float32Array(columns);
-  for (let row = 0; row < rows; row++) {
-    source.readRow(row, values);
-    library.write_bounded_row(struct, row, values);
-  }
-  return { struct, rows, columns, isBounded: true };
 }
 
 export function isCount(value: number, most: number): boolean {

@@ -52,10 +52,13 @@ export function product(
   matrices: Factor[],
   { gate, activation = "none", adds = false }: ProductOptions = {},
 ): Operation {
-  const { columns, isBounded } = matrices[0];
+  const { columns, inputFactors } = matrices[0];
   const all: Factor[] = gate ? [...matrices, gate] : matrices;
   const rows = matrices.reduce((sum, matrix) => sum + matrix.rows, 0);
-  check(all.every((m) => m.columns === columns && m.isBounded === isBounded), "unequal inputs");
+  check(
+    all.every((m) => m.columns === columns && m.inputFactors === inputFactors),
+    "unequal inputs",
+  );
   check(!gate || (matrices.length === 1 && gate.rows === rows), "a gate of another shape");
   const struct = PRODUCT.fill({
     matrices: workspace.hold(new Uint8Array(Buffer.concat(matrices.map(({ struct }) => struct)))),
@@ -63,6 +66,7 @@ export function product(
     gate: workspace.hold(gate?.struct),
     activation: ACTIVATIONS[activation],
     adds,
+    input_factors: workspace.hold(inputFactors),
     blocks: workspace.scratch(
       PASS_TOKENS * alignUp(columns, BOUNDED_COLUMNS) * ROUNDED_INPUT_BYTES,
     ),

@@ -5,13 +5,15 @@ import type { TensorSpec } from "../../model/block.ts";
 import { alignUp } from "../gguf/header.ts";
 import type { TensorPlace } from "../gguf/layout.ts";
 import { TILE_ROWS } from "./abi.ts";
-import { boundedCopy, type Factor, Matrix } from "./matrix.ts";
+import { boundedCopies } from "./bounded.ts";
+import { type Factor, Matrix } from "./matrix.ts";
 import { Workspace } from "./workspace.ts";
 
 /** Small enough to be still in the CPU's cache when it is repacked. */
 const PIECE_BYTES = 2 ** 20;
 
 type Spec = Pick<TensorSpec, "name" | "dims" | "experts">;
+export type Linear = [weight: Spec, bias: Spec];
 
 export class WeightLoader implements Disposable {
   readonly #files = new Map<string, Deno.FsFile>();
@@ -48,10 +50,14 @@ export class WeightLoader implements Disposable {
     return matrix;
   }
 
-  boundedMatrix(weight: Spec, bias: Spec): Factor {
+  /** Takes matrices that read one input, and the gains of the norm that gives it, if one does. */
+  boundedMatrices(linears: Linear[], gains?: Float32Array): Factor[] {
     using scratch = new Workspace(this.workspace.library, 1);
     using stored = new WeightLoader(scratch, this.places);
-    return boundedCopy(this.workspace, stored.matrix(weight), this.vector(bias));
+    const sources = linears.map(([weight, bias]) => (
+      { matrix: stored.matrix(weight), bias: this.vector(bias) }
+    ));
+    return boundedCopies(this.workspace, sources, gains);
   }
 
   [Symbol.dispose](): void {

@@ -28,13 +28,17 @@ typedef struct {
 
 INLINE int bounded_blocks(int columns) { return (columns + BOUNDED_COLUMNS - 1) / BOUNDED_COLUMNS; }
 
-// Rounds the first `count` values of a block, with a step of at least `least_step`. Gives the step.
-INLINE float round_bounded(const float *from, int count, float least_step, int bias, int8_t *to) {
+// Rounds the first `count` values of a block, times their `factors` if there are any, with a step
+// of at least `least_step`. Gives the step.
+INLINE float round_bounded(const float *from, const float *factors, int count, float least_step,
+                           int bias, int8_t *to) {
   enum { VECTORS = BOUNDED_COLUMNS / LANES };
   static const float is_first_half[] = {1, 1, 0, 0, 1, 1, 0, 0, 1, 1, 0, 0, 1, 1, 0, 0};
   Floats values[VECTORS], sizes = {0}, first = {0}, second = {0};
   UNROLLED(i, VECTORS) {
-    values[i] = count > i * LANES ? load_up_to(from + i * LANES, count - i * LANES) : splat(0);
+    int left = count - i * LANES;
+    values[i] = left > 0 ? load_up_to(from + i * LANES, left) : splat(0);
+    if (factors && left > 0) values[i] *= load_up_to(factors + i * LANES, left);
     sizes = larger(sizes, (Floats)((Words)values[i] & 0x7fffffff));
     Floats squares = values[i] * values[i], mask = load(is_first_half + i * LANES % 4);
     first = multiply_add(squares, mask, first);
@@ -55,10 +59,10 @@ INLINE float round_bounded(const float *from, int count, float least_step, int b
 }
 
 // Takes a whole block apart from the last, so that it is compiled without the checks.
-static void round_inputs(const float *from, int count, BoundedInputs *to) {
+static void round_inputs(const float *from, const float *factors, int count, BoundedInputs *to) {
   to->scale = count >= BOUNDED_COLUMNS
-                  ? round_bounded(from, BOUNDED_COLUMNS, 0, INPUT_BIAS, to->codes)
-                  : round_bounded(from, count, 0, INPUT_BIAS, to->codes);
+                  ? round_bounded(from, factors, BOUNDED_COLUMNS, 0, INPUT_BIAS, to->codes)
+                  : round_bounded(from, factors, count, 0, INPUT_BIAS, to->codes);
 }
 
 EXPORT int bounded_tile_bytes(int columns) {
@@ -75,7 +79,7 @@ EXPORT void write_bounded_row(const Matrix *matrix, int row, const float *from) 
       pair = MAX(pair, fabsf(from[i]) + fabsf(from[i + 1]));
     }
     int8_t codes[BOUNDED_COLUMNS], opposites[BOUNDED_COLUMNS];
-    block->scales[place] = round_bounded(from, left, pair / 126.9f, 0, codes);
+    block->scales[place] = round_bounded(from, 0, left, pair / 126.9f, 0, codes);
     for (int i = 0; i < BOUNDED_COLUMNS; i++) opposites[i] = -codes[i];
     Ints start = {0};
     for (int i = 0; i < BOUNDED_WORDS; i++) {

@@ -18,6 +18,8 @@ typedef struct {
   bool adds;
   // Room for the rounded input of MAX_TOKENS tokens.
   Block *blocks;
+  // For bounded matrices: each column of the input is multiplied by its own.
+  const float *input_factors;
 } Product;
 
 typedef struct {
@@ -47,8 +49,8 @@ static void round_tokens(const void *task, int index) {
   int end = call->tokens * (index + 1) / call->quantize_jobs;
   for (int t = call->tokens * index / call->quantize_jobs; t < end; t++) {
     for (int b = 0, first = 0; first < columns; b++, first += BOUNDED_COLUMNS) {
-      round_inputs(call->input + t * columns + first, columns - first,
-                   &blocks[b * call->tokens + t]);
+      round_inputs(call->input + t * columns + first, call->product.input_factors + first,
+                   columns - first, &blocks[b * call->tokens + t]);
     }
   }
 }
