@@ -7,7 +7,7 @@ import type { Batches } from "./batches.ts";
 /** From this size on, the model is frozen and adapters learn. */
 const ADAPTER = { parameters: 1e9, rank: 16, rateFactor: 5 };
 /** The peak rate for a model of this width, as a share of its weights' root mean square. */
-const RATE = { share: 0.0026, width: 576 };
+const RATE = { share: 0.0022, width: 576 };
 /** The whole model trains for one epoch, or for more where that has fewer steps than this. */
 const LEAST_STEPS = 240;
 const MOST_EPOCHS = 5;
@@ -17,8 +17,8 @@ const MOST_TOKENS = { whole: 1e6, healing: 4e5 };
 const SERIES = [0, 0.42, 0.58, 0.7];
 /** One cut leaves at least this share. */
 const LEAST_KEPT = 0.7;
-/** Healing, as a share of the whole model's steps: after a student's last cut, and between cuts. */
-const HEALING = { last: 1, between: 0.25 };
+/** Healing, as a share of the whole model's steps: between cuts, and before a student is given. */
+const HEALING = { between: 0.25, firstPruned: 1.25, later: 0.75 };
 
 export interface Stage {
   /** The share of the start model's block weights that is gone. */
@@ -39,9 +39,10 @@ export function scheduleFor(
     const length = Math.ceil(Math.log(kept) / Math.log(LEAST_KEPT));
     return Array.from({ length }, (_, at) => {
       const isLast = at === length - 1;
+      const healing = !isLast ? HEALING.between : from ? HEALING.later : HEALING.firstPruned;
       return {
         prune: isLast ? to : 1 - (1 - from) * kept ** ((at + 1) / length),
-        steps: Math.ceil(within(MOST_TOKENS.healing) * (isLast ? HEALING.last : HEALING.between)),
+        steps: Math.ceil(within(MOST_TOKENS.healing) * healing),
       };
     });
   };

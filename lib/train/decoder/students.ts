@@ -6,7 +6,7 @@ import { writeAtomically } from "../../base/atomic.ts";
 import { digest } from "../../base/files.ts";
 import { note, progress } from "../../base/progress.ts";
 import { formatPercent } from "../../base/units.ts";
-import { planPruning, type PruneRules, PruningError } from "../../compress/prune/plan.ts";
+import { type PruneRules, PruningError } from "../../compress/prune/plan.ts";
 import { indices } from "../../math/matrix.ts";
 import { sum } from "../../math/stats.ts";
 import type { Checkpoint } from "../../model/checkpoint.ts";
@@ -16,14 +16,14 @@ import { train } from "../network/loop.ts";
 import { openNetwork } from "../network/network.ts";
 import type { Batches } from "./batches.ts";
 import { learn, type SoftTargets, softTargets } from "./loss.ts";
-import { cutAndRepair, rankByLoss } from "./prune.ts";
+import { cutAndRepair, importanceOn, planCut } from "./prune.ts";
 import { rowTokens } from "./rows.ts";
 import { adapterRankFor, learningRateFor, type Stage, workOf } from "./schedule.ts";
 
-/** What a cut reads, to rank and then to repair. */
-const CUT_TOKENS = 4096;
+/** What a cut reads. */
+const CUT_TOKENS = { ranking: 4096, repair: 8192 };
 /** A cut and the least healing that is worth it take as long as training on so many tokens. */
-const LEAST_STAGE_TOKENS = 8 * CUT_TOKENS;
+const LEAST_STAGE_TOKENS = 32_000;
 /** Of the time that is left: for the whole model of a series, and for storing its likeliest tokens. */
 const TIME_SHARES = { whole: 0.6, teacher: 0.25 };
 /** Kept for writing a student, until one has shown how long that takes. */
@@ -151,12 +151,13 @@ class Run {
   async #cut(stage: Stage, name: string): Promise<void> {
     const { batches, rules } = this;
     const { shape } = this.#model;
-    const rows = batches.sample(this.#steps, CUT_TOKENS);
     const plan = await this.#kept(`${name}.plan`, async () => {
       using network = await this.#open(this.#model);
-      const rankings = await rankByLoss(network, shape, batches.passes(rows));
-      return planPruning(shape, rankings, 1 - (1 - stage.prune) / (1 - this.#pruned), rules);
+      const passes = batches.passes(batches.sample(this.#steps, CUT_TOKENS.ranking));
+      const importance = await importanceOn(network, passes);
+      return planCut(shape, importance, 1 - (1 - stage.prune) / (1 - this.#pruned), rules);
     });
+    const rows = batches.sample(this.#steps, CUT_TOKENS.repair);
     this.#become(await cutAndRepair(this.#model, plan, rows), name);
   }
 
