@@ -5,6 +5,7 @@ import { parameterCount, type Shape } from "../model/transformer.ts";
 import { type EngineName, FORMATS, type RuntimeName } from "../runtimes/registry.ts";
 import { Compiler } from "../variant/compile.ts";
 import { canRound } from "../variant/gguf_source.ts";
+import { refuseTrained } from "../variant/student.ts";
 import { readyVariant } from "../variant/given.ts";
 import { expectedLayout, layoutOf, runtimesFor } from "../variant/recipe.ts";
 import { STOCK_RECIPE, stockLayout } from "../variant/stock.ts";
@@ -53,6 +54,7 @@ const REQUANTIZED_BITS = { q8: 8.5, q6: 6.6, q5_k_m: 5.7, q4_k_m: 4.9, q4: 4.6, 
 
 export async function openSource(name: string, request: OptimizeRequest): Promise<ModelSource> {
   const ready = await readyVariant(name);
+  if (ready) refuseTrained(ready);
   const compiler = ready && !canRound(ready)
     ? undefined
     : await Compiler.open(name, compressionSettingsOf(request));

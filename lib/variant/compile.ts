@@ -22,6 +22,7 @@ import { GgufSource } from "./gguf_source.ts";
 import { readyVariant } from "./given.ts";
 import { describeRecipe, layoutBytes, precisionWithin, recipesFor } from "./recipe.ts";
 import type { Source } from "./source.ts";
+import { refuseTrained } from "./student.ts";
 import { isVariantPath, type Recipe, type Variant, type Wanted } from "./variant.ts";
 
 export type CompileOptions = Partial<Recipe> & CompressionSettings & {
@@ -66,6 +67,7 @@ export class Compiler {
     const { calibrationTokens: tokens = DEFAULT_CALIBRATION_TOKENS } = settings;
     const { textDigest, promptIds = [] } = await calibrationIdentity(settings);
     const ready = await readyVariant(model);
+    if (ready) refuseTrained(ready);
     const source = ready
       ? new GgufSource(ready, settings)
       : new CheckpointSource(await openCheckpoint(model), settings);

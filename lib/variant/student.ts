@@ -1,6 +1,7 @@
 // Keeps a trained variant in the cache, with a record of the messages that it has seen.
 import { existsSync } from "node:fs";
 import { join } from "node:path";
+import { InputError } from "../base/errors.ts";
 import { digest } from "../base/files.ts";
 import { type Example, promptId } from "../model/examples.ts";
 import type { Course } from "../train/course.ts";
@@ -34,6 +35,14 @@ export function cachedStudent(
 export async function taskOf(target: string): Promise<Variant["task"]> {
   const folder = variantFolder(target);
   return folder ? (await readManifest(folder)).task : undefined;
+}
+
+/** For a step that would judge a variant by perplexity, or make one that has lost the task. */
+export function refuseTrained({ task, model, path }: Variant): void {
+  if (!task) return;
+  throw new InputError(
+    `${path} was trained for a task, and is not compressed again: run this on ${model}, with --examples`,
+  );
 }
 
 /** Those of the rows whose message the `TARGET` was trained on. */

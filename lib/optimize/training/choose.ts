@@ -30,20 +30,26 @@ export function pairedLoss(own: readonly boolean[], other: readonly boolean[]) {
 
 /**
  * The fastest that is clearly as accurate as `minAccuracy`. If none is, or there is no such limit:
- * the fastest that is clearly within a point of the best.
+ * the fastest that is clearly within a point of the best, unless only the top score reaches the limit.
  */
 export function choose<T extends Contender>(
   all: readonly T[],
   minAccuracy = Infinity,
-): { chosen: T; best: T; isClear: boolean } {
+): { chosen: T; best: T; rule: "clear" | "near" | "top" } {
   const isNear = (own: T, other: T) => pairedLoss(own.right, other.right).high <= TOLERANCE;
   const fastest = (some: T[]) => some.reduce((a, b) => b.requestsPerS > a.requestsPerS ? b : a);
+  const topOf = (some: readonly T[]) =>
+    some.reduce((a, b) => pairedLoss(a.right, b.right).loss > 0 ? b : a);
   // A pruned student that scores highest may owe that to luck, so it must hold up against its source.
   const sound = all.filter((each) => isNear(each, all.find(({ model }) => model === each.model)!));
-  const best = sound.reduce((a, b) => pairedLoss(a.right, b.right).loss > 0 ? b : a);
+  const best = topOf(sound);
   const clear = all.filter(({ right }) => scoreOf(right).accuracy_interval[0] >= minAccuracy);
-  const chosen = fastest(clear.length ? clear : sound.filter((each) => isNear(each, best)));
-  return { chosen, best, isClear: clear.length > 0 };
+  if (clear.length) return { chosen: fastest(clear), best, rule: "clear" };
+  const near = fastest(sound.filter((each) => isNear(each, best)));
+  const reaches = ({ right }: T) => scoreOf(right).accuracy >= minAccuracy;
+  return !reaches(near) && reaches(topOf(all))
+    ? { chosen: topOf(all), best, rule: "top" }
+    : { chosen: near, best, rule: "near" };
 }
 
 /** Whether smaller students than the last of a series are unlikely to be accurate enough. */

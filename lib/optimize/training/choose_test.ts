@@ -39,8 +39,10 @@ Deno.test("a slow model of another start is not preferred to a fast one that sco
 
 Deno.test("--min-accuracy takes the fastest whose interval is above it, and else the default", () => {
   const all = [20, 30, 48].map((wrong, at) => contender(at + 1, 500, [[0, wrong]]));
-  assert.deepEqual(choose(all, 0.9), { chosen: all[1], best: all[0], isClear: true });
-  assert.deepEqual(choose(all, 0.95), { chosen: all[0], best: all[0], isClear: false });
+  assert.deepEqual(choose(all, 0.9), { chosen: all[1], best: all[0], rule: "clear" });
+  assert.deepEqual(choose(all, 0.95), { chosen: all[0], best: all[0], rule: "near" });
+  const unproved = [contender(1, 100, [[0, 12]]), contender(2, 100, [[6, 15]])];
+  assert.equal(choose(unproved, 0.9).chosen, unproved[1]);
 });
 
 Deno.test("a series stops only once a student is clearly below the goal", () => {

@@ -5,7 +5,7 @@ import { readMaterial } from "./material.ts";
 import type { CourseOptions } from "./options.ts";
 import { reportOn } from "./reporting.ts";
 import { Schedule } from "./schedule.ts";
-import { accountFor, namedStart, openStarts, removeCheckpoints, students } from "./starts.ts";
+import { accountFor, namedStart, openStarts, students } from "./starts.ts";
 
 export async function trainOne(model: string, options: CourseOptions & Partial<Recipe>) {
   const { runtime, precision, method, prune = 0, max_minutes: maxMinutes } = options;
@@ -16,7 +16,6 @@ export async function trainOne(model: string, options: CourseOptions & Partial<R
   const deadlineMs = schedule.trainingEndMs(start.kind);
   const plan = { recipe: { runtime, precision, method }, prune, maxMinutes, deadlineMs };
   const [built] = await Array.fromAsync(students(start, material, plan));
-  await removeCheckpoints(start, material);
   const task = await reportOn(built, { threads: usableThreads() }, material, schedule.endMs);
   const { layout: _, ...variant } = built;
   const { accuracy, accuracy_interval } = task;

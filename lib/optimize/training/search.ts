@@ -30,14 +30,7 @@ import {
 import { Schedule } from "./schedule.ts";
 import { type Graded, scoreStudent, timeStudents } from "./scoring.ts";
 import { servedFigures } from "./served.ts";
-import {
-  accountFor,
-  namedStart,
-  openStarts,
-  removeCheckpoints,
-  type Start,
-  students,
-} from "./starts.ts";
+import { accountFor, namedStart, openStarts, type Start, students } from "./starts.ts";
 import { commonestScore, promptedScore } from "./untrained.ts";
 import { hostInfeasibility, hostLimitsIn, hostMisses, reasonsFor } from "./verdict.ts";
 
@@ -80,16 +73,20 @@ export async function optimizeForTask(request: TrainingRequest): Promise<Trainin
   const rows = [id, counts, lines, teaching && { ...teaching, reused: 0 }];
   const key = digest(thisHost().key, rows, starts, settings, request.limits, request.max_minutes);
   const kept = request.remeasure ? undefined : await soundResult(resultPath(key));
-  const holds = kept?.format === TRAINING_RESULT_FORMAT &&
-    (await Promise.all(kept.variants.map(({ path }) => isIntact(path)))).every(Boolean);
+  const holds = kept?.format === TRAINING_RESULT_FORMAT && await stillHolds(kept);
   const report = homePath("reports", `${key}.html`);
   const result = holds
     ? { ...kept, teaching }
     : { ...await new Search(request, material, settings, schedule).result(starts), report };
   if (!holds) await Deno.remove(report).catch(() => {});
   await saveResult(key, result, request.save);
-  for (const start of starts) await removeCheckpoints(start, material);
   return result;
+}
+
+async function stillHolds({ variants }: TrainingResult): Promise<boolean> {
+  // The host may have been busy, and timing again costs no training.
+  if (variants.some(({ misses }) => misses.some((limit) => limit.endsWith("_ms")))) return false;
+  return (await Promise.all(variants.map(({ path }) => isIntact(path)))).every(Boolean);
 }
 
 function settingsOf(request: TrainingRequest, { training }: Material): FullSettings {
@@ -139,7 +136,7 @@ class Search {
     const found = { task, limits, examples };
     let infeasibility = allowed.length ? null : hostInfeasibility(variants, limits);
     let learning_curve;
-    if (!infeasibility && !pick.isClear && nearest < goal) {
+    if (!infeasibility && pick.rule !== "clear" && nearest < goal) {
       const whole = entries.find((each) => each.start === start)!;
       learning_curve = await learningCurve(whole, material, schedule, { threads, maxMinutes });
       const within = allowed.length < entries.length ? " within the other limits" : "";

@@ -1,6 +1,5 @@
 // The models that students start from, and the course that each is given.
 import { existsSync } from "node:fs";
-import { join } from "node:path";
 import { discard } from "../../base/atomic.ts";
 import { InputError } from "../../base/errors.ts";
 import { digest } from "../../base/files.ts";
@@ -128,7 +127,7 @@ export async function* students(
   { recipe = {}, maxMinutes, rows, prune, deadlineMs, threads }: Plan,
 ): AsyncGenerator<Variant> {
   const id = digest(material.id, start.task, maxMinutes, rows, prune);
-  const checkpointFolder = join(checkpointsOf(start, material), id);
+  const checkpointFolder = homePath("training", digest(id, start.fingerprint, recipe));
   const tooLong = new Set(start.tooLong);
   const fitting = (some: Question[]) => some.filter(({ line }) => !tooLong.has(line));
   const grade = grader(material.choice, material.schema);
@@ -141,15 +140,13 @@ export async function* students(
     seed: material.seed,
     deadlineMs: deadlineMs === Infinity ? undefined : deadlineMs,
   };
-  yield* KINDS[start.kind].train(start.model, course, recipe);
-}
-
-/** Call it once the result is safe. */
-export async function removeCheckpoints(start: Start, material: Material): Promise<void> {
-  const folder = checkpointsOf(start, material);
-  if (existsSync(folder)) await discard(folder);
-}
-
-function checkpointsOf(start: Start, material: Material): string {
-  return homePath("training", digest(material.id, start.fingerprint));
+  let hasFailed = false;
+  try {
+    yield* KINDS[start.kind].train(start.model, course, recipe);
+  } catch (error) {
+    hasFailed = true;
+    throw error;
+  } finally {
+    if (!hasFailed && existsSync(checkpointFolder)) await discard(checkpointFolder);
+  }
 }

@@ -1,6 +1,6 @@
 // Holds students against the user's limits, and says in words why one was chosen or none.
 import { formatBytes, formatPercent } from "../../base/units.ts";
-import { pairedLoss } from "./choose.ts";
+import { type choose, type Contender, pairedLoss } from "./choose.ts";
 import { type Student, studentName, type TrainingLimits, type TrainingResult } from "./result.ts";
 
 /** Times vary from run to run, so they must leave this much room under a limit. */
@@ -27,10 +27,7 @@ const HOST_LIMITS = {
 };
 type HostLimit = keyof typeof HOST_LIMITS;
 
-export interface Entry {
-  student: Student;
-  right: readonly boolean[];
-}
+type Entry = Contender & { student: Student };
 
 export function hostLimitsIn(limits: TrainingLimits): HostLimit[] {
   return (Object.keys(HOST_LIMITS) as HostLimit[]).filter((name) => limits[name] !== undefined);
@@ -65,7 +62,7 @@ export function hostInfeasibility(
 
 /** `score` is what the share of right answers is called. */
 export function reasonsFor(
-  { chosen, best, isClear }: { chosen: Entry; best: Entry; isClear: boolean },
+  { chosen, best, rule }: ReturnType<typeof choose<Entry>>,
   all: readonly Entry[],
   { min_accuracy: goal }: TrainingLimits,
   score: string,
@@ -78,18 +75,24 @@ export function reasonsFor(
   const whyNot = ({ student: { misses, measured }, right }: Entry) => {
     const miss = misses.find((name) => name !== "min_accuracy");
     if (miss) return `it ${describeMiss(miss)}`;
-    if (isClear) {
+    if (rule !== "near") {
       return `its ${score} may be as low as ${formatPercent(measured.accuracy_interval[0])}`;
     }
     const source = all.find(({ student }) => student.model === next.student.model)!;
     const worst = Math.max(...[best, source].map((each) => pairedLoss(right, each.right).high));
     return `it may lose up to ${points(worst)}, as far as ${measured.rows} rows can tell`;
   };
+  const limit = formatPercent(goal ?? 0);
+  const why = {
+    clear: `is the fastest whose ${score} is clearly ${limit} or more`,
+    near: `is the fastest that is shown to be within a point of the best ${score}`,
+    top: `has the best ${score}`,
+  };
   return [
-    isClear
-      ? `${name(chosen)} is the fastest whose ${score} is clearly ${formatPercent(goal!)} or more.`
-      : `${name(chosen)} is the fastest that is shown to be within a point of the best ${score}.`,
-    ...next ? [`${name(next)} is faster, but ${whyNot(next)}.`] : [],
-    ...next && goal === undefined ? ["--min-accuracy lets a faster one be chosen."] : [],
-  ];
+    goal !== undefined && rule !== "clear" &&
+    `The choice rows show none to be clearly above ${limit}, so the report rows had to confirm it.`,
+    `${name(chosen)} ${why[rule]}.`,
+    next && `${name(next)} is faster, but ${whyNot(next)}.`,
+    next && goal === undefined && "--min-accuracy may let a faster one be chosen.",
+  ].filter((sentence) => typeof sentence === "string");
 }
