@@ -83,6 +83,8 @@ interface Axes {
   x: string;
   y: string;
   log?: "x" | "y" | "xy";
+  /** The axes need not reach zero. */
+  zoom?: boolean;
   /** Joins the points of each series. */
   lines?: boolean;
   /** Draws where y equals x. */
@@ -99,7 +101,11 @@ export function scatter(title: string, axes: Axes, dots: readonly Dot[]): Chart 
     field,
     type: "quantitative",
     title: axes[field] + (axes.log?.includes(field) ? " (log scale)" : ""),
-    scale: axes.log?.includes(field) ? { type: "log", nice: false, padding: 14 } : {},
+    scale: axes.log?.includes(field)
+      ? { type: "log", nice: false, padding: 14 }
+      : axes.zoom
+      ? { zero: false }
+      : {},
     axis: {
       format: ",~r",
       labelOverlap: "greedy",

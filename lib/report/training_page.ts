@@ -161,7 +161,7 @@ function wrongTable({ task: { wrong }, teaching }: TrainingResult): Table {
 export function confidenceChart(result: TrainingResult): Chart {
   return scatter(
     "The surer answers alone",
-    { x: "Answers kept (%)", y: heading(result), lines: true },
+    { x: "Answers kept (%)", y: heading(result), lines: true, zoom: true },
     result.task.by_confidence.map(({ threshold, kept, accuracy }) => (
       { x: 100 * kept, y: 100 * accuracy, series: "thresholds", label: `${threshold} or more` }
     )),
