@@ -6,7 +6,7 @@ import { join } from "node:path";
 import { PROJECT_FLAGS } from "./base/packages.ts";
 import { shippedPath } from "./base/paths.ts";
 import { freePort, tempHome } from "./base/testing.ts";
-import { tinyEmbedder } from "./embed/testing.ts";
+import { tinyEmbedder, tinyReranker } from "./embed/testing.ts";
 import { denoLine, Spawned } from "./fleet/testing.ts";
 import { defaultText } from "./model/corpus.ts";
 import { writeSyntheticCheckpoint } from "./model/synthetic.ts";
@@ -51,6 +51,8 @@ async function furnish(folder) {
   }
   const embedder = await snapshotOf("sentence-transformers/all-MiniLM-L6-v2");
   await cp(await tinyEmbedder(folder), embedder, { recursive: true });
+  const reranker = await snapshotOf("cross-encoder/ms-marco-MiniLM-L6-v2");
+  await cp(await tinyReranker(folder), reranker, { recursive: true });
   for (const precision of ["Q8_0", "Q4_K_M"]) {
     const recipe = { runtime: "gguf", precision, method: "nearest" };
     const { path } = await compile(await snapshotOf("owner/model"), recipe);
