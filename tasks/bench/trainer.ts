@@ -138,12 +138,11 @@ async function trainAdapter() {
   using network = await openNetwork(checkpoint, options);
   const batches = Array(ADAPTER_STEPS).fill(batchOf(ADAPTED, 1));
   const { seconds, losses } = await takeSteps(network, ADAPTED, batches);
-  const [startMs, merged] = [performance.now(), network.model()];
+  const merged = network.model();
   for (const name of architectureOf(merged.shape).tensors.keys()) merged.read(name);
   return {
     ...{ model: ADAPTED.model, rank: ADAPTER_RANK, threads: kernelThreads(), losses },
     ...{ step_tokens: maxTokens, tokens_per_s: ADAPTER_STEPS * maxTokens / seconds },
-    merge_s: (performance.now() - startMs) / 1000,
     estimated_bytes: trainingBytes(checkpoint.shape, options),
     peak_memory_bytes: 1024 * process.resourceUsage().maxRSS,
   };

@@ -48,7 +48,7 @@ function bytesOf(model: Architecture, options: NetworkOptions) {
   };
 }
 
-/** The least that a network needs. With room for its activations too, it runs a third faster. */
+/** The least that a network needs. With room for its activations too, it computes them once. */
 export function trainingBytes(shape: Shape | EncoderShape, options: NetworkOptions): number {
   return bytesOf(architectureOf(shape), options).least;
 }

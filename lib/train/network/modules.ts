@@ -2,7 +2,8 @@
 import type { Arena, Rows } from "./arena.ts";
 import { Parameter } from "./parameter.ts";
 import { type Operand, operand, type Tape } from "./tape.ts";
-import type { Weights } from "./weights.ts";
+
+type Tensors = { tensors: ReadonlyMap<string, Operand> };
 
 /** Where a result goes. */
 export interface Target {
@@ -56,7 +57,7 @@ export class Linear {
     this.learns = weight instanceof Parameter || adapter !== undefined;
   }
 
-  static named(tape: Tape, { tensors }: Weights, name: string): Linear {
+  static named(tape: Tape, { tensors }: Tensors, name: string): Linear {
     const [weight, bias, a, b] = ["weight", "bias", "weight.lora_a", "weight.lora_b"]
       .map((part) => tensors.get(`${name}.${part}`));
     const adapter = a && b && { a: new Linear(tape, a), b: new Linear(tape, b) };
@@ -93,7 +94,7 @@ export class Norm {
   #gain: Operand;
   #bias?: Operand;
 
-  constructor(private tape: Tape, { tensors }: Weights, name: string, private epsilon: number) {
+  constructor(private tape: Tape, { tensors }: Tensors, name: string, private epsilon: number) {
     [this.#gain, this.#bias] = [tensors.get(`${name}.weight`)!, tensors.get(`${name}.bias`)];
   }
 

@@ -40,7 +40,7 @@ export class Tape implements Disposable {
   #held: ArrayBufferView[] = [];
   #state: "idle" | "running" | "closed" = "idle";
 
-  constructor(private kernels: Kernels, threads: number) {
+  constructor(readonly kernels: Kernels, threads: number) {
     this.#runner = kernels.start_runner(threads);
     if (!this.#runner) throw new Error(`Cannot start ${threads} threads for training`);
     [this.permanent, this.pass, this.saved, this.temporary] = Array.from(

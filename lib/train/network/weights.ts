@@ -1,12 +1,13 @@
 // All tensors of a network: loading them, AdamW, and reading them back.
 import { seededRandom } from "../../base/random.ts";
 import { copyOf } from "../../math/gemm.ts";
-import { addLowRank } from "../../math/low_rank.ts";
 import { type Matrix, matrix } from "../../math/matrix.ts";
 import { sum } from "../../math/stats.ts";
 import type { Architecture, Tensor } from "./architecture.ts";
+import type { Kernels } from "./kernels.ts";
+import { multiplyBack } from "./modules.ts";
 import { frozen, type Learning, Parameter, quantized, viewOf } from "./parameter.ts";
-import type { Operand, Tape } from "./tape.ts";
+import { type Operand, Tape } from "./tape.ts";
 import type { NetworkOptions } from "./types.ts";
 
 type Read = (name: string) => Float32Array;
@@ -20,6 +21,14 @@ export function treatmentOf({ kind, layer }: Tensor, options: NetworkOptions): T
   if (!adapterRank) return learns ? "trained" : "frozen";
   if (kind === "vector") return "frozen";
   return !learns ? "quantized" : kind === "table" ? "trained" : "adapted";
+}
+
+/** On a tape of its own, since a model is read after its network is closed. */
+function merge(kernels: Kernels, weights: Float32Array, a: Matrix, b: Matrix): void {
+  using tape = new Tape(kernels, 1);
+  const out = tape.holdRows(matrix(b.rows, a.columns, weights));
+  multiplyBack(tape, tape.holdRows(b), tape.holdRows(a), { out, adds: true });
+  tape.runSync();
 }
 
 export class Weights {
@@ -105,7 +114,7 @@ export class Weights {
   /** Reads tensors as they are now. */
   snapshot(): Read {
     this.tape.requireIdle();
-    const [{ readExact }, copies] = [this, new Map<string, Matrix>()];
+    const [{ readExact, tape: { kernels } }, copies] = [this, new Map<string, Matrix>()];
     for (const [name, tensor] of this.tensors) {
       if (tensor instanceof Parameter) copies.set(name, tensor.weights());
       else if (!tensor.quantized) copies.set(name, copyOf(viewOf(tensor)));
@@ -114,7 +123,7 @@ export class Weights {
       const values = copies.get(name)?.values.slice() ?? readExact?.(name);
       if (!values) throw new RangeError(`The model has no tensor ${name}`);
       const [a, b] = [copies.get(`${name}.lora_a`), copies.get(`${name}.lora_b`)];
-      if (a && b) addLowRank(matrix(b.rows, a.columns, values), b, a);
+      if (a && b) merge(kernels, values, a, b);
       return values;
     };
   }
