@@ -373,12 +373,11 @@ static void run_cross_entropy(const CrossEntropy *op, int job, float *scratch) {
     store(row + i, columns - i, load(row + i, columns - i, 0) * weight);
 }
 
-#define OPERATIONS(X)                                                                              \
-  X(pack)                                                                                          \
-  X(multiply)                                                                                      \
-  X(outer)                                                                                         \
-  X(step) X(squares) X(quantize) X(gather) X(scatter) X(combine) X(sums) X(normalize) X(activate)  \
-      X(rotate) X(attend) X(cross_entropy)
+// clang-format off
+#define OPERATIONS(X) \
+  X(pack) X(multiply) X(outer) X(step) X(squares) X(quantize) X(gather) X(scatter) X(combine) \
+  X(sums) X(normalize) X(activate) X(rotate) X(attend) X(cross_entropy)
+// clang-format on
 
 typedef struct {
   int64_t kind, fields[23];
