@@ -8,8 +8,8 @@ import type { Batches } from "./batches.ts";
 const ADAPTER = { parameters: 1e9, rank: 16, rateFactor: 5 };
 /** The peak rate for a model of this width, as a share of its weights' root mean square. */
 const RATE = { share: 0.0022, width: 576 };
-/** The whole model trains for one epoch, or for more where that has fewer steps than this. */
-const LEAST_STEPS = 240;
+/** From so many steps in an epoch on, one is enough. A quarter of the rows are read twice as often. */
+const ONE_EPOCH_STEPS = 640;
 const MOST_EPOCHS = 5;
 /** For the whole model, unless a deadline says how much time there is; and for healing a cut. */
 const MOST_TOKENS = { whole: 1e6, healing: 4e5 };
@@ -18,7 +18,7 @@ const SERIES = [0, 0.42, 0.58, 0.7];
 /** One cut leaves at least this share. */
 const LEAST_KEPT = 0.7;
 /** Healing, as a share of the whole model's steps: between cuts, and before a student is given. */
-const HEALING = { between: 0.25, firstPruned: 1.25, later: 0.75 };
+const HEALING = { between: 0.25, firstPruned: 1.25, later: 0.6 };
 
 export interface Stage {
   /** The share of the start model's block weights that is gone. */
@@ -31,8 +31,8 @@ export function scheduleFor(
   { epochSteps, stepTokens }: Pick<Batches, "epochSteps" | "stepTokens">,
   { prune, deadlineMs }: { prune?: number; deadlineMs?: number },
 ): Stage[][] {
-  const epochs = Math.min(MOST_EPOCHS, Math.max(1, Math.round(LEAST_STEPS / epochSteps)));
-  const within = (tokens: number) => Math.min(epochs * epochSteps, Math.ceil(tokens / stepTokens));
+  const epochs = Math.min(MOST_EPOCHS, Math.max(1, Math.sqrt(ONE_EPOCH_STEPS / epochSteps)));
+  const within = (tokens: number) => Math.ceil(Math.min(epochs * epochSteps, tokens / stepTokens));
   const whole = { prune: 0, steps: within(deadlineMs ? Infinity : MOST_TOKENS.whole) };
   const cuts = (from: number, to: number): Stage[] => {
     const kept = (1 - to) / (1 - from);

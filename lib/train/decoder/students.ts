@@ -30,6 +30,8 @@ const TIME_SHARES = { whole: 0.6, teacher: 0.25 };
 const WRITING = { share: 0.1, msPerWeight: 3e-4 };
 /** Between two cuts the rate falls only to this share, since more training follows. */
 const BETWEEN_RATE = 0.3;
+/** A checkpoint holds three numbers for each weight, and takes seconds to write. */
+const CHECKPOINT_SECONDS = 300;
 
 export interface Student {
   /** Its fingerprint follows all that training has done. */
@@ -134,6 +136,7 @@ class Run {
       },
       deadlineMs: course.deadlineMs && endMs,
       checkpoint: join(course.checkpointFolder, name),
+      checkpointSeconds: CHECKPOINT_SECONDS,
       signal: course.signal,
     });
     const rows = this.#rowsOf(steps);
