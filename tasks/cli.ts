@@ -35,17 +35,21 @@ export function benchCommand(name: string, description: string, example: string)
   );
 }
 
-/** Adds the format and this host to a benchmark's result, unless it names its own. */
 export async function publish<T>(
   flags: { json?: boolean; out?: string },
   result: T,
   asText: (result: T) => string,
 ): Promise<void> {
+  print(flags, await saveResult(flags, result), asText);
+}
+
+/** Adds the format and this host to a benchmark's result, unless it names its own. */
+export async function saveResult<T>(flags: { out?: string }, result: T): Promise<T> {
   const whole = { format: 1, hardware: thisHost(), ...result };
   if (flags.out) {
     await writeTextAtomically(userPath(flags.out), JSON.stringify(whole, null, 2) + "\n");
   }
-  print(flags, whole, asText);
+  return whole;
 }
 
 /** What the `--out` file holds already, if only one part of a benchmark is to run again. */

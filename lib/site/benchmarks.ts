@@ -73,6 +73,84 @@ export interface MainJobResult {
   result: Result;
 }
 
+/** Of a command and its children. Off Linux, all but the wall time is zero. */
+export interface RunCost {
+  wall_minutes: number;
+  cpu_minutes: number;
+  peak_memory_bytes: number;
+  /** The host's, over the run. Above its cores, others took some of the wall time. */
+  mean_load: number;
+}
+
+/** On a task's test file, or on a seeded sample of it. */
+export interface TestScore {
+  rows: number;
+  /** The share of answers that are the same text, or the same JSON, as the right one. */
+  accuracy: number;
+  accuracy_interval: number[];
+  /** As `lathe evaluate` grades, which passes over case and the words around an answer. */
+  graded_accuracy: number;
+  /** If the answers have a confidence: its mean distance from the accuracy, in ten bins. */
+  calibration_error?: number;
+  /** Of the most confident share of the answers. */
+  by_share_kept?: Record<"kept" | "threshold" | "accuracy", number>[];
+}
+
+export interface TaskStudent {
+  id: string;
+  name: string;
+  kind: string;
+  prune: number;
+  bytes: number;
+  parameters: number;
+  chosen: boolean;
+  on_frontier: boolean;
+  /** As `optimize` measured them: on rows of the training file, and without HTTP. */
+  held_out_accuracy: number;
+  requests_per_s: number;
+  test?: TestScore;
+}
+
+export interface TrainingRun extends RunCost {
+  training_rows: number;
+  /** What `optimize` said of its choice, from rows that it held out. */
+  reported_accuracy: number;
+  commonest_accuracy: number;
+  students: TaskStudent[];
+}
+
+export interface TaskSpeed {
+  clients: number;
+  threads: number;
+  mean_load: number;
+  /** The choice, and then its rivals. */
+  servers: {
+    name: string;
+    requests: number;
+    requests_per_s: number;
+    /** In each round. */
+    rounds: number[];
+  }[];
+}
+
+/** Each part is there once its stage has run. */
+export interface TasksResult {
+  tasks: {
+    name: string;
+    optimize?: TrainingRun;
+    speed?: TaskSpeed;
+    rival?: TestScore & { model: string; shown_examples: number };
+  }[];
+  teacher?: TestScore & { task: string; model: string; unlabelled_rows: number };
+  /** It learnt from the teacher's answers, which were kept, and is scored on the same true labels. */
+  student?: TestScore & {
+    optimize: TrainingRun;
+    /** The teacher's accuracy less the student's. */
+    loss_interval: number[];
+  };
+  adapter?: RunCost & { task: string; model: string; rows: number; tokens: number };
+}
+
 export interface FleetResult {
   coordination?: Coordination;
   /** What was asked of `optimize --fleet`, and its result under each CPU mask. */

@@ -9,10 +9,11 @@ import type { Page } from "../report/page.ts";
 import { chosen, type Scenario } from "../report/sweep.ts";
 import { figure, mebibytes, Table } from "../report/table.ts";
 import { counted, OBJECTIVE_LABELS, shortName, summaryOf } from "../report/variants.ts";
-import type { EngineResult } from "./benchmarks.ts";
+import type { EngineResult, TasksResult } from "./benchmarks.ts";
 import { peersChart } from "./engine_section.ts";
 import { type Evidence, mainJobs } from "./evidence.ts";
 import { describeScenario } from "./sweep_page.ts";
+import { taskTiles } from "./tasks_page.ts";
 import { benchmarkSection } from "./topic.ts";
 
 export function choiceFile(name: string): string {
@@ -35,11 +36,16 @@ export function indexPage(evidence: Evidence, largest?: Scenario): Page {
     "for latency, memory or quality. Lathe compresses the model in several ways, measures the " +
     "results, and serves the best one on its own CPU engine. These pages hold the measurements.",
     command("To try it:", "lathe optimize HuggingFaceTB/SmolLM2-135M-Instruct\nlathe serve"),
+    command(
+      "If you want one job from it, give examples, and Lathe trains a far smaller model:",
+      "lathe optimize --examples messages.csv\nlathe serve",
+    ),
   ];
   return {
     title: "Lathe fits a language model to your machine",
     sections: [
       { blocks: about },
+      ...benchmarkSection<TasksResult>(evidence, "tasks", "Trained for a task", taskTiles),
       ...benchmarkSection(evidence, "engine", "Against llama-server on the stock file", raceBlocks),
       ...runs,
     ],

@@ -15,8 +15,10 @@ import { POLICY_PAGE } from "./policy_page.ts";
 import { RUNTIMES_PAGE } from "./runtimes_page.ts";
 import { SERVING_PAGE } from "./serving_page.ts";
 import { SWEEP_PAGE } from "./sweep_page.ts";
+import { TASKS_PAGE } from "./tasks_page.ts";
 
 const TOPICS = [
+  TASKS_PAGE,
   HOST_PAGE,
   SWEEP_PAGE,
   COMPRESSION_PAGE,

@@ -24,20 +24,22 @@ export async function runTool(name: string, args: (string | number)[]): Promise<
   return stdout;
 }
 
-/** Runs llama-server on a free loopback port, with its prompt cache off. */
+/** Runs llama-server on a free loopback port, with no cache of prompts beyond its slots. */
 export async function startLlamaServer(
   path: string,
   { threads, flash_attention }: LlamaSettings,
   { slots, contextTokens }: { slots: number; contextTokens: number },
   [program, ...moreArgs]: string[] = [llamaTool("llama-server")!],
 ): Promise<{ url: string; startS: number } & AsyncDisposable> {
+  const asked = await new Deno.Command(program, { args: ["--help"] }).output();
+  const help = new TextDecoder().decode(asked.stdout);
   const startMs = performance.now();
   const port = freePort();
   const args = [
     ...["-m", path, "-t", threads, "-fa", flash_attention ? "on" : "off", "-ngl", 0],
     ...["-np", slots, "-c", slots * contextTokens, "--cache-ram", 0, "--log-disable"],
     // Or the system may page a peer's weights out while it waits for its turn.
-    "--mlock",
+    ...help.includes("--load-mode") ? ["--load-mode", "mmap+mlock"] : ["--mlock"],
     ...["--host", "127.0.0.1", "--port", port, ...moreArgs],
   ].map(String);
   const streams = { stdin: "null", stdout: "null", stderr: "piped" } as const;
