@@ -20,8 +20,16 @@ const TASKS = {
     prompt(training: Question[]): Prompt {
       const labels = [...new Set(training.map(({ answer }) => answer))].sort();
       return {
-        system: "You sort the messages of a bank's customers. Answer each message with the one " +
-          `intent from this list that fits it best:\n${labels.join("\n")}`,
+        system: [
+          "You sort the messages of a bank's customers by intent. The intents are:",
+          labels.join(", "),
+          "",
+          "Answer with the intent that fits the message best, in quotes. For example:",
+          'How old must I be to open an account? -> "age_limit"',
+          'The cash machine kept my card. -> "card_swallowed"',
+          'Why was I billed two times for one coffee? -> "transaction_charged_twice"',
+          'I want a new PIN. -> "change_pin"',
+        ].join("\n"),
         // A bare string takes the fewest tokens.
         schema: { type: "string", enum: labels },
         shown: sampleOf(training, 8).map((row) => ({ ...row, answer: JSON.stringify(row.answer) })),
