@@ -1,10 +1,10 @@
 // Parts a user's examples into rows to train on, rows to choose by, and rows to report on.
 import { InputError } from "../base/errors.ts";
 import { isJsonObject } from "../base/exact_json.ts";
-import { digest } from "../base/files.ts";
+import { mixBits } from "../base/random.ts";
 import { textOf } from "../model/example_layout.ts";
 import type { Example } from "../model/examples.ts";
-import { answerReader } from "./answers.ts";
+import { answerReader, structureOf } from "./answers.ts";
 import { OPEN } from "./targets.ts";
 import type { Task } from "./task.ts";
 
@@ -20,6 +20,8 @@ export interface Split<Row> {
   report: Row[];
   /** The further rows with a held-out message. It is scored once, and never trained on. */
   repeats: Row[];
+  /** Those of all parts whose very conversation has another answer in another row. */
+  conflicting: Row[];
 }
 
 /**
@@ -30,7 +32,7 @@ export function splitExamples<Row extends Example>(
   rows: readonly Row[],
   { seed, labelsOf = () => [] }: { seed: number; labelsOf?: LabelReader },
 ): Split<Row> {
-  const groups = inSeededOrder([...Map.groupBy(rows, plainMessage)], ([text]) => [seed, text])
+  const groups = inSeededOrder([...Map.groupBy(rows, plainMessage)], seed, ([text]) => text)
     .map(([, group]) => group);
   if (groups.length < LEAST_MESSAGES) {
     throw new InputError(
@@ -45,7 +47,8 @@ export function splitExamples<Row extends Example>(
   for (const label of labels.flat()) inTraining.set(label, (inTraining.get(label) ?? 0) + 1);
 
   const wanted = 2 * heldOutRows(groups.length);
-  const shuffled = (some: Row[]) => inSeededOrder(some, (row) => [seed, row.messages, row.answer]);
+  const shuffled = (some: Row[]) =>
+    inSeededOrder(some, seed, (row) => conversationOf(row) + row.answer);
   const held: Row[][] = [];
   const training = groups.flatMap((group, at) => {
     if (held.length === wanted || labels[at].some((label) => inTraining.get(label) === 1)) {
@@ -65,20 +68,8 @@ export function splitExamples<Row extends Example>(
     choice: held.filter((_, at) => at % 2 === 1).map(([row]) => row),
     report: held.filter((_, at) => at % 2 === 0).map(([row]) => row),
     repeats: held.flatMap((group) => group.slice(1)),
+    conflicting: groups.flatMap(conflictsIn),
   };
-}
-
-/** The rows whose very conversation has another answer in another row, in the file's order. */
-export function conflictingRows<Row extends Example>(rows: readonly Row[]): Row[] {
-  const answerOf = ({ expected = [] }: Row) =>
-    JSON.stringify(Array.isArray(expected) ? expected : Object.entries(expected).sort());
-  const groups = Map.groupBy(
-    rows,
-    ({ messages }) => digest(messages.map(({ content }) => content.trim())),
-  );
-  return [...groups.values()]
-    .filter((group) => group.length > 1 && new Set(group.map(answerOf)).size > 1)
-    .flat().sort((a, b) => a.line - b.line);
 }
 
 /** What an answer picks from closed sets. A label in a field is given as `field: label`. */
@@ -95,7 +86,9 @@ export function labelReader(task: Task): LabelReader {
         ));
   const read = answerReader(task);
   return (row) => {
-    const whole = fields.length ? read(row) : undefined;
+    if (!fields.length) return [];
+    // The task may have been inferred from other rows, which lack this one's label.
+    const whole = read(row) ?? structureOf(row.answer!) ?? row.answer;
     return fields.flatMap(({ path, separator }) => {
       const value = path.reduce((part, key) => isJsonObject(part) ? part[key] : undefined, whole);
       const items = separator ? textOf(value).split(separator) : [value].flat();
@@ -103,6 +96,18 @@ export function labelReader(task: Task): LabelReader {
         .map((label) => path.length ? `${path.join(".")}: ${label}` : label);
     });
   };
+}
+
+function conflictsIn<Row extends Example>(group: Row[]): Row[] {
+  if (group.length === 1) return [];
+  const answerOf = ({ expected = [] }: Row) =>
+    JSON.stringify(Array.isArray(expected) ? expected : Object.entries(expected).sort());
+  return [...Map.groupBy(group, conversationOf).values()]
+    .filter((same) => new Set(same.map(answerOf)).size > 1).flat();
+}
+
+function conversationOf({ messages }: Example): string {
+  return messages.map(({ content }) => content.trim()).join("\n");
 }
 
 function heldOutRows(messages: number): number {
@@ -116,8 +121,17 @@ function plainMessage({ messages }: Example): string {
   return text.normalize("NFKC").toLowerCase().replace(/[\p{P}\p{Cf}\s]/gu, "");
 }
 
-function inSeededOrder<T>(items: readonly T[], keyOf: (item: T) => unknown): T[] {
-  // Of a hash, 52 bits fit in a number, which sorts far faster than a text.
-  return items.map((item) => ({ item, rank: parseInt(digest(keyOf(item)).slice(0, 13), 16) }))
-    .sort((a, b) => a.rank - b.rank).map(({ item }) => item);
+function inSeededOrder<T>(items: readonly T[], seed: number, keyOf: (item: T) => string): T[] {
+  const ranks = Float64Array.from(items, (item) => hashOf(keyOf(item), seed));
+  return [...items.keys()].sort((a, b) => ranks[a] - ranks[b]).map((at) => items[at]);
+}
+
+/** Of 53 bits. For a million short texts it is several times as quick as a digest. */
+function hashOf(text: string, seed: number): number {
+  let [low, high] = [mixBits(seed), mixBits(~seed)];
+  for (let at = 0; at < text.length; at++) {
+    low = mixBits(low ^ text.charCodeAt(at));
+    high = mixBits(high + low);
+  }
+  return (high >>> 11) * 2 ** 32 + (low >>> 0);
 }

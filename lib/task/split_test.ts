@@ -3,7 +3,7 @@ import { seededRandom } from "../base/random.ts";
 import { shuffled } from "../math/stats.ts";
 import { answerOf } from "../model/examples.ts";
 import { inferTask } from "./infer.ts";
-import { conflictingRows, labelReader, splitExamples } from "./split.ts";
+import { labelReader, splitExamples } from "./split.ts";
 
 const rowsOf = (pairs: [string, unknown][]) =>
   pairs.map(([content, answer], at) => (
@@ -75,5 +75,8 @@ Deno.test("rows conflict if one message has two answers, whatever the order of t
     ["b", "no"],
     ["B?", "maybe"],
   ]);
-  assert.deepEqual(conflictingRows(rows).map(({ line }) => line), [2, 4]);
+  assert.deepEqual(
+    splitExamples([...rows, ...numbered(30)], { seed: 0 }).conflicting.map(({ line }) => line),
+    [2, 4],
+  );
 });

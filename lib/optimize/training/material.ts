@@ -7,13 +7,7 @@ import { grader, type Question } from "../../measure/grading.ts";
 import { exampleOptionsOf, readSchema } from "../../model/example_options.ts";
 import { readExamples } from "../../model/examples.ts";
 import { type InferredTask, inferTask } from "../../task/infer.ts";
-import {
-  conflictingRows,
-  type LabelReader,
-  labelReader,
-  type Split,
-  splitExamples,
-} from "../../task/split.ts";
+import { type LabelReader, labelReader, type Split, splitExamples } from "../../task/split.ts";
 import { answerWithTeacher, type Teaching } from "../../teach/teacher.ts";
 import { targetName } from "../target.ts";
 import type { CourseOptions } from "./options.ts";
@@ -21,11 +15,14 @@ import type { ExampleCounts, NamedRows } from "./result.ts";
 
 const NAMED_LINES = 100;
 const SHOWN_LINES = 10;
+/** Enough to tell which fields are labels, for the split. */
+const SURVEYED_ROWS = 20_000;
+const HASHED_ROWS = 256;
 /** Of the time that there is. */
 const TEACHER_SHARE = 0.5;
 const OR_A_TEACHER = "--teacher has a larger model answer the rows that have no answer";
 
-export interface Material extends Omit<Split<Question>, "repeats"> {
+export interface Material extends Omit<Split<Question>, "repeats" | "conflicting"> {
   /** Follows the rows and their split, the schema and the seed. */
   id: string;
   seed: number;
@@ -59,11 +56,13 @@ export async function readMaterial(options: CourseOptions, deadlineMs: number): 
   });
   const unanswered = examples.flatMap(({ expected, line }) => expected ? [] : line);
   // A client sends only its message, so a row's own settings have no part in this.
-  const rows = examples.filter((row): row is Question => !!row.expected)
-    .map((row) => ({ ...row, rest: {} }));
+  const rest = {};
+  const rows = examples.filter((row): row is Question => !!row.expected);
+  for (const row of rows) row.rest = rest;
 
   const inferring = { schema, system: reading.system };
-  const { encoder, decoder } = inferTask(rows, inferring);
+  const step = Math.ceil(rows.length / SURVEYED_ROWS);
+  const { encoder, decoder } = inferTask(rows.filter((_, at) => at % step === 0), inferring);
   const labelsOf = labelReader(encoder ?? decoder);
   const leftOut = [
     ...describeRows(blank, "Left out for having no message"),
@@ -77,7 +76,7 @@ export async function readMaterial(options: CourseOptions, deadlineMs: number): 
       [messageOf(error), ...leftOut, ...unanswered.length ? [OR_A_TEACHER] : []].join(". "),
     );
   }
-  const { repeats, ...split } = parts;
+  const { repeats, conflicting, ...split } = parts;
   const { training, choice, report } = split;
   // What cannot be graded is refused before the training.
   grader([...choice, ...report], schema);
@@ -88,10 +87,12 @@ export async function readMaterial(options: CourseOptions, deadlineMs: number): 
       `choose by and ${report.length} to report on`,
   );
 
-  const conflicts = conflictingRows(rows).map(({ line }) => line);
+  const conflicts = conflicting.map(({ line }) => line);
   const hash = createHash("sha256").update(JSON.stringify([seed, schema, choice.length]));
-  for (const { messages, answer, expected } of [training, choice, report].flat()) {
-    hash.update(JSON.stringify([messages, answer, expected]));
+  const all = [training, choice, report].flat();
+  for (let at = 0; at < all.length; at += HASHED_ROWS) {
+    const some = all.slice(at, at + HASHED_ROWS);
+    hash.update(JSON.stringify(some.map((row) => [row.messages, row.answer, row.expected])));
   }
   return {
     ...split,

@@ -2,8 +2,8 @@
 import type { StudentKind } from "../../task/task.ts";
 
 const CLOSING = { share: 0.25, mostMs: { encoder: 45_000, decoder: 150_000 } };
-/** To store the result and draw its page. */
-const LAST_MS = 2000;
+/** For the program to start, to store the result, and to draw its page. */
+const LAST_MS = 3000;
 
 /** Its moments are as `Date.now()` gives them, and infinite where there is no limit. */
 export class Schedule {
