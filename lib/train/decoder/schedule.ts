@@ -9,7 +9,7 @@ const ADAPTER = { parameters: 1e9, rank: 16, rateFactor: 5 };
 /** The peak rate for a model of this width, as a share of its weights' root mean square. */
 const RATE = { share: 0.0022, width: 576 };
 /** From so many steps in an epoch on, one is enough. A quarter of the rows are read twice as often. */
-const ONE_EPOCH_STEPS = 640;
+const ONE_EPOCH_STEPS = 400;
 const MOST_EPOCHS = 5;
 /** For the whole model, unless a deadline says how much time there is; and for healing a cut. */
 const MOST_TOKENS = { whole: 1e6, healing: 4e5 };
@@ -18,7 +18,7 @@ const SERIES = [0, 0.42, 0.58, 0.7];
 /** One cut leaves at least this share. */
 const LEAST_KEPT = 0.7;
 /** Healing, as a share of the whole model's steps: between cuts, and before a student is given. */
-const HEALING = { between: 0.25, firstPruned: 1.25, later: 0.6 };
+const HEALING = { between: 0.25, firstPruned: 1.3, later: 0.5 };
 
 export interface Stage {
   /** The share of the start model's block weights that is gone. */
