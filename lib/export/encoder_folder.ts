@@ -26,7 +26,7 @@ export async function writeEncoderFolder(variant: Variant, folder: string): Prom
   const { states, mask } = addEncoder(graph, file, shape);
   const addHead = (output: string, head: string, input: () => string, axes: string[]) => {
     const [weight, bias] = [heads[`${head}.weight`], heads[`${head}.bias`]];
-    if (!weight?.values.length) return;
+    if (!weight) return;
     const [matrix, offsets] = [weight, bias].map(({ dims, values }) =>
       graph.constant("float32", dims, values)
     );
