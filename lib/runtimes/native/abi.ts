@@ -7,7 +7,7 @@ export const PAGE_TOKENS = 32;
 export const PASS_TOKENS = 64;
 export const MAX_HEAD_WIDTH = 256;
 export const MAX_ENCODER_HEAD_WIDTH = 128;
-/** The most tokens of a run of `attend_sequences`. */
+/** The most tokens of a `QueryRun`. */
 export const ENCODER_QUERIES = 66;
 /** The type of the matrices of kernels/bounded.c, and the columns of one of their blocks. */
 export const BOUNDED = -1;
@@ -48,8 +48,8 @@ export const FUNCTIONS = {
   multiply: ON_ROWS,
   normalize: ON_ROWS,
   attend: ON_ROWS,
-  attend_sequences: {
-    parameters: ["pointer", "buffer", "buffer", "buffer", "buffer", "i32"],
+  encode: {
+    parameters: ["pointer", "buffer", "buffer", "buffer", "i32"],
     result: "void",
   },
 } as const;
@@ -101,4 +101,29 @@ export const ATTENTION = struct({
   pages: "pointer",
 });
 
-export const ENCODER_ATTENTION = struct({ heads: "i64", head_width: "i64", score_scale: "f32" });
+export const ENCODER_LAYER = struct({
+  project: "pointer",
+  merge: "pointer",
+  up: "pointer",
+  down: "pointer",
+  attention_norm: "pointer",
+  mlp_norm: "pointer",
+  heads: "i64",
+  head_width: "i64",
+});
+
+export const ENCODER = struct({
+  first_norm: "pointer",
+  layers: "pointer",
+  layer_count: "i64",
+  alone: "pointer",
+});
+
+export const SHARE = struct({
+  states: "pointer",
+  qkv: "pointer",
+  mixed: "pointer",
+  mlp: "pointer",
+  blocks: "pointer",
+  runs: "pointer",
+});

@@ -2,13 +2,15 @@
 // other native code, so that it also runs under an emulator and the sanitizers.
 import assert from "node:assert/strict";
 import { seededRandom } from "../../base/random.ts";
+import { encoderTensors } from "../../model/encoder.ts";
 import { ggmlType } from "../gguf/types.ts";
 import { PASS_TOKENS, WEIGHT_TYPES } from "./abi.ts";
 import { PagedCache } from "./cache.ts";
+import { planEncoderPass } from "./encoder_plan.ts";
 import { loadLibrary, runnablePaths } from "./library.ts";
 import { boundedCopies } from "./bounded.ts";
 import { Matrix } from "./matrix.ts";
-import { attention, normalization, product, sequenceAttention } from "./operations.ts";
+import { attention, normalization, product } from "./operations.ts";
 import { filledMatrix, randomFloats, randomWeights, rowsOf, TightWorkspace } from "./testing.ts";
 
 const dot = (a, b) => a.reduce((sum, value, i) => sum + value * b[i], 0);
@@ -190,29 +192,79 @@ for (const path of await runnablePaths()) {
     }
   });
 
-  Deno.test(`${path}: attention over whole sequences matches the formula`, () => {
+  Deno.test(`${path}: an encoder's pass matches the formula, and is the same on any threads`, () => {
     const { random, upTo } = dice(6);
-    for (const headWidth of [2, 18, 32, 40, 128]) {
-      using workspace = new TightWorkspace(library, upTo(3));
-      const [heads, lengths] = [upTo(3), [upTo(40), 1, headWidth === 18 ? 290 : upTo(70)]];
-      const [width, total] = [heads * headWidth, lengths.reduce((a, b) => a + b)];
-      const qkv = randomFloats(3 * width * total, random).map((value) => 2 * value);
-      const output = new Float32Array(width * total);
-      sequenceAttention(workspace, heads, headWidth)(qkv, output, lengths);
-      const headAt = (token, head) => [...rowAt(rowAt(qkv, 3 * width, token), headWidth, head)];
-      let first = 0;
-      for (const length of lengths) {
-        const seen = Array.from({ length }, () => first++);
-        for (const token of [seen[0], seen.at(-1)]) {
-          const expected = [...Array(heads).keys()].flatMap((head) => {
-            const query = headAt(token, head).map((value) => value / Math.sqrt(headWidth));
-            const odds = seen.map((t) => Math.exp(dot(query, headAt(t, heads + head))));
-            const values = seen.map((t) => headAt(t, 2 * heads + head));
-            const sum = odds.reduce((a, b) => a + b);
-            return query.map((_, i) => dot(odds, values.map((value) => value[i])) / sum);
-          });
-          assertNear(rowAt(output, width, token), expected, 1e-5, `width ${headWidth}`);
-        }
+    for (const headWidth of [2, 18, 32, 128]) {
+      const [heads, width, mlpWidth] = [upTo(2), 3 + upTo(20), upTo(40)];
+      const lengths = headWidth === 18 ? [290, 1] : [66 + upTo(4), 35, 1, 33];
+      const sizes = { vocabSize: 9, positions: 290, tokenTypes: 2, width, headWidth };
+      const layers = [{ heads, mlpWidth }];
+      const shape = { ...sizes, normEpsilon: 0.01, activation: "gelu_tanh", layers };
+      const tensors = Object.fromEntries(
+        encoderTensors(shape).map(({ name, dims }) => [
+          name,
+          randomFloats(dims[0] * (dims[1] ?? 1), random),
+        ]),
+      );
+      const sequences = lengths.map((length) => ({
+        tokens: Array.from({ length }, () => upTo(9) - 1),
+        types: Array.from({ length }, () => upTo(2) - 1),
+      }));
+      const run = (threads) => {
+        using workspace = new TightWorkspace(library, threads);
+        using alone = new TightWorkspace(library, 1);
+        const weights = {
+          isQuantized: () => false,
+          vector: ({ name }) => tensors[name],
+          matrix: ({ name, dims }, bias) => {
+            const stored = new Uint8Array(tensors[name].buffer);
+            return filledMatrix(workspace, ggmlType("F32"), stored, dims[1], tensors[bias?.name]);
+          },
+        };
+        const room = { threads, alone: alone.pool, mostTokens: lengths.reduce((a, b) => a + b) };
+        const forward = planEncoderPass(shape, weights, workspace, room);
+        assert.throws(() => forward([...sequences, sequences[1]]), RangeError);
+        return forward(sequences).map((states) => states.slice());
+      };
+      // Two threads take a share of these sequences each, and three split each operation.
+      const states = run(1);
+      for (const threads of [2, 3]) assert.deepEqual(run(threads), states);
+
+      const add = (...rows) => [...rows[0]].map((_, i) => rows.reduce((a, row) => a + row[i], 0));
+      const own = (module) => ({
+        weight: tensors[`${module}.weight`],
+        bias: tensors[`${module}.bias`],
+      });
+      const norm = (x, module) => normed(x, { ...own(module), epsilon: 0.01, centers: true });
+      const linear = (x, module) => {
+        const { weight, bias } = own(`blk.0.${module}`);
+        return [...bias].map((value, i) => value + dot(x, rowAt(weight, x.length, i)));
+      };
+      for (const [at, { tokens, types }] of sequences.entries()) {
+        const inputs = tokens.map((token, place) => {
+          const rows = Object.entries({
+            token_embd: token,
+            position_embd: place,
+            token_types: types[place],
+          })
+            .map(([table, row]) => rowAt(own(table).weight, width, row));
+          return norm(add(...rows), "token_embd_norm");
+        });
+        const [keys, values] = ["attn_k", "attn_v"].map((part) =>
+          inputs.map((x) => linear(x, part))
+        );
+        const queries = linear(inputs.at(-1), "attn_q");
+        const mixed = [...Array(heads).keys()].flatMap((head) => {
+          const part = (row) => row.slice(head * headWidth, (head + 1) * headWidth);
+          const scores = keys.map((key) => dot(part(queries), part(key)) / Math.sqrt(headWidth));
+          const odds = scores.map((score) => Math.exp(score - Math.max(...scores)));
+          const total = odds.reduce((a, b) => a + b);
+          return add(...values.map((row, t) => part(row).map((value) => value * odds[t] / total)));
+        });
+        const x = norm(add(inputs.at(-1), linear(mixed, "attn_output")), "blk.0.attn_output_norm");
+        const update = linear(linear(x, "ffn_up").map(ACTIVATIONS.gelu), "ffn_down");
+        const expected = norm(add(x, update), "blk.0.layer_output_norm");
+        assertNear(states[at].subarray(-width), expected, 1e-4, `width ${headWidth}`);
       }
     }
   });
@@ -329,8 +381,6 @@ Deno.test("sizes that do not fit are refused before native code sees them", () =
       () => product(workspace, [matrix, new Matrix(workspace, q4, 40, 32)]),
       () => product(workspace, [matrix], { gate: new Matrix(workspace, q4, 39, 64) }),
       () => product(workspace, [matrix, ...boundedCopies(workspace, [{ matrix }])]),
-      () => sequenceAttention(workspace, 1, 130),
-      () => sequenceAttention(workspace, 1, 2)(floats(18), floats(6), [2, 2]),
       () => attention(workspace, layer(258), options),
       () => attention(workspace, layer(8), { ...options, heads: 3 }),
       () => attention(workspace, layer(8), { ...options, rotation }),

@@ -5,9 +5,6 @@ import {
   ACTIVATIONS,
   ATTENTION,
   BOUNDED_COLUMNS,
-  ENCODER_ATTENTION,
-  ENCODER_QUERIES,
-  MAX_ENCODER_HEAD_WIDTH,
   MAX_HEAD_WIDTH,
   MAX_SIDE,
   NORM,
@@ -50,28 +47,42 @@ export interface ProductOptions {
 export function product(
   workspace: Workspace,
   matrices: Factor[],
-  { gate, activation = "none", adds = false }: ProductOptions = {},
+  options?: ProductOptions,
 ): Operation {
+  const rows = matrices.reduce((sum, matrix) => sum + matrix.rows, 0);
+  const struct = productStruct(workspace, matrices, options);
+  return operation(workspace, "multiply", struct, matrices[0].columns, rows);
+}
+
+/** The room that a product needs for its rounded inputs. */
+export function roundedInputBytes(columns: number): number {
+  return PASS_TOKENS * alignUp(columns, BOUNDED_COLUMNS) * ROUNDED_INPUT_BYTES;
+}
+
+export function productStruct(
+  workspace: Workspace,
+  matrices: Factor[],
+  { gate, activation = "none", adds = false }: ProductOptions = {},
+): Uint8Array {
   const { columns, inputFactors } = matrices[0];
   const all: Factor[] = gate ? [...matrices, gate] : matrices;
-  const rows = matrices.reduce((sum, matrix) => sum + matrix.rows, 0);
   check(
     all.every((m) => m.columns === columns && m.inputFactors === inputFactors),
     "unequal inputs",
   );
-  check(!gate || (matrices.length === 1 && gate.rows === rows), "a gate of another shape");
-  const struct = PRODUCT.fill({
+  check(
+    !gate || (matrices.length === 1 && gate.rows === matrices[0].rows),
+    "a gate of another shape",
+  );
+  return PRODUCT.fill({
     matrices: workspace.hold(new Uint8Array(Buffer.concat(matrices.map(({ struct }) => struct)))),
     count: matrices.length,
     gate: workspace.hold(gate?.struct),
     activation: ACTIVATIONS[activation],
     adds,
     input_factors: workspace.hold(inputFactors),
-    blocks: workspace.scratch(
-      PASS_TOKENS * alignUp(columns, BOUNDED_COLUMNS) * ROUNDED_INPUT_BYTES,
-    ),
+    blocks: workspace.scratch(roundedInputBytes(columns)),
   });
-  return operation(workspace, "multiply", struct, columns, rows);
 }
 
 export interface Norm {
@@ -82,7 +93,11 @@ export interface Norm {
   centers: boolean;
 }
 
-function normStruct(workspace: Workspace, { weight, bias, ...rest }: Norm, adds = false) {
+export function normStruct(
+  workspace: Workspace,
+  { weight, bias, ...rest }: Norm,
+  adds = false,
+): Uint8Array {
   check((bias ?? weight).length === weight.length, "a norm whose bias has another length");
   const pointers = { weight: workspace.hold(weight), bias: workspace.hold(bias) };
   return NORM.fill({ ...pointers, ...rest, width: weight.length, adds });
@@ -133,29 +148,4 @@ export function attention(
   });
   const widths = [(heads + 2 * kvHeads) * headWidth, heads * headWidth] as const;
   return operation(workspace, "attend", struct, ...widths);
-}
-
-/** Every token attends to its whole sequence. The rows are those of sequences of these lengths. */
-export function sequenceAttention(
-  workspace: Workspace,
-  heads: number,
-  headWidth: number,
-): (qkv: Rows, output: Rows, lengths: readonly number[]) => void {
-  check(isCount(headWidth, MAX_ENCODER_HEAD_WIDTH), `heads of width ${headWidth}`);
-  check(isCount(heads, MAX_SIDE / headWidth), `${heads} heads`);
-  const fields = { heads, head_width: headWidth, score_scale: headWidth ** -0.5 };
-  const [struct, { library, pool }] = [ENCODER_ATTENTION.fill(fields), workspace];
-  return (qkv, output, lengths) => {
-    const room = Math.min(qkv.length / 3, output.length) / (heads * headWidth);
-    const runs: number[] = [];
-    let start = 0;
-    for (const length of lengths) {
-      if (!isCount(length, room - start)) check(false, `${length} tokens from ${start} of ${room}`);
-      for (let first = 0; first < length; first += ENCODER_QUERIES) {
-        runs.push(start + first, Math.min(ENCODER_QUERIES, length - first), start, length);
-      }
-      start += length;
-    }
-    library.attend_sequences(pool, struct, qkv, output, new Int32Array(runs), runs.length / 4);
-  };
 }

@@ -24,6 +24,10 @@ export class WeightLoader implements Disposable {
     private readonly places: ReadonlyMap<string, TensorPlace>,
   ) {}
 
+  isQuantized({ name }: Spec): boolean {
+    return this.places.get(name)!.type.blockSize > 1;
+  }
+
   /** Takes one that is stored in F32. */
   vector({ name }: Spec): Float32Array {
     const place = this.places.get(name)!;

@@ -5,18 +5,13 @@
 // The queries that share one such copy.
 #define ENCODER_QUERIES 66
 
-typedef struct {
-  int64_t heads, head_width;
-  float score_scale;
-} EncoderAttention;
-
 // Some tokens of a pass, and the sequence that they are part of.
 typedef struct {
   Run queries, sequence;
 } QueryRun;
 
 typedef struct {
-  const EncoderAttention *attention;
+  int heads, head_width;
   // A row is a token's queries, keys and values.
   const float *qkv;
   float *output;
@@ -25,10 +20,11 @@ typedef struct {
 
 static void attend_whole_sequence(const void *task, int index) {
   const EncoderAttentionCall *call = task;
-  const EncoderAttention *a = call->attention;
-  Run run = call->runs[index / a->heads].queries, sequence = call->runs[index / a->heads].sequence;
-  int width = a->head_width, padded = tile_count(width) * TILE_ROWS, head = index % a->heads;
-  int64_t all_heads = a->heads * width, stride = 3 * all_heads;
+  Run run = call->runs[index / call->heads].queries,
+      sequence = call->runs[index / call->heads].sequence;
+  int width = call->head_width, padded = tile_count(width) * TILE_ROWS, head = index % call->heads;
+  int64_t all_heads = call->heads * width, stride = 3 * all_heads;
+  float scale = 1 / sqrtf(width);
   const float *queries = call->qkv + run.first * stride + head * width;
 
   _Alignas(LINE_BYTES) float keys[MAX_ENCODER_HEAD_WIDTH][TILE_ROWS];
@@ -46,8 +42,7 @@ static void attend_whole_sequence(const void *task, int index) {
     for (int first = 0; first < count; first += TILE_ROWS) {
       if (count - first < TILE_ROWS) memset(keys, 0, width * sizeof keys[0]);
       for (int k = 0; k < MIN(TILE_ROWS, count - first); k++) {
-        for (int i = 0; i < width; i++)
-          keys[i][k] = span[(first + k) * stride + i] * a->score_scale;
+        for (int i = 0; i < width; i++) keys[i][k] = span[(first + k) * stride + i] * scale;
       }
       const uint8_t *tile = (const uint8_t *)keys;
       FloatProduct product = {tile, width, tile, queries, stride, scores + first, places};
@@ -83,8 +78,8 @@ static void attend_whole_sequence(const void *task, int index) {
   }
 }
 
-EXPORT void attend_sequences(Pool *pool, const EncoderAttention *attention, const float *qkv,
-                             float *output, const QueryRun *runs, int run_count) {
-  EncoderAttentionCall call = {attention, qkv, output, runs};
-  in_parallel(pool, run_count * attention->heads, attend_whole_sequence, &call);
+static void attend_sequences(Pool *pool, int heads, int head_width, const float *qkv, float *output,
+                             const QueryRun *runs, int run_count) {
+  EncoderAttentionCall call = {heads, head_width, qkv, output, runs};
+  in_parallel(pool, run_count * heads, attend_whole_sequence, &call);
 }

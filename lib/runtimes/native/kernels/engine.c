@@ -1,5 +1,5 @@
 // The kernels of Lathe's engine, compiled as one unit. TypeScript checks every size, owns every
-// buffer and decides the order of the calls: nothing here knows a model.
+// buffer and decides the order of a decoder's calls: only encoder.c knows a model.
 #include "../../../math/system.h"
 #include "vector.h"
 #include "layout.h"
@@ -12,5 +12,6 @@
 #include "norm.c"
 #include "attention.c"
 #include "encoder_attention.c"
+#include "encoder.c"
 
 EXPORT const char *vector_path(void) { return VECTOR_PATH; }
