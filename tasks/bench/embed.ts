@@ -14,12 +14,14 @@ import { startServer } from "./shared/serving_client.ts";
 
 /** Each text has from half as many words to half as many again. */
 const TESTS = {
-  "8 clients, a short message each": { words: 12, texts: 256, clients: 8, batch: 1 },
-  "1 client, 32 short messages a request": { words: 12, texts: 256, clients: 1, batch: 32 },
-  "1 client, 32 passages a request": { words: 100, texts: 32, clients: 1, batch: 32 },
+  "8 clients, a short message each": { words: 12, texts: 128, clients: 8, batch: 1 },
+  "1 client, 32 short messages a request": { words: 12, texts: 128, clients: 1, batch: 32 },
+  "1 client, 16 passages a request": { words: 100, texts: 16, clients: 1, batch: 16 },
 };
 /** Longer than any side's threads spin. */
-const PAUSE_MS = 150;
+const PAUSE_MS = 60;
+/** Until its JavaScript has been compiled, a server takes twice as long over a request. */
+const WARMING_REQUESTS = 1000;
 
 export default benchCommand(
   "embed",
@@ -52,6 +54,7 @@ export default benchCommand(
     }
     if (flags.onnx) field.push(...await onnxRuntime(flags.onnx, own, threads));
 
+    await field[0].embed(Array(WARMING_REQUESTS).fill(""), { clients: 8, batch: 1 });
     const rows = [];
     for (const [test, load] of Object.entries(TESTS)) {
       const texts = textsOf(load);
@@ -80,6 +83,13 @@ export default benchCommand(
         setting: setting ?? null,
         texts_per_s: rounded(median(speeds), 3),
         texts_per_s_range: [Math.min(...speeds), Math.max(...speeds)].map((s) => rounded(s, 3)),
+        // By Lathe's side: the median over the rounds of its speed over this one's.
+        lathe_times: Object.fromEntries(
+          turns.slice(0, 2).map((lathe) => [
+            lathe.name,
+            rounded(median(speeds.map((speed, round) => lathe.speeds[round] / speed)), 3),
+          ]),
+        ),
         least_cosine: rounded(Math.min(...cosines), 4),
       })));
     }
