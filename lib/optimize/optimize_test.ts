@@ -176,6 +176,6 @@ Deno.test("a choice stored in format 1 still opens, and a newer format is refuse
     fileURLToPath(new URL("testdata/choice_v1.json", import.meta.url)),
   );
   assert.ok(choice.measured.decode_ms_per_token > 0 && choice.settings.threads > 0);
-  await Deno.writeTextFile(join(home.path, "choice.json"), '{"format": 2}');
-  await assert.rejects(lastChoice(), /result format 2.*upgrade Lathe/);
+  await Deno.writeTextFile(join(home.path, "choice.json"), '{"format": 3}');
+  await assert.rejects(lastChoice(), /result format 3.*upgrade Lathe/);
 });

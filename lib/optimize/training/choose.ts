@@ -4,7 +4,7 @@ import { accuracyOf, wilson } from "../../measure/accuracy.ts";
 import type { Scored } from "./result.ts";
 
 /** What the default choice may lose against the best. */
-export const TOLERANCE = 0.01;
+const TOLERANCE = 0.01;
 
 export interface Contender {
   /** Students of one model come largest first. */

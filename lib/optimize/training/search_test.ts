@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
+import { fileURLToPath } from "node:url";
 import { homePath } from "../../base/paths.ts";
 import { seededRandom } from "../../base/random.ts";
 import { tempHome, withEnv } from "../../base/testing.ts";
@@ -12,7 +13,10 @@ import { serve } from "../../jobs/serve.ts";
 import { tinyEncoder } from "../../model/encoder_testing.ts";
 import { writeSyntheticCheckpoint } from "../../model/synthetic.ts";
 import { TINY_CONFIGS } from "../../model/testing.ts";
-import { lastChoice } from "../choice.ts";
+import { renderPage } from "../../report/page.ts";
+import { trainingPage } from "../../report/training_page.ts";
+import { lastChoice, readResult } from "../choice.ts";
+import { targetOf } from "../target.ts";
 
 const TEAMS = { aaa: "billing", mmm: "shipping", zzz: "<b>access</b>" };
 
@@ -104,4 +108,12 @@ Deno.test("options that would be ignored with examples, or without them, are ref
     [() => compile("a/b", { seed: 1 }), /--seed needs --examples/],
   ];
   for (const [run, message] of refusals) await assert.rejects(run, { name: "InputError", message });
+});
+
+Deno.test("a choice stored in format 2 still gives its settings and its page", async () => {
+  const result = await readResult(
+    fileURLToPath(new URL("../testdata/choice_v2.json", import.meta.url)),
+  );
+  assert.equal(targetOf(result).serving.concurrency, 8);
+  assert.match(await renderPage(trainingPage(result)), /right answer to 100.0% of 13 rows/);
 });
