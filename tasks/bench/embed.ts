@@ -60,11 +60,11 @@ export default benchCommand(
       const texts = textsOf(load);
       const reference = await inProcess(exact)(texts, load);
       const tokens = await Promise.all(texts.map((text) => own.tokenize(text)));
-      const turns = [];
+      const turns: (Contender & { cosines: number[]; speeds: number[] })[] = [];
       for (const contender of field) {
         const vectors = await contender.embed(texts, load);
         const cosines = vectors.map((vector, at) => cosine(vector, reference[at]));
-        turns.push({ ...contender, cosines, speeds: [] as number[] });
+        turns.push({ ...contender, cosines, speeds: [] });
       }
       for (let round = 0; round < flags.rounds; round++) {
         for (const { embed, speeds } of round % 2 ? turns.toReversed() : turns) {
