@@ -30,7 +30,8 @@ import { isVariantPath, type Recipe, type Variant, type Wanted } from "./variant
 
 /** Raise it when the same course comes to give other weights. */
 const TRAINING_VERSION = 1;
-const DEFAULT_PRECISION = "q8";
+/** With AVX2 its products are 1.4 times as fast as those of q8, and nearly as fast as those of q4. */
+const DEFAULT_PRECISION = "q5";
 const CALIBRATION_TOKENS = 4096;
 /** The training rows that show how long answers are, and which tokens they need. */
 const SURVEYED_ROWS = 10_000;
