@@ -85,7 +85,7 @@ Deno.test("a trained encoder", async (t) => {
   await using server = await serve({ targets: [variant.path], port: 0, settings: { threads: 1 } });
   const client = new OpenAI({ baseURL: `${server.url}/v1`, apiKey: "none", maxRetries: 0 });
   const ask = (messages, more = {}) =>
-    client.chat.completions.create({ model: "tiny-bert", messages, ...more });
+    client.chat.completions.create({ model: "gpt-4o-mini", messages, ...more });
 
   await t.step("gives many clients at once the answers that it gives in process", async () => {
     const replies = await Promise.all(unseen.slice(0, 12).map(({ messages }) => ask(messages)));

@@ -11,7 +11,6 @@ import { textReader } from "../../task/reading.ts";
 import { examplesOf, SPACE_TOKENIZER } from "../../task/testing.ts";
 import { answerLoss } from "./loss.ts";
 import { trainingSet } from "./rows.ts";
-import { spanSwapper } from "./swap.ts";
 
 const name = (n) => `N${"aeiou"[n % 5]}${"bcdfghjklmnp"[n % 12]}`;
 const tags = (n) => ["urgent", "bug", "app"].filter((_, bit) => n >> bit & 1);
@@ -149,18 +148,4 @@ Deno.test("a row whose value is not in its message is named, and teaches its oth
     'warning: In 3 rows "who" is not in the message, and is not learnt: lines 2, 31, 60',
   ]);
   assert.deepEqual(set.rows[1].targets.map(Boolean), [true, false, true]);
-});
-
-Deno.test("swapped spans are marked where they now stand, and labels are not trusted then", async () => {
-  const { task, set } = await prepared((n) => [
-    `${name(n)} has ${7 ** (n % 9)} kg.`,
-    { weight: `${7 ** (n % 9)} kg`, who: name(n), heavy: n % 9 > 4 },
-  ]);
-  const [swap, random] = [spanSwapper(task.fields, set.rows, 1), seededRandom(3)];
-  for (const row of set.rows.slice(0, 10)) {
-    const { text, targets } = swap(row, random);
-    const [weight, who] = [1, 2].map((at) => text.slice(...targets[at].spans[0].range));
-    assert.notEqual(text, row.text);
-    assert.deepEqual([text, targets[3]], [`${who} has ${weight}.`, undefined]);
-  }
 });

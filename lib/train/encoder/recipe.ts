@@ -2,21 +2,17 @@
 import type { EncoderShape } from "../../model/encoder.ts";
 
 /** Raise it when a change gives other weights for the same course. */
-export const RECIPE_VERSION = 1;
+export const RECIPE_VERSION = 2;
 
 export interface EncoderRecipe {
   batchRows: number;
   epochs: number;
   learningRate: number;
-  /** Each layer learns at this share of the rate of the one above it. */
-  layerDecay: number;
   /** The heads' own rates. */
   pooledRate: number;
   tokenRate: number;
   dropout: number;
   smoothing: number;
-  /** The share of spans that are replaced by those of other rows. */
-  swapShare: number;
   /** A pruned stage's epochs, as a share of the first one's. */
   healingShare: number;
   /** Of the error against the larger stage's hidden states. */
@@ -29,17 +25,15 @@ function clamp(value: number, least: number, most: number): number {
 
 export function recipeFor(rows: number, tokens: number, { width }: EncoderShape): EncoderRecipe {
   return {
-    batchRows: clamp(2 ** Math.round(Math.log2(Math.sqrt(rows) / 3)), 8, 64),
+    batchRows: clamp(Math.round(Math.sqrt(rows) / 4), 8, 64),
     // Few rows must be seen often. Long ones teach more each time, and cost more.
     epochs: clamp(Math.min(4 * (8000 / rows) ** 0.4, Math.max(3, 2e6 / tokens)), 1, 20),
-    // Wider models take smaller steps: BERT-base gets the usual 5e-5.
-    learningRate: 2e-4 * Math.min(1, 384 / width) ** 2,
-    layerDecay: 1,
+    // Wider models take smaller steps: BERT-base gets about the usual 5e-5.
+    learningRate: 2.5e-4 * Math.min(1, 384 / width) ** 2,
     pooledRate: 1e-2,
     tokenRate: 2e-3,
-    dropout: 0,
+    dropout: 0.1,
     smoothing: 0.1,
-    swapShare: 0.3,
     healingShare: 0.4,
     teacherWeight: 4,
   };

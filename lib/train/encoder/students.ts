@@ -1,7 +1,6 @@
 // Trains an encoder for a task, and then smaller ones, each cut from the one before and taught by it.
 import { join } from "node:path";
 import { InputError } from "../../base/errors.ts";
-import { seededRandom } from "../../base/random.ts";
 import type { EncoderModel } from "../../model/encoder.ts";
 import type { EncoderTokenizer } from "../../model/encoder_tokenizer.ts";
 import type { Heads } from "../../task/heads.ts";
@@ -16,7 +15,6 @@ import { blockWeights, pruneEncoder } from "./prune.ts";
 import { type EncoderRecipe, recipeFor, stagesOf } from "./recipe.ts";
 import { type ReadRow, trainingSet } from "./rows.ts";
 import { startHeads } from "./start_heads.ts";
-import { spanSwapper } from "./swap.ts";
 
 const PASS_TOKENS = 1024;
 const RANKING_TOKENS = 8192;
@@ -52,14 +50,13 @@ export async function* encoderStudents(
   const set = await trainingSet(task, course.training, readText, after(READING_SHARE));
   if (!set.rows.length) throw new InputError("No row is left for an encoder to learn from");
   const recipe = { ...recipeFor(set.rows.length, set.tokens, start.shape), ...changes };
-  const { batchRows, learningRate, dropout, layerDecay } = recipe;
+  const { batchRows, learningRate, dropout } = recipe;
   const maxTokens = Math.max(PASS_TOKENS, set.longestTokens);
-  const swap = spanSwapper(fields, set.rows, recipe.swapShare);
   const open = (model: EncoderModel, heads: Heads) => {
     const rates = { pooled: recipe.pooledRate, tokens: recipe.tokenRate };
     const starts = (["pooled", "tokens"] as const).filter((name) => heads[name].bias.length)
       .map((name) => [name, { ...heads[name], rateFactor: rates[name] / learningRate }]);
-    const options = { seed, threads, maxTokens, dropout, layerDecay };
+    const options = { seed, threads, maxTokens, dropout };
     return openNetwork(model, { ...options, heads: Object.fromEntries(starts) });
   };
 
@@ -104,15 +101,7 @@ export async function* encoderStudents(
         checkpoint: join(course.checkpointFolder, `encoder-${stage}`),
         signal,
         async batch(step) {
-          const random = seededRandom(seed + 2 ** 32 * (stages.length * step + at + 1));
-          const rows = await Promise.all(
-            batchAt(step).map(async (row) => {
-              const swapped = await set.read(swap(set.rows[row], random));
-              return swapped && swapped.tokens <= maxTokens
-                ? swapped
-                : await set.read(set.rows[row]);
-            }),
-          );
+          const rows = await Promise.all(batchAt(step).map((row) => set.read(set.rows[row])));
           return await addGradient(student, fields, rows as ReadRow[], {
             maxTokens,
             smoothing: recipe.smoothing,
