@@ -11,6 +11,8 @@ const MAX_FRAMES = 100;
 const MAX_MISSED = 0.1;
 /** The same for labels that look like names of classes, of which few rows show many only once. */
 const MAX_MISSED_NAMES = 0.4;
+/** So many rows may be slips, however few fill the field. */
+const MAX_STRAYS = 3;
 const CLASS_NAME = /^"\p{L}[^\s"]*( [^\s"]+){0,3}"$/u;
 /** A value that is not in its message must come so often for a span to offer it too. */
 const LEAST_REPEATS = 3;
@@ -76,7 +78,7 @@ function fitValue(path: string[], cells: Cell[], outline?: Outline): FieldFit {
   // Of those that are as good, the first wins.
   const fits = [
     !isList && isCopied(sample) && spanFit(path, cells, sample),
-    items && !outline?.items?.choices.length && spansFit(path, cells, items, separator),
+    items && !outline?.items.choices.length && spansFit(path, cells, items, separator),
     items && labelsFit(path, cells, separator),
     label,
   ].filter((fit) => !!fit);
@@ -114,7 +116,11 @@ function fitOf(field: Field, cells: Cell[], isRare: (json: string) => boolean): 
   const missedShare = missed.length / cells.length;
   const areNames = field.kind.startsWith("label") &&
     field.values.every((json) => isBlank(json) || CLASS_NAME.test(json));
-  const fits = field.values.length <= MAX_LABELS &&
+  // Free text that most rows leave blank is still free text.
+  const [commonest] = countsOf(cells.map(({ json }) => json)).values();
+  const isOpen =
+    missed.length > Math.max(MAX_STRAYS, cells.length / 50, (cells.length - commonest) / 2);
+  const fits = !isOpen && field.values.length <= MAX_LABELS &&
     missedShare <= (areNames ? MAX_MISSED_NAMES : MAX_MISSED);
   return { field, missed, missedShare, fits };
 }

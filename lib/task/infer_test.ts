@@ -22,6 +22,11 @@ Deno.test("free text takes a decoder, and the field that needs one is named", ()
   });
 });
 
+Deno.test("free text is no label just because most rows have none", () => {
+  const { encoder, decoder } = inferTask(rows((n) => [`a${n}`, n % 12 ? "OK" : `Mend ${n}`]));
+  assert.deepEqual([encoder, decoder.labels], [undefined, undefined]);
+});
+
 Deno.test("classes stay labels even if their messages name them", () => {
   const named = inferTask(rows((n) => [`about ${TOPICS[n % 3]} ${n}`, TOPICS[n % 3]]));
   assert.deepEqual(named.encoder.labels, TOPICS);
@@ -85,4 +90,14 @@ Deno.test("examples are English unless many are in another language", () => {
   for (const other of ["Wo ist meine Karte?", "Quiero una mesa", "Где моя карта", "我的卡在哪里"]) {
     assert.ok(!isEnglishWith(...english, other), other);
   }
+});
+
+Deno.test("a schema may hold itself, in several branches", () => {
+  const node = (op) => ({ properties: { op: { const: op }, of: { $ref: "#" } } });
+  const examples = rows((n) => [`m${n}`, { of: { op: "B" }, op: "a" }]);
+  const { decoder } = inferTask(examples, { schema: { anyOf: [node("a"), node("b")] } });
+  assert.equal(
+    writeAnswer(decoder, answerReader(decoder)(examples[0])),
+    '{"op":"a","of":{"op":"b"}}',
+  );
 });

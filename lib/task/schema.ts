@@ -94,11 +94,10 @@ export interface Outline {
   choices: unknown[];
   required: unknown[];
   properties: Map<string, Outline>;
-  items?: Outline;
+  items: Outline;
 }
 
 export function outlineOf(root: unknown): Outline {
-  const made = new Map<unknown, Outline>();
   const gather = (node: unknown, found: Set<Json>): Set<Json> => {
     if (!isJsonObject(node) || found.has(node)) return found;
     found.add(node);
@@ -107,32 +106,34 @@ export function outlineOf(root: unknown): Outline {
     for (const each of [target, node.anyOf, node.oneOf, node.allOf].flat()) gather(each, found);
     return found;
   };
-  const outline = (node: unknown): Outline => {
-    if (made.has(node)) return made.get(node)!;
-    const branches = [...gather(node, new Set())];
+  const outline = (nodes: unknown[]): Outline => {
+    const branches = [...new Set(nodes.flatMap((node) => [...gather(node, new Set())]))];
     const all = (keyword: string) => branches.flatMap((each) => each[keyword] ?? []);
     const choices = [...all("enum"), ...all("const")];
     const types = [...all("type"), ...choices.map(typeOf), ...all("nullable").map(() => "null")];
-    const own: Outline = {
+    const entries = all("properties").flatMap((each) => Object.entries(Object(each)));
+    const keys = [...Map.groupBy(entries, ([key]) => key)];
+    // Only when asked for, since a schema may hold itself.
+    let properties: Outline["properties"] | undefined, items: Outline | undefined;
+    return {
       types: new Set(types),
       choices,
       required: all("required"),
-      properties: new Map(),
+      get properties() {
+        return properties ??= new Map(
+          keys.map(([key, same]) => [key, outline(same.map(([, node]) => node))]),
+        );
+      },
+      get items() {
+        return items ??= outline(all("items"));
+      },
     };
-    made.set(node, own);
-    const properties = all("properties").flatMap((each) => Object.entries(Object(each)));
-    for (const [key, same] of Map.groupBy(properties, ([key]) => key)) {
-      own.properties.set(key, outline(same[1] ? { anyOf: same.map(([, it]) => it) } : same[0][1]));
-    }
-    if (all("items").length === 1) own.items = outline(all("items")[0]);
-    return own;
   };
-  return outline(root);
+  return outline([root]);
 }
 
 /** A value in the schema's types, spelling and order of keys. A sheet has only text and blanks. */
-export function conform(value: unknown, outline?: Outline): unknown {
-  if (!outline) return value;
+export function conform(value: unknown, outline: Outline): unknown {
   const { types, choices, properties, required } = outline;
   const allows = (type: string) => !types.size || types.has(type);
   if (typeof value === "string" && !allows("string")) {

@@ -7,6 +7,7 @@ import type { Report } from "../../generate/protocol.ts";
 import { sum } from "../../math/stats.ts";
 import type { Answerer, EncoderAnswer } from "../../task/answerer.ts";
 import { MAX_MESSAGE_TOKENS, type Reading } from "../../task/reading.ts";
+import type { Task } from "../../task/task.ts";
 
 /** A pass holds its thread, and longer ones are no quicker for each token. */
 const PASS_TOKENS = 256;
@@ -37,7 +38,8 @@ export class TaskQueue {
       refuseImpossible(request);
       waiting.readings = await Promise.all(request.prompts.map((prompt) => this.#read(prompt)));
       const promptTokens = sum(waiting.readings.map(({ tokens }) => tokens));
-      this.#pending.events.push([id, { type: "accepted", promptTokens }]);
+      const { unenforced } = formatFor(this.answerer.task, request);
+      this.#pending.events.push([id, { type: "accepted", promptTokens, unenforced }]);
     } catch (error) {
       this.#pending.fail(id, error);
     }
@@ -98,9 +100,10 @@ export class TaskQueue {
 
   #finish(
     { id, waiting, prompt }: { id: number; waiting: Waiting; prompt: number },
-    { text, confidence, promptTokens }: EncoderAnswer,
+    { text: answer, confidence, promptTokens }: EncoderAnswer,
     startMs: number,
   ): void {
+    const text = formatFor(this.answerer.task, waiting.request).write(answer);
     const { request: { n = 1, logprobs }, arrivedMs } = waiting;
     const firstTokenMs = performance.now() - arrivedMs;
     const times = { queueMs: startMs - arrivedMs, firstTokenMs, decodeMs: 0 };
@@ -122,7 +125,24 @@ export class TaskQueue {
   }
 }
 
-/** Sampling, limits and formats have no say in a task's answer, but these ask for another thing. */
+/** A client that asks for JSON gets plain text as the field of its schema that is likeliest meant. */
+function formatFor(task: Task, { constraint }: GenerationRequest) {
+  const asked = constraint && "schema" in constraint ? constraint.schema : undefined;
+  const { type, properties, required } = Object(asked);
+  const keys = Object.keys(Object(properties));
+  const key = keys.find((each) => Object(properties[each]).enum) ?? keys[0] ?? "answer";
+  const isOwn = asked === undefined || task.schema !== undefined;
+  const written = isOwn ? task.fields!.map(({ path }) => path[0]) : [key];
+  const isUnmet = constraint?.kind === "grammar" ||
+    [required ?? []].flat().some((each) => !written.includes(each));
+  return {
+    write: (text: string) =>
+      isOwn ? text : JSON.stringify(type === "string" ? text : { [key]: text }),
+    unenforced: isUnmet ? [constraint!.kind] : undefined,
+  };
+}
+
+/** Sampling and limits have no say in a task's answer, but these ask for another thing. */
 function refuseImpossible({ constraint, echo }: GenerationRequest): void {
   if (echo) throw new Refusal("This model cannot echo or score a prompt", "echo");
   if (constraint?.kind === "tools" && constraint.required) {

@@ -111,9 +111,10 @@ Deno.test("a trained encoder", async (t) => {
   });
 
   await t.step("reads a long message to its end, and refuses a far longer one", async () => {
-    const padded = (words) => [{ role: "user", content: `${"mno pqr ".repeat(words)}x fad` }];
-    const { choices: [{ message }] } = await ask(padded(7));
-    assert.equal(JSON.parse(message.content).who, "fad");
-    await assert.rejects(ask(padded(2000)), { status: 400, code: "context_length_exceeded" });
+    const padded = (pairs, end) => [{ role: "user", content: "mno pqr ".repeat(pairs) + end }];
+    const [x, y] = await Promise.all(["x", "y"].map((end) => ask(padded(7, end))));
+    assert.equal(x.usage.prompt_tokens, 7 * 6 + 1 + 2 * 2);
+    assert.notEqual(x.confidence, y.confidence);
+    await assert.rejects(ask(padded(2000, "")), { status: 400, code: "context_length_exceeded" });
   });
 });
