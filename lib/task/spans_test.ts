@@ -58,3 +58,14 @@ Deno.test("a long message is read whole in even windows, and a far longer one is
   assert.deepEqual((await read("")).windows, [[0, 1]]);
   assert.equal(await read("x ".repeat(8191)), undefined);
 });
+
+Deno.test("a span's five columns mean what stored variants and exports take them to", async () => {
+  const { pieces } = await (await textReader(COPYING, SPACE_TOKENIZER, 99))("5kg");
+  const scores = matrix(3, SPAN_COLUMNS);
+  scores.values.set([1, 10, 100, 1000, 10000], SPAN_COLUMNS);
+  const lattice = new SpanLattice(pieces, scores, 0, 1);
+  assert.deepEqual(
+    [[0, 1], [0, 0], [1, 1]].map(([first, last]) => lattice.score({ first, last, frame: 0 })),
+    [211, 10101, 1110],
+  );
+});
