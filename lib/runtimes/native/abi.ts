@@ -7,8 +7,8 @@ export const PAGE_TOKENS = 32;
 export const PASS_TOKENS = 64;
 export const MAX_HEAD_WIDTH = 256;
 export const MAX_ENCODER_HEAD_WIDTH = 128;
-/** The most tokens of a `QueryRun`. */
-export const ENCODER_QUERIES = 66;
+/** The tokens of a `QueryRun`: a multiple of those that any path takes at a time. */
+export const ENCODER_QUERIES = 64;
 /** The type of the matrices of kernels/bounded.c, and the columns of one of their blocks. */
 export const BOUNDED = -1;
 export const BOUNDED_COLUMNS = 64;
