@@ -88,7 +88,7 @@ export function labelReader(task: Task): LabelReader {
   return (row) => {
     if (!fields.length) return [];
     // The task may have been inferred from other rows, which lack this one's label.
-    const whole = read(row) ?? structureOf(row.answer!) ?? row.answer;
+    const whole: unknown = read(row) ?? structureOf(row.answer!) ?? row.answer;
     return fields.flatMap(({ path, separator }) => {
       const value = path.reduce((part, key) => isJsonObject(part) ? part[key] : undefined, whole);
       const items = separator ? textOf(value).split(separator) : [value].flat();

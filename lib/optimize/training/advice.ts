@@ -24,12 +24,13 @@ export async function learningCurve(
   schedule: Schedule,
   plan: Plan & { threads: number },
 ): Promise<LearningPoint[]> {
-  const { training, choice, schema } = material;
-  const points = [{ training_rows: training.length, ...scoreOf(whole.right) }];
+  const { choice, schema } = material;
+  const { rows: seenRows, minutes } = whole.variant.trained!;
+  const points = [{ training_rows: seenRows, ...scoreOf(whole.right) }];
   for (const share of CURVE_SHARES) {
-    const rows = Math.round(share * training.length);
+    const rows = Math.round(share * seenRows);
     // A small course takes more epochs, so its cost falls less than its rows do.
-    const costMs = 5000 + 60_000 * whole.variant.trained!.minutes * Math.sqrt(share);
+    const costMs = 5000 + 60_000 * minutes * Math.sqrt(share);
     if (rows < LEAST_CURVE_ROWS || 1.5 * costMs > schedule.leftMs) continue;
     note(`Training on ${counted(rows, "row")}, to see what more rows would bring`);
     const deadlineMs = schedule.trainingEndMs(whole.start.kind);
@@ -79,7 +80,9 @@ export function advice(
           ? `roughly ${counted(needed, "row")} may be enough, if that trend holds`
           : "more examples of the same kind are unlikely to be enough"
       }.`,
-    hasTimeLimit && "A higher --max-minutes lets it train for longer.",
+    curve.at(-1)!.training_rows < examples.training / 2
+      ? `It saw only part of your ${examples.training} rows: a high --max-minutes lets it see more.`
+      : hasTimeLimit && "A higher --max-minutes lets it train for longer.",
     examples.conflicting.rows &&
     `Settle the ${examples.conflicting.rows} rows that give one message different answers.`,
     confusion?.rows > 1 && "Check the examples of the labels that it confuses most.",
