@@ -82,13 +82,10 @@ async function swapping(models: LocalModel[], requests: number, threads: number)
 
   const random = seededRandom(1);
   const order = Array.from({ length: requests }, () => names[Math.floor(3 * random())]).entries();
-  const waitsS: number[] = [];
-  let failed = 0;
+  let succeeded = 0;
   await Promise.all(Array.from({ length: CLIENTS }, async () => {
     for (const [index, name] of order) {
-      const startMs = performance.now();
-      if (!await answers(url, name, index)) failed++;
-      waitsS.push((performance.now() - startMs) / 1000);
+      if (await answers(url, name, index)) succeeded++;
     }
   }));
   return {
@@ -96,13 +93,11 @@ async function swapping(models: LocalModel[], requests: number, threads: number)
     threads,
     ...SMALL,
     clients: CLIENTS,
-    requests: waitsS.length,
-    failed,
+    requests,
+    failed: requests - succeeded,
     loads: await readMetric(url, "loads_total"),
     limit_bytes: limitBytes,
     peak_bytes: peakBytes,
-    median_request_s: rounded(median(waitsS)),
-    longest_request_s: rounded(Math.max(...waitsS)),
     kill: { requests_each: CLIENTS / 2, lost_by_its_model: lost(0), lost_by_the_other: lost(1) },
   };
 }
@@ -125,32 +120,33 @@ async function cold({ name, path }: LocalModel, rounds: number, threads: number)
   if (!llamaTool("llama-server")) throw new InputError("Set LLAMA_CPP_BIN to llama.cpp's programs");
   const size = { slots: 1, contextTokens: 4096 };
   const flags = argumentsOf({ threads, slots: size.slots, "context-tokens": size.contextTokens });
-  const firstTokenS = async (url: string, startMs: number) => {
+  const firstTokenS = async ({ url, startS }: { url: string; startS: number }) => {
+    const startMs = performance.now();
     const body = { model: name, prompt: PROMPT, max_tokens: 1, temperature: 0 };
     const response = await post(`${url}/v1/completions`, body);
     const text = await response.text();
     if (!response.ok) throw new Error(`No first token: ${text}`);
-    return rounded((performance.now() - startMs) / 1000);
+    return rounded(startS + (performance.now() - startMs) / 1000);
   };
   const sides = {
-    async llama_server(startMs: number) {
+    async llama_server() {
       await using server = await startLlamaServer(path, { threads, flash_attention: true }, size);
-      return await firstTokenS(server.url, startMs);
+      return await firstTokenS(server);
     },
-    async serve(startMs: number) {
+    async serve() {
       await using server = await startServer([path, "--name", name, ...flags]);
-      return await firstTokenS(server.url, startMs);
+      return await firstTokenS(server);
     },
     async on_demand() {
       await using server = await startServer(["--on-demand", ...flags]);
-      return await firstTokenS(server.url, performance.now());
+      return await firstTokenS({ url: server.url, startS: 0 });
     },
   };
   const times = Object.keys(sides).map((): number[] => []);
   // The first round fills the caches, and is not counted.
   for (let round = 0; round <= rounds; round++) {
     for (const [index, run] of Object.values(sides).entries()) {
-      const seconds = await run(performance.now());
+      const seconds = await run();
       if (round) times[index].push(seconds);
     }
   }

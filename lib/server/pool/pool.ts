@@ -16,6 +16,8 @@ import { type ModelKind, type ServedModel, shuttingDown, unavailable } from "./s
 const MAX_TIMER_MS = 2 ** 31 - 1;
 /** For so long, a name that was listed is taken to mean the same model. */
 const LISTING_MS = 2000;
+/** Under a limit on memory, for the bodies of all requests that wait for a model. */
+const WAITING_BYTES = 8 * 2 ** 20;
 
 /** A model that can be started. `bytes` will be its `memoryBytes`. */
 export interface Prepared {
@@ -49,6 +51,7 @@ export interface UseOptions {
   /** How long the model stays once it is idle: 0 to `Infinity`. Default `--idle-minutes`. */
   keepAliveMs?: number;
   signal?: AbortSignal;
+  bodyBytes?: number;
 }
 
 /** The model stays loaded until this is disposed of and its requests have ended. */
@@ -78,6 +81,7 @@ interface Waiter {
   offer: Offer;
   /** Absent while the model is loaded, or is still being prepared. */
   prepared?: Prepared;
+  bodyBytes: number;
   admit(entry: Entry): void;
   reject(error: ApiError): void;
 }
@@ -154,7 +158,8 @@ export class ModelPool extends EventEmitter<{ load: [ServedModel]; unload: [Serv
 
   /** How a route gets its model. It is held until the handler returns and its requests have ended. */
   async use(c: Context, name: string | undefined, options?: UseOptions): Promise<ServedModel> {
-    const lease = await this.acquire(name, { signal: c.req.raw.signal, ...options });
+    const bodyBytes = Number(c.req.header("content-length")) || 0;
+    const lease = await this.acquire(name, { signal: c.req.raw.signal, bodyBytes, ...options });
     return this.#leases.get(c)!.use(lease).model;
   }
 
@@ -168,7 +173,7 @@ export class ModelPool extends EventEmitter<{ load: [ServedModel]; unload: [Serv
   /** Waits for room, and for a model that is loaded on demand to be warm. */
   async acquire(name: string | undefined, options: UseOptions = {}): Promise<Lease> {
     const offer = await this.find(name, options.kind ?? "language");
-    const entry = await this.#turnOf(offer, options.signal);
+    const entry = await this.#turnOf(offer, options);
     if (!entry.pinned) entry.keepAliveMs = options.keepAliveMs ?? this.onDemand!.idleMs;
     using held = new DisposableStack();
     held.defer(() => {
@@ -222,17 +227,20 @@ export class ModelPool extends EventEmitter<{ load: [ServedModel]; unload: [Serv
     throw invalid("This server has only the models that it was started with: give it --on-demand");
   }
 
-  #turnOf(offer: Offer, signal?: AbortSignal): Promise<Entry> {
+  #turnOf(offer: Offer, { signal, bodyBytes = 0 }: UseOptions): Promise<Entry> {
     if (signal?.aborted) throw cancelled();
     const { maxQueue = DEFAULT_MAX_QUEUE } = this.onDemand ?? {};
     const { promise, resolve, reject } = Promise.withResolvers<Entry>();
-    const waiter: Waiter = { offer, admit: resolve, reject };
+    const waiter: Waiter = { offer, bodyBytes, admit: resolve, reject };
     const abort = () => this.#refuse(waiter, cancelled());
     signal?.addEventListener("abort", abort);
     this.#waiting.add(waiter);
     this.#settle();
-    if (this.#waiting.size > Math.max(1, maxQueue)) {
-      const message = `${maxQueue} requests are waiting for their models: try again soon`;
+    const heldBytes = sum([...this.#waiting].map((each) => each.bodyBytes));
+    const isFull = this.#waiting.size > maxQueue ||
+      (this.memoryLimited && heldBytes > WAITING_BYTES);
+    if (isFull && this.#waiting.size > 1) {
+      const message = "Too many requests are waiting for their models: try again soon";
       this.#refuse(waiter, new ApiError(429, "queue_full", message));
     }
     return promise.finally(() => signal?.removeEventListener("abort", abort));
@@ -304,8 +312,7 @@ export class ModelPool extends EventEmitter<{ load: [ServedModel]; unload: [Serv
       entry = this.#add(offer, prepared!.start(), false);
       this.emit("load", entry.model);
     }
-    this.#entries.delete(key);
-    this.#entries.set(key, entry);
+    if (!entry.pinned && this.#entries.delete(key)) this.#entries.set(key, entry);
     entry.leases += waiters.length;
     for (const waiter of waiters) {
       this.#waiting.delete(waiter);

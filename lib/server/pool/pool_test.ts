@@ -70,6 +70,16 @@ Deno.test("a stream holds its model, and a client that leaves the wait holds not
   assert.equal(await server.metric("loads_total"), 2);
 });
 
+Deno.test("under a limit on memory, the bodies that wait for a model are bounded", async () => {
+  await using server = threeModels({ limitBytes: 1, memoryLimited: true });
+  const held = await server.pool.acquire("a");
+  const large = () => server.pool.acquire("b", { bodyBytes: 5 * 2 ** 20 });
+  const first = large();
+  await assert.rejects(large(), { code: "queue_full" });
+  held[Symbol.dispose]();
+  assert.equal((await first).model.options.name, "b");
+});
+
 Deno.test("an idle model is unloaded when its time is up, which a request can set", async () => {
   await using server = threeModels({ idleMs: 1 });
   (await server.pool.acquire("a", { keepAliveMs: Infinity }))[Symbol.dispose]();
