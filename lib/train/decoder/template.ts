@@ -51,7 +51,9 @@ export function templateFor(tokenizer: Tokenizer, task: Task, rows: number): Tem
       .split(MARK)
     // The first token soaks up attention and is hard to copy, so it must not be the user's.
     : [spell(bos) || opener || spell([endId]), opener || "\nAnswer:\n"];
-  const source = `{% set asked = messages | selectattr("role", "equalto", "user") | list %}` +
+  // llama-server puts a system prompt into the user's message if the template never looks at it.
+  const source = `{% set ignored = messages[0].content %}` +
+    `{% set asked = messages | selectattr("role", "equalto", "user") | list %}` +
     `{{ ${quoted(before)} }}{% if asked %}{{ asked[-1].content }}{% endif %}{{ ${quoted(after)} }}`;
   return { source, endId };
 }
