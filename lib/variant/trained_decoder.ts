@@ -32,7 +32,7 @@ import { isVariantPath, type Recipe, type Variant, type Wanted } from "./variant
 const TRAINING_VERSION = 1;
 /** With AVX2 its products are 1.4 times as fast as those of q8, and nearly as fast as those of q4. */
 const DEFAULT_PRECISION = "q5";
-const CALIBRATION_TOKENS = 4096;
+const CALIBRATION = { tokens: 3072, windowTokens: 256 };
 /** The training rows that show how long answers are, and which tokens they need. */
 const SURVEYED_ROWS = 10_000;
 /** The held-out rows that confidence is fitted on: as many as hold these tokens, within limits. */
@@ -67,9 +67,7 @@ export async function* trainDecoders(
     if (++index < cached) continue;
     yield await cachedStudent(course, nameOf(index), async (folder) => {
       using _ = reuseFreedMemory();
-      const windows = batches.sample(0, CALIBRATION_TOKENS)
-        .map(({ prompt, answer }) => [...prompt, ...answer]);
-      const source = new CheckpointSource(model, { method }, windows);
+      const source = new CheckpointSource(model, { method }, calibrationWindows(batches, model));
       const { bytes, parameters, layout } = await source.write(folder, recipe, method);
       const description = {
         ...{ model: start.model, ...recipe, prune: +prune.toFixed(3), method, bytes, parameters },
@@ -117,6 +115,13 @@ async function recipeOf(
   // At 8 bits and more, rounding loses too little for calibration to win back.
   const usual = /^(q8|b?f\d+)$/.test(recipe.precision) ? "nearest" : "calibrated";
   return { recipe, method: methodFor({ method: asked as Method ?? usual }) };
+}
+
+/** Rows end to end, since calibration takes several times as long on windows as short as they. */
+function calibrationWindows(batches: Batches, { shape }: Checkpoint): number[][] {
+  const windowTokens = Math.min(CALIBRATION.windowTokens, shape.contextTokens);
+  return batches.passes(batches.sample(0, CALIBRATION.tokens), windowTokens)
+    .map((rows) => rows.flatMap(({ prompt, answer }) => [...prompt, ...answer]));
 }
 
 /** The start model's tokenizer, with the student's template and greedy decoding. */

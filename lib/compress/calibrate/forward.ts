@@ -80,6 +80,24 @@ export class LoadedSublayer {
     };
   }
 
+  /** The output of `hidden` for windows of these lengths, which lie end to end. */
+  async hiddenOfWindows(normed: Matrix, lengths: readonly number[]): Promise<Matrix> {
+    if (this.sublayer.kind === "mlp") return (await this.hidden(normed)).output;
+    const widened: Matrix[] = [];
+    for (const [i, linear] of this.inputs.entries()) {
+      const x = await applyLinear(linear, normed);
+      widened.push((await this.#headNorms[i]?.(x))?.output ?? x);
+    }
+    const hidden = matrix(normed.rows, this.sublayer.hiddenWidth);
+    let start = 0;
+    for (const length of lengths) {
+      const own = widened.map((x) => rowRange(x, start, start + length));
+      hidden.values.set((await attend(this.sublayer, own)).output.values, start * hidden.columns);
+      start += length;
+    }
+    return hidden;
+  }
+
   /** Moves a window of the residual stream past this sublayer, in place. */
   async advance(residual: Matrix): Promise<{ normed: Matrix } & Pick<Mixing, "hidden" | "tokens">> {
     const normed = (await this.norm(residual)).output;

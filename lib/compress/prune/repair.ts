@@ -4,6 +4,7 @@ import type { Sublayer } from "../../model/block.ts";
 import { modelSpec, parameterCount, type Transformer } from "../../model/transformer.ts";
 import { addTo, type Matrix, matrix, scaleRows, select, subtractOuter } from "../../math/matrix.ts";
 import { addProduct, multiply } from "../../math/gemm.ts";
+import { sum } from "../../math/stats.ts";
 import { damp, invert } from "../../math/cholesky.ts";
 import { applyLinear, embed, type Linear, LoadedSublayer } from "../calibrate/forward.ts";
 import { Moments, tokenWeights } from "../calibrate/moments.ts";
@@ -16,6 +17,15 @@ import type { PruningPlan } from "./plan.ts";
 const RIDGE = { own: 0.25, median: 1.5 };
 /** Hidden activations are kept between the fit and its use up to this, and computed twice beyond. */
 const KEEP_HIDDEN_BYTES = 256 * 2 ** 20;
+/** Short windows run together up to this many tokens, since each product first rounds its weights. */
+const STREAM_TOKENS = 512;
+
+/** The residual streams of the whole and of the cut model, for windows that lie end to end. */
+interface Stream {
+  goal: Matrix;
+  actual: Matrix;
+  lengths: number[];
+}
 
 /**
  * Cuts a model and refits what stays, by least squares. The whole and the cut model run side by side,
@@ -33,7 +43,7 @@ export async function repair(
     key,
     statisticsBytes(pruned.shape) + 4 * parameterCount(pruned.shape, "matrix"),
     async (store) => {
-      const streams = embed(whole, windows).map((goal) => ({ goal, actual: select(goal) }));
+      const streams = streamsOf(embed(whole, windows));
       const { sublayers } = modelSpec(whole.shape);
       const survivors = modelSpec(pruned.shape).sublayers;
       using bar = progress("Refitting the pruned model", sublayers.length);
@@ -44,7 +54,7 @@ export async function repair(
         );
         if (survivor) {
           await refit(original, new LoadedSublayer(pruned, survivor), survivor, streams, store);
-        } else for (const { goal } of streams) await original.advance(goal);
+        } else for (const stream of streams) await advanceGoal(original, stream);
         bar.advance();
       }
       await saveHeadInputs(pruned, streams.map(({ actual }) => actual), true, store);
@@ -54,18 +64,42 @@ export async function repair(
   return { model: { shape: pruned.shape, read }, statistics };
 }
 
+function streamsOf(windows: Matrix[]): Stream[] {
+  const groups: Matrix[][] = [];
+  for (const window of windows) {
+    const last = groups.at(-1);
+    if (last && sum(last.map(({ rows }) => rows)) + window.rows <= STREAM_TOKENS) last.push(window);
+    else groups.push([window]);
+  }
+  return groups.map((group) => {
+    const lengths = group.map(({ rows }) => rows);
+    const goal = matrix(sum(lengths), group[0].columns);
+    group.forEach(({ values }, at) =>
+      goal.values.set(values, sum(lengths.slice(0, at)) * goal.columns)
+    );
+    return { goal, actual: select(goal), lengths };
+  });
+}
+
+/** Moves the whole model's stream past a sublayer, and gives what that read. */
+async function advanceGoal(original: LoadedSublayer, { goal, lengths }: Stream): Promise<Matrix> {
+  const normed = (await original.norm(goal)).output;
+  addTo(goal, await applyLinear(original.output, await original.hiddenOfWindows(normed, lengths)));
+  return normed;
+}
+
 async function refit(
   original: LoadedSublayer,
   pruned: LoadedSublayer,
   sublayer: Sublayer,
-  streams: { goal: Matrix; actual: Matrix }[],
+  streams: Stream[],
   store: ArrayStore,
 ): Promise<void> {
   const width = pruned.output.weight.rows;
   const before = new Regression(width, width);
-  for (const { goal, actual } of streams) {
-    const normed = (await pruned.norm(actual)).output;
-    await before.add(normed, addTo((await original.advance(goal)).normed, normed, -1));
+  for (const stream of streams) {
+    const normed = (await pruned.norm(stream.actual)).output;
+    await before.add(normed, addTo(await advanceGoal(original, stream), normed, -1));
   }
   before.inputs.save(store, sublayer.norm.site);
   const correction = await before.solve(pruned.inputs.every(({ bias }) => bias));
@@ -75,12 +109,13 @@ async function refit(
     if (bias) linear.bias = await applyLinear({ weight, bias }, correction.bias!);
   }
 
-  const hiddenOf = async (actual: Matrix) =>
-    (await pruned.hidden((await pruned.norm(actual)).output)).output;
+  const hiddenOf = async ({ actual, lengths }: Stream) =>
+    await pruned.hiddenOfWindows((await pruned.norm(actual)).output, lengths);
   const after = new Regression(sublayer.hiddenWidth, width);
   const kept: Matrix[] = [];
-  for (const { goal, actual } of streams) {
-    const hidden = await hiddenOf(actual);
+  for (const stream of streams) {
+    const { goal, actual } = stream;
+    const hidden = await hiddenOf(stream);
     const miss = addTo(
       addTo(select(goal), actual, -1),
       await applyLinear(pruned.output, hidden),
@@ -95,8 +130,8 @@ async function refit(
   const { weight, bias } = await after.solve(!!pruned.output.bias);
   addTo(pruned.output.weight, weight);
   if (bias) addTo(pruned.output.bias!, bias);
-  for (const [window, { actual }] of streams.entries()) {
-    addTo(actual, await applyLinear(pruned.output, kept[window] ?? await hiddenOf(actual)));
+  for (const [at, stream] of streams.entries()) {
+    addTo(stream.actual, await applyLinear(pruned.output, kept[at] ?? await hiddenOf(stream)));
   }
 
   const linears = [...pruned.inputs, pruned.output];

@@ -62,12 +62,12 @@ export class Batches {
     return [...new Map(steps.flatMap((at) => this.at(at)).map((row) => [row.index, row])).values()];
   }
 
-  /** Splits rows into groups that each fit one pass of the network. */
-  passes<R extends Row>(rows: readonly R[]): R[][] {
+  /** Splits rows into groups that each fit one pass of the network, or have only one row. */
+  passes<R extends Row>(rows: readonly R[], tokens = this.passTokens): R[][] {
     const passes: R[][] = [];
     let room = 0;
     for (const row of rows) {
-      if (rowTokens(row) > room) [passes[passes.length], room] = [[], this.passTokens];
+      if (rowTokens(row) > room) [passes[passes.length], room] = [[], tokens];
       passes.at(-1)!.push(row);
       room -= rowTokens(row);
     }

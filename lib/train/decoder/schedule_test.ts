@@ -6,7 +6,7 @@ Deno.test("few rows are repeated, and of a million only a deadline lets all be r
     scheduleFor({ epochSteps, stepTokens: 500 }, { prune: 0, ...course }).flat().map((s) =>
       s.steps
     );
-  assert.deepEqual([steps(25), steps(100), steps(700), steps(60_000)], [[125], [200], [700], [
+  assert.deepEqual([steps(10), steps(100), steps(700), steps(60_000)], [[50], [200], [700], [
     2000,
   ]]);
   assert.deepEqual(steps(60_000, { deadlineMs: 1 }), [60_000]);
