@@ -73,7 +73,8 @@ Deno.test("`models` shows and clears the calibration cache, and suggests a subco
   await Deno.writeFile(join(home.path, "calibration", "key", "gram"), new Uint8Array(400));
   const json = async (...args: string[]) =>
     JSON.parse((await runLathe(["models", ...args, "--json"])).stdout);
-  assert.deepEqual(await json(), { variants: [], disk_bytes: 0, calibration_bytes: 400 });
+  const { models: _, ...cached } = await json();
+  assert.deepEqual(cached, { variants: [], disk_bytes: 0, calibration_bytes: 400 });
   assert.equal((await runLathe(["models", "remove"])).code, 2);
   assert.deepEqual(await json("remove", "--calibration"), { removed: [], freed_bytes: 400 });
   assert.equal(library.calibrationBytes(), 0);
