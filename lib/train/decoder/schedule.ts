@@ -15,10 +15,12 @@ const MOST_EPOCHS = 5;
 const MOST_TOKENS = { whole: 1e6, healing: 4e5 };
 /** The shares of the blocks' weights that the students of a series lack. */
 const SERIES = [0, 0.42, 0.58, 0.7];
+/** With no deadline, a series ends after its second student once it costs more than these tokens. */
+const SERIES_TOKENS = 4e5;
 /** One cut leaves at least this share. */
 const LEAST_KEPT = 0.7;
 /** Healing, as a share of the whole model's steps: between cuts, and before a student is given. */
-const HEALING = { between: 0.25, firstPruned: 1.3, later: 0.5 };
+const HEALING = { between: 0.2, firstPruned: 1.25, later: 0.5 };
 
 export interface Stage {
   /** The share of the start model's block weights that is gone. */
@@ -47,7 +49,9 @@ export function scheduleFor(
     });
   };
   if (prune !== undefined) return [[whole, ...cuts(0, prune)]];
-  return SERIES.map((share, at) => at ? cuts(SERIES[at - 1], share) : [whole]);
+  const series = SERIES.map((share, at) => at ? cuts(SERIES[at - 1], share) : [whole]);
+  const tokensUpTo = (at: number) => stepTokens * workOf(series.slice(0, at + 1).flat());
+  return series.filter((_, at) => at < 2 || deadlineMs || tokensUpTo(at) <= SERIES_TOKENS);
 }
 
 /** In steps of the whole model. */

@@ -21,3 +21,10 @@ Deno.test("a share is removed in cuts of under a third each", () => {
     if (prune) assert.equal(kept.at(-1), 1 - prune);
   }
 });
+
+Deno.test("a large file gets the smallest students only within a deadline", () => {
+  const students = (epochSteps, course) =>
+    scheduleFor({ epochSteps, stepTokens: 500 }, course).length;
+  assert.deepEqual([students(100, {}), students(400, {})], [4, 2]);
+  assert.equal(students(400, { deadlineMs: 1 }), 4);
+});

@@ -23,11 +23,11 @@ import { adapterRankFor, learningRateFor, type Stage, workOf } from "./schedule.
 /** What a cut reads. */
 const CUT_TOKENS = { ranking: 4096, repair: 8192 };
 /** A cut and the least healing that is worth it take as long as training on so many tokens. */
-const LEAST_STAGE_TOKENS = 32_000;
+const LEAST_STAGE_TOKENS = 50_000;
 /** Of the time that is left: for the whole model of a series, and for storing its likeliest tokens. */
 const TIME_SHARES = { whole: 0.6, teacher: 0.25 };
 /** Kept for writing a student, until one has shown how long that takes. */
-const WRITING = { share: 0.1, msPerWeight: 3e-4 };
+const WRITING = { share: 0.1, msPerWeight: 6e-4 };
 /** Between two cuts the rate falls only to this share, since more training follows. */
 const BETWEEN_RATE = 0.3;
 /** A checkpoint holds three numbers for each weight, and takes seconds to write. */
