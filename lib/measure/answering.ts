@@ -1,15 +1,8 @@
 // Has a model answer a file's questions, here or behind a URL, and grades the answers.
 import { progress } from "../base/progress.ts";
-import type { EngineSettings, LoadedModel } from "../runtimes/engine.ts";
+import type { EngineSettings } from "../runtimes/engine.ts";
 import type { Variant } from "../variant/variant.ts";
-import {
-  type AnswerOptions,
-  type Asker,
-  inSlots,
-  modelAsker,
-  serverAsker,
-  variantAsker,
-} from "./asking.ts";
+import { type AnswerOptions, type Asker, inSlots, serverAsker, variantAsker } from "./asking.ts";
 import type { Endpoint } from "./chat_client.ts";
 import { type Grade, grader, type Question } from "./grading.ts";
 
@@ -32,14 +25,6 @@ export async function answersOn(
   return gradeAll(await variantAsker(variant, settings, questions, options), questions, options);
 }
 
-export function answersOf(
-  model: LoadedModel,
-  questions: readonly Question[],
-  options: AnswerOptions = {},
-): Promise<Answer[]> {
-  return gradeAll(modelAsker(model, questions, options), questions, options);
-}
-
 /** A request that fails ends the run, with no score. */
 export function answersFrom(
   endpoint: Endpoint,
@@ -49,7 +34,8 @@ export function answersFrom(
   return gradeAll(serverAsker(endpoint, questions, options), questions, options);
 }
 
-async function gradeAll(
+/** Disposes of the asker. */
+export async function gradeAll(
   opened: Asker,
   questions: readonly Question[],
   { schema }: AnswerOptions,

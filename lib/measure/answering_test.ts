@@ -1,8 +1,11 @@
 import assert from "node:assert/strict";
 import { babbles, says, scriptedModel } from "../runtimes/scripted.ts";
-import { answersOf } from "./answering.ts";
+import { gradeAll } from "./answering.ts";
+import { modelAsker } from "./asking.ts";
 import { summarizeAnswers } from "./task_score.ts";
 
+const answersOf = (model, rows, options = {}) =>
+  gradeAll(modelAsker(model, rows, options), rows, options);
 const question = (content, answer, ...before) => (
   { line: 1, messages: [...before, { role: "user", content }], expected: [answer], answer }
 );

@@ -4,11 +4,14 @@ import { runLathe, tempHome } from "../base/testing.ts";
 import { chatEncoder } from "../chat/chat.ts";
 import { tinyGguf } from "../runtimes/gguf/testing.ts";
 import { babbles, says, scriptedModel } from "../runtimes/scripted.ts";
-import { answersOf } from "./answering.ts";
+import { gradeAll } from "./answering.ts";
+import { modelAsker } from "./asking.ts";
 import { tokenizeText } from "./quality_reading.ts";
 import { scoreWindows } from "./quality_scores.ts";
 import { summarizeAnswers } from "./task_score.ts";
 
+const answersOf = (model, rows, options = {}) =>
+  gradeAll(modelAsker(model, rows, options), rows, options);
 const QUESTIONS = ["a", "b"].map((team, index) => ({
   line: index + 1,
   messages: [{ role: "user", content: `Ticket ${index}` }],

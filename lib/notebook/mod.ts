@@ -10,15 +10,16 @@ import { parameterCount } from "../model/transformer.ts";
 import { readResult } from "../optimize/choice.ts";
 import { type Options, parseOptions } from "../optimize/options.ts";
 import type { Budget } from "../optimize/result.ts";
+import type { TrainingResult } from "../optimize/training/result.ts";
 import * as planner from "../planner/plan.ts";
-import { displayedHost, displayedPlan, displayedResult } from "../report/display.ts";
-import { optimizeAndReport } from "../report/reported_choice.ts";
+import { displayedHost, displayedPlan } from "../report/display.ts";
 import { scenariosOf } from "../report/sweep.ts";
 import type { ServingResult } from "../site/benchmarks.ts";
 
 export { median, relativeError } from "../math/stats.ts";
 export { shippedRows } from "../measure/store.ts";
 export { sweep } from "../jobs/sweep.ts";
+export { optimize } from "../mod.ts";
 export { observations } from "../policy/features.ts";
 export { Predictor } from "../policy/predictor.ts";
 export { trainPolicy } from "../policy/train.ts";
@@ -28,7 +29,7 @@ export { ceilingChart, computeChart } from "../report/host.ts";
 export { bars, scatter } from "../report/plots.ts";
 export { chosen, scenariosOf, scenarioTable } from "../report/sweep.ts";
 export { facts, percent, Table } from "../report/table.ts";
-export { accuracyByField, answerTable, replayTable } from "../report/task_sections.ts";
+export { confidenceChart, confusionTable } from "../report/training_page.ts";
 export { nameOf, recipeName, summaryOf } from "../report/variants.ts";
 export { ladderOf, ladderTable, pruningChart } from "../site/compression_page.ts";
 export { stockChart } from "../site/compression_benchmarks.ts";
@@ -40,10 +41,10 @@ export { accuracyTable, trainingTable } from "../site/policy_page.ts";
 export * from "../site/serving_charts.ts";
 export { draftChart } from "../site/speculation_section.ts";
 export { timingTable } from "../site/sweep_page.ts";
+export { rivalTable } from "../site/tasks_page.ts";
 export { dataFrame } from "./frame.ts";
 
 export const profileHost = () => host.profileHost().then(displayedHost);
-export const optimize = (options: Options) => optimizeAndReport(options).then(displayedResult);
 export const recommendGpus = (...args: Parameters<typeof planner.recommendGpus>) =>
   planner.recommendGpus(...args).then(displayedPlan);
 
@@ -66,11 +67,11 @@ export async function shippedSweep(...models: string[]): Promise<Row[]> {
   return rows.filter((row) => row.host.key === key && models.includes(row.variant.model));
 }
 
-/** The sample tickets, their schema, and what `optimize` made of them. */
-export async function shippedTickets() {
-  const [file, schema, result] = ["tickets.jsonl", "schema.json", "result.json"]
-    .map((name) => shippedPath("data", "tickets", name));
-  return { file, schema, result: (await readResult(result))! };
+/** The sample messages, and what `optimize --examples` made of them. */
+export async function shippedMessages() {
+  const [file, result] = ["messages.csv", "result.json"]
+    .map((name) => shippedPath("data", "shop", name));
+  return { file, result: await readResult(result) as TrainingResult };
 }
 
 /** Downloads at most the model's config. */

@@ -38,7 +38,7 @@ export function trafficBlocks(result: Result): Block[] {
   ];
 }
 
-export function accuracyByField(task: TaskScore): Table {
+function accuracyByField(task: TaskScore): Table {
   const { fields } = task;
   return new Table("Accuracy of the choice", [
     {
@@ -57,20 +57,7 @@ export function accuracyByField(task: TaskScore): Table {
   ]);
 }
 
-export function answerTable(task: TaskScore): Table {
-  return new Table(
-    "Answers",
-    shownRows(task).map((row) => ({
-      "Line": row.line,
-      "Prompt": row.prompt,
-      "Expected": expectedText(row),
-      "Baseline": row.baseline_answer,
-      "Choice": row.answer,
-    })),
-  );
-}
-
-export function replayTable(result: Result): Table {
+function replayTable(result: Result): Table {
   const variants = shownVariants(result);
   const rows = variants.flatMap(({ replay }, at) =>
     !replay ? [] : {

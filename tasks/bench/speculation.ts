@@ -2,7 +2,7 @@ import { basename } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { InputError } from "../../lib/base/errors.ts";
 import { readText } from "../../lib/base/files.ts";
-import { userPath } from "../../lib/base/paths.ts";
+import { shippedPath } from "../../lib/base/paths.ts";
 import { note } from "../../lib/base/progress.ts";
 import { seededRandom } from "../../lib/base/random.ts";
 import { usableThreads } from "../../lib/host/limits.ts";
@@ -31,16 +31,15 @@ interface Workload {
 export default benchCommand(
   "speculation",
   "Time chats, JSON and random text with and without a draft, and beside llama-server",
-  "bench speculation 1.7B-Q4_K_M.gguf 135M-Q4_0.gguf --tickets tickets.jsonl",
+  "bench speculation 1.7B-Q4_K_M.gguf 135M-Q4_0.gguf",
 )
   .argument("<target>", "a GGUF file")
   .argument("<draft>", "a smaller one with the same tokenizer")
-  .option("--tickets <file>", "JSON Lines of chats that sort support tickets")
   .option("--only <workloads...>", "of greedy, sampled, tickets, random and clients")
   .option("--output-tokens <n>", "the most that an answer has", wholeNumber(2), 48)
   .option("--sample <n>", "the slower sides answer one chat in so many", wholeNumber(), 1)
   .action(async (target: string, draft: string, flags) => {
-    const all = await workloads(flags.outputTokens, flags.tickets);
+    const all = await workloads(flags.outputTokens);
     const unknown = flags.only?.find((name: string) => !Object.hasOwn(all, name));
     if (unknown) {
       throw new InputError(`There is no workload ${unknown}: use ${Object.keys(all).join(", ")}`);
@@ -77,7 +76,7 @@ export default benchCommand(
       ], 2));
   });
 
-async function workloads(max_tokens: number, ticketsPath?: string) {
+async function workloads(max_tokens: number) {
   // The same on both servers, whose defaults differ.
   const plain = { max_tokens, top_k: 0, top_p: 1, min_p: 0 };
   const chats = (temperature: number) =>
@@ -100,12 +99,12 @@ async function workloads(max_tokens: number, ticketsPath?: string) {
       hasPeer: false,
     },
   };
-  if (!ticketsPath) return all;
   const response_format = {
     type: "json_schema",
     json_schema: { name: "t", schema: TICKET_SCHEMA },
   };
-  const tickets = (await readText(userPath(ticketsPath))).trim().split("\n").map((line) => [
+  const path = shippedPath("tasks", "bench", "speculation", "tickets.jsonl");
+  const tickets = (await readText(path)).trim().split("\n").map((line) => [
     { ...plain, messages: JSON.parse(line).messages.slice(0, -1), temperature: 0, response_format },
   ]);
   return { ...all, tickets: { rounds: tickets, hasPeer: true } };

@@ -32,7 +32,7 @@ export const CHATS = [
   "Suggest five questions for a book club that has read a mystery novel.",
 ];
 
-/** For a file of support tickets. */
+/** For tickets.jsonl, whose tickets are made up and model-labelled. */
 export const TICKET_SCHEMA = {
   type: "object",
   properties: {
