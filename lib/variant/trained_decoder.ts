@@ -3,13 +3,14 @@ import { existsSync } from "node:fs";
 import { mkdir } from "node:fs/promises";
 import { join } from "node:path";
 import { InputError } from "../base/errors.ts";
-import { type Method, methodFor } from "../compress/method.ts";
+import { LARGE_MODEL_PARAMETERS, type Method, methodFor } from "../compress/method.ts";
 import { planPruning, uniformRankings } from "../compress/prune/plan.ts";
 import { reuseFreedMemory } from "../host/allocator.ts";
 import { usableThreads } from "../host/limits.ts";
 import { type Checkpoint, openCheckpoint } from "../model/checkpoint.ts";
 import type { Example } from "../model/examples.ts";
 import { loadTokenizer, TOKENIZER_FILES } from "../model/tokenizer.ts";
+import { parameterCount } from "../model/transformer.ts";
 import { isGgufTarget } from "../runtimes/gguf/source.ts";
 import { FORMATS } from "../runtimes/registry.ts";
 import { fitCalibration } from "../task/confidence.ts";
@@ -30,8 +31,10 @@ import { isVariantPath, type Recipe, type Variant, type Wanted } from "./variant
 
 /** Raise it when the same course comes to give other weights. */
 const TRAINING_VERSION = 1;
-/** With AVX2 its products are 1.4 times as fast as those of q8, and nearly as fast as those of q4. */
-const DEFAULT_PRECISION = "q5";
+/** To write a student and answer held-out rows, as measured on two cores. */
+const MS_PER_WEIGHT = { calibrated: 6e-4, rounded: 2e-4 };
+/** Of a limit on time, the most that goes to calibration unasked, and that is kept from training. */
+const WRITING_SHARE = { calibrated: 0.15, kept: 0.5 };
 const CALIBRATION = { tokens: 3072, windowTokens: 256 };
 /** The training rows that show how long answers are, and which tokens they need. */
 const SURVEYED_ROWS = 10_000;
@@ -45,7 +48,15 @@ export async function* trainDecoders(
   wanted: Wanted = {},
 ): AsyncGenerator<Variant> {
   const start = await openStart(model);
-  const { recipe, method } = await recipeOf(start, wanted);
+  const [weights, leftMs] = [
+    parameterCount(start.shape),
+    (course.deadlineMs ?? Infinity) - Date.now(),
+  ];
+  // With AVX2, q5 runs 1.4 times as fast as q8 and nearly as fast as q4, but it needs calibration.
+  const calibrates = weights < LARGE_MODEL_PARAMETERS &&
+    MS_PER_WEIGHT.calibrated * weights < WRITING_SHARE.calibrated * leftMs;
+  const precision = wanted.precision ?? (calibrates ? "q5" : "q8");
+  const { recipe, method } = await recipeOf(start, { ...wanted, precision });
   const rules = { ...pruneRules(start.shape, recipe), healed: true };
   const { prune } = checkRecipe({ prune: course.prune });
   // A share that the shape cannot lose is refused before any training.
@@ -61,7 +72,14 @@ export async function* trainDecoders(
   }
   if (cached === schedule.length) return;
   const folder = await tokenizerFolder(start, encoder, course);
-  const students = decoderStudents({ ...start, folder }, schedule, batches, course, rules);
+  const writingMs = Math.min(
+    weights * MS_PER_WEIGHT[method === "calibrated" ? method : "rounded"],
+    WRITING_SHARE.kept * leftMs,
+  );
+  const students = decoderStudents({ ...start, folder }, schedule, batches, course, {
+    rules,
+    writingMs,
+  });
   let index = -1;
   for await (const { model, prune, trained } of students) {
     if (++index < cached) continue;
@@ -104,11 +122,11 @@ async function encoderFor(start: Checkpoint, task: Task, rows: number): Promise<
 
 async function recipeOf(
   start: Checkpoint,
-  { method: asked, precision = DEFAULT_PRECISION, ...wanted }: Wanted,
+  { method: asked, ...wanted }: Wanted,
 ): Promise<{ recipe: Recipe; method: Method }> {
   if (asked === "stock") throw new InputError("--method stock does not train: leave it out");
   const source = new CheckpointSource(start, {});
-  const [best, next] = source.recipesFor({ ...wanted, precision, prune: 0 });
+  const [best, next] = source.recipesFor({ ...wanted, prune: 0 });
   const obstacle = await source.whyNot(best.runtime);
   if (obstacle && !next) throw new InputError(obstacle);
   const recipe = obstacle ? next : best;

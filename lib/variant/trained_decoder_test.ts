@@ -88,7 +88,7 @@ Deno.test("trainDecoders()", async (t) => {
       assert.equal(others.length, 0);
       return await Deno.readFile(student.path);
     };
-    // The whole model takes 15 steps, and the first cut 4.
+    // The whole model takes 15 steps, and the first cut 3.
     let looks = 0;
     const signal = {
       get aborted() {
@@ -115,7 +115,7 @@ Deno.test("trainDecoders()", async (t) => {
   await t.step("with no time left there is still one student", async () => {
     const course = courseOf(home, "late", examples(12, 1), { deadlineMs: 1 });
     const students = await Array.fromAsync(trainDecoders(model, course));
-    assert.deepEqual(students.map(({ prune }) => prune), [0]);
+    assert.deepEqual(students.map(({ prune, precision }) => [prune, precision]), [[0, "q8"]]);
   });
 
   await t.step("rows that the context cannot hold are found", async () => {

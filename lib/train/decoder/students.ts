@@ -26,8 +26,6 @@ const CUT_TOKENS = { ranking: 4096, repair: 8192 };
 const LEAST_STAGE_TOKENS = 50_000;
 /** Of the time that is left: for the whole model of a series, and for storing its likeliest tokens. */
 const TIME_SHARES = { whole: 0.6, teacher: 0.25 };
-/** Kept for writing a student, until one has shown how long that takes. */
-const WRITING = { share: 0.1, msPerWeight: 6e-4 };
 /** Between two cuts the rate falls only to this share, since more training follows. */
 const BETWEEN_RATE = 0.3;
 /** A checkpoint holds three numbers for each weight, and takes seconds to write. */
@@ -41,21 +39,20 @@ export interface Student {
   trained: Trained;
 }
 
-/** A student for each list of stages, or fewer if time or the model's shape allows no more. */
+/**
+ * A student for each list of stages, or fewer if time or the model's shape allows no more.
+ * `writingMs` is kept for the caller's work on a student, until one has shown how long that takes.
+ */
 export async function* decoderStudents(
   start: Checkpoint,
   schedule: Stage[][],
   batches: Batches,
   course: Course,
-  rules: PruneRules,
+  { rules, writingMs }: { rules: PruneRules; writingMs: number },
 ): AsyncGenerator<Student> {
   const { deadlineMs = Infinity } = course;
   const run = new Run(start, batches, course, rules);
   const leftMs = () => deadlineMs - Date.now();
-  let writingMs = Math.max(
-    course.deadlineMs ? WRITING.share * leftMs() : 0,
-    WRITING.msPerWeight * parameterCount(start.shape),
-  );
   for (const [index, stages] of schedule.entries()) {
     const leastMs = stages.length * LEAST_STAGE_TOKENS * run.msPerToken;
     if (index && leftMs() - writingMs < leastMs) {
