@@ -99,6 +99,7 @@ class LocalStore implements ModelStore {
           if (path !== (converted ?? model.path)) {
             served.options.memoryBytes = (await needOf(path, target, options))(size);
           }
+          served.options.hasTask = "task" in plan.source && !!plan.source.task;
           served.deployment = await plan.deploy();
           return await served.deployment.launch(listener);
         },

@@ -12,7 +12,7 @@ import { type Deployment, ServedModel } from "./pool/served_model.ts";
 export type TestOptions =
   & ScriptedOptions
   & Omit<AppOptions, "pool">
-  & { slots?: number; maxQueue?: number; memoryLimited?: boolean };
+  & { slots?: number; maxQueue?: number; memoryLimited?: boolean; hasTask?: boolean };
 
 export function scriptedDeployment(options: TestOptions, threads = 1): Deployment {
   const { slots = 4 } = options;
@@ -31,9 +31,9 @@ export function scriptedDeployment(options: TestOptions, threads = 1): Deploymen
 
 /** The whole app on a scripted model in this process. Take it with `await using`. */
 export async function scriptedServer(options: TestOptions) {
-  const { slots = 4, maxQueue = 64, memoryLimited } = options;
+  const { slots = 4, maxQueue = 64, memoryLimited, hasTask } = options;
   const model = new ServedModel(
-    { name: "scripted", slots, maxQueue, memoryLimited },
+    { name: "scripted", slots, maxQueue, memoryLimited, hasTask },
     scriptedDeployment(options),
   );
   await model.ready;

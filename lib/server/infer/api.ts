@@ -53,8 +53,12 @@ export function addInferRoute(app: OpenAPIHono, { pool }: Served): void {
     const schema = format === "raw" ? undefined : format === "json" ? { type: "object" } : format;
     const isProse = schema === undefined && !body.grammar;
     const asChat = body.chat ?? (await model.hostInfo()).hasChatTemplate;
-    const usualTokens = isProse ? Math.max(TEXT_TOKENS, body.min_tokens ?? 0) : undefined;
-    const generation = await generate(c, model, {
+    // A trained variant's task has defaults of its own.
+    const { hasTask } = model.options;
+    const usualTokens = isProse && !hasTask
+      ? Math.max(TEXT_TOKENS, body.min_tokens ?? 0)
+      : undefined;
+    const controls = hasTask ? body : {
       ...body,
       temperature: body.temperature ?? 0.3,
       top_p: body.top_p ?? 0.7,
@@ -62,7 +66,8 @@ export function addInferRoute(app: OpenAPIHono, { pool }: Served): void {
       repetition_penalty: body.repetition_penalty ?? 1.2,
       // Structure has to repeat itself.
       no_repeat_ngram_size: body.no_repeat_ngram_size ?? (isProse ? 3 : 0),
-    }, {
+    };
+    const generation = await generate(c, model, controls, {
       prompts: [
         asChat ? { messages: [{ role: "user", content: body.prompt }], schema } : body.prompt,
       ],

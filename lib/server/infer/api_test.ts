@@ -44,3 +44,11 @@ Deno.test("/infer's defaults let an answer repeat its prompt, and given controls
   assert.match(await infer({ no_repeat_ngram_size: 3 }), /^Ad!/);
   assert.match(await infer({ repetition_penalty: 1.2 }), /^!/);
 });
+
+Deno.test("a trained variant's answer may repeat itself and run long, on each route for plain text", async () => {
+  const wish = "ha ha ha ha ha ha ha ha ha";
+  await using server = await scriptedServer({ script: says(wish), hasTask: true });
+  const body = { prompt: "Laugh?", temperature: 0 };
+  const { response } = await (await server.post("/infer", { ...body, chat: false })).json();
+  assert.deepEqual([response, (await server.complete(body)).text], [wish, wish]);
+});

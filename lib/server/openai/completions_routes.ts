@@ -39,7 +39,7 @@ export function addCompletionsRoutes(app: OpenAPIHono, pool: ModelPool): void {
     const generation = await generate(c, model, body, {
       prompts: (several ? prompt : [prompt]) as Prompt[],
       maxTokens: body.max_tokens ??
-        (schema !== undefined || body.grammar ? undefined : usualTokens),
+        (schema !== undefined || body.grammar || model.options.hasTask ? undefined : usualTokens),
       constraint: schema === undefined ? undefined : { kind: "schema", schema },
       stream: body.stream,
       n,
