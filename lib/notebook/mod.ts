@@ -3,6 +3,7 @@ import { InputError } from "../base/errors.ts";
 import * as host from "../host/profile.ts";
 import { shippedPath } from "../base/paths.ts";
 import { denoArguments, outputOf } from "../base/subprocess.ts";
+import { optimize as optimizeJob, type OptimizeOptions } from "../jobs/optimize.ts";
 import type { Row } from "../measure/rows.ts";
 import { shippedRows } from "../measure/store.ts";
 import { readShape } from "../model/checkpoint.ts";
@@ -12,14 +13,13 @@ import { type Options, parseOptions } from "../optimize/options.ts";
 import type { Budget } from "../optimize/result.ts";
 import type { TrainingResult } from "../optimize/training/result.ts";
 import * as planner from "../planner/plan.ts";
-import { displayedHost, displayedPlan } from "../report/display.ts";
+import { displayedHost, displayedPlan, displayedResult } from "../report/display.ts";
 import { scenariosOf } from "../report/sweep.ts";
 import type { ServingResult } from "../site/benchmarks.ts";
 
 export { median, relativeError } from "../math/stats.ts";
 export { shippedRows } from "../measure/store.ts";
 export { sweep } from "../jobs/sweep.ts";
-export { optimize } from "../mod.ts";
 export { observations } from "../policy/features.ts";
 export { Predictor } from "../policy/predictor.ts";
 export { trainPolicy } from "../policy/train.ts";
@@ -44,6 +44,7 @@ export { timingTable } from "../site/sweep_page.ts";
 export { rivalTable } from "../site/tasks_page.ts";
 export { dataFrame } from "./frame.ts";
 
+export const optimize = (options: OptimizeOptions) => optimizeJob(options).then(displayedResult);
 export const profileHost = () => host.profileHost().then(displayedHost);
 export const recommendGpus = (...args: Parameters<typeof planner.recommendGpus>) =>
   planner.recommendGpus(...args).then(displayedPlan);
