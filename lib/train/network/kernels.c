@@ -391,6 +391,8 @@ typedef struct {
 } Scratch;
 
 typedef struct {
+  // Each call may come from another thread.
+  Mutex calling;
   Pool *pool;
   const Operation *operation;
   Scratch scratches[MAX_THREADS];
@@ -419,8 +421,7 @@ static void run_job(const void *task, int job) {
   atomic_store_explicit(&runner->scratches[own].taken, false, memory_order_release);
 }
 
-// Gives false if out of memory.
-EXPORT bool run_tape(Runner *runner, const Operation *operations, int count) {
+static bool run_operations(Runner *runner, const Operation *operations, int count) {
   for (const Operation *op = operations; op < operations + count; op++) {
     Plan plan;
     int kind = op->kind;
@@ -439,16 +440,31 @@ EXPORT bool run_tape(Runner *runner, const Operation *operations, int count) {
   return true;
 }
 
+// Gives false if out of memory.
+EXPORT bool run_tape(Runner *runner, const Operation *operations, int count) {
+  lock(&runner->calling);
+  bool done = run_operations(runner, operations, count);
+  unlock(&runner->calling);
+  return done;
+}
+
 // Gives null where the system refuses that many threads.
 EXPORT Runner *start_runner(int threads) {
   Runner *runner = reserve_memory(sizeof(Runner));
-  if (!runner || (runner->pool = start_pool(least(threads, MAX_THREADS)))) return runner;
+  if (!runner) return 0;
+  runner->calling = (Mutex)MUTEX_INITIALIZER;
+  lock(&runner->calling);
+  runner->pool = start_pool(least(threads, MAX_THREADS));
+  unlock(&runner->calling);
+  if (runner->pool) return runner;
   return release_memory(runner, sizeof(Runner)), (Runner *)0;
 }
 
 EXPORT void stop_runner(Runner *runner) {
+  lock(&runner->calling);
   for (Scratch *s = runner->scratches; s < runner->scratches + runner->pool->threads; s++)
     if (s->memory) release_memory(s->memory, 4 * s->floats);
   stop_pool(runner->pool);
+  unlock(&runner->calling);
   release_memory(runner, sizeof(Runner));
 }
