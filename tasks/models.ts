@@ -162,7 +162,9 @@ const exporter = command(
       ollama: shellWords("ollama", "create", "NAME", "-f", `${path}/Modelfile`),
       docker: shellWords("docker", "build", "-t", "NAME", path),
       systemd: shellWords("sudo", "systemctl", "enable", "--now", `${path}/lathe.service`),
-      onnx: "open it with onnxruntime-genai or Transformers.js",
+      onnx: variant.task?.kind === "encoder"
+        ? "open its onnx/model.onnx with ONNX Runtime"
+        : "open it with onnxruntime-genai or Transformers.js",
     }[flags.for as string ?? "lathe"];
     print(flags, variant, () => `Exported ${formatBytes(variant.bytes)}. Next: ${next}`);
   });
