@@ -14,6 +14,8 @@ export interface Feed {
   logits: "none" | "last" | "all";
   /** These get their logits even from a head that is cut. */
   headTokens?: readonly number[];
+  /** Only this many of a row's largest logits must be exact. The rest may be estimates, below them. */
+  bestLogits?: number;
 }
 
 /** A model with a key/value cache. One call at a time: await each step before the next call. */
