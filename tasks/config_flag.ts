@@ -34,9 +34,10 @@ function apply(command: Command, key: string, value: unknown): void {
     return;
   }
   const flag = key.replaceAll("_", "-");
-  const option = command.options.find(({ long }) =>
+  const named = command.options.filter(({ long }) =>
     long === `--${flag}` || long === `--no-${flag}`
   );
+  const option = named.at(value === false ? -1 : 0);
   if (!option || key === "config") throw new Error(`${command.name()} has no such flag`);
   const isSwitch = !option.required;
   if (isSwitch && typeof value !== "boolean") throw new Error("It must be true or false");

@@ -8,6 +8,8 @@ export function addFlags(command: Command, shape: z.ZodRawShape): Command {
   for (const [name, schema] of Object.entries(shape)) {
     const option = optionFor(name, schema);
     if (option) command.addOption(option);
+    const negation = FLAGS.get(schema)?.negation;
+    if (negation) command.addOption(new Option(flagName(`no_${name}`), negation));
   }
   return command;
 }

@@ -12,6 +12,8 @@ export interface Flag {
   env?: string;
   /** For a list: what parts its items in one flag. Without it, the flag is repeated. */
   separator?: string;
+  /** For an option that takes a value or false: the help of `--no-NAME`, which gives false. */
+  negation?: string;
 }
 
 export const FLAGS = z.registry<Flag>();
@@ -21,7 +23,7 @@ export function option<Schema extends z.ZodType>(
   schema: Schema,
   value: string,
   help: string,
-  more: Pick<Flag, "env" | "separator"> = {},
+  more: Pick<Flag, "env" | "separator" | "negation"> = {},
 ): z.ZodOptional<Schema> {
   const optional = schema.optional().describe(help);
   FLAGS.add(optional, { value, help, ...more });

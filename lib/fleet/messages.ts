@@ -139,7 +139,7 @@ function filesOf(task: Task): string[] {
 
 /** The model of a job with synthetic weights is only a label. */
 function modelsOf(task: Task): string[] {
-  if (task.kind === "optimize") return [task.options.models ?? [], task.options.draft ?? []].flat();
+  if (task.kind === "optimize") return [task.options.models ?? [], task.options.draft || []].flat();
   return task.job.kind === "timing" && task.job.config ? [] : [task.job.model];
 }
 

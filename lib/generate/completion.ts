@@ -91,6 +91,13 @@ export class Completion {
     return this.#answer?.headTokens;
   }
 
+  /** As `Feed.bestLogits`. */
+  get bestLogits(): number | undefined {
+    const { request, constraint } = this.options;
+    const readsAll = request.logprobs !== undefined || constraint || this.#answer;
+    return readsAll ? undefined : this.#sampler.decidingLogits;
+  }
+
   /** Call it before each step that it is in. Only the first counts. */
   start(cachedTokens: number, report: PendingReport): void {
     if (this.#startedMs !== undefined) return;

@@ -33,6 +33,26 @@ export class Sampler {
     this.#spared = new Set(penaltySparesPrompt ? prompt : []);
   }
 
+  /** How many of a row's largest logits decide a draw. Undefined if any of them might. */
+  get decidingLogits(): number | undefined {
+    const { temperature = 1, topK = 0, noRepeatNgramSize, sequenceBias = [] } = this.controls;
+    const { beginSuppressTokens = [] } = this.controls;
+    const lists = [sequenceBias, beginSuppressTokens, this.#bias, this.#bans];
+    if (this.#penalizes || noRepeatNgramSize || lists.some(({ length }) => length)) {
+      return undefined;
+    }
+    const { ignoreEos, minTokens, minLength } = this.controls;
+    const kept = temperature === 0 ? 1 : Math.max(0, topK);
+    return kept
+      ? kept + (ignoreEos || minTokens || minLength ? this.stopIds.length : 0)
+      : undefined;
+  }
+
+  get #penalizes(): boolean {
+    const { repetitionPenalty = 1, presencePenalty, frequencyPenalty } = this.controls;
+    return repetitionPenalty !== 1 || !!presencePenalty || !!frequencyPenalty;
+  }
+
   /** Applies penalties, bias and bans in place. `tokens` is the prompt and the output so far. */
   adjust(logits: Float32Array, tokens: readonly number[]): void {
     const { noRepeatNgramSize, banSparesPrompt, minTokens, minLength = 0 } = this.controls;
@@ -53,7 +73,7 @@ export class Sampler {
 
   #penalize(logits: Float32Array, tokens: readonly number[]): void {
     const { repetitionPenalty = 1, presencePenalty = 0, frequencyPenalty = 0 } = this.controls;
-    if (repetitionPenalty === 1 && !presencePenalty && !frequencyPenalty) return;
+    if (!this.#penalizes) return;
     const { penaltyWindow = -1 } = this.controls;
     const recent = penaltyWindow < 0 ? undefined : new Map<number, number>();
     for (const id of recent ? tokens.slice(Math.max(0, tokens.length - penaltyWindow)) : []) {

@@ -29,6 +29,34 @@ const controls = fc.record({
   seed: fc.nat(),
 });
 
+Deno.test("a draw does not depend on the logits below those that are said to decide it", () => {
+  const more = fc.subarray<Sampling>([
+    { temperature: 0 },
+    { ignoreEos: true },
+    { minTokens: 2 },
+    { repetitionPenalty: 3 },
+    { logitBias: { 2: 5 } },
+    { suppressTokens: [1, 2] },
+    { noRepeatNgramSize: 1 },
+  ], { maxLength: 2 });
+  let claims = 0;
+  fc.assert(
+    fc.property(rows, controls, more, (logits, some, others) => {
+      const sampler = new Sampler(Object.assign({}, some, ...others), [1, 2], [0, 3]);
+      const top = topTokens(logits, sampler.decidingLogits ?? logits.length);
+      claims += Number(top.length < logits.length);
+      const estimates = logits.map((logit, id) => top.includes(id) ? logit : -4 - id);
+      const [exact, rough] = [logits.slice(), estimates].map((row) => {
+        sampler.adjust(row, [1, 2]);
+        return sampler.draw(row, 0);
+      });
+      assert.equal(rough, exact);
+    }),
+    { seed: 1, numRuns: 500 },
+  );
+  assert.ok(claims > 20, `${claims}`);
+});
+
 Deno.test("draws follow the distribution that a full sort gives", async () => {
   await fc.assert(
     fc.property(rows, controls, (logits, sampling) => {

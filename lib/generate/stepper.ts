@@ -89,7 +89,8 @@ export class Stepper {
     const tokens = draft?.tokens.slice(held) ?? completion.tokens.slice(held, held + count);
     const rows = held + tokens.length - completion.nextRow;
     const logits = rows > 1 ? "all" : rows === 1 ? "last" : "none";
-    return { sequence: id, tokens, logits, headTokens: completion.headTokens };
+    const { headTokens, bestLogits } = completion;
+    return { sequence: id, tokens, logits, headTokens, bestLogits };
   }
 
   /**

@@ -135,6 +135,7 @@ async function search(given: ServeJobOptions, { targets, slots = 0, ...options }
   child.onLog = (text) => note(text.trimEnd());
   const result = await child.ask({
     ...asked,
+    ...!options.speculation && { draft: false },
     models: targets?.length ? targets : await lastModels(),
     ...options.max_memory && slots > (options.concurrency ?? 1) && { concurrency: slots },
   });

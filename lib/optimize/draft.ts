@@ -28,7 +28,7 @@ const SELF_DRAFT = { precision: "q4", bitsPerWeight: 4.6 };
 
 /** The forms of the model that `--draft` names. A compiled variant or a GGUF file has one. */
 export async function buildDrafts(request: OptimizeRequest): Promise<Variant[] | undefined> {
-  if (request.draft === undefined) return undefined;
+  if (!request.draft) return undefined;
   const [model, settings] = [request.draft, compressionSettingsOf(request)];
   const drafts: Variant[] = [];
   for (const form of FORMS) drafts.push(await resolveDraft(model, { ...form, ...settings }));

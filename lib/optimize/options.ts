@@ -53,7 +53,12 @@ export const OPTIONS = z.strictObject({
   users: option(wholeNumber(1, MAX_SEQUENCES), "<n>", "clients that send them (default: 1)"),
   runtime: option(RUNTIME_NAME, "<name>", "search only this one"),
   ...ENGINE_OPTIONS,
-  draft: option(NAME, "<model>", "compress this smaller model to guess ahead for the choice"),
+  draft: option(
+    z.union([NAME, z.literal(false)], "It must be a name, a path or false"),
+    "<model>",
+    "the smaller model that guesses ahead for the choice (default: one is found or made)",
+    { negation: "give the choice no draft, and download none" },
+  ),
   text: option(
     NAME,
     "<file>",

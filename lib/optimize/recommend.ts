@@ -31,7 +31,7 @@ const ONLY_FOR_A_RUN = ["requests", "prompts", "text", "calibration", "draft"] a
  * on this host under the same workload has `measured`; any other has only `predicted`.
  */
 export async function recommend(options: CheckedOptions = {}): Promise<Result> {
-  for (const name of ONLY_FOR_A_RUN.filter((name) => options[name] !== undefined)) {
+  for (const name of ONLY_FOR_A_RUN.filter((name) => options[name])) {
     throw new InputError(`A recommendation builds and measures nothing, so it cannot take ${name}`);
   }
   const request = requestOf(options, await lastModels());

@@ -107,7 +107,7 @@ function namedVariants(variants: CachedVariant[], choices: Chosen[], others: str
     const variant = variants.find((each) => each.path === path);
     if (variant) chosen.set(variant.model!, variant.id);
   }
-  const usable = variants.filter(({ fault, head_tokens }) => !fault && !head_tokens);
+  const usable = variants.filter((each) => !each.fault && !each.head_tokens && !each.drafts_for);
   return usable.toReversed().map(({ id, model, path, runtime, precision, prune, ...variant }) => {
     const source = isAbsolute(model!) ? basename(model!) : model!;
     const tagged = (...parts: unknown[]) =>

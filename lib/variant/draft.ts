@@ -8,8 +8,9 @@ import type { EngineSettings, LoadedModel } from "../runtimes/engine.ts";
 import { cachedVariant } from "./cache.ts";
 import type { CompileOptions } from "./compile.ts";
 import { readyVariant } from "./given.ts";
+import { describeRecipe } from "./recipe.ts";
 import { loadVariant } from "./target.ts";
-import { isVariantPath, type Variant } from "./variant.ts";
+import { isVariantPath, type Recipe, type Variant } from "./variant.ts";
 
 /** Inside an export: a compiled variant's folder, or a file that came ready. */
 const EXPORTED = { folder: "draft", file: "draft.gguf" };
@@ -47,6 +48,20 @@ export async function withCutHead(
     return { ...draft, head_tokens };
   });
   return { ...copy, model: draft.model };
+}
+
+/** As the subject of a sentence. */
+export function describeDraft(
+  draft: Recipe & Pick<Variant, "model" | "head_tokens" | "drafts_for" | "trained">,
+): string {
+  const { model, head_tokens, drafts_for, trained } = draft;
+  const changes = [
+    trained
+      ? `trained on ${trained.tokens} tokens of the choice's answers`
+      : drafts_for && "given the choice's vocabulary",
+    head_tokens && `with its head cut to ${head_tokens} tokens`,
+  ].filter(Boolean);
+  return `${model} ${describeRecipe(draft)}${changes.length ? `, ${changes.join(", ")},` : ""}`;
 }
 
 /** Copies the draft at a path into the folder of an exported variant. */

@@ -44,6 +44,8 @@ export interface Variant extends Recipe {
   layout?: Layout;
   /** As a draft, it guesses only among the first so many tokens. */
   head_tokens?: number;
+  /** The model that it was made to draft for. It is no use on its own. */
+  drafts_for?: string;
   /** What it was trained to do. A client then sends only the user's message. */
   task?: Task;
   trained?: Trained;
@@ -72,6 +74,7 @@ const MANIFEST_SCHEMA = VARIANT.loose().extend({
   format: z.literal([1, VARIANT_FORMAT]),
   files: FILES.optional(),
   head_tokens: z.int().positive().optional(),
+  drafts_for: z.string().optional(),
   task: TASK.optional(),
   trained: TRAINED.optional(),
   /** The ids of the user's prompts that calibration read. */

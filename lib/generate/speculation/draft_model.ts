@@ -8,7 +8,7 @@ import type { Draft, Drafter, Guess } from "./drafter.ts";
 import { StepCost } from "./step_cost.ts";
 
 /** Models of one family pad their vocabularies to different sizes, by up to about this much. */
-const PADDING_TOKENS = 512;
+export const PADDING_TOKENS = 512;
 
 /** Refuses a draft whose token ids mean something else than the model's. */
 export function checkSameTokenizer(model: Tokenizer, draft: Tokenizer): void {

@@ -1,0 +1,169 @@
+// Finds, makes or trains the drafts that are worth timing beside a choice.
+import { messageOf } from "../base/errors.ts";
+import { note, warn } from "../base/progress.ts";
+import { formatBytes } from "../base/units.ts";
+import { checkSameTokenizer } from "../generate/speculation/draft_model.ts";
+import { type Checkpoint, openCheckpoint } from "../model/checkpoint.ts";
+import { isOffline } from "../model/hub_settings.ts";
+import { loadTokenizer, type Tokenizer } from "../model/tokenizer.ts";
+import { isGgufTarget } from "../runtimes/gguf/source.ts";
+import { FORMATS } from "../runtimes/registry.ts";
+import { resolveDraft } from "../variant/draft.ts";
+import { withVocabularyOf, writeDraft } from "../variant/draft_made.ts";
+import { givenVariant } from "../variant/given.ts";
+import { isVariantPath, type Variant } from "../variant/variant.ts";
+import { buildDrafts } from "./draft.ts";
+import { DONOR, needsDownload, SHARE, siblingsOf, type Start } from "./draft_starts.ts";
+import { distilled, mayTrain } from "./draft_training.ts";
+import type { OptimizeRequest } from "./options.ts";
+
+export interface Room {
+  bytes: number;
+  /** What is left of `--max-minutes`. Without that it is infinite, and nothing is trained. */
+  seconds: number;
+  /** The variants that the search made. */
+  built: readonly Variant[];
+}
+
+/** Below this size a step is not bound by its weights, so a draft saves little. */
+const LEAST_DRAFTED_BYTES = 256 * 2 ** 20;
+/** A copy of the model that is larger than this share of the choice cannot pay. */
+const MOST_SELF_SHARE = 0.6;
+const FORM = { precision: "q4", bitsPerWeight: 4.6 };
+/** To write a draft, on two cores. */
+const SECONDS_PER_WEIGHT = { calibrated: 2e-7, quick: 4e-8 };
+const MOST_CALIBRATION_SECONDS = 60;
+
+/** At most two, the most promising first. A draft that cannot be had is no failure, unless named. */
+export async function findDrafts(
+  request: OptimizeRequest,
+  choice: Variant,
+  room: Room,
+): Promise<Variant[]> {
+  if (request.draft === false) return [];
+  const fitting = (drafts: Variant[]) => drafts.filter(({ bytes }) => bytes <= room.bytes);
+  if (request.draft) return fitting((await buildDrafts(request))!).slice(0, 2);
+  const { budget, workload, max_builds } = request;
+  const isWanted = budget.objective !== "memory" && workload.concurrency === 1 && max_builds !== 0;
+  if (!isWanted || choice.task || choice.bytes < LEAST_DRAFTED_BYTES) return [];
+  const search = new DraftSearch(request, choice, room);
+  const smaller = await search.smallerModels();
+  return fitting(smaller.length ? smaller : await search.smallerCopy());
+}
+
+class DraftSearch {
+  readonly #deadlineMs: number;
+  readonly #failed = new Set<Start>();
+
+  constructor(
+    private readonly request: OptimizeRequest,
+    private readonly choice: Variant,
+    private readonly room: Room,
+  ) {
+    this.#deadlineMs = Date.now() + 1000 * room.seconds;
+  }
+
+  /** The best sibling that can be had. With none, or only a large one, the donor too. */
+  async smallerModels(): Promise<Variant[]> {
+    const { choice } = this;
+    const isSmall = ({ parameters }: Start) => parameters <= SHARE.mostOfDonor * choice.parameters;
+    const drafts: Variant[] = [];
+    for (const start of await siblingsOf(choice)) {
+      drafts.push(...await this.#attempt(start, () => this.#fromSibling(start)));
+      if (drafts.length > 1 || drafts.length && isSmall(start)) return drafts;
+      if (drafts.length) break;
+    }
+    // A GGUF file has no tokenizer that could be given to another model.
+    const hasCheckpoint = !isGgufTarget(choice.model) && !isVariantPath(choice.model);
+    if (!hasCheckpoint || !isSmall(DONOR)) return drafts;
+    const made = await this.#attempt(DONOR, async () => {
+      const model = await openCheckpoint(choice.model);
+      const draft = await withVocabularyOf(model, await openCheckpoint(DONOR.model));
+      return await this.#written(draft, DONOR, choice.model);
+    });
+    return [...drafts, ...made].slice(0, 2);
+  }
+
+  /** The smallest form of the choice's model that the search built, or else a new one in 4 bits. */
+  async smallerCopy(): Promise<Variant[]> {
+    const { choice: { model, bytes, bits_per_weight, method }, room } = this;
+    const maxBytes = Math.min(MOST_SELF_SHARE * bytes, room.bytes);
+    const [built] = room.built.filter((each) => each.model === model && each.bytes <= maxBytes)
+      .sort((a, b) => a.bytes - b.bytes);
+    if (built) return [built];
+    const isSmallEnough = bytes * FORM.bitsPerWeight / bits_per_weight <= maxBytes;
+    // A file that came ready has no checkpoint to compile.
+    if (!isSmallEnough || method === "given" || room.seconds < Infinity) return [];
+    return [await resolveDraft(model, { precision: FORM.precision })];
+  }
+
+  async #attempt(start: Start, make: () => Promise<Variant[]>): Promise<Variant[]> {
+    const { model, parameters } = start;
+    const fits = parameters * FORM.bitsPerWeight / 8 <= this.room.bytes &&
+      parameters * SECONDS_PER_WEIGHT.quick <= this.#secondsLeft;
+    if (!fits || this.#failed.has(start)) return [];
+    if (needsDownload(start)) {
+      if (isOffline()) return note(`Offline, so ${model} is not fetched as a draft`), [];
+      const size = formatBytes(2 * parameters);
+      note(
+        `Downloading ${model} (about ${size}) to guess ahead for the choice. --no-draft skips it`,
+      );
+    }
+    try {
+      return await make();
+    } catch (error) {
+      this.#failed.add(start);
+      warn(`Going on without ${model} as a draft: ${messageOf(error)}`);
+      return [];
+    }
+  }
+
+  async #fromSibling(start: Start): Promise<Variant[]> {
+    if (isGgufTarget(start.model)) {
+      const file = await givenVariant(start.model);
+      return await this.#sharesTokenizer(await tokenizerOf(file)) ? [file] : [];
+    }
+    const sibling = await openCheckpoint(start.model);
+    const isSame = await this.#sharesTokenizer(await loadTokenizer(sibling.folder));
+    return isSame ? await this.#written(sibling, start) : [];
+  }
+
+  async #sharesTokenizer(draft: Tokenizer): Promise<boolean> {
+    const own = await tokenizerOf(this.choice);
+    try {
+      checkSameTokenizer(own, draft);
+      return true;
+    } catch {
+      return false;
+    } finally {
+      for (const each of [own, draft]) (each as Partial<Disposable>)[Symbol.dispose]?.();
+    }
+  }
+
+  /** As it is, and before that, if there is time, trained on the choice's answers. */
+  async #written(draft: Checkpoint, start: Start, drafts_for?: string): Promise<Variant[]> {
+    const { request, choice } = this;
+    const calibrates = (request.method ?? "calibrated") === "calibrated" &&
+      start.parameters * SECONDS_PER_WEIGHT.calibrated <
+        Math.min(MOST_CALIBRATION_SECONDS, this.#secondsLeft);
+    const form = {
+      precision: FORM.precision,
+      method: calibrates ? "calibrated" : "quick",
+    } as const;
+    const head_tokens = Math.ceil(draft.shape.vocabSize / 3);
+    const plain = await writeDraft(draft, form, { drafts_for, head_tokens });
+    const seconds = this.#secondsLeft - 2 * start.parameters * SECONDS_PER_WEIGHT[form.method];
+    if (!mayTrain(draft.shape, seconds)) return [plain];
+    const { trained, ...student } = await distilled(draft, choice, request, seconds);
+    const facts = { drafts_for: choice.model, head_tokens, trained };
+    return [await writeDraft(student, form, facts), plain];
+  }
+
+  get #secondsLeft(): number {
+    return (this.#deadlineMs - Date.now()) / 1000;
+  }
+}
+
+function tokenizerOf({ runtime, path }: Variant): Promise<Tokenizer> {
+  return FORMATS[runtime].loadTokenizer(path);
+}
