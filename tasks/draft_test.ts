@@ -2,11 +2,12 @@ import assert from "node:assert/strict";
 import { join } from "node:path";
 import { shippedPath } from "../lib/base/paths.ts";
 import { runLathe, tempHome } from "../lib/base/testing.ts";
+import { timeSpeculation } from "../lib/measure/speculation.ts";
 import { exportFor } from "../lib/export/export.ts";
 import { writeSyntheticCheckpoint } from "../lib/model/synthetic.ts";
 import { TINY_CONFIGS, tinyCheckpoint } from "../lib/model/testing.ts";
 import { readResult, saveResult } from "../lib/optimize/choice.ts";
-import { buildDrafts, withDraft } from "../lib/optimize/draft.ts";
+import { bestDraft, buildDrafts } from "../lib/optimize/draft.ts";
 import { parseOptions } from "../lib/optimize/options.ts";
 import { choicePage } from "../lib/report/choice_page.ts";
 import { serve } from "../lib/server/serve.ts";
@@ -23,26 +24,30 @@ Deno.test("a draft goes with the choice", async (t) => {
   const stored = await readResult(shippedPath("lib/optimize/testdata/choice_v1.json"));
   const drafts = await buildDrafts(parseOptions({ draft: model, method: "quick" }));
   const settings = { threads: 1, sequences: 1, context_tokens: 128, gpu_layers: 0 };
-  const result = await withDraft(
-    { ...stored, choice: { ...stored.choice, path, runtime, settings } },
-    drafts,
-  );
-  const { draft } = result;
+  const rules = { isNamed: true, roomBytes: 8e9, maxMs: Infinity };
+  const variant = await resolveTarget(path);
+  const timed = await timeSpeculation({ variant, settings, drafts: drafts.slice(0, 1) });
+  const { draft } = bestDraft(drafts, timed, rules);
+  const result = { ...stored, choice: { ...stored.choice, path, runtime, settings }, draft };
   await saveResult("key", result);
 
-  await t.step("the fastest form that fits is taken, and its figures are reported", async () => {
-    const timing = (ms_per_token, memory_bytes) => ({
-      ...{ tokens_per_step: 2.5, acceptance: 0.75, plain_ms_per_token: 10 },
-      ...{ ms_per_token, speedup: 10 / ms_per_token, memory_bytes },
-    });
+  const timing = (ms_per_token, memory_bytes, hard_text_ms_per_token = 10) => ({
+    ...{ tokens_per_step: 2.5, acceptance: 0.75, plain_ms_per_token: 10, hard_text_ms_per_token },
+    ...{ ms_per_token, speedup: 10 / ms_per_token, memory_bytes },
+  });
+
+  await t.step("a limit on latency holds on text that drafts badly", () => {
+    const timings = [timing(4, 1e6, 13), timing(6, 1e6, 11)];
+    assert.equal(bestDraft(drafts, timings, { ...rules, maxMs: 12 }).draft.ms_per_token, 6);
+    const tight = bestDraft(drafts, timings, { ...rules, maxMs: 10 });
+    assert.equal(tight.draft, undefined);
+    assert.match(tight.warnings[0], /drafts badly it takes 13 ms/);
+    assert.ok(draft.hard_text_ms_per_token > 0);
+  });
+
+  await t.step("the fastest form that fits is taken, and its figures are reported", () => {
     const timings = [timing(8, 1e6), timing(4, 9e9), timing(5, 2 ** 21), timing(6, 1e6)];
-    const limits = { max_memory_bytes: 8e9 };
-    const best = await withDraft(
-      { ...result, limits },
-      drafts,
-      true,
-      () => Promise.resolve(timings),
-    );
+    const best = { ...result, ...bestDraft(drafts, timings, rules) };
     assert.deepEqual([best.draft.path, best.draft.speedup], [drafts[2].path, 2]);
     assert.match(
       best.reasons.at(-1),
@@ -59,11 +64,8 @@ Deno.test("a draft goes with the choice", async (t) => {
     assert.equal(logits.findIndex((logit) => logit < -1000), Math.ceil(logits.length / 3));
   });
 
-  await t.step("it counts against the limit on memory", async () => {
-    const limits = { max_memory_bytes: result.choice.measured.peak_memory_bytes + draft.bytes - 1 };
-    const tight = await withDraft({ ...result, draft: undefined, limits }, [
-      await resolveTarget(draft.path),
-    ]);
+  await t.step("it counts against the limit on memory", () => {
+    const tight = bestDraft(drafts, timed, { ...rules, roomBytes: draft.bytes - 1 });
     assert.equal(tight.draft, undefined);
     assert.match(tight.warnings.at(-1), /No draft fits/);
   });

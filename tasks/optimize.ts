@@ -1,3 +1,5 @@
+import process from "node:process";
+import { messageOf } from "../lib/base/errors.ts";
 import { warn } from "../lib/base/progress.ts";
 import { formatBytes, formatPercent } from "../lib/base/units.ts";
 import { fleetOptions, OPTIMIZE, optimize } from "../lib/jobs/optimize.ts";
@@ -11,6 +13,9 @@ import { addFlags, givenOptions } from "./flags.ts";
 import { addFleetFlags } from "./fleet_flags.ts";
 import { optimizeOnFleet } from "./fleet_runs.ts";
 import { trainingText } from "./training_text.ts";
+
+/** What a shell reports of a program that Ctrl-C ended. */
+const INTERRUPTED = 130;
 
 const base = command(
   "optimize",
@@ -27,21 +32,28 @@ export default addFleetFlags(addFlags(base, OPTIMIZE.shape))
     if (flags.fleet !== undefined) {
       return await optimizeOnFleet(fleetOptions(options), flags, describe);
     }
-    const result = await optimize(options);
+    const stop = new AbortController();
+    if (!flags.examples) process.on("SIGINT", () => stop.abort());
+    const result = await optimize(options, stop.signal).catch((error) => {
+      if (!stop.signal.aborted) throw error;
+      console.error(`error: ${messageOf(error)}`);
+      Deno.exit(INTERRUPTED);
+    });
     print(flags, result, (own) => own.format === RESULT_FORMAT ? describe(own) : trainingText(own));
     result.warnings.forEach(warn);
     if (result.infeasibility) {
       console.error(`error: ${result.infeasibility.message}`);
       Deno.exitCode = LIMIT_MISSED;
     }
+    if (stop.signal.aborted) Deno.exit(INTERRUPTED);
   });
 
 function describe(
-  { choice, baseline, stock, variants, frontier, reasons, report, task }: Result,
+  { choice, baseline, stock, peer, gain, variants, frontier, reasons, report, task }: Result,
 ): string {
   const same = (a: Outcome, b?: Outcome | null) => JSON.stringify(a) === JSON.stringify(b);
   const several = variants.some(({ model }) => model !== baseline.model);
-  const rows = shownVariants({ variants, stock }).map((outcome) => {
+  const rows = shownVariants({ variants, stock, peer }).map((outcome) => {
     const measured = outcome.measured!;
     const role = same(outcome, choice)
       ? "choice"
@@ -49,6 +61,8 @@ function describe(
       ? "baseline"
       : same(outcome, stock)
       ? "stock"
+      : same(outcome, peer)
+      ? "peer"
       : frontier.some((each) => same(outcome, each))
       ? "frontier"
       : "";
@@ -61,7 +75,9 @@ function describe(
       "ms/token": measured.decode_ms_per_token.toFixed(2),
       predicted: outcome.predicted?.decode_ms_per_token.toFixed(2) ?? "",
       speed: `${
-        (baseline.measured!.decode_ms_per_token / measured.decode_ms_per_token).toFixed(2)
+        ((stock ?? baseline).measured!.decode_ms_per_token / measured.decode_ms_per_token).toFixed(
+          2,
+        )
       }x`,
       memory: formatBytes(measured.peak_memory_bytes),
       perplexity: measured.perplexity?.toFixed(2) ?? "NaN",
@@ -76,8 +92,9 @@ function describe(
     report!,
   ]];
   return [
+    gain && reasons[0],
     recordTable(rows, 2),
-    reasons.join("\n"),
+    reasons.slice(gain ? 1 : 0).join("\n"),
     task && `The choice on your prompts:\n${taskText(task)}`,
     table(paths, 2),
   ]

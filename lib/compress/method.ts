@@ -4,7 +4,7 @@ import type { ExampleOptions } from "../model/examples.ts";
 /** Part of every cache key. Raise it when the same inputs come to give other weights. */
 export const ALGORITHM_VERSION = 4;
 /** The same for the calibrated method alone, so that other variants keep their ids. */
-export const CALIBRATION_VERSION = 6;
+export const CALIBRATION_VERSION = 7;
 
 /** Above this, calibration takes minutes on a CPU, and gathers only what a recipe needs. */
 export const LARGE_MODEL_PARAMETERS = 1e9;

@@ -30,8 +30,14 @@ const WITH_EXAMPLES: (keyof OptimizeOptions)[] = [
   "save",
 ];
 
-/** Trains for the task if there are `examples`, and else compresses. Writes the result's page. */
-export async function optimize(given: OptimizeOptions = {}): Promise<Result | TrainingResult> {
+/**
+ * Trains for the task if there are `examples`, and else compresses. Writes the result's page.
+ * @param stop Ends a search without examples with the best so far. The process should then end too.
+ */
+export async function optimize(
+  given: OptimizeOptions = {},
+  stop?: AbortSignal,
+): Promise<Result | TrainingResult> {
   const options = parseOptions(OPTIMIZE, given);
   refuseIgnored(given, {
     training: [...WITH_EXAMPLES, ...Object.keys(COURSE_OPTIONS)],
@@ -39,7 +45,7 @@ export async function optimize(given: OptimizeOptions = {}): Promise<Result | Tr
   });
   if (!options.examples) {
     const { optimizeAndReport } = await import("../report/reported_choice.ts");
-    return await optimizeAndReport(optionsIn(OPTIONS.shape, given));
+    return await optimizeAndReport(optionsIn(OPTIONS.shape, given), stop);
   }
   const { model, models = [], min_accuracy, max_latency_ms, max_p95_ms, concurrency } = options;
   const { users = concurrency } = options;

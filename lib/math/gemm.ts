@@ -41,6 +41,8 @@ export interface ProductOptions {
   upper?: boolean;
   /** For speed, lets a factor be off by 1/30,000 of the length of its row or column, at most. */
   rounded?: boolean;
+  /** Promises that `b` never changes, so that it is packed only once, for as long as it lives. */
+  steadyB?: boolean;
 }
 
 const kernels = cKernels("math/gemm.c", {
@@ -62,6 +64,14 @@ const LEAST_TO_ROUND = 2 ** 24;
 
 /** Fresh pages cost as much as packing does, so used buffers are kept until memory is collected. */
 const spares: WeakRef<Float32Array>[] = [];
+/** By the memory of a steady operand, and then by the part of it and the way that it is read. */
+const steadyPanels = new WeakMap<ArrayBufferLike, Map<string, Promise<Float32Array>>>();
+
+/** From a cache line's edge on, so that no load straddles two. It drops up to `PANEL` values. */
+function aligned(memory: Float32Array): Float32Array {
+  const address = Number(Deno.UnsafePointer.value(Deno.UnsafePointer.of(memory)) % 64n);
+  return memory.subarray((64 - address) / 4);
+}
 
 /** `sum += a b`. */
 export async function addProduct(
@@ -86,24 +96,25 @@ export async function addProduct(
   const rounded = options.rounded && large ? await c.can_round() : 0;
   const lineWords = await c.packed_words(depth, rounded);
   const words = (lines: number) => Math.ceil(lines / PANEL) * PANEL * lineWords;
-  const needed = PANEL + words(rows) + words(columns);
+  const needed = PANEL + words(rows) + (options.steadyB ? 0 : words(columns));
   let scratch = spares.pop()?.deref();
   if (!scratch || scratch.length < needed) scratch = new Float32Array(needed);
-  // On a cache line's edge, so that no load straddles two.
-  const address = Number(Deno.UnsafePointer.value(Deno.UnsafePointer.of(scratch)) % 64n);
-  const left = scratch.subarray((64 - address) / 4);
-  const right = left.subarray(words(rows));
-  const pack = (
-    { values, columns, stride = columns }: View,
-    lines: number,
-    across: boolean,
-    to: Float32Array,
-  ) =>
-    onAllCores((counter) =>
-      c.pack_operand(counter, values, lines, depth, stride, +across, rounded, +(to === right), to)
+  async function pack(from: View, isRight: boolean, to: Float32Array): Promise<Float32Array> {
+    const [lines, across] = isRight ? [columns, !transposeB] : [rows, transposeA];
+    const { values, stride = from.columns } = from;
+    await onAllCores((counter) =>
+      c.pack_operand(counter, values, lines, depth, stride, +across, rounded, +isRight, to)
     );
-  await pack(a, rows, transposeA, left);
-  await pack(b, columns, !transposeB, right);
+    return to;
+  }
+  const left = await pack(a, false, aligned(scratch));
+  const right =
+    await (options.steadyB
+      ? steadyPanels.getOrInsertComputed(b.values.buffer, () => new Map()).getOrInsertComputed(
+        `${[b.values.byteOffset, b.rows, b.columns, b.stride, transposeB, rounded]}`,
+        () => pack(b, true, aligned(new Float32Array(PANEL + words(columns)))),
+      )
+      : pack(b, true, left.subarray(words(rows))));
   const sign = negate ? -1 : 1;
   await onAllCores((counter) =>
     c.accumulate(counter, left, right, rows, columns, depth, rounded, +upper, sign, sum, stride)

@@ -49,3 +49,32 @@ export function leastLossWithin<Item extends KnapsackItem>(
   for (let path = paths.at(-1)!; path.before; path = path.before) picks.unshift(path.item!);
   return picks;
 }
+
+/** The price of cost in loss rises by this factor from one pick to the next. */
+const PRICE_STEP = 1.02;
+
+/**
+ * Picks of one item from each group, from the least loss to the least cost, whose costs lie at least
+ * `spacing` apart as a share. Each has the least loss for its cost, since it is the best at some price
+ * of cost in loss. As the price only rises, neighbours differ in few groups.
+ */
+export function tradeOffPicks<Item extends KnapsackItem>(
+  groups: readonly (readonly Item[])[],
+  spacing: number,
+): Item[][] {
+  const slopes = groups.flatMap((items) =>
+    items.flatMap((a) => items.map((b) => (b.loss - a.loss) / (a.cost - b.cost)))
+  ).filter((slope) => slope > 0 && slope < Infinity).sort((a, b) => a - b);
+  const all: Item[][] = [];
+  let [price, lastCost] = [(slopes[0] ?? 1) / PRICE_STEP, Infinity];
+  for (let isLast = false; !isLast; price *= PRICE_STEP) {
+    isLast = price > (slopes.at(-1) ?? 0);
+    const value = ({ cost, loss }: Item) => loss + price * cost;
+    const picks = groups.map((items) => items.reduce((a, b) => value(b) < value(a) ? b : a));
+    const cost = sum(picks.map(({ cost }) => cost));
+    if (cost >= (isLast ? 1 : 1 - spacing) * lastCost) continue;
+    all.push(picks);
+    lastCost = cost;
+  }
+  return all;
+}

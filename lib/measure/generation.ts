@@ -1,8 +1,7 @@
 // The check that a variant still writes sound text.
-import type { Constraint } from "../generate/grammar/constraint.ts";
 import { chatEncoder } from "../chat/chat.ts";
 import type { Message } from "../chat/conversation.ts";
-import { type LoadedModel, prefill } from "../runtimes/engine.ts";
+import { type Engine, type LoadedModel, prefill } from "../runtimes/engine.ts";
 import type { Sampling } from "../generate/protocol.ts";
 import { Sampler } from "../generate/sampler.ts";
 import { mean } from "../math/stats.ts";
@@ -27,13 +26,18 @@ export interface Generations {
   finite: boolean;
 }
 
+/** Room for all the prompts at once, which then share each pass over the weights. */
+export const SAMPLE_SETTINGS = { sequences: PROMPTS.length, context_tokens: 128 };
+
 export async function generateSamples(model: LoadedModel): Promise<Generations> {
   const { engine, tokenizer } = model;
-  const results = [];
-  for (const [seed, prompt] of PROMPTS.entries()) {
+  const results = PROMPTS.map((prompt, seed) => {
     const tokens = plainPrompt(model, prompt).slice(0, engine.contextTokens >> 1);
     const sampling = { temperature: 0.8, topK: 40, ignoreEos: true, seed };
-    results.push({ prompt, ...await continueTokens(model, tokens, sampling, OUTPUT_TOKENS) });
+    return { prompt, ...continuation(model, tokens, sampling, OUTPUT_TOKENS) };
+  });
+  for (let from = 0; from < results.length; from += engine.sequences) {
+    await continueTogether(engine, results.slice(from, from + engine.sequences));
   }
   return {
     samples: results.map(({ prompt, tokens }) => ({ prompt, output: textOf(tokenizer, tokens) })),
@@ -49,12 +53,14 @@ export function faultOf(writing: Generations, baseline: Generations): string | n
   return collapsed ? "it collapses into repetition that the baseline lacks" : null;
 }
 
-export function plainPrompt({ tokenizer }: LoadedModel, text: string): number[] {
+export function plainPrompt({ tokenizer }: Pick<LoadedModel, "tokenizer">, text: string): number[] {
   return [...tokenizer.addsBos ? [tokenizer.bosId!] : [], ...tokenizer.encode(text)];
 }
 
 /** Through the chat template. A base model gets a lone prompt as it is. */
-export function promptEncoder(model: LoadedModel): (messages: Message[]) => number[] {
+export function promptEncoder(
+  model: Pick<LoadedModel, "tokenizer">,
+): (messages: Message[]) => number[] {
   const encode = chatEncoder(model.tokenizer);
   return (messages) =>
     model.tokenizer.chatTemplate || messages.length > 1
@@ -63,30 +69,64 @@ export function promptEncoder(model: LoadedModel): (messages: Message[]) => numb
 }
 
 export async function continueTokens(
-  { engine, tokenizer }: LoadedModel,
+  model: LoadedModel,
   prompt: number[],
   sampling: Sampling,
   maxTokens: number,
-  constraint?: Constraint,
-): Promise<{ tokens: number[]; finite: boolean }> {
-  const sampler = new Sampler(sampling, prompt, tokenizer.stopIds);
+): Promise<Continuation> {
+  const own = continuation(model, prompt, sampling, maxTokens);
+  await continueTogether(model.engine, [own]);
+  return own;
+}
+
+interface Continuation {
+  start: number[];
+  tokens: number[];
+  finite: boolean;
+  /** Draws the next token from its logits, and tells whether to go on. */
+  take(logits: Float32Array): boolean;
+}
+
+function continuation(
+  { engine, tokenizer }: LoadedModel,
+  start: number[],
+  sampling: Sampling,
+  maxTokens: number,
+): Continuation {
+  const sampler = new Sampler(sampling, start, tokenizer.stopIds);
   const tokens: number[] = [];
-  engine.truncate(0, 0);
-  for (
-    let fed = prompt;
-    tokens.length < maxTokens && engine.length(0) + fed.length <= engine.contextTokens;
-  ) {
-    const logits = (await prefill(engine, 0, fed)).subarray(0, tokenizer.vocabSize);
-    if (!logits.every(Number.isFinite)) return { tokens, finite: false };
-    sampler.adjust(logits, [...prompt, ...tokens]);
-    const draw = () => sampler.draw(logits, tokens.length);
-    const token = constraint ? constraint.choose(logits, draw) : draw()!;
-    if (tokenizer.stopIds.includes(token)) break;
-    tokens.push(token);
-    if (constraint?.closed) break;
-    fed = [token];
+  return {
+    start,
+    tokens,
+    finite: true,
+    take(row) {
+      const logits = row.subarray(0, tokenizer.vocabSize);
+      this.finite = logits.every(Number.isFinite);
+      if (!this.finite) return false;
+      sampler.adjust(logits, [...start, ...tokens]);
+      const token = sampler.draw(logits, tokens.length)!;
+      if (tokenizer.stopIds.includes(token)) return false;
+      return tokens.push(token) < maxTokens && start.length + tokens.length <= engine.contextTokens;
+    },
+  };
+}
+
+async function continueTogether(engine: Engine, all: Continuation[]): Promise<void> {
+  let going: number[] = [];
+  for (const [sequence, each] of all.entries()) {
+    engine.truncate(sequence, 0);
+    if (each.take(await prefill(engine, sequence, each.start))) going.push(sequence);
   }
-  return { tokens, finite: true };
+  while (going.length) {
+    const logits = await engine.step(
+      going.map((sequence) => ({
+        sequence,
+        tokens: all[sequence].tokens.slice(-1),
+        logits: "last",
+      })),
+    );
+    going = going.filter((sequence, at) => all[sequence].take(logits[at]));
+  }
 }
 
 export function textOf(tokenizer: LoadedModel["tokenizer"], tokens: number[]): string {

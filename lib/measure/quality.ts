@@ -5,10 +5,14 @@ import type { Variant } from "../variant/variant.ts";
 import type { EngineName, EngineSettings, LoadedModel } from "../runtimes/engine.ts";
 import { usableThreads } from "../host/limits.ts";
 import { knownHost } from "../host/profile.ts";
+import type { Matrix } from "../math/matrix.ts";
+import type { Tokenizer } from "../model/tokenizer.ts";
+import { FORMATS } from "../runtimes/registry.ts";
 import { sum } from "../math/stats.ts";
 import type { QuestionOptions } from "./accuracy.ts";
 import {
   DEFAULT_WINDOW_TOKENS,
+  type Reader,
   sameTokens,
   type ScoredText,
   scoredTokens,
@@ -16,7 +20,7 @@ import {
   type TokenizedText,
   tokenizeText,
 } from "./quality_reading.ts";
-import { type Predictions, type Scores, scoreWindows } from "./quality_scores.ts";
+import { type Predictions, scoreLogits, type Scores, scoreWindows } from "./quality_scores.ts";
 import { estimateLoss, named, type Quality, summarize } from "./quality_summary.ts";
 import { DEFAULT_TEXT_TOKENS, readEvaluationText } from "./quality_text.ts";
 import { qualityRow } from "./rows.ts";
@@ -35,6 +39,8 @@ export interface QualityOptions extends QuestionOptions {
   threads?: number;
   /** What runs the baseline. */
   baselineEngine?: EngineName;
+  /** Gives the baseline's logits on prose without its engine: a row for each token of each window. */
+  baselineLogits?: (windows: readonly number[][]) => AsyncIterable<Matrix>;
   /** False leaves out KL and agreement, which on a long text need the baseline run again and again. */
   divergence?: boolean;
 }
@@ -105,14 +111,7 @@ export class Evaluator {
         return summarize(reading, await this.#score("Scoring", model, reading.windows));
       });
     }
-    this.#baseline ??= {
-      reading: await this.#withModel(
-        baseline,
-        { engine: this.options.baselineEngine },
-        (model) => tokenizeText(model, this.text, this.options),
-      ),
-      losses: [],
-    };
+    this.#baseline ??= { reading: await this.#readingOf(baseline), losses: [] };
     const reference = this.#baseline.reading;
     const stretches = this.options.divergence === false
       ? [reference.windows]
@@ -164,15 +163,40 @@ export class Evaluator {
         halfLogits: new Float16Array(tokens * baseline.reading.vocabSize),
         best: new Int32Array(tokens),
       };
-      const { losses } = await this.#withModel(
-        this.options.baseline!,
-        { engine: this.options.baselineEngine },
-        (model) => this.#score("Scoring the baseline", model, windows, { record }),
-      );
-      baseline.losses[stretch] = losses;
+      baseline.losses[stretch] = (await this.#scoreBaseline(windows, record)).losses;
       baseline.held = { stretch, predictions: record };
     }
     return baseline.held.predictions;
+  }
+
+  async #readingOf(baseline: Variant): Promise<TokenizedText> {
+    const read = (model: Reader) => tokenizeText(model, this.text, this.options);
+    const { runtime, path, layout } = baseline;
+    if (!layout) {
+      return await this.#withModel(baseline, { engine: this.options.baselineEngine }, read);
+    }
+    const tokenizer: Tokenizer & Partial<Disposable> = await FORMATS[runtime].loadTokenizer(path);
+    try {
+      const { window = DEFAULT_WINDOW_TOKENS } = this.options;
+      const contextTokens = Math.min(window, FORMATS[runtime].contextTokens(layout.shape));
+      return read({ tokenizer, engine: { contextTokens, vocabSize: layout.shape.vocabSize } });
+    } finally {
+      tokenizer[Symbol.dispose]?.();
+    }
+  }
+
+  #scoreBaseline(windows: number[][], record?: Predictions): Promise<Scores> {
+    const { baseline, baselineEngine: engine, baselineLogits } = this.options;
+    // An engine reads only once the start that many chats share.
+    if (baselineLogits && typeof this.text === "string") {
+      const fed = windows.map((window) => window.slice(0, -1));
+      return scoreLogits(baselineLogits(fed), windows, { record, onTokens() {} });
+    }
+    return this.#withModel(
+      baseline!,
+      { engine },
+      (model) => this.#score("Scoring the baseline", model, windows, { record }),
+    );
   }
 
   async #withModel<T>(

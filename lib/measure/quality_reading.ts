@@ -1,7 +1,7 @@
 // Cuts a text into the windows that are scored.
 import { InputError } from "../base/errors.ts";
 import { digest } from "../base/files.ts";
-import type { LoadedModel } from "../runtimes/engine.ts";
+import type { Engine, LoadedModel } from "../runtimes/engine.ts";
 import { sum } from "../math/stats.ts";
 import { promptEncoder } from "./generation.ts";
 import type { Question } from "./grading.ts";
@@ -26,8 +26,13 @@ export interface TokenizedText {
   spans: [number, number][];
 }
 
+/** As much of a model as it takes to cut a text for it. */
+export type Reader = Pick<LoadedModel, "tokenizer"> & {
+  engine: Pick<Engine, "contextTokens" | "vocabSize">;
+};
+
 export function tokenizeText(
-  model: LoadedModel,
+  model: Reader,
   text: ScoredText,
   options: { text?: string; window?: number; maxTokens?: number },
   mostTokens = Infinity,
@@ -77,7 +82,7 @@ function proseWindows(start: number[], tokens: number[], windowTokens: number) {
 
 /** A window for each chat, until their answers have `maxTokens` in all. */
 function answerWindows(
-  model: LoadedModel,
+  model: Reader,
   chats: readonly Question[],
   windowTokens: number,
   maxTokens = Infinity,

@@ -1,5 +1,5 @@
 import { type Engine, prefill } from "../runtimes/engine.ts";
-import { matrix, rowRange } from "../math/matrix.ts";
+import { type Matrix, matrix, rowRange } from "../math/matrix.ts";
 import { klDivergences, logSumExp } from "../math/softmax.ts";
 import type { ScoredWindow } from "./quality_reading.ts";
 
@@ -23,22 +23,26 @@ export interface Predictions {
   best: Int32Array;
 }
 
-/**
- * Scores every token of each window but its first, through the engine that serves the model.
- * With `record` it keeps the model's predictions; with `against` it compares them to kept ones.
- */
-export async function scoreWindows(
+export interface Scoring {
+  /** Keeps the model's predictions here. */
+  record?: Predictions;
+  /** Compares them to these. */
+  against?: Predictions;
+  onTokens: (count: number) => void;
+}
+
+/** Scores every token of each window but its first, through the engine that serves the model. */
+export function scoreWindows(
   engine: Engine,
   windows: readonly ScoredWindow[],
-  { record, against, onTokens }: {
-    record?: Predictions;
-    against?: Predictions;
-    onTokens: (count: number) => void;
-  },
+  scoring: Scoring,
 ): Promise<Scores> {
+  return scoreLogits(logitsOn(engine, windows), windows, scoring);
+}
+
+async function* logitsOn(engine: Engine, windows: readonly ScoredWindow[]): AsyncGenerator<Matrix> {
   const { vocabSize } = engine;
   const stepTokens = Math.min(engine.stepTokens, Math.ceil(STEP_VALUES / vocabSize));
-  const scores: Scores = { losses: [], kls: [], agreements: [] };
   let held: readonly number[] = [];
   for (const window of windows) {
     const { context = [] } = window;
@@ -50,22 +54,35 @@ export async function scoreWindows(
     for (let from = 0; from < window.length - 1; from += stepTokens) {
       const tokens = window.slice(from, Math.min(from + stepTokens, window.length - 1));
       const [logits] = await engine.step([{ sequence: 0, tokens, logits: "all" }]);
-      const done = scores.losses.length;
-      const rows = matrix(tokens.length, vocabSize, logits);
-      for (let row = 0; row < rows.rows; row++) {
-        const { values } = rowRange(rows, row, row + 1);
-        const { best, logTotal } = logSumExp(values);
-        scores.losses.push(logTotal - values[window[from + row + 1]]);
-        if (against) scores.agreements.push(Number(best === against.best[done + row]));
-        if (!record) continue;
-        record.best[done + row] = best;
-        for (let i = 0, peak = values[best]; i < vocabSize; i++) values[i] -= peak;
-      }
-      record?.halfLogits.set(logits, done * vocabSize);
-      const kept = against?.halfLogits.subarray(done * vocabSize, done * vocabSize + logits.length);
-      if (kept) scores.kls.push(...klDivergences(new Float32Array(kept), rows));
-      onTokens(tokens.length);
+      yield matrix(tokens.length, vocabSize, logits);
     }
+  }
+}
+
+/** `logits` has a row for every token of each window but its last, and is overwritten. */
+export async function scoreLogits(
+  logits: AsyncIterable<Matrix>,
+  windows: readonly number[][],
+  { record, against, onTokens }: Scoring,
+): Promise<Scores> {
+  const targets = windows.flatMap((window) => window.slice(1));
+  const scores: Scores = { losses: [], kls: [], agreements: [] };
+  for await (const rows of logits) {
+    const done = scores.losses.length;
+    for (let row = 0; row < rows.rows; row++) {
+      const { values } = rowRange(rows, row, row + 1);
+      const { best, logTotal } = logSumExp(values);
+      scores.losses.push(logTotal - values[targets[done + row]]);
+      if (against) scores.agreements.push(Number(best === against.best[done + row]));
+      if (!record) continue;
+      record.best[done + row] = best;
+      for (let i = 0, peak = values[best]; i < values.length; i++) values[i] -= peak;
+    }
+    const start = done * rows.columns;
+    record?.halfLogits.set(rows.values, start);
+    const kept = against?.halfLogits.subarray(start, start + rows.values.length);
+    if (kept) scores.kls.push(...klDivergences(new Float32Array(kept), rows));
+    onTokens(rows.rows);
   }
   return scores;
 }

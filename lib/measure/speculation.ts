@@ -1,33 +1,51 @@
-// Times a variant with and without drafts, on chats, in a process of its own.
+// Times variants with and without drafts, on chats, in a process of their own.
 import { RequestChannel } from "../base/channel.ts";
 import type { EngineSettings } from "../runtimes/engine.ts";
 import type { Variant } from "../variant/variant.ts";
 
-export interface SpeculationRequest {
+export interface ChatEntrant {
   variant: Variant;
   settings: EngineSettings;
   drafts: readonly Variant[];
+  /** Whether it still guesses ahead without a draft, as a server does. */
+  speculates?: boolean;
 }
 
-/** For one greedy client. The times are those of decoding, drafts included. */
-export interface SpeculationTiming {
+/** For one greedy client. The times are those of decoding, guesses included. */
+export interface ChatTiming {
   tokens_per_step: number;
+  ms_per_token: number;
+}
+
+export interface SpeculationTiming extends ChatTiming {
   /** The share of drafted tokens that proved right. */
   acceptance: number;
-  ms_per_token: number;
+  /** Without the draft. */
   plain_ms_per_token: number;
   speedup: number;
+  /** On random text, which no draft can guess. Absent from what the first releases stored. */
+  hard_text_ms_per_token?: number;
   /** What the draft adds to the process. */
   memory_bytes: number;
 }
 
-/** A timing for each draft. They take turns with plain decoding, chat by chat. */
-export async function timeSpeculation(request: SpeculationRequest): Promise<SpeculationTiming[]> {
-  await using child = new RequestChannel<SpeculationRequest, { timings: SpeculationTiming[] }>(
+export interface ChatTimings {
+  alone: ChatTiming;
+  /** For each draft. */
+  drafted: SpeculationTiming[];
+}
+
+/** All are in memory at once, and take turns chat by chat. */
+export async function timeChats(entrants: readonly ChatEntrant[]): Promise<ChatTimings[]> {
+  await using child = new RequestChannel<readonly ChatEntrant[], ChatTimings[]>(
     import.meta.resolve("./speculation_child.ts"),
-    `Cannot measure speculation on ${request.variant.model}`,
+    `Cannot time chats on ${entrants[0].variant.model}`,
   );
-  return (await child.ask(request)).timings;
+  return await child.ask(entrants);
+}
+
+export async function timeSpeculation(entrant: ChatEntrant): Promise<SpeculationTiming[]> {
+  return (await timeChats([entrant]))[0].drafted;
 }
 
 export function describeSpeculation(timing: SpeculationTiming): string {

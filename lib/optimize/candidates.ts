@@ -1,10 +1,13 @@
 // The variants that could be built, each with the loss that is predicted for it.
 import { PruningError } from "../compress/prune/plan.ts";
+import { tradeOffLayouts } from "../compress/quantize/allocate.ts";
+import { tensorMs, type TypeTimes } from "../measure/type_times.ts";
+import type { TensorSpec } from "../model/block.ts";
 import { sum } from "../math/stats.ts";
 import { elementCount, parameterCount, type Shape, tensorSpecs } from "../model/transformer.ts";
 import type { Layout, WeightType } from "../model/weights.ts";
 import { type EngineName, FORMATS, type RuntimeName } from "../runtimes/registry.ts";
-import { expectedLayout, layoutBytes, targetBits } from "../variant/recipe.ts";
+import { expectedLayout, layoutBytes, precisionWithin, targetBits } from "../variant/recipe.ts";
 import type { Source } from "../variant/source.ts";
 import type { Recipe } from "../variant/variant.ts";
 
@@ -26,6 +29,8 @@ const SOLVED = [7.5, 7, 6.5, 6, 5.5, 5.25, 5, 4.75, 4.5, 4.25, 4, 3.75, 3.5, 3.2
 const PRUNES = Array.from({ length: 13 }, (_, step) => step / 20);
 /** The KL of a model in compensated 4-bit blocks of 32, where nothing better is known. */
 const TYPICAL_FOUR_BIT_KL = 0.09;
+/** Damping overstates the errors. This held within 0.02 for GPT-2 and for SmolLM2-1.7B. */
+const MEASURED_OVER_PREDICTED = 0.72;
 
 /** `roundingKl` is by default what is typical of the layout's types. */
 export function candidateOf(
@@ -59,20 +64,29 @@ export function typicalCandidates(
   );
 }
 
-/** With the types and the losses that calibration gives. */
+/**
+ * With the types and the losses that calibration gives.
+ * @param times Has a checkpoint's types chosen for the least loss in their time, and not their size.
+ */
 export async function calibratedCandidates(
   source: Source,
   runtime: RuntimeName,
+  times?: TypeTimes,
 ): Promise<Candidate[]> {
   const { model, shape } = source;
   const [plain] = source.recipesFor({ runtime, precision: "f32" });
   const { parameters, leastBytes } = await source.room(plain);
-  const solved = SOLVED.filter((name) => targetBits(name)! * parameters / 8 >= leastBytes);
+  const named = (precision: string) => ({ ...plain, precision });
+  const solved = shape && times
+    ? await timedRecipes(source, plain, times)
+    : SOLVED.filter((name) => targetBits(name)! * parameters / 8 >= leastBytes).map(named);
   const whole = new Map<string, Candidate>();
-  for (const precision of [...shape ? FORMATS[runtime].searchedPrecisions : [], ...solved]) {
-    const recipe = { ...plain, precision };
+  for (
+    const recipe of [...shape ? FORMATS[runtime].searchedPrecisions.map(named) : [], ...solved]
+  ) {
     const { layout, bytes, predictedKl } = await source.predict(recipe);
-    whole.set(precision, { model, recipe, layout, bytes, predictedKl });
+    const expectedKl = (shape ? MEASURED_OVER_PREDICTED : 1) * predictedKl;
+    whole.set(recipe.precision, { model, recipe, layout, bytes, predictedKl: expectedKl });
   }
   if (!shape) return [...whole.values()];
   // Ranking what to prune is slow, so it waits until a pruned variant is built.
@@ -81,6 +95,16 @@ export async function calibratedCandidates(
       candidateOf(model, recipe, layout!, whole.get(recipe.precision)!.predictedKl)
     );
   return [...whole.values(), ...pruned];
+}
+
+async function timedRecipes(source: Source, plain: Recipe, times: TypeTimes): Promise<Recipe[]> {
+  const [format, losses] = [FORMATS[plain.runtime], await source.tensorLosses!(plain)];
+  const costOf = (spec: TensorSpec, type: WeightType) => tensorMs(times, spec, type);
+  return tradeOffLayouts(source.shape!, format, losses, costOf).map((layout) => ({
+    ...plain,
+    precision: precisionWithin(source.parameters, layoutBytes(layout)),
+    types: Object.fromEntries(Object.entries(layout.types).map(([key, { name }]) => [key, name])),
+  }));
 }
 
 function typicalRoundingKl({ shape, types }: Layout): number {

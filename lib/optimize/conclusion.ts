@@ -5,10 +5,26 @@ import type { EngineSettings } from "../runtimes/engine.ts";
 import { describeRecipe } from "../variant/recipe.ts";
 import { STOCK_METHOD } from "../variant/stock.ts";
 import type { Recipe } from "../variant/variant.ts";
-import { costOf, describeLimit, figuresOf, infeasibilityOf, misses, ranked } from "./budget.ts";
+import {
+  costOf,
+  describeLimit,
+  type Figures,
+  figuresOf,
+  infeasibilityOf,
+  misses,
+  ranked,
+} from "./budget.ts";
 import { describeCapacity } from "./capacity.ts";
+import { SAME_SPEED } from "./gain.ts";
 import { DEFAULT_QUALITY_LOSS } from "./options.ts";
-import { type Budget, type Limits, type Outcome, type Result, RESULT_FORMAT } from "./result.ts";
+import {
+  type Budget,
+  type Limits,
+  type Objective,
+  type Outcome,
+  type Result,
+  RESULT_FORMAT,
+} from "./result.ts";
 import { describeReplayed } from "./traffic.ts";
 
 const SUPERLATIVES = {
@@ -27,6 +43,9 @@ export type Tie = "equal" | "too noisy" | undefined;
 /** What a search knows besides the outcomes, by their indexes. */
 interface Circumstances {
   stock?: number;
+  peer?: number;
+  /** For those that were timed on chats: the milliseconds a token, with the best draft. */
+  chatMs?(index: number): number | undefined;
   eligible?(index: number): boolean;
   tie?(a: number, b: number): Tie;
   /** Whether it ran in the last race, and may win by it. */
@@ -49,7 +68,9 @@ export function conclude(
   const outcomes = all.filter((_, index) => eligible(index));
   const order = ranked(outcomes.filter(({ check }) => !check?.fault), figuresOf, budget);
   const finalists = order.filter((outcome) => finalist(all.indexOf(outcome)));
-  const choice = finalists[0]?.misses.length === 0 ? finalists[0] : null;
+  const chatMs = (outcome: Outcome) => circumstances.chatMs?.(all.indexOf(outcome));
+  const allowed = finalists.filter(({ misses }) => !misses.length);
+  const choice = winnerOf(allowed, figuresOf, budget.objective, chatMs) ?? null;
   const byLatency = (list: Outcome[]) =>
     list.toSorted((a, b) => figuresOf(a).latencyMs - figuresOf(b).latencyMs);
   const frontier = paretoFront(order, (outcome) => {
@@ -74,12 +95,13 @@ export function conclude(
       },
     baseline,
     stock,
+    peer: all[circumstances.peer ?? -1] ?? null,
     // A limit on something other than these three can leave the choice beaten on all of them.
     frontier: byLatency(choice && !frontier.includes(choice) ? [...frontier, choice] : frontier),
     variants: byLatency(outcomes),
     reasons: choice
       ? [
-        ...reasonsFor({ choice, baseline, stock }, outcomes, budget, tieWith),
+        ...reasonsFor({ choice, baseline, finalists }, outcomes, budget, tieWith),
         ...circumstances.weighedPruning ? [onPruning(choice, outcomes)] : [],
       ]
       : [],
@@ -90,12 +112,39 @@ export function conclude(
   };
 }
 
-/** The variants, and the stock file even if it was not allowed to compete. */
-export function shownVariants({ variants, stock }: Pick<Result, "variants" | "stock">): Outcome[] {
-  const competed = variants.some(({ path, engine }) =>
-    path === stock?.path && engine === stock.engine
+/**
+ * Of those within the budget, which come best first. Chats decide where they were timed, and of
+ * those that are as fast as the fastest, the one that loses least wins.
+ */
+export function winnerOf<T>(
+  allowed: readonly T[],
+  figuresOf: (item: T) => Figures,
+  objective: Objective,
+  chatMs: (item: T) => number | undefined = () => undefined,
+): T | undefined {
+  if (objective !== "speed" && objective !== "oes") return allowed[0];
+  const field = allowed.some(chatMs) ? allowed.filter(chatMs) : allowed;
+  const cost = (item: T) => {
+    const figures = figuresOf(item);
+    return costOf({ ...figures, latencyMs: chatMs(item) ?? figures.latencyMs }, objective);
+  };
+  // OES has put its price on the loss already.
+  const bar = Math.min(...field.map(cost)) * (objective === "speed" ? 1 + SAME_SPEED : 1);
+  return field.filter((item) => cost(item) <= bar)
+    .sort((a, b) => figuresOf(a).loss - figuresOf(b).loss)[0];
+}
+
+/** The variants, and the stock file on both engines even if it did not compete. */
+export function shownVariants(
+  { variants, stock, peer }: Pick<Result, "variants" | "stock" | "peer">,
+): Outcome[] {
+  return [stock, peer].reduce<Outcome[]>(
+    (shown, extra) =>
+      !extra || shown.some(({ path, engine }) => path === extra.path && engine === extra.engine)
+        ? shown
+        : [...shown, extra],
+    variants,
   );
-  return !stock || competed ? variants : [...variants, stock];
 }
 
 /** With `others`, it adds the model and the threads where those tell it from them. */
@@ -121,7 +170,7 @@ export function describeRun(run: Recipe & { settings: EngineSettings }): string 
 }
 
 function reasonsFor(
-  { choice, baseline, stock }: { choice: Outcome; baseline: Outcome; stock: Outcome | null },
+  { choice, baseline, finalists }: { choice: Outcome; baseline: Outcome; finalists: Outcome[] },
   outcomes: Outcome[],
   budget: Budget,
   tieWith: (other: Outcome) => Tie,
@@ -146,14 +195,6 @@ function reasonsFor(
   ];
   if (choice.capacity) reasons.push(describeCapacity(choice.capacity));
   if (choice.replay) reasons.push(describeReplayed(choice.replay));
-  if (stock && stock !== choice) {
-    reasons.push(
-      `It has ${times(stock, choice)} the speed of the stock file on llama.cpp, ${
-        memory(stock)
-      }, ` +
-        `and a loss of ${formatPercent(own.loss)} against ${formatPercent(figuresOf(stock).loss)}.`,
-    );
-  }
 
   const rivals = outcomes.filter((other) => other !== choice);
   const allowed = rivals.filter((other) => !other.misses.length && !other.check?.fault);
@@ -180,9 +221,13 @@ function reasonsFor(
   }
   for (const other of rivals.filter(({ measured }) => measured)) {
     if (costOf(figuresOf(other), objective) >= costOf(own, objective)) continue;
-    reasons.push(
-      `${name(other)} would have won, but ${other.check?.fault ?? whatItMisses(other, limits)}.`,
-    );
+    const obstacle = other.check?.fault ?? whatItMisses(other, limits) ??
+      (!finalists.includes(other)
+        ? "it was not timed beside the others on a quiet host"
+        : other.chat && figuresOf(other).loss <= own.loss
+        ? "it was slower on chats"
+        : "it is hardly faster, and loses more");
+    reasons.push(`${name(other)} would have won, but ${obstacle}.`);
   }
   for (const each of outcomes) {
     const tokens = each.measured?.quality_loss_tokens;
@@ -206,9 +251,9 @@ function describeLoss(loss: number): string {
   return `${formatPercent(Math.abs(loss))} ${loss < 0 ? "lower" : "higher"} perplexity`;
 }
 
-function whatItMisses(outcome: Outcome, limits: Limits): string {
+function whatItMisses(outcome: Outcome, limits: Limits): string | undefined {
   const [limit] = outcome.misses;
-  if (!limit) return "it was not timed beside the others on a quiet host";
+  if (!limit) return undefined;
   const needed = Number(figuresOf(outcome).bounds[limit].toPrecision(3));
   return `allowing for noise it needs ${describeLimit(limit, needed)}, not ${
     describeLimit(limit, limits[limit]!).split(" ").slice(1).join(" ")

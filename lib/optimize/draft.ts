@@ -1,16 +1,13 @@
 // Makes drafts for a choice, and keeps the one with which it is measured to decode fastest.
-import { note } from "../base/progress.ts";
 import { formatBytes } from "../base/units.ts";
 import { PruningError } from "../compress/prune/plan.ts";
-import { describeSpeculation, timeSpeculation } from "../measure/speculation.ts";
-import { describeRecipe } from "../variant/recipe.ts";
-import { resolveDraft, withCutHead } from "../variant/draft.ts";
-import { resolveTarget } from "../variant/target.ts";
+import { describeSpeculation, type SpeculationTiming } from "../measure/speculation.ts";
+import { describeDraft, resolveDraft, withCutHead } from "../variant/draft.ts";
 import type { Variant } from "../variant/variant.ts";
 import { describeCapacity, withMeasuredCapacity } from "./capacity.ts";
 import { compressionSettingsOf } from "./inputs.ts";
 import type { OptimizeRequest } from "./options.ts";
-import type { Outcome, Result } from "./result.ts";
+import type { Result } from "./result.ts";
 import { servingOf } from "./serving.ts";
 import { describeReplayed, TrafficRunner, type UserTraffic } from "./traffic.ts";
 
@@ -20,11 +17,6 @@ const PRUNED_FORM = { precision: "q4", prune: 0.2 };
 const CUT_HEAD_SHARE = 1 / 3;
 /** A smaller gain is within the noise of the timing, and not worth a draft's memory. */
 const LEAST_SPEEDUP = 1.1;
-/** Below this size a step is not bound by its weights, so a copy with fewer bits saves little. */
-const LEAST_SELF_DRAFTED_BYTES = 256 * 2 ** 20;
-/** A copy of the model that is larger than this share of the choice cannot pay. */
-const MAX_SELF_DRAFT_SHARE = 0.6;
-const SELF_DRAFT = { precision: "q4", bitsPerWeight: 4.6 };
 
 /** The forms of the model that `--draft` names. A compiled variant or a GGUF file has one. */
 export async function buildDrafts(request: OptimizeRequest): Promise<Variant[] | undefined> {
@@ -48,48 +40,63 @@ export async function buildDrafts(request: OptimizeRequest): Promise<Variant[] |
   }
 }
 
-/** Adds the best of the named drafts to a result. With none named, one of its own if that pays. */
-export async function withDraft(
-  result: Result,
-  named?: readonly Variant[],
-  hasTime = true,
-  time = timeSpeculation,
-): Promise<Result> {
-  const { choice, limits: { max_memory_bytes = Infinity } } = result;
-  if (!choice?.measured || !(named || hasTime)) return result;
-  const variant = await resolveTarget(choice.path!);
-  const roomBytes = max_memory_bytes - choice.measured.peak_memory_bytes;
-  const drafts = (named ?? await selfDrafts(result, choice, variant, roomBytes))
-    .filter(({ bytes }) => bytes <= roomBytes);
-  if (drafts.length) note(`Timing ${drafts.length === 1 ? "a draft" : `${drafts.length} drafts`}`);
-  // A workload's context may be shorter than the chats.
-  const settings = { ...choice.settings, context_tokens: 512, sequences: 1 };
-  const timings = drafts.length ? await time({ variant, settings, drafts }) : [];
-  const [best] = timings.map((timing, index) => {
-    const { path, model, runtime, precision, prune, bytes, head_tokens } = drafts[index];
-    return { path, model, runtime, precision, prune, bytes, head_tokens, ...timing };
-  }).filter(({ memory_bytes }) => memory_bytes <= roomBytes).sort((a, b) => b.speedup - a.speedup);
+/** What a draft has to keep to. */
+export interface DraftRules {
+  /** The user named it, so it stays though it gains little. */
+  isNamed: boolean;
+  roomBytes: number;
+  /** For a token of text that drafts badly. */
+  maxMs: number;
+}
 
+export type DraftVerdict = Pick<Result, "draft" | "reasons" | "warnings">;
+
+/** The fastest of the drafts that keeps to the rules, if it pays, and the words for that. */
+export function bestDraft(
+  drafts: readonly Variant[],
+  timings: readonly SpeculationTiming[],
+  { isNamed, roomBytes, maxMs }: DraftRules,
+): DraftVerdict {
+  const none = (why: string, matters = isNamed) =>
+    matters ? { reasons: [], warnings: [why] } : { reasons: [why], warnings: [] };
+  const fitting = timings.map((timing, index) => ({ variant: drafts[index], timing }))
+    .filter(({ timing }) => timing.memory_bytes <= roomBytes)
+    .sort((a, b) => b.timing.speedup - a.timing.speedup);
+  if (!fitting.length) {
+    if (!isNamed && !drafts.length) return { reasons: [], warnings: [] };
+    return none(
+      `No draft fits in the ${formatBytes(roomBytes)} that the choice leaves of --max-memory, ` +
+        "so it has none.",
+    );
+  }
+  const best = fitting.find(({ timing }) => timing.hard_text_ms_per_token! <= maxMs);
   if (!best) {
-    const warning = `No draft fits in the ${formatBytes(roomBytes)} that the choice leaves of ` +
-      "--max-memory, so it has none.";
-    return named ? { ...result, warnings: [...result.warnings, warning] } : result;
+    return none(
+      "The draft is left out: on text that drafts badly it takes " +
+        `${fitting[0].timing.hard_text_ms_per_token} ms a token, too near to --max-latency-ms.`,
+    );
   }
-  const cut = best.head_tokens ? `, with its head cut to ${best.head_tokens} tokens,` : "";
-  const about = `${best.model} ${describeRecipe(best)}${cut}`;
-  const pays = best.speedup >= LEAST_SPEEDUP;
-  if (!pays && !named) {
-    const reason = `A draft did not pay: ${about} gave ${describeSpeculation(best)}.`;
-    return { ...result, reasons: [...result.reasons, reason] };
+  const { variant, timing } = best;
+  const about = describeDraft(variant);
+  const pays = timing.speedup >= LEAST_SPEEDUP;
+  if (!pays && !isNamed) {
+    return none(`A draft did not pay: ${about} gave ${describeSpeculation(timing)}.`);
   }
-  const reason = `${about} drafts for it, in ${formatBytes(best.memory_bytes)} more: ` +
-    `${describeSpeculation(best)}.`;
+  const { path, model, runtime, precision, prune, method, bytes } = variant;
+  const facts = {
+    head_tokens: variant.head_tokens,
+    drafts_for: variant.drafts_for,
+    trained: variant.trained,
+  };
   const warning = "The draft gains little or nothing here. The server uses it only while it pays.";
   return {
-    ...result,
-    draft: best,
-    reasons: [...result.reasons, reason],
-    warnings: [...result.warnings, ...pays ? [] : [warning]],
+    draft: { path, model, runtime, precision, prune, method, bytes, ...facts, ...timing },
+    reasons: [
+      `${about} drafts for it, in ${formatBytes(timing.memory_bytes)} more: ` +
+      `${describeSpeculation(timing)}. On text that drafts badly it takes ` +
+      `${timing.hard_text_ms_per_token!.toFixed(2)} ms.`,
+    ],
+    warnings: pays ? [] : [warning],
   };
 }
 
@@ -123,24 +130,4 @@ export async function withProvedDraft(result: Result, traffic: UserTraffic): Pro
     : "The draft is left out, as it does not lower the p95.";
   const reasons = [...result.reasons, `${verdict} ${describeReplayed(replay)}`];
   return pays ? { ...result, choice: { ...choice, replay }, reasons } : { ...plain, reasons };
-}
-
-/** The smallest form of the choice's model that the search built, or else a new one in 4 bits. */
-async function selfDrafts(
-  { variants, objective, workload }: Result,
-  choice: Outcome,
-  { bytes, bits_per_weight, method }: Variant,
-  roomBytes: number,
-): Promise<Variant[]> {
-  if (objective === "memory" || workload.concurrency > 1) return [];
-  if (bytes < LEAST_SELF_DRAFTED_BYTES) return [];
-  const maxBytes = Math.min(MAX_SELF_DRAFT_SHARE * bytes, roomBytes);
-  const [built] = variants.filter((each) => each.model === choice.model && each.bytes <= maxBytes)
-    .sort((a, b) => a.bytes - b.bytes);
-  if (built) return [await resolveTarget(built.path!)];
-  const { precision, bitsPerWeight } = SELF_DRAFT;
-  if (bytes * bitsPerWeight / bits_per_weight > maxBytes) return [];
-  // A file that came ready has no checkpoint to compile.
-  const draft = method === "given" ? undefined : await resolveDraft(choice.model, { precision });
-  return draft && draft.bytes <= maxBytes ? [draft] : [];
 }

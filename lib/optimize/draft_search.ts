@@ -34,7 +34,7 @@ const FORM = { precision: "q4", bitsPerWeight: 4.6 };
 const SECONDS_PER_WEIGHT = { calibrated: 2e-7, quick: 4e-8 };
 const MOST_CALIBRATION_SECONDS = 60;
 
-/** At most two, the most promising first. A draft that cannot be had is no failure, unless named. */
+/** Unless named, at most two, the most promising first. A draft that cannot be had is no failure, unless named. */
 export async function findDrafts(
   request: OptimizeRequest,
   choice: Variant,
@@ -42,7 +42,7 @@ export async function findDrafts(
 ): Promise<Variant[]> {
   if (request.draft === false) return [];
   const fitting = (drafts: Variant[]) => drafts.filter(({ bytes }) => bytes <= room.bytes);
-  if (request.draft) return fitting((await buildDrafts(request))!).slice(0, 2);
+  if (request.draft) return fitting((await buildDrafts(request))!);
   const { budget, workload, max_builds } = request;
   const isWanted = budget.objective !== "memory" && workload.concurrency === 1 && max_builds !== 0;
   if (!isWanted || choice.task || choice.bytes < LEAST_DRAFTED_BYTES) return [];

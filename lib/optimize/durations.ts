@@ -21,8 +21,10 @@ export const RACE_LIMIT_S = 20;
 const OPERATIONS_PER_LOGIT = 2800;
 const START_S = 0.5;
 const LOAD_BYTES_PER_S = 1e9;
-/** What the generation check writes. */
-const CHECK_TOKENS = 200;
+/** The generation check, whose texts are written together, takes about as long as so many steps. */
+const CHECK_STEPS = 80;
+/** The chats of the stock file, and of a finalist without a draft and with one. */
+const CHAT_STEPS = 3 * 7 * 64;
 
 export class Durations {
   constructor(private forecaster: Forecaster, private host: HostProfile) {}
@@ -35,10 +37,11 @@ export class Durations {
     const [source] = sources;
     const usual = usualCandidate(source);
     const stock = !source.stock ? 0 : this.building(source.stock, source) +
-      this.trying({ ...source.stock, engine: "llama.cpp" }) + this.trying(source.stock);
+      this.trying(source.stock);
     const search = sum(sources.map((each) => this.calibrating(each))) +
       builds * (this.building(usual, source) + this.trying(usual));
-    return fixed + stock + (builds ? search : 0) + this.racing([anchors[0], usual, usual, usual]);
+    const race = this.racing([usual, usual, { ...usual, engine: "llama.cpp" }]);
+    return fixed + stock + (builds ? search + this.chatting(usual) : 0) + race;
   }
 
   /** What comes once for each model, before any of its candidates can be forecast. */
@@ -82,16 +85,21 @@ export class Durations {
 
   /** Scoring, the generation check and a short timing. */
   trying(candidate: Candidate): number {
-    return this.scoring(candidate) + 2 * loading(candidate) + 2 * this.#round(candidate) +
-      CHECK_TOKENS * this.forecaster.speeds(candidate).decode_ms_per_token / 1000;
+    return this.scoring(candidate) + 2 * loading(candidate) + 2 * this.round(candidate) +
+      CHECK_STEPS * this.forecaster.speeds(candidate).decode_ms_per_token / 1000;
   }
 
   racing(field: readonly Candidate[]): number {
-    const turn = sum(field.map((each) => this.#round(each) + 0.08));
+    const turn = sum(field.map((each) => this.round(each) + 0.08));
     return sum(field.map(loading)) + Math.max(3 * turn, Math.min(RACE_LIMIT_S, 12 * turn));
   }
 
-  #round(candidate: Candidate): number {
+  chatting(candidate: Candidate): number {
+    const stepS = this.forecaster.speeds(candidate).decode_ms_per_token / 1000;
+    return 2 * loading(candidate) + CHAT_STEPS * stepS;
+  }
+
+  round(candidate: Candidate): number {
     const { first_token_ms, decode_ms_per_token } = this.forecaster.speeds(candidate);
     const { output_tokens } = this.forecaster.request.workload;
     return (first_token_ms + output_tokens * decode_ms_per_token) / 1000;

@@ -1,7 +1,7 @@
 // The end of a search: only what was timed in turns with its rivals may be chosen.
 import { describeLoad, type HostLoad } from "../host/load.ts";
 
-/** They are all in memory at once, beside the baseline and the stock file. */
+/** They are all in memory at once, beside the yardsticks. */
 const FINALISTS = 2;
 const MAX_RACES = 3;
 

@@ -1,6 +1,7 @@
 // The policy's view of a candidate: its speed, and the settings that are worth timing.
 import { usableThreads } from "../host/limits.ts";
 import type { Measured } from "../measure/rows.ts";
+import { productsMs, type TypeTimes } from "../measure/type_times.ts";
 import type { Workload } from "../measure/workload.ts";
 import type { Prediction, Predictor } from "../policy/predictor.ts";
 import type { EngineSettings } from "../runtimes/engine.ts";
@@ -17,11 +18,15 @@ export interface Tuning {
 }
 
 export class Forecaster {
-  /** `timed` stands in for the policy where that does not know an architecture. */
+  /**
+   * `timed` stands in for the policy where that does not know an architecture. With `typeTimes`, it
+   * also tells one mix of types from the next, which the policy is too coarse for.
+   */
   constructor(
     readonly predictor: Predictor,
     readonly request: OptimizeRequest,
     private timed: readonly { candidate: Candidate; timing: Measured; replay?: Replayed }[] = [],
+    private typeTimes?: TypeTimes,
   ) {}
 
   /** The ways to run a candidate, the fastest first. The first leaves the cache's type alone. */
@@ -48,7 +53,10 @@ export class Forecaster {
 
   speeds(candidate: Candidate, workload: Workload = this.request.workload): SpeedForecast {
     const { prediction } = this.tunings(candidate, workload)[0];
-    if (prediction) return prediction;
+    if (prediction) {
+      const ms = workload === this.request.workload && this.#scaledDecodeMs(candidate);
+      return ms ? { ...prediction, decode_ms_per_token: ms } : prediction;
+    }
     // Speed and memory are taken to follow the size, from a timing if there is one.
     const { bytes, model } = candidate;
     const kin = this.timed.find(({ candidate }) => candidate.model === model);
@@ -61,6 +69,18 @@ export class Forecaster {
       first_token_ms: tokenMs * workload.prompt_tokens,
       peak_memory_bytes: bytes + (kin ? kin.timing.peak_memory_bytes - kin.candidate.bytes : 0),
     };
+  }
+
+  /** From the variant that was timed last, by what the two spend on products. */
+  #scaledDecodeMs(candidate: Candidate): number | undefined {
+    const { typeTimes } = this;
+    const ms = ({ layout, engine }: Candidate) =>
+      typeTimes && layout && engine === "lathe" ? productsMs(typeTimes, layout) : undefined;
+    const kin = this.timed.findLast(({ candidate: other }) =>
+      other.model === candidate.model && ms(other)
+    );
+    const own = kin && ms(candidate);
+    return own && kin.timing.decode_ms_per_token * own / ms(kin.candidate)!;
   }
 
   /** With a p95, scaled from the replay of the variant that is most like the candidate. */

@@ -1,3 +1,5 @@
+import { once } from "node:events";
+import { setTimeout as sleep } from "node:timers/promises";
 import { digest } from "../base/files.ts";
 import { homePath } from "../base/paths.ts";
 import { refuseCalibration } from "../compress/method.ts";
@@ -9,17 +11,36 @@ import { exampleOptionsOf } from "../model/example_options.ts";
 import { isIntact } from "../variant/integrity.ts";
 import { type Result, RESULT_FORMAT } from "./result.ts";
 import { choicePath, resultPath, saveResult, soundResult } from "./choice.ts";
-import { buildDrafts, withDraft, withFittingDraft, withProvedDraft } from "./draft.ts";
+import { buildDrafts, withFittingDraft, withProvedDraft } from "./draft.ts";
+import { withGain } from "./gain.ts";
 import { compressionSettingsOf, readInputs } from "./inputs.ts";
 import { type OptimizeRequest, type Options, parseOptions } from "./options.ts";
 import { type ModelSource, openSource } from "./sources.ts";
 import { targetName } from "./target.ts";
 
+const SIGNAL_DELAY_MS = 200;
+/** Raise it when the same question would be answered otherwise. */
+const SEARCH_VERSION = 2;
+
 /**
  * Finds the best variant of the models for this host and budget, and makes it the one that `serve`
  * uses. The same question on the same host is answered from the last time, unless `remeasure` is set.
+ *
+ * @param stop Has it give the best so far at once. The step under way runs on, so end the process.
  */
-export async function optimize(options: Options = {}): Promise<Result> {
+export async function optimize(options: Options = {}, stop?: AbortSignal): Promise<Result> {
+  let keepBest: KeepBest | undefined;
+  const searching = search(options, (own) => keepBest = own);
+  if (!stop) return await searching;
+  // A terminal's signal also ends the child processes, and that may be heard first.
+  await Promise.race([searching.catch(() => sleep(SIGNAL_DELAY_MS)), once(stop, "abort")]);
+  if (!stop.aborted) return await searching;
+  return await keepBest?.() ?? Promise.reject(new Error("Stopped before anything was measured"));
+}
+
+type KeepBest = () => Promise<Result | undefined>;
+
+async function search(options: Options, onStart: (keepBest: KeepBest) => void): Promise<Result> {
   const asked = parseOptions(options);
   asked.models = await Promise.all(asked.models.map(targetName));
   asked.system = (await exampleOptionsOf(asked)).system;
@@ -65,22 +86,36 @@ export async function optimize(options: Options = {}): Promise<Result> {
   let result = request.remeasure ? undefined : await soundResult(resultPath(key));
   if (result?.format !== RESULT_FORMAT || !await stillHolds(result)) {
     const { Run } = await import("./run.ts");
-    const report = homePath("reports", `${key}.html`);
-    const found = await new Run(request, sources, inputs).result();
+    const run = new Run(request, sources, inputs);
+    onStart(async () => {
+      const found = await run.soFar();
+      // Under a key of its own, or the same command would take it for its answer.
+      const own = digest(key, "stopped");
+      const kept = found && await finished(found, own);
+      if (kept) await saveResult(own, kept, request.save);
+      return kept;
+    });
+    const found = await run.result();
     if (obstacle && compresses) {
       found.warnings.push(`${obstacle}, so it was used, though it loses more quality.`);
     }
-    const mayBuild = request.max_minutes === undefined && request.max_builds !== 0;
-    result = await withDraft({ ...found, report }, drafts, mayBuild);
+    result = { ...found, report: null };
     if (result.draft && request.max_memory) {
       // Only a draft that the user named is worth a shorter context.
       result = await withFittingDraft(result, drafts ? inputs.contexts.least : Infinity);
     }
     if (result.draft && inputs.traffic) result = await withProvedDraft(result, inputs.traffic);
-    await Deno.remove(report).catch(() => {});
+    result = await finished(result, key);
   }
   await saveResult(key, result, request.save);
   return result;
+}
+
+/** With its headline, and the place for a new page. */
+async function finished(found: Omit<Result, "report">, key: string): Promise<Result> {
+  const report = homePath("reports", `${key}.html`);
+  await Deno.remove(report).catch(() => {});
+  return withGain({ ...found, report });
 }
 
 async function stillHolds({ variants, draft, limits }: Result): Promise<boolean> {
@@ -97,6 +132,7 @@ function keyOf(request: OptimizeRequest, sources: ModelSource[], ...contents: un
   const { budget, workload, threads, runtime, window, max_tokens, max_builds } = request;
   const models = sources.map(({ model, fingerprint, engine }) => [model, fingerprint, engine]);
   return digest(
+    SEARCH_VERSION,
     thisHost().key,
     models,
     budget,
@@ -108,6 +144,7 @@ function keyOf(request: OptimizeRequest, sources: ModelSource[], ...contents: un
     max_builds,
     request.engine,
     request.max_minutes,
+    request.draft,
     contents,
   );
 }

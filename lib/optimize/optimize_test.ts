@@ -3,6 +3,7 @@ import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { homePath } from "../base/paths.ts";
+import { denoArguments } from "../base/subprocess.ts";
 import { runLathe, tempHome } from "../base/testing.ts";
 import { compile } from "../variant/compile.ts";
 import { tinyCheckpoint } from "../model/testing.ts";
@@ -39,19 +40,20 @@ Deno.test("the main job, on a tiny model", async (t) => {
     ]);
     assert.equal(code, 0, stderr);
     first = JSON.parse(stdout);
-    const { choice, baseline, stock, variants, frontier, report } = first;
+    const { choice, baseline, stock, peer, gain, variants, frontier, report } = first;
     assert.deepEqual([baseline.precision, baseline.measured.quality_loss, first.infeasibility], [
       "f32",
       0,
       null,
     ]);
-    assert.deepEqual([stock.precision, stock.method, stock.engine], [
-      "q4_k_m",
-      "stock",
-      "llama.cpp",
-    ]);
+    assert.deepEqual([stock.precision, stock.method], ["q4_k_m", "stock"]);
+    assert.deepEqual([peer.path, peer.engine], [stock.path, "llama.cpp"]);
+    assert.ok(stock.measured.decode_ms_per_token <= peer.measured.decode_ms_per_token);
+    assert.match(first.reasons[0], /stock Q4_K_M file/);
+    assert.ok(gain.over_stock > 0 && gain.over_peer > 0);
+    assert.match(stderr, /ready to serve: lathe serve [^]*Trying/);
     const tried = new Set(variants.map(({ engine, method }) => `${method} ${engine}`));
-    assert.ok(["exact lathe", "stock llama.cpp", "stock lathe"].every((kind) => tried.has(kind)));
+    assert.ok(["exact lathe", "stock lathe"].every((kind) => tried.has(kind)));
     assert.ok(variants.some(({ method }) => method === "calibrated"));
     assert.match(stderr, /This will take about \d+ s/);
     const said = stderr.split("\n").filter((line) => /^\S/.test(line));
@@ -62,7 +64,7 @@ Deno.test("the main job, on a tiny model", async (t) => {
     );
     assert.equal(
       faster.length,
-      first.reasons.filter((each) => /not timed beside/.test(each)).length,
+      first.reasons.filter((each) => /would have won, but it/.test(each)).length,
     );
     // `evaluate` scores the file anew, in another process.
     const engine = choice.runtime === "gguf" ? ["--engine", choice.engine] : [];
@@ -123,6 +125,24 @@ Deno.test("the main job, on a tiny model", async (t) => {
       assert.deepEqual(await lastChoice(), first);
     },
   );
+
+  await t.step("Ctrl-C keeps the best so far", async () => {
+    const kept = await Deno.readFile(choicePath());
+    const args = denoArguments("tasks/main.ts", "optimize", model, ...flags, "--json");
+    const child = new Deno.Command(Deno.execPath(), { args, stdout: "piped", stderr: "piped" })
+      .spawn();
+    let [said, isSignalled] = ["", false];
+    for await (const text of child.stderr.pipeThrough(new TextDecoderStream())) {
+      if (isSignalled || !/Trying[^]*Trying/.test(said += text)) continue;
+      child.kill("SIGINT");
+      isSignalled = true;
+    }
+    const { choice, warnings } = await new Response(child.stdout).json();
+    assert.equal((await child.status).code, 130);
+    assert.match(warnings.join(), /search was stopped/);
+    assert.deepEqual((await lastChoice()).choice, choice);
+    await Deno.writeFile(choicePath(), kept);
+  });
 
   await t.step("a damaged choice and a damaged variant are both made again", async () => {
     const { path, runtime } = first.baseline;

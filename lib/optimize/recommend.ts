@@ -16,6 +16,7 @@ import { figuresOf } from "./budget.ts";
 import { loadPredictor } from "../policy/predictor.ts";
 import { type Candidate, candidateOf, typicalCandidates } from "./candidates.ts";
 import { Forecaster } from "./forecaster.ts";
+import { withGain } from "./gain.ts";
 import type { Result } from "./result.ts";
 import { lastModels, storedResults } from "./choice.ts";
 import { conclude, type Unjudged } from "./conclusion.ts";
@@ -118,9 +119,8 @@ export async function recommend(options: CheckedOptions = {}): Promise<Result> {
       .filter(({ figures }) => figures.memoryBytes <= host.memory_bytes);
     outcomes.push(...proposals.map(({ candidate, figures }) => unbuilt(candidate, figures.loss)));
   }
-  const stock = outcomes.findIndex(({ method, engine }) =>
-    method === STOCK_METHOD && engine === "llama.cpp"
-  );
+  const [stock] = outcomes.filter(({ method }) => method === STOCK_METHOD)
+    .sort((a, b) => figuresOf(a).latencyMs - figuresOf(b).latencyMs);
   const { workload, budget, context_tokens } = request;
   const planner = new CapacityPlanner(
     workload,
@@ -132,7 +132,9 @@ export async function recommend(options: CheckedOptions = {}): Promise<Result> {
     const run = { ...outcome, layout, peakBytes: figuresOf(outcome).memoryBytes };
     return { ...outcome, capacity: planner.predict(run, predictor) };
   });
-  const result = conclude(planned, budget, { stock, weighedPruning: candidates > 0 });
+  const result = withGain(
+    conclude(planned, budget, { stock: outcomes.indexOf(stock), weighedPruning: candidates > 0 }),
+  );
   return {
     ...result,
     warnings: [...result.warnings, ...warnings],

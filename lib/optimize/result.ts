@@ -1,10 +1,10 @@
 import type { Generations } from "../measure/generation.ts";
-import type { Recipe } from "../variant/variant.ts";
+import type { Recipe, Variant } from "../variant/variant.ts";
 import type { HostProfile } from "../host/profile.ts";
 import type { Drift } from "../measure/drift.ts";
 import type { Quality } from "../measure/quality.ts";
 import type { Measured } from "../measure/rows.ts";
-import type { SpeculationTiming } from "../measure/speculation.ts";
+import type { ChatTiming, SpeculationTiming } from "../measure/speculation.ts";
 import type { TaskFigures, TaskScore } from "../measure/task_score.ts";
 import type { FullSettings } from "../runtimes/engine.ts";
 import type { Workload } from "../measure/workload.ts";
@@ -72,6 +72,8 @@ export interface Outcome extends Recipe {
   check: GenerationCheck | null;
   /** What a limit on memory is held against. Absent from what the first two releases stored. */
   capacity?: Capacity;
+  /** For a finalist and the stock file: how a server decodes chats with it, without a draft. */
+  chat?: ChatTiming;
   /** How it served the requests of `--requests`. */
   replay?: Replayed;
   /** The room that its times had to leave under a limit. Absent: none. */
@@ -81,12 +83,22 @@ export interface Outcome extends Recipe {
 }
 
 /** A smaller model that guesses ahead for a choice. */
-export interface ChosenDraft extends Recipe, SpeculationTiming {
+export interface ChosenDraft
+  extends Recipe, SpeculationTiming, Pick<Variant, "drafts_for" | "trained"> {
   path: string;
   model: string;
   bytes: number;
   /** Present if it guesses only among the first so many tokens. */
   head_tokens?: number;
+}
+
+/** How many times as fast the choice decodes, with its draft, as the stock file. */
+export interface Gain {
+  over_stock: number;
+  /** Absent if the stock file was not timed on llama.cpp. */
+  over_peer?: number;
+  /** `steps` are those of the workload, with no guessing ahead on either side. */
+  basis: "chats" | "steps";
 }
 
 export interface Infeasibility {
@@ -108,15 +120,22 @@ export interface Result extends Budget {
   task?: TaskScore;
   infeasibility: Infeasibility | null;
   baseline: Outcome;
-  /** llama.cpp's own Q4_K_M of the baseline's model, on llama.cpp. Null if none can be made. */
+  /**
+   * llama.cpp's own Q4_K_M of the baseline's model, on its fastest engine here. Null if none
+   * can be made. The first releases stored it on llama.cpp.
+   */
   stock?: Outcome | null;
+  /** The same file on llama.cpp. Unless it is among `variants`, its quality is that of `stock`. */
+  peer?: Outcome | null;
+  /** Absent without a choice or a stock file. */
+  gain?: Gain;
   /** The variants that no other beats on latency, memory and quality at once. Fastest first. */
   frontier: Outcome[];
   /** All that were measured, the baseline among them. Fastest first. */
   variants: Outcome[];
   /** How many variants were predicted, to find the few that were built. */
   candidates: number;
-  /** In sentences: why the choice won, what came near it, and whether pruning paid. */
+  /** In sentences: the gain, why the choice won, what came near it, and whether pruning paid. */
   reasons: string[];
   warnings: string[];
   /** The path of the HTML page. Null in a recommendation. */

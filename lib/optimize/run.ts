@@ -1,4 +1,4 @@
-// One run of `optimize`: the baseline and the stock file, then the search, then a race of the best.
+// One run of `optimize`: the stock file and the baseline, the search, a race of the best, and chats.
 import { InputError } from "../base/errors.ts";
 import { note } from "../base/progress.ts";
 import { formatBytes, formatDuration } from "../base/units.ts";
@@ -6,23 +6,28 @@ import { usableThreads } from "../host/limits.ts";
 import type { HostLoad } from "../host/load.ts";
 import { knownHost } from "../host/profile.ts";
 import { type Drift, driftOf } from "../measure/drift.ts";
-import { race } from "../measure/race.ts";
+import { type Entrant, race } from "../measure/race.ts";
+import { type TypeTimes, typeTimes } from "../measure/type_times.ts";
 import { hostRows } from "../measure/store.ts";
 import { loadPredictor, type ProbeTarget } from "../policy/predictor.ts";
-import { figuresOf, misses, ranked } from "./budget.ts";
+import { STOCK_METHOD } from "../variant/stock.ts";
+import { withEngine } from "../variant/target.ts";
 import type { Candidate } from "./candidates.ts";
 import { CapacityPlanner, type ModelRun } from "./capacity.ts";
+import { type Chatted, holdChats } from "./chats.ts";
 import { conclude, describeRun, type Tie, type Unjudged } from "./conclusion.ts";
 import { Deadline } from "./deadline.ts";
 import { Durations, RACE_LIMIT_S, usualCandidate } from "./durations.ts";
 import { fieldOf, holdFinal } from "./final.ts";
-import { decodeMs, Forecaster, type Tuning } from "./forecaster.ts";
+import { decodeMs, Forecaster } from "./forecaster.ts";
 import type { Inputs } from "./inputs.ts";
 import { DEFAULT_BUILDS, type OptimizeRequest } from "./options.ts";
 import type { Capacity, Result } from "./result.ts";
-import { forecast, keptOutByNoise, nextToBuild, type Proposal, type Tried } from "./search.ts";
+import { forecast, keptOutByNoise, nextToBuild, type Proposal } from "./search.ts";
 import { servingOf } from "./serving.ts";
 import { type ModelSource, openSource } from "./sources.ts";
+import { Standings } from "./standings.ts";
+import { StockEntry } from "./stock_entry.ts";
 import { isProved, type Setup, TrafficRunner } from "./traffic.ts";
 import { LONGER_TEXT, outcomeOf, type Trial, TrialRunner } from "./trials.ts";
 
@@ -31,6 +36,18 @@ const MAX_SLOWDOWN = 1.25;
 const MAX_TUNINGS = 2;
 /** The search mostly ends after so many builds: one that is near, and one that is corrected. */
 const USUAL_BUILDS = 2;
+/** A variant that is so many times as costly as the leader will not make that up in the final. */
+const HOPELESS = 1.25;
+/** The same for chats, which follow a fair race. */
+const HOPELESS_ON_CHATS = 1.1;
+/** A baseline with no chance still races, for a truer ratio, if a round takes no longer than this. */
+const CHEAP_ROUND_S = 2;
+/** A longer text is scored for any gain if it takes no longer than this. */
+const CHEAP_SCORING_S = 30;
+/** A smaller model's step is not bound by its weights. */
+const LEAST_TIMED_PARAMETERS = 2 ** 25;
+/** For one client: a plain step, and one that checks a draft's guesses. */
+const DRAFTED_STEP_TOKENS = [1, 4];
 
 export class Run {
   #forecaster!: Forecaster;
@@ -39,9 +56,11 @@ export class Run {
   #runner: TrialRunner;
   #traffic?: TrafficRunner;
   #deadline: Deadline;
-  /** The first is the baseline. */
-  #trials: Trial[] = [];
-  #stock?: Trial;
+  #standings: Standings;
+  #stock?: StockEntry;
+  #typeTimes?: TypeTimes;
+  #chats = new Map<Trial, Chatted>();
+  #decidesByChats = false;
   #candidates: Candidate[] = [];
   #planner: CapacityPlanner;
   /** What real servers took, by `serverKey`. */
@@ -55,9 +74,14 @@ export class Run {
     inputs: Inputs,
   ) {
     this.#deadline = new Deadline(60 * (request.max_minutes ?? Infinity));
+    this.#standings = new Standings(request, (trial) => this.#outcome(trial));
     this.#runner = new TrialRunner(request, inputs);
     this.#planner = new CapacityPlanner(request.workload, request.budget.limits, inputs.contexts);
     this.#traffic = inputs.traffic && new TrafficRunner(inputs.traffic);
+  }
+
+  get #trials(): Trial[] {
+    return this.#standings.trials;
   }
 
   async result(): Promise<Omit<Result, "report">> {
@@ -66,10 +90,11 @@ export class Run {
     await this.#learn(this.sources.map(({ runtimes: [runtime], engine }) => ({ runtime, engine })));
     const anchors = this.sources.map((source) => this.#anchorOf(source));
     await this.#plan(anchors);
+    const stock = await this.#buildStock(anchors);
     for (const anchor of anchors) await this.#try(anchor, 0);
-    await this.#tryStock(anchors);
+    if (stock) await this.#tryStock(stock);
     const builds = request.max_builds ?? DEFAULT_BUILDS;
-    for (const anchor of builds ? this.#tried().slice(0, anchors.length) : []) {
+    for (const anchor of builds ? this.#trials.slice(0, anchors.length) : []) {
       await this.#gatherCandidates(anchor);
     }
     await this.#search(builds);
@@ -85,22 +110,50 @@ export class Run {
         `During the timing ${final.load}. Run again with --remeasure when it is quiet.`,
       );
     }
+    await this.#timeChats(final.finalists);
     note(`That took ${formatDuration(this.#deadline.elapsedS)}`);
+    return await this.#conclusion(final.finalists);
+  }
 
-    const trials = this.#trials;
-    const result = conclude(trials.map((trial) => this.#outcome(trial)), request.budget, {
-      stock: this.#stock && trials.indexOf(this.#stock),
-      eligible: (index) => this.#isEligible(trials[index]),
-      finalist: (index) => final.finalists.includes(trials[index]),
+  /** The best of what has been measured, at any moment of `result`. Nothing before the baseline. */
+  async soFar(): Promise<Omit<Result, "report"> | undefined> {
+    if (!this.#trials.length) return undefined;
+    this.#warnings.add(
+      "The search was stopped, so this is the best so far, and its limits may not have been proved. " +
+        "The same command goes on from here.",
+    );
+    return await this.#conclusion([...this.#trials]);
+  }
+
+  async #conclusion(finalists: Trial[]): Promise<Omit<Result, "report">> {
+    const { request } = this;
+    const peer = this.#stock?.peer;
+    const trials = [...new Set([...this.#trials, ...peer ? [peer] : []])];
+    const outcomes = trials.map((trial) => this.#outcome(trial));
+    const result = conclude(outcomes, request.budget, {
+      stock: this.#stock && trials.indexOf(this.#stock.trial),
+      peer: peer && trials.indexOf(peer),
+      eligible: (index) => this.#standings.isEligible(trials[index]),
+      finalist: (index) => finalists.includes(trials[index]),
       tie: (a, b) => this.#tie(trials[a], trials[b]),
+      chatMs: (index) => {
+        const chatted = this.#decidesByChats ? this.#chats.get(trials[index]) : undefined;
+        return (chatted?.draft ?? chatted?.chat)?.ms_per_token;
+      },
       weighedPruning: this.#candidates.some(({ recipe }) => recipe.prune),
     });
-    const task = result.choice ? this.#bestFirst(final.finalists)[0].task : undefined;
+    const winner =
+      trials[outcomes.findIndex(({ measured }) => measured === result.choice?.measured)];
+    const { draft, reasons = [], warnings = [] } = this.#chats.get(winner) ?? {};
+    const task = winner?.task;
     return {
       ...result,
       ...task && { task },
+      ...draft && { draft },
+      reasons: [...result.reasons, ...reasons],
       warnings: [
         ...result.warnings,
+        ...warnings,
         ...this.#warnings,
         ...task?.warnings ?? [],
         ...result.choice?.replay?.warnings ?? [],
@@ -147,38 +200,65 @@ export class Run {
     }
   }
 
-  /** On llama.cpp as the yardstick, and on the engine that is searched as a free candidate. */
-  async #tryStock(anchors: Candidate[]): Promise<void> {
+  /** Before all else, so that there is something to serve meanwhile. Gives it on its default engine. */
+  async #buildStock(anchors: Candidate[]): Promise<Candidate | undefined> {
     const given = this.sources.find(({ stock }, index) => stock === anchors[index]);
-    const { stock, runtimes } = given ?? this.sources[0];
+    const source = given ?? this.sources[0];
+    const { stock } = source;
     if (!given && this.request.max_builds === 0) return;
     if (!stock || !this.#forecaster.firstThatFits([stock])) return;
-    const loss = Math.expm1(stock.predictedKl);
     try {
-      this.#stock = await this.#try({ ...stock, engine: "llama.cpp" }, loss);
+      if (!given) note(`Making the stock Q4_K_M file of ${stock.model}`);
+      const seconds = this.#durations.building(stock, source);
+      const variant = await this.#deadline.spend(seconds, () => source.build(stock));
+      if (!given) note(`  It is ready to serve: lathe serve ${variant.path}`);
+      return { ...stock, engine: (await withEngine(variant, { threads: 1 })).engine };
     } catch (error) {
       if (!(error instanceof InputError)) throw error;
-      return void this.#warnings.add(`There is no stock file to compare with: ${error.message}`);
+      this.#warnings.add(`There is no stock file to compare with: ${error.message}`);
     }
-    if (runtimes.includes(stock.recipe.runtime)) await this.#try(stock, loss);
   }
 
-  async #gatherCandidates({ candidate: anchor, figures }: Tried): Promise<void> {
-    const { max_quality_loss, max_kl } = this.request.budget.limits;
+  async #tryStock(stock: Candidate): Promise<void> {
+    const trial = await this.#try(stock, Math.expm1(stock.predictedKl));
+    const candidate: Candidate = { ...stock, engine: "llama.cpp" };
+    this.#stock = new StockEntry(trial, {
+      candidate,
+      tuning: this.#forecaster.tunings(candidate)[0],
+    });
+    if ([stock.engine, this.#sourceOf(stock).engine].includes("llama.cpp")) {
+      await this.#stock.tryPeer(this.#try.bind(this));
+    }
+  }
+
+  async #gatherCandidates(trial: Trial): Promise<void> {
     // Compression will not mend a model that is too poor as it is.
-    if (misses(figures, { max_quality_loss, max_kl }).length) return;
+    if (this.#standings.losesTooMuch(trial)) return;
+    const anchor = trial.candidate;
     const source = this.#sourceOf(anchor);
     const seconds = this.#durations.calibrating(source);
     if (!this.#hasTime(seconds + this.#seconds(usualCandidate(source)))) return;
-    const all = await this.#deadline.spend(seconds, () => source.candidates());
+    await this.#timeTypes(source);
+    const all = await this.#deadline.spend(seconds, () => source.candidates(this.#typeTimes));
     this.#candidates.push(...all.filter(({ bytes }) => bytes < anchor.bytes));
+  }
+
+  /** Under a limit on memory, bytes are what the solver must save. */
+  async #timeTypes({ engine, compiler }: ModelSource): Promise<void> {
+    const { budget, workload: { concurrency }, threads = usableThreads(), remeasure } =
+      this.request;
+    if (engine !== "lathe" || (compiler?.source.parameters ?? 0) < LEAST_TIMED_PARAMETERS) return;
+    if (budget.objective === "memory" || budget.limits.max_memory_bytes !== undefined) return;
+    const stepTokens = concurrency > 1 ? [concurrency] : DRAFTED_STEP_TOKENS;
+    this.#typeTimes ??= await typeTimes(threads, stepTokens, { remeasure });
+    await this.#learn();
   }
 
   /** Gives whether it built anything. */
   async #search(builds: number): Promise<boolean> {
     const before = this.#trials.length;
     for (let left = builds; left > 0; left--) {
-      const tried = this.#tried();
+      const tried = this.#standings.tried();
       const proposals = forecast(this.#candidates, tried, (each) => this.#expected(each))
         .filter(({ figures }) =>
           figures.memoryBytes <= this.#forecaster.predictor.host.memory_bytes
@@ -204,33 +284,44 @@ export class Run {
 
   async #scoreMoreText(): Promise<void> {
     if (this.request.max_tokens !== undefined) return;
-    const figures = (trial: Trial) => figuresOf(this.#outcome(trial));
-    const trial = keptOutByNoise(this.#bestFirst(), figures, this.request.budget, LONGER_TEXT);
+    const standings = this.#standings;
+    const trial = keptOutByNoise(
+      standings.bestFirst(),
+      standings.figures,
+      this.request.budget,
+      LONGER_TEXT,
+    );
     const seconds = ({ candidate }: Trial) => LONGER_TEXT * this.#durations.scoring(candidate);
-    if (trial && this.#hasTime(seconds(this.#trials[0]) + seconds(trial))) {
+    if (!trial) return;
+    const allS = seconds(this.#trials[0]) + seconds(trial);
+    const [leader] = this.#standings.bestFirst();
+    const gainsMuch = !standings.meetsLimits(leader) ||
+      standings.cost(leader) > HOPELESS_ON_CHATS * standings.cost(trial);
+    if ((gainsMuch || allS <= CHEAP_SCORING_S) && this.#hasTime(allS)) {
       await this.#runner.scoreMoreText(trial);
     }
   }
 
   async #tune(): Promise<void> {
-    const [leader] = this.#bestFirst();
+    const [leader] = this.#standings.bestFirst();
     if (!leader) return;
     const { candidate, expectedLoss } = leader;
     const all = this.#forecaster.tunings(candidate);
     const others = all.filter((tuning) =>
-      !this.#trialOf(candidate, tuning) && decodeMs(tuning) <= MAX_SLOWDOWN * decodeMs(all[0])
+      !this.#standings.find(candidate, tuning) &&
+      decodeMs(tuning) <= MAX_SLOWDOWN * decodeMs(all[0])
     );
     for (const tuning of others.slice(0, MAX_TUNINGS)) {
       if (this.#hasTime(this.#seconds(candidate))) await this.#try(candidate, expectedLoss, tuning);
     }
   }
 
-  #final() {
+  async #final() {
     const sparesThreads = ({ tuning }: Trial) =>
       !this.request.threads && tuning.settings.threads < usableThreads();
-    return holdFinal({
+    const final = await holdFinal({
       yardsticks: this.#yardsticks(),
-      bestFirst: () => this.#bestFirst(),
+      bestFirst: () => this.#standings.hopefuls(HOPELESS),
       sparesThreads,
       withAllThreads: ({ candidate, expectedLoss, tuning }) => {
         const wanted = JSON.stringify({ ...tuning.settings, threads: usableThreads() });
@@ -239,22 +330,54 @@ export class Run {
         return this.#try(candidate, expectedLoss, twin ?? { settings: JSON.parse(wanted) });
       },
       race: (field) => this.#race(field),
-      prove: (finalists) =>
-        this.#prove(finalists, async (leader) => {
-          await this.#proveMemory(leader);
-          await this.#proveP95(leader);
-        }),
+      prove: (finalists) => this.#proveLimits(finalists),
+    });
+    if (this.#stock?.isPeerFaster) {
+      final.finalists.push(await this.#stock.tryPeer(this.#try.bind(this)));
+      await this.#proveLimits(final.finalists);
+    }
+    return final;
+  }
+
+  async #timeChats(finalists: Trial[]): Promise<void> {
+    const { request, request: { budget: { objective } } } = this;
+    const leader = this.#standings.winner(finalists);
+    if (!leader) return;
+    const chatsS = this.#durations.chatting(leader.candidate);
+    if (!request.draft && (request.max_builds === 0 || !this.#deadline.allows(chatsS))) return;
+    // Only the leader's limits on memory and p95 have been proved.
+    const isOpen = ["speed", "oes"].includes(objective) && !request.max_memory && !request.requests;
+    const rival = isOpen && this.#standings.hopefuls(HOPELESS_ON_CHATS, finalists)
+      .find((each) => each !== leader && this.#standings.meetsLimits(each));
+    this.#chats = await holdChats({
+      request,
+      contenders: rival ? [leader, rival] : [leader],
+      stock: this.#stock?.trial,
+      built: this.#trials.map(({ variant }) => variant),
+      drift: this.#drift,
+      seconds: Math.max(0, this.#deadline.leftS - chatsS),
+    });
+    this.#decidesByChats = !!rival;
+  }
+
+  #proveLimits(finalists: Trial[]): Promise<void> {
+    return this.#prove(finalists, async (leader) => {
+      await this.#proveMemory(leader);
+      await this.#proveP95(leader);
     });
   }
 
   /** Proves the leader, and then any other that takes the lead within the limits. */
   async #prove(among: Trial[], prove: (leader: Trial) => Promise<void>): Promise<void> {
     const proved = new Set<Trial>();
-    for (let [leader] = this.#bestFirst(among); leader && !proved.has(leader);) {
+    const winner = () => this.#standings.winner(among);
+    for (
+      let leader = winner() ?? this.#standings.bestFirst(among)[0];
+      leader && !proved.has(leader);
+    ) {
       await prove(leader);
       proved.add(leader);
-      const [next] = this.#bestFirst(among);
-      if (!this.#misses(next)) leader = next;
+      leader = winner() ?? leader;
     }
   }
 
@@ -278,18 +401,25 @@ export class Run {
   }
 
   #yardsticks(): Trial[] {
-    return [this.#trials[0], ...this.#stock ? [this.#stock] : []];
+    const [baseline] = this.#trials;
+    const isCheap = this.#durations.round(baseline.candidate) <= CHEAP_ROUND_S;
+    return [
+      ...new Set([isCheap || !this.#stock ? [baseline] : [], this.#stock?.trials ?? []].flat()),
+    ];
   }
 
   /** Times the field in turns, and notes which of them tie. */
   async #race(field: Trial[]): Promise<HostLoad> {
     this.#runner.release();
-    const entrants = field.map(({ variant, tuning, timing }) => (
+    const entrants = field.map(({ variant, tuning, timing }): Entrant => (
       { variant, settings: tuning.settings, memoryBytes: timing.peak_memory_bytes }
     ));
+    const guest = this.#stock?.guest;
+    if (guest) entrants.push(guest);
     const timeLimitS = Math.min(RACE_LIMIT_S, this.#deadline.leftS / 2);
     const { results, host_load } = await race(entrants, this.request.workload, { timeLimitS });
     field.forEach((trial, lane) => trial.timing = results[lane].measured);
+    if (guest) this.#stock!.guestTiming = results.at(-1)!.measured;
     await this.#learn();
     this.#tie = (a, b) => {
       const [standing, lane] = [results[field.indexOf(a)], field.indexOf(b)];
@@ -304,11 +434,13 @@ export class Run {
     expectedLoss: number,
     tuning = this.#forecaster.tunings(candidate)[0],
   ): Promise<Trial> {
-    const known = this.#trialOf(candidate, tuning);
+    const known = this.#standings.find(candidate, tuning);
     if (known) return known;
+    const cannotWin = this.#isFarSlowerThanStock(candidate);
+    const attempt = { candidate, tuning, expectedLoss, cannotWin };
     const trial = await this.#deadline.spend(
       this.#seconds(candidate),
-      () => this.#runner.run(this.#sourceOf(candidate), { candidate, tuning, expectedLoss }),
+      () => this.#runner.run(this.#sourceOf(candidate), attempt),
     );
     trial.replay = await this.#traffic?.sample(this.#setupOf(trial), this.#drift);
     this.#trials.push(trial);
@@ -316,18 +448,17 @@ export class Run {
     return trial;
   }
 
-  /** With any settings, unless a tuning is given. */
-  #trialOf(candidate: Candidate, tuning?: Tuning): Trial | undefined {
-    const key = ({ model, recipe }: Candidate, own?: Tuning) =>
-      JSON.stringify([model, recipe, tuning && own?.settings]);
-    return this.#trials.find((trial) =>
-      key(trial.candidate, trial.tuning) === key(candidate, tuning)
-    );
+  /** Should it come to lead after all, the race times it well. */
+  #isFarSlowerThanStock(candidate: Candidate): boolean {
+    const { stock } = this.#sourceOf(candidate);
+    const [own, other] = [candidate, stock ?? candidate].map((each) => this.#durations.round(each));
+    return own > Math.max(CHEAP_ROUND_S, 2 * other);
   }
 
   /** Takes in all that has been measured so far. */
   async #learn(probe: ProbeTarget[] = []): Promise<void> {
-    this.#forecaster = new Forecaster(await loadPredictor({ probe }), this.request, this.#trials);
+    const predictor = await loadPredictor({ probe });
+    this.#forecaster = new Forecaster(predictor, this.request, this.#trials, this.#typeTimes);
     this.#durations = new Durations(this.#forecaster, await knownHost());
     this.#drift = driftOf(await hostRows());
   }
@@ -335,36 +466,25 @@ export class Run {
   /** To build a candidate and try it. */
   #seconds(candidate: Candidate): number {
     const buildS = this.#durations.building(candidate, this.#sourceOf(candidate));
-    return (this.#trialOf(candidate) ? 0 : buildS) + this.#durations.trying(candidate);
+    const isBuilt = this.#standings.find(candidate) || candidate.recipe.method === STOCK_METHOD;
+    return (isBuilt ? 0 : buildS) + this.#durations.trying(candidate);
   }
 
-  /** Whether a step still leaves time for the race. */
+  /** Whether a step still leaves time for the race and the chats. */
   #hasTime(seconds: number): boolean {
-    const field = fieldOf(this.#yardsticks(), this.#bestFirst());
-    const raceS = this.#durations.racing(field.map(({ candidate }) => candidate));
-    if (this.#deadline.allows(seconds + raceS)) return true;
+    const field = fieldOf(this.#yardsticks(), this.#standings.hopefuls(HOPELESS))
+      .map(({ candidate }) => candidate);
+    const guest = this.#stock?.guest &&
+      { ...this.#stock.trial.candidate, engine: "llama.cpp" as const };
+    const raceS = this.#durations.racing(guest ? [...field, guest] : field);
+    const chatsS = this.#durations.chatting(field.at(-1)!);
+    if (this.#deadline.allows(seconds + raceS + chatsS)) return true;
     this.#warnings.add(`--max-minutes ${this.request.max_minutes} cut the search short.`);
     return false;
   }
 
-  #bestFirst(among = this.#trials): Trial[] {
-    const sound = among.filter((trial) => !trial.check.fault && this.#isEligible(trial));
-    return ranked(sound, (trial) => figuresOf(this.#outcome(trial)), this.request.budget);
-  }
-
-  #misses(trial?: Trial): boolean {
-    return !trial || misses(figuresOf(this.#outcome(trial)), this.request.budget.limits).length > 0;
-  }
-
   #isMet(): boolean {
-    return !this.#misses(this.#bestFirst()[0]);
-  }
-
-  /** The stock file is measured on llama.cpp even for a user who will run nothing there. */
-  #isEligible(trial: Trial): boolean {
-    const { runtime = trial.variant.runtime, engine = "llama.cpp" } = this.request;
-    return trial !== this.#stock || trial === this.#trials[0] ||
-      (runtime === trial.variant.runtime && engine === "llama.cpp");
+    return !!this.#standings.winner();
   }
 
   #sourceOf({ model }: Candidate): ModelSource {
@@ -374,15 +494,11 @@ export class Run {
   #outcome(trial: Trial): Unjudged {
     const capacity = this.#capacities.get(serverKey(trial)) ??
       this.#planner.predict(runOf(trial), this.#forecaster.predictor);
-    return outcomeOf(trial, this.request.workload, this.#drift, capacity);
-  }
-
-  #tried(): Tried[] {
-    return this.#trials.filter((trial) => this.#isEligible(trial)).map((trial) => ({
-      candidate: trial.candidate,
-      figures: figuresOf(this.#outcome(trial)),
-      faulty: !!trial.check.fault,
-    }));
+    const chat = this.#chats.get(trial)?.chat;
+    return {
+      ...outcomeOf(trial, this.request.workload, this.#drift, capacity),
+      ...chat && { chat },
+    };
   }
 }
 

@@ -1,6 +1,7 @@
 // What the user named, be it a checkpoint or a ready file, as the search sees it.
 import { InputError } from "../base/errors.ts";
 import { LARGE_MODEL_PARAMETERS } from "../compress/method.ts";
+import type { TypeTimes } from "../measure/type_times.ts";
 import { parameterCount, type Shape } from "../model/transformer.ts";
 import { type EngineName, FORMATS, type RuntimeName } from "../runtimes/registry.ts";
 import { Compiler } from "../variant/compile.ts";
@@ -30,7 +31,7 @@ export interface ModelSource extends Forms {
   /** Absent for a file that is too coarse to be rounded again. */
   compiler?: Compiler;
   /** May calibrate, so it is asked only of a source that can win. */
-  candidates(): Promise<Candidate[]>;
+  candidates(times?: TypeTimes): Promise<Candidate[]>;
   build(candidate: Candidate): Promise<Variant>;
 }
 
@@ -63,12 +64,15 @@ export async function openSource(name: string, request: OptimizeRequest): Promis
   return {
     ...{ ...forms, name, model, compiler },
     fingerprint: `${fingerprint} ${ready?.path} ${compiler?.method} ${compiler?.calibrationKey}`,
-    async candidates() {
+    async candidates(times) {
       if (compiler?.method !== "calibrated") return forms.plain;
       // Only the solver can tell what a ready file will lose, and it stops short of 8 bits.
       const all = ready ? forms.plain.filter(({ recipe }) => recipe.precision === "q8") : [];
       for (const runtime of forms.runtimes) {
-        all.push(...await calibratedCandidates(compiler.source, runtime));
+        const isTimed = runtime === STOCK_RECIPE.runtime && forms.engine === "lathe";
+        all.push(
+          ...await calibratedCandidates(compiler.source, runtime, isTimed ? times : undefined),
+        );
       }
       return all.map((each) => onEngine(forms, each));
     },

@@ -12,7 +12,12 @@ import type { EngineSettings } from "../runtimes/engine.ts";
 import { knownHost } from "../host/profile.ts";
 import { type Answer, answersOn } from "../measure/answering.ts";
 import type { Drift } from "../measure/drift.ts";
-import { faultOf, generateSamples, type Generations } from "../measure/generation.ts";
+import {
+  faultOf,
+  generateSamples,
+  type Generations,
+  SAMPLE_SETTINGS,
+} from "../measure/generation.ts";
 import { isDisturbed, type Measured } from "../measure/rows.ts";
 import { findTiming } from "../measure/store.ts";
 import { figuresOfTask, summarizeAnswers, type TaskScore } from "../measure/task_score.ts";
@@ -29,9 +34,11 @@ import type { Replayed } from "./traffic.ts";
 
 /** Enough to steer the search. The finalists are timed again, together. */
 export const SEARCH_EFFORT = { rounds: 2, seconds: 0.5 };
+/** For one that is far too slow to win. */
+const LEAST_EFFORT = { rounds: 1, seconds: 0 };
 
 /** Raise it when the same model would answer the same prompts differently. */
-const CHECKS_VERSION = 3;
+const CHECKS_VERSION = 4;
 
 /** Times as long, for a variant that only noise keeps out. */
 export const LONGER_TEXT = 4;
@@ -50,6 +57,8 @@ interface Attempt {
   candidate: Candidate;
   tuning: Tuning;
   expectedLoss: number;
+  /** It is predicted to have no chance, so its time is only for the record. */
+  cannotWin?: boolean;
 }
 
 export interface Trial extends Attempt, Evidence {
@@ -85,7 +94,9 @@ export function outcomeOf(
 
 /** Measures variants against the first, and remembers whatever it can for the next run. */
 export class TrialRunner {
-  #baseline?: { variant: Variant; settings: EngineSettings };
+  #baseline?:
+    & { variant: Variant; settings: EngineSettings }
+    & Pick<QualityOptions, "baselineLogits">;
   #evaluator?: Evaluator;
   #behaviours = new Map<string, Promise<Behaviour>>();
 
@@ -97,9 +108,12 @@ export class TrialRunner {
       `Trying ${model}, ${describeRun({ ...recipe, settings })}, --threads ${settings.threads}`,
     );
     const variant = await source.build(attempt.candidate);
-    this.#baseline ??= { variant, settings };
+    const from = source.compiler?.method === "calibrated" && variant.method === "exact"
+      ? source.compiler.source
+      : undefined;
+    this.#baseline ??= { variant, settings, baselineLogits: from?.logits?.bind(from) };
     this.#evaluator ??= await this.#openEvaluator();
-    const evidence = await this.#examine(variant, settings);
+    const evidence = await this.#examine(variant, settings, attempt.cannotWin);
     const { timing, quality } = evidence;
     note(
       `  ${timing.decode_ms_per_token} ms a token, ${formatPercent(quality.quality_loss!)} loss`,
@@ -132,7 +146,8 @@ export class TrialRunner {
 
   #openEvaluator(more: QualityOptions = {}): Promise<Evaluator> {
     const { text, window, threads, max_tokens: maxTokens = DEFAULT_TEXT_TOKENS } = this.request;
-    const { variant: baseline, settings: { engine: baselineEngine } } = this.#baseline!;
+    const { variant: baseline, settings: { engine: baselineEngine }, baselineLogits } = this
+      .#baseline!;
     return Evaluator.open({
       text,
       window,
@@ -140,12 +155,13 @@ export class TrialRunner {
       maxTokens,
       baseline,
       baselineEngine,
+      baselineLogits,
       ...this.inputs.reading,
       ...more,
     });
   }
 
-  async #examine(variant: Variant, settings: EngineSettings): Promise<Evidence> {
+  async #examine(variant: Variant, settings: EngineSettings, cannotWin = false): Promise<Evidence> {
     const quality = await this.#evaluator!.remembered(variant, settings);
     const own = await this.#behaviour(variant, settings);
     const reference = await this.#behaviour(this.#baseline!.variant, this.#baseline!.settings);
@@ -161,9 +177,12 @@ export class TrialRunner {
       ? summarizeAnswers(questions, own.answers, reference.answers)
       : undefined;
     return {
-      timing: stored && !isDisturbed(stored.measured)
-        ? stored.measured
-        : await measure(variant, settings, this.request.workload, SEARCH_EFFORT),
+      timing: stored && !isDisturbed(stored.measured) ? stored.measured : await measure(
+        variant,
+        settings,
+        this.request.workload,
+        cannotWin ? LEAST_EFFORT : SEARCH_EFFORT,
+      ),
       quality: { ...quality, ...task && figuresOfTask(task) },
       task,
       check: { fault, repetition, samples },
@@ -193,7 +212,7 @@ export class TrialRunner {
 }
 
 async function writingOf(variant: Variant, settings: EngineSettings): Promise<Generations> {
-  await using model = await loadVariant(variant, settings);
+  await using model = await loadVariant(variant, { ...settings, ...SAMPLE_SETTINGS });
   return await generateSamples(model);
 }
 

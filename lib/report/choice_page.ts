@@ -3,6 +3,7 @@ import { formatBytes, formatPercent } from "../base/units.ts";
 import type { Workload } from "../measure/workload.ts";
 import { describeLimit, figuresOf } from "../optimize/budget.ts";
 import { shownVariants } from "../optimize/conclusion.ts";
+import { engineLabel, gainOf } from "../optimize/gain.ts";
 import type { ChosenDraft, Outcome, Result } from "../optimize/result.ts";
 import { describeRecipe } from "../variant/recipe.ts";
 import { describeBudget, serveCommand } from "./commands.ts";
@@ -99,24 +100,34 @@ export function describeWorkload({ prompt_tokens, output_tokens, concurrency }: 
     (concurrency > 1 ? `, ${concurrency} at once` : "");
 }
 
-export function headline({ baseline, stock }: Result, choice: Outcome): Block {
-  const [own, base] = [figuresOf(choice), figuresOf(baseline)];
-  const overStock = stock && `${figure(figuresOf(stock).latencyMs / own.latencyMs)}×`;
+export function headline(result: Result, choice: Outcome): Block {
+  const { baseline, stock, draft } = result;
+  const [own, other] = [figuresOf(choice), figuresOf(stock ?? baseline)];
   const predicted = choice.measured ? "" : " (predicted)";
+  const gain = gainOf(result);
+  const onChats = gain?.basis === "chats";
+  const ms = onChats
+    ? [draft ?? choice.chat!, stock!.chat!].map(({ ms_per_token }) => ms_per_token)
+    : [own.latencyMs, other.latencyMs];
+  const rival = stock ? `stock file on ${engineLabel(stock)}` : `${baseline.precision} baseline`;
+  const overPeer = stock?.engine !== "llama.cpp" && gain?.over_peer;
   return tiles([
-    ...overStock ? [[overStock, "the speed of the stock file on llama.cpp"] as const] : [],
+    [`${figure(ms[1] / ms[0])}×`, `the speed of the ${rival}${predicted}`],
+    ...overPeer ? [[`${figure(overPeer)}×`, "the speed of that file on llama.cpp"] as const] : [],
+    [`${figure(ms[0])} ms`, `per token${onChats ? " on chats" : ""}, against ${figure(ms[1])} ms`],
     [
-      `${figure(base.latencyMs / own.latencyMs)}×`,
-      `the speed of the ${baseline.precision} baseline${predicted}`,
+      formatBytes(own.memoryBytes + (draft?.memory_bytes ?? 0)),
+      `peak memory, against ${formatBytes(other.memoryBytes)}`,
     ],
-    [`${figure(own.latencyMs)} ms`, `per token, against ${figure(base.latencyMs)} ms`],
-    [formatBytes(own.memoryBytes), `peak memory, against ${formatBytes(base.memoryBytes)}`],
-    [signedPercent(own.loss), `perplexity${predicted}`],
+    [
+      signedPercent(own.loss),
+      `perplexity${predicted}${stock ? `, against ${signedPercent(other.loss)}` : ""}`,
+    ],
   ]);
 }
 
 export function variantTable(result: Result): Table {
-  const { choice, baseline, stock, frontier, limits } = result;
+  const { choice, baseline, stock, peer, frontier, limits } = result;
   const variants = shownVariants(result);
   return new Table(
     "Variants",
@@ -126,6 +137,7 @@ export function variantTable(result: Result): Table {
         isSame(each, choice) && "choice",
         isSame(each, baseline) && "baseline",
         isSame(each, stock) && "stock",
+        isSame(each, peer) && "peer",
         frontier.some((other) => isSame(each, other)) && "frontier",
         ...each.misses.map((limit) => `misses ${describeLimit(limit, limits[limit]!)}`),
         each.check?.fault,
@@ -144,6 +156,8 @@ function draftFacts(draft: ChosenDraft): Table {
     "Guesses that were right (%)": percent(draft.acceptance),
     "Tokens/s with the draft": 1000 / draft.ms_per_token,
     "Tokens/s without": 1000 / draft.plain_ms_per_token,
+    "Tokens/s on text that drafts badly": draft.hard_text_ms_per_token &&
+      1000 / draft.hard_text_ms_per_token,
     "Memory that it adds (MiB)": mebibytes(draft.memory_bytes),
   });
 }

@@ -71,6 +71,26 @@ export interface MainJobResult {
   peak_memory_bytes: number | null;
   /** With its paths cut to their last part. */
   result: Result;
+  /** If a stock file was given. */
+  rivals?: RivalsResult;
+}
+
+/** The choice beside a stock file, under `lathe serve` and, as the peer, on llama-server. */
+export interface RivalsResult {
+  stock: { name: string; bytes: number };
+  /** The most of an answer. */
+  output_tokens: number;
+  rows: {
+    name: string;
+    chats: number;
+    choice_tokens_per_s: number;
+    stock_tokens_per_s: number;
+    peer_tokens_per_s?: number;
+    over_stock: number;
+    /** Over the turns. */
+    over_stock_range: [number, number];
+    over_peer?: number;
+  }[];
 }
 
 /** Of a command and its children. Off Linux, all but the wall time is zero. */

@@ -108,6 +108,8 @@ function mainJobTable({ benchmarks = {} }: Evidence): Table {
       "Nothing cached": job.fresh,
       "Seconds": job.wall_s,
       "Seconds to repeat": job.repeat_wall_s,
+      "Speed over the stock file, on chats": job.rivals?.rows[0].over_stock,
+      "Over llama-server": job.rivals?.rows[0].over_peer,
       "Peak memory (MiB)": mebibytes(job.peak_memory_bytes),
     })),
   );

@@ -1,11 +1,14 @@
 // A checkpoint's way to a variant: prune and repair, balance, round, write.
 import { requireDiskSpace } from "../base/atomic.ts";
 import { InputError } from "../base/errors.ts";
+import { digest } from "../base/files.ts";
 import { homePath } from "../base/paths.ts";
 import { progress } from "../base/progress.ts";
 import { formatBytes } from "../base/units.ts";
 import { reuseFreedMemory } from "../host/allocator.ts";
 import { availableMemoryBytes } from "../host/limits.ts";
+import { whyNoKernels } from "../math/gemm.ts";
+import type { Matrix } from "../math/matrix.ts";
 import type { Checkpoint } from "../model/checkpoint.ts";
 import type { TensorSpec } from "../model/block.ts";
 import { loadTokenizer } from "../model/tokenizer.ts";
@@ -17,10 +20,13 @@ import {
   type Transformer,
 } from "../model/transformer.ts";
 import type { Layout, Weights } from "../model/weights.ts";
+import { storedAs } from "../runtimes/gguf/storage.ts";
 import { FORMATS, type RuntimeName } from "../runtimes/registry.ts";
+import { logitsOf } from "../compress/calibrate/logits.ts";
 import { Calibration } from "../compress/calibrate/statistics.ts";
 import { type ArrayStore, cachedJson } from "../compress/calibrate/store.ts";
 import {
+  ALGORITHM_VERSION,
   type CompressionSettings,
   DEFAULT_CALIBRATION_TOKENS,
   LARGE_MODEL_PARAMETERS,
@@ -47,11 +53,13 @@ import {
   expectedLayout,
   layoutBytes,
   layoutOf,
+  layoutWithTypes,
   pruneRules,
   recipesFor,
   targetBits,
 } from "./recipe.ts";
-import type { Source, Written } from "./source.ts";
+import { roundedTensors } from "./rounded_tensors.ts";
+import type { Importance, Source, Written } from "./source.ts";
 import type { Recipe, Wanted } from "./variant.ts";
 
 /** What a file holds besides its tensors is mostly the vocabulary, at seldom more than this. */
@@ -68,6 +76,7 @@ export class CheckpointSource implements Source {
   #rankings?: Promise<Ranking[]>;
   #plans = new Map<string, PruningPlan>();
   #losses = new Map<string, Promise<TensorLosses>>();
+  #balanced = new Map<string, Promise<CalibratedModel>>();
 
   /** @param windows What calibration runs, in place of the text that `settings` name. */
   constructor(
@@ -114,7 +123,7 @@ export class CheckpointSource implements Source {
 
   async predict(recipe: Recipe) {
     const layout = await this.#layoutOf(recipe);
-    const predictedKl = predictedLoss(layout, await this.#tensorLosses(recipe));
+    const predictedKl = predictedLoss(layout, await this.tensorLosses(recipe));
     return { layout, bytes: layoutBytes(layout), predictedKl };
   }
 
@@ -127,11 +136,14 @@ export class CheckpointSource implements Source {
       await format.checkTokenizer?.(tokenizerFolder, this.shape.vocabSize);
     }
     const layout = await this.#layoutOf(recipe);
-    const weights = quantizedWeights(
-      await this.#prepared(recipe, layout),
-      layout.types,
-      method === "nearest",
-    );
+    const { model: prepared, statisticsKey } = await this.#prepared(recipe, layout);
+    const rounding_key = recipe.runtime === "gguf" && statisticsKey
+      ? digest(ALGORITHM_VERSION, statisticsKey)
+      : undefined;
+    const weights = {
+      ...quantizedWeights(prepared, layout.types, method === "nearest"),
+      encoded: rounding_key ? await roundedTensors(rounding_key, layout.types) : undefined,
+    };
     const parameters = parameterCount(layout.shape);
     using bar = progress(`Writing ${describeRecipe(recipe)}`, parameters);
     const about = {
@@ -140,33 +152,68 @@ export class CheckpointSource implements Source {
       tokenizerFolder,
     };
     const bytes = await format.write(folder, watched(weights, bar.advance), about);
-    return { bytes, parameters, layout };
+    return { bytes, parameters, layout, rounding_key };
   }
 
-  /** The steps before rounding. Each takes a model and gives one. */
-  async #prepared(recipe: Recipe, { types }: Layout): Promise<Transformer | CalibratedModel> {
+  async *logits(windows: readonly number[][]): AsyncIterable<Matrix> {
+    using _ = reuseFreedMemory();
+    yield* logitsOf(this.checkpoint, windows);
+  }
+
+  async importance(): Promise<Importance | undefined> {
+    if (await whyNoKernels()) return undefined;
+    const { checkpoint, shape } = this;
+    // The stock file reads the built-in text, whatever the user's own variants are calibrated on.
+    const windows = await windowsFor({}, await loadTokenizer(checkpoint.folder), shape);
+    const ofSite = await new Calibration(checkpoint, windows, true).importance();
+    return new Map(
+      tensorSpecs(shape).flatMap((spec) => {
+        const weights = spec.kind === "matrix" && ofSite(spec.input!);
+        return weights ? [[storedAs(shape, spec).name, weights] as const] : [];
+      }),
+    );
+  }
+
+  /** The steps before rounding. `statisticsKey` is set where nothing else shapes the model. */
+  async #prepared(
+    recipe: Recipe,
+    { types }: Layout,
+  ): Promise<{ model: Transformer | CalibratedModel; statisticsKey?: string }> {
     const { checkpoint, shape } = this;
     const plan = await this.#plan(recipe);
     const quantizes = Object.values(types).some(({ bitsPerWeight }) => bitsPerWeight < 16);
-    if (!this.#calibrates || !(plan || quantizes)) return plan ? cut(checkpoint, plan) : checkpoint;
+    if (!this.#calibrates || !(plan || quantizes)) {
+      return { model: plan ? cut(checkpoint, plan) : checkpoint };
+    }
     // A small model's Gram matrices are cheap, and the next variant will want them.
     const calibration = await this.#calibration(
       !!plan || !!targetBits(recipe.precision) || this.parameters <= LARGE_MODEL_PARAMETERS ||
         tensorSpecs(shape).some((spec) => needsGptq(shape, spec, types[spec.name])),
     );
-    const { model, statistics } = plan
-      ? await repair(calibration, plan)
-      : { model: checkpoint, statistics: await calibration.activations() };
-    return quantizes
-      ? await balanced({ model, statistics, calibration, plan }, recipe.runtime)
-      : model;
+    if (!plan) {
+      const model = await this.#balancedWhole(calibration, recipe.runtime);
+      return { model, statisticsKey: await calibration.fingerprint() };
+    }
+    const { model, statistics } = await repair(calibration, plan);
+    if (!quantizes) return { model };
+    return { model: await balanced({ model, statistics, calibration, plan }, recipe.runtime) };
+  }
+
+  /** Kept, since finding the scales reads every weight. */
+  async #balancedWhole(calibration: Calibration, runtime: RuntimeName): Promise<CalibratedModel> {
+    const statistics = await calibration.activations();
+    return await this.#balanced.getOrInsertComputed(
+      `${await calibration.fingerprint()} ${runtime}`,
+      () => balanced({ model: this.checkpoint, statistics, calibration }, runtime),
+    );
   }
 
   async #layoutOf(recipe: Recipe): Promise<Layout> {
+    if (recipe.types) return layoutWithTypes(await this.#shapeOf(recipe), recipe);
     const solved = this.#calibrates && targetBits(recipe.precision);
     return layoutOf(await this.#shapeOf(recipe), recipe, {
       calibrated: this.#calibrates,
-      losses: solved ? await this.#tensorLosses(recipe) : undefined,
+      losses: solved ? await this.tensorLosses(recipe) : undefined,
     });
   }
 
@@ -194,7 +241,7 @@ export class CheckpointSource implements Source {
    * The KL that each tensor of the recipe's shape is predicted to cost under each type that its
    * runtime offers. Of the precision, only the pruning that it allows counts.
    */
-  async #tensorLosses(recipe: Recipe): Promise<TensorLosses> {
+  async tensorLosses(recipe: Recipe): Promise<TensorLosses> {
     const { runtime } = recipe;
     if (!this.#losses.has(runtime)) this.#losses.set(runtime, this.#measureLosses(runtime));
     const [whole, plan] = [await this.#losses.get(runtime)!, await this.#plan(recipe)];
@@ -211,13 +258,12 @@ export class CheckpointSource implements Source {
   }
 
   async #measureLosses(runtime: RuntimeName): Promise<TensorLosses> {
-    const { checkpoint: model, shape } = this;
+    const { shape } = this;
     const typesOf = (spec: TensorSpec) => FORMATS[runtime].choices(shape, spec);
     using _ = reuseFreedMemory();
     const calibration = await this.#calibration(true);
     return await cachedJson(`${calibration.key}-losses-${runtime}`, async () => {
-      const statistics = await calibration.activations();
-      const even = await balanced({ model, statistics, calibration }, runtime);
+      const even = await this.#balancedWhole(calibration, runtime);
       return await measureLosses(even, tensorSpecs(shape), typesOf);
     });
   }
@@ -255,6 +301,10 @@ function watched(weights: Weights, onTaken: (count: number) => void): Weights {
   return {
     ...weights,
     read: (name) => counted(name, weights.read(name)),
+    async encoded(spec) {
+      const bytes = await weights.encoded?.(spec);
+      return bytes && counted(spec.name, bytes);
+    },
     blocks: async (spec) => counted(spec.name, await weights.blocks(spec)),
   };
 }

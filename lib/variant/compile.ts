@@ -102,14 +102,19 @@ export class Compiler {
       using _ = reuseFreedMemory();
       // llama.cpp's own recipe starts from a GGUF file.
       const from = method === "stock" && source.shape
-        ? new GgufSource(await this.compile(source.recipesFor({ runtime })[0]), {})
+        ? new GgufSource(
+          await this.compile(source.recipesFor({ runtime })[0]),
+          {},
+          await source.importance?.(),
+        )
         : source;
-      const { bytes, parameters, layout } = await from.write(folder, recipe, method);
+      const { bytes, parameters, layout, rounding_key } = await from.write(folder, recipe, method);
       const seen = [...promptIds.source, ...method === "calibrated" ? promptIds.calibration : []];
       return {
         ...{ model: source.model, runtime, precision, prune, method, bytes, parameters },
         bits_per_weight: 8 * (layout ? layoutBytes(layout) : bytes) / parameters,
         layout,
+        rounding_key,
         calibrated_on: seen.length ? seen : undefined,
       };
     });
@@ -138,6 +143,16 @@ export class Compiler {
     const [{ runtime, precision, prune }, method] = [recipe, this.methodOf(recipe)];
     const text = method === "calibrated" && this.calibrationKey;
     const { fingerprint } = this.source;
-    return digest(ALGORITHM_VERSION, fingerprint, runtime, precision, prune, method, text);
+    const types = recipe.types ? [recipe.types] : [];
+    return digest(
+      ALGORITHM_VERSION,
+      fingerprint,
+      runtime,
+      precision,
+      prune,
+      method,
+      text,
+      ...types,
+    );
   }
 }

@@ -45,7 +45,7 @@ import {
   windowsIn,
 } from "./gguf_calibration.ts";
 import { checkRecipe, targetBits } from "./recipe.ts";
-import type { Source, Written } from "./source.ts";
+import type { Importance, Source, Written } from "./source.ts";
 import type { Recipe, Variant } from "./variant.ts";
 
 export function canRound({ runtime, precision }: Variant): boolean {
@@ -61,7 +61,12 @@ export class GgufSource implements Source {
   #calibration?: Promise<GgufCalibration>;
   #losses?: Promise<TensorLosses>;
 
-  constructor(private variant: Variant, private settings: CompressionSettings) {
+  /** @param knownImportance Spares the stock recipe a pass through llama.cpp. */
+  constructor(
+    private variant: Variant,
+    private settings: CompressionSettings,
+    private knownImportance?: Importance,
+  ) {
     const { model, runtime, path, precision } = variant;
     if (runtime !== "gguf") {
       throw new InputError(`${path} is a compiled ${runtime} variant: start from ${model}`);
@@ -153,7 +158,8 @@ export class GgufSource implements Source {
   }
 
   /** What llama-imatrix gathers, on the built-in text. */
-  async #importance(): Promise<Map<string, Float32Array>> {
+  async #importance(): Promise<Importance> {
+    if (this.knownImportance) return this.knownImportance;
     using graph = await openGraph(this.#file);
     const text = defaultText("calibration");
     const windows = await windowsIn(

@@ -173,6 +173,17 @@ export function layoutOf(
   };
 }
 
+/** For a recipe that names each tensor's type. */
+export function layoutWithTypes(shape: Shape, { runtime, types: names }: Recipe): Layout {
+  const types = tensorSpecs(shape).map((spec) => {
+    const wanted = names![spec.name];
+    const type = FORMATS[runtime].choices(shape, spec).find(({ name }) => name === wanted);
+    if (!type) throw new RangeError(`On ${runtime}, ${spec.name} cannot have the type ${wanted}`);
+    return [spec.name, type];
+  });
+  return { shape, types: Object.fromEntries(types) };
+}
+
 /** The flags that are nearest to those that made a variant, and that lose less. */
 export function gentlerFlags(variant: Variant, given: { max_size?: number }): string[] {
   const { runtime, precision, method, prune, bits_per_weight: bits } = variant;

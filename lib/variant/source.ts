@@ -1,4 +1,6 @@
 import type { Method } from "../compress/method.ts";
+import type { TensorLosses } from "../compress/quantize/allocate.ts";
+import type { Matrix } from "../math/matrix.ts";
 import type { Shape } from "../model/transformer.ts";
 import type { Layout } from "../model/weights.ts";
 import type { RuntimeName } from "../runtimes/registry.ts";
@@ -23,7 +25,16 @@ export interface Source {
   room(recipe: Recipe): Promise<{ parameters: number; leastBytes: number; otherBytes: number }>;
   /** What calibration foretells, at a fraction of the cost of writing. */
   predict(recipe: Recipe): Promise<{ layout?: Layout; bytes: number; predictedKl: number }>;
+  /** Only for a checkpoint: the KL that calibration foretells for each tensor and type. */
+  tensorLosses?(recipe: Recipe): Promise<TensorLosses>;
+  /** Only for a checkpoint: a row for each token of each window, with nothing rounded or built. */
+  logits?(windows: readonly number[][]): AsyncIterable<Matrix>;
+  /** Only for a checkpoint: the stock recipe's weights, if calibration's pass can gather them here. */
+  importance?(): Promise<Importance | undefined>;
   write(folder: string, recipe: Recipe, method: string): Promise<Written>;
 }
 
-export type Written = Pick<Variant, "bytes" | "parameters" | "layout">;
+export type Written = Pick<Variant, "bytes" | "parameters" | "layout" | "rounding_key">;
+
+/** By a GGUF tensor's name: the sum of each input's squares on the built-in text. */
+export type Importance = Map<string, Float32Array>;

@@ -22,6 +22,8 @@ export interface Recipe {
   prune: number;
   /** In place of the compiler's own. */
   method?: string;
+  /** By tensor, the name of its type, where a search has chosen them. `precision` is then a label. */
+  types?: Record<string, string>;
 }
 
 /** What is asked for. A format that has room for `contextTokens` comes before one that has less. */
@@ -42,6 +44,8 @@ export interface Variant extends Recipe {
   bits_per_weight: number;
   /** Absent for an encoder, and for a given GGUF file that is not of one of Lathe's families. */
   layout?: Layout;
+  /** Where two variants have the same, a tensor that has one type in both has the same bytes. */
+  rounding_key?: string;
   /** As a draft, it guesses only among the first so many tokens. */
   head_tokens?: number;
   /** The model that it was made to draft for. It is no use on its own. */
@@ -73,6 +77,7 @@ export const VARIANT = z.object({
 const MANIFEST_SCHEMA = VARIANT.loose().extend({
   format: z.literal([1, VARIANT_FORMAT]),
   files: FILES.optional(),
+  rounding_key: z.string().optional(),
   head_tokens: z.int().positive().optional(),
   drafts_for: z.string().optional(),
   task: TASK.optional(),

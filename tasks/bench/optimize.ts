@@ -1,9 +1,11 @@
 import { existsSync, readdirSync } from "node:fs";
 import { basename } from "node:path";
-import { homePath } from "../../lib/base/paths.ts";
+import { InputError } from "../../lib/base/errors.ts";
+import { homePath, userPath } from "../../lib/base/paths.ts";
 import { formatBytes } from "../../lib/base/units.ts";
 import type { MainJobResult } from "../../lib/site/benchmarks.ts";
-import { benchCommand, publish } from "../cli.ts";
+import { benchCommand, publish, table, wholeNumber } from "../cli.ts";
+import { timeRivals } from "./optimize/rivals.ts";
 import { timedRun } from "./shared/timed_run.ts";
 
 export default benchCommand(
@@ -12,17 +14,36 @@ export default benchCommand(
   "bench optimize -- --objective oes",
 )
   .argument("[arguments...]", "for optimize, after --")
+  .option(
+    "--stock <file>",
+    "then serve the choice beside this file, and llama-server (LLAMA_CPP_BIN)",
+  )
+  .option("--chats <n>", "for one client", wholeNumber(), 12)
+  .option("--output-tokens <n>", "the most of each answer", wholeNumber(), 128)
   .action(async (args, flags) => {
+    const stock = flags.stock && userPath(flags.stock);
+    if (stock && !existsSync(stock)) throw new InputError(`There is no file ${stock}`);
+    const job = await benchMainJob(args);
     await publish(
       flags,
-      await benchMainJob(args),
-      ({ wall_s, repeat_wall_s, peak_memory_bytes: peak, result }) =>
-        [
-          `${wall_s} s${peak ? ` in ${formatBytes(peak)}` : ""}, and ${repeat_wall_s} s again`,
-          ...result.reasons,
-        ].join("\n"),
+      { ...job, ...stock && { rivals: await timeRivals(stock, flags) } },
+      describe,
     );
   });
+
+function describe(job: MainJobResult): string {
+  const { wall_s, repeat_wall_s, peak_memory_bytes: peak, result, rivals } = job;
+  const rows = rivals?.rows.map((row) => [
+    row.name,
+    row.choice_tokens_per_s.toFixed(1),
+    ...[row.over_stock, row.over_peer].map((ratio) => ratio?.toFixed(2) ?? ""),
+  ]);
+  return [
+    `${wall_s} s${peak ? ` in ${formatBytes(peak)}` : ""}, and ${repeat_wall_s} s again`,
+    ...result.reasons,
+    ...rows ? [table([["", "tokens/s", "over the stock file", "over llama-server"], ...rows])] : [],
+  ].join("\n");
+}
 
 /** Runs `lathe optimize` as a user would, twice. */
 async function benchMainJob(args: string[]): Promise<MainJobResult> {

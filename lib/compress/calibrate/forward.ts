@@ -9,6 +9,8 @@ import { activate, attend, type Differentiable, normalize } from "./operations.t
 export interface Linear {
   weight: Matrix;
   bias?: Matrix;
+  /** The weight will not change, so it is packed once for all windows. */
+  isSteady?: boolean;
 }
 
 /** A vector is one row. */
@@ -20,8 +22,8 @@ function readLinear(model: Transformer, { weight, bias }: LinearSpec): Linear {
   return { weight: readMatrix(model, weight), bias: bias && readMatrix(model, bias) };
 }
 
-export function applyLinear({ weight, bias }: Linear, x: Matrix): Promise<Matrix> {
-  return multiplyRounded(x, weight, { transposeB: true, plus: bias });
+export function applyLinear({ weight, bias, isSteady }: Linear, x: Matrix): Promise<Matrix> {
+  return multiplyRounded(x, weight, { transposeB: true, plus: bias, steadyB: isSteady });
 }
 
 type Norm = (x: Matrix) => Promise<Differentiable<Matrix>>;
@@ -125,7 +127,7 @@ export class LoadedSublayer {
   async #run(expert: number, normed: Matrix): Promise<Mixing> {
     const own = ({ weight, bias }: Linear): Linear => {
       const rows = weight.rows / (this.#experts?.count ?? 1);
-      return { weight: rowRange(weight, expert * rows, (expert + 1) * rows), bias };
+      return { weight: rowRange(weight, expert * rows, (expert + 1) * rows), bias, isSteady: true };
     };
     const [inputs, output] = [this.inputs.map(own), own(this.output)];
     const hidden = await this.hidden(normed, inputs);

@@ -3,12 +3,19 @@ import { progress } from "../../base/progress.ts";
 import { seededRandom } from "../../base/random.ts";
 import { overlapped } from "../../math/c_kernels.ts";
 import { multiplyRounded } from "../../math/gemm.ts";
-import { indices, type Matrix, matrix, rowRange, select } from "../../math/matrix.ts";
+import {
+  columnSquares,
+  indices,
+  type Matrix,
+  matrix,
+  rowRange,
+  select,
+} from "../../math/matrix.ts";
 import { sum } from "../../math/stats.ts";
 import type { Sublayer, TensorSpec } from "../../model/block.ts";
 import { modelSpec, type Transformer } from "../../model/transformer.ts";
 import type { GradientObserver } from "./experts.ts";
-import { embed, LoadedSublayer, readMatrix, readNorm } from "./forward.ts";
+import { applyLinear, embed, LoadedSublayer, readMatrix, readNorm } from "./forward.ts";
 import { loadGram, Moments, rowSquares } from "./moments.ts";
 import { softmax } from "./operations.ts";
 import type { ArrayStore } from "./store.ts";
@@ -46,6 +53,36 @@ function keepsGradientGram({ kind, axes, experts }: TensorSpec): boolean {
   return kind === "matrix" && axes[0] !== "mlp" && !experts;
 }
 
+/**
+ * The way forward, which keeps each sublayer's input for the way back. It also saves `SITE.importance`,
+ * the sum of each activation's squares, which is what llama-imatrix gathers. Gives the last streams.
+ */
+export async function saveForwardPass(
+  model: Transformer,
+  windows: number[][],
+  store: ArrayStore,
+): Promise<Matrix[]> {
+  const { sublayers } = modelSpec(model.shape);
+  using bar = progress("Gathering importance weights", sublayers.length);
+  const stored = new StoredStreams(store, windows, model.shape.width);
+  const start = () => embed(model, windows);
+  return await stored.run("forward", sublayers.length, start, async (index, streams) => {
+    stored.save(`before-${index}`, streams);
+    const sublayer = sublayers[index];
+    const loaded = new LoadedSublayer(model, sublayer);
+    const seen = await Array.fromAsync(overlapped(streams, (residual) => loaded.advance(residual)));
+    store.save(
+      `${sublayer.inputs[0].input}.importance`,
+      columnSquares(seen.map(({ normed }) => normed)),
+    );
+    store.save(
+      `${sublayer.output.input}.importance`,
+      columnSquares(seen.map(({ hidden }) => hidden)),
+    );
+    bar.advance();
+  });
+}
+
 /** One pass back through the layers serves every tensor. */
 export async function saveGradients(
   model: Transformer,
@@ -54,21 +91,15 @@ export async function saveGradients(
 ): Promise<void> {
   const { sublayers } = modelSpec(model.shape);
   const count = sublayers.length;
-  using bar = progress("Measuring sensitivity", 3 * count);
+  const streams = await saveForwardPass(model, windows, store);
+  using bar = progress("Measuring sensitivity", count);
   const stored = new StoredStreams(store, windows, model.shape.width);
-  const forward = () =>
-    stored.run("forward", count, () => embed(model, windows), async (index, streams) => {
-      stored.save(`before-${index}`, streams);
-      const loaded = new LoadedSublayer(model, sublayers[index]);
-      for await (const _ of overlapped(streams, (residual) => loaded.advance(residual)));
-      bar.advance();
-    });
-  const start = async () => await headGradients(model, await forward(), store);
+  const start = () => headGradients(model, streams, store);
   const gradients = await stored.run("backward", count, start, async (done, gradients) => {
     const index = count - 1 - done;
     await stepBack(model, sublayers[index], stored.load(`before-${index}`), gradients, store);
     stored.discard(`before-${index}`);
-    bar.advance(2);
+    bar.advance();
   });
   const lookedUp = new Moments(model.shape.width, false);
   for (const gradient of gradients) await lookedUp.add(gradient);
@@ -144,7 +175,7 @@ async function headGradients(
     const gradient = matrix(residual.rows, width);
     for (let from = 0; from < residual.rows; from += HEAD_ROWS) {
       const rows = rowRange(normed.output, from, Math.min(residual.rows, from + HEAD_ROWS));
-      const byLogit = await softmax(await multiplyRounded(rows, head, { transposeB: true }));
+      const byLogit = await softmax(await applyLinear({ weight: head, isSteady: true }, rows));
       const errors = byLogit.values;
       for (let at = 0; at < errors.length; at += vocabSize) {
         let drawn = 0;
@@ -154,7 +185,10 @@ async function headGradients(
         errors[at + drawn] -= 1;
       }
       await seen.add(byLogit);
-      gradient.values.set((await multiplyRounded(byLogit, head)).values, from * width);
+      gradient.values.set(
+        (await multiplyRounded(byLogit, head, { steadyB: true })).values,
+        from * width,
+      );
     }
     gradients.push(await normed.back(gradient));
   }

@@ -16,7 +16,7 @@ import type { Matrix } from "../../math/matrix.ts";
 import { CALIBRATION_VERSION, gradientTokens, LARGE_MODEL_PARAMETERS } from "../method.ts";
 import { calibrationOperations, forwardOperations, workSeconds } from "../work.ts";
 import { embed, LoadedSublayer, readNorm } from "./forward.ts";
-import { type Gradients, loadGradients, saveGradients } from "./gradients.ts";
+import { type Gradients, loadGradients, saveForwardPass, saveGradients } from "./gradients.ts";
 import { gramBytes, Moments, tokenWeights } from "./moments.ts";
 import { type ArrayStore, cachedStore } from "./store.ts";
 import { StoredStreams } from "./streams.ts";
@@ -77,16 +77,30 @@ export class Calibration {
     return loadGradients(await this.#gradientStore());
   }
 
-  #gradientStore(): Promise<ArrayStore> {
+  /** By site, from the first part of the gradients' pass. The rest of it can follow later. */
+  async importance(): Promise<(site: string) => Float32Array | undefined> {
+    const store = await this.#gradientStore({ forwardOnly: true });
+    return (site) => store.has(`${site}.importance`) ? store.load(`${site}.importance`) : undefined;
+  }
+
+  /** Follows all that was gathered. */
+  async fingerprint(): Promise<string> {
+    const gradients = this.withGrams && (await this.#gradientStore()).fingerprint;
+    return digest(this.key, gradients, (await this.activations()).fingerprint);
+  }
+
+  #gradientStore({ forwardOnly = false } = {}): Promise<ArrayStore> {
     const { model, windows: all } = this;
     const windows = all.slice(0, Math.ceil(gradientTokens(all.flat().length) / all[0].length));
     return cachedStore(
       `${digest(CALIBRATION_VERSION, model.fingerprint, windows)}-gradients`,
       4 * windows.flat().length * model.shape.width * 2 * model.shape.layers.length,
       async (store) => {
+        if (forwardOnly) return void await saveForwardPass(model, windows, store);
         await this.#announce();
         await saveGradients(model, windows, store);
       },
+      !forwardOnly,
     );
   }
 

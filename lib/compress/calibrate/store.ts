@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { crc32 } from "node:zlib";
 import { z } from "zod";
 import { requireDiskSpace, writeTextAtomically } from "../../base/atomic.ts";
-import { bytesOf, readExactly } from "../../base/files.ts";
+import { bytesOf, digest, readExactly } from "../../base/files.ts";
 import { homePath } from "../../base/paths.ts";
 import { note } from "../../base/progress.ts";
 
@@ -22,6 +22,11 @@ export class ArrayStore {
   #discarded: string[] = [];
 
   constructor(readonly folder: string, private checksums: Record<string, number> = {}) {}
+
+  /** Follows the contents, which another CPU may have gathered a little differently. */
+  get fingerprint(): string {
+    return digest(Object.entries(this.checksums).sort());
+  }
 
   has(name: string): boolean {
     return Object.hasOwn(this.checksums, name);
@@ -65,11 +70,14 @@ const verified = new Map<string, string>();
 /**
  * The store named `key`. `fill` runs unless an earlier run has finished it, and finds what an
  * interrupted one committed. A store with a damaged file starts afresh.
+ *
+ * @param finishes False if `fill` does only the first part of the work.
  */
 export async function cachedStore(
   key: string,
   expectedBytes: number,
   fill: (store: ArrayStore) => Promise<void>,
+  finishes = true,
 ): Promise<ArrayStore> {
   const parent = homePath("calibration");
   const folder = join(parent, key);
@@ -84,7 +92,7 @@ export async function cachedStore(
     await evict(parent);
     await requireDiskSpace(parent, expectedBytes - folderBytes(folder), "calibration statistics");
     await fill(store);
-    await store.commit(true);
+    await store.commit(finishes);
   }
   verified.set(folder, stateOf(folder));
   return store;

@@ -1,5 +1,5 @@
 // Gives each tensor the type that loses least within a budget.
-import { leastLossWithin } from "../../math/knapsack.ts";
+import { leastLossWithin, tradeOffPicks } from "../../math/knapsack.ts";
 import { sum } from "../../math/stats.ts";
 import type { TensorSpec } from "../../model/block.ts";
 import { elementCount, type Shape, tensorSpecs } from "../../model/transformer.ts";
@@ -12,30 +12,52 @@ function tensorBytes(spec: TensorSpec, type: WeightType): number {
   return elementCount(spec) * type.bitsPerWeight / 8;
 }
 
-/**
- * The layout with the least loss whose costs add up to no more than `budget`, or nothing if there is
- * none. The cost may be bytes, time, or any blend. A type that costs `Infinity` is never taken.
- */
+/** Neighbours among `tradeOffLayouts` differ in cost by this share or more. */
+const SPACING = 0.015;
+
+/** The layout with the least loss that takes no more than `bytes`, or nothing if there is none. */
 export function allocate(
   shape: Shape,
   format: FileFormat,
   losses: TensorLosses,
-  budget: number,
-  costOf = tensorBytes,
+  bytes: number,
 ): Layout | undefined {
-  const groups = [
-    ...Map.groupBy(tensorSpecs(shape), (spec) => format.groupOf(shape, spec)).values(),
-  ];
-  const options = groups.map((specs) =>
+  const picks = leastLossWithin(optionsOf(shape, format, losses, tensorBytes), bytes);
+  return picks && layoutFrom(shape, picks);
+}
+
+/** Ever cheaper layouts, each with the least loss for its cost. A cost of `Infinity` is never taken. */
+export function tradeOffLayouts(
+  shape: Shape,
+  format: FileFormat,
+  losses: TensorLosses,
+  costOf: typeof tensorBytes,
+): Layout[] {
+  return tradeOffPicks(optionsOf(shape, format, losses, costOf), SPACING)
+    .map((picks) => layoutFrom(shape, picks));
+}
+
+/** For each group of tensors that must share a type, the types that it can have. */
+function optionsOf(
+  shape: Shape,
+  format: FileFormat,
+  losses: TensorLosses,
+  costOf: typeof tensorBytes,
+) {
+  const groups = Map.groupBy(tensorSpecs(shape), (spec) => format.groupOf(shape, spec));
+  return [...groups.values()].map((specs) =>
     format.choices(shape, specs[0]).map((type) => ({
+      specs,
       type,
       cost: sum(specs.map((spec) => costOf(spec, type))),
       loss: sum(specs.map((spec) => lossOf(losses, spec, type))),
     })).filter(({ cost, loss }) => Number.isFinite(cost + loss))
   );
-  const picks = leastLossWithin(options, budget);
-  const types = picks?.flatMap(({ type }, group) => groups[group].map(({ name }) => [name, type]));
-  return types && { shape, types: Object.fromEntries(types) };
+}
+
+function layoutFrom(shape: Shape, picks: { specs: TensorSpec[]; type: WeightType }[]): Layout {
+  const types = picks.flatMap(({ specs, type }) => specs.map(({ name }) => [name, type]));
+  return { shape, types: Object.fromEntries(types) };
 }
 
 /** The KL of a layout from the unquantized model of its shape. */

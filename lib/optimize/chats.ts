@@ -1,0 +1,73 @@
+// The last round: the best finalists and the stock file answer chats as a server would, with drafts.
+import { note } from "../base/progress.ts";
+import { availableMemoryBytes } from "../host/limits.ts";
+import { sum } from "../math/stats.ts";
+import type { Drift } from "../measure/drift.ts";
+import { type ChatTiming, timeChats } from "../measure/speculation.ts";
+import type { Variant } from "../variant/variant.ts";
+import { bestDraft, type DraftVerdict } from "./draft.ts";
+import { findDrafts } from "./draft_search.ts";
+import type { OptimizeRequest } from "./options.ts";
+import type { Trial } from "./trials.ts";
+
+/** A workload's context may be shorter than the chats. */
+const CHAT_SETTINGS = { context_tokens: 512, sequences: 1 };
+
+/** How a variant does on chats: without a draft, and with the best that it may have. */
+export interface Chatted extends DraftVerdict {
+  chat: ChatTiming;
+}
+
+export interface ChatRound {
+  request: OptimizeRequest;
+  /** Those that may be chosen, the leader first. */
+  contenders: Trial[];
+  stock?: Trial;
+  built: Variant[];
+  drift: Drift;
+  /** For making a draft. */
+  seconds: number;
+}
+
+/** Empty where chats could neither change the choice nor say anything of its gain. */
+export async function holdChats(round: ChatRound): Promise<Map<Trial, Chatted>> {
+  const { request, contenders, stock, built, drift } = round;
+  const { max_memory_bytes = Infinity, max_latency_ms = Infinity } = request.budget.limits;
+  const roomOf = ({ timing }: Trial) => max_memory_bytes - timing.peak_memory_bytes;
+  const drafts = new Map<Trial, Variant[]>();
+  for (const trial of contenders) {
+    // Only the leader is worth the time that a trained draft takes.
+    const room = { bytes: roomOf(trial), seconds: drafts.size ? 0 : round.seconds, built };
+    const found = await findDrafts(request, trial.variant, room);
+    drafts.set(trial, found.filter(({ bytes }) => bytes <= room.bytes));
+  }
+  const field = fitting([...new Set([contenders[0], stock ?? [], ...contenders].flat())]);
+  // One client's chats say nothing of many clients, or of the user's own requests.
+  const isTelling = field.length > 1 && request.workload.concurrency === 1 && !request.requests;
+  const hasDrafts = request.draft || drafts.get(contenders[0])!.length;
+  if (!isTelling && !hasDrafts) return new Map();
+
+  note(`Timing chats${hasDrafts ? ", with drafts" : ""}`);
+  const entrants = (isTelling ? field : field.slice(0, 1)).map((trial) => ({
+    variant: trial.variant,
+    settings: { ...trial.tuning.settings, ...CHAT_SETTINGS },
+    drafts: drafts.get(trial) ?? [],
+    speculates: true,
+  }));
+  return new Map((await timeChats(entrants)).map(({ alone, drafted }, at) => {
+    const verdict = bestDraft(entrants[at].drafts, drafted, {
+      isNamed: !!request.draft,
+      roomBytes: roomOf(field[at]),
+      maxMs: max_latency_ms / (1 + drift.decode),
+    });
+    return [field[at], { chat: alone, ...verdict }];
+  }));
+}
+
+/** The first, and as many after it as there is memory for. */
+function fitting(trials: Trial[]): Trial[] {
+  const bytes = trials.map(({ timing }) => timing.peak_memory_bytes);
+  return trials.filter((_, at) =>
+    !at || sum(bytes.slice(0, at + 1)) <= 0.8 * availableMemoryBytes()
+  );
+}
