@@ -41,6 +41,7 @@ export class Completion {
   readonly isPrivate: boolean;
   readonly cacheScope?: string;
   readonly reusesPrefix: boolean;
+  readonly mayGoOn: boolean;
   readonly mayDraft: boolean;
   readonly scoresPrompt: boolean;
   /** The position of the token whose row of logits `advance` needs next. */
@@ -67,6 +68,7 @@ export class Completion {
     this.#tokenizer = tokenizer;
     this.isPrivate = request.cachePrompt === false;
     this.cacheScope = request.cacheScope;
+    this.mayGoOn = request.constraint?.kind === "tools";
     this.scoresPrompt = !!request.echo && request.logprobs !== undefined;
     this.nextRow = this.scoresPrompt ? 0 : prompt.length - 1;
     // Where the shape of a step shifts the logits, a draft or a prefix can change a seeded draw.

@@ -42,7 +42,7 @@ export class Generator {
     const { head } = model.task ?? {};
     if (head) model.engine.cutHead?.(head.first, head.others);
     this.#admission = new Admission(model, options);
-    this.#scheduler = new Scheduler(options.slots, model.engine.sequences > options.slots);
+    this.#scheduler = new Scheduler(options.slots, model.engine);
     this.#stepper = new Stepper(model, options);
   }
 
@@ -71,6 +71,11 @@ export class Generator {
   cancel(id: number): void {
     this.#admitting.get(id)?.abort();
     if (!this.#admitting.delete(id) && this.#loop) this.#cancelled.add(id);
+  }
+
+  /** If it is idle: gives back the caches that are unlikely to be wanted again, or all of them. */
+  rest(freesAll: boolean): void {
+    if (!this.#scheduler.queue.length && !this.#closed) this.#stepper.rest(freesAll);
   }
 
   /** Drops every request, and waits for the step in progress. */

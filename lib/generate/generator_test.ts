@@ -44,11 +44,12 @@ Deno.test("any mix of arrivals, priorities and shared prefixes gives each reques
       arrivals,
       fc.integer({ min: 1, max: 3 }),
       fc.nat(1),
-      async (all, slots, spare) => {
+      fc.constantFrom(undefined, 256, 300),
+      async (all, slots, spare, cacheTokens) => {
         let wake = () => {};
         const onStep = (feeds: readonly Feed[]) => (assert.ok(feeds.length <= slots), wake());
         await using run = harness(
-          scriptedModel({ script: cycles, sequences: slots + spare, onStep }),
+          scriptedModel({ script: cycles, sequences: slots + spare, cacheTokens, onStep }),
           { slots },
         );
         const checks: Promise<void>[] = [];

@@ -1,6 +1,8 @@
 // Decides who runs in each step, and with how many tokens. It has no clock, engine or cache.
+import { sum } from "../math/stats.ts";
+import type { Engine } from "../runtimes/engine.ts";
 import type { Completion } from "./completion.ts";
-import { sharedPrefix } from "./sequences.ts";
+import { neededTokens, sharedPrefix } from "./sequences.ts";
 
 /** Prompt tokens a step: with nobody to delay, beside sequences that decode, and for batch work. */
 export const CHUNK_TOKENS = { alone: 256, shared: 64, batch: 32 };
@@ -16,6 +18,8 @@ type Rank = (each: Completion) => number;
 /** Who loses a slot, who gets one, and who is in the step. */
 export type Turn = Record<"preempted" | "admitted" | "active", Completion[]>;
 
+type Room = Pick<Engine, "sequences" | "contextTokens" | "cacheTokens">;
+
 export class Scheduler {
   /** All that are unfinished, in order of arrival. */
   readonly queue: Completion[] = [];
@@ -24,8 +28,7 @@ export class Scheduler {
   #turn?: { owner: Completion; untilGenerated: number };
   #loan?: { lender: Completion; atRow: number };
 
-  /** Without a spare sequence no slot is lent, since its holder would lose its cache each time. */
-  constructor(private readonly slots: number, private readonly hasSpare: boolean) {}
+  constructor(private readonly slots: number, private readonly room: Room) {}
 
   remove(completion: Completion): void {
     this.queue.splice(this.queue.indexOf(completion), 1);
@@ -42,7 +45,9 @@ export class Scheduler {
       this.#turn?.owner === each ? IN_TURN : isInteractive(each) ? INTERACTIVE : BATCH;
     const before = new Set(running);
     this.#fillSlots(rank);
-    if (this.hasSpare) this.#lendSlot(rank);
+    // Without a spare sequence no slot is lent, since its holder would lose its cache each time.
+    if (this.room.sequences > this.slots) this.#lendSlot(rank);
+    this.#fitCache(rank, before);
     const preempted = [...before].filter((each) => !running.has(each));
     const admitted = [...running].filter((each) => !before.has(each));
     const seated = queue.filter((each) => running.has(each));
@@ -85,6 +90,26 @@ export class Scheduler {
     running.delete(lender);
     running.add(guest);
     this.#loan = { lender, atRow: lender.nextRow };
+  }
+
+  /**
+   * Where they would overfill the cache, batch work waits first, then those that have only just got
+   * a slot, and then the newest. So a newcomer takes no cache from its own kind, and none is passed
+   * over for ever.
+   */
+  #fitCache(rank: Rank, before: Set<Completion>): void {
+    const { running, room: { cacheTokens = Infinity, contextTokens } } = this;
+    const needs = (each: Completion) => neededTokens(each, contextTokens);
+    let excess = sum([...running].map(needs)) - cacheTokens;
+    if (excess <= 0) return;
+    const order = (each: Completion) => [+(rank(each) === BATCH), +!before.has(each), rank(each)];
+    const seated = this.queue.filter((each) => running.has(each))
+      .sort((a, b) => order(a).map((key, at) => key - order(b)[at]).find(Boolean) ?? 0);
+    while (excess > 0) {
+      const victim = seated.pop()!;
+      running.delete(victim);
+      excess -= needs(victim);
+    }
   }
 
   /** The newest of the request with the most slots, among those that may lose theirs. */

@@ -21,6 +21,7 @@ export interface StepperOptions {
 export class Stepper {
   readonly #pool: SequencePool;
   readonly #speculator?: Speculator;
+  readonly #draft?: DraftModel;
   readonly #now: () => number;
 
   constructor(private readonly model: LoadedModel, options: StepperOptions) {
@@ -29,9 +30,10 @@ export class Stepper {
     this.#now = now;
     if (!speculate) return;
     if (draft) checkSameTokenizer(model.tokenizer, draft.tokenizer);
+    this.#draft = draft && new DraftModel(draft.engine, now);
     this.#speculator = new Speculator(
       [promptLookup, new AnswerHistory(), new ForcedText(model.tokenizer)],
-      draft && new DraftModel(draft.engine, now),
+      this.#draft,
       model.engine.stepTokens,
     );
   }
@@ -77,6 +79,11 @@ export class Stepper {
       report.count("decode_plain_seconds", generated * plainMs / 1000);
     }
     return draftMs + ms;
+  }
+
+  rest(freesAll: boolean): void {
+    this.#pool.rest(freesAll);
+    this.#draft?.rest(freesAll);
   }
 
   release(completion: Completion): void {

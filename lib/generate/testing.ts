@@ -51,6 +51,7 @@ export function harness(
     complete,
     ask: async (...args: Parameters<typeof complete>) => (await complete(...args)).text,
     counts,
+    rest: (freesAll: boolean) => generator.rest(freesAll),
     [Symbol.asyncDispose]: () => generator.close(),
   };
 }

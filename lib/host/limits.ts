@@ -13,6 +13,12 @@ export function usableThreads(root = "/"): number {
   return Math.max(1, Math.floor(Math.min(cores, cpuQuota(root))));
 }
 
+/** For work that is bound by arithmetic, where efficiency cores and shared cores help too. */
+export function promptThreads(root = "/"): number {
+  const cpus = allowedCpus(root)?.length ?? availableParallelism();
+  return Math.max(1, Math.floor(Math.min(cpus, cpuQuota(root))));
+}
+
 /** All the memory that this process may have: the machine's, or its container's limit. */
 export function usableMemoryBytes(root = "/"): number {
   return Math.min(totalmem(), ...cgroupFolders("memory", root).map(memoryLimitBytes));
@@ -86,8 +92,9 @@ function memoryLimitBytes(folder: string): number {
   return Math.min(...limits.map((name) => Number(read(folder, name)) || Infinity));
 }
 
-function expand(list: string): number[] {
-  return list.split(",").flatMap((range) => {
+/** The numbers in a list such as "0-3,8". */
+export function expand(list: string): number[] {
+  return list.split(",").filter(Boolean).flatMap((range) => {
     const [first, last = first] = range.split("-").map(Number);
     return Array.from({ length: last - first + 1 }, (_, offset) => first + offset);
   });

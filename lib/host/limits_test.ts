@@ -2,7 +2,14 @@ import assert from "node:assert/strict";
 import { mkdir } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { tempFolder } from "../base/testing.ts";
-import { allowedCpus, availableMemoryBytes, usableMemoryBytes, usableThreads } from "./limits.ts";
+import {
+  allowedCpus,
+  availableMemoryBytes,
+  promptThreads,
+  usableMemoryBytes,
+  usableThreads,
+} from "./limits.ts";
+import { placeThreads, usableCpus } from "./topology.ts";
 
 /** The kernel files of a host with 16 cores of two threads each, and then `files`. */
 async function host(files: Record<string, string>) {
@@ -67,4 +74,38 @@ Deno.test("usableThreads() is 1 under taskset -c with one CPU", {
   const args = ["-c", String(allowedCpus()![0]), Deno.execPath(), "eval", code];
   const { stdout } = await new Deno.Command("taskset", { args }).output();
   assert.equal(new TextDecoder().decode(stdout).trim(), "1");
+});
+
+const range = (first, end) => Array.from({ length: end - first }, (_, at) => first + at);
+
+Deno.test("prompts take shared cores too, within the quota", async () => {
+  await using free = await host({});
+  await using limited = await host({ "sys/fs/cgroup/pods/cpu.max": "2050000 100000\n" });
+  assert.deepEqual([free, limited].map(({ path }) => promptThreads(path)), [32, 20]);
+  assert.deepEqual(placeThreads(16, 32, usableCpus(free.path)), { cpus: [], nodes: [] });
+});
+
+Deno.test("threads are bound to memory nodes only when they need several", async () => {
+  await using root = await host({
+    "sys/devices/system/node/has_memory": "0,2\n",
+    "sys/devices/system/node/node0/cpulist": "0-7,16-23\n",
+    "sys/devices/system/node/node2/cpulist": "8-15,24-31\n",
+  });
+  const cpus = usableCpus(root.path);
+  assert.deepEqual(placeThreads(8, 8, cpus), { cpus: [], nodes: [] });
+  const placed = placeThreads(12, 32, cpus);
+  assert.deepEqual(placed.nodes, [...Array(6).fill(0), ...Array(6).fill(2)]);
+  assert.deepEqual(placed.cpus[6], [...range(8, 16), ...range(24, 32)]);
+  assert.equal(placed.cpus.filter((set) => set.includes(0)).length, 16);
+  assert.deepEqual(placeThreads(33, 33, cpus).cpus, []);
+});
+
+Deno.test("performance cores are taken first, then efficiency cores, then shared ones", async () => {
+  await using root = await host({
+    "proc/self/status": "Cpus_allowed_list:\t0-5,20-21\n",
+    "sys/devices/cpu_atom/cpus": "0-3\n",
+  });
+  const { cpus } = placeThreads(2, 7, usableCpus(root.path));
+  const [fast, slow] = [[4, 5, 20, 21], range(0, 4)];
+  assert.deepEqual(cpus, [fast, fast, slow, slow, slow, slow, fast]);
 });

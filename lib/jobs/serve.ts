@@ -6,6 +6,7 @@ import { note, warn } from "../base/progress.ts";
 import {
   givenSettings,
   GPU_OPTIONS,
+  POOL_OPTIONS,
   SETTING_OPTIONS,
   WORKLOAD_OPTIONS,
 } from "../measure/run_options.ts";
@@ -52,6 +53,7 @@ export const SERVE = z.strictObject({
   drain_s: option(wholeNumber(0), "<n>", "how long requests may finish on closing").default(30),
   model: toggle("serve only the policy and planner routes").default(true),
   ...SETTING_OPTIONS,
+  ...POOL_OPTIONS,
   ...GPU_OPTIONS,
   ...BUDGET_OPTIONS,
   ...WORKLOAD_OPTIONS,

@@ -4,6 +4,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
+// A bit for each CPU, or for each memory node.
+typedef struct {
+  uint64_t bits[16];
+} CpuSet;
+
 #ifdef _WIN32
 #include <windows.h>
 
@@ -20,6 +25,7 @@ typedef CONDITION_VARIABLE Condition;
 #define unlock ReleaseSRWLockExclusive
 #define sleep_on(condition, mutex) SleepConditionVariableSRW(condition, mutex, INFINITE, 0)
 #define wake_all WakeAllConditionVariable
+#define yield_core SwitchToThread
 
 static int64_t now_ns(void) {
   LARGE_INTEGER ticks, ticks_per_s;
@@ -37,10 +43,17 @@ EXPORT void release_memory(void *memory, size_t bytes) {
   VirtualFree(memory, 0, MEM_RELEASE);
 }
 
+EXPORT void discard_memory(void *memory, size_t bytes) {
+  VirtualFree(memory, bytes, MEM_DECOMMIT);
+  VirtualAlloc(memory, bytes, MEM_COMMIT, PAGE_READWRITE);
+}
+
 #else
 #include <pthread.h>
+#include <sched.h>
 #include <sys/mman.h>
 #include <time.h>
+#include <unistd.h>
 
 #define EXPORT __attribute__((visibility("default")))
 #define THREAD_RESULT void *
@@ -55,6 +68,7 @@ typedef pthread_cond_t Condition;
 #define unlock pthread_mutex_unlock
 #define sleep_on pthread_cond_wait
 #define wake_all pthread_cond_broadcast
+#define yield_core sched_yield
 
 static int64_t now_ns(void) {
   struct timespec time;
@@ -75,6 +89,39 @@ EXPORT void *reserve_memory(size_t bytes) {
 }
 
 EXPORT void release_memory(void *memory, size_t bytes) { munmap(memory, bytes); }
+
+// Gives the whole pages among these bytes back to the system. They stay reserved.
+EXPORT void discard_memory(void *memory, size_t bytes) {
+  uintptr_t page = sysconf(_SC_PAGESIZE), end = ((uintptr_t)memory + bytes) / page * page;
+  uintptr_t start = ((uintptr_t)memory + page - 1) / page * page;
+#ifdef __APPLE__
+  if (start < end) madvise((void *)start, end - start, MADV_FREE);
+#else
+  if (start < end) madvise((void *)start, end - start, MADV_DONTNEED);
+#endif
+}
+#endif
+
+// Both are advice: the system refuses an empty set, and a sandbox may refuse any.
+#ifdef __linux__
+#include <sys/syscall.h>
+
+static inline void bind_thread(const CpuSet *cpus) {
+  syscall(SYS_sched_setaffinity, 0, sizeof *cpus, cpus);
+}
+
+// Pages that are not yet written will come from these nodes in turn, or else from the one.
+EXPORT void place_memory(void *memory, size_t bytes, const CpuSet *nodes, bool interleaves) {
+  enum { PREFERRED = 1, INTERLEAVE = 3 };
+  syscall(SYS_mbind, memory, bytes, interleaves ? INTERLEAVE : PREFERRED, nodes, 8 * sizeof *nodes,
+          0);
+}
+#else
+static inline void bind_thread(const CpuSet *cpus) { (void)cpus; }
+
+EXPORT void place_memory(void *memory, size_t bytes, const CpuSet *nodes, bool interleaves) {
+  (void)memory, (void)bytes, (void)nodes, (void)interleaves;
+}
 #endif
 
 #ifdef __x86_64__

@@ -42,7 +42,10 @@ export async function prepareRounds(
   }
   engine.truncate(0, 0);
   // Not forked: sequences that share a prompt share its cache, which would flatter the result.
-  for (let other = 0; other < newcomer; other++) await prefill(engine, other, draw(promptTokens));
+  for (let other = 0; other < newcomer; other++) {
+    engine.mark?.(other, [promptTokens]);
+    await prefill(engine, other, draw(promptTokens));
+  }
 
   return async () => {
     engine.truncate(newcomer, 0);

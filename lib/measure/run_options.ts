@@ -44,12 +44,26 @@ export const ENGINE_OPTIONS = {
 
 export const SETTING_OPTIONS = {
   ...ENGINE_OPTIONS,
-  context_tokens: option(TOKENS, "<n>", "the room for each sequence"),
+  context_tokens: option(TOKENS, "<n>", "the most that a sequence holds"),
   flash_attention: option(z.enum(["on", "off"]), "<state>", "GGUF only"),
   cache_type: option(
     SETTINGS.shape.cache_type.unwrap(),
     "<type>",
     "GGUF only: the key/value cache's type",
+  ),
+};
+
+/** For a server on Lathe's engine. */
+export const POOL_OPTIONS = {
+  prompt_threads: option(
+    wholeNumber(1, MAX_THREADS),
+    "<n>",
+    "threads that read prompts (default: --threads, or else every usable CPU)",
+  ),
+  cache_tokens: option(
+    wholeNumber(1, MAX_SEQUENCES * MAX_TOKENS),
+    "<n>",
+    "the most that all slots hold together (default: as memory allows)",
   ),
 };
 

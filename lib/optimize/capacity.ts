@@ -149,10 +149,10 @@ export async function withMeasuredCapacity(result: Result, leastTokens: number):
 }
 
 export function describeCapacity(capacity: Capacity): string {
-  const takes = capacity.basis === "measured" ? "takes at most" : "is predicted to take";
-  return `It is served with ${describeSlots(capacity)}. When all are full, the server ${takes} ${
-    formatBytes(capacity.memory_bytes)
-  }.`;
+  const [slots, bytes] = [describeSlots(capacity), formatBytes(capacity.memory_bytes)];
+  return capacity.basis === "measured"
+    ? `It is served with ${slots}. When all are full, the server takes at most ${bytes}.`
+    : `With ${slots}, all full, its server is predicted to take ${bytes}.`;
 }
 
 function describeSlots({ slots, context_tokens }: Pick<Capacity, "slots" | "context_tokens">) {

@@ -22,8 +22,10 @@ export interface Feed {
 export interface Engine extends AsyncDisposable {
   /** The length of a row of logits. */
   readonly vocabSize: number;
-  /** What each sequence can hold, all of them at once. */
+  /** What each sequence can hold. */
   readonly contextTokens: number;
+  /** What all sequences can hold together, if they share a pool. It is at least one context. */
+  readonly cacheTokens?: number;
   readonly sequences: number;
   /** The most tokens that one step takes, over all of its feeds. */
   readonly stepTokens: number;
@@ -38,14 +40,29 @@ export interface Engine extends AsyncDisposable {
   step(feeds: readonly Feed[]): Promise<Float32Array[]>;
   /** How many tokens a sequence holds. */
   length(sequence: number): number;
+  /**
+   * The greatest length up to `tokens` at which a sequence can be cut or forked, in an engine whose
+   * layers forget: sliding ones and recurrent ones. Zero and the present length always can.
+   */
+  keepable?(sequence: number, tokens: number): number;
+  /**
+   * Names up to `MAX_MARKS` lengths that are to stay keepable, once the sequence has reached them.
+   * They replace its earlier marks, and last until it is freed or forked into.
+   */
+  mark?(sequence: number, lengths: readonly number[]): void;
   /** Keeps a sequence's first `tokens` tokens. Zero frees it. */
   truncate(sequence: number, tokens: number): void;
   /** Replaces what `to` holds with the first `tokens` tokens of `from`, without computing them. */
   fork(from: number, to: number, tokens: number): void;
   /** From now on only the `first` logits and those of `others` are computed. The rest are very low. */
   cutHead?(first: number, others?: readonly number[]): void;
+  /** Gives the memory that no sequence holds back to the system. */
+  rest?(): void;
 }
 
+export const MAX_MARKS = 2;
+/** The most tokens that a sequence is fed only to be taken back, as a rejected draft is. */
+export const REWIND_TOKENS = 64;
 export const MAX_SEQUENCES = 128;
 /** Requests that a server runs at once. It keeps a sequence spare. */
 export const MAX_SLOTS = 64;
@@ -55,9 +72,13 @@ export const MAX_THREADS = 1024;
 /** How to run a variant, as it is stored and sent. An engine refuses what it cannot honour. */
 export const SETTINGS = z.object({
   threads: z.int().min(1).max(MAX_THREADS),
+  /** Lathe's engine only: for passes of many tokens. Default: `threads`. */
+  prompt_threads: z.int().min(1).max(MAX_THREADS).optional(),
   sequences: z.int().min(1).max(MAX_SEQUENCES),
   /** For each sequence. The model's own limit caps it. */
   context_tokens: z.int().min(1).max(2 * MAX_TOKENS),
+  /** For all sequences together. Lathe's engine only: the others keep a whole context for each. */
+  cache_tokens: z.int().min(1).max(2 * MAX_TOKENS * MAX_SEQUENCES).optional(),
   gpu_layers: z.union([z.int().min(0), z.enum(["auto", "all"])]),
   /** GGUF only. */
   flash_attention: z.boolean().optional(),
@@ -68,9 +89,10 @@ export const SETTINGS = z.object({
 });
 export type FullSettings = z.infer<typeof SETTINGS>;
 
-/** By default: one sequence of `DEFAULT_CONTEXT_TOKENS`, and no layer on a GPU. */
+/** By default: one sequence, and no layer on a GPU. */
 export type EngineSettings = Pick<FullSettings, "threads"> & Partial<FullSettings>;
 
+/** For measurements, and for engines that set a whole context aside for each sequence. */
 export const DEFAULT_CONTEXT_TOKENS = 4096;
 
 /** Follows the name of a model whose logits hold NaN. */
@@ -108,10 +130,21 @@ export function checkFeeds(engine: Engine, feeds: readonly Feed[]): void {
   if (stepTokens < 1 || stepTokens > engine.stepTokens) {
     throw new RangeError(`A step takes 1 to ${engine.stepTokens} tokens, not ${stepTokens}`);
   }
+  if (!engine.cacheTokens) return;
+  let total = stepTokens;
+  for (let sequence = 0; sequence < engine.sequences; sequence++) total += engine.length(sequence);
+  if (total > engine.cacheTokens) {
+    throw new RangeError(`Cannot fit ${total} tokens in a cache of ${engine.cacheTokens}`);
+  }
 }
 
 function isBelow(index: number, limit: number): boolean {
   return Number.isInteger(index) && index >= 0 && index < limit;
+}
+
+/** How many of a sequence's first `tokens` tokens a cut or a fork can keep. */
+export function keepable(engine: Engine, sequence: number, tokens: number): number {
+  return engine.keepable?.(sequence, tokens) ?? tokens;
 }
 
 export function logitRows({ tokens, logits }: Feed): number {

@@ -24,6 +24,7 @@ export interface ScriptedOptions {
   tokenizer?: Partial<Tokenizer>;
   sequences?: number;
   contextTokens?: number;
+  cacheTokens?: number;
   gpuShare?: number;
   /** A real engine that is given every call too. Only its logits are replaced. */
   under?: Engine;
@@ -53,6 +54,7 @@ export function scriptedModel(options: ScriptedOptions): LoadedModel {
   const engine: Engine = {
     vocabSize,
     contextTokens,
+    cacheTokens: options.cacheTokens,
     sequences,
     stepTokens: 128,
     gpuShare,
@@ -67,6 +69,9 @@ export function scriptedModel(options: ScriptedOptions): LoadedModel {
       return feeds.map(rowsFor);
     },
     length: (sequence) => held[sequence].length,
+    keepable: under?.keepable?.bind(under),
+    mark: under?.mark?.bind(under),
+    rest: () => under?.rest?.(),
     truncate(sequence, tokens) {
       under?.truncate(sequence, tokens);
       held[sequence].splice(tokens);

@@ -4,10 +4,19 @@ import { getHeapStatistics, setFlagsFromString } from "node:v8";
 import { runInNewContext } from "node:vm";
 import { GARBAGE_BYTES } from "./limits.ts";
 
+function collector(): (options?: { type: "minor" | "major"; flavor?: "last-resort" }) => void {
+  setFlagsFromString("--expose-gc");
+  return runInNewContext("gc");
+}
+
+/** It also shrinks the heap. */
+export function collectAllGarbage(): void {
+  collector()({ type: "major", flavor: "last-resort" });
+}
+
 /** Gives a function to call often. It collects once there may be `GARBAGE_BYTES` of garbage. */
 export function garbageLimiter(): () => void {
-  setFlagsFromString("--expose-gc");
-  const collect: (options?: { type: "minor" }) => void = runInNewContext("gc");
+  const collect = collector();
   const usedBytes = () => {
     const { used_heap_size, external_memory } = getHeapStatistics();
     return used_heap_size + external_memory;

@@ -2,12 +2,12 @@
 import { optionsIn } from "../base/options.ts";
 import { warn } from "../base/progress.ts";
 import { embedderEngine, type EmbedderTarget, findEmbedder } from "../embed/target.ts";
-import { usableThreads } from "../host/limits.ts";
+import { promptThreads, usableThreads } from "../host/limits.ts";
 import type { Outcome } from "../optimize/result.ts";
 import { keptSettings, type Serving, slotsOf } from "../optimize/serving.ts";
 import { type Target, targetName } from "../optimize/target.ts";
 import { encoderEngineFor } from "../runtimes/encoder.ts";
-import { type EngineSettings, SETTINGS } from "../runtimes/engine.ts";
+import { DEFAULT_CONTEXT_TOKENS, type EngineSettings, SETTINGS } from "../runtimes/engine.ts";
 import { openGguf } from "../runtimes/gguf/file.ts";
 import { engineOf } from "../runtimes/registry.ts";
 import { exportedDraft, resolveDraft } from "../variant/draft.ts";
@@ -16,6 +16,8 @@ import type { Variant } from "../variant/variant.ts";
 import { namesOf } from "./pool/names.ts";
 import { inOwnProcess } from "./pool/process_host.ts";
 import type { Deployment, ModelKind } from "./pool/served_model.ts";
+
+const TAKE_NO_MEMORY = ["prompt_threads", "cache_tokens"];
 
 /** What the user asks of every model. It overrides the defaults, and a choice's own settings. */
 export interface ModelOptions {
@@ -37,6 +39,8 @@ export interface ModelPlan {
   slots: number;
   /** Those that the user gave. */
   threads?: number;
+  /** Sets the size of its cache, where models share a limit on memory. */
+  limit(size: Partial<EngineSettings>): void;
   /** Starts as planned, or else with other threads or another variant of the choice's frontier. */
   deploy(threads?: number, other?: Outcome): Promise<Deployment>;
 }
@@ -51,10 +55,11 @@ export async function planModel(
   const memoryLimited = options.memoryLimited || serving?.memory_limited;
   const { slots } = slotsOf(serving, options);
   const { sequences } = slotsOf({ memory_limited: memoryLimited }, { slots });
+  const limit = (size: Partial<EngineSettings>) => void Object.assign(flags, size);
   const embedder = await findEmbedder(name);
   if (embedder) {
     const deploy = () => deployEmbedder(embedder, flags);
-    return { kind: embedder.kind, target, source: embedder, slots, deploy };
+    return { kind: embedder.kind, target, source: embedder, slots, limit, deploy };
   }
 
   const source = await resolveTarget(name, flags);
@@ -76,7 +81,9 @@ export async function planModel(
     const kept = other && !memoryLimited ? other : serving;
     const asked = {
       threads: usableThreads(),
-      ...kept && keptSettings(kept),
+      // A count that was given or chosen holds for prompts too.
+      ...!(kept || flags.threads || threads) && { prompt_threads: promptThreads() },
+      ...kept && servedSettings({ ...kept, memory_limited: serving?.memory_limited }),
       ...flags,
       ...threads && { threads },
       sequences,
@@ -97,7 +104,16 @@ export async function planModel(
       },
     };
   };
-  return { kind: "language", target, source, slots, threads: flags.threads, deploy };
+  return { kind: "language", target, source, slots, threads: flags.threads, limit, deploy };
+}
+
+/** A choice is measured with the usual context. Only a limit on memory holds its server to that. */
+export function servedSettings(
+  kept: Pick<Serving, "runtime" | "settings"> & { memory_limited?: boolean },
+): EngineSettings {
+  const { context_tokens, ...others } = keptSettings(kept);
+  const isFree = !kept.memory_limited && context_tokens === DEFAULT_CONTEXT_TOKENS;
+  return isFree ? others : { ...others, context_tokens };
 }
 
 function whyMemoryMayGrow(
@@ -107,7 +123,8 @@ function whyMemoryMayGrow(
 ): string | undefined {
   const { threads: _, context_tokens = 0, ...others } = settings;
   const kept: Record<string, unknown> = serving.settings;
-  const [changed] = Object.entries(others).find(([name, value]) => value !== kept[name]) ?? [];
+  const [changed] = Object.entries(others)
+    .find(([name, value]) => value !== kept[name] && !TAKE_NO_MEMORY.includes(name)) ?? [];
   if (!isAlone) return "other models are served beside it";
   if (draft) return "it has another draft";
   if (changed) return `it was measured with another ${changed}`;

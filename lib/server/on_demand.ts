@@ -6,16 +6,23 @@ import { formatBytesApart } from "../base/units.ts";
 import { usableMemoryBytes } from "../host/limits.ts";
 import { sum } from "../math/stats.ts";
 import { checkOnce } from "../model/file_hash.ts";
-import { keptSettings, slotsOf } from "../optimize/serving.ts";
+import { slotsOf } from "../optimize/serving.ts";
 import { findTarget, type Target } from "../optimize/target.ts";
-import { DEFAULT_CONTEXT_TOKENS } from "../runtimes/engine.ts";
+import { DEFAULT_CONTEXT_TOKENS, type EngineSettings, MAX_TOKENS } from "../runtimes/engine.ts";
 import { factsOf } from "../store/facts.ts";
 import { type LocalModel, localModels } from "../store/local_models.ts";
 import { exportedDraft } from "../variant/draft.ts";
 import { withEngine } from "../variant/target.ts";
 import { isVariantPath, type Variant } from "../variant/variant.ts";
-import { type ModelOptions, type ModelPlan, planModel } from "./model_plan.ts";
-import { memoryNeed, SERVER_BYTES, type Size, sizeWithin } from "./pool/memory_need.ts";
+import { type ModelOptions, type ModelPlan, planModel, servedSettings } from "./model_plan.ts";
+import {
+  memoryNeed,
+  pooled,
+  SERVER_BYTES,
+  sharesPool,
+  type Size,
+  sizeWithin,
+} from "./pool/memory_need.ts";
 import type { ModelStore, OnDemand, Prepared } from "./pool/pool.ts";
 import type { PrepareRequest } from "./pool/prepare_process.ts";
 import { startEngineProcess } from "./pool/process_host.ts";
@@ -36,12 +43,13 @@ export async function shareMemory(
 ): Promise<{ onDemand: OnDemand; pinnedBytes: number[] }> {
   const { maxQueue, memoryLimited } = options;
   const { idleMs, maxMemoryBytes = USUAL_MEMORY_SHARE * usableMemoryBytes() } = options.onDemand!;
-  const pinnedBytes = await Promise.all(
-    plans.map(async ({ source, target }) =>
-      (await needOf(source.path, target, options))(usualSize(target, options))
-    ),
-  );
   const limitBytes = maxMemoryBytes - SERVER_BYTES;
+  const pinnedBytes = await Promise.all(plans.map(async (plan) => {
+    const need = await needOf(plan.source.path, plan.target, options);
+    const size = need.pool(usualSize(plan.target, options), limitBytes / plans.length);
+    if (plan.kind === "language") plan.limit(settingsFor(size));
+    return need.bytesOf(size);
+  }));
   if (sum(pinnedBytes) > limitBytes) {
     const [needed, limit] = formatBytesApart(SERVER_BYTES + sum(pinnedBytes), maxMemoryBytes);
     const advice = plans.length ? ", or lower --slots or --context-tokens" : "";
@@ -79,26 +87,28 @@ class LocalStore implements ModelStore {
     const wanted = usualSize(target, this.options);
     const fixed = { slots: askedSlots, contextTokens: asked?.context_tokens };
     const converted = [this.#converted.get(model.digest)].find((path) => path && existsSync(path));
-    const bytesOf = await needOf(converted ?? model.path, target, this.options);
-    const size = sizeWithin(roomBytes, wanted, fixed, bytesOf);
-    const options = kind !== "language" ? this.options : {
-      ...this.options,
-      slots: size.slots,
-      settings: size.contextTokens < wanted.contextTokens
-        ? { ...asked, context_tokens: size.contextTokens }
-        : asked,
-    };
+    const { bytesOf, pool } = await needOf(converted ?? model.path, target, this.options);
+    const apart = sizeWithin(roomBytes, wanted, fixed, bytesOf);
+    const size = pool(apart, roomBytes);
+    const optionsFor = (size: Size) =>
+      kind !== "language"
+        ? this.options
+        : { ...this.options, slots: size.slots, settings: { ...asked, ...settingsFor(size) } };
     const start = () => {
       const deployment: Deployment = {
         details: { runtime, precision, prune: 0, threads: 0 },
         launch: async (listener) => {
           const path = converted ?? await this.#readied(model, listener.signal);
           using _early = model.decoder && startEngineProcess();
-          const plan = await planModel({ ...target, name: path }, options, true);
-          // A conversion may have had to take another format or engine.
+          let fitted = size;
+          // A conversion may have had to take another format or engine, which may share no pool.
           if (path !== (converted ?? model.path)) {
-            served.options.memoryBytes = (await needOf(path, target, options))(size);
+            const need = await needOf(path, target, this.options);
+            fitted = need.pool(apart, roomBytes);
+            served.options.slots = fitted.slots;
+            served.options.memoryBytes = need.bytesOf(fitted);
           }
+          const plan = await planModel({ ...target, name: path }, optionsFor(fitted), true);
           served.options.hasTask = "task" in plan.source && !!plan.source.task;
           served.deployment = await plan.deploy();
           return await served.deployment.launch(listener);
@@ -134,7 +144,17 @@ class LocalStore implements ModelStore {
   }
 }
 
-/** What a model is served with where memory is no concern. */
+function settingsFor({ contextTokens, cacheTokens }: Size): Partial<EngineSettings> {
+  return { context_tokens: contextTokens, ...cacheTokens && { cache_tokens: cacheTokens } };
+}
+
+interface Need {
+  bytesOf(size: Size): number;
+  /** What a size becomes on an engine whose slots share a pool. */
+  pool(apart: Size, roomBytes: number): Size;
+}
+
+/** What a model is served with where each slot has a context of its own, and there is room. */
 function usualSize({ serving }: Target, options: ModelOptions): Size {
   const { context_tokens = DEFAULT_CONTEXT_TOKENS } = { ...serving?.settings, ...options.settings };
   return { slots: slotsOf(serving, options).slots, contextTokens: context_tokens };
@@ -145,21 +165,35 @@ async function needOf(
   path: string,
   { serving, result }: Target,
   options: ModelOptions,
-): Promise<(size: Size) => number> {
+): Promise<Need> {
   const facts = await factsOf(path);
   const draft = options.speculate === false
     ? undefined
     : result?.draft?.path ?? exportedDraft({ path } as Variant);
   const models = [facts, ...draft ? [await factsOf(draft)] : []];
-  const asked = { threads: 1, ...serving && keptSettings(serving), ...options.settings };
+  const asked: EngineSettings = {
+    threads: 1,
+    ...serving && servedSettings(serving),
+    ...options.settings,
+  };
   const settings = facts.decoder && !isCheckpoint({ path })
     ? await withEngine({ runtime: facts.runtime, path }, asked)
     : asked;
   const memory_limited = options.memoryLimited || serving?.memory_limited;
-  return ({ slots, contextTokens }) => {
+  const bytesOf = ({ slots, ...size }: Size) => {
     const { sequences } = slotsOf({ memory_limited }, { slots });
-    return memoryNeed(models, { ...settings, sequences, context_tokens: contextTokens });
+    return memoryNeed(models, { ...settings, sequences, ...settingsFor({ slots, ...size }) });
   };
+  const pool = (apart: Size, roomBytes: number): Size => {
+    if (!sharesPool(facts, settings)) return apart;
+    const { context_tokens = MAX_TOKENS, cache_tokens } = settings;
+    const contextTokens = Math.min(context_tokens, facts.decoder!.contextTokens);
+    const wanted = { slots: slotsOf(serving, options).slots, contextTokens };
+    if (!cache_tokens) return pooled(apart, wanted, roomBytes, bytesOf);
+    const most = settings.context_tokens ? contextTokens : Math.min(contextTokens, cache_tokens);
+    return { ...wanted, contextTokens: most, cacheTokens: cache_tokens };
+  };
+  return { bytesOf, pool };
 }
 
 function isCheckpoint({ path }: { path: string }): boolean {

@@ -27,8 +27,8 @@ export async function loadDraft(
   variant: Variant,
   settings: EngineSettings,
 ): Promise<LoadedModel> {
-  const { threads, sequences, context_tokens, gpu_layers } = settings;
-  const common = { threads, sequences, context_tokens };
+  const { threads, prompt_threads, sequences, context_tokens, cache_tokens, gpu_layers } = settings;
+  const common = { threads, prompt_threads, sequences, context_tokens, cache_tokens };
   const own = draft.runtime === variant.runtime ? { ...common, gpu_layers } : common;
   const model = await loadVariant(draft, own);
   if (draft.head_tokens) model.engine.cutHead?.(draft.head_tokens);

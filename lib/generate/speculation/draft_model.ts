@@ -83,6 +83,10 @@ export class DraftModel implements Drafter {
     return guesses;
   }
 
+  rest(freesAll: boolean): void {
+    this.#pool.rest(freesAll);
+  }
+
   release(completion: Completion): void {
     const follower = this.#followers.get(completion);
     if (follower) this.#pool.release(follower);

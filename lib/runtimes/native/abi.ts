@@ -5,7 +5,7 @@ export const TILE_ROWS = 32;
 export const PAGE_TOKENS = 32;
 /** The most tokens that one call of a kernel takes. */
 export const PASS_TOKENS = 64;
-export const MAX_HEAD_WIDTH = 256;
+export const MAX_HEAD_WIDTH = 512;
 export const MAX_ENCODER_HEAD_WIDTH = 128;
 /** The tokens of a `QueryRun`: a multiple of those that any path takes at a time. */
 export const ENCODER_QUERIES = 64;
@@ -34,10 +34,14 @@ export const FUNCTIONS = {
   vector_path: { parameters: [], result: "pointer" },
   reserve_memory: { parameters: ["usize"], result: "pointer" },
   release_memory: { parameters: ["pointer", "usize"], result: "void" },
-  start_pool: { parameters: ["i32"], result: "pointer" },
+  discard_memory: { parameters: ["pointer", "usize"], result: "void" },
+  place_memory: { parameters: ["pointer", "usize", "buffer", "bool"], result: "void" },
+  start_placed_pool: { parameters: ["i32", "buffer", "bool"], result: "pointer" },
+  use_threads: { parameters: ["pointer", "i32"], result: "void" },
   stop_pool: { parameters: ["pointer"], result: "void" },
   tile_bytes: { parameters: ["i32", "i32"], result: "i32" },
   head_page_bytes: { parameters: ["i32", "i32"], result: "i32" },
+  partial_floats: { parameters: ["i32"], result: "i32" },
   pack_rows: {
     parameters: ["pointer", "buffer", "i32", "i32", "buffer", "i32", "buffer"],
     result: "bool",
@@ -80,25 +84,6 @@ export const NORM = struct({
   epsilon: "f32",
   centers: "u8",
   adds: "u8",
-});
-
-export const ATTENTION = struct({
-  heads: "i64",
-  kv_heads: "i64",
-  head_width: "i64",
-  window_tokens: "i64",
-  score_scale: "f32",
-  query_norm: "pointer",
-  key_norm: "pointer",
-  rotated_pairs: "i64",
-  cosines: "pointer",
-  sines: "pointer",
-  cache: "pointer",
-  cache_type: "i64",
-  page_bytes: "i64",
-  positions: "pointer",
-  page_starts: "pointer",
-  pages: "pointer",
 });
 
 export const ENCODER_LAYER = struct({

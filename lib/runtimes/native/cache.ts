@@ -1,71 +1,106 @@
-// The key-value cache, in pages of `PAGE_TOKENS` positions. A page takes memory from its first use
-// on, and sequences with a common prefix share pages until one of them writes.
-import type { FullSettings } from "../engine.ts";
-import { type ATTENTION, CACHE_TYPES, PAGE_TOKENS, PASS_TOKENS } from "./abi.ts";
+// The key-value cache, in pages of `PAGE_TOKENS` positions. All sequences take theirs from one
+// pool, and those with a common prefix share pages until one of them writes.
+import { sum } from "../../math/stats.ts";
+import { type Engine, type FullSettings, MAX_MARKS, REWIND_TOKENS } from "../engine.ts";
+import { CACHE_TYPES, PAGE_TOKENS, PASS_TOKENS } from "./abi.ts";
+import type { Library } from "./library.ts";
 import { check, isCount } from "./matrix.ts";
+import { pageCount, PageTable } from "./page_table.ts";
+import { Pages, strideOf } from "./pages.ts";
 import { offset, type Workspace } from "./workspace.ts";
 
 export interface HeadShape {
   kvHeads: number;
   headWidth: number;
+  /** A token attends to this many tokens at most, itself included. */
+  windowTokens?: number;
 }
 
 export interface LayerCache extends HeadShape {
-  fields: Parameters<typeof ATTENTION.fill>[0];
+  contextTokens: number;
+  /** Of the kernels' `Attention`. */
+  fields: Record<string, number | Deno.PointerValue>;
 }
 
-export type CacheSettings = Required<
-  Pick<FullSettings, "sequences" | "context_tokens" | "cache_type">
->;
+export type CacheSettings =
+  & Required<Pick<FullSettings, "sequences" | "context_tokens" | "cache_type">>
+  & Pick<FullSettings, "cache_tokens">;
 
-export class PagedCache {
-  readonly layers: LayerCache[];
-  readonly pageBytes: number;
-  /** With every sequence full. */
-  readonly mostBytes: number;
+/** What some layers remember of each sequence. It is cut and forked only at keepable lengths. */
+export type SequenceState = Required<Pick<Engine, "keepable" | "truncate" | "fork">>;
+
+/** The layers of one window lie in the same pages. */
+function poolsOf(library: Library, shapes: readonly HeadShape[], settings: CacheSettings) {
+  const { sequences, context_tokens, cache_tokens = Infinity } = settings;
+  const byWindow = Map.groupBy(shapes.keys(), (layer) => {
+    const { windowTokens = Infinity } = shapes[layer];
+    check(windowTokens === Infinity || isCount(windowTokens, Infinity), "such a window");
+    return windowTokens < context_tokens ? windowTokens : Infinity;
+  });
+  return [...byWindow].map(([windowTokens, layers]) => {
+    const layerBytes = layers.map((layer) =>
+      shapes[layer].kvHeads *
+      library.head_page_bytes(CACHE_TYPES[settings.cache_type], shapes[layer].headWidth)
+    );
+    const sliding = (1 + MAX_MARKS) * (pageCount(windowTokens) + 1) +
+      pageCount(REWIND_TOKENS + PASS_TOKENS) + 1;
+    const count = Math.min(
+      sequences * Math.min(sliding, pageCount(context_tokens)),
+      // Each sequence's last page may be nearly empty.
+      pageCount(cache_tokens) + sequences,
+    );
+    return { windowTokens, layers, layerBytes, count };
+  });
+}
+
+/** The most memory that a cache takes. */
+export function cacheBytes(
+  library: Library,
+  shapes: readonly HeadShape[],
+  settings: CacheSettings,
+): number {
+  return sum(
+    poolsOf(library, shapes, settings).map((pool) => pool.count * strideOf(sum(pool.layerBytes))),
+  );
+}
+
+export class PagedCache implements SequenceState {
+  readonly layers: LayerCache[] = [];
   /** Of each token of the current pass. */
   readonly positions = new Int32Array(PASS_TOKENS);
-  readonly #pageStarts = new Int32Array(PASS_TOKENS);
-  readonly #memory: Deno.PointerObject;
+  readonly sequences = new Int32Array(PASS_TOKENS);
+  readonly #tables: PageTable[];
   readonly #contextTokens: number;
-  readonly #pagesEach: number;
-  /** `[sequence, page]` */
-  readonly #pages: Int32Array;
   readonly #lengths: number[];
-  /** For each page that was ever used: how many sequences hold it. */
-  readonly #users: number[] = [];
-  readonly #unused: number[] = [];
+  readonly #marks: (readonly number[])[];
 
   constructor(workspace: Workspace, shapes: readonly HeadShape[], settings: CacheSettings) {
-    const type = CACHE_TYPES[settings.cache_type];
-    let pageBytes = 0;
-    const starts = shapes.map(({ kvHeads, headWidth }) => {
-      const start = pageBytes;
-      pageBytes += kvHeads * workspace.library.head_page_bytes(type, headWidth);
-      return start;
+    const { sequences, context_tokens: contextTokens } = settings;
+    this.#contextTokens = contextTokens;
+    this.#lengths = Array(sequences).fill(0);
+    this.#marks = Array(sequences).fill([]);
+    this.#tables = poolsOf(workspace.library, shapes, settings).map((pool) => {
+      const pages = new Pages(workspace, sum(pool.layerBytes), pool.count);
+      const table = new PageTable(pages, sequences, pageCount(contextTokens), pool.windowTokens);
+      pool.layers.forEach((layer, index) => {
+        const fields = {
+          cache: offset(pages.memory, sum(pool.layerBytes.slice(0, index))),
+          cache_type: CACHE_TYPES[settings.cache_type],
+          page_bytes: pages.strideBytes,
+          sequence_pages: table.sequencePages,
+          positions: workspace.hold(this.positions),
+          sequences: workspace.hold(this.sequences),
+          pages: workspace.hold(table.numbers),
+        };
+        this.layers[layer] = { ...shapes[layer], contextTokens, fields };
+      });
+      return table;
     });
-    this.pageBytes = pageBytes;
-    this.#contextTokens = settings.context_tokens;
-    this.#pagesEach = pageCount(settings.context_tokens);
-    this.#pages = new Int32Array(settings.sequences * this.#pagesEach);
-    this.#lengths = Array(settings.sequences).fill(0);
-    this.mostBytes = this.#pages.length * pageBytes;
-    this.#memory = workspace.allocate(this.mostBytes);
-    const common = {
-      cache_type: type,
-      page_bytes: pageBytes,
-      positions: workspace.hold(this.positions),
-      page_starts: workspace.hold(this.#pageStarts),
-      pages: workspace.hold(this.#pages),
-    };
-    this.layers = shapes.map(({ kvHeads, headWidth }, layer) => (
-      { kvHeads, headWidth, fields: { ...common, cache: offset(this.#memory, starts[layer]) } }
-    ));
   }
 
-  /** The most pages that have been in use at once. */
-  get touchedPages(): number {
-    return this.#users.length;
+  /** The pages that take memory now. */
+  get residentPages(): number {
+    return sum(this.#tables.map(({ pages }) => pages.resident));
   }
 
   length(sequence: number): number {
@@ -74,57 +109,68 @@ export class PagedCache {
     throw new RangeError(`Sequence ${sequence} is not below ${this.#lengths.length}`);
   }
 
-  /** Makes the sequence's next position token `index` of the pass. */
+  /** Makes the sequence's next position token `index` of the pass. Its tokens must be neighbours. */
   append(sequence: number, index: number): void {
     const position = this.length(sequence);
     check(position < this.#contextTokens && isCount(index + 1, PASS_TOKENS), "one more token");
-    const start = sequence * this.#pagesEach;
-    const place = start + Math.floor(position / PAGE_TOKENS);
-    if (position % PAGE_TOKENS === 0) this.#pages[place] = this.#take();
-    else if (this.#users[this.#pages[place]] > 1) {
-      const shared = this.#pages[place];
-      this.#users[shared]--;
-      this.#bytesOf(this.#pages[place] = this.#take()).set(this.#bytesOf(shared));
+    const isFirst = !index || this.sequences[index - 1] !== sequence;
+    for (const table of this.#tables) {
+      if (isFirst) table.slide(sequence, position, this.#marks[sequence]);
+      if (isFirst || position % PAGE_TOKENS === 0) table.open(sequence, position);
     }
     this.positions[index] = position;
-    this.#pageStarts[index] = start;
+    this.sequences[index] = sequence;
     this.#lengths[sequence]++;
   }
 
+  /** Leaves only these tokens in the pass, which are in rising order, for layers that only read. */
+  narrow(indices: readonly number[]): void {
+    for (const each of [this.positions, this.sequences]) each.set(indices.map((at) => each[at]));
+  }
+
+  mark(sequence: number, lengths: readonly number[]): void {
+    this.length(sequence);
+    check(lengths.length <= MAX_MARKS, `more than ${MAX_MARKS} marks`);
+    this.#marks[sequence] = [...lengths];
+  }
+
+  marks(sequence: number): readonly number[] {
+    return this.#marks[sequence];
+  }
+
+  keepable(sequence: number, tokens: number): number {
+    return keepableByAll(this.#tables, sequence, Math.min(tokens, this.length(sequence)));
+  }
+
   truncate(sequence: number, tokens: number): void {
-    if (tokens >= this.length(sequence)) return;
-    for (const page of this.#pagesOf(sequence).subarray(pageCount(tokens))) {
-      if (--this.#users[page] === 0) this.#unused.push(page);
-    }
+    const length = this.length(sequence);
+    if (!tokens) this.#marks[sequence] = [];
+    if (tokens >= length) return;
+    for (const table of this.#tables) table.truncate(sequence, length, tokens);
     this.#lengths[sequence] = tokens;
   }
 
+  /** They must differ. */
   fork(from: number, to: number, tokens: number): void {
-    const pages = this.#pagesOf(from).slice(0, pageCount(tokens));
-    this.length(to);
-    for (const page of pages) this.#users[page]++;
     this.truncate(to, 0);
-    this.#pages.set(pages, to * this.#pagesEach);
+    for (const table of this.#tables) table.fork(from, to, tokens);
     this.#lengths[to] = tokens;
   }
 
-  #pagesOf(sequence: number): Int32Array {
-    const start = sequence * this.#pagesEach;
-    return this.#pages.subarray(start, start + pageCount(this.length(sequence)));
-  }
-
-  #take(): number {
-    const page = this.#unused.pop() ?? this.#users.length;
-    this.#users[page] = 1;
-    return page;
-  }
-
-  #bytesOf(page: number): Uint8Array {
-    const start = offset(this.#memory, page * this.pageBytes);
-    return new Uint8Array(Deno.UnsafePointerView.getArrayBuffer(start, this.pageBytes));
+  rest(): void {
+    for (const { pages } of this.#tables) pages.rest();
   }
 }
 
-function pageCount(tokens: number): number {
-  return Math.ceil(tokens / PAGE_TOKENS);
+/** The greatest length up to `tokens` that all of them can keep. */
+export function keepableByAll(
+  states: readonly Pick<SequenceState, "keepable">[],
+  sequence: number,
+  tokens: number,
+): number {
+  for (;;) {
+    const least = Math.min(tokens, ...states.map((state) => state.keepable(sequence, tokens)));
+    if (least === tokens) return tokens;
+    tokens = least;
+  }
 }

@@ -1,20 +1,22 @@
 import { checkFeeds, type Engine, type Feed, logitRows } from "../engine.ts";
 import { PASS_TOKENS } from "./abi.ts";
-import type { PagedCache } from "./cache.ts";
+import { keepableByAll, type PagedCache, type SequenceState } from "./cache.ts";
 import { STEP_TOKENS } from "./execution.ts";
 import type { ForwardPass } from "./plan.ts";
 import type { Workspace } from "./workspace.ts";
 
-type Sizes = Pick<Engine, "vocabSize" | "contextTokens" | "sequences">;
+type Sizes = Pick<Engine, "vocabSize" | "contextTokens" | "cacheTokens" | "sequences">;
 
 /** Lathe's own CPU engine. A step runs on the calling thread and on those of the workspace. */
 export class NativeEngine implements Engine {
   readonly vocabSize: number;
   readonly contextTokens: number;
+  readonly cacheTokens?: number;
   readonly sequences: number;
   readonly stepTokens = STEP_TOKENS;
   readonly gpuShare = 0;
   readonly batchInvariant = true;
+  readonly #states: SequenceState[];
   #logits = new Float32Array();
 
   /** Takes over the workspace. */
@@ -26,7 +28,9 @@ export class NativeEngine implements Engine {
   ) {
     this.vocabSize = sizes.vocabSize;
     this.contextTokens = sizes.contextTokens;
+    this.cacheTokens = sizes.cacheTokens;
     this.sequences = sizes.sequences;
+    this.#states = forward.state ? [cache, forward.state] : [cache];
   }
 
   // deno-lint-ignore require-await
@@ -45,6 +49,7 @@ export class NativeEngine implements Engine {
     const passTokens = Math.ceil(queue.length / Math.ceil(queue.length / PASS_TOKENS));
     for (let first = 0, written = 0; first < queue.length; first += passTokens) {
       const pass = queue.slice(first, first + passTokens);
+      this.workspace.threads.suit(pass.length);
       pass.forEach(({ feed }, index) => this.cache.append(feed.sequence, index));
       const wanted = [...pass.keys()].filter((index) => pass[index].isWanted);
       const hidden = this.forward.run(pass.map(({ id }) => id), wanted);
@@ -62,18 +67,44 @@ export class NativeEngine implements Engine {
     return this.cache.length(sequence);
   }
 
+  keepable(sequence: number, tokens: number): number {
+    return keepableByAll(this.#states, sequence, Math.min(tokens, this.length(sequence)));
+  }
+
+  mark(sequence: number, lengths: readonly number[]): void {
+    this.cache.mark(sequence, lengths);
+  }
+
   truncate(sequence: number, tokens: number): void {
     if (!Number.isInteger(tokens) || tokens < 0) {
       throw new RangeError(`Cannot keep ${tokens} tokens of sequence ${sequence}`);
     }
-    this.cache.truncate(sequence, tokens);
+    tokens = Math.min(tokens, this.length(sequence));
+    this.#checkKeepable(sequence, tokens);
+    for (const state of this.#states) state.truncate(sequence, tokens);
   }
 
   fork(from: number, to: number, tokens: number): void {
     if (!Number.isInteger(tokens) || tokens < 0 || tokens > this.length(from)) {
       throw new RangeError(`Cannot fork ${tokens} of the ${this.length(from)} tokens of ${from}`);
     }
-    this.cache.fork(from, to, tokens);
+    if (from === to) return this.truncate(to, tokens);
+    this.#checkKeepable(from, tokens);
+    for (const state of this.#states) state.fork(from, to, tokens);
+  }
+
+  #checkKeepable(sequence: number, tokens: number): void {
+    const kept = this.keepable(sequence, tokens);
+    if (kept === tokens) return;
+    throw new RangeError(
+      `Sequence ${sequence} cannot go back to ${tokens} tokens, since its layers have forgotten ` +
+        `them: go back to ${kept}, or mark the length beforehand`,
+    );
+  }
+
+  rest(): void {
+    this.#logits = new Float32Array();
+    if (!this.workspace.disposed) this.cache.rest();
   }
 
   cutHead(first: number, others?: readonly number[]): void {

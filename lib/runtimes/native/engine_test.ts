@@ -30,7 +30,12 @@ Deno.test("a token's logits are the same, bit for bit, however it is reached", a
     const expected = [];
     for (const token of tokens) expected.push((await prefill(alone, 0, [token])).slice());
 
-    await using engine = await open(path, { threads: 5, sequences: 4, cache_type });
+    await using engine = await open(path, {
+      threads: 3,
+      prompt_threads: 5,
+      sequences: 4,
+      cache_type,
+    });
     let checked = 0;
     for (let round = 0; round < 60; round++) {
       const [a, b] = [0, 1].map(() => Math.floor(3 * random()));
@@ -92,12 +97,15 @@ Deno.test("a file of each precision gives llama.cpp's logits, within their round
 });
 
 Deno.test("threads that have gone to sleep wake for the next step", async () => {
-  await using engine = await open(SAMPLE_SPLITS[0], { threads: 9 });
-  const first = (await prefill(engine, 0, [1, 2, 3])).slice();
+  await using engine = await open(SAMPLE_SPLITS[0], { threads: 9, prompt_threads: 35 });
+  const prompts = [[1, 2, 3], Array(20).fill(4)];
+  const firsts = [];
   for (let round = 0; round < 20; round++) {
     await sleep(round % 4);
     engine.truncate(0, 0);
-    assert.deepEqual(await prefill(engine, 0, [1, 2, 3]), first);
+    const which = round % 3 % 2;
+    const logits = (await prefill(engine, 0, prompts[which])).slice();
+    assert.deepEqual(logits, firsts[which] ??= logits);
   }
 });
 

@@ -1,45 +1,22 @@
 // Holds each kernel, on every path that this CPU runs, against its formula in f64. It loads no
 // other native code, so that it also runs under an emulator and the sanitizers.
 import assert from "node:assert/strict";
-import { seededRandom } from "../../base/random.ts";
 import { encoderTensors } from "../../model/encoder.ts";
 import { ggmlType } from "../gguf/types.ts";
 import { PASS_TOKENS, WEIGHT_TYPES } from "./abi.ts";
-import { PagedCache } from "./cache.ts";
 import { planEncoderPass } from "./encoder_plan.ts";
 import { loadLibrary, runnablePaths } from "./library.ts";
 import { boundedCopies } from "./bounded.ts";
 import { Matrix } from "./matrix.ts";
-import { attention, normalization, product } from "./operations.ts";
+import { normalization, product } from "./operations.ts";
+import { assertNear, dice, dot, normed, rowAt } from "./formulas_testing.ts";
 import { filledMatrix, randomFloats, randomWeights, rowsOf, TightWorkspace } from "./testing.ts";
-
-const dot = (a, b) => a.reduce((sum, value, i) => sum + value * b[i], 0);
-const rowAt = (values, width, row) => values.subarray(row * width, (row + 1) * width);
-const dice = (seed) => {
-  const random = seededRandom(seed);
-  const upTo = (most) => 1 + Math.floor(random() * most);
-  return { random, upTo, pick: (items) => items[upTo(items.length) - 1] };
-};
-
-function assertNear(actual, expected, share, what) {
-  assert.equal(actual.length, expected.length);
-  const tolerance = share * Math.max(1e-3, ...expected.map(Math.abs));
-  const bad = expected.findIndex((value, i) => !(Math.abs(actual[i] - value) <= tolerance));
-  assert.equal(bad, -1, `${what}: value ${bad} is ${actual[bad]}, not ${expected[bad]}`);
-}
 
 function roundedTo8Bits(input) {
   return [...input].map((value, i) => {
     const largest = Math.max(...rowAt(input, 32, i >> 5).map(Math.abs));
     return Math.round(value * Math.fround(127 / largest)) * largest / 127;
   });
-}
-
-function normed(input, { weight, bias, epsilon, centers }) {
-  const mean = centers ? input.reduce((sum, value) => sum + value) / input.length : 0;
-  const centered = [...input].map((value) => value - mean);
-  const size = Math.sqrt(dot(centered, centered) / input.length + epsilon);
-  return centered.map((value, i) => value / size * weight[i] + (bias?.[i] ?? 0));
 }
 
 const ACTIVATIONS = {
@@ -285,74 +262,6 @@ for (const path of await runnablePaths()) {
       }
     }
   });
-
-  Deno.test(`${path}: attention matches the formula, and is the same in any batch`, () => {
-    const { random, upTo, pick } = dice(3);
-    const tolerances = { f32: 1e-5, f16: 2e-3, q8_0: 3e-2 };
-    for (let round = 0; round < 12; round++) {
-      const cache_type = Object.keys(tolerances)[round % 3];
-      const [kvHeads, group] = round === 3 ? [1, 26] : [upTo(3), upTo(4)];
-      const headWidth = round === 4 ? 256 : pick([2, 6, 18, 32, 40, 66]);
-      const [heads, length] = [kvHeads * group, round < 3 ? 290 : upTo(70)];
-      const pairs = round % 4 ? upTo(headWidth / 2) : 0;
-      const headNorms = (round % 2 ? [0, 1] : []).map(() => (
-        { weight: randomFloats(headWidth, random), epsilon: 1e-6, centers: false }
-      ));
-      const windowTokens = [undefined, 140, 20, 1][round % 4];
-      const options = { heads, scale: 2 / Math.sqrt(headWidth), windowTokens, headNorms };
-      const [inputWidth, width] = [(heads + 2 * kvHeads) * headWidth, heads * headWidth];
-      const qkv = randomFloats(length * inputWidth, random);
-      const angles = randomFloats(length * pairs, random).map((value) => 3 * value);
-
-      const run = (threads, nextCount) => {
-        using workspace = new TightWorkspace(library, threads);
-        const settings = { sequences: 1, context_tokens: length, cache_type };
-        const cache = new PagedCache(workspace, [{ kvHeads, headWidth }], settings);
-        const [cos, sin] = [0, 1].map(() => new Float32Array(PASS_TOKENS * pairs));
-        const rotation = pairs ? { cos, sin } : undefined;
-        const attend = attention(workspace, cache.layers[0], { ...options, rotation });
-        const output = new Float32Array(length * width);
-        for (let first = 0, count; first < length; first += count) {
-          count = Math.min(nextCount(), length - first);
-          for (let index = 0; index < count; index++) cache.append(0, index);
-          const own = angles.subarray(first * pairs, (first + count) * pairs);
-          cos.set(own.map(Math.cos));
-          sin.set(own.map(Math.sin));
-          const input = qkv.slice(first * inputWidth, (first + count) * inputWidth);
-          attend(input, output.subarray(first * width), count);
-        }
-        return output;
-      };
-      const output = run(3, () => upTo(PASS_TOKENS));
-      assert.deepEqual(run(1, () => 1), output);
-
-      const headAt = (token, head) => [...rowAt(rowAt(qkv, inputWidth, token), headWidth, head)];
-      const placed = (token, head, norm) => {
-        const x = norm ? normed(headAt(token, head), norm) : headAt(token, head);
-        rowAt(angles, pairs, token).forEach((angle, i) => {
-          const [cos, sin] = [Math.cos(angle), Math.sin(angle)];
-          [x[i], x[i + pairs]] = [x[i] * cos - x[i + pairs] * sin, x[i + pairs] * cos + x[i] * sin];
-        });
-        return x;
-      };
-      for (const token of [0, upTo(length) - 1, length - 1]) {
-        const seen = [...Array(token + 1).keys()].slice(-(windowTokens ?? length));
-        const expected = [...Array(heads).keys()].flatMap((head) => {
-          const [query, key] = [
-            placed(token, head, headNorms[0]),
-            heads + Math.floor(head / group),
-          ];
-          const odds = seen.map((t) =>
-            Math.exp(options.scale * dot(query, placed(t, key, headNorms[1])))
-          );
-          const values = seen.map((t) => headAt(t, key + kvHeads));
-          const total = odds.reduce((sum, each) => sum + each);
-          return query.map((_, i) => dot(odds, values.map((value) => value[i])) / total);
-        });
-        assertNear(rowAt(output, width, token), expected, tolerances[cache_type], `round ${round}`);
-      }
-    }
-  });
 }
 
 Deno.test("sizes that do not fit are refused before native code sees them", () => {
@@ -360,11 +269,6 @@ Deno.test("sizes that do not fit are refused before native code sees them", () =
   const [q4, floats] = [ggmlType("Q4_0"), (count) => new Float32Array(count)];
   const matrix = new Matrix(workspace, q4, 40, 64);
   const multiply = product(workspace, [matrix]);
-  const settings = { sequences: 1, context_tokens: 1, cache_type: "f16" };
-  const layer = (headWidth) =>
-    new PagedCache(workspace, [{ kvHeads: 2, headWidth }], settings).layers[0];
-  const rotation = { cos: floats(5 * PASS_TOKENS), sin: floats(5 * PASS_TOKENS) };
-  const options = { heads: 4, scale: 1, headNorms: [] };
   for (
     const refused of [
       () => new Matrix(workspace, ggmlType("IQ2_S"), 1, 256),
@@ -381,9 +285,6 @@ Deno.test("sizes that do not fit are refused before native code sees them", () =
       () => product(workspace, [matrix, new Matrix(workspace, q4, 40, 32)]),
       () => product(workspace, [matrix], { gate: new Matrix(workspace, q4, 39, 64) }),
       () => product(workspace, [matrix, ...boundedCopies(workspace, [{ matrix }])]),
-      () => attention(workspace, layer(258), options),
-      () => attention(workspace, layer(8), { ...options, heads: 3 }),
-      () => attention(workspace, layer(8), { ...options, rotation }),
     ]
   ) assert.throws(refused, RangeError, String(refused));
 });

@@ -1,24 +1,18 @@
 // Loads a GGUF file on Lathe's own engine, or says why that cannot run it.
 import { InputError } from "../../base/errors.ts";
-import { formatBytes } from "../../base/units.ts";
-import { usableMemoryBytes } from "../../host/limits.ts";
 import { tensorSpecs } from "../../model/transformer.ts";
 import type { Layout } from "../../model/weights.ts";
-import {
-  DEFAULT_CONTEXT_TOKENS,
-  type EngineSettings,
-  type LoadedModel,
-  SETTINGS,
-} from "../engine.ts";
+import { type EngineSettings, type LoadedModel, SETTINGS } from "../engine.ts";
 import type { GgufFile } from "../gguf/file.ts";
 import { readLayout } from "../gguf/layout.ts";
 import { tokenizerIn } from "../llama_cpp/tokenizer.ts";
 import { openTriedGguf } from "../llama_cpp/trial.ts";
 import { MAX_HEAD_WIDTH, WEIGHT_TYPES } from "./abi.ts";
-import { PagedCache } from "./cache.ts";
+import { cacheBytes, PagedCache } from "./cache.ts";
+import { cacheSize } from "./cache_size.ts";
 import { NativeEngine } from "./engine.ts";
 import { nativeExecution } from "./execution.ts";
-import { loadLibrary, whyNoKernels } from "./library.ts";
+import { type Library, loadLibrary, whyNoKernels } from "./library.ts";
 import { planForwardPass } from "./plan.ts";
 import { WeightLoader } from "./weights.ts";
 import { Workspace } from "./workspace.ts";
@@ -67,6 +61,7 @@ export async function loadNative(path: string, settings: EngineSettings): Promis
 export async function loadNativeEngine(
   file: GgufFile,
   settings: EngineSettings,
+  given?: Library,
 ): Promise<NativeEngine> {
   const [path] = file.paths;
   const fault = SETTINGS.partial().safeParse(settings).error?.issues[0];
@@ -76,32 +71,26 @@ export async function loadNativeEngine(
   if (reason || !layout) throw new InputError(`Lathe's engine cannot run ${path}: ${reason}`);
 
   const { shape } = layout;
-  const { threads, sequences = 1, context_tokens = DEFAULT_CONTEXT_TOKENS } = settings;
-  const contextTokens = Math.min(context_tokens, shape.contextTokens);
+  const { threads, sequences = 1 } = settings;
+  const library = given ?? await loadLibrary();
+  const heads = shape.layers.map(({ kvHeads, windowTokens }) => (
+    { kvHeads, headWidth: shape.headWidth, windowTokens }
+  ));
   const types = file.tensors.map(({ type }) => type.name);
+  const fixed = { sequences, cache_type: nativeExecution(settings, types).cacheType };
+  const size = cacheSize({ ...settings, sequences }, {
+    path,
+    contextTokens: shape.contextTokens,
+    weightBytes: file.bytes,
+    cacheBytes: (size) => cacheBytes(library, heads, { ...fixed, ...size }),
+  });
+  const { context_tokens: contextTokens, cache_tokens: cacheTokens } = size;
   using stack = new DisposableStack();
-  const workspace = stack.use(new Workspace(await loadLibrary(), threads));
-  const cache = new PagedCache(
-    workspace,
-    shape.layers.map(({ kvHeads }) => ({ kvHeads, headWidth: shape.headWidth })),
-    {
-      sequences,
-      context_tokens: contextTokens,
-      cache_type: nativeExecution(settings, types).cacheType,
-    },
-  );
-  // The cache grows with use, but every sequence is promised its whole context.
-  const mostBytes = file.bytes + cache.mostBytes;
-  if (mostBytes > usableMemoryBytes()) {
-    throw new InputError(
-      `${path} needs ${formatBytes(mostBytes)} with a cache of ${sequences * contextTokens} ` +
-        `tokens, and this machine allows ${formatBytes(usableMemoryBytes())}: use a lower ` +
-        `precision, a shorter context or fewer slots`,
-    );
-  }
+  const workspace = stack.use(new Workspace(library, threads, settings.prompt_threads));
+  const cache = new PagedCache(workspace, heads, { ...fixed, ...size });
   using weights = new WeightLoader(workspace, places);
   const forward = planForwardPass(shape, weights, workspace, cache, contextTokens);
   stack.move();
-  const sizes = { vocabSize: shape.vocabSize, contextTokens, sequences };
+  const sizes = { vocabSize: shape.vocabSize, contextTokens, cacheTokens, sequences };
   return new NativeEngine(workspace, cache, forward, sizes);
 }

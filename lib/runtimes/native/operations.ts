@@ -3,23 +3,20 @@ import { Buffer } from "node:buffer";
 import { alignUp } from "../gguf/header.ts";
 import {
   ACTIVATIONS,
-  ATTENTION,
   BOUNDED_COLUMNS,
-  MAX_HEAD_WIDTH,
   MAX_SIDE,
   NORM,
   PASS_TOKENS,
   PRODUCT,
   ROUNDED_INPUT_BYTES,
 } from "./abi.ts";
-import type { LayerCache } from "./cache.ts";
 import { check, type Factor, isCount, type Matrix } from "./matrix.ts";
 import type { Workspace } from "./workspace.ts";
 
 export type Rows = Float32Array<ArrayBuffer>;
 export type Operation = (input: Rows, output: Rows, tokens: number) => void;
 
-function operation(
+export function operation(
   workspace: Workspace,
   kernel: "multiply" | "normalize" | "attend",
   struct: Uint8Array,
@@ -106,46 +103,4 @@ export function normStruct(
 export function normalization(workspace: Workspace, norm: Norm, adds = false): Operation {
   const width = norm.weight.length;
   return operation(workspace, "normalize", normStruct(workspace, norm, adds), width, width);
-}
-
-export interface AttentionOptions {
-  heads: number;
-  scale: number;
-  windowTokens?: number;
-  /** None, or the queries' and the keys'. */
-  headNorms: Norm[];
-  /** Each `[PASS_TOKENS, pairs]`. The caller fills them before each pass. */
-  rotation?: { cos: Float32Array; sin: Float32Array };
-}
-
-/** Its input, which it overwrites, is the queries, keys and values of the cache's current pass. */
-export function attention(
-  workspace: Workspace,
-  cache: LayerCache,
-  { heads, scale, windowTokens = MAX_SIDE, headNorms, rotation }: AttentionOptions,
-): Operation {
-  const { kvHeads, headWidth } = cache;
-  const pairs = (rotation?.cos.length ?? 0) / PASS_TOKENS;
-  check(isCount(headWidth, MAX_HEAD_WIDTH), `heads of width ${headWidth}`);
-  check(isCount(heads / kvHeads, MAX_SIDE), `${heads} heads on ${kvHeads} key-value heads`);
-  check(isCount(windowTokens, Infinity), `a window of ${windowTokens} tokens`);
-  check(headNorms.every(({ weight }) => weight.length === headWidth), "norms of another width");
-  const rotates = isCount(pairs, headWidth / 2) && rotation?.sin.length === rotation?.cos.length;
-  check(!rotation || rotates, `${pairs} rotated pairs in a head of ${headWidth}`);
-  const [queryNorm, keyNorm] = headNorms.map((norm) => normStruct(workspace, norm));
-  const struct = ATTENTION.fill({
-    heads,
-    kv_heads: kvHeads,
-    head_width: headWidth,
-    window_tokens: Math.min(windowTokens, MAX_SIDE),
-    score_scale: scale,
-    query_norm: workspace.hold(queryNorm),
-    key_norm: workspace.hold(keyNorm),
-    rotated_pairs: pairs,
-    cosines: workspace.hold(rotation?.cos),
-    sines: workspace.hold(rotation?.sin),
-    ...cache.fields,
-  });
-  const widths = [(heads + 2 * kvHeads) * headWidth, heads * headWidth] as const;
-  return operation(workspace, "attend", struct, ...widths);
 }

@@ -3,18 +3,12 @@ import type { Attention, LinearSpec, Mlp, NormSpec, Sublayer } from "../../model
 import { type Rope, ropeTables } from "../../model/rope.ts";
 import { modelSpec, type Shape } from "../../model/transformer.ts";
 import { PASS_TOKENS } from "./abi.ts";
-import type { PagedCache } from "./cache.ts";
+import { attention } from "./attention.ts";
+import type { PagedCache, SequenceState } from "./cache.ts";
 import { mixtureOfExperts } from "./experts.ts";
 import { Head } from "./head.ts";
 import type { Matrix } from "./matrix.ts";
-import {
-  attention,
-  type Norm,
-  normalization,
-  type Operation,
-  product,
-  type Rows,
-} from "./operations.ts";
+import { type Norm, normalization, type Operation, product, type Rows } from "./operations.ts";
 import type { WeightLoader } from "./weights.ts";
 import type { Workspace } from "./workspace.ts";
 
@@ -25,6 +19,8 @@ import type { Workspace } from "./workspace.ts";
 export interface ForwardPass {
   run(tokens: readonly number[], wanted: readonly number[]): Rows;
   head: Head;
+  /** What layers remember beside the cache. */
+  state?: SequenceState;
 }
 
 export function planForwardPass(

@@ -3,18 +3,14 @@ import { pointerTo } from "../../base/c_struct.ts";
 import { formatBytes } from "../../base/units.ts";
 import { alignUp } from "../gguf/header.ts";
 import type { Library } from "./library.ts";
+import { Threads } from "./threads.ts";
 
 /** Many small matrices share a reservation, and so its huge pages. */
 const RESERVATION_BYTES = 2 ** 28;
 const LINE_BYTES = 64;
 
-/**
- * By the number of threads. Engines that take turns, as a model and its draft do, share a pool, or
- * the threads of one would still be spinning while the other works. Steps never overlap.
- */
-const pools = new Map<Library, Map<number, { pool: Deno.PointerValue; users: number }>>();
-
 export class Workspace implements Disposable {
+  readonly threads: Threads;
   readonly pool: Deno.PointerObject;
   readonly #stack = new DisposableStack();
   /** Whatever native code has a pointer into. */
@@ -22,17 +18,9 @@ export class Workspace implements Disposable {
   readonly #scratch = new Map<number, Deno.PointerValue>();
   #free?: { start: Deno.PointerObject; bytes: number };
 
-  constructor(readonly library: Library, threads: number) {
-    const shared = pools.getOrInsertComputed(library, () => new Map())
-      .getOrInsertComputed(threads, () => ({ pool: null, users: 0 }));
-    if (!shared.users) shared.pool = library.start_pool(threads);
-    if (!shared.pool) {
-      throw new Error(`This system does not allow ${threads} threads: lower --threads`);
-    }
-    shared.users++;
-    this.pool = this.#stack.adopt(shared.pool, (pool) => {
-      if (!--shared.users) library.stop_pool(pool);
-    });
+  constructor(readonly library: Library, threads: number, promptThreads = threads) {
+    this.threads = this.#stack.use(Threads.share(library, threads, promptThreads));
+    this.pool = this.threads.pool;
   }
 
   get disposed(): boolean {
@@ -44,14 +32,31 @@ export class Workspace implements Disposable {
     bytes = alignUp(bytes, LINE_BYTES);
     if (!this.#free || this.#free.bytes < bytes) {
       const size = Math.max(bytes, RESERVATION_BYTES);
-      const start = this.library.reserve_memory(BigInt(size));
-      if (!start) throw new Error(`Cannot reserve ${formatBytes(size)} of memory`);
-      this.#stack.defer(() => this.library.release_memory(start, BigInt(size)));
-      this.#free = { start, bytes: size };
+      this.#free = { start: this.reserve(size), bytes: size };
     }
     const { start } = this.#free;
     this.#free = { start: offset(start, bytes), bytes: this.#free.bytes - bytes };
+    this.threads.divide(start, bytes);
     return start;
+  }
+
+  /** The same, but from the start of one of the system's pages. */
+  reserve(bytes: number): Deno.PointerObject {
+    const start = this.library.reserve_memory(BigInt(bytes));
+    if (!start) throw new Error(`Cannot reserve ${formatBytes(bytes)} of memory`);
+    this.#stack.defer(() => this.library.release_memory(start, BigInt(bytes)));
+    this.threads.interleave(start, bytes);
+    return start;
+  }
+
+  /** Reserved memory then takes no room until it is written again. */
+  discard(start: Deno.PointerObject, bytes: number): void {
+    this.library.discard_memory(start, BigInt(bytes));
+  }
+
+  /** It is disposed of with the workspace. */
+  use<Used extends Disposable>(used: Used): Used {
+    return this.#stack.use(used);
   }
 
   /** They start on a cache line, so that two threads seldom write to one. */

@@ -4,20 +4,21 @@ import process from "node:process";
 import { MessageChannel, receiveMessageOnPort, Worker } from "node:worker_threads";
 import { fromParent, sendToParent, sentError } from "../../base/channel.ts";
 import { loadDraft } from "../../variant/draft.ts";
-import { loadVariant } from "../../variant/target.ts";
+import { loadVariant, withEngine } from "../../variant/target.ts";
 import { COMPUTES_NAN, type LoadedModel } from "../../runtimes/engine.ts";
 import { Sampler } from "../../generate/sampler.ts";
 import { decodeOnThisThread } from "../../runtimes/llama_cpp/decoder.ts";
 import { garbageLimiter } from "../garbage.ts";
+import { restWhenIdle } from "../idle.ts";
 import { GRAMMAR_CACHE_BYTES } from "../limits.ts";
-import { localHost, type ModelHost } from "./host.ts";
+import { localHost } from "./host.ts";
 import { longPromptEncoder } from "./long_prompts.ts";
 import type { FromEngine, HostSpec, ToEngine } from "./messages.ts";
 
 /** Each report wakes the server and its client, on cores that the engine is using. */
 const STREAM_GAP_MS = 40;
 
-let host: ModelHost;
+let host: ReturnType<typeof localHost>;
 let usage = process.cpuUsage();
 
 const send = sendToParent<FromEngine>;
@@ -42,7 +43,12 @@ async function warm({ engine, tokenizer }: LoadedModel, name: string): Promise<v
 async function load({ variant, settings, memoryLimited, ...options }: HostSpec): Promise<void> {
   decodeOnThisThread();
   const model = await loadVariant(variant, settings);
-  const draft = options.draft && await loadDraft(options.draft, variant, settings);
+  const { contextTokens: context_tokens, cacheTokens: cache_tokens } = model.engine;
+  // Another engine would set aside the model's whole context for each sequence at once.
+  const sharesPool = options.draft &&
+    (await withEngine(options.draft, { threads: 1 })).engine === "lathe";
+  const sized = sharesPool ? { ...settings, context_tokens, cache_tokens } : settings;
+  const draft = options.draft && await loadDraft(options.draft, variant, sized);
   await warm(model, variant.path);
   if (draft) await warm(draft, options.draft!.path);
   usage = process.cpuUsage();
@@ -50,9 +56,11 @@ async function load({ variant, settings, memoryLimited, ...options }: HostSpec):
     ? { grammarCacheBytes: GRAMMAR_CACHE_BYTES }
     : { encodeAside: longPromptEncoder(variant) };
   const limitGarbage = memoryLimited ? garbageLimiter() : undefined;
+  const worked = restWhenIdle((isLong) => host.rest(isLong));
   host = localHost(model, { ...options, draft, hear, ...admission, streamGapMs: STREAM_GAP_MS }, {
     report(report) {
       limitGarbage?.();
+      worked(report.running + report.waiting > 0);
       const before = usage;
       usage = process.cpuUsage();
       send({ report, cpuMs: (usage.user + usage.system - before.user - before.system) / 1000 });

@@ -43,7 +43,7 @@ export function localHost(
   model: LoadedModel,
   options: HostOptions,
   listener: HostListener,
-): ModelHost {
+): ModelHost & Pick<Generator, "rest"> {
   const generator = new Generator(model, {
     ...options,
     report: (report) => listener.report(report),
@@ -54,6 +54,7 @@ export function localHost(
     info: { contextTokens, gpuShare, hasChatTemplate: !!tokenizer.chatTemplate, pid: Deno.pid },
     submit: (id, request) => void generator.submit(id, request as GenerationRequest),
     cancel: (id) => generator.cancel(id),
+    rest: (freesAll) => generator.rest(freesAll),
     async close() {
       await generator.close();
       await model[Symbol.asyncDispose]();

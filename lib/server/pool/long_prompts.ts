@@ -4,9 +4,7 @@ import { InputError } from "../../base/errors.ts";
 import type { EncodeAside } from "../../generate/admission.ts";
 import type { Chat, ChatPrompt } from "../../chat/chat.ts";
 import type { Variant } from "../../variant/variant.ts";
-
-/** The process has its own copy of the vocabulary, so it ends when it is not needed. */
-const IDLE_MS = 10 * 60_000;
+import { IDLE_MS } from "../idle.ts";
 
 export interface TokenizerRequest extends Pick<Variant, "runtime" | "path"> {
   prompt: string | Chat;
@@ -34,7 +32,8 @@ export function longPromptEncoder({ runtime, path }: Variant): EncodeAside {
         throw error;
       } finally {
         if (signal?.aborted) stop();
-        idleTimer = setTimeout(stop, IDLE_MS);
+        // The process has its own copy of the vocabulary, so it ends when it is not needed.
+        idleTimer = setTimeout(stop, IDLE_MS.pause);
       }
     });
     lastInLine = encoded.catch(() => {});

@@ -1,7 +1,10 @@
 // The most memory that a served model takes, and the slots and context that make it fit.
 import { sum } from "../../math/stats.ts";
 import { DEFAULT_CONTEXT_TOKENS, type EngineSettings } from "../../runtimes/engine.ts";
+import { PAGE_TOKENS } from "../../runtimes/native/abi.ts";
+import { mostTokens } from "../../runtimes/native/cache_size.ts";
 import type { ModelFacts } from "../../store/facts.ts";
+import { DEFAULT_MAX_QUEUE } from "../limits.ts";
 
 const MIB = 2 ** 20;
 /** The HTTP process, with its queues and the answers that it keeps. */
@@ -14,14 +17,24 @@ const VOCABULARY_BYTES_PER_TOKEN = 2000;
 const ENCODER_BYTES = 96 * MIB;
 /** Other engines hold some matrices twice, and keep larger buffers. */
 const OTHER_ENGINES = { weightsFactor: 1.5, bytes: 96 * MIB };
-const CACHE_VALUE_BYTES = { f32: 4, f16: 2, q8_0: 34 / 32 };
+/** Lathe's engine has scales beside its values, and rounds its pages up. */
+const CACHE_VALUE_BYTES = {
+  own: { f32: 4.125, f16: 2.125, q8_0: 1.125 },
+  other: { f32: 4, f16: 2, q8_0: 34 / 32 },
+};
+/** Beyond the usual context, for each waiting choice's list of tokens. */
+const QUEUE_BYTES_PER_TOKEN = 8 * DEFAULT_MAX_QUEUE;
+/** Unasked, a pool grows only while its model takes at most this share of the room. */
+const GROWTH_SHARE = 1 / 4;
 const LEAST_CONTEXT_TOKENS = 512;
 
-type Settings = Partial<Pick<EngineSettings, "sequences" | "context_tokens" | "cache_type">> & {
-  engine?: string;
-};
+type Settings = Partial<EngineSettings>;
 
-/** With every context full. `models` are a model and its draft, which share a process. */
+export function sharesPool({ runtime, decoder }: ModelFacts, { engine = "lathe" }: Settings) {
+  return !!decoder && runtime === "gguf" && engine === "lathe";
+}
+
+/** With its cache full. `models` are a model and its draft, which share a process. */
 export function memoryNeed(models: readonly ModelFacts[], settings: Settings): number {
   const { sequences = 1, context_tokens = DEFAULT_CONTEXT_TOKENS, engine = "lathe" } = settings;
   return PROCESS_BYTES + Math.ceil(sum(models.map(({ bytes, precision, runtime, decoder }, at) => {
@@ -30,15 +43,43 @@ export function memoryNeed(models: readonly ModelFacts[], settings: Settings): n
     if (!decoder) return 2 * weights + ENCODER_BYTES;
     const isExact = runtime === "onnx" || (isOwn && ["f32", "bf16"].includes(precision));
     const cacheType = (at ? undefined : settings.cache_type) ?? (isExact ? "f32" : "f16");
-    const cells = sequences * Math.min(context_tokens, decoder.contextTokens);
+    const context = Math.min(context_tokens, decoder.contextTokens);
+    const pool = isOwn
+      ? (settings.cache_tokens ?? Infinity) + (sequences + 1) * PAGE_TOKENS
+      : Infinity;
+    const cells = Math.min(pool, sequences * context);
     return weights + VOCABULARY_BYTES_PER_TOKEN * decoder.vocabSize +
-      cells * decoder.cacheValues * CACHE_VALUE_BYTES[cacheType];
+      QUEUE_BYTES_PER_TOKEN * Math.max(0, context - DEFAULT_CONTEXT_TOKENS) +
+      cells * decoder.cacheValues * CACHE_VALUE_BYTES[isOwn ? "own" : "other"][cacheType];
   })));
 }
 
 export interface Size {
   slots: number;
   contextTokens: number;
+  /** Of a pool that the slots share. */
+  cacheTokens?: number;
+}
+
+/**
+ * The same room as one pool, which any of the wanted slots may fill, and more where there is plenty.
+ *
+ * @param wanted With the longest context that the model may have.
+ */
+export function pooled(
+  apart: Size,
+  wanted: Size,
+  roomBytes: number,
+  bytesOf: (size: Size) => number,
+): Size {
+  const sized = (cacheTokens: number) => (
+    { ...wanted, contextTokens: Math.min(wanted.contextTokens, cacheTokens), cacheTokens }
+  );
+  const mostBytes = Math.max(bytesOf(apart), GROWTH_SHARE * roomBytes);
+  const most = (wanted.slots + 1) * wanted.contextTokens;
+  const least = Math.min(apart.contextTokens, wanted.contextTokens);
+  const size = sized(mostTokens(least, most, (tokens) => bytesOf(sized(tokens)) <= mostBytes));
+  return bytesOf(size) <= Math.max(mostBytes, roomBytes) ? size : apart;
 }
 
 /**

@@ -4,7 +4,7 @@ import { says } from "../../runtimes/scripted.ts";
 import { createApp } from "../app.ts";
 import { requireOwner } from "../guard.ts";
 import { caller, scriptedDeployment, until } from "../testing.ts";
-import { sizeWithin } from "./memory_need.ts";
+import { pooled, sizeWithin } from "./memory_need.ts";
 import { ModelPool } from "./pool.ts";
 import { ServedModel } from "./served_model.ts";
 
@@ -153,4 +153,19 @@ Deno.test("a trained variant that is served alone answers to any name", async ()
   await assert.rejects(find(plain), { status: 404 });
   await assert.rejects(find(trained, plain), { status: 404 });
   await Promise.all([trained.close(), plain.close()]);
+});
+
+Deno.test("a pool keeps every slot, and grows to the model's context where there is room", () => {
+  const bytesOf = ({ slots, contextTokens, cacheTokens = slots * contextTokens }) =>
+    1000 + cacheTokens;
+  const size = (roomBytes) => {
+    const apart = sizeWithin(roomBytes, { slots: 4, contextTokens: 4096 }, {}, bytesOf);
+    const own = pooled(apart, { slots: 4, contextTokens: 32_768 }, roomBytes, bytesOf);
+    assert.ok(bytesOf(own) <= roomBytes);
+    return Object.values(own);
+  };
+  assert.deepEqual(size(1e6), [4, 32_768, 5 * 32_768]);
+  assert.deepEqual(size(2e5), [4, 32_768, 48_640]);
+  assert.deepEqual(size(1e4), [4, 8192, 8192]);
+  assert.deepEqual(size(3500), [4, 2048, 2048]);
 });

@@ -1,4 +1,5 @@
 import { Channel, receivedError } from "../../base/channel.ts";
+import { restWhenIdle } from "../idle.ts";
 import type { Launch, ModelHost } from "./host.ts";
 import type { EmbedderSpec, FromEngine, HostSpec, ToEngine } from "./messages.ts";
 
@@ -7,6 +8,8 @@ const TASK_PROGRAM = import.meta.resolve("./task_process.ts");
 
 type Child = Channel<ToEngine, FromEngine>;
 
+/** Any engine that works reports now and then. */
+const worked = restWhenIdle();
 let waiting: Child | undefined;
 
 /**
@@ -41,7 +44,7 @@ export function inOwnProcess(spec: HostSpec | EmbedderSpec): Launch {
     let running = false;
     let failure: Error | undefined;
     const child = childFor(program, (message) => {
-      if ("report" in message) return listener.report(message.report, message.cpuMs);
+      if ("report" in message) return worked(false), listener.report(message.report, message.cpuMs);
       if ("failed" in message) return failure = receivedError(message);
       running = true;
       ready.resolve({

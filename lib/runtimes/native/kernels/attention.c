@@ -1,35 +1,12 @@
-// Causal attention over a paged cache. A page holds 32 positions of a sequence. For each layer and
-// key-value head it has tiles of floats, as layout.h describes them:
-//
-//   keys    [dimension][position]
-//   values  [tile][position][dimension]
-//   scales  f32 [position] for the keys and again for the values, in an 8-bit cache only
+// Causal attention over a paged cache: how it is cut into jobs, by heads, by tokens and by spans.
 
-#define PAGE_TOKENS TILE_ROWS
-#define MAX_HEAD_WIDTH 256
-// The queries that share one reading of a head's cache.
-#define MAX_QUERIES 24
-// Softmax goes a span at a time. Spans start at fixed positions, so that any batch rounds alike.
-#define SPAN_PAGES 4
-#define SPAN_TOKENS (SPAN_PAGES * PAGE_TOKENS)
-#define LARGEST_F16 65504.0f
-
-typedef struct {
-  int64_t heads, kv_heads, head_width;
-  // A token attends to this many tokens at most, itself included.
-  int64_t window_tokens;
-  float score_scale;
-  // Null, or applied to each head before it is rotated.
-  const Norm *query_norm, *key_norm;
-  // Dimension i turns with dimension i + `rotated_pairs`. The tables are `[token][pair]`.
-  int64_t rotated_pairs;
-  const float *cosines, *sines;
-  // This layer's part of the first page.
-  uint8_t *cache;
-  int64_t cache_type, page_bytes;
-  // For each token: its position, and where its sequence's page numbers start in `pages`.
-  const int32_t *positions, *page_starts, *pages;
-} Attention;
+// The most tokens in a call.
+#define PASS_TOKENS 512
+// The queries of a job share one reading of a head's cache. Their sums take at most so many floats.
+#define JOB_FLOATS 10240
+#define MAX_QUERIES 128
+// A job should be at most this share of a thread's work, or some threads would wait at the end.
+#define JOBS_PER_THREAD 4
 
 // Neighbouring tokens of one sequence.
 typedef struct {
@@ -37,222 +14,216 @@ typedef struct {
 } Run;
 
 typedef struct {
+  Run tokens;
+  // The spans that it sees, and how many the runs before it see.
+  int first_span, end_span, spans_before;
+} SeeingRun;
+
+// A job is some heads of one key-value head for one run: all of its spans, or only one.
+typedef struct {
   const Attention *attention;
-  // A row of `qkv` is a token's queries, keys and values.
-  float *qkv, *output;
-  int tokens, heads_per_job, run_count;
-  Run runs[MAX_TOKENS];
+  const float *qkv;
+  float *output;
+  int tokens, job_heads, run_tokens, run_count, span_count;
+  SeeingRun runs[PASS_TOKENS];
 } AttentionCall;
 
 typedef struct {
-  uint8_t *keys, *values;
-  float *key_scales, *value_scales;
-} HeadPage;
+  int count;
+  // `[query / HELD_QUERIES][word][query % HELD_QUERIES]`
+  uint32_t words[JOB_FLOATS];
+  float scales[MAX_QUERIES];
+  int32_t positions[MAX_QUERIES];
+} JobQueries;
 
-EXPORT int head_page_bytes(int type, int head_width) {
-  int values = head_width + tile_count(head_width) * TILE_ROWS;
-  return PAGE_TOKENS * (values * float_bytes(type) + (type == I8 ? 2 * sizeof(float) : 0));
+INLINE int held_room(int queries) {
+  return (queries + HELD_QUERIES - 1) / HELD_QUERIES * HELD_QUERIES;
 }
 
-INLINE HeadPage head_page(const Attention *a, int token, int kv_head, int page) {
-  int bytes = head_page_bytes(a->cache_type, a->head_width);
-  uint8_t *keys =
-      a->cache + a->pages[a->page_starts[token] + page] * a->page_bytes + kv_head * bytes;
-  float *end = (float *)(keys + bytes);
-  uint8_t *values = keys + a->head_width * PAGE_TOKENS * float_bytes(a->cache_type);
-  return (HeadPage){keys, values, end - 2 * PAGE_TOKENS, end - PAGE_TOKENS};
-}
-
-INLINE float *head_of(const AttentionCall *call, int token, int head) {
+static void read_queries(const AttentionCall *call, Run run, int first_head, JobQueries *to) {
   const Attention *a = call->attention;
-  return call->qkv + (token * (a->heads + 2 * a->kv_heads) + head) * a->head_width;
-}
-
-static void place_head(const Attention *a, const Norm *norm, int token, float *head) {
-  if (norm) normalize_row(norm, head, head);
-  int pairs = a->rotated_pairs;
-  for (int i = 0; i < pairs; i += LANES) {
-    Floats cosine = load_up_to(a->cosines + token * pairs + i, pairs - i);
-    Floats sine = load_up_to(a->sines + token * pairs + i, pairs - i);
-    Floats x = load_up_to(head + i, pairs - i), y = load_up_to(head + pairs + i, pairs - i);
-    store_up_to(head + i, x * cosine - y * sine, pairs - i);
-    store_up_to(head + pairs + i, y * cosine + x * sine, pairs - i);
-  }
-}
-
-// Writes a head in the cache's type, padded with zeros to whole tiles. Gives its scale.
-INLINE float round_head(int type, const float *head, int width, uint8_t *to) {
-  Floats sizes = splat(1e-30f);
-  for (int i = 0; type == I8 && i < width; i += LANES) {
-    sizes = larger(sizes, (Floats)((Words)load_up_to(head + i, width - i) & 0x7fffffff));
-  }
-  float scale = largest_lane(sizes) / 127;
-  memset(to, 0, tile_count(width) * TILE_ROWS * float_bytes(type));
-  for (int i = 0; i < width; i += LANES, to += LANES * float_bytes(type)) {
-    Floats values = load_up_to(head + i, width - i), least = splat(-LARGEST_F16);
-    if (type == F32) store(to, values);
-    if (type == F16) store_f16(to, larger(least, -larger(least, -values)));
-    if (type == I8) store_low_bytes((int8_t *)to, (Words)(values / scale + ROUNDER));
-  }
-  return scale;
-}
-
-INLINE void cache_token(int type, const AttentionCall *call, int token, int kv_head) {
-  const Attention *a = call->attention;
-  int size = float_bytes(type), slot = a->positions[token] % PAGE_TOKENS, width = a->head_width;
-  HeadPage page = head_page(a, token, kv_head, a->positions[token] / PAGE_TOKENS);
-  _Alignas(LINE_BYTES) uint8_t rounded[4 * MAX_HEAD_WIDTH];
-
-  float *key = head_of(call, token, a->heads + kv_head);
-  place_head(a, a->key_norm, token, key);
-  float key_scale = round_head(type, key, width, rounded);
-  for (int i = 0; i < width; i++) {
-    memcpy(page.keys + (i * PAGE_TOKENS + slot) * size, rounded + i * size, size);
-  }
-  float value_scale = round_head(type, key + a->kv_heads * width, width, rounded);
-  for (int tile = 0, bytes = TILE_ROWS * size; tile < tile_count(width); tile++) {
-    memcpy(page.values + (tile * PAGE_TOKENS + slot) * bytes, rounded + tile * bytes, bytes);
-  }
-  if (type == I8) page.key_scales[slot] = key_scale, page.value_scales[slot] = value_scale;
-}
-
-static void cache_head(const void *task, int kv_head) {
-  const AttentionCall *call = task;
-  for (int token = 0; token < call->tokens; token++) {
-    switch (call->attention->cache_type) {
-    case F32: cache_token(F32, call, token, kv_head); break;
-    case F16: cache_token(F16, call, token, kv_head); break;
-    case I8: cache_token(I8, call, token, kv_head); break;
+  int type = a->cache_type, words = word_count(type, a->head_width);
+  to->count = run.count * call->job_heads;
+  memset(to->words, 0, held_room(to->count) * words * sizeof(uint32_t));
+  memset(to->scales, 0, held_room(to->count) * sizeof(float));
+  for (int q = 0; q < to->count; q++) {
+    int token = run.first + q / call->job_heads;
+    Head head;
+    read_head(a, call->qkv, token, first_head + q % call->job_heads, a->query_norm, true, &head);
+    float scale = type == F32 ? 1 : round_head(&head, a->head_width, BY_LENGTH, ROUNDED_LENGTH);
+    to->scales[q] = scale * a->score_scale * 1.44269504f;
+    to->positions[q] = a->positions[token];
+    uint32_t *own = to->words + q / HELD_QUERIES * HELD_QUERIES * words + q % HELD_QUERIES;
+    const uint32_t *codes = (const uint32_t *)head.codes;
+    for (int i = 0; i < words; i++) {
+      own[i * HELD_QUERIES] =
+          type == F32 ? codes[i] : (codes[2 * i] & 0xffff) | codes[2 * i + 1] << 16;
     }
   }
 }
 
-// A query's softmax so far.
-typedef struct {
-  float largest, total;
-} Softmax;
+INLINE Queries held_queries(const Attention *a, const JobQueries *all, int first) {
+  const uint32_t *words = all->words + first * word_count(a->cache_type, a->head_width);
+  return (Queries){MIN(HELD_QUERIES, all->count - first), words, all->scales + first,
+                   all->positions + first};
+}
 
-// Turns scores `from` up to `to` of a span into weights, and the others below `count` into zeros.
-// Gives the factor by which the earlier spans' weights shrink.
-static float weigh_span(Softmax *softmax, float *scores, int from, int to, int count) {
-  for (int i = 0; i < MIN(from, count); i++) scores[i] = -INFINITY;
-  for (int i = MAX(to, 0); i < count; i++) scores[i] = -INFINITY;
-  Floats most = splat(softmax->largest), totals = {0};
-  for (int i = 0; i < count; i += LANES) most = larger(load(scores + i), most);
-  float largest = largest_lane(most);
-  for (int i = 0; i < count; i += LANES) {
-    Floats weights = exponential(load(scores + i) - largest);
-    store(scores + i, weights);
-    totals += weights;
+static void open_span(const Attention *a, Run run, int head, int index, Span *span) {
+  int type = a->cache_type, kv_head = head / (a->heads / a->kv_heads), start = index * SPAN_TOKENS;
+  int position = a->positions[run.first],
+      filled = a->positions[run.first + run.count - 1] + 1 - start;
+  span->start = start;
+  span->head_width = a->head_width;
+  span->window_tokens = a->window_tokens;
+  span->first = MAX(0, position + 1 - a->window_tokens - start) / PAGE_TOKENS;
+  span->end = MIN(SPAN_PAGES, tile_count(filled));
+  for (int p = span->first; p < 2 * SPAN_PAGES; p++) {
+    int page = index * SPAN_PAGES + MIN(p, tile_count(filled) - 1);
+    span->pages[p] = head_page(type, a, run.first, kv_head, page);
   }
-  float shrink =
-      largest == softmax->largest ? 1 : exponential(splat(softmax->largest - largest))[0];
-  *softmax = (Softmax){largest, softmax->total * shrink + sum_of_lanes(totals)};
-  return shrink;
+  if (type == F32) return;
+  for (int p = span->first; p < span->end; p++) {
+    UNROLLED(line, 4) __builtin_prefetch(span->pages[p + SPAN_PAGES].key_scales + line * 16, 0, 2);
+    for (int i = 0; i < PAGE_TOKENS; i += LANES) {
+      Floats logs = load(span->pages[p].value_logs + i);
+      store(span->inverses + p * PAGE_TOKENS + i, power_of_two(-logs, 6));
+    }
+  }
+  for (int i = filled; i < span->end * PAGE_TOKENS; i++) span->inverses[i] = 0;
 }
 
-INLINE void scale_by(float *values, const float *scales) {
-  UNROLLED(v, TILE_VECTORS)
-    store(values + v * LANES, load(values + v * LANES) * load(scales + v * LANES));
+static void clear_partial(Partial *partial, int head_width) {
+  memset(partial, 0, partial_floats(head_width) * sizeof(float));
+  partial->largest = NO_SCORE;
 }
 
-// Some heads of one key-value head, for one run of tokens.
+static void write_output(const AttentionCall *call, Run run, int first_head, int query,
+                         const Partial *whole) {
+  const Attention *a = call->attention;
+  int token = run.first + query / call->job_heads, head = first_head + query % call->job_heads;
+  float *to = call->output + (token * a->heads + head) * a->head_width;
+  for (int i = 0; i < a->head_width; i += LANES) {
+    store_up_to(to + i, load(whole->sums + i) / whole->total, a->head_width - i);
+  }
+}
+
+// Room for HELD_QUERIES partials of any width.
+typedef float HeldPartials[HELD_QUERIES * (sizeof(Partial) / sizeof(float) + MAX_HEAD_WIDTH)];
+
 static void attend_run(const void *task, int index) {
   const AttentionCall *call = task;
   const Attention *a = call->attention;
-  Run run = call->runs[index % call->run_count];
-  int heads = call->heads_per_job, first_head = index / call->run_count * heads;
-  int kv_head = first_head / (a->heads / a->kv_heads), count = run.count * heads;
-  int type = a->cache_type, width = a->head_width, padded = tile_count(width) * TILE_ROWS;
-  int position = a->positions[run.first], end = position + run.count;
-  int first_page = MAX(0, position + 1 - a->window_tokens) / SPAN_TOKENS * SPAN_PAGES;
-  int end_page = tile_count(end), tile_bytes = PAGE_TOKENS * TILE_ROWS * float_bytes(type);
-
-  _Alignas(LINE_BYTES) float queries[MAX_QUERIES * MAX_HEAD_WIDTH];
-  _Alignas(LINE_BYTES) float sums[MAX_QUERIES * MAX_HEAD_WIDTH];
-  _Alignas(LINE_BYTES) float scores[MAX_QUERIES][SPAN_TOKENS];
-  Softmax softmax[MAX_QUERIES];
-  for (int q = 0; q < count; q++) {
-    float *query = head_of(call, run.first + q / heads, first_head + q % heads);
-    place_head(a, a->query_norm, run.first + q / heads, query);
-    for (int i = 0; i < width; i += LANES) {
-      store(queries + q * padded + i, load_up_to(query + i, width - i) * a->score_scale);
-    }
-    softmax[q] = (Softmax){-1e30f, 0};
-  }
-  memset(sums, 0, count * padded * sizeof(float));
-
-  for (int span = first_page; span < end_page; span += SPAN_PAGES) {
-    int pages = MIN(SPAN_PAGES, end_page - span), start = span * PAGE_TOKENS;
-    memset(scores, 0, count * sizeof scores[0]);
-    for (int p = 0; p < pages; p++) {
-      HeadPage page = head_page(a, run.first, kv_head, span + p);
-      float *to = scores[0] + p * PAGE_TOKENS;
-      FloatProduct keys = {page.keys, width, page.values, queries, padded, to, SPAN_TOKENS};
-      multiply_floats(type, &keys, count);
-      for (int q = 0; type == I8 && q < count; q++) scale_by(to + q * SPAN_TOKENS, page.key_scales);
-    }
-    for (int q = 0; q < count; q++) {
-      int to = position + q / heads + 1 - start;
-      float shrink =
-          weigh_span(&softmax[q], scores[q], to - a->window_tokens, to, pages * PAGE_TOKENS);
-      for (float *sum = sums + q * padded; shrink != 1 && sum < sums + (q + 1) * padded;
-           sum += LANES) {
-        store(sum, load(sum) * shrink);
-      }
-    }
-    for (int p = 0; p < pages; p++) {
-      HeadPage page = head_page(a, run.first, kv_head, span + p);
-      HeadPage next = head_page(a, run.first, kv_head, MIN(span + p + SPAN_PAGES, end_page - 1));
-      float *weights = scores[0] + p * PAGE_TOKENS;
-      for (int q = 0; type == I8 && q < count; q++)
-        scale_by(weights + q * SPAN_TOKENS, page.value_scales);
-      // Slots past the end hold whatever an earlier sequence left, so they are not read.
-      int filled = MIN(PAGE_TOKENS, end - start - p * PAGE_TOKENS);
-      for (int tile = 0; tile < padded / TILE_ROWS; tile++) {
-        FloatProduct values = {page.values + tile * tile_bytes,
-                               filled,
-                               next.keys + tile * tile_bytes,
-                               weights,
-                               SPAN_TOKENS,
-                               sums + tile * TILE_ROWS,
-                               padded};
-        multiply_floats(type, &values, count);
+  const SeeingRun *run = &call->runs[index % call->run_count];
+  int first_head = index / call->run_count * call->job_heads, width = a->head_width;
+  JobQueries all;
+  Span span;
+  _Alignas(LINE_BYTES) float wholes[JOB_FLOATS];
+  _Alignas(LINE_BYTES) HeldPartials parts;
+  read_queries(call, run->tokens, first_head, &all);
+  for (int q = 0; q < all.count; q++) clear_partial(partial_at(wholes, q, width), width);
+  for (int s = run->first_span; s < run->end_span; s++) {
+    open_span(a, run->tokens, first_head, s, &span);
+    for (int first = 0; first < all.count; first += HELD_QUERIES) {
+      Queries held = held_queries(a, &all, first);
+      attend_span(a->cache_type, &span, &held, parts);
+      for (int q = 0; q < held.count; q++) {
+        merge_partial(partial_at(wholes, first + q, width), partial_at(parts, q, width), width);
       }
     }
   }
-
-  for (int q = 0; q < count; q++) {
-    float *to =
-        call->output + ((run.first + q / heads) * a->heads + first_head + q % heads) * width;
-    for (int i = 0; i < width; i += LANES) {
-      store_up_to(to + i, load(sums + q * padded + i) / softmax[q].total, width - i);
-    }
+  for (int q = 0; q < all.count; q++) {
+    write_output(call, run->tokens, first_head, q, partial_at(wholes, q, width));
   }
 }
 
-static void split_into_runs(AttentionCall *call) {
-  const int32_t *sequences = call->attention->page_starts;
-  call->run_count = 0;
+// Where `attend_one_span` leaves a query's partial for the job of that index.
+INLINE Partial *shared_partial(const AttentionCall *call, int64_t job, int query) {
+  const Attention *a = call->attention;
+  return partial_at(a->partials, job * call->job_heads * call->run_tokens + query, a->head_width);
+}
+
+static void attend_one_span(const void *task, int index) {
+  const AttentionCall *call = task;
+  const Attention *a = call->attention;
+  int first_head = index / call->span_count * call->job_heads, place = index % call->span_count;
+  const SeeingRun *run = call->runs + call->run_count - 1;
+  while (run->spans_before > place) run--;
+  JobQueries all;
+  Span span;
+  _Alignas(LINE_BYTES) HeldPartials parts;
+  read_queries(call, run->tokens, first_head, &all);
+  open_span(a, run->tokens, first_head, run->first_span + place - run->spans_before, &span);
+  for (int first = 0; first < all.count; first += HELD_QUERIES) {
+    Queries held = held_queries(a, &all, first);
+    attend_span(a->cache_type, &span, &held, parts);
+    memcpy(shared_partial(call, index, first), parts,
+           held.count * partial_floats(a->head_width) * sizeof(float));
+  }
+}
+
+// One head of one run.
+static void merge_spans(const void *task, int index) {
+  const AttentionCall *call = task;
+  const SeeingRun *run = &call->runs[index % call->run_count];
+  int head = index / call->run_count, width = call->attention->head_width;
+  int own = head % call->job_heads;
+  int first_job = head / call->job_heads * call->span_count + run->spans_before;
+  _Alignas(LINE_BYTES) HeldPartials room;
+  Partial *whole = partial_at(room, 0, width);
+  for (int q = own; q < run->tokens.count * call->job_heads; q += call->job_heads) {
+    clear_partial(whole, width);
+    for (int s = 0; s < run->end_span - run->first_span; s++) {
+      merge_partial(whole, shared_partial(call, first_job + s, q), width);
+    }
+    write_output(call, run->tokens, head - own, q, whole);
+  }
+}
+
+// Cuts the tokens into runs for jobs of at most so many queries. Tells whether the longest job is
+// then short enough for so many threads.
+static bool cut_into_runs(AttentionCall *call, int queries, int threads) {
+  const Attention *a = call->attention;
+  int group = a->heads / a->kv_heads;
+  for (call->job_heads = MIN(group, queries); group % call->job_heads;) call->job_heads--;
+  call->run_tokens = call->run_count = call->span_count = 0;
+  int64_t longest = 0, total = 0;
   for (int first = 0, end; first < call->tokens; first = end) {
-    int limit = MIN(call->tokens, first + MAX_QUERIES / call->heads_per_job);
-    for (end = first + 1; end < limit && sequences[end] == sequences[first];) end++;
-    call->runs[call->run_count++] = (Run){first, end - first};
+    int limit = MIN(call->tokens, first + queries / call->job_heads);
+    for (end = first + 1; end < limit && a->sequences[end] == a->sequences[first];) end++;
+    int from = MAX(0, a->positions[first] + 1 - a->window_tokens), to = a->positions[end - 1];
+    SeeingRun run = {
+        {first, end - first}, from / SPAN_TOKENS, to / SPAN_TOKENS + 1, call->span_count};
+    call->runs[call->run_count++] = run;
+    call->span_count += run.end_span - run.first_span;
+    call->run_tokens = MAX(call->run_tokens, end - first);
+    int64_t work = (int64_t)(to + 1 - from) * held_room((end - first) * call->job_heads);
+    longest = MAX(longest, work);
+    total += work * (a->heads / call->job_heads);
   }
+  return threads == 1 || longest * JOBS_PER_THREAD * threads <= total;
 }
 
-// Adds the tokens to the cache, then attends. It overwrites `qkv`.
-EXPORT void attend(Pool *pool, const Attention *a, float *qkv, float *output, int tokens) {
-  AttentionCall call = {.attention = a, .qkv = qkv, .output = output, .tokens = tokens};
-  in_parallel(pool, a->kv_heads, cache_head, &call);
-
-  // The heads of a group go together, as far as that leaves every thread a job.
-  int group = a->heads / a->kv_heads, jobs = 0;
-  for (int heads = MIN(group, MAX_QUERIES); heads && jobs < pool->threads; heads--) {
-    if (group % heads) continue;
-    call.heads_per_job = heads;
-    split_into_runs(&call);
-    jobs = call.run_count * a->heads / heads;
+// Adds the tokens to the cache, then attends.
+EXPORT void attend(Pool *pool, const Attention *a, const float *qkv, float *output, int tokens) {
+  if (!a->reads_only) {
+    in_parallel(pool, a->kv_heads * tile_count(tokens), cache_tokens, &(CacheCall){a, qkv, tokens});
   }
-  in_parallel(pool, jobs, attend_run, &call);
+  AttentionCall call;
+  call.attention = a, call.qkv = qkv, call.output = output, call.tokens = tokens;
+  int room = JOB_FLOATS / partial_floats(a->head_width) / HELD_QUERIES * HELD_QUERIES;
+  int queries = MIN(MAX_QUERIES, room), threads = pool->threads;
+  // Fewer queries in a job mean more readings of the cache, so spans are shared out if they can be.
+  while (!cut_into_runs(&call, queries, threads)) {
+    int64_t groups = a->heads / call.job_heads, span_jobs = groups * call.span_count;
+    int job_queries = call.job_heads * call.run_tokens;
+    bool fits = span_jobs * job_queries * partial_floats(a->head_width) <= a->partial_floats;
+    if (fits && call.span_count > call.run_count && (span_jobs >= threads || job_queries == 1)) {
+      in_parallel(pool, span_jobs, attend_one_span, &call);
+      in_parallel(pool, a->heads * call.run_count, merge_spans, &call);
+      return;
+    }
+    if (job_queries <= (groups * call.run_count < threads ? 1 : HELD_QUERIES)) break;
+    queries = (job_queries + 1) / 2;
+  }
+  in_parallel(pool, a->heads / call.job_heads * call.run_count, attend_run, &call);
 }
