@@ -1,4 +1,4 @@
-import { type Engine, prefill } from "../runtimes/engine.ts";
+import { type Engine, keepable, prefill } from "../runtimes/engine.ts";
 import { type Matrix, matrix, rowRange } from "../math/matrix.ts";
 import { klDivergences, logSumExp } from "../math/softmax.ts";
 import type { ScoredWindow } from "./quality_reading.ts";
@@ -48,7 +48,9 @@ async function* logitsOn(engine: Engine, windows: readonly ScoredWindow[]): Asyn
     const { context = [] } = window;
     let shared = 0;
     while (shared < context.length && held[shared] === context[shared]) shared++;
+    shared = keepable(engine, 0, shared);
     engine.truncate(0, shared);
+    engine.mark?.(0, [context.length]);
     if (shared < context.length) await prefill(engine, 0, context.slice(shared));
     held = context;
     for (let from = 0; from < window.length - 1; from += stepTokens) {
