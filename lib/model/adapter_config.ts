@@ -10,7 +10,7 @@ const unset = z.unknown().refine(
 ).optional();
 
 /** The other ways, such as PiSSA, OLoRA and LoftQ, also change the base that training runs on. */
-const PLAIN_INITIALIZATIONS: unknown[] = [true, false, "gaussian", "eva", "orthogonal"];
+const PLAIN_INITIALIZATION = /^(true|false|gaussian|eva|orthogonal|mica|nora)$/i;
 
 const indices = z.array(z.int().nonnegative());
 const pattern = z.string().refine((text) => {
@@ -35,7 +35,7 @@ const ADAPTER = z.object({
   use_dora: z.boolean().default(false),
   /** Of the token table, or of each named module. */
   trainable_token_indices: z.union([indices, z.record(pattern, indices)]).nullish(),
-  init_lora_weights: z.unknown().refine((value) => PLAIN_INITIALIZATIONS.includes(value), {
+  init_lora_weights: z.unknown().refine((value) => PLAIN_INITIALIZATION.test(`${value}`), {
     error: ({ input }) =>
       `is ${JSON.stringify(input)}, which may have changed the base: save the adapter with ` +
       `path_initial_model_for_weight_conversion, or call \`merge_and_unload\``,

@@ -21,6 +21,8 @@ CASES = {
     "DoRA": ("llama3", None, dict(target_modules=QV + ["up_proj", "embed_tokens"], use_dora=True)),
     "LoRA on GPT-2's transposed matrices": ("gpt2", None, dict(target_modules=["c_attn", "c_proj"], lora_bias=True)),
     "DoRA on GPT-2's transposed matrices": ("gpt2", None, dict(target_modules=["c_attn", "c_proj"], use_dora=True)),
+    "MiCA": ("llama3", None, dict(target_modules=QV + ["embed_tokens"], init_lora_weights="mica")),
+    "NoRA": ("llama", None, dict(target_modules=QV + ["down_proj"], init_lora_weights="nora")),
     "trained biases": ("qwen2", None, dict(target_modules=QV, bias="all")),
     "LoRA on a tied head": ("llama", None, dict(target_modules=["lm_head"])),
     "LoRA on a tied table": ("llama", None, dict(target_modules=["embed_tokens"])),
