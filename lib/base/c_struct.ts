@@ -5,6 +5,9 @@ type Value = number | boolean | Deno.PointerValue;
 export interface Struct<Name extends string> {
   /** For passing it by value. */
   ffi: { struct: FieldType[] };
+  byteLength: number;
+  fields: Record<Name, FieldType>;
+  offsets: Record<Name, number>;
   /** Sets fields of `bytes`, or of a zeroed struct. The caller keeps what pointers refer to alive. */
   fill(values: Partial<Record<Name, Value>>, bytes?: Uint8Array): Uint8Array<ArrayBuffer>;
   /** Whether the given integer fields hold the given values. */
@@ -21,9 +24,13 @@ export function struct<Name extends string>(fields: Record<Name, FieldType>): St
     size = offsets[name] + bytes;
   }
   const viewOf = (bytes: Uint8Array) => new DataView(bytes.buffer, bytes.byteOffset);
+  const byteLength = Math.ceil(size / 8) * 8;
   return {
     ffi: { struct: Object.values(fields) },
-    fill(values, bytes = new Uint8Array(Math.ceil(size / 8) * 8)) {
+    byteLength,
+    fields,
+    offsets,
+    fill(values, bytes = new Uint8Array(byteLength)) {
       const view = viewOf(bytes);
       for (const name in values) {
         const [type, offset, value] = [fields[name], offsets[name], values[name]];

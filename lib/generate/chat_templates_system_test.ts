@@ -1,10 +1,8 @@
 /** The real chat templates in llama.cpp's source, which node-llama-cpp ships as a git bundle. */
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
 import { createHash } from "node:crypto";
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
-import { fileURLToPath } from "node:url";
 import { parseExactJson } from "../base/exact_json.ts";
 import { tempFolder } from "../base/testing.ts";
 import { CALL_FORMATS } from "../chat/call_formats.ts";
@@ -15,6 +13,7 @@ import { compileTemplate } from "../chat/jinja/render.ts";
 import { wholeReply } from "../chat/reply.ts";
 import { forTemplates, inWrittenOrder } from "../chat/reshape.ts";
 import recorded from "../chat/testdata/transformers.json" with { type: "json" };
+import { checkOutLlamaCpp } from "../runtimes/llama_cpp/source_testing.ts";
 import { scriptedModel } from "../runtimes/scripted.ts";
 import { replyReader } from "./chat_request.ts";
 import { constraintProbe } from "./grammar/testing.ts";
@@ -27,7 +26,7 @@ const CALLS = {
   mistral_list: ["mistralai-Mistral-Nemo"],
   nemotron: ["NVIDIA-Nemotron-Nano"],
   qwen_xml: ["Qwen3", "NVIDIA-Nemotron-3", "StepFun"],
-  glm: ["GLM", "poolside"],
+  glm: ["GLM", "poolside", "Spark2.5", "inclusionai-ling"],
   gemma4: ["google-gemma-4"],
   harmony: ["openai"],
   seed: ["ByteDance"],
@@ -67,6 +66,12 @@ const THOUGHTS = {
   "tencent": "WHY</think:opensource>SO",
   "upstage": "<|think|>WHY<|end|><|begin|>assistant<|content|>SO",
 };
+const UNSUPPORTED = [
+  "IFM-K2-Horizon", // Its syntax is not read.
+  "google-translategemma", // It needs each message's languages.
+  "llm-jp", // Its thinking is not told from its answer.
+  "LFM3", // The grammar allows no blank line between two calls.
+];
 
 const ARGUMENTS = '{"port": "Brest", "2": 1187654321987654321, "1": 0.10}';
 /** In the order of OpenAI's guide to Harmony. The template writes earlier calls in another. */
@@ -87,17 +92,12 @@ const ROUND_TRIP = [
   { role: "tool", tool_call_id: "call_2", content: "SECOND" },
 ];
 
-// Never called. It makes Deno fetch the package.
-void (() => import("node-llama-cpp"));
-
 Deno.test("real chat templates", async (t) => {
   await using folder = await tempFolder();
-  const bundle = new URL("../llama/gitRelease.bundle", import.meta.resolve("node-llama-cpp"));
-  const git = (...args: string[]) => execFileSync("git", args, { cwd: folder.path, stdio: "pipe" });
-  git("clone", "--no-checkout", fileURLToPath(bundle), ".");
-  git("checkout", "HEAD", "--", "models/templates");
+  checkOutLlamaCpp(folder.path, "models/templates");
   const path = join(folder.path, "models", "templates");
-  const files = readdirSync(path).filter((name) => name.endsWith(".jinja"));
+  const files = readdirSync(path).filter((name) => name.endsWith(".jinja"))
+    .filter((name) => !UNSUPPORTED.some((start) => name.startsWith(start)));
   assert.ok(files.length > 60);
   const { tokenizer } = scriptedModel({ script: () => 0 });
   const probe = constraintProbe();

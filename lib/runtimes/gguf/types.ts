@@ -42,6 +42,7 @@ const ROWS: [name: string, id: number, blockSize: number, blockBytes: number][] 
   ["NVFP4", 40, 64, 36],
   ["Q1_0", 41, 128, 18],
   ["Q2_0", 42, 64, 18],
+  ["F8_E4M3", 43, 1, 1],
 ];
 
 export const GGML_TYPES: readonly GgmlType[] = ROWS.map(([name, id, blockSize, blockBytes]) => (

@@ -1,4 +1,5 @@
 // What Lathe uses of llama.h and ggml.h at the pinned release. Field and function names are theirs.
+// abi_system_test.ts holds all of it against those headers.
 import { struct } from "../../base/c_struct.ts";
 
 export const MODEL_PARAMS = struct({
@@ -48,6 +49,7 @@ export const CONTEXT_PARAMS = struct({
   cb_eval_user_data: "pointer",
   type_k: "i32",
   type_v: "i32",
+  moe_cache_size: "i64",
   abort_callback: "pointer",
   abort_callback_data: "pointer",
   embeddings: "u8",
@@ -57,7 +59,7 @@ export const CONTEXT_PARAMS = struct({
   swa_full: "u8",
   kv_unified: "u8",
   samplers: "pointer",
-  n_samplers: "pointer",
+  n_samplers: "i64",
   ctx_other: "pointer",
 });
 
@@ -76,9 +78,7 @@ export const QUANTIZE_PARAMS = struct({
   kv_overrides: "pointer",
   tt_overrides: "pointer",
   prune_layers: "pointer",
-  // The two halves of a size_t.
-  max_buf_size: "i32",
-  max_buf_size_high: "i32",
+  max_buf_size: "i64",
 });
 
 export const BATCH = struct({
@@ -106,7 +106,13 @@ export const TENSOR_OFFSETS = { type: 0, ne: 16, nb: 48, op: 80, src: 152 };
 export const TENSOR_SOURCES = 10;
 /** In bytes, within `ggml_type_traits`. */
 export const TO_FLOAT_OFFSET = 40;
+/** In bytes, of a `llama_model_kv_override`, and its `tag` for each type of value. */
+export const KV_OVERRIDE = { bytes: 264, key: 4, value: 136 };
+export const KV_OVERRIDE_TAGS: Record<string, number> = { number: 0, boolean: 2, string: 3 };
 
+export const TYPE_COUNT = 44;
+export const DEVICE_TYPE = { discrete: 1, integrated: 2 };
+export const TOKEN_ATTRIBUTE = { unknown: 1, unused: 2, control: 8, userDefined: 16 };
 export const LOAD_MODE = { auto: -1, read: 0 };
 export const FLASH_ATTENTION = { auto: -1, off: 0, on: 1 };
 /** Of a sequence's state, only the part that cannot be cut short. */

@@ -1,4 +1,5 @@
 import { join } from "node:path";
+import { DEVICE_TYPE } from "./abi.ts";
 import { gpuBuildFolder, libraryFile } from "./binaries.ts";
 import { type Native, native } from "./native.ts";
 import { cString, readCString } from "../../base/c_struct.ts";
@@ -14,7 +15,6 @@ export interface Gpu {
 
 /** Keyed by the name that each has in ggml's registry. */
 const BACKENDS: Record<string, Gpu["backend"]> = { CUDA: "cuda", MTL: "metal", Vulkan: "vulkan" };
-const DEVICE_TYPE = { discrete: 1, integrated: 2 };
 const IS_WINDOWS = Deno.build.os === "windows";
 /** CUDA is tried before Vulkan, so no card is listed twice. Metal is part of the main build. */
 const GPU_BUILDS = [

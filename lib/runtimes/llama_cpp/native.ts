@@ -2,12 +2,15 @@ import {
   BASE_FUNCTIONS,
   CONTEXT_PARAMS,
   CORE_MASK_BYTES,
+  KV_OVERRIDE,
+  KV_OVERRIDE_TAGS,
   LLAMA_FUNCTIONS,
   LOAD_MODE,
   MODEL_PARAMS,
   QUANTIZE_PARAMS,
   REGISTRY_FUNCTIONS,
   THREADPOOL_PARAMS,
+  TYPE_COUNT,
 } from "./abi.ts";
 import { libraryFile, mainBuildFolder } from "./binaries.ts";
 import { watchMappings } from "../../host/huge_pages.ts";
@@ -60,7 +63,7 @@ function checkLayouts(lib: Native, folder: string): void {
     swa_full: 1,
     kv_unified: 0,
   }) && QUANTIZE_PARAMS.holds(lib.llama_model_quantize_default_params(), {
-    output_tensor_type: 43,
+    output_tensor_type: TYPE_COUNT,
     allow_requantize: 0,
     quantize_output_tensor: 1,
   });
@@ -135,12 +138,11 @@ function onFirstProgress(action: () => void): { pointer: Deno.PointerValue } & D
 
 /** A list of `llama_model_kv_override`, which an empty one ends. A number is an integer. */
 function overrideList(values: Record<string, boolean | number | string>): Uint8Array {
-  const [entryBytes, keyOffset, valueOffset] = [264, 4, 136];
-  const tags: Record<string, number> = { number: 0, boolean: 2, string: 3 };
+  const { bytes: entryBytes, key: keyOffset, value: valueOffset } = KV_OVERRIDE;
   const bytes = new Uint8Array((Object.keys(values).length + 1) * entryBytes);
   Object.entries(values).forEach(([key, value], index) => {
     const at = index * entryBytes;
-    bytes[at] = tags[typeof value];
+    bytes[at] = KV_OVERRIDE_TAGS[typeof value];
     bytes.set(cString(key), at + keyOffset);
     if (typeof value === "string") bytes.set(cString(value), at + valueOffset);
     else new DataView(bytes.buffer).setBigInt64(at + valueOffset, BigInt(value), true);
@@ -187,7 +189,7 @@ export function threadPool(lib: Native, threads: number): { pool: Deno.PointerVa
       lib.ggml_backend_reg_get_proc_address(cpu, cString(name)) as Deno.PointerObject<F>,
       signature,
     );
-  const params = new Uint8Array(CORE_MASK_BYTES + 16);
+  const params = new Uint8Array(CORE_MASK_BYTES + THREADPOOL_PARAMS.byteLength);
   lib.ggml_threadpool_params_init(params, threads);
   THREADPOOL_PARAMS.fill({ poll: POLL_LEVEL }, params.subarray(CORE_MASK_BYTES));
   const pool = find("ggml_threadpool_new", { parameters: ["buffer"], result: "pointer" })

@@ -2,6 +2,7 @@ import { samplingFromGguf } from "../../model/sampling_defaults.ts";
 import type { Tokenizer } from "../../model/tokenizer.ts";
 import type { GgufFile } from "../gguf/file.ts";
 import { readModelfile, withModelfile } from "../gguf/modelfile.ts";
+import { TOKEN_ATTRIBUTE } from "./abi.ts";
 import { loadModel, type ModelOptions, native, tokenize } from "./native.ts";
 import { openTriedGguf } from "./trial.ts";
 import { OWN_SPLITS, WHOLE_WORDS } from "./word_patterns.ts";
@@ -14,8 +15,6 @@ export const STRIPS_AFTER_KEY = "lathe.tokenizer.strips_after";
 /** The tokens that end a generation, beyond the three that GGUF has keys for. */
 export const STOPS_KEY = "lathe.tokenizer.stop_token_ids";
 
-/** From `enum llama_token_attr`. */
-const ATTRIBUTE = { unknown: 1, unused: 2, control: 8, userDefined: 16 };
 /** llama.cpp splits for these by hand. For others, std::regex overflows the stack on a long run. */
 const SPLIT_WITHOUT_REGEX = ["gpt-2", "smollm", "llama-bpe", "qwen2", "deepseek-r1-qwen"];
 const MAX_RUN = 1024;
@@ -67,7 +66,8 @@ export function tokenizerOf(file: GgufFile, model: Deno.PointerValue): Tokenizer
     { length: lib.llama_vocab_n_tokens(live) },
     (_, id) => lib.llama_vocab_get_attr(live, id),
   );
-  const isSpecial = (id: number) => (attributes[id] & (ATTRIBUTE.control | ATTRIBUTE.unknown)) > 0;
+  const isSpecial = (id: number) =>
+    (attributes[id] & (TOKEN_ATTRIBUTE.control | TOKEN_ATTRIBUTE.unknown)) > 0;
 
   // Where a BPE file names no such token, llama.cpp makes up the id 11.
   const isBpe = setting("model") === "gpt2";
@@ -103,13 +103,13 @@ export function tokenizerOf(file: GgufFile, model: Deno.PointerValue): Tokenizer
     /^qwen.* qwen/.test(`${file.architecture} ${setting("pre")}`);
   let piece = new Uint8Array(64);
   const tokenizer: Tokenizer = {
-    vocabSize: attributes.findLastIndex((bits) => !(bits & ATTRIBUTE.unused)) + 1,
+    vocabSize: attributes.findLastIndex((bits) => !(bits & TOKEN_ATTRIBUTE.unused)) + 1,
     encode(text, { parseSpecial = false } = {}) {
       if (composes) text = text.normalize("NFC");
       if (swallowed && parseSpecial) text = text.replace(swallowed, "$1");
       const ids = split(text, parseSpecial);
       if (!file.metadata.get(PREFIX_ONCE_KEY) || !text || /^[ ▁]/.test(text)) return ids;
-      const startsAdded = isSpecial(ids[0]) || attributes[ids[0]] & ATTRIBUTE.userDefined;
+      const startsAdded = isSpecial(ids[0]) || attributes[ids[0]] & TOKEN_ATTRIBUTE.userDefined;
       return startsAdded ? ids : split(` ${text}`, parseSpecial);
     },
     tokenBytes(id) {
@@ -152,7 +152,7 @@ function wordEncoder(
   const bySpelling = (ids: number[]) =>
     new Map(ids.map((id) => [decoder.decode(tokenBytes(id)), id]));
   const ids = [...attributes.keys()];
-  const isAdded = (id: number) => isSpecial(id) || attributes[id] & ATTRIBUTE.userDefined;
+  const isAdded = (id: number) => isSpecial(id) || attributes[id] & TOKEN_ATTRIBUTE.userDefined;
   const added = bySpelling(ids.filter(isAdded));
   const whole = bySpelling(ignoresMerges ? ids.filter((id) => !isAdded(id)) : []);
   const [atPlain, atAny] = [false, true].map((parseSpecial) => {
