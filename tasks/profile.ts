@@ -1,8 +1,11 @@
 import { warn } from "../lib/base/progress.ts";
 import { formatBytes } from "../lib/base/units.ts";
 import type { Gpu } from "../lib/runtimes/llama_cpp/gpus.ts";
+import { CompilerError } from "../lib/host/c_compiler.ts";
 import { describeLoad } from "../lib/host/load.ts";
 import { type HostProfile, profileHost, type Speeds } from "../lib/host/profile.ts";
+import type { KernelChoice } from "../lib/runtimes/native/choice.ts";
+import { kernelChoice } from "../lib/runtimes/native/library.ts";
 import { command, print, table } from "./cli.ts";
 
 export default command("profile", "Show what this machine is, and measure its speed", "profile")
@@ -15,10 +18,29 @@ export default command("profile", "Show what this machine is, and measure its sp
       listGpus()
     )
       .catch(() => []);
-    print(flags, { ...profile, usable_gpus }, asText);
+    const kernels = await kernelChoice().catch((error) => {
+      if (!(error instanceof CompilerError)) throw error;
+      return { missing: error.message };
+    });
+    print(flags, { ...profile, usable_gpus, kernels }, asText);
   });
 
-function asText(host: HostProfile & { usable_gpus: Gpu[] }): string {
+type Kernels = KernelChoice | { missing: string };
+
+function kernelRows(kernels: Kernels): string[][] {
+  if ("missing" in kernels) return [["Engine's kernels", `none, since ${kernels.missing}`]];
+  return [
+    ["Engine's kernels", kernels.path],
+    ...kernels.trials.map(({ path, failure, gops, run_tokens }) => [
+      `  ${path}`,
+      failure
+        ? `failed its check: ${failure}`
+        : `right, ${gops} GOP/s on one thread at ${run_tokens} tokens a tile`,
+    ]),
+  ];
+}
+
+function asText(host: HostProfile & { usable_gpus: Gpu[]; kernels: Kernels }): string {
   const sized = (name: string, bytes: number | null) =>
     bytes ? `${name} ${formatBytes(bytes)}` : name;
   const speed = (name: keyof Speeds, unit: string) =>
@@ -39,5 +61,6 @@ function asText(host: HostProfile & { usable_gpus: Gpu[] }): string {
     ["Read bandwidth", speed("bandwidth_gb_per_s", "GB/s")],
     ["f32 compute", speed("gflops", "GFLOP/s")],
     ["int8 compute", speed("int8_gops", "GOP/s")],
+    ...kernelRows(host.kernels),
   ], 2);
 }

@@ -9,7 +9,8 @@ Deno.test("`profile --json` measures the host, names no machine, and is remember
   await using _home = await tempHome();
   const { code, stdout } = await runLathe(["profile", "--json"]);
   assert.equal(code, 0);
-  const { usable_gpus, ...profile } = JSON.parse(stdout);
+  const { usable_gpus, kernels, ...profile } = JSON.parse(stdout);
+  assert.ok(kernels.trials.find(({ path }) => path === kernels.path).gops > 0);
   assert.equal(profile.threads, usableThreads());
   for (const key of ["memory_bytes", "bandwidth_gb_per_s", "gflops", "int8_gops"]) {
     assert.ok(profile[key] > 0, key);

@@ -4,18 +4,18 @@ import { struct } from "../../base/c_struct.ts";
 export const TILE_ROWS = 32;
 export const PAGE_TOKENS = 32;
 /** The most tokens that one call of a kernel takes. */
-export const PASS_TOKENS = 64;
+export const PASS_TOKENS = 256;
 export const MAX_HEAD_WIDTH = 512;
 export const MAX_ENCODER_HEAD_WIDTH = 128;
 /** The tokens of a `QueryRun`: a multiple of those that any path takes at a time. */
 export const ENCODER_QUERIES = 64;
-/** The type of the matrices of kernels/bounded.c, and the columns of one of their blocks. */
+/** The type of the matrices of kernels/bounded.c. */
 export const BOUNDED = -1;
-export const BOUNDED_COLUMNS = 64;
 /** Keeps every offset within a tile or a row of a pass inside 32 bits. */
 export const MAX_SIDE = 2 ** 22;
-/** The size of a `Block`, for each of the inputs that it holds. */
-export const ROUNDED_INPUT_BYTES = 48 / 32;
+/** The inputs of an `InputGroup`, and its size. */
+export const GROUP_COLUMNS = 256;
+export const INPUT_GROUP_BYTES = 384;
 
 export const WEIGHT_TYPES = [
   ...["F32", "F16", "BF16", "Q8_0", "Q5_0", "Q5_1", "Q4_0", "Q4_1"],
@@ -49,6 +49,7 @@ export const FUNCTIONS = {
   read_row: { parameters: ["buffer", "i32", "buffer"], result: "void" },
   bounded_tile_bytes: { parameters: ["i32"], result: "i32" },
   write_bounded_row: { parameters: ["buffer", "i32", "buffer"], result: "void" },
+  set_run_tokens: { parameters: ["i32"], result: "void" },
   multiply: ON_ROWS,
   normalize: ON_ROWS,
   attend: ON_ROWS,

@@ -12,9 +12,12 @@ import { normalization, product } from "./operations.ts";
 import { assertNear, dice, dot, normed, rowAt } from "./formulas_testing.ts";
 import { filledMatrix, randomFloats, randomWeights, rowsOf, TightWorkspace } from "./testing.ts";
 
-function roundedTo8Bits(input) {
+function roundedTo8Bits(input, span) {
   return [...input].map((value, i) => {
-    const largest = Math.max(...rowAt(input, 32, i >> 5).map(Math.abs));
+    const largest = rowAt(input, span, Math.floor(i / span)).reduce(
+      (a, b) => Math.max(a, b, -b),
+      0,
+    );
     return Math.round(value * Math.fround(127 / largest)) * largest / 127;
   });
 }
@@ -38,18 +41,19 @@ for (const path of await runnablePaths()) {
       using workspace = new TightWorkspace(library, upTo(3));
       const type = ggmlType(name);
       const columns = type.blockSize * upTo({ 1: 99, 32: 9, 256: 2 }[type.blockSize]);
-      const tokens = round % 7 ? upTo(8) : PASS_TOKENS;
+      const tokens = round % 13 ? upTo(round < 30 ? 5 : 40) : PASS_TOKENS;
       const gated = random() < 0.3;
       const sizes = gated ? Array(2).fill(upTo(70)) : Array.from(Array(upTo(3)), () => upTo(45));
       const parts = sizes.map((rows, index) => {
-        const own = index && random() < 0.3 ? ggmlType("F16") : type;
+        const other = type.blockSize > 1 ? pick(["F16", "Q8_0"]) : "F16";
+        const own = index && random() < 0.3 ? ggmlType(other) : type;
         const stored = randomWeights(own, rows * columns, random);
         const bias = random() < 0.5 ? randomFloats(rows, random) : undefined;
         const weights = rowsOf(filledMatrix(reference, own, stored, columns));
         const matrix = filledMatrix(workspace, own, stored, columns, bias);
         rowsOf(matrix).forEach((row, i) => assertNear(row, [...weights[i]], 1e-6, name));
         const times = (input) => {
-          const seen = own.blockSize > 1 ? roundedTo8Bits(input) : [...input];
+          const seen = own.blockSize > 1 ? roundedTo8Bits(input, type.blockSize) : [...input];
           return weights.map((row, i) => dot(seen, row) + (bias?.[i] ?? 0));
         };
         return { matrix, times };
@@ -88,6 +92,17 @@ for (const path of await runnablePaths()) {
         product(workspace, [matrix])(input, output, 1);
         assertNear(output, [dot(input, rowsOf(matrix)[0])], 1e-4, type.name);
       }
+    }
+  });
+
+  Deno.test(`${path}: a NaN among the inputs is not lost in rounding`, () => {
+    const { random } = dice(8);
+    using workspace = new TightWorkspace(library, 1);
+    for (const type of ["Q4_K", "Q8_0"].map(ggmlType)) {
+      const matrix = filledMatrix(workspace, type, randomWeights(type, 256, random), 256);
+      const output = new Float32Array(1);
+      product(workspace, [matrix])(randomFloats(256, random).with(70, NaN), output, 1);
+      assert.ok(Number.isNaN(output[0]), type.name);
     }
   });
 

@@ -1,69 +1,51 @@
-// Compiles kernels/ for this machine and loads the result.
+// Loads the kernels that this machine should use.
 import { dirname } from "node:path";
-import { fileURLToPath } from "node:url";
-import { readCString } from "../../base/c_struct.ts";
 import { InputError } from "../../base/errors.ts";
-import { shippedPath } from "../../base/paths.ts";
-import { compileLibrary, CompilerError } from "../../host/c_compiler.ts";
-import { FUNCTIONS } from "./abi.ts";
+import { warnOnce } from "../../base/progress.ts";
+import { CompilerError } from "../../host/c_compiler.ts";
+import { chooseKernels, type KernelChoice } from "./choice.ts";
+import { buildKernels, type Library, openLibrary, probeCpu, type VectorPath } from "./paths.ts";
 
-export const KERNELS_SOURCE = fileURLToPath(new URL("kernels/engine.c", import.meta.url));
-const KERNELS = {
-  source: KERNELS_SOURCE,
-  folders: [dirname(KERNELS_SOURCE), shippedPath("lib", "math")],
-};
-
-/** The compiler's flags for each vector path, fastest first. */
-export const VECTOR_PATHS = {
-  avx512: ["-mavx2", "-mfma", "-mf16c", "-mavx512f", "-mavx512bw", "-mavx512vnni"],
-  avx512bw: ["-mavx2", "-mfma", "-mf16c", "-mavx512f", "-mavx512bw"],
-  avx2: ["-mavx2", "-mfma", "-mf16c"],
-  neon: ["-march=armv8.2-a+dotprod"],
-  plain: ["-DLANES=1"],
-};
-export type VectorPath = keyof typeof VECTOR_PATHS;
-
-/** The paths that a CPU can run, by the best that it has. */
-const ALSO_RUNS: Record<VectorPath, VectorPath[]> = {
-  avx512: ["avx512", "avx512bw", "avx2", "plain"],
-  avx512bw: ["avx512bw", "avx2", "plain"],
-  avx2: ["avx2", "plain"],
-  neon: ["neon", "plain"],
-  plain: ["plain"],
-};
-
-export type Library = Deno.DynamicLibrary<typeof FUNCTIONS>["symbols"] & { path: VectorPath };
-
-const opened = new Map<string, Library>();
-
-/** Libraries stay open, since threads may run in them. */
-export function openLibrary(file: string): Library {
-  if (!opened.has(file)) {
-    const { symbols } = Deno.dlopen(file, FUNCTIONS);
-    opened.set(file, { ...symbols, path: readCString(symbols.vector_path()) as VectorPath });
-  }
-  return opened.get(file)!;
-}
+export type { Library };
 
 export async function runnablePaths(): Promise<VectorPath[]> {
-  return ALSO_RUNS[openLibrary(await compileLibrary(KERNELS)).path];
+  return (await probeCpu()).paths;
 }
 
-/** By default the best path that the CPU has, unless `LATHE_VECTORS` names another. */
-export async function loadLibrary(path = Deno.env.get("LATHE_VECTORS")): Promise<Library> {
-  const paths = await runnablePaths();
-  if (path && !paths.includes(path as VectorPath)) {
-    throw new InputError(`LATHE_VECTORS is "${path}", and this CPU runs ${paths.join(", ")}`);
+/** The fastest path that has proved right on this host, unless `LATHE_VECTORS` names another. */
+export async function kernelChoice(): Promise<KernelChoice> {
+  const { file, paths } = await probeCpu();
+  const named = Deno.env.get("LATHE_VECTORS") as VectorPath | undefined;
+  if (named && !paths.includes(named)) {
+    throw new InputError(`LATHE_VECTORS is "${named}", and this CPU runs ${paths.join(", ")}`);
   }
-  const flags = path && path !== paths[0] ? VECTOR_PATHS[path as VectorPath] : undefined;
-  return openLibrary(await compileLibrary({ ...KERNELS, flags }));
+  const choice = await chooseKernels(named ? [named] : paths, `${file}.${named || "all"}.json`);
+  for (const { path, failure } of choice.trials) {
+    if (!failure) continue;
+    const message = `${path} kernels are not used, since they failed their check here: ${failure}`;
+    if (named) throw new InputError(`The ${message}. Unset LATHE_VECTORS`);
+    warnOnce(`the ${message}. To check them again, delete ${dirname(file)}`);
+  }
+  return choice;
+}
+
+/** A `path` is loaded without a check, which is for tests. */
+export async function loadLibrary(path?: VectorPath): Promise<Library> {
+  if (path) return openLibrary(await buildKernels(path));
+  const choice = await kernelChoice();
+  const library = await loadLibrary(choice.path);
+  if (choice.run_tokens) library.set_run_tokens(choice.run_tokens);
+  return library;
 }
 
 /** Nothing if this machine can build the kernels, and run them at a useful speed. */
 export async function whyNoKernels(): Promise<string | undefined> {
   try {
-    const isSlow = (await loadLibrary()).path === "plain" && !Deno.env.get("LATHE_VECTORS");
-    return isSlow ? "this CPU has neither AVX2 nor Arm's dot-product instructions" : undefined;
+    const { path, trials } = await kernelChoice();
+    if (path !== "plain" || Deno.env.get("LATHE_VECTORS")) return undefined;
+    return trials.length
+      ? "none of its kernels passed their check on this CPU"
+      : "this CPU has neither AVX2 nor Arm's dot-product instructions";
   } catch (error) {
     if (error instanceof CompilerError) return error.message;
     throw error;

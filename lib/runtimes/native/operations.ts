@@ -1,14 +1,13 @@
 // The kernels as functions over rows of floats, one row for each token.
 import { Buffer } from "node:buffer";
-import { alignUp } from "../gguf/header.ts";
 import {
   ACTIVATIONS,
-  BOUNDED_COLUMNS,
+  GROUP_COLUMNS,
+  INPUT_GROUP_BYTES,
   MAX_SIDE,
   NORM,
   PASS_TOKENS,
   PRODUCT,
-  ROUNDED_INPUT_BYTES,
 } from "./abi.ts";
 import { check, type Factor, isCount, type Matrix } from "./matrix.ts";
 import type { Workspace } from "./workspace.ts";
@@ -53,7 +52,7 @@ export function product(
 
 /** The room that a product needs for its rounded inputs. */
 export function roundedInputBytes(columns: number): number {
-  return PASS_TOKENS * alignUp(columns, BOUNDED_COLUMNS) * ROUNDED_INPUT_BYTES;
+  return PASS_TOKENS * Math.ceil(columns / GROUP_COLUMNS) * INPUT_GROUP_BYTES;
 }
 
 export function productStruct(

@@ -116,11 +116,11 @@ INLINE void multiply_bounded_block(const BoundedWeights *block, const BoundedInp
   }
 }
 
-// Adds to `sums`. `inputs` is `[block][token]`.
+// Adds to `sums`. `inputs` is `[block][token]`, with `stride` tokens to a block.
 static void multiply_bounded(const uint8_t *tile, int columns, const BoundedInputs *inputs,
-                             int tokens, TileSums *restrict sums) {
+                             int stride, int tokens, TileSums *restrict sums) {
   const BoundedWeights *block = (const BoundedWeights *)tile;
-  for (int b = 0; b < bounded_blocks(columns); b++, block++, inputs += tokens) {
+  for (int b = 0; b < bounded_blocks(columns); b++, block++, inputs += stride) {
     prefetch((const uint8_t *)(block + 1), sizeof *block);
     int t = 0;
     for (; t + SUMMED_TOKENS <= tokens; t += SUMMED_TOKENS) {

@@ -2,7 +2,7 @@
 // can take some sequences through all of them without waiting for any other thread.
 
 // A multiple of the tokens that the products take at a time.
-#define RUN_TOKENS (MAX_TOKENS / SUMMED_TOKENS * SUMMED_TOKENS)
+#define RUN_TOKENS (10 * SUMMED_TOKENS)
 
 typedef struct {
   const Product *project, *merge, *up, *down;
@@ -24,7 +24,7 @@ typedef struct {
   float *states, *qkv, *mixed;
   // Room for RUN_TOKENS tokens.
   float *mlp;
-  Block *blocks;
+  void *blocks;
   const QueryRun *runs;
 } Share;
 

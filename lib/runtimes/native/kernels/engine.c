@@ -7,8 +7,12 @@
 #include "../../../math/pool.c"
 #include "pack.c"
 #include "tile.c"
+#include "inputs.c"
+#include "amx.c"
+#include "quantized.c"
 #include "bounded.c"
 #include "product.c"
+#ifndef SAMPLE_BUILD
 #include "norm.c"
 #include "vector_pairs.h"
 #include "cache.c"
@@ -16,5 +20,6 @@
 #include "attention.c"
 #include "encoder_attention.c"
 #include "encoder.c"
+#endif
 
 EXPORT const char *vector_path(void) { return VECTOR_PATH; }

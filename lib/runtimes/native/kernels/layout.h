@@ -15,6 +15,8 @@
 #define BLOCK_COLUMNS 32
 // A word holds a byte for each of four neighbouring columns.
 #define BLOCK_WORDS (BLOCK_COLUMNS / 4)
+#define GROUP_BLOCKS 8
+#define GROUP_COLUMNS (GROUP_BLOCKS * BLOCK_COLUMNS)
 #define PLANE_BYTES (4 * TILE_ROWS)
 #define MAX_SUB_SCALES 16
 
@@ -41,6 +43,15 @@ enum { BOUNDED = -1 };
 
 #define AS_ENUM(name, id, ...) name = id,
 enum { QUANTIZED_TYPES(AS_ENUM) };
+
+// A sample build is enough to time a vector path, and takes a fraction of the time to compile.
+#ifdef SAMPLE_BUILD
+#define IS_SAMPLE true
+#define BUILT_TYPES(TYPE) TYPE(Q4_K)
+#else
+#define IS_SAMPLE false
+#define BUILT_TYPES QUANTIZED_TYPES
+#endif
 
 typedef struct {
   int low_bits, high_bits, zero;
@@ -70,9 +81,13 @@ static const uint8_t IQ4_LEVELS[16] = {LEVEL(-127), LEVEL(-104), LEVEL(-83), LEV
 
 INLINE int float_bytes(int type) { return type == F32 ? 4 : type == I8 ? 1 : 2; }
 
-INLINE int group_blocks(Format format) { return format.sub.count ? 8 : 1; }
+INLINE int group_blocks(Format format) { return format.sub.count ? GROUP_BLOCKS : 1; }
 
 INLINE int block_bytes(Format format) { return (format.low_bits + format.high_bits) * PLANE_BYTES; }
+
+INLINE int code_bits(Format format) {
+  return format.indexed ? 8 : format.low_bits + format.high_bits;
+}
 
 INLINE int halves_bytes(Format format) { return (1 + format.has_min) * 2 * TILE_ROWS; }
 
@@ -115,30 +130,28 @@ INLINE void read_codes(Format format, const uint8_t *block, int vector, Words co
   }
 }
 
-INLINE Floats read_sub_scale(Format format, const uint8_t *words, int index) {
+INLINE Ints read_sub_scale(Format format, const uint8_t *words, int index) {
   int bits = format.sub.bits, word = index * bits / 32, shift = index * bits % 32;
   Words field = (Words)load(words + word * PLANE_BYTES) >> shift;
   if (shift + bits > 32) field |= (Words)load(words + (word + 1) * PLANE_BYTES) << (32 - shift);
-  return to_floats((Ints)(field & ((1u << bits) - 1)) - format.sub.zero);
+  return (Ints)(field & ((1u << bits) - 1)) - format.sub.zero;
 }
 
-// A weight is `scale * code + offset`.
+// Of one vector of rows. A weight is `scale * sub_scale * code + min * sub_min`: where a type has a
+// zero instead of a min, its sub-mins are its sub-scales.
 typedef struct {
-  Floats scale, offset;
-} Scale;
+  Floats scale, min;
+  Ints sub_scales[MAX_SUB_SCALES], sub_mins[MAX_SUB_SCALES];
+} Scales;
 
-// The scales of one vector of rows, for each run of a group's columns that has its own.
-INLINE void read_scales(Format format, const uint8_t *group, int vector, Scale *scales) {
+INLINE void read_scales(Format format, const uint8_t *group, int vector, Scales *to) {
   const uint8_t *halves = group + vector * LANES * 2;
   const uint8_t *words = group + halves_bytes(format) + vector * sizeof(Words);
-  UNROLLED(i, MAX(1, format.sub.count)) {
-    Floats scale = load_f16(halves);
-    Floats min = format.has_min ? load_f16(halves + 2 * TILE_ROWS) : splat(0);
-    if (format.sub.count) {
-      scale *= read_sub_scale(format, words, i);
-      if (format.has_min) min *= read_sub_scale(format, words, format.sub.count + i);
-    }
-    scales[i] = (Scale){scale, format.has_min ? min : scale * (float)-format.zero};
+  to->scale = load_f16(halves);
+  to->min = format.has_min ? load_f16(halves + 2 * TILE_ROWS) : to->scale * (float)-format.zero;
+  UNROLLED(i, format.sub.count) {
+    to->sub_scales[i] = read_sub_scale(format, words, i);
+    to->sub_mins[i] = read_sub_scale(format, words, format.has_min * format.sub.count + i);
   }
 }
 

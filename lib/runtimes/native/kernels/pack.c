@@ -166,7 +166,7 @@ static void pack_tile(const void *task, int index) {
   switch (((const Packing *)task)->matrix->type) {
 #define AS_PACK(name, ...)                                                                         \
   case name: return pack_tile_of(name, task, index);
-    QUANTIZED_TYPES(AS_PACK)
+    BUILT_TYPES(AS_PACK)
   case F32: return pack_tile_of(F32, task, index);
   case F16: return pack_tile_of(F16, task, index);
   case BF16: return pack_tile_of(BF16, task, index);
@@ -201,17 +201,23 @@ EXPORT void read_row(const Matrix *matrix, int row, float *to) {
     }
     return;
   }
-  int blocks = group_blocks(format), scale_count = MAX(1, format.sub.count);
+  int blocks = group_blocks(format);
   for (float *end = to + matrix->columns; to < end; from += group_bytes(format)) {
-    Scale scales[MAX_SUB_SCALES];
-    read_scales(format, from, vector, scales);
+    Scales scales;
+    read_scales(format, from, vector, &scales);
     for (int b = 0; b < blocks; b++) {
       Words codes[BLOCK_WORDS];
       read_codes(format, from + scales_bytes(format) + b * block_bytes(format), vector, codes);
-      for (int i = 0; i < BLOCK_COLUMNS; i++) {
-        uint8_t byte = codes[i / 4][lane] >> i % 4 * 8;
-        Scale *scale = &scales[(2 * b + i / 16) * scale_count / (2 * blocks)];
-        *to++ = scale->scale[lane] * (BYTE_BIAS ? byte : (int8_t)byte) + scale->offset[lane];
+      for (int half = 0; half < 2; half++) {
+        float scale = scales.scale[lane], min = scales.min[lane];
+        if (format.sub.count) {
+          int part = (2 * b + half) * format.sub.count / MAX_SUB_SCALES;
+          scale *= scales.sub_scales[part][lane], min *= scales.sub_mins[part][lane];
+        }
+        for (int i = 16 * half; i < 16 * (half + 1); i++) {
+          uint8_t byte = codes[i / 4][lane] >> i % 4 * 8;
+          *to++ = scale * (BYTE_BIAS ? byte : (int8_t)byte) + min;
+        }
       }
     }
   }

@@ -1,9 +1,18 @@
 // Matrices times the rows of a batch, with the bias, activation, gate and residual folded in.
 
-// The most tokens in a call. A tile's sums for all of them stay in the first-level cache.
-#define MAX_TOKENS 64
+// The most tokens in a call.
+#define MAX_TOKENS 256
+// All runs of tokens go by this many tiles before the next, so that both stay in the CPU's caches.
+#define PANEL_TILES 8
+// With fewer tokens than this to a job, unpacking the weights would take much of its time.
+#define LEAST_RUN_TOKENS 16
 // Less work than this is done sooner by one thread than shared out.
 #define LEAST_SHARED_VALUES 8192
+
+// The tokens that go by a tile at a time. It changes no result, and the best depends on the CPU.
+static int run_tokens = 64;
+
+EXPORT void set_run_tokens(int tokens) { run_tokens = MAX(1, MIN(tokens, MAX_RUN_TOKENS)); }
 
 enum { NO_ACTIVATION, SILU, GELU, GELU_ERF };
 
@@ -17,7 +26,7 @@ typedef struct {
   // Whether to add to what the output holds.
   bool adds;
   // Room for the rounded input of MAX_TOKENS tokens.
-  Block *blocks;
+  void *blocks;
   // For bounded matrices: each column of the input is multiplied by its own.
   const float *input_factors;
 } Product;
@@ -26,26 +35,29 @@ typedef struct {
   Product product;
   const float *input;
   float *output;
-  int tokens, output_stride, quantize_jobs;
+  int tokens, output_stride, quantize_jobs, tiles, runs, run_tokens;
+  // Whether each group of inputs has a single scale.
+  bool one_scale;
 } ProductCall;
 
-static void quantize_columns(const void *task, int index) {
+static void round_groups(const void *task, int index) {
   const ProductCall *call = task;
-  int64_t columns = call->product.matrices->columns, blocks = columns / BLOCK_COLUMNS;
-  int first = blocks * index / call->quantize_jobs,
-      end = blocks * (index + 1) / call->quantize_jobs;
-  for (int t = 0; t < call->tokens; t++) {
-    for (int b = first; b < end; b++) {
-      quantize_block(call->input + t * columns + b * BLOCK_COLUMNS,
-                     &call->product.blocks[b * call->tokens + t]);
-    }
+  InputGroup *groups = call->product.blocks;
+  int64_t columns = call->product.matrices->columns;
+  int64_t per_token = (columns + GROUP_COLUMNS - 1) / GROUP_COLUMNS, all = per_token * call->tokens;
+  int end = all * (index + 1) / call->quantize_jobs;
+  for (int i = all * index / call->quantize_jobs; i < end; i++) {
+    int t = i / per_token, g = i % per_token, first = g * GROUP_COLUMNS;
+    round_group(call->input + t * columns + first,
+                MIN(GROUP_COLUMNS, columns - first) / BLOCK_COLUMNS, call->one_scale,
+                &groups[g * call->tokens + t]);
   }
 }
 
 static void round_tokens(const void *task, int index) {
   const ProductCall *call = task;
   int64_t columns = call->product.matrices->columns;
-  BoundedInputs *blocks = (BoundedInputs *)call->product.blocks;
+  BoundedInputs *blocks = call->product.blocks;
   int end = call->tokens * (index + 1) / call->quantize_jobs;
   for (int t = call->tokens * index / call->quantize_jobs; t < end; t++) {
     for (int b = 0, first = 0; first < columns; b++, first += BOUNDED_COLUMNS) {
@@ -55,26 +67,28 @@ static void round_tokens(const void *task, int index) {
   }
 }
 
-static void multiply_tile(const ProductCall *call, const Matrix *matrix, int index,
-                          TileSums *sums) {
+// Tile `index` times the `tokens` tokens from `first` on.
+static void multiply_tile(const ProductCall *call, const Matrix *matrix, int index, int first,
+                          int tokens, TileSums *sums) {
   const uint8_t *tile = matrix->tiles + index * matrix->tile_bytes;
   UNROLLED(v, TILE_VECTORS) {
     int row = index * TILE_ROWS + v * LANES;
     bool biased = matrix->bias && row < matrix->rows;
     Floats bias = biased ? load_up_to(matrix->bias + row, matrix->rows - row) : splat(0);
-    for (int t = 0; t < call->tokens; t++) sums[t][v] = bias;
+    for (int t = 0; t < tokens; t++) sums[t][v] = bias;
   }
-  if (format_of(matrix->type).low_bits) {
-    multiply_quantized(matrix->type, tile, matrix->columns, call->product.blocks, call->tokens,
-                       sums);
+  int64_t columns = matrix->columns;
+  if (IS_SAMPLE || format_of(matrix->type).low_bits) {
+    const InputGroup *inputs = call->product.blocks;
+    multiply_quantized(matrix->type, tile, columns, inputs + first, call->tokens, tokens, sums);
   } else if (matrix->type == BOUNDED) {
-    multiply_bounded(tile, matrix->columns, (BoundedInputs *)call->product.blocks, call->tokens,
-                     sums);
+    const BoundedInputs *inputs = call->product.blocks;
+    multiply_bounded(tile, columns, inputs + first, call->tokens, tokens, sums);
   } else {
-    FloatProduct product = {tile,        matrix->columns, tile + PREFETCH_BYTES,
-                            call->input, matrix->columns, (float *)sums,
-                            TILE_ROWS};
-    multiply_floats(matrix->type, &product, call->tokens);
+    const float *inputs = call->input + first * columns;
+    FloatProduct product = {tile,          columns,  tile + PREFETCH_BYTES, inputs, columns,
+                            (float *)sums, TILE_ROWS};
+    multiply_floats(matrix->type, &product, tokens);
   }
 }
 
@@ -95,26 +109,34 @@ INLINE Floats activate(int activation, Floats x) {
   return x / (1 + exponential(-inner));
 }
 
-static void compute_tile(const void *task, int index) {
+// A job is one tile times one run of tokens. Their order is by panel, then by run, then by tile.
+static void compute_tile(const void *task, int job) {
   const ProductCall *call = task;
+  int index = job, first = 0;
+  if (call->runs > 1) {
+    int panel = job / (PANEL_TILES * call->runs) * PANEL_TILES, rest = job - panel * call->runs;
+    int panel_tiles = MIN(PANEL_TILES, call->tiles - panel);
+    index = panel + rest % panel_tiles, first = rest / panel_tiles * call->run_tokens;
+  }
+  int tokens = MIN(call->run_tokens, call->tokens - first);
   const Product *product = &call->product;
   const Matrix *matrix = product->matrices;
-  float *output = call->output;
+  float *output = call->output + (int64_t)first * call->output_stride;
   for (; index >= tile_count(matrix->rows); matrix++) {
     index -= tile_count(matrix->rows);
     output += matrix->rows;
   }
   output += index * TILE_ROWS;
   // A prompt's output lines are many, and often in another core's cache, so they are fetched first.
-  for (int64_t t = 0; call->tokens > 8 && t < call->tokens; t++) {
+  for (int64_t t = 0; tokens > 8 && t < tokens; t++) {
     UNROLLED(line, 2) __builtin_prefetch(output + t * call->output_stride + line * 16, 1);
   }
-  TileSums sums[MAX_TOKENS], gates[MAX_TOKENS];
-  if (product->gate) multiply_tile(call, product->gate, index, gates);
-  multiply_tile(call, matrix, index, sums);
+  TileSums sums[MAX_RUN_TOKENS], gates[MAX_RUN_TOKENS];
+  if (product->gate) multiply_tile(call, product->gate, index, first, tokens, gates);
+  multiply_tile(call, matrix, index, first, tokens, sums);
 
   int rows = MIN(TILE_ROWS, matrix->rows - index * TILE_ROWS);
-  for (int t = 0; t < call->tokens; t++) {
+  for (int t = 0; t < tokens; t++) {
     for (int v = 0, row = 0; row < rows; v++, row += LANES) {
       float *to = output + (int64_t)t * call->output_stride + row;
       Floats value = sums[t][v];
@@ -128,21 +150,33 @@ static void compute_tile(const void *task, int index) {
   }
 }
 
+// Cuts the tokens into even runs, and into more of them where threads would lack jobs.
+static void plan_runs(ProductCall *call, int threads) {
+  int tokens = call->tokens, wanted = (4 * threads + call->tiles - 1) / call->tiles;
+  int runs = MAX((tokens + run_tokens - 1) / run_tokens, MIN(wanted, tokens / LEAST_RUN_TOKENS));
+  call->run_tokens = (tokens + runs * DOT_TOKENS - 1) / (runs * DOT_TOKENS) * DOT_TOKENS;
+  call->runs = (tokens + call->run_tokens - 1) / call->run_tokens;
+}
+
 EXPORT void multiply(Pool *pool, const Product *product, const float *input, float *output,
                      int tokens) {
-  ProductCall call = {*product, input, output, tokens, 0, 0};
-  int tiles = 0, columns = product->matrices->columns;
-  bool quantized = product->gate && format_of(product->gate->type).low_bits;
+  ProductCall call = {.product = *product, .input = input, .output = output, .tokens = tokens};
+  Format gate = format_of(product->gate ? product->gate->type : F32);
+  bool quantized = gate.low_bits;
+  call.one_scale = gate.sub.count;
   for (const Matrix *m = product->matrices; m < product->matrices + product->count; m++) {
-    tiles += tile_count(m->rows);
+    call.tiles += tile_count(m->rows);
     call.output_stride += m->rows;
     quantized |= format_of(m->type).low_bits > 0;
+    call.one_scale |= format_of(m->type).sub.count > 0;
   }
   // If one matrix is bounded, all are.
   bool bounded = product->matrices->type == BOUNDED;
   if (quantized || bounded) {
-    call.quantize_jobs = (int64_t)tokens * columns < LEAST_SHARED_VALUES ? 1 : pool->threads;
-    in_parallel(pool, call.quantize_jobs, bounded ? round_tokens : quantize_columns, &call);
+    bool is_small = tokens * product->matrices->columns < LEAST_SHARED_VALUES;
+    call.quantize_jobs = is_small ? 1 : pool->threads;
+    in_parallel(pool, call.quantize_jobs, bounded ? round_tokens : round_groups, &call);
   }
-  in_parallel(pool, tiles, compute_tile, &call);
+  plan_runs(&call, pool->threads);
+  in_parallel(pool, call.tiles * call.runs, compute_tile, &call);
 }

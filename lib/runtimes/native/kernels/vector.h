@@ -7,8 +7,8 @@
 #include <stdint.h>
 #include <string.h>
 
-#ifdef __SANITIZE_ADDRESS__
-// Checks in a copy of each kernel for each type would take minutes to compile.
+#if defined(__SANITIZE_ADDRESS__) || defined(SMALL_BUILD)
+// One slow copy of each kernel, and not one for each type: those take minutes with a sanitizer.
 #define INLINE static __attribute__((noinline, unused))
 #define UNROLLED(index, count) for (int index = 0; index < (count); index++)
 #else
@@ -50,6 +50,29 @@ INLINE uint32_t read_word(const void *from) {
 #include "vector_neon.h"
 #else
 #include "vector_plain.h"
+#endif
+
+#ifdef HALF_SUMS
+// How many words of codes a partial sum takes before it could overflow.
+INLINE int partial_words(int bits) { return bits < 7 ? 128 >> bits : 1; }
+
+// Prepares a factor of 16 bits for `widen_times`.
+INLINE Ints as_factor(Ints values) {
+  return (Ints)(((Words)values & 0xffff) | (Words)values << 16);
+}
+
+// Makes one sum of each lane of a partial sum, and multiplies it.
+INLINE Ints widen_times(Ints partial, Ints factor) { return multiply_pairs(partial, factor); }
+
+INLINE Ints widen(Ints partial) { return multiply_pairs(partial, (Ints){0} + 0x00010001); }
+#else
+INLINE int partial_words(int bits) { return (void)bits, 8; }
+
+INLINE Ints as_factor(Ints values) { return values; }
+
+INLINE Ints widen_times(Ints partial, Ints factor) { return partial * factor; }
+
+INLINE Ints widen(Ints partial) { return partial; }
 #endif
 
 INLINE Floats splat(float value) { return value - (Floats){0}; }

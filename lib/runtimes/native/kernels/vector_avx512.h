@@ -39,52 +39,67 @@ INLINE Words look_up(const uint8_t table[16], Words indices) {
 #ifdef __AVX512VNNI__
 #define VECTOR_PATH "avx512"
 #define BYTE_BIAS 128
+#define DOT_TOKENS 2
 
-INLINE Ints dot(const Words *codes, const int8_t *inputs, int count, int bits) {
+// With the intrinsics, GCC copies each sum between registers.
+INLINE Ints add_dot(Ints partial, Words codes, const int8_t *inputs, int index, int bits) {
   (void)bits;
-  __m512i sum = {0};
-  UNROLLED(i, count) {
-    sum = _mm512_dpbusd_epi32(sum, (__m512i)codes[i], _mm512_set1_epi32(read_word(inputs + 4 * i)));
-  }
-  return (Ints)sum;
+  __m512i four = _mm512_set1_epi32(read_word(inputs + 4 * index));
+  __asm__("vpdpbusd %2, %1, %0" : "+v"(partial) : "v"(codes), "v"(four));
+  return partial;
+}
+
+INLINE Ints dot(Words codes, const int8_t *inputs, int index, int bits) {
+  return add_dot((Ints){0}, codes, inputs, index, bits);
+}
+
+INLINE Ints add_pair_products(Ints sums, Ints pairs, uint32_t two) {
+  __asm__("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(pairs), "v"(_mm512_set1_epi32(two)));
+  return sums;
 }
 
 INLINE Ints add_products(Ints sums, Words weights, uint32_t inputs) {
   __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(_mm512_set1_epi32(inputs)), "v"(weights));
   return sums;
 }
-
-INLINE Ints widen(Ints sums) { return sums; }
 #else
 #define VECTOR_PATH "avx512bw"
+#define DOT_TOKENS 1
 #define BYTE_BIAS 0
+#define HALF_SUMS
 
-// As in vector_avx2.h, but a mask moves the sign.
-INLINE Ints dot(const Words *codes, const int8_t *inputs, int count, int bits) {
-  int run = MIN(count, bits < 7 ? 128 >> bits : 1);
-  Ints sum = {0};
-  __m512i pairs = {0};
-  UNROLLED(i, count) {
-    __m512i weights = (__m512i)codes[i], four = _mm512_set1_epi32(read_word(inputs + 4 * i));
-    if (bits == 8) {
-      four = _mm512_mask_sub_epi8(four, _mm512_movepi8_mask(weights), (__m512i){0}, four);
-      weights = _mm512_abs_epi8(weights);
-    }
-    __m512i products = _mm512_maddubs_epi16(weights, four);
-    pairs = i % run ? _mm512_add_epi16(pairs, products) : products;
-    __asm__("" : "+v"(pairs));
-    if (i % run == run - 1) sum += (Ints)_mm512_madd_epi16(pairs, _mm512_set1_epi16(1));
-  }
-  return sum;
-}
-
-INLINE Ints add_products(Ints sums, Words weights, uint32_t inputs) {
-  __m512i products = _mm512_maddubs_epi16(_mm512_set1_epi32(inputs), (__m512i)weights);
-  __asm__("vpaddw %1, %0, %0" : "+v"(sums) : "v"(products));
+INLINE Ints add_halves(Ints sums, __m512i more) {
+  // With the intrinsic, GCC keeps each sum as two types, and runs out of registers.
+  __asm__("vpaddw %1, %0, %0" : "+v"(sums) : "v"(more));
   return sums;
 }
 
-INLINE Ints widen(Ints sums) {
-  return (Ints)_mm512_madd_epi16((__m512i)sums, _mm512_set1_epi16(1));
+INLINE Ints dot(Words codes, const int8_t *inputs, int index, int bits) {
+  __m512i weights = (__m512i)codes, four = _mm512_set1_epi32(read_word(inputs + 4 * index));
+  // The instruction takes unsigned weights, so a signed one hands its sign to the input.
+  if (bits == 8) {
+    four = _mm512_mask_sub_epi8(four, _mm512_movepi8_mask(weights), (__m512i){0}, four);
+    weights = _mm512_abs_epi8(weights);
+  }
+  Ints products = (Ints)_mm512_maddubs_epi16(weights, four);
+  // Or the compiler regroups the sum, and runs out of registers.
+  __asm__ volatile("" : "+v"(products));
+  return products;
+}
+
+INLINE Ints add_dot(Ints partial, Words codes, const int8_t *inputs, int index, int bits) {
+  return add_halves(partial, (__m512i)dot(codes, inputs, index, bits));
+}
+
+INLINE Ints multiply_pairs(Ints a, Ints b) {
+  return (Ints)_mm512_madd_epi16((__m512i)a, (__m512i)b);
+}
+
+INLINE Ints add_pair_products(Ints sums, Ints pairs, uint32_t two) {
+  return sums + multiply_pairs(pairs, (Ints)_mm512_set1_epi32(two));
+}
+
+INLINE Ints add_products(Ints sums, Words weights, uint32_t inputs) {
+  return add_halves(sums, _mm512_maddubs_epi16(_mm512_set1_epi32(inputs), (__m512i)weights));
 }
 #endif

@@ -1,8 +1,9 @@
-// Arm's NEON with the dot-product instructions. vector_plain.h says what each name means.
+// Arm's NEON with the dot-product instructions, with or without i8mm. vector_plain.h says what
+// each name means.
 #include <arm_neon.h>
 
-#define VECTOR_PATH "neon"
 #define HELD_VECTORS 2
+#define DOT_TOKENS 2
 #define HELD_TOKENS 3
 #define BYTE_BIAS 0
 
@@ -38,17 +39,48 @@ INLINE Words look_up(const uint8_t table[16], Words indices) {
   return (Words)vqtbl1q_u8(vld1q_u8(table), (uint8x16_t)indices);
 }
 
-INLINE Ints dot(const Words *codes, const int8_t *inputs, int count, int bits) {
+INLINE Ints add_dot(Ints partial, Words codes, const int8_t *inputs, int index, int bits) {
   (void)bits;
-  int32x4_t sum = {0};
-  UNROLLED(i, count / 4) {
-    int8x16_t sixteen = vld1q_s8(inputs + 16 * i);
-    sum = vdotq_laneq_s32(sum, (int8x16_t)codes[4 * i], sixteen, 0);
-    sum = vdotq_laneq_s32(sum, (int8x16_t)codes[4 * i + 1], sixteen, 1);
-    sum = vdotq_laneq_s32(sum, (int8x16_t)codes[4 * i + 2], sixteen, 2);
-    sum = vdotq_laneq_s32(sum, (int8x16_t)codes[4 * i + 3], sixteen, 3);
+  int8x16_t sixteen = vld1q_s8(inputs + index / 4 * 16);
+  switch (index % 4) {
+  case 0: return vdotq_laneq_s32(partial, (int8x16_t)codes, sixteen, 0);
+  case 1: return vdotq_laneq_s32(partial, (int8x16_t)codes, sixteen, 1);
+  case 2: return vdotq_laneq_s32(partial, (int8x16_t)codes, sixteen, 2);
+  default: return vdotq_laneq_s32(partial, (int8x16_t)codes, sixteen, 3);
   }
-  return sum;
+}
+
+INLINE Ints dot(Words codes, const int8_t *inputs, int index, int bits) {
+  return add_dot((Ints){0}, codes, inputs, index, bits);
+}
+
+#ifdef __ARM_FEATURE_MATMUL_INT8
+#define VECTOR_PATH "i8mm"
+// Then DOT_TOKENS must be 2.
+#define PAIRS_TOKENS
+
+// The partial sums of two tokens over some words. One instruction takes eight columns of two rows
+// and two tokens. The codes' shuffles are the same for all tokens, so the compiler does them once.
+INLINE void dot_two_tokens(const Words *codes, int words, const int8_t *first, const int8_t *second,
+                           Ints *of_first, Ints *of_second) {
+  int32x4_t upper = {0}, lower = {0};
+  UNROLLED(i, words / 2) {
+    int64x2_t a = (int64x2_t)vld1q_s8(first + i / 2 * 16);
+    int64x2_t b = (int64x2_t)vld1q_s8(second + i / 2 * 16);
+    int8x16_t both = (int8x16_t)(i % 2 ? vzip2q_s64(a, b) : vzip1q_s64(a, b));
+    upper = vmmlaq_s32(upper, both, (int8x16_t)vzip1q_u32(codes[2 * i], codes[2 * i + 1]));
+    lower = vmmlaq_s32(lower, both, (int8x16_t)vzip2q_u32(codes[2 * i], codes[2 * i + 1]));
+  }
+  *of_first = (Ints)vzip1q_s64((int64x2_t)upper, (int64x2_t)lower);
+  *of_second = (Ints)vzip2q_s64((int64x2_t)upper, (int64x2_t)lower);
+}
+#else
+#define VECTOR_PATH "neon"
+#endif
+
+INLINE Ints add_pair_products(Ints sums, Ints pairs, uint32_t two) {
+  sums = vmlal_n_s16(sums, vmovn_s32(pairs), (int16_t)two);
+  return vmlal_n_s16(sums, vshrn_n_s32(pairs, 16), (int16_t)(two >> 16));
 }
 
 #define INPUT_BIAS 0
@@ -56,5 +88,3 @@ INLINE Ints dot(const Words *codes, const int8_t *inputs, int count, int bits) {
 INLINE Ints add_products(Ints sums, Words weights, uint32_t inputs) {
   return vdotq_s32(sums, (int8x16_t)weights, (int8x16_t)vdupq_n_u32(inputs));
 }
-
-INLINE Ints widen(Ints sums) { return sums; }

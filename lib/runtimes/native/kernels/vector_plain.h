@@ -2,6 +2,8 @@
 #define VECTOR_PATH "plain"
 // How many vectors of rows keep a block's codes in registers together.
 #define HELD_VECTORS 1
+// How many tokens go by those codes together.
+#define DOT_TOKENS 1
 // How many tokens keep a tile's float sums in registers together.
 #define HELD_TOKENS 3
 // Added to 8-bit weights, where the dot product takes them unsigned.
@@ -55,12 +57,22 @@ INLINE Words look_up(const uint8_t table[16], Words indices) {
   return (Words){word};
 }
 
-// In each lane: the bytes of `count` words of codes, each of `bits` bits, times those of `inputs`.
-INLINE Ints dot(const Words *codes, const int8_t *inputs, int count, int bits) {
+// In each lane: the four bytes of `codes`, each of `bits` bits, times word `index` of `inputs`. The
+// result is a partial sum, which may be two 16-bit sums to a lane.
+INLINE Ints dot(Words codes, const int8_t *inputs, int index, int bits) {
   (void)bits;
   int32_t sum = 0;
-  for (int i = 0; i < 4 * count; i++) sum += (int8_t)(codes[i / 4][0] >> i % 4 * 8) * inputs[i];
+  for (int i = 0; i < 4; i++) sum += (int8_t)(codes[0] >> i * 8) * inputs[4 * index + i];
   return (Ints){sum};
+}
+
+INLINE Ints add_dot(Ints partial, Words codes, const int8_t *inputs, int index, int bits) {
+  return partial + dot(codes, inputs, index, bits);
+}
+
+// Adds to each lane its two signed 16-bit halves of `pairs` times those of `two`.
+INLINE Ints add_pair_products(Ints sums, Ints pairs, uint32_t two) {
+  return sums + (int16_t)pairs[0] * (int16_t)two + (pairs[0] >> 16) * (int16_t)(two >> 16);
 }
 
 // Added to the inputs of `add_products`, where it takes them unsigned.
@@ -74,6 +86,3 @@ INLINE Ints add_products(Ints sums, Words weights, uint32_t inputs) {
   }
   return sums;
 }
-
-// Makes one sum of each lane of `add_products`.
-INLINE Ints widen(Ints sums) { return sums; }
