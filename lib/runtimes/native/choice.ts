@@ -8,7 +8,7 @@ import { buildKernels, type VectorPath } from "./paths.ts";
 /** A path must be this much faster to pass one that is usually faster, or noise would choose. */
 const CLEAR_GAIN = 1.15;
 /** A trial takes a fraction of a second. */
-const TRIAL_LIMIT_MS = 120_000;
+const TRIAL_LIMIT_MS = 60_000;
 /** A trial that was stopped from outside says nothing of its path. */
 const STOPPED = /SIGINT|SIGTERM|SIGHUP|was killed/;
 const CONTEXT = "The trial of the engine's kernels stopped";
@@ -83,8 +83,13 @@ async function tryPaths(paths: VectorPath[], build: typeof buildKernels): Promis
   return { path: "plain", trials };
 }
 
-async function ask<Reply>(request: TrialRequest): Promise<Reply> {
+async function ask<Reply>(request: TrialRequest, mayRetry = true): Promise<Reply> {
   const program = import.meta.resolve("./trial.ts");
   await using child = new RequestChannel<TrialRequest, Reply>(program, CONTEXT);
-  return await child.ask(request, AbortSignal.timeout(TRIAL_LIMIT_MS));
+  const limit = AbortSignal.timeout(TRIAL_LIMIT_MS);
+  // Time also passes while a machine is suspended.
+  return await child.ask(request, limit)
+    .catch((error) =>
+      limit.aborted && mayRetry ? ask<Reply>(request, false) : Promise.reject(error)
+    );
 }

@@ -17,12 +17,18 @@ Deno.test("a path that is wrong, crashes or does not build is reported and never
   const file = join(folder.path, "choice.json");
   const build = (path, ...flags) => {
     if (path === "unbuilt") return Promise.reject(new CompilerError("cc failed"));
-    if (path === "plain" || path === "right") return buildKernels(path === "plain" ? path : own, ...flags);
+    if (path === "plain" || path === "right") {
+      return buildKernels(path === "plain" ? path : own, ...flags);
+    }
     // Its sample is right, and its whole build is wrong.
     if (path === "late" && flags.length) return buildKernels(own, ...flags);
     return buildKernels(own, "-DSAMPLE_BUILD", "-w", FAULTS[path] ?? FAULTS.wrong);
   };
-  const choice = await chooseKernels(["unbuilt", "wrong", "crashes", "right", "plain"], file, build);
+  const choice = await chooseKernels(
+    ["unbuilt", "wrong", "crashes", "right", "plain"],
+    file,
+    build,
+  );
   assert.equal(choice.path, "right");
   const [unbuilt, wrong, crashes, right] = choice.trials;
   assert.equal(unbuilt.failure, "cc failed");

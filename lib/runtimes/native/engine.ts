@@ -53,8 +53,8 @@ export class NativeEngine implements Engine {
       pass.forEach(({ feed }, index) => this.cache.append(feed.sequence, index));
       const wanted = [...pass.keys()].filter((index) => pass[index].isWanted);
       const hidden = this.forward.run(pass.map(({ id }) => id), wanted);
-      const extras = wanted.map((index) => pass[index].feed.headTokens);
-      if (wanted.length) this.forward.head.score(hidden, this.#logits.subarray(written), extras);
+      const wants = wanted.map((index) => pass[index].feed);
+      if (wanted.length) this.forward.head.score(hidden, this.#logits.subarray(written), wants);
       written += wanted.length * this.vocabSize;
     }
     let start = 0;

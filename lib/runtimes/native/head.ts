@@ -1,16 +1,22 @@
 // The head, whole or cut down to the tokens that a draft or a task needs.
 import { bytesOf } from "../../base/files.ts";
+import type { Feed } from "../engine.ts";
 import { ggmlType } from "../gguf/types.ts";
 import { PASS_TOKENS } from "./abi.ts";
+import { CoarseHead } from "./coarse_head.ts";
 import { Matrix } from "./matrix.ts";
 import { type Operation, product, type Rows } from "./operations.ts";
 import type { Workspace } from "./workspace.ts";
 
 /** Finite, so that a grammar can still choose among tokens that are all cut. */
 const CUT_LOGIT = -1e4;
+/** With more rows than this a head is bound by arithmetic, and fewer bytes do not help. */
+const MOST_COARSE_ROWS = 8;
+
+type Wants = Pick<Feed, "headTokens" | "bestLogits">;
 
 export class Head {
-  #first: { tokens: number; score: Operation };
+  #first: { tokens: number; score: Operation; coarse?: CoarseHead };
   #others?: { tokens: readonly number[]; score: Operation; logits: Rows };
   readonly #row: Rows;
 
@@ -23,7 +29,7 @@ export class Head {
   cut(first: number, others: readonly number[] = []): void {
     const { workspace, matrix, matrix: { columns } } = this;
     const tokens = Math.min(first, matrix.rows);
-    this.#first = { tokens, score: product(workspace, [matrix.firstRows(tokens)]) };
+    this.#first = { tokens, score: product(workspace, [matrix.rowRange(0, tokens)]) };
     this.#others = undefined;
     if (!others.length) return;
     const values = new Float32Array(others.length * columns);
@@ -34,22 +40,22 @@ export class Head {
     this.#others = { tokens: others, score: product(workspace, [packed]), logits };
   }
 
-  /** Writes a whole row of `logits` for each row of `hidden`. Each has its `Feed.headTokens`. */
-  score(hidden: Rows, logits: Rows, extras: readonly (readonly number[] | undefined)[]): void {
+  /** Writes a whole row of `logits` for each row of `hidden`. Each has its feed. */
+  score(hidden: Rows, logits: Rows, feeds: readonly Wants[]): void {
     const [cut, others, weights] = [this.#first.tokens, this.#others, this.#row];
     const { rows: whole, columns } = this.matrix;
-    this.#first.score(hidden, logits, extras.length);
+    this.#scoreFirst(hidden, logits, feeds);
     if (cut === whole) return;
-    others?.score(hidden, others.logits, extras.length);
+    others?.score(hidden, others.logits, feeds.length);
     // The short rows lie end to end, so the last must move first.
-    for (let row = extras.length - 1; row >= 0; row--) {
+    for (let row = feeds.length - 1; row >= 0; row--) {
       const start = row * whole;
       logits.copyWithin(start, row * cut, (row + 1) * cut)
         .fill(CUT_LOGIT, start + cut, start + whole);
       others?.tokens.forEach((token, at, { length }) =>
         logits[start + token] = others.logits[row * length + at]
       );
-      for (const token of extras[row] ?? []) {
+      for (const token of feeds[row].headTokens ?? []) {
         if (logits[start + token] !== CUT_LOGIT) continue;
         this.matrix.readRow(token, weights);
         let sum = 0;
@@ -57,5 +63,15 @@ export class Head {
         logits[start + token] = sum;
       }
     }
+  }
+
+  #scoreFirst(hidden: Rows, logits: Rows, feeds: readonly Wants[]): void {
+    const [first, counts] = [this.#first, feeds.map(({ bestLogits = 0 }) => bestLogits)];
+    const isCoarse = counts.length <= MOST_COARSE_ROWS && counts.every((count) => count >= 1) &&
+      CoarseHead.pays(this.matrix, first.tokens);
+    if (!isCoarse) return first.score(hidden, logits, feeds.length);
+    // The copy takes time and memory, so it waits for its first use.
+    first.coarse ??= new CoarseHead(this.workspace, this.matrix, first.tokens, first.score);
+    first.coarse.score(hidden, logits, counts);
   }
 }

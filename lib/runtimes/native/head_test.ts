@@ -1,7 +1,12 @@
 import assert from "node:assert/strict";
+import { seededRandom } from "../../base/random.ts";
 import { tempFolder } from "../../base/testing.ts";
 import { tinyGguf } from "../gguf/testing.ts";
+import { ggmlType } from "../gguf/types.ts";
+import { Head } from "./head.ts";
+import { loadLibrary } from "./library.ts";
 import { loadNative } from "./load.ts";
+import { filledMatrix, randomFloats, randomWeights, TightWorkspace } from "./testing.ts";
 
 Deno.test("a cut head gives the whole one's logits for listed tokens, and for each feed's own", async () => {
   await using folder = await tempFolder();
@@ -20,4 +25,48 @@ Deno.test("a cut head gives the whole one's logits for listed tokens, and for ea
       assert.ok(Math.abs(logit - (isKept ? whole[feed][at] : -1e4)) < 1e-4, `${feed} ${at}`);
     })
   );
+});
+
+Deno.test("a head in two stages gives the best logits exactly, and estimates below them", async () => {
+  using workspace = new TightWorkspace(await loadLibrary(), 2);
+  const [random, rows, columns] = [seededRandom(3), 8200, 256];
+  for (const name of ["Q6_K", "Q5_1", "Q8_0", "F16"]) {
+    const type = ggmlType(name);
+    const matrix = filledMatrix(
+      workspace,
+      type,
+      randomWeights(type, rows * columns, random),
+      columns,
+    );
+    const head = new Head(workspace, matrix);
+    // Each lies along a few rows, as a model's states do. The last has no clear best.
+    const hidden = randomFloats(4 * columns, random);
+    const row = new Float32Array(columns);
+    [[8199], [5, 4000], [70, 71, 900]].forEach((liked, at) =>
+      liked.forEach((token) => {
+        matrix.readRow(token, row);
+        const length = Math.hypot(...row);
+        row.forEach((value, i) => hidden[at * columns + i] += 30 * value / length);
+      })
+    );
+    const counts = [1, 1, 3, 200];
+    const [exact, staged] = [[{}, {}, {}, {}], counts.map((bestLogits) => ({ bestLogits }))]
+      .map((feeds) => {
+        const logits = new Float32Array(4 * rows);
+        head.score(hidden, logits, feeds);
+        return counts.map((_, at) => logits.subarray(at * rows, (at + 1) * rows));
+      });
+    const best = (logits, count) =>
+      [...logits.entries()].sort((a, b) => b[1] - a[1]).slice(0, count);
+    counts.forEach((count, at) =>
+      assert.deepEqual(best(staged[at], count), best(exact[at], count))
+    );
+    const errors = staged[0].map((logit, token) => logit - exact[0][token]);
+    assert.ok(errors.filter(Boolean).length > 0.9 * rows, `${name} was scored whole`);
+    assert.ok(Math.hypot(...errors) < 0.25 * Math.hypot(...exact[0]), name);
+
+    const logits = new Float32Array(rows);
+    head.score(hidden.with(3, NaN), logits, [{ bestLogits: 1 }]);
+    assert.ok(logits.every(Number.isNaN));
+  }
 });

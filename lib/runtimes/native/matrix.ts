@@ -1,7 +1,7 @@
 // A weight matrix in the layout of kernels/layout.h.
 import { byteCount, type GgmlType } from "../gguf/types.ts";
 import { MATRIX, MAX_SIDE, TILE_ROWS, WEIGHT_TYPES } from "./abi.ts";
-import type { Workspace } from "./workspace.ts";
+import { offset, type Workspace } from "./workspace.ts";
 
 /** What a product needs of a matrix. */
 export interface Factor extends Pick<Matrix, "struct" | "rows" | "columns"> {
@@ -12,6 +12,8 @@ export interface Factor extends Pick<Matrix, "struct" | "rows" | "columns"> {
 export class Matrix {
   readonly struct: Uint8Array<ArrayBuffer>;
   readonly rowBytes: number;
+  readonly tileBytes: number;
+  readonly #tiles: Deno.PointerObject;
   readonly #fields: Parameters<typeof MATRIX.fill>[0];
 
   constructor(
@@ -26,22 +28,26 @@ export class Matrix {
     check(columns % type.blockSize === 0, `rows of ${columns} in ${type.name}`);
     check((bias?.length ?? rows) === rows, `${bias?.length} biases for ${rows} rows`);
     this.rowBytes = byteCount(type, columns);
-    const tileBytes = workspace.library.tile_bytes(type.id, columns);
+    this.tileBytes = workspace.library.tile_bytes(type.id, columns);
+    this.#tiles = workspace.allocate(Math.ceil(rows / TILE_ROWS) * this.tileBytes);
     this.#fields = {
-      tiles: workspace.allocate(Math.ceil(rows / TILE_ROWS) * tileBytes),
+      tiles: this.#tiles,
       type: type.id,
       rows,
       columns,
-      tile_bytes: tileBytes,
+      tile_bytes: this.tileBytes,
       bias: workspace.hold(bias),
     };
     this.struct = MATRIX.fill(this.#fields);
   }
 
-  /** As a view. */
-  firstRows(rows: number): Factor {
-    check(isCount(rows, this.rows), `${rows} of ${this.rows} rows`);
-    return { struct: MATRIX.fill({ ...this.#fields, rows }), rows, columns: this.columns };
+  /** A view of some rows from `first`, the first of a tile. It leaves out the bias. */
+  rowRange(first: number, rows: number): Factor {
+    const fits = first >= 0 && first % TILE_ROWS === 0 && isCount(rows, this.rows - first);
+    check(fits, `${rows} rows from row ${first} of ${this.rows}`);
+    const tiles = offset(this.#tiles, first / TILE_ROWS * this.tileBytes);
+    const struct = MATRIX.fill({ ...this.#fields, tiles, rows, bias: null });
+    return { struct, rows, columns: this.columns };
   }
 
   /**

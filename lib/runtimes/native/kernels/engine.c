@@ -13,6 +13,7 @@
 #include "bounded.c"
 #include "product.c"
 #ifndef SAMPLE_BUILD
+#include "coarse.c"
 #include "norm.c"
 #include "vector_pairs.h"
 #include "cache.c"
