@@ -11,6 +11,7 @@ import { Matrix } from "./matrix.ts";
 import { normalization, product } from "./operations.ts";
 import { assertNear, dice, dot, normed, rowAt } from "./formulas_testing.ts";
 import { filledMatrix, randomFloats, randomWeights, rowsOf, TightWorkspace } from "./testing.ts";
+import { firstDifference } from "./trial_cases.ts";
 
 function roundedTo8Bits(input, span) {
   return [...input].map((value, i) => {
@@ -94,6 +95,14 @@ for (const path of await runnablePaths()) {
       }
     }
   });
+
+  Deno.test(
+    `${path}: it passes the check of a host's first use`,
+    { ignore: path === "plain" },
+    () => {
+      assert.equal(firstDifference(library, plain, false), null);
+    },
+  );
 
   Deno.test(`${path}: a NaN among the inputs is not lost in rounding`, () => {
     const { random } = dice(8);

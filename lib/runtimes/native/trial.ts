@@ -7,26 +7,13 @@ import type { PathSpeed, TrialRequest } from "./choice.ts";
 import { product } from "./operations.ts";
 import { type Library, openLibrary } from "./paths.ts";
 import { filledMatrix, randomFloats, randomWeights } from "./random_weights.ts";
-import { type Case, trialCases } from "./trial_cases.ts";
+import { firstDifference } from "./trial_cases.ts";
 import { Workspace } from "./workspace.ts";
 
-/** Paths add floats in different orders. This is a share of the largest output. */
-const TOLERANCE = 2e-3;
 /** The first stays unless another is clearly faster. */
 const RUN_TOKENS = [64, 32, 128];
 const CLEAR_GAIN = 1.03;
 const TIMED = { rows: 512, columns: 2048, tokens: 128, repeats: 12 };
-
-function outputOf(library: Library, { run }: Case): Float32Array {
-  using workspace = new Workspace(library, 1);
-  return run(workspace, seededRandom(1));
-}
-
-function agrees(each: Case, tried: Library, reference: Library): boolean {
-  const [actual, expected] = [tried, reference].map((library) => outputOf(library, each));
-  const largest = expected.reduce((most, value) => Math.max(most, Math.abs(value)), 0);
-  return expected.every((value, i) => Math.abs(actual[i] - value) <= TOLERANCE * largest);
-}
 
 /** The libraries take turns, and the least of many short times is little touched by other work. */
 function race(libraries: Library[]): PathSpeed[] {
@@ -61,6 +48,5 @@ function race(libraries: Library[]): PathSpeed[] {
 await answerRequests(async (request: TrialRequest) => {
   if ("race" in request) return race(request.race.map(openLibrary));
   const [tried, reference] = [request.check, request.reference].map(openLibrary);
-  const wrong = trialCases(request.isSample).find((each) => !agrees(each, tried, reference));
-  return wrong ? `${wrong.name} differs from that of plain C` : null;
+  return firstDifference(tried, reference, request.isSample);
 });

@@ -1,18 +1,24 @@
 // Small calls that between them reach the kernels' loops, for a trial of a vector path.
+import { seededRandom } from "../../base/random.ts";
 import { ggmlType } from "../gguf/types.ts";
-import { WEIGHT_TYPES } from "./abi.ts";
+import { CACHE_TYPES, WEIGHT_TYPES } from "./abi.ts";
+import { attention } from "./attention.ts";
 import { boundedCopies } from "./bounded.ts";
+import { PagedCache } from "./cache.ts";
 import { normalization, type Operation, product } from "./operations.ts";
+import type { Library } from "./paths.ts";
 import { filledMatrix, randomFloats, randomWeights } from "./random_weights.ts";
-import type { Workspace } from "./workspace.ts";
+import { Workspace } from "./workspace.ts";
 
 /** As `BUILT_TYPES` in kernels/layout.h. */
 const SAMPLE_TYPE = "Q4_K";
 /** One token has a loop of its own, and 35 take AMX twice over, with a rest. */
 const TOKEN_COUNTS = [1, 7, 35];
+/** Paths add floats in different orders. This is a share of the largest output. */
+const TOLERANCE = 5e-3;
 const [ROWS, COLUMNS] = [40, 512];
 
-export interface Case {
+interface Case {
   name: string;
   run(workspace: Workspace, random: () => number): Float32Array;
 }
@@ -40,6 +46,23 @@ function productCase(type: string): Case {
   };
 }
 
+function attentionCase(cache_type: keyof typeof CACHE_TYPES): Case {
+  return {
+    name: `attention with a cache in ${cache_type}`,
+    run(workspace, random) {
+      const [heads, kvHeads, headWidth] = [4, 2, COLUMNS / 8];
+      const settings = { sequences: 1, context_tokens: 64, cache_type };
+      const cache = new PagedCache(workspace, [{ kvHeads, headWidth }], settings);
+      const attend = attention(workspace, cache.layers[0], { heads, scale: 0.5, headNorms: [] });
+      const appendAndAttend: Operation = (input, output, tokens) => {
+        for (let index = 0; index < tokens; index++) cache.append(0, index);
+        attend(input, output, tokens);
+      };
+      return onBatches(appendAndAttend, heads * headWidth, random);
+    },
+  };
+}
+
 const OTHER_CASES: Case[] = [{
   name: "an encoder's product",
   run(workspace, random) {
@@ -54,7 +77,29 @@ const OTHER_CASES: Case[] = [{
   },
 }];
 
-export function trialCases(isSample: boolean): Case[] {
+function trialCases(isSample: boolean): Case[] {
   if (isSample) return [productCase(SAMPLE_TYPE)];
-  return [...WEIGHT_TYPES.map(productCase), ...OTHER_CASES];
+  const cacheTypes = Object.keys(CACHE_TYPES) as (keyof typeof CACHE_TYPES)[];
+  return [...WEIGHT_TYPES.map(productCase), ...cacheTypes.map(attentionCase), ...OTHER_CASES];
+}
+
+function outputOf(library: Library, { run }: Case): Float32Array {
+  using workspace = new Workspace(library, 1);
+  return run(workspace, seededRandom(1));
+}
+
+function agrees(each: Case, tried: Library, reference: Library): boolean {
+  const [actual, expected] = [tried, reference].map((library) => outputOf(library, each));
+  const largest = expected.reduce((most, value) => Math.max(most, Math.abs(value)), 0);
+  return expected.every((value, i) => Math.abs(actual[i] - value) <= TOLERANCE * largest);
+}
+
+/** Null if there is none. A sample build has only one product. */
+export function firstDifference(
+  tried: Library,
+  reference: Library,
+  isSample: boolean,
+): string | null {
+  const wrong = trialCases(isSample).find((each) => !agrees(each, tried, reference));
+  return wrong ? `${wrong.name} differs from that of plain C` : null;
 }

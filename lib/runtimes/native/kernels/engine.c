@@ -2,6 +2,7 @@
 // buffer and decides the order of a decoder's calls: only encoder.c knows a model.
 #include "../../../math/system.h"
 #include "vector.h"
+#include "vector_pairs.h"
 #include "layout.h"
 
 #include "../../../math/pool.c"
@@ -15,7 +16,6 @@
 #ifndef SAMPLE_BUILD
 #include "coarse.c"
 #include "norm.c"
-#include "vector_pairs.h"
 #include "cache.c"
 #include "attention_span.c"
 #include "attention.c"

@@ -81,7 +81,7 @@ static const uint8_t IQ4_LEVELS[16] = {LEVEL(-127), LEVEL(-104), LEVEL(-83), LEV
                                        LEVEL(1),    LEVEL(13),   LEVEL(25),  LEVEL(38),
                                        LEVEL(53),   LEVEL(69),   LEVEL(89),  LEVEL(113)};
 
-INLINE int float_bytes(int type) { return type == F32 ? 4 : type == I8 ? 1 : 2; }
+INLINE int float_bytes(int type) { return type == F32 ? 4 : 2; }
 
 INLINE int group_blocks(Format format) { return format.sub.count ? GROUP_BLOCKS : 1; }
 
@@ -159,6 +159,5 @@ INLINE void read_scales(Format format, const uint8_t *group, int vector, Scales 
 
 INLINE Floats load_as_floats(int type, const uint8_t *from) {
   if (type == F16) return load_f16(from);
-  if (type == BF16) return load_bf16(from);
-  return type == I8 ? to_floats(load_bytes((const int8_t *)from)) : load(from);
+  return type == BF16 ? load_bf16(from) : load(from);
 }

@@ -1,7 +1,5 @@
 // Matrices times the rows of a batch, with the bias, activation, gate and residual folded in.
 
-// The most tokens in a call.
-#define MAX_TOKENS 256
 // All runs of tokens go by this many tiles before the next, so that both stay in the CPU's caches.
 #define PANEL_TILES 8
 // With fewer tokens than this to a job, unpacking the weights would take much of its time.
@@ -25,7 +23,7 @@ typedef struct {
   int64_t activation;
   // Whether to add to what the output holds.
   bool adds;
-  // Room for the rounded input of MAX_TOKENS tokens.
+  // Room for the rounded input of all tokens.
   void *blocks;
   // For bounded matrices: each column of the input is multiplied by its own.
   const float *input_factors;

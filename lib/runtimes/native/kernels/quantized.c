@@ -97,15 +97,15 @@ INLINE void multiply_block(Format format, const uint8_t *block, int b, const Sca
 INLINE void finish_group(Format format, const Scales *scales, const InputGroup *inputs, int tokens,
                          TileDots *restrict dots, TileSums *restrict sums) {
   for (int v = 0; v < TILE_VECTORS; v++) {
-    Ints pairs[MAX_SUB_SCALES / 2];
+    Words pairs[MAX_SUB_SCALES / 2];
     const Words *sub_mins = (const Words *)scales[v].sub_mins;
     UNROLLED(i, format.sub.count / 2)
-      pairs[i] = (Ints)((sub_mins[2 * i] & 0xffff) | sub_mins[2 * i + 1] << 16);
+      pairs[i] = (sub_mins[2 * i] & 0xffff) | sub_mins[2 * i + 1] << 16;
     for (int t = 0; t < tokens; t++) {
       const int16_t *code_sums = format.sub.count == 16 ? inputs[t].half_sums : inputs[t].code_sums;
       Ints mins = {0};
       UNROLLED(i, format.sub.count / 2)
-        mins = add_pair_products(mins, pairs[i], read_word(code_sums + 2 * i));
+        mins = add_half_products(mins, pairs[i], read_word(code_sums + 2 * i));
       Floats sum = to_floats(dots[t][v]) * scales[v].scale;
       sum = multiply_add(to_floats(mins), scales[v].min, sum);
       sums[t][v] = multiply_add(sum, splat(inputs[t].scales[0]), sums[t][v]);

@@ -59,6 +59,5 @@ static void multiply_floats(int type, const FloatProduct *p, int tokens) {
   case F32: return multiply_floats_of(F32, p, tokens);
   case F16: return multiply_floats_of(F16, p, tokens);
   case BF16: return multiply_floats_of(BF16, p, tokens);
-  case I8: return multiply_floats_of(I8, p, tokens);
   }
 }

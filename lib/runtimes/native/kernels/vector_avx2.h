@@ -31,10 +31,6 @@ INLINE Floats load_bf16(const void *from) {
   return (Floats)((Words)_mm256_cvtepu16_epi32(_mm_loadu_si128(from)) << 16);
 }
 
-INLINE Ints load_bytes(const int8_t *from) {
-  return (Ints)_mm256_cvtepi8_epi32(_mm_loadl_epi64((const void *)from));
-}
-
 INLINE void store_low_bytes(int8_t *to, Words values) {
   __m256i bytes = _mm256_shuffle_epi8((__m256i)values, _mm256_set1_epi32(0x0c080400));
   __m128i low = _mm256_castsi256_si128(bytes), high = _mm256_extracti128_si256(bytes, 1);
@@ -61,11 +57,6 @@ INLINE Ints add_dot(Ints partial, Words codes, const int8_t *inputs, int index, 
 
 INLINE Ints dot(Words codes, const int8_t *inputs, int index, int bits) {
   return add_dot((Ints){0}, codes, inputs, index, bits);
-}
-
-INLINE Ints add_pair_products(Ints sums, Ints pairs, uint32_t two) {
-  __asm__("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sums) : "x"(pairs), "x"(_mm256_set1_epi32(two)));
-  return sums;
 }
 
 INLINE Ints add_products(Ints sums, Words weights, uint32_t inputs) {
@@ -105,10 +96,6 @@ INLINE Ints add_dot(Ints partial, Words codes, const int8_t *inputs, int index, 
 
 INLINE Ints multiply_pairs(Ints a, Ints b) {
   return (Ints)_mm256_madd_epi16((__m256i)a, (__m256i)b);
-}
-
-INLINE Ints add_pair_products(Ints sums, Ints pairs, uint32_t two) {
-  return sums + multiply_pairs(pairs, (Ints)_mm256_set1_epi32(two));
 }
 
 INLINE Ints add_products(Ints sums, Words weights, uint32_t inputs) {

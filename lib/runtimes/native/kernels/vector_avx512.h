@@ -23,10 +23,6 @@ INLINE Floats load_bf16(const void *from) {
   return (Floats)((Words)_mm512_cvtepu16_epi32(_mm256_loadu_si256(from)) << 16);
 }
 
-INLINE Ints load_bytes(const int8_t *from) {
-  return (Ints)_mm512_cvtepi8_epi32(_mm_loadu_si128((const void *)from));
-}
-
 INLINE void store_low_bytes(int8_t *to, Words values) {
   _mm_storeu_si128((void *)to, _mm512_cvtepi32_epi8((__m512i)values));
 }
@@ -51,11 +47,6 @@ INLINE Ints add_dot(Ints partial, Words codes, const int8_t *inputs, int index, 
 
 INLINE Ints dot(Words codes, const int8_t *inputs, int index, int bits) {
   return add_dot((Ints){0}, codes, inputs, index, bits);
-}
-
-INLINE Ints add_pair_products(Ints sums, Ints pairs, uint32_t two) {
-  __asm__("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(pairs), "v"(_mm512_set1_epi32(two)));
-  return sums;
 }
 
 INLINE Ints add_products(Ints sums, Words weights, uint32_t inputs) {
@@ -93,10 +84,6 @@ INLINE Ints add_dot(Ints partial, Words codes, const int8_t *inputs, int index, 
 
 INLINE Ints multiply_pairs(Ints a, Ints b) {
   return (Ints)_mm512_madd_epi16((__m512i)a, (__m512i)b);
-}
-
-INLINE Ints add_pair_products(Ints sums, Ints pairs, uint32_t two) {
-  return sums + multiply_pairs(pairs, (Ints)_mm512_set1_epi32(two));
 }
 
 INLINE Ints add_products(Ints sums, Words weights, uint32_t inputs) {

@@ -25,10 +25,6 @@ INLINE void store_f16(void *to, Floats values) {
 
 INLINE Floats load_bf16(const void *from) { return (Floats)vshll_n_u16(vld1_u16(from), 16); }
 
-INLINE Ints load_bytes(const int8_t *from) {
-  return vmovl_s16(vget_low_s16(vmovl_s8(vcreate_s8(read_word(from)))));
-}
-
 INLINE void store_low_bytes(int8_t *to, Words values) {
   uint16x4_t halves = vmovn_u32(values);
   uint8x8_t bytes = vmovn_u16(vcombine_u16(halves, halves));
@@ -77,11 +73,6 @@ INLINE void dot_two_tokens(const Words *codes, int words, const int8_t *first, c
 #else
 #define VECTOR_PATH "neon"
 #endif
-
-INLINE Ints add_pair_products(Ints sums, Ints pairs, uint32_t two) {
-  sums = vmlal_n_s16(sums, vmovn_s32(pairs), (int16_t)two);
-  return vmlal_n_s16(sums, vshrn_n_s32(pairs, 16), (int16_t)(two >> 16));
-}
 
 #define INPUT_BIAS 0
 

@@ -46,8 +46,6 @@ INLINE Floats load_bf16(const void *from) {
   return (Floats)(Words){(uint32_t)half << 16};
 }
 
-INLINE Ints load_bytes(const int8_t *from) { return (Ints){*from}; }
-
 INLINE void store_low_bytes(int8_t *to, Words values) { *to = (int8_t)values[0]; }
 
 // Replaces each byte, which is below 16, with that entry of the table.
@@ -68,11 +66,6 @@ INLINE Ints dot(Words codes, const int8_t *inputs, int index, int bits) {
 
 INLINE Ints add_dot(Ints partial, Words codes, const int8_t *inputs, int index, int bits) {
   return partial + dot(codes, inputs, index, bits);
-}
-
-// Adds to each lane its two signed 16-bit halves of `pairs` times those of `two`.
-INLINE Ints add_pair_products(Ints sums, Ints pairs, uint32_t two) {
-  return sums + (int16_t)pairs[0] * (int16_t)two + (pairs[0] >> 16) * (int16_t)(two >> 16);
 }
 
 // Added to the inputs of `add_products`, where it takes them unsigned.
