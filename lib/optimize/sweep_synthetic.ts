@@ -40,6 +40,7 @@ const ATTENTION: Pick<FullSettings, "flash_attention" | "cache_type">[] = [
 const LARGE_MILLIONS = 400;
 const MAX_FILE_BYTES = 2e9;
 const CONTEXT_TOKENS = 4096;
+const DRAWS_BEFORE_WIDENING = 5000;
 const REPEAT_EVERY = 6;
 /** In repeats, so that the first comes a minute or more after its job. */
 const REPEAT_DELAY = 2;
@@ -151,7 +152,7 @@ function pick<T>(items: readonly T[], random: () => number): T {
 
 /** Draws shapes until one has about this many parameters and the proportions of a real model. */
 function configNear(parameters: number, family: string, vocabSize: number, random: () => number) {
-  for (;;) {
+  for (let draws = 0;; draws++) {
     const width = pick(WIDTHS, random);
     const layers = 2 + Math.floor(random() * 35);
     const heads = width / (width % 128 === 0 && width >= 1024 ? pick([64, 128], random) : 64);
@@ -169,8 +170,13 @@ function configNear(parameters: number, family: string, vocabSize: number, rando
         tie_word_embeddings: random() < 0.65,
       };
     Object.assign(config, { model_type: family, vocab_size: vocabSize });
+    // A small model's layers are such large steps that no shape may come within a tenth.
+    const mostSize = 1.1 + 0.1 * Math.floor(draws / DRAWS_BEFORE_WIDENING);
+    // Counting is slow, and every layer has more weights than this.
+    const isTooLarge = 8 * layers * width ** 2 > mostSize * parameters;
+    if (isTooLarge || width / layers < 18 || width / layers > 200) continue;
     const size = parameterCount(shapeFromConfig(config, "a synthetic model")) / parameters;
-    if (size >= 1 && size < 1.1 && width / layers >= 18 && width / layers <= 200) return config;
+    if (size >= 1 && size < mostSize) return config;
   }
 }
 

@@ -66,6 +66,12 @@ Deno.test("the synthetic plan is seeded, and spans 10M to 3B parameters", () => 
   assert.ok(Math.min(...sizes) < 12e6 && Math.max(...sizes) >= 3e9);
 });
 
+Deno.test("the synthetic plan ends where no shape has a size that it wants", () => {
+  // This seed asks for a GPT-2 of 15M parameters with 16,384 tokens.
+  const models = planSyntheticSweep(4).map(({ model }) => model);
+  assert.ok(models.some((model) => /^synthetic-gpt2-.*-16384$/.test(model)));
+});
+
 Deno.test("a synthetic job runs, marks its rows, and leaves no weights behind", async () => {
   await using home = await tempHome();
   const job = makeJob(SPEC);
