@@ -22,6 +22,7 @@ const base = command(
 export default addFlags(addConfigFlag(base), SERVE.shape)
   .action(async (targets: string[], flags, self) => {
     using _early = flags.model && (targets.length || !flags.onDemand) ? startEngineProcess() : null;
+    (await import("../lib/server/listen.ts")).useLightResponses();
     const options = { ...givenOptions(self, SERVE.shape), targets };
     const server = await serve(options, log);
     let stopping = false;

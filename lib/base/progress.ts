@@ -1,6 +1,9 @@
-import { SingleBar } from "cli-progress";
+import type { SingleBar } from "cli-progress";
 import process from "node:process";
 import { formatDuration } from "./units.ts";
+
+/** Only a terminal shows bars. Every process imports this file, and most have none. */
+const bars = process.stderr.isTTY ? await import("cli-progress") : undefined;
 
 /** Progress is off for library callers; commands switch it on. It only ever goes to stderr. */
 let shown = false;
@@ -49,10 +52,10 @@ export function progress(label: string, total: number): Progress {
       const elapsedMs = performance.now() - startMs;
       if (!shown || elapsedMs < 1000 || done >= total) return;
       const left = formatDuration((elapsedMs / 1000) * (total - done) / done);
-      if (process.stderr.isTTY) {
+      if (bars) {
         if (!bar) {
           const format = "{label} {bar} {percentage}%, {left} left";
-          bar = new SingleBar({ format, barsize: 24, clearOnComplete: true });
+          bar = new bars.SingleBar({ format, barsize: 24, clearOnComplete: true });
           bar.start(total, done, { label, left });
         }
         bar.update(done, { left });

@@ -1,7 +1,7 @@
 /** The two ends of a chat for any API: the request to a generator, and the reader of its reply. */
 import { type Chat, thinkingLimit, type Tool } from "../chat/conversation.ts";
 import { ReplyReader } from "../chat/reply.ts";
-import { jsonTypes, parametersOf } from "./grammar/tool_parameters.ts";
+import type { SchemaDocument } from "./grammar/document.ts";
 import { type Accepted, type ConstraintSource, type GenerationRequest } from "./protocol.ts";
 import { Refusal } from "./protocol.ts";
 
@@ -30,15 +30,20 @@ export function chatRequest(
   return { prompts: [chat], constraint, thinkingTokens: thinkingLimit(chat) };
 }
 
-/** Reads one completion of `chat`. */
-export function replyReader(chat: Chat, { form }: Accepted): ReplyReader {
-  const tools = new Map(callableTools(chat).map((tool) => [tool.name, tool]));
-  const documents = new Map<string, ReturnType<typeof parametersOf>>();
-  const documentOf = (name: string) => parametersOf(tools.get(name)!);
-  return new ReplyReader(form, {
-    names: [...tools.keys()],
-    jsonTypes: (name, key) => jsonTypes(documents.getOrInsertComputed(name, documentOf), key),
-  });
+/** Gives a function that makes a reader for one completion of `chat`. */
+export async function replyReaders(chat: Chat): Promise<(accepted: Accepted) => ReplyReader> {
+  const tools = callableTools(chat);
+  // The schema solver is large, and a server that is given no tools never needs it.
+  const solver = tools.length ? await import("./grammar/tool_parameters.ts") : undefined;
+  const documents = new Map<string, SchemaDocument>();
+  const documentOf = (name: string) =>
+    solver!.parametersOf(tools.find((tool) => tool.name === name)!);
+  return ({ form }) =>
+    new ReplyReader(form, {
+      names: tools.map(({ name }) => name),
+      jsonTypes: (name, key) =>
+        solver!.jsonTypes(documents.getOrInsertComputed(name, documentOf), key),
+    });
 }
 
 function callableTools({ tools = [], toolChoice }: Chat): Tool[] {

@@ -15,7 +15,7 @@ import { forTemplates, inWrittenOrder } from "../chat/reshape.ts";
 import recorded from "../chat/testdata/transformers.json" with { type: "json" };
 import { checkOutLlamaCpp } from "../runtimes/llama_cpp/source_testing.ts";
 import { scriptedModel } from "../runtimes/scripted.ts";
-import { replyReader } from "./chat_request.ts";
+import { replyReaders } from "./chat_request.ts";
 import { constraintProbe } from "./grammar/testing.ts";
 
 /** By the start of a file's name. The other templates get Hermes's, explained by Lathe. */
@@ -190,7 +190,9 @@ Deno.test("real chat templates", async (t) => {
       form: unthinking,
     };
     assert.ok(await probe.allows(source, written), written);
-    const { calls } = wholeReply(replyReader(chat, { form: unthinking }).read(written, "stop"));
+    const { calls } = wholeReply(
+      (await replyReaders(chat))({ form: unthinking }).read(written, "stop"),
+    );
     const expected = format.sortsKeys
       ? '{"1": 0.10, "2": 1187654321987654321, "port": "Brest"}'
       : ARGUMENTS;
@@ -205,7 +207,7 @@ Deno.test("real chat templates", async (t) => {
     const { form } = render(chat);
     const own = Object.entries(THOUGHTS).find(([start]) => file.startsWith(start))?.[1];
     const reply = own ?? `${form.thinking === "open" ? "" : "<think>"}WHY</think>SO`;
-    const { thinking, text } = wholeReply(replyReader(chat, { form }).read(reply, "stop"));
+    const { thinking, text } = wholeReply((await replyReaders(chat))({ form }).read(reply, "stop"));
     assert.deepEqual([thinking.trim(), text.trim()], ["WHY", "SO"]);
     if (own || chatTemplate.includes("</think>")) {
       const json = reply.replace(/SO.*/s, "7");

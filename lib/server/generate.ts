@@ -1,7 +1,7 @@
 // What an API calls, once it has translated a request.
 import type { Context } from "hono";
 import type { Chat } from "../chat/conversation.ts";
-import { chatRequest, replyReader } from "../generate/chat_request.ts";
+import { chatRequest, replyReaders } from "../generate/chat_request.ts";
 import type { CacheUse, ConstraintSource, GenerationRequest } from "../generate/protocol.ts";
 import type { Answering } from "./answer.ts";
 import { ChatReader, type ChatReply } from "./chat_reader.ts";
@@ -23,6 +23,7 @@ export async function generateChat(
   controls: Controls,
   { chat, ...specific }: Partial<GenerationRequest> & { chat: Chat },
 ): Promise<ChatGeneration> {
+  const replyReader = await replyReaders(chat);
   const generation = await generate(c, model, controls, { ...specific, ...chatRequest(chat) });
   const { accepted, cached, isPrivate } = generation;
   if (accepted.droppedMessages) c.header("X-Dropped-Messages", `${accepted.droppedMessages}`);
@@ -33,7 +34,7 @@ export async function generateChat(
     readsAhead && readAhead(c, model, controls, withReply(chat, reply));
   return {
     ...generation,
-    newReader: (callPrefix) => new ChatReader(replyReader(chat, accepted), callPrefix, onCalls),
+    newReader: (callPrefix) => new ChatReader(replyReader(accepted), callPrefix, onCalls),
   };
 }
 

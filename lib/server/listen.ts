@@ -15,12 +15,22 @@ export interface Listener extends AsyncDisposable {
   url: string;
 }
 
+let overrideGlobalObjects = false;
+
+/**
+ * Lets the HTTP library put its own `Request` and `Response` in the globals' place. They answer with
+ * no web stream in between. Only for a process that is Lathe's alone.
+ */
+export function useLightResponses(): void {
+  overrideGlobalObjects = true;
+}
+
 /** Disposal waits for the answers that are under way. */
 export async function listen(
   handle: (request: Request, env: object) => unknown,
   { host, port, stallMs = LIMITS.stallMs }: { host: string; port: number; stallMs?: number },
 ): Promise<Listener> {
-  const answer = getRequestListener(handle, { overrideGlobalObjects: false });
+  const answer = getRequestListener(handle, { overrideGlobalObjects });
   let underWay = 0;
   const server = createServer({ keepAliveTimeout: KEEP_ALIVE_MS }, (request, response) => {
     underWay++;

@@ -54,7 +54,7 @@ export function route<Body extends z.ZodType, Answer extends z.ZodType>(
     responses: { 200: { description: summary, content } },
   });
   app.on(method, path, async (c) => {
-    const text = body && await readBody(c.req.raw, spec.maxBodyBytes);
+    const text = body && await readBody(c, spec.maxBodyBytes);
     let value = body && parseBody(text!);
     if (body && spec.lenient) {
       const exact = () => parseExactJson(text!, { keepSpelling: true });
@@ -68,14 +68,15 @@ export function route<Body extends z.ZodType, Answer extends z.ZodType>(
 }
 
 /** Any content type will do, as with `curl -d`: other sites' forms are stopped by their Origin. */
-async function readBody(request: Request, maxBytes = LIMITS.bodyBytes): Promise<string> {
+async function readBody(c: Context, maxBytes = LIMITS.bodyBytes): Promise<string> {
   const tooLarge = () =>
     new ApiError(413, "body_too_large", `The body is over the limit of ${maxBytes} bytes`);
-  if (Number(request.headers.get("content-length")) > DRAINED_BYTES) throw tooLarge();
+  if (Number(c.req.header("content-length")) > DRAINED_BYTES) throw tooLarge();
   const chunks = [];
   let bytes = 0;
   try {
-    for await (const chunk of request.body ?? []) {
+    // The socket's own stream is far cheaper than a web stream over it.
+    for await (const chunk of c.env?.incoming ?? c.req.raw.body ?? []) {
       bytes += chunk.length;
       if (bytes <= maxBytes) chunks.push(chunk);
       else if (bytes > DRAINED_BYTES) break;

@@ -1,7 +1,6 @@
 import type { OpenAPIHono } from "@hono/zod-openapi";
 import { z } from "zod";
 import manifest from "../../package.json" with { type: "json" };
-import { currentPlanner } from "../planner/planner.ts";
 import type { Served } from "./api.ts";
 import { DISPATCH, DispatchStats } from "./dispatch.ts";
 import { Metrics } from "./metrics.ts";
@@ -32,7 +31,10 @@ export function addStatusRoutes(app: OpenAPIHono, { pool, draining }: Served): v
     summary: "The versions of Lathe, Deno and the GPU planner's data",
     tag,
     answer: z.looseObject({ version: z.string(), deno: z.string() }),
-  }, () => ({ version: manifest.version, deno: Deno.version.deno, ...currentPlanner().version }));
+  }, async () => {
+    const { currentPlanner } = await import("../planner/planner.ts");
+    return { version: manifest.version, deno: Deno.version.deno, ...currentPlanner().version };
+  });
   route(app, {
     method: "get",
     path: "/metrics",

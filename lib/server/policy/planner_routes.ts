@@ -2,10 +2,6 @@ import { OpenAPIHono, z } from "@hono/zod-openapi";
 import { bodyLimit } from "hono/body-limit";
 import { HTTPException } from "hono/http-exception";
 import { InputError } from "../../base/errors.ts";
-import { withMeta } from "../../planner/plan.ts";
-import { currentPlanner, listGpus, type Planner } from "../../planner/planner.ts";
-import { predict } from "../../planner/predict.ts";
-import { recommend } from "../../planner/recommend.ts";
 import { GPU_LISTING, invalidRequest, META, PREDICT_REQUEST } from "../../planner/schemas.ts";
 import { PREDICTION, RECOMMEND_REQUEST, RECOMMENDATION } from "../../planner/schemas.ts";
 import { LIMITS } from "../limits.ts";
@@ -20,14 +16,16 @@ const REFUSAL = json(
 const EXAMPLE = { model_name: "llama2-70b", gpu_id: "h200_sxm" };
 const tags = ["GPU planner"];
 
+/** Loaded by the first request, since most servers never get one. */
+const loadAnswers = () => import("./planner_answers.ts");
+type Answers = Awaited<ReturnType<typeof loadAnswers>>;
+
 function json(description: string, schema: z.ZodType, example?: unknown) {
   return { description, content: { "application/json": { schema, example } } };
 }
 
 /** The GPU Perf Prophet API, and more keys. It needs no language model. */
 export function plannerRoutes(): OpenAPIHono {
-  // Loaded now, so that the first request is as quick as the rest.
-  currentPlanner();
   const app = new OpenAPIHono({
     defaultHook(result) {
       if (!result.success) throw invalidRequest(result.error);
@@ -40,15 +38,15 @@ export function plannerRoutes(): OpenAPIHono {
     }
     throw error;
   });
-  const list = (key: string, summary: string, item: z.ZodType, items: () => unknown[]) => {
+  const list = (key: "gpus" | "models", summary: string, item: z.ZodType) => {
     const responses = { 200: json(summary, z.object({ [key]: z.array(item) })) };
     const spec = { method: "get", path: `/${key}`, summary, tags, responses } as const;
-    app.openapi(spec, (c) => c.json({ [key]: items() }, 200));
+    app.openapi(spec, async (c) => c.json({ [key]: (await loadAnswers())[key]() }, 200));
   };
   const post = <Body>(
     [path, summary]: string[],
     [body, answer, example]: [z.ZodType<Body>, z.ZodType, object],
-    handle: (planner: Planner, body: Body, requestId: string) => object,
+    handle: (answers: Answers, body: Body, requestId: string) => object,
   ) =>
     app.openapi({
       method: "post",
@@ -61,29 +59,28 @@ export function plannerRoutes(): OpenAPIHono {
       }),
       request: { body: { ...json("The workload", body, example), required: true } },
       responses: { 200: json(summary, answer), 422: REFUSAL },
-    }, (c) => {
+    }, async (c) => {
       const id: string = c.get("requestId") ?? crypto.randomUUID();
       c.header("X-Request-ID", id);
-      return c.json(handle(currentPlanner(), c.req.valid("json") as Body, id), 200);
+      return c.json(handle(await loadAnswers(), c.req.valid("json") as Body, id), 200);
     });
 
-  list("gpus", "The GPUs that the planner knows", GPU_LISTING, () => listGpus(currentPlanner()));
-  const modelNames = () => currentPlanner().models.map(({ name }) => name).sort();
-  list("models", "The models that the planner knows", z.string(), modelNames);
+  list("gpus", "The GPUs that the planner knows", GPU_LISTING);
+  list("models", "The models that the planner knows", z.string());
   post(
     ["/predict", "Throughput and memory on one GPU"],
     [PREDICT_REQUEST, PREDICTED, EXAMPLE],
-    (planner, body, id) => withMeta(planner, predict(planner, body), id),
+    ({ prediction }, body, id) => prediction(body, id),
   );
   post(
     ["/predict/batch", "Several predictions"],
     [BATCH, z.array(PREDICTED), [EXAMPLE]],
-    (planner, batch, id) => batch.map((body) => withMeta(planner, predict(planner, body), id)),
+    ({ prediction }, batch, id) => batch.map((body) => prediction(body, id)),
   );
   post(
     ["/recommend", "Every GPU, ranked"],
     [RECOMMEND_REQUEST, RANKED, { model_name: EXAMPLE.model_name }],
-    (planner, body, id) => withMeta(planner, recommend(planner, body), id),
+    ({ recommendation }, body, id) => recommendation(body, id),
   );
   return app;
 }
