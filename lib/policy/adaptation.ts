@@ -30,7 +30,8 @@ export function modelDeviation({ interval }: TargetModel): number {
 }
 
 /**
- * Another host may be off as a whole, on one engine, on one kernel or on one kind of work.
+ * Another host may be off as a whole, on one engine, on one kernel, on one kind of work, or in how
+ * much its further cores add.
  *
  * @param uncertainty 1 for a usual new host, and less for one that the policy was trained on.
  */
@@ -45,6 +46,7 @@ export function effectsOf(
   const part = partOf(each);
   const whole = host * fittedShare(costs, model.factors);
   const effects: Effects = { host: whole, [part]: whole };
+  if (target !== "peak_memory_bytes" && each.settings.threads > 1) effects.parallel = whole;
   const namesOf = ({ kind, detail, names }: Cost) =>
     names.length ? [`kind ${kind}`, `detail ${detail ?? kind}`] : [];
   for (const [name, share] of Object.entries(sharesOf(costs, model.factors, namesOf))) {

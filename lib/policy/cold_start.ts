@@ -26,7 +26,7 @@ const BATCH = { prompt_tokens: 32, output_tokens: 16, concurrency: 4 };
 
 /** Most telling first. Each has 60 MB of weights or more, to get past the caches. */
 const PROBES = [
-  { precision: "q4", layers: 8, workloads: [SHORT, BATCH] },
+  { precision: "q4", layers: 8, workloads: [SHORT, BATCH], alsoOneThread: true },
   { precision: "q8", layers: 5, workloads: [SHORT] },
   { precision: "f32", layers: 2, workloads: [SHORT] },
 ];
@@ -60,7 +60,7 @@ export async function probeRuntime(
   const signal = AbortSignal.timeout(limitMs);
   const { syntheticVariant, writeSyntheticVariant } = await import("./synthetic_variant.ts");
   const rows: TimingRow[] = [];
-  for (const { precision, layers, workloads } of PROBES) {
+  for (const { precision, layers, workloads, alsoOneThread } of PROBES) {
     if (signal.aborted) break;
     const shape = shapeFromConfig({
       model_type: "llama",
@@ -75,8 +75,11 @@ export async function probeRuntime(
     await withScratch(async (folder) => {
       await writeSyntheticVariant(folder, PROBE_MODEL, shape, recipe);
       const variant = syntheticVariant(folder, PROBE_MODEL, shape, recipe);
-      const settings = { threads: usableThreads(), sequences: 4, context_tokens: 256, engine };
-      rows.push(...await timeWorkloads(variant, settings, workloads, EFFORT, signal));
+      // A host's cores may be two threads of one, or be shared with a neighbour.
+      for (const threads of new Set([usableThreads(), ...alsoOneThread ? [1] : []])) {
+        const settings = { threads, sequences: 4, context_tokens: 256, engine };
+        rows.push(...await timeWorkloads(variant, settings, workloads, EFFORT, signal));
+      }
     }).catch((error) => {
       if (!signal.aborted) throw error;
     });

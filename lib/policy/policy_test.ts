@@ -201,6 +201,25 @@ Deno.test("a known CPU is not moved by a probe's bad luck, but is by a machine t
   assert.ok(moved(unknownCpu, 3) > 2.8, `${moved(unknownCpu, 3)}`);
 });
 
+Deno.test("a second core that adds little does not slow the predictions for one thread", () => {
+  const host = { ...STRANGER, cpu: "another" };
+  const cold = new Predictor(POLICY, host);
+  const timed = (seed, threads, slowness) =>
+    simulate(seed, 1, host).map((row) => {
+      const own = { ...row, settings: { ...row.settings, threads } };
+      const { decode_ms_per_token, first_token_ms } = cold.predictCase(own);
+      const times = {
+        decode_ms_per_token: slowness * decode_ms_per_token,
+        first_token_ms: slowness * first_token_ms,
+      };
+      return { ...own, measured: { ...row.measured, ...times } };
+    });
+  const adapted = new Predictor(POLICY, host, [...timed(4, 2, 1.6), ...timed(4, 1, 1)]);
+  for (const rows of [timed(5, 2, 1.6), timed(5, 1, 1)]) {
+    assert.ok(score(adapted, rows).errors[0] < 0.08, `${score(adapted, rows).errors}`);
+  }
+});
+
 Deno.test("a profile that misjudges arithmetic threefold is corrected by three timings", () => {
   const host = { ...STRANGER, cpu: "another" };
   const faster = (speeds) => (
