@@ -191,6 +191,18 @@ export interface PeerRow {
   ratio_range: number[];
 }
 
+/** One vector path's steps. A ratio is to a step of one token with all its logits. */
+export interface StepCosts {
+  vector_path: string;
+  step_ms: number;
+  four_token_ratio: number;
+  eight_token_ratio: number;
+  /** With the head in two stages, and how many of so many best tokens that changed. */
+  greedy_ratio: number;
+  greedy_tokens: number;
+  greedy_changes: number;
+}
+
 export interface EngineResult {
   vector_path: string;
   files: {
@@ -209,6 +221,7 @@ export interface EngineResult {
     memory_bytes: { server: number; engine: number; cache: number };
     /** The time of a step of 4 tokens, over that of a step of one. */
     four_token_step_ratio: number;
+    steps: StepCosts[];
     rows: PeerRow[];
   }[];
 }

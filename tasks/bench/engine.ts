@@ -4,10 +4,9 @@ import { formatBytes } from "../../lib/base/units.ts";
 import { thisHost } from "../../lib/host/identity.ts";
 import { median, sum } from "../../lib/math/stats.ts";
 import { rounded } from "../../lib/measure/footprint.ts";
-import { prefill } from "../../lib/runtimes/engine.ts";
+import { defaultText } from "../../lib/model/corpus.ts";
 import { loadGgufTokenizer } from "../../lib/runtimes/llama_cpp/tokenizer.ts";
 import { loadLibrary } from "../../lib/runtimes/native/library.ts";
-import { loadNative } from "../../lib/runtimes/native/load.ts";
 import type { EngineResult } from "../../lib/site/benchmarks.ts";
 import { resolveTarget } from "../../lib/variant/target.ts";
 import { benchCommand, publish, wholeNumber, withKeptRows } from "../cli.ts";
@@ -21,6 +20,7 @@ import {
   TESTS,
 } from "./engine/contenders.ts";
 import { LATHE, rowsOf, rowsTable } from "./engine/scores.ts";
+import { stepCosts } from "./engine/steps.ts";
 import { takeTurns } from "./engine/turns.ts";
 import { llamaTool, startLlamaServer } from "./shared/llama_tools.ts";
 import { childrenOf, privateBytes, residentBytes } from "./shared/processes.ts";
@@ -64,7 +64,11 @@ function describe(file: EngineResult["files"][number]): string {
   return [
     `${file.model}, ${formatBytes(file.bytes)}`,
     rowsTable(file.rows),
-    `A step of 4 tokens takes ${file.four_token_step_ratio} times a step of one`,
+    ...file.steps.map((each) =>
+      `On ${each.vector_path} a step takes ${each.step_ms} ms. With 4 tokens it takes ` +
+      `${each.four_token_ratio} times that, with 8 ${each.eight_token_ratio}, and when greedy ` +
+      `${each.greedy_ratio}, which changed ${each.greedy_changes} of ${each.greedy_tokens} tokens`
+    ),
     `Ready in: ${list(file.start_s, (seconds) => `${seconds} s`)}`,
     `Lathe's memory: ${list(file.memory_bytes, formatBytes)}`,
     ...Object.entries(file.missing).map(([name, reason]) => `${name} is missing: ${reason}`),
@@ -129,6 +133,8 @@ async function benchFile(
 
   using tokenizer = await loadGgufTokenizer(path);
   const { turns, bandwidth } = await takeTurns(tokenizer, tests, field, rounds);
+  const text = tokenizer.encode(defaultText("evaluation").slice(0, 10_000));
+  const steps = await stepCosts(path, threads, text);
   return {
     model: basename(path),
     rounds,
@@ -140,22 +146,8 @@ async function benchFile(
       Object.entries(starts).map(([name, times]) => [name, rounded(median(times), 3)]),
     ),
     memory_bytes,
-    four_token_step_ratio: await fourTokenStepRatio(path, threads),
+    four_token_step_ratio: steps[0].four_token_ratio,
+    steps,
     rows: rowsOf(turns, bandwidth),
   };
-}
-
-async function fourTokenStepRatio(path: string, threads: number): Promise<number> {
-  await using model = await loadNative(path, { threads });
-  const tokens = (count: number) => [...Array(count).keys()];
-  await prefill(model.engine, 0, tokens(32));
-  const stepMs = async (count: number) => {
-    model.engine.truncate(0, 32);
-    const startMs = performance.now();
-    await model.engine.step([{ sequence: 0, tokens: tokens(count), logits: "all" }]);
-    return performance.now() - startMs;
-  };
-  const ratios = [];
-  while (ratios.length < 25) ratios.push(await stepMs(4) / await stepMs(1));
-  return rounded(median(ratios), 3);
 }

@@ -11,9 +11,6 @@ export const MAX_ENCODER_HEAD_WIDTH = 128;
 export const ENCODER_QUERIES = 64;
 /** The type of the matrices of kernels/bounded.c. */
 export const BOUNDED = -1;
-/** That of kernels/coarse.c, whose rows are whole blocks of this many columns. */
-export const COARSE = -2;
-export const BLOCK_COLUMNS = 32;
 /** Keeps every offset within a tile or a row of a pass inside 32 bits. */
 export const MAX_SIDE = 2 ** 22;
 /** The inputs of an `InputGroup`, and its size. */
@@ -52,7 +49,10 @@ export const FUNCTIONS = {
   read_row: { parameters: ["buffer", "i32", "buffer"], result: "void" },
   bounded_tile_bytes: { parameters: ["i32"], result: "i32" },
   write_bounded_row: { parameters: ["buffer", "i32", "buffer"], result: "void" },
-  coarsen: { parameters: ["pointer", "buffer", "buffer", "buffer"], result: "void" },
+  coarsen: {
+    parameters: ["pointer", "buffer", "buffer", "buffer", "buffer", "buffer"],
+    result: "void",
+  },
   set_run_tokens: { parameters: ["i32"], result: "void" },
   multiply: ON_ROWS,
   normalize: ON_ROWS,

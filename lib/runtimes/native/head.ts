@@ -3,20 +3,20 @@ import { bytesOf } from "../../base/files.ts";
 import type { Feed } from "../engine.ts";
 import { ggmlType } from "../gguf/types.ts";
 import { PASS_TOKENS } from "./abi.ts";
-import { CoarseHead } from "./coarse_head.ts";
 import { Matrix } from "./matrix.ts";
 import { type Operation, product, type Rows } from "./operations.ts";
+import { StagedHead } from "./staged_head.ts";
 import type { Workspace } from "./workspace.ts";
 
 /** Finite, so that a grammar can still choose among tokens that are all cut. */
 const CUT_LOGIT = -1e4;
 /** With more rows than this a head is bound by arithmetic, and fewer bytes do not help. */
-const MOST_COARSE_ROWS = 8;
+const MOST_STAGED_ROWS = 8;
 
 type Wants = Pick<Feed, "headTokens" | "bestLogits">;
 
 export class Head {
-  #first: { tokens: number; score: Operation; coarse?: CoarseHead };
+  #first: { tokens: number; score: Operation; staged?: StagedHead };
   #others?: { tokens: readonly number[]; score: Operation; logits: Rows };
   readonly #row: Rows;
 
@@ -67,11 +67,10 @@ export class Head {
 
   #scoreFirst(hidden: Rows, logits: Rows, feeds: readonly Wants[]): void {
     const [first, counts] = [this.#first, feeds.map(({ bestLogits = 0 }) => bestLogits)];
-    const isCoarse = counts.length <= MOST_COARSE_ROWS && counts.every((count) => count >= 1) &&
-      CoarseHead.pays(this.matrix, first.tokens);
-    if (!isCoarse) return first.score(hidden, logits, feeds.length);
-    // The copy takes time and memory, so it waits for its first use.
-    first.coarse ??= new CoarseHead(this.workspace, this.matrix, first.tokens, first.score);
-    first.coarse.score(hidden, logits, counts);
+    const isStaged = counts.length <= MOST_STAGED_ROWS && counts.every((count) => count >= 1) &&
+      StagedHead.pays(this.matrix, first.tokens);
+    if (!isStaged) return first.score(hidden, logits, feeds.length);
+    first.staged ??= new StagedHead(this.workspace, this.matrix, first.tokens, first.score);
+    first.staged.score(hidden, logits, counts);
   }
 }

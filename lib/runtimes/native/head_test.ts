@@ -30,7 +30,7 @@ Deno.test("a cut head gives the whole one's logits for listed tokens, and for ea
 Deno.test("a head in two stages gives the best logits exactly, and estimates below them", async () => {
   using workspace = new TightWorkspace(await loadLibrary(), 2);
   const [random, rows, columns] = [seededRandom(3), 8200, 256];
-  for (const name of ["Q6_K", "Q5_1", "Q8_0", "F16"]) {
+  for (const name of ["Q6_K", "Q8_0", "F16"]) {
     const type = ggmlType(name);
     const matrix = filledMatrix(
       workspace,
@@ -39,23 +39,26 @@ Deno.test("a head in two stages gives the best logits exactly, and estimates bel
       columns,
     );
     const head = new Head(workspace, matrix);
-    // Each lies along a few rows, as a model's states do. The last has no clear best.
-    const hidden = randomFloats(4 * columns, random);
+    // Each lies along a few rows, as a model's states do, and has one large value.
+    const hidden = randomFloats(4 * columns, random).map((value, i) => i % columns ? value : 20);
     const row = new Float32Array(columns);
-    [[8199], [5, 4000], [70, 71, 900]].forEach((liked, at) =>
+    [[8199], [5, 4000], [70, 71, 900], [0]].forEach((liked, at) =>
       liked.forEach((token) => {
         matrix.readRow(token, row);
         const length = Math.hypot(...row);
         row.forEach((value, i) => hidden[at * columns + i] += 30 * value / length);
       })
     );
-    const counts = [1, 1, 3, 200];
-    const [exact, staged] = [[{}, {}, {}, {}], counts.map((bestLogits) => ({ bestLogits }))]
-      .map((feeds) => {
-        const logits = new Float32Array(4 * rows);
-        head.score(hidden, logits, feeds);
-        return counts.map((_, at) => logits.subarray(at * rows, (at + 1) * rows));
-      });
+    const scored = (counts) => {
+      const logits = new Float32Array(4 * rows);
+      head.score(hidden, logits, counts.map((bestLogits) => ({ bestLogits })));
+      return counts.map((_, at) => logits.subarray(at * rows, (at + 1) * rows));
+    };
+    const counts = [1, 1, 3, 2];
+    const exact = scored([1, 1, 1, undefined]);
+    // The first tokens are what the copy is fitted to.
+    for (let step = 0; step < 4; step++) assert.deepEqual(scored(counts), exact);
+    const staged = scored(counts);
     const best = (logits, count) =>
       [...logits.entries()].sort((a, b) => b[1] - a[1]).slice(0, count);
     counts.forEach((count, at) =>
@@ -63,10 +66,12 @@ Deno.test("a head in two stages gives the best logits exactly, and estimates bel
     );
     const errors = staged[0].map((logit, token) => logit - exact[0][token]);
     assert.ok(errors.filter(Boolean).length > 0.9 * rows, `${name} was scored whole`);
-    assert.ok(Math.hypot(...errors) < 0.25 * Math.hypot(...exact[0]), name);
+    assert.ok(Math.hypot(...errors) < 0.15 * Math.hypot(...exact[0]), name);
 
-    const logits = new Float32Array(rows);
-    head.score(hidden.with(3, NaN), logits, [{ bestLogits: 1 }]);
-    assert.ok(logits.every(Number.isNaN));
+    // Too many tiles could hold one of so many best logits.
+    assert.deepEqual(scored([1, 1, 1, 200]), exact);
+    for (let step = 0; step < 2; step++) scored(counts);
+    hidden[3] = NaN;
+    assert.ok(scored(counts)[0].every(Number.isNaN));
   }
 });

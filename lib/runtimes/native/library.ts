@@ -8,8 +8,10 @@ import { buildKernels, type Library, openLibrary, probeCpu, type VectorPath } fr
 
 export type { Library };
 
+/** All that this CPU has, or the one that `LATHE_VECTORS` names. */
 export async function runnablePaths(): Promise<VectorPath[]> {
-  return (await probeCpu()).paths;
+  const [{ paths }, named] = [await probeCpu(), Deno.env.get("LATHE_VECTORS")];
+  return paths.filter((path) => !named || path === named);
 }
 
 /** The fastest path that has proved right on this host, unless `LATHE_VECTORS` names another. */

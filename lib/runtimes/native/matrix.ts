@@ -12,13 +12,13 @@ export interface Factor extends Pick<Matrix, "struct" | "rows" | "columns"> {
 export class Matrix {
   readonly struct: Uint8Array<ArrayBuffer>;
   readonly rowBytes: number;
-  readonly tileBytes: number;
+  readonly #tileBytes: number;
   readonly #tiles: Deno.PointerObject;
   readonly #fields: Parameters<typeof MATRIX.fill>[0];
 
   constructor(
     private readonly workspace: Workspace,
-    type: GgmlType,
+    readonly type: GgmlType,
     readonly rows: number,
     readonly columns: number,
     bias?: Float32Array,
@@ -28,14 +28,14 @@ export class Matrix {
     check(columns % type.blockSize === 0, `rows of ${columns} in ${type.name}`);
     check((bias?.length ?? rows) === rows, `${bias?.length} biases for ${rows} rows`);
     this.rowBytes = byteCount(type, columns);
-    this.tileBytes = workspace.library.tile_bytes(type.id, columns);
-    this.#tiles = workspace.allocate(Math.ceil(rows / TILE_ROWS) * this.tileBytes);
+    this.#tileBytes = workspace.library.tile_bytes(type.id, columns);
+    this.#tiles = workspace.allocate(Math.ceil(rows / TILE_ROWS) * this.#tileBytes);
     this.#fields = {
       tiles: this.#tiles,
       type: type.id,
       rows,
       columns,
-      tile_bytes: this.tileBytes,
+      tile_bytes: this.#tileBytes,
       bias: workspace.hold(bias),
     };
     this.struct = MATRIX.fill(this.#fields);
@@ -45,7 +45,7 @@ export class Matrix {
   rowRange(first: number, rows: number): Factor {
     const fits = first >= 0 && first % TILE_ROWS === 0 && isCount(rows, this.rows - first);
     check(fits, `${rows} rows from row ${first} of ${this.rows}`);
-    const tiles = offset(this.#tiles, first / TILE_ROWS * this.tileBytes);
+    const tiles = offset(this.#tiles, first / TILE_ROWS * this.#tileBytes);
     const struct = MATRIX.fill({ ...this.#fields, tiles, rows, bias: null });
     return { struct, rows, columns: this.columns };
   }

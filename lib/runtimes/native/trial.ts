@@ -13,11 +13,11 @@ import { Workspace } from "./workspace.ts";
 /** The first stays unless another is clearly faster. */
 const RUN_TOKENS = [64, 32, 128];
 const CLEAR_GAIN = 1.03;
-const TIMED = { rows: 512, columns: 2048, tokens: 128, repeats: 12 };
+const TIMED = { rows: 512, columns: 2048, tokens: 128, repeats: 12, limitMs: 1000 };
 
 /** The libraries take turns, and the least of many short times is little touched by other work. */
 function race(libraries: Library[]): PathSpeed[] {
-  const { rows, columns, tokens, repeats } = TIMED;
+  const { rows, columns, tokens, repeats, limitMs } = TIMED;
   const [type, random] = [ggmlType("Q4_K"), seededRandom(2)];
   const stored = randomWeights(type, rows * columns, random);
   const [input, output] = [randomFloats(tokens * columns, random), new Float32Array(tokens * rows)];
@@ -27,7 +27,8 @@ function race(libraries: Library[]): PathSpeed[] {
     const multiply = product(workspace, [filledMatrix(workspace, type, stored, columns)]);
     return { library, multiply, leastMs: RUN_TOKENS.map(() => Infinity) };
   });
-  for (let repeat = 0; repeat < repeats; repeat++) {
+  const endMs = performance.now() + limitMs;
+  for (let repeat = 0; repeat < repeats && performance.now() < endMs; repeat++) {
     for (const [index, runTokens] of RUN_TOKENS.entries()) {
       for (const { library, multiply, leastMs } of entries) {
         library.set_run_tokens(runTokens);

@@ -1,7 +1,9 @@
-// Copies a matrix into 3 bits a weight, for the first stage of a head.
+// Copies a matrix into Q4_0, for the first stage of a head.
 
 typedef struct {
   const Matrix *from, *to;
+  // Each column has its mean taken off, and is then multiplied by its factor.
+  const float *means, *factors;
   // For each row of whole tiles, the root mean square of what rounding changed.
   float *errors;
 } Coarsening;
@@ -38,27 +40,25 @@ static void read_block(const Matrix *matrix, const uint8_t *tile, int b, int vec
 
 // Gives the sum of the squared errors.
 INLINE Floats write_coarse_block(const Floats values[BLOCK_COLUMNS], int vector, uint8_t *to) {
-  Format format = format_of(COARSE);
+  Format format = format_of(Q4_0);
   Floats largest = {0}, squares = {0};
   for (int i = 0; i < BLOCK_COLUMNS; i++) {
     largest = larger(largest, (Floats)((Words)values[i] & 0x7fffffff));
   }
-  // The step stays a normal f16, and a little over a quarter of the largest, so none is clipped.
-  Floats step = -larger(splat(-65504), -larger(splat(0x1p-14f), largest * 0.2505f));
+  // The step stays a normal f16, and is wide enough that no value is clipped.
+  Floats step = -larger(splat(-65504), -larger(splat(0x1p-14f), largest * (1 / 7.49f)));
   store_f16(to + vector * LANES * 2, step);
   step = load_f16(to + vector * LANES * 2);
   Floats inverse = 1 / step;
-  Words planes[3] = {{0}};
+  Words planes[4] = {{0}};
   UNROLLED(i, BLOCK_COLUMNS) {
-    Words code = (Words)(values[i] * inverse + format.zero + ROUNDER) & 7;
-    Floats error = (to_floats((Ints)code) - format.zero) * step - values[i];
+    Words code = (Words)(values[i] * inverse + (ROUNDER + format.zero)) & 15;
+    Floats error = to_floats((Ints)code - format.zero) * step - values[i];
     squares += error * error;
-    int word = i / 4, byte = i % 4 * 8;
-    planes[word % 2] |= (code & 3) << (byte + word / 2 * 2);
-    planes[2] |= code >> 2 << (byte + word);
+    planes[i / 4 % 4] |= code << (i % 4 * 8 + i / 16 * 4);
   }
   to += scales_bytes(format) + vector * sizeof(Words);
-  UNROLLED(i, 3) store(to + i * PLANE_BYTES, (Floats)planes[i]);
+  UNROLLED(i, 4) store(to + i * PLANE_BYTES, (Floats)planes[i]);
   return squares;
 }
 
@@ -72,13 +72,18 @@ static void coarsen_tile(const void *task, int index) {
     Floats squares = {0}, values[BLOCK_COLUMNS];
     for (int b = 0; b < call->from->columns / BLOCK_COLUMNS; b++) {
       read_block(call->from, from, b, v, &scales, values);
-      squares += write_coarse_block(values, v, to + b * group_bytes(format_of(COARSE)));
+      for (int i = 0, column = b * BLOCK_COLUMNS; i < BLOCK_COLUMNS; i++, column++) {
+        values[i] = (values[i] - call->means[column]) * call->factors[column];
+      }
+      squares += write_coarse_block(values, v, to + b * group_bytes(format_of(Q4_0)));
     }
     store(errors + v * LANES, squares / (float)call->from->columns);
   }
   for (int row = 0; row < TILE_ROWS; row++) errors[row] = sqrtf(errors[row]);
 }
 
-EXPORT void coarsen(Pool *pool, const Matrix *from, const Matrix *to, float *errors) {
-  in_parallel(pool, tile_count(from->rows), coarsen_tile, &(Coarsening){from, to, errors});
+EXPORT void coarsen(Pool *pool, const Matrix *from, const Matrix *to, const float *means,
+                    const float *factors, float *errors) {
+  in_parallel(pool, tile_count(from->rows), coarsen_tile,
+              &(Coarsening){from, to, means, factors, errors});
 }

@@ -22,8 +22,8 @@
 
 // Values of `enum ggml_type`.
 enum { F32 = 0, F16 = 1, I8 = 24, BF16 = 30 };
-// No file has these types. Their tiles are written by bounded.c and coarse.c.
-enum { BOUNDED = -1, COARSE = -2 };
+// No file has this type. Its tiles are those of bounded.c.
+enum { BOUNDED = -1 };
 
 // clang-format off
 #define QUANTIZED_TYPES(TYPE) \
@@ -50,12 +50,11 @@ enum { QUANTIZED_TYPES(AS_ENUM) };
 #define BUILT_TYPES(TYPE) TYPE(Q4_K)
 #else
 #define IS_SAMPLE false
-#define BUILT_TYPES(TYPE) QUANTIZED_TYPES(TYPE) TYPE(COARSE)
+#define BUILT_TYPES QUANTIZED_TYPES
 #endif
 
 typedef struct {
-  int low_bits, high_bits;
-  float zero;
+  int low_bits, high_bits, zero;
   bool has_min;
   // Codes are places in IQ4_LEVELS.
   bool indexed;
@@ -70,7 +69,6 @@ INLINE Format format_of(int type) {
 #define AS_FORMAT(name, id, ...)                                                                   \
   if (type == name) return (Format){__VA_ARGS__};
   QUANTIZED_TYPES(AS_FORMAT)
-  AS_FORMAT(COARSE, 0, .low_bits = 2, .high_bits = 1, .zero = 3.5f)
   return (Format){0};
 }
 
@@ -150,7 +148,7 @@ INLINE void read_scales(Format format, const uint8_t *group, int vector, Scales 
   const uint8_t *halves = group + vector * LANES * 2;
   const uint8_t *words = group + halves_bytes(format) + vector * sizeof(Words);
   to->scale = load_f16(halves);
-  to->min = format.has_min ? load_f16(halves + 2 * TILE_ROWS) : to->scale * -format.zero;
+  to->min = format.has_min ? load_f16(halves + 2 * TILE_ROWS) : to->scale * (float)-format.zero;
   UNROLLED(i, format.sub.count) {
     to->sub_scales[i] = read_sub_scale(format, words, i);
     to->sub_mins[i] = read_sub_scale(format, words, format.has_min * format.sub.count + i);

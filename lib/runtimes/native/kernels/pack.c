@@ -165,7 +165,7 @@ INLINE void pack_tile_of(int type, const Packing *packing, int index) {
 static void pack_tile(const void *task, int index) {
   switch (((const Packing *)task)->matrix->type) {
 #define AS_PACK(name, ...)                                                                         \
-  case name: return name > 0 ? pack_tile_of(name, task, index) : (void)0;
+  case name: return pack_tile_of(name, task, index);
     BUILT_TYPES(AS_PACK)
   case F32: return pack_tile_of(F32, task, index);
   case F16: return pack_tile_of(F16, task, index);

@@ -42,7 +42,7 @@ INLINE void multiply_slice(Format format, const Slice *slice, const InputGroup *
                            TileDots *restrict dots, TileSums *restrict sums) {
   int scaled_words = format.sub.count == 16 ? BLOCK_WORDS / 2 : BLOCK_WORDS;
   int words = MIN(scaled_words, partial_words(code_bits(format)));
-  Ints partials[DOT_TOKENS][HELD_VECTORS], totals[DOT_TOKENS][HELD_VECTORS];
+  Ints partials[DOT_TOKENS][HELD_VECTORS], totals[DOT_TOKENS][HELD_VECTORS] = {{{0}}};
   UNROLLED(run, BLOCK_WORDS / words) {
     dot_words(format, slice, run * words, words, inputs, tokens, partials);
     UNROLLED(t, tokens) {
@@ -51,7 +51,7 @@ INLINE void multiply_slice(Format format, const Slice *slice, const InputGroup *
           Ints factor = slice->factors[v][run * words / scaled_words];
           dots[t][slice->first_vector + v] += widen_times(partials[t][v], factor);
         } else {
-          totals[t][v] = widen(partials[t][v]) + (run ? totals[t][v] : (Ints){0});
+          totals[t][v] += widen(partials[t][v]);
         }
       }
     }
