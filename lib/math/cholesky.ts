@@ -9,9 +9,11 @@ const STRIP = 4 * BLOCK;
 /**
  * Turns a symmetric positive definite h, in place, into the upper triangular R with RᵀR = h. Only
  * the upper triangle is read.
+ *
+ * @param rounded Takes `rounded` products, which suits a matrix that is well damped.
  */
-export async function cholesky(h: Matrix): Promise<Matrix> {
-  await factor(h);
+export async function cholesky(h: Matrix, { rounded = false } = {}): Promise<Matrix> {
+  await factor(h, rounded);
   for (let row = 1; row < h.rows; row++) h.values.fill(0, row * h.rows, row * (h.rows + 1));
   return h;
 }
@@ -35,7 +37,7 @@ export async function invert(h: Matrix): Promise<Matrix> {
 /** A factor as a tree of halves, with R⁻ᵀ of each block on the diagonal. */
 type Factor = { inverse: Matrix } | { first: Factor; coupling: View; second: Factor };
 
-async function factor(h: View): Promise<Factor> {
+async function factor(h: View, rounded = false): Promise<Factor> {
   if (h.rows <= BLOCK) {
     const r = factorBlock(copyOf(h));
     copyInto(h, r);
@@ -43,11 +45,16 @@ async function factor(h: View): Promise<Factor> {
   }
   const middle = Math.ceil(h.rows / 2 / BLOCK) * BLOCK;
   const [early, late] = [[0, middle], [middle, h.rows]];
-  const first = await factor(view(h, early, early));
+  const first = await factor(view(h, early, early), rounded);
   const [coupling, rest] = [view(h, early, late), view(h, late, late)];
-  await solve(first, coupling);
-  await addProduct(rest, coupling, coupling, { transposeA: true, negate: true, upper: true });
-  return { first, coupling, second: await factor(rest) };
+  await solve(first, coupling, rounded);
+  await addProduct(rest, coupling, coupling, {
+    transposeA: true,
+    negate: true,
+    upper: true,
+    rounded,
+  });
+  return { first, coupling, second: await factor(rest, rounded) };
 }
 
 /** Turns y from zeros into R⁻ᵀ. */
@@ -62,16 +69,16 @@ async function invertFactor(r: Factor, y: View): Promise<void> {
 }
 
 /** Turns x into R⁻ᵀ x. */
-async function solve(r: Factor, x: View): Promise<void> {
+async function solve(r: Factor, x: View, rounded = false): Promise<void> {
   if ("inverse" in r) {
     const solved = matrix(x.rows, x.columns);
     await addProduct(solved, r.inverse, x);
     return copyInto(x, solved);
   }
   const [early, late] = [view(x, [0, r.coupling.rows]), view(x, [r.coupling.rows, x.rows])];
-  await solve(r.first, early);
-  await addProduct(late, r.coupling, early, { transposeA: true, negate: true });
-  await solve(r.second, late);
+  await solve(r.first, early, rounded);
+  await addProduct(late, r.coupling, early, { transposeA: true, negate: true, rounded });
+  await solve(r.second, late, rounded);
 }
 
 /**

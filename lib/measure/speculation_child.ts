@@ -22,7 +22,7 @@ const CHATS = [
   "A train goes 180 km in 2.5 hours. Work out its speed, step by step.",
   "Compare renting a home with buying one.",
 ];
-const OUTPUT_TOKENS = 64;
+const OUTPUT_TOKENS = 48;
 /** So hot that the text is random. It follows a chat that drafted well, which is the worst case. */
 const HARD_TEXT = {
   chat: "Write down words at random.",

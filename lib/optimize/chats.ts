@@ -39,7 +39,8 @@ export async function holdChats(round: ChatRound): Promise<Map<Trial, Chatted>> 
     // The leader's drafts suit any form of its model. Another model gets no time for its own.
     const room = { bytes: roomOf(trial), seconds: drafts.size ? 0 : round.seconds, built };
     const isKin = trial.variant.model === contenders[0].variant.model;
-    const found = isKin && drafts.get(contenders[0]) || await findDrafts(request, trial.variant, room);
+    const found = isKin && drafts.get(contenders[0]) ||
+      await findDrafts(request, trial.variant, room);
     drafts.set(trial, found.filter(({ bytes }) => bytes <= room.bytes));
   }
   const field = fitting([...new Set([contenders[0], stock ?? [], ...contenders].flat())]);

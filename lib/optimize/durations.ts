@@ -24,7 +24,7 @@ const LOAD_BYTES_PER_S = 1e9;
 /** The generation check, whose texts are written together, takes about as long as so many steps. */
 const CHECK_STEPS = 80;
 /** The chats of the stock file, and of a finalist without a draft and with one. */
-const CHAT_STEPS = 3 * 7 * 64;
+const CHAT_STEPS = 3 * 7 * 48;
 
 export class Durations {
   constructor(private forecaster: Forecaster, private host: HostProfile) {}
@@ -61,9 +61,15 @@ export class Durations {
     if (!compiler || (!shape && !predictedKl)) return 0;
     const weights = layout ? parameterCount(layout.shape) : compiler.source.parameters;
     const method = recipe.method ?? compiler.method;
-    const work = !predictedKl ? "copied" : method === "calibrated" ? "compensated" : "rounded";
+    const work = !predictedKl
+      ? "copied"
+      : method === "calibrated"
+      ? "compensated"
+      : method === STOCK_METHOD && shape
+      ? "copied"
+      : "rounded";
     const before = method === STOCK_METHOD
-      ? 4 * weights * IMPORTANCE_TOKENS
+      ? (shape ? 2 : 4) * weights * IMPORTANCE_TOKENS
       : shape && work === "compensated" && recipe.prune
       ? pruningOperations(shape, this.forecaster.request.calibration_tokens)
       : 0;

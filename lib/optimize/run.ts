@@ -12,6 +12,7 @@ import { hostRows } from "../measure/store.ts";
 import { loadPredictor, type ProbeTarget } from "../policy/predictor.ts";
 import { STOCK_METHOD } from "../variant/stock.ts";
 import { withEngine } from "../variant/target.ts";
+import { costOf } from "./budget.ts";
 import type { Candidate } from "./candidates.ts";
 import { CapacityPlanner, type ModelRun } from "./capacity.ts";
 import { type Chatted, holdChats } from "./chats.ts";
@@ -40,6 +41,8 @@ const USUAL_BUILDS = 2;
 const HOPELESS = 1.25;
 /** The same for chats, which follow a fair race. */
 const HOPELESS_ON_CHATS = 1.1;
+/** Past this time, or past `CHEAP_SCORING_S`, only so large a gain is worth a further step. */
+const [PATIENCE_S, LARGE_GAIN] = [600, 1.1];
 /** A baseline with no chance still races, for a truer ratio, if a round takes no longer than this. */
 const CHEAP_ROUND_S = 2;
 /** A longer text is scored for any gain if it takes no longer than this. */
@@ -268,10 +271,22 @@ export class Run {
       if (next && !inTime(next)) {
         next = nextToBuild(proposals.filter(inTime), tried, this.request.budget);
       }
-      if (!next) break;
+      if (!next || !this.#isWorthWaiting(next)) break;
       await this.#try(next.candidate, next.figures.loss);
     }
     return this.#trials.length > before;
+  }
+
+  /** With no limit named, a run that has a variant of its own grows long only for a large gain. */
+  #isWorthWaiting({ candidate, figures }: Proposal): boolean {
+    const { max_minutes, max_builds, budget: { objective } } = this.request;
+    const held = this.#standings.winner();
+    if (max_minutes ?? max_builds ?? held?.variant.method !== "calibrated") return true;
+    const endS = this.#deadline.elapsedS + this.#seconds(candidate) + this.#finalSeconds();
+    if (endS <= PATIENCE_S) return true;
+    if (this.#standings.cost(held!) > LARGE_GAIN * costOf(figures, objective)) return true;
+    note("A further build would gain little for its time. --max-minutes allows more");
+    return false;
   }
 
   #expected(candidate: Candidate) {
@@ -296,7 +311,7 @@ export class Run {
     const allS = seconds(this.#trials[0]) + seconds(trial);
     const [leader] = this.#standings.bestFirst();
     const gainsMuch = !standings.meetsLimits(leader) ||
-      standings.cost(leader) > HOPELESS_ON_CHATS * standings.cost(trial);
+      standings.cost(leader) > LARGE_GAIN * standings.cost(trial);
     if ((gainsMuch || allS <= CHEAP_SCORING_S) && this.#hasTime(allS)) {
       await this.#runner.scoreMoreText(trial);
     }
@@ -472,15 +487,18 @@ export class Run {
 
   /** Whether a step still leaves time for the race and the chats. */
   #hasTime(seconds: number): boolean {
+    if (this.#deadline.allows(seconds + this.#finalSeconds())) return true;
+    this.#warnings.add(`--max-minutes ${this.request.max_minutes} cut the search short.`);
+    return false;
+  }
+
+  #finalSeconds(): number {
     const field = fieldOf(this.#yardsticks(), this.#standings.hopefuls(HOPELESS))
       .map(({ candidate }) => candidate);
     const guest = this.#stock?.guest &&
       { ...this.#stock.trial.candidate, engine: "llama.cpp" as const };
     const raceS = this.#durations.racing(guest ? [...field, guest] : field);
-    const chatsS = this.#durations.chatting(field.at(-1)!);
-    if (this.#deadline.allows(seconds + raceS + chatsS)) return true;
-    this.#warnings.add(`--max-minutes ${this.request.max_minutes} cut the search short.`);
-    return false;
+    return raceS + this.#durations.chatting(field.at(-1)!);
   }
 
   #isMet(): boolean {

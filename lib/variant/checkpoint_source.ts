@@ -20,7 +20,6 @@ import {
   type Transformer,
 } from "../model/transformer.ts";
 import type { Layout, Weights } from "../model/weights.ts";
-import { storedAs } from "../runtimes/gguf/storage.ts";
 import { FORMATS, type RuntimeName } from "../runtimes/registry.ts";
 import { logitsOf } from "../compress/calibrate/logits.ts";
 import { Calibration } from "../compress/calibrate/statistics.ts";
@@ -46,6 +45,7 @@ import { leastBytes, predictedLoss, type TensorLosses } from "../compress/quanti
 import { BalancedModel, type CalibratedModel } from "../compress/quantize/balance.ts";
 import { withLoudChannelsTogether } from "../compress/quantize/reorder.ts";
 import { measureLosses } from "../compress/quantize/losses.ts";
+import { stockWeights } from "../compress/quantize/stock.ts";
 import { needsGptq, quantizedWeights } from "../compress/quantize/weights.ts";
 import { windowsFor } from "./calibration_windows.ts";
 import {
@@ -59,7 +59,8 @@ import {
   targetBits,
 } from "./recipe.ts";
 import { roundedTensors } from "./rounded_tensors.ts";
-import type { Importance, Source, Written } from "./source.ts";
+import type { Source, Written } from "./source.ts";
+import { STOCK_RECIPE, stockLayout } from "./stock.ts";
 import type { Recipe, Wanted } from "./variant.ts";
 
 /** What a file holds besides its tensors is mostly the vocabulary, at seldom more than this. */
@@ -132,18 +133,13 @@ export class CheckpointSource implements Source {
     const format = FORMATS[recipe.runtime];
     await this.#checkRoom(recipe, method === "calibrated");
     await loadTokenizer(tokenizerFolder);
-    if (method === "calibrated") {
+    if (method === "calibrated" || method === "stock") {
       await format.checkTokenizer?.(tokenizerFolder, this.shape.vocabSize);
     }
-    const layout = await this.#layoutOf(recipe);
-    const { model: prepared, statisticsKey } = await this.#prepared(recipe, layout);
-    const rounding_key = recipe.runtime === "gguf" && statisticsKey
-      ? digest(ALGORITHM_VERSION, statisticsKey)
-      : undefined;
-    const weights = {
-      ...quantizedWeights(prepared, layout.types, method === "nearest"),
-      encoded: rounding_key ? await roundedTensors(rounding_key, layout.types) : undefined,
-    };
+    const layout = method === "stock" ? stockLayout(this.shape) : await this.#layoutOf(recipe);
+    const { weights, rounding_key } = method === "stock"
+      ? await this.#stockWeights(layout)
+      : await this.#ownWeights(recipe, layout, method);
     const parameters = parameterCount(layout.shape);
     using bar = progress(`Writing ${describeRecipe(recipe)}`, parameters);
     const about = {
@@ -160,18 +156,26 @@ export class CheckpointSource implements Source {
     yield* logitsOf(this.checkpoint, windows);
   }
 
-  async importance(): Promise<Importance | undefined> {
-    if (await whyNoKernels()) return undefined;
+  /** For the other precisions, llama-quantize picks other types once it has an importance matrix. */
+  async writesStock({ precision }: Recipe): Promise<boolean> {
+    return precision === STOCK_RECIPE.precision && !await whyNoKernels();
+  }
+
+  /** It reads the built-in text, whatever the user's own variants are calibrated on. */
+  async #stockWeights({ types }: Layout): Promise<{ weights: Weights; rounding_key?: string }> {
     const { checkpoint, shape } = this;
-    // The stock file reads the built-in text, whatever the user's own variants are calibrated on.
     const windows = await windowsFor({}, await loadTokenizer(checkpoint.folder), shape);
     const ofSite = await new Calibration(checkpoint, windows, true).importance();
-    return new Map(
-      tensorSpecs(shape).flatMap((spec) => {
-        const weights = spec.kind === "matrix" && ofSite(spec.input!);
-        return weights ? [[storedAs(shape, spec).name, weights] as const] : [];
-      }),
-    );
+    return { weights: stockWeights(checkpoint, types, ofSite) };
+  }
+
+  async #ownWeights(recipe: Recipe, layout: Layout, method: string) {
+    const { model, statisticsKey } = await this.#prepared(recipe, layout);
+    const weights = quantizedWeights(model, layout.types, method === "nearest");
+    if (recipe.runtime !== "gguf" || !statisticsKey) return { weights };
+    const rounding_key = digest(ALGORITHM_VERSION, statisticsKey);
+    const encoded = await roundedTensors(rounding_key, layout.types);
+    return { weights: { ...weights, encoded }, rounding_key };
   }
 
   /** The steps before rounding. `statisticsKey` is set where nothing else shapes the model. */

@@ -100,13 +100,8 @@ export class Compiler {
     const [{ runtime, precision, prune }, method] = [recipe, this.methodOf(recipe)];
     const variant = await cachedVariant(this.#keyOf(recipe), async (folder) => {
       using _ = reuseFreedMemory();
-      // llama.cpp's own recipe starts from a GGUF file.
-      const from = method === "stock" && source.shape
-        ? new GgufSource(
-          await this.compile(source.recipesFor({ runtime })[0]),
-          {},
-          await source.importance?.(),
-        )
+      const from = method === "stock" && !await source.writesStock(recipe)
+        ? new GgufSource(await this.compile(source.recipesFor({ runtime })[0]), {})
         : source;
       const { bytes, parameters, layout, rounding_key } = await from.write(folder, recipe, method);
       const seen = [...promptIds.source, ...method === "calibrated" ? promptIds.calibration : []];

@@ -45,7 +45,7 @@ import {
   windowsIn,
 } from "./gguf_calibration.ts";
 import { checkRecipe, targetBits } from "./recipe.ts";
-import type { Importance, Source, Written } from "./source.ts";
+import type { Source, Written } from "./source.ts";
 import type { Recipe, Variant } from "./variant.ts";
 
 export function canRound({ runtime, precision }: Variant): boolean {
@@ -61,12 +61,7 @@ export class GgufSource implements Source {
   #calibration?: Promise<GgufCalibration>;
   #losses?: Promise<TensorLosses>;
 
-  /** @param knownImportance Spares the stock recipe a pass through llama.cpp. */
-  constructor(
-    private variant: Variant,
-    private settings: CompressionSettings,
-    private knownImportance?: Importance,
-  ) {
+  constructor(private variant: Variant, private settings: CompressionSettings) {
     const { model, runtime, path, precision } = variant;
     if (runtime !== "gguf") {
       throw new InputError(`${path} is a compiled ${runtime} variant: start from ${model}`);
@@ -98,6 +93,10 @@ export class GgufSource implements Source {
     // At 8 bits the kernels' rounding of activations costs as much, so text gains nothing.
     const gains = weightType(precisionNamed(precision).type).bitsPerWeight < 8;
     return gains && (method === "calibrated" || method === "stock") ? method : "requantized";
+  }
+
+  writesStock(): Promise<boolean> {
+    return Promise.resolve(true);
   }
 
   async room() {
@@ -158,8 +157,7 @@ export class GgufSource implements Source {
   }
 
   /** What llama-imatrix gathers, on the built-in text. */
-  async #importance(): Promise<Importance> {
-    if (this.knownImportance) return this.knownImportance;
+  async #importance(): Promise<Map<string, Float32Array>> {
     using graph = await openGraph(this.#file);
     const text = defaultText("calibration");
     const windows = await windowsIn(

@@ -29,12 +29,9 @@ export interface Source {
   tensorLosses?(recipe: Recipe): Promise<TensorLosses>;
   /** Only for a checkpoint: a row for each token of each window, with nothing rounded or built. */
   logits?(windows: readonly number[][]): AsyncIterable<Matrix>;
-  /** Only for a checkpoint: the stock recipe's weights, if calibration's pass can gather them here. */
-  importance?(): Promise<Importance | undefined>;
+  /** Whether `write` takes this recipe by the stock method. If not, a GGUF file's source must. */
+  writesStock(recipe: Recipe): Promise<boolean>;
   write(folder: string, recipe: Recipe, method: string): Promise<Written>;
 }
 
 export type Written = Pick<Variant, "bytes" | "parameters" | "layout" | "rounding_key">;
-
-/** By a GGUF tensor's name: the sum of each input's squares on the built-in text. */
-export type Importance = Map<string, Float32Array>;

@@ -1,22 +1,23 @@
 import assert from "node:assert/strict";
 import { join } from "node:path";
 import { tempHome } from "../base/testing.ts";
+import { Calibration } from "../compress/calibrate/statistics.ts";
 import { defaultWindows } from "../compress/calibrate/windows.ts";
 import { evaluate } from "../measure/quality.ts";
 import { tinyCheckpoint } from "../model/testing.ts";
 import { loadTokenizer } from "../model/tokenizer.ts";
+import { modelSpec } from "../model/transformer.ts";
 import { describeGguf } from "../runtimes/gguf/describe.ts";
 import { openGguf } from "../runtimes/gguf/file.ts";
 import { variedCheckpoint } from "../runtimes/gguf/testing.ts";
 import { openGraph } from "../runtimes/llama_cpp/graph.ts";
 import { requantizeGguf } from "../runtimes/llama_cpp/requantize.ts";
 import { importanceWeights } from "../runtimes/llama_cpp/statistics.ts";
-import { CheckpointSource } from "./checkpoint_source.ts";
 import { compile } from "./compile.ts";
 import { STOCK_RECIPE, stockLayout } from "./stock.ts";
 import { resolveTarget } from "./target.ts";
 
-Deno.test("the stock file has llama-quantize's types, and its importance weights lower the loss", async () => {
+Deno.test("the stock file is what llama-quantize writes, and its importance weights lower the loss", async () => {
   await using home = await tempHome();
   const wide = { hidden_size: 256, intermediate_size: 512, head_dim: 64 };
   const checkpoint = await variedCheckpoint(home.path, "llama", wide);
@@ -32,14 +33,30 @@ Deno.test("the stock file has llama-quantize's types, and its importance weights
   const [weighed, unweighed] = [await kl(stock), await kl(await resolveTarget(plain))];
   assert.ok(weighed < unweighed, `${weighed} against ${unweighed}`);
 
-  // The weights come from calibration's pass, and must be those that llama.cpp would gather.
-  const own = await new CheckpointSource(checkpoint, {}).importance();
+  // llama.cpp gathers the same weights, and llama-quantize makes the same file of them.
   const windows = defaultWindows(await loadTokenizer(checkpoint.folder), checkpoint.shape);
+  const ofSite = await new Calibration(checkpoint, windows, true).importance();
   using graph = await openGraph(openGguf(baseline.path));
-  const theirs = await importanceWeights(graph, windows.slice(0, 2048 / windows[0].length));
-  assert.deepEqual([...own.keys()].sort(), [...theirs.keys()].sort());
-  for (const [name, weights] of theirs) {
-    assert.ok(weights.every((sum, at) => Math.abs(own.get(name)[at] / sum - 1) < 0.02), name);
+  const importance = await importanceWeights(graph, windows.slice(0, 2048 / windows[0].length));
+  for (const [name, theirs] of importance) {
+    const own = ofSite(modelSpec(checkpoint.shape).tensors.get(name).input);
+    assert.ok(theirs.every((sum, at) => Math.abs(own[at] / sum - 1) < 0.02), name);
+    importance.set(name, own);
+  }
+  const peer = join(home.path, "peer.gguf");
+  await requantizeGguf(baseline.path, peer, "q4_k_m", importance);
+  const bytesIn = (path, tensor) => {
+    const { offset, bytes } = openGguf(path).tensors.find(({ name }) => name === tensor);
+    return Deno.readFileSync(path).subarray(offset, offset + bytes);
+  };
+  for (const { name } of openGguf(peer).tensors) {
+    const [own, theirs] = [bytesIn(stock.path, name), bytesIn(peer, name)];
+    const differing = own.filter((byte, at) => byte !== theirs[at]).length;
+    // On Arm, ggml is built to fuse its multiplications and additions.
+    assert.ok(
+      differing <= (Deno.build.arch === "x86_64" ? 0 : 0.05 * own.length),
+      `${name}: ${differing}`,
+    );
   }
 });
 

@@ -1,10 +1,11 @@
+import { Option } from "commander";
 import { existsSync, readdirSync } from "node:fs";
 import { basename } from "node:path";
 import { InputError } from "../../lib/base/errors.ts";
 import { homePath, userPath } from "../../lib/base/paths.ts";
 import { formatBytes } from "../../lib/base/units.ts";
 import type { MainJobResult } from "../../lib/site/benchmarks.ts";
-import { benchCommand, publish, table, wholeNumber } from "../cli.ts";
+import { benchCommand, keptParts, publish, saveResult, table, wholeNumber } from "../cli.ts";
 import { timeRivals } from "./optimize/rivals.ts";
 import { timedRun } from "./shared/timed_run.ts";
 
@@ -20,10 +21,19 @@ export default benchCommand(
   )
   .option("--chats <n>", "for one client", wholeNumber(), 12)
   .option("--output-tokens <n>", "the most of each answer", wholeNumber(), 128)
+  .addOption(new Option("--only <part>", "keep the rest of the --out file").choices(["rivals"]))
   .action(async (args, flags) => {
     const stock = flags.stock && userPath(flags.stock);
     if (stock && !existsSync(stock)) throw new InputError(`There is no file ${stock}`);
-    const job = await benchMainJob(args);
+    const kept = await keptParts(flags) as Partial<MainJobResult>;
+    if (flags.only && !(kept.result && stock)) {
+      throw new InputError("--only rivals needs --stock, and the --out file of an earlier run");
+    }
+    // Saved at once, so that a server that fails does not cost the long run.
+    const job = await saveResult(
+      flags,
+      flags.only ? kept as MainJobResult : await benchMainJob(args),
+    );
     await publish(
       flags,
       { ...job, ...stock && { rivals: await timeRivals(stock, flags) } },

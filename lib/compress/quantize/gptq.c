@@ -2,7 +2,7 @@
 // across lanes. gptq.ts explains the method.
 #include <stdlib.h>
 
-#include "../../math/vector.h"
+#include "half.h"
 
 enum { MOST_ROWS = 64, MOST_BLOCK = 128, SUPERBLOCK = 256, LEVELS = 16 };
 
@@ -50,13 +50,6 @@ static Lattice lattice_of(const Grid *grid) {
 }
 
 INLINE Floats reciprocal(Floats x) { return choose(x == 0, x, 1 / x); }
-
-// The nearest value that f16 holds, its subnormals included.
-INLINE Floats to_half(Floats x) {
-  x = clamp(x, -65504, 65504);
-  Floats large = greater((Floats)((Ints)x & 0x7f800000), splat(0x1p-14f)) * 12288;
-  return (x + large) - large;
-}
 
 INLINE Floats storable(const Lattice *it, Floats x, Floats unit) {
   if (!it->two_level) return to_half(x);

@@ -61,7 +61,7 @@ async function dampedFactor(gram: Matrix, share: number, medianShare = 0) {
   const trace = () => sum([...diagonal(gram)]);
   const before = trace();
   damp(gram, share, medianShare);
-  return { undamping: before / trace(), r: await cholesky(gram) };
+  return { undamping: before / trace(), r: await cholesky(gram, { rounded: true }) };
 }
 
 /** For inputs that have nothing in common. */
