@@ -93,7 +93,7 @@ static void open_span(const Attention *a, Run run, int head, int index, Span *sp
 }
 
 static void clear_partial(Partial *partial, int head_width) {
-  memset(partial, 0, partial_floats(head_width) * sizeof(float));
+  memset(partial, 0, partial_size(head_width) * sizeof(float));
   partial->largest = NO_SCORE;
 }
 
@@ -157,7 +157,7 @@ static void attend_one_span(const void *task, int index) {
     Queries held = held_queries(a, &all, first);
     attend_span(a->cache_type, &span, &held, parts);
     memcpy(shared_partial(call, index, first), parts,
-           held.count * partial_floats(a->head_width) * sizeof(float));
+           held.count * partial_size(a->head_width) * sizeof(float));
   }
 }
 
@@ -210,13 +210,13 @@ EXPORT void attend(Pool *pool, const Attention *a, const float *qkv, float *outp
   }
   AttentionCall call;
   call.attention = a, call.qkv = qkv, call.output = output, call.tokens = tokens;
-  int room = JOB_FLOATS / partial_floats(a->head_width) / HELD_QUERIES * HELD_QUERIES;
+  int room = JOB_FLOATS / partial_size(a->head_width) / HELD_QUERIES * HELD_QUERIES;
   int queries = MIN(MAX_QUERIES, room), threads = pool->threads;
   // Fewer queries in a job mean more readings of the cache, so spans are shared out if they can be.
   while (!cut_into_runs(&call, queries, threads)) {
     int64_t groups = a->heads / call.job_heads, span_jobs = groups * call.span_count;
     int job_queries = call.job_heads * call.run_tokens;
-    bool fits = span_jobs * job_queries * partial_floats(a->head_width) <= a->partial_floats;
+    bool fits = span_jobs * job_queries * partial_size(a->head_width) <= a->partial_floats;
     if (fits && call.span_count > call.run_count && (span_jobs >= threads || job_queries == 1)) {
       in_parallel(pool, span_jobs, attend_one_span, &call);
       in_parallel(pool, a->heads * call.run_count, merge_spans, &call);

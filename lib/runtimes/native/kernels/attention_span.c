@@ -7,18 +7,20 @@
 #define SUMMED_PAGES 2
 #define NO_SCORE -1e30f
 
-// A query's softmax over some positions, in powers of 2. It takes `partial_floats()` floats.
+// A query's softmax over some positions, in powers of 2. It takes `partial_size()` floats.
 typedef struct {
   float largest, total;
   _Alignas(LINE_BYTES) float sums[];
 } Partial;
 
-EXPORT int partial_floats(int head_width) {
+INLINE int partial_size(int head_width) {
   return sizeof(Partial) / sizeof(float) + tile_count(head_width) * TILE_ROWS;
 }
 
+EXPORT int partial_floats(int head_width) { return partial_size(head_width); }
+
 INLINE Partial *partial_at(float *partials, int64_t index, int head_width) {
-  return (Partial *)(partials + index * partial_floats(head_width));
+  return (Partial *)(partials + index * partial_size(head_width));
 }
 
 // Up to HELD_QUERIES queries, in the order of their positions.
@@ -62,35 +64,37 @@ INLINE void multiply_words(int type, int count, const uint8_t *tile, const uint8
                            int words, int vector, const uint32_t *inputs, int word_stride,
                            int query_stride, HeldSums sums) {
   int row_bytes = word_row_bytes(type), vector_bytes = row_bytes / TILE_VECTORS;
-  for (int64_t word = 0; word < words; word++) {
+  tile += vector * vector_bytes, upcoming += vector * vector_bytes;
+  for (const uint8_t *end = tile + words * row_bytes; tile < end;) {
     Words row[2];
     UNROLLED(v, 2) {
-      int64_t at = word * row_bytes + (vector + v) * vector_bytes;
-      if (v * vector_bytes % LINE_BYTES == 0) __builtin_prefetch(upcoming + at, 0, 2);
+      int at = v * vector_bytes;
+      if (at % LINE_BYTES == 0) __builtin_prefetch(upcoming + at, 0, 2);
       row[v] = type == I8 ? load_byte_pairs(tile + at) : (Words)load(tile + at);
     }
     UNROLLED(q, count) {
-      uint32_t input = read_word(inputs + word * word_stride + q * query_stride);
+      uint32_t input = read_word(inputs + q * query_stride);
       UNROLLED(v, 2) {
         sums[q][v] = type != F32 ? add_half_products(sums[q][v], row[v], input)
                                  : (Ints)multiply_add((Floats)row[v], (Floats)((Words){0} + input),
                                                       (Floats)sums[q][v]);
       }
     }
+    tile += row_bytes, upcoming += row_bytes, inputs += word_stride;
   }
 }
 
 // A value's scale is put into its score, so that the largest weight can fill its integer.
-INLINE void score_page(int type, int count, const Queries *queries, int words, HeadPage page,
-                       float *scores) {
-  if (type != F32)
-    UNROLLED(i, 4) __builtin_prefetch(page.key_scales + i * 16);
+INLINE void score_page_of(int type, int count, const Span *span, int p, const Queries *queries,
+                          float *restrict scores) {
+  HeadPage page = span->pages[p];
+  int words = word_count(type, span->head_width);
   for (int first = 0; first < TILE_VECTORS; first += 2) {
     HeldSums sums;
     UNROLLED(q, count)
       UNROLLED(v, 2) sums[q][v] = (Ints){0};
-    multiply_words(type, count, page.keys, page.values, words, first, queries->words, HELD_QUERIES,
-                   1, sums);
+    multiply_words(type, count, page.keys, page.values, words, first, queries->words,
+                   HELD_QUERIES, 1, sums);
     UNROLLED(q, count) {
       UNROLLED(v, 2) {
         int at = (first + v) * LANES;
@@ -139,8 +143,9 @@ INLINE float weigh_scores(int type, float *scores, int first, int end, float lar
 }
 
 // Adds one tile of the values of some pages to the partials. `filled` counts the span's positions.
-INLINE void sum_values(int type, int count, const Span *span, int first_page, int end_page,
-                       int filled, int tile, const float *weights, float *partials) {
+INLINE void sum_values_of(int type, int count, const Span *span, int first_page, int end_page,
+                          int filled, int tile, const float *weights, float *partials) {
+  int width = span->head_width;
   for (int first = 0; first < TILE_VECTORS; first += 2) {
     HeldSums sums;
     UNROLLED(q, count)
@@ -154,7 +159,7 @@ INLINE void sum_values(int type, int count, const Span *span, int first_page, in
     }
     UNROLLED(q, count) {
       float *to =
-          partial_at(partials, q, span->head_width)->sums + tile * TILE_ROWS + first * LANES;
+          partial_at(partials, q, width)->sums + tile * TILE_ROWS + first * LANES;
       UNROLLED(v, 2) {
         Floats sum = type == F32 ? (Floats)sums[q][v] : to_floats(sums[q][v]);
         store(to + v * LANES, load(to + v * LANES) + sum);
@@ -163,53 +168,58 @@ INLINE void sum_values(int type, int count, const Span *span, int first_page, in
   }
 }
 
-// `count` is the queries' own, rounded up to a power of 2.
-INLINE void attend_span_of(int type, int count, const Span *span, const Queries *queries,
-                           float *partials) {
-  int width = span->head_width, filled = queries->positions[queries->count - 1] + 1 - span->start;
+// Calls a copy of a function that is compiled for a type, and for a count rounded up to a power
+// of 2.
+#define FOR_COUNT(function, type, count, ...)                                                      \
+  (count == 1                        ? function(type, 1, __VA_ARGS__)                              \
+   : count == 2                      ? function(type, 2, __VA_ARGS__)                              \
+   : count <= 4 || HELD_QUERIES == 4 ? function(type, 4, __VA_ARGS__)                              \
+                                     : function(type, HELD_QUERIES, __VA_ARGS__))
+#define FOR_TYPE(function, type, ...)                                                              \
+  (type == F32   ? FOR_COUNT(function, F32, __VA_ARGS__)                                           \
+   : type == F16 ? FOR_COUNT(function, F16, __VA_ARGS__)                                           \
+                 : FOR_COUNT(function, I8, __VA_ARGS__))
+
+// These two stay apart from their caller, or GCC keeps their loops' counters in vector registers.
+static __attribute__((noinline)) void score_page(int type, const Span *span, int p,
+                                                 const Queries *queries, float *scores) {
+  FOR_TYPE(score_page_of, type, queries->count, span, p, queries, scores);
+}
+
+static __attribute__((noinline)) void sum_values(int type, int count, const Span *span,
+                                                 int first_page, int end_page, int filled, int tile,
+                                                 const float *weights, float *partials) {
+  FOR_TYPE(sum_values_of, type, count, span, first_page, end_page, filled, tile, weights, partials);
+}
+
+// Writes a partial for each query. It needs room for HELD_QUERIES of them.
+static void attend_span(int type, const Span *span, const Queries *queries, float *partials) {
+  int count = queries->count, width = span->head_width;
+  int room = count <= 2 ? count : count <= 4 ? 4 : HELD_QUERIES;
+  int filled = queries->positions[count - 1] + 1 - span->start;
   int seen_from = queries->positions[0] + 1 - span->window_tokens - span->start;
   int first = MAX(0, seen_from) / PAGE_TOKENS, end = MIN(span->end, tile_count(MAX(0, filled)));
+  int from = first * PAGE_TOKENS, to = end * PAGE_TOKENS;
   _Alignas(LINE_BYTES) float scores[HELD_QUERIES][SPAN_TOKENS];
-  memset(partials, 0, count * partial_floats(width) * sizeof(float));
+  memset(partials, 0, room * partial_size(width) * sizeof(float));
 
-  for (int p = first; p < end; p++) {
-    score_page(type, count, queries, word_count(type, width), span->pages[p],
-               scores[0] + p * PAGE_TOKENS);
-  }
-  for (int q = 0; q < queries->count; q++) {
-    int to = queries->positions[q] + 1 - span->start;
-    partial_at(partials, q, width)->largest = mask_scores(
-        scores[q], first * PAGE_TOKENS, end * PAGE_TOKENS, to - span->window_tokens, to);
+  for (int p = first; p < end; p++) score_page(type, span, p, queries, scores[0] + p * PAGE_TOKENS);
+  for (int q = 0; q < count; q++) {
+    int seen = queries->positions[q] + 1 - span->start;
+    partial_at(partials, q, width)->largest =
+        mask_scores(scores[q], from, to, seen - span->window_tokens, seen);
   }
   for (int q = 0; q < count; q++) {
-    Partial *partial = partial_at(partials, q, width);
-    if (q >= queries->count)
-      memset(scores[q], 0, sizeof scores[q]);
-    else
-      partial->total = weigh_scores(type, scores[q], first * PAGE_TOKENS, end * PAGE_TOKENS,
-                                    partial->largest, span->inverses);
+    Partial *own = partial_at(partials, q, width);
+    own->total = type == F32 ? weigh_scores(F32, scores[q], from, to, own->largest, 0)
+                             : weigh_scores(F16, scores[q], from, to, own->largest, span->inverses);
   }
+  memset(scores + count, 0, (room - count) * sizeof scores[0]);
   for (int p = first / SUMMED_PAGES * SUMMED_PAGES; p < end; p += SUMMED_PAGES) {
     for (int tile = 0; tile < tile_count(width); tile++) {
       sum_values(type, count, span, MAX(p, first), MIN(p + SUMMED_PAGES, end), filled, tile,
                  scores[0], partials);
     }
-  }
-}
-
-INLINE void attend_span_in(int type, const Span *span, const Queries *queries, float *partials) {
-  if (queries->count == 1) return attend_span_of(type, 1, span, queries, partials);
-  if (queries->count == 2) return attend_span_of(type, 2, span, queries, partials);
-  if (queries->count <= 4) return attend_span_of(type, 4, span, queries, partials);
-  if (HELD_QUERIES > 4) attend_span_of(type, HELD_QUERIES, span, queries, partials);
-}
-
-// Writes a partial for each query. It needs room for HELD_QUERIES of them.
-static void attend_span(int type, const Span *span, const Queries *queries, float *partials) {
-  switch (type) {
-  case F32: return attend_span_in(F32, span, queries, partials);
-  case F16: return attend_span_in(F16, span, queries, partials);
-  case I8: return attend_span_in(I8, span, queries, partials);
   }
 }
 

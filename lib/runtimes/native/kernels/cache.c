@@ -51,16 +51,19 @@ INLINE int value_tile_bytes(int type) {
   return word_count(type, PAGE_TOKENS) * word_row_bytes(type);
 }
 
-EXPORT int head_page_bytes(int type, int head_width) {
+INLINE int head_bytes(int type, int head_width) {
   return word_count(type, head_width) * word_row_bytes(type) +
          tile_count(head_width) * value_tile_bytes(type) +
          (type == F32 ? 0 : 2 * PAGE_TOKENS * sizeof(float));
 }
 
+// Calls of an exported function are never inlined, so the kernels use the one above.
+EXPORT int head_page_bytes(int type, int head_width) { return head_bytes(type, head_width); }
+
 INLINE HeadPage head_page(int type, const Attention *a, int token, int kv_head, int page) {
   int64_t number = a->pages[a->sequences[token] * a->sequence_pages + page];
   uint8_t *keys =
-      a->cache + number * a->page_bytes + kv_head * head_page_bytes(type, a->head_width);
+      a->cache + number * a->page_bytes + kv_head * head_bytes(type, a->head_width);
   uint8_t *values = keys + word_count(type, a->head_width) * word_row_bytes(type);
   float *scales = (float *)(values + tile_count(a->head_width) * value_tile_bytes(type));
   return (HeadPage){keys, values, scales, scales + PAGE_TOKENS};
