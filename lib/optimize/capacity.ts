@@ -6,7 +6,8 @@ import type { Layout } from "../model/weights.ts";
 import type { Predictor } from "../policy/predictor.ts";
 import { DEFAULT_CONTEXT_TOKENS, type EngineSettings } from "../runtimes/engine.ts";
 import type { Recipe } from "../variant/variant.ts";
-import type { Capacity, Limits, Result } from "./result.ts";
+import { type Figures, misses, ranked } from "./budget.ts";
+import type { Budget, Capacity, Limits, Result } from "./result.ts";
 import { serverMemoryBytes } from "./server_memory.ts";
 import { servingOf, slotsOf } from "./serving.ts";
 import type { Setup } from "./traffic.ts";
@@ -66,6 +67,13 @@ export class CapacityPlanner {
     return capacity;
   }
 
+  /** What an 8-bit cache is predicted to save, at the least context that would do. */
+  savedByEightBits(run: ModelRun, predictor: Predictor): number {
+    const bytes = (settings: EngineSettings) =>
+      this.#bytes({ ...run, settings }, predictor, this.#rangeOf(run).least);
+    return bytes(run.settings) - bytes({ ...run.settings, cache_type: "q8_0" });
+  }
+
   #slots() {
     const memory_limited = this.limits.max_memory_bytes !== undefined;
     return slotsOf({ concurrency: this.workload.concurrency, memory_limited });
@@ -87,6 +95,24 @@ export class CapacityPlanner {
       bytes(settings, this.workload);
     return Math.round(peakBytes + this.#serverBytes + growthBytes);
   }
+}
+
+/** The best entry that would lead if it took `savedBytes` less, and misses no other limit. */
+export function keptOutByMemory<Entry>(
+  bestFirst: readonly Entry[],
+  figuresOf: (entry: Entry) => Figures,
+  budget: Budget,
+  savedBytes: (entry: Entry) => number,
+): Entry | undefined {
+  const isMissed = (entry: Entry) =>
+    misses(figuresOf(entry), budget.limits).includes("max_memory_bytes");
+  const shrunk = (entry: Entry): Figures => {
+    const { bounds, ...figures } = figuresOf(entry);
+    const max_memory_bytes = bounds.max_memory_bytes - (isMissed(entry) ? savedBytes(entry) : 0);
+    return { ...figures, bounds: { ...bounds, max_memory_bytes } };
+  };
+  const [best] = ranked(bestFirst, shrunk, budget);
+  return best && isMissed(best) && !misses(shrunk(best), budget.limits).length ? best : undefined;
 }
 
 /**

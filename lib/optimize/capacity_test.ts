@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
-import { contextRange, fitContext } from "./capacity.ts";
+import { contextRange, fitContext, keptOutByMemory } from "./capacity.ts";
 
 const WORKLOAD = { prompt_tokens: 32, output_tokens: 64, concurrency: 1 };
 
@@ -38,4 +38,16 @@ Deno.test("however wrong the predictions, the context was measured to fit unless
     ),
     { seed: 1, numRuns: 300 },
   );
+});
+
+Deno.test("a smaller cache is tried only for a variant that it would make the winner", () => {
+  const budget = { objective: "speed", limits: { max_memory_bytes: 100, max_quality_loss: 0.05 } };
+  const figures = ([latencyMs, max_memory_bytes, max_quality_loss = 0]) => (
+    { latencyMs, bounds: { max_memory_bytes, max_quality_loss } }
+  );
+  const kept = (...entries) => keptOutByMemory(entries, figures, budget, () => 10);
+  assert.deepEqual(kept([20, 90], [10, 105], [5, 120], [4, 105, 0.1]), [10, 105]);
+  assert.deepEqual(kept([10, 105]), [10, 105]);
+  assert.equal(kept([8, 90], [10, 105]), undefined);
+  assert.equal(kept([10, 120]), undefined);
 });

@@ -11,10 +11,11 @@ import { type TypeTimes, typeTimes } from "../measure/type_times.ts";
 import { hostRows } from "../measure/store.ts";
 import { loadPredictor, type ProbeTarget } from "../policy/predictor.ts";
 import { STOCK_METHOD } from "../variant/stock.ts";
+import { engineOf } from "../runtimes/registry.ts";
 import { withEngine } from "../variant/target.ts";
 import { costOf } from "./budget.ts";
 import type { Candidate } from "./candidates.ts";
-import { CapacityPlanner, type ModelRun } from "./capacity.ts";
+import { CapacityPlanner, keptOutByMemory, type ModelRun } from "./capacity.ts";
 import { type Chatted, holdChats } from "./chats.ts";
 import { conclude, describeRun, type Tie, type Unjudged } from "./conclusion.ts";
 import { Deadline } from "./deadline.ts";
@@ -104,6 +105,7 @@ export class Run {
     await this.#scoreMoreText();
     const met = this.#isMet();
     await this.#prove(this.#trials, (leader) => this.#proveMemory(leader));
+    await this.#shrinkCache();
     await this.#tune();
     let final = await this.#final();
     // The final may show the leader to be too slow or large after all, and that earns one more build.
@@ -315,6 +317,25 @@ export class Run {
     if ((gainsMuch || allS <= CHEAP_SCORING_S) && this.#hasTime(allS)) {
       await this.#runner.scoreMoreText(trial);
     }
+  }
+
+  /** Gives an 8-bit cache to the best variant that only its memory keeps from winning. */
+  async #shrinkCache(): Promise<void> {
+    const { budget } = this.request;
+    const mayShrink = ({ variant, tuning: { settings } }: Trial) =>
+      engineOf(variant.runtime, settings) === "lathe" && !settings.cache_type;
+    const trial = keptOutByMemory(
+      this.#standings.bestFirst(),
+      this.#standings.figures,
+      budget,
+      (trial) =>
+        mayShrink(trial)
+          ? this.#planner.savedByEightBits(runOf(trial), this.#forecaster.predictor)
+          : 0,
+    );
+    if (!trial || !this.#hasTime(this.#seconds(trial.candidate))) return;
+    const settings = { ...trial.tuning.settings, cache_type: "q8_0" as const };
+    await this.#try(trial.candidate, trial.expectedLoss, { settings });
   }
 
   async #tune(): Promise<void> {

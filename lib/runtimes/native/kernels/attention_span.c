@@ -93,8 +93,8 @@ INLINE void score_page_of(int type, int count, const Span *span, int p, const Qu
     HeldSums sums;
     UNROLLED(q, count)
       UNROLLED(v, 2) sums[q][v] = (Ints){0};
-    multiply_words(type, count, page.keys, page.values, words, first, queries->words,
-                   HELD_QUERIES, 1, sums);
+    multiply_words(type, count, page.keys, page.values, words, first, queries->words, HELD_QUERIES,
+                   1, sums);
     UNROLLED(q, count) {
       UNROLLED(v, 2) {
         int at = (first + v) * LANES;
@@ -158,8 +158,7 @@ INLINE void sum_values_of(int type, int count, const Span *span, int first_page,
                      sums);
     }
     UNROLLED(q, count) {
-      float *to =
-          partial_at(partials, q, width)->sums + tile * TILE_ROWS + first * LANES;
+      float *to = partial_at(partials, q, width)->sums + tile * TILE_ROWS + first * LANES;
       UNROLLED(v, 2) {
         Floats sum = type == F32 ? (Floats)sums[q][v] : to_floats(sums[q][v]);
         store(to + v * LANES, load(to + v * LANES) + sum);

@@ -62,8 +62,7 @@ EXPORT int head_page_bytes(int type, int head_width) { return head_bytes(type, h
 
 INLINE HeadPage head_page(int type, const Attention *a, int token, int kv_head, int page) {
   int64_t number = a->pages[a->sequences[token] * a->sequence_pages + page];
-  uint8_t *keys =
-      a->cache + number * a->page_bytes + kv_head * head_bytes(type, a->head_width);
+  uint8_t *keys = a->cache + number * a->page_bytes + kv_head * head_bytes(type, a->head_width);
   uint8_t *values = keys + word_count(type, a->head_width) * word_row_bytes(type);
   float *scales = (float *)(values + tile_count(a->head_width) * value_tile_bytes(type));
   return (HeadPage){keys, values, scales, scales + PAGE_TOKENS};
