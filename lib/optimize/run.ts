@@ -219,21 +219,25 @@ export class Run {
       if (!given) note(`  It is ready to serve: lathe serve ${variant.path}`);
       return { ...stock, engine: (await withEngine(variant, { threads: 1 })).engine };
     } catch (error) {
-      if (!(error instanceof InputError)) throw error;
-      this.#warnings.add(`There is no stock file to compare with: ${error.message}`);
+      return this.#goWithoutStock(error);
     }
   }
 
   async #tryStock(stock: Candidate): Promise<void> {
-    const trial = await this.#try(stock, Math.expm1(stock.predictedKl));
-    const candidate: Candidate = { ...stock, engine: "llama.cpp" };
-    this.#stock = new StockEntry(trial, {
-      candidate,
-      tuning: this.#forecaster.tunings(candidate)[0],
-    });
-    if ([stock.engine, this.#sourceOf(stock).engine].includes("llama.cpp")) {
+    const trial = await this.#try(stock, Math.expm1(stock.predictedKl))
+      .catch((error) => this.#goWithoutStock(error));
+    if (!trial) return;
+    const candidate = this.#forecaster.firstThatFits([{ ...stock, engine: "llama.cpp" }]);
+    const peer = candidate && { candidate, tuning: this.#forecaster.tunings(candidate)[0] };
+    this.#stock = new StockEntry(trial, peer);
+    if (peer && [stock.engine, this.#sourceOf(stock).engine].includes("llama.cpp")) {
       await this.#stock.tryPeer(this.#try.bind(this));
     }
+  }
+
+  #goWithoutStock(error: unknown): undefined {
+    if (!(error instanceof InputError)) throw error;
+    this.#warnings.add(`There is no stock file to compare with: ${error.message}`);
   }
 
   async #gatherCandidates(trial: Trial): Promise<void> {

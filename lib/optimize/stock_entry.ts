@@ -10,7 +10,8 @@ export class StockEntry {
   #peerTrial?: Trial;
   #peerTiming?: Measured;
 
-  constructor(public trial: Trial, private onLlamaCpp: { candidate: Candidate; tuning: Tuning }) {}
+  /** @param onLlamaCpp Absent if it does not fit in memory there. */
+  constructor(public trial: Trial, private onLlamaCpp?: { candidate: Candidate; tuning: Tuning }) {}
 
   get trials(): Trial[] {
     return [this.trial, this.#peerTrial ?? []].flat();
@@ -25,7 +26,7 @@ export class StockEntry {
 
   /** The peer's place in a race, if no trial stands for it. */
   get guest(): Entrant | undefined {
-    if (this.#peerTrial) return undefined;
+    if (this.#peerTrial || !this.onLlamaCpp) return undefined;
     const { variant, timing } = this.trial;
     // llama.cpp holds the file and a repacked copy.
     const memoryBytes = timing.peak_memory_bytes + variant.bytes;
@@ -45,7 +46,7 @@ export class StockEntry {
   async tryPeer(
     attempt: (candidate: Candidate, expectedLoss: number, tuning: Tuning) => Promise<Trial>,
   ): Promise<Trial> {
-    const { candidate, tuning } = this.onLlamaCpp;
+    const { candidate, tuning } = this.onLlamaCpp!;
     if (!this.#peerTrial) {
       this.#peerTrial = await attempt(candidate, this.trial.expectedLoss, tuning);
       this.#peerTrial.timing = this.#peerTiming ?? this.#peerTrial.timing;
