@@ -3,15 +3,15 @@ import { messageOf } from "../base/errors.ts";
 import { note, warn } from "../base/progress.ts";
 import { formatBytes } from "../base/units.ts";
 import { checkSameTokenizer } from "../generate/speculation/draft_model.ts";
-import { type Checkpoint, openCheckpoint } from "../model/checkpoint.ts";
+import { openCheckpoint } from "../model/checkpoint.ts";
 import { isOffline } from "../model/hub_settings.ts";
 import { loadTokenizer, type Tokenizer } from "../model/tokenizer.ts";
 import { isGgufTarget } from "../runtimes/gguf/source.ts";
 import { FORMATS } from "../runtimes/registry.ts";
 import { resolveDraft } from "../variant/draft.ts";
-import { withVocabularyOf, writeDraft } from "../variant/draft_made.ts";
+import { type DraftWeights, withVocabularyOf, writeDraft } from "../variant/draft_made.ts";
 import { givenVariant } from "../variant/given.ts";
-import { isVariantPath, type Variant } from "../variant/variant.ts";
+import type { Variant } from "../variant/variant.ts";
 import { buildDrafts } from "./draft.ts";
 import { DONOR, needsDownload, SHARE, siblingsOf, type Start } from "./draft_starts.ts";
 import { distilled, mayTrain } from "./draft_training.ts";
@@ -73,12 +73,9 @@ class DraftSearch {
       if (drafts.length > 1 || drafts.length && isSmall(start)) return drafts;
       if (drafts.length) break;
     }
-    // A GGUF file has no tokenizer that could be given to another model.
-    const hasCheckpoint = !isGgufTarget(choice.model) && !isVariantPath(choice.model);
-    if (!hasCheckpoint || !isSmall(DONOR)) return drafts;
+    if (choice.runtime !== "gguf" || !isSmall(DONOR)) return drafts;
     const made = await this.#attempt(DONOR, async () => {
-      const model = await openCheckpoint(choice.model);
-      const draft = await withVocabularyOf(model, await openCheckpoint(DONOR.model));
+      const draft = await withVocabularyOf(choice.path, await openCheckpoint(DONOR.model));
       return await this.#written(draft, DONOR, choice.model);
     });
     return [...drafts, ...made].slice(0, 2);
@@ -141,7 +138,7 @@ class DraftSearch {
   }
 
   /** As it is, and before that, if there is time, trained on the choice's answers. */
-  async #written(draft: Checkpoint, start: Start, drafts_for?: string): Promise<Variant[]> {
+  async #written(draft: DraftWeights, start: Start, drafts_for?: string): Promise<Variant[]> {
     const { request, choice } = this;
     const calibrates = (request.method ?? "calibrated") === "calibrated" &&
       start.parameters * SECONDS_PER_WEIGHT.calibrated <

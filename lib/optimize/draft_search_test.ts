@@ -101,7 +101,7 @@ Deno.test("a draft is found for a large choice", async (t) => {
 Deno.test("a model with a new vocabulary scores the tokens that it had as before", async () => {
   await using home = await tempHome();
   const [from, to] = [await tiny(home.path, 320), await tiny(home.path, 1000)];
-  const moved = await withVocabularyOf(await openCheckpoint(to), await openCheckpoint(from));
+  const moved = await withVocabularyOf((await compile(to)).path, await openCheckpoint(from));
   await using before = await load(await compile(from, EXACT));
   await using after = await load(await writeDraft(moved, EXACT, {}));
   // The special tokens come last, so they have moved.
@@ -117,6 +117,11 @@ Deno.test("a model with a new vocabulary scores the tokens that it had as before
   const mean = old.reduce((sum, logit) => sum + logit / old.length, 0);
   const share = (now[longer] - mean) / (old[first] - mean);
   assert.ok(longer > 320 && share > 0.5 && share < 0.99, `${longer}: ${share}`);
+
+  const smaller = await withVocabularyOf((await compile(from)).path, await openCheckpoint(to));
+  await using cut = await load(await writeDraft(smaller, EXACT, {}));
+  checkSameTokenizer(before.tokenizer, cut.tokenizer);
+  assert.equal((await logitsAfter(cut, [5])).length, 320);
 });
 
 Deno.test("a draft that is distilled on a model's answers guesses them better", async () => {

@@ -3,12 +3,12 @@ import { digest } from "../base/files.ts";
 import { progress } from "../base/progress.ts";
 import { promptEncoder } from "../generate/prompt_encoder.ts";
 import { availableMemoryBytes, usableThreads } from "../host/limits.ts";
-import type { Checkpoint } from "../model/checkpoint.ts";
 import { parameterCount, type Shape } from "../model/transformer.ts";
 import type { Trained } from "../train/course.ts";
 import { answerTokens, distill, type ModelAnswer } from "../train/draft/distill.ts";
 import { draftPrompts } from "../train/draft/prompts.ts";
 import { calibrationRows } from "../variant/calibration_rows.ts";
+import type { DraftWeights } from "../variant/draft_made.ts";
 import { loadVariant } from "../variant/target.ts";
 import type { Variant } from "../variant/variant.ts";
 import { modelAnswers } from "./draft_answers.ts";
@@ -28,11 +28,11 @@ export function mayTrain(shape: Shape, seconds: number): boolean {
 }
 
 export async function distilled(
-  draft: Checkpoint,
+  draft: DraftWeights,
   choice: Variant,
   request: OptimizeRequest,
   seconds: number,
-): Promise<Checkpoint & { trained: Trained }> {
+): Promise<DraftWeights & { trained: Trained }> {
   const startMs = Date.now();
   const cost = TRAINING_COST * parameterCount(draft.shape, "matrix") / choice.parameters;
   const answers = await answersOf(choice, request, draft.shape, 1000 * seconds / (1 + cost));
