@@ -34,7 +34,7 @@ const FORM = { precision: "q4", bitsPerWeight: 4.6 };
 const SECONDS_PER_WEIGHT = { calibrated: 2e-7, quick: 4e-8 };
 const MOST_CALIBRATION_SECONDS = 60;
 
-/** Unless named, at most two, the most promising first. A draft that cannot be had is no failure, unless named. */
+/** The forms of a named draft. Otherwise two at most, and one that cannot be had is no failure. */
 export async function findDrafts(
   request: OptimizeRequest,
   choice: Variant,
@@ -147,7 +147,9 @@ class DraftSearch {
       precision: FORM.precision,
       method: calibrates ? "calibrated" : "quick",
     } as const;
-    const head_tokens = Math.ceil(draft.shape.vocabSize / 3);
+    const head_tokens = start.isEnglish
+      ? Math.min(Math.ceil(draft.shape.vocabSize / 2), start.vocabSize)
+      : undefined;
     const plain = await writeDraft(draft, form, { drafts_for, head_tokens });
     const seconds = this.#secondsLeft - 2 * start.parameters * SECONDS_PER_WEIGHT[form.method];
     if (!mayTrain(draft.shape, seconds)) return [plain];

@@ -20,6 +20,8 @@ export interface Start {
   vocabSize: number;
   /** Where models of two families have one vocabulary, the own family's guesses better. */
   family?: string;
+  /** Then its head can be cut, since the later half of its vocabulary holds only rare words. */
+  isEnglish?: boolean;
 }
 
 /** With no sibling, this one is given the model's vocabulary. */
@@ -27,17 +29,18 @@ export const DONOR: Start = {
   model: "HuggingFaceTB/SmolLM2-135M-Instruct",
   parameters: 135e6,
   vocabSize: 49152,
+  isEnglish: true,
 };
 
 /** Found by their vocabulary and not by a name, so that they serve fine-tunes and files too. */
 const SIBLINGS: Start[] = [
   DONOR,
-  { model: "HuggingFaceTB/SmolLM2-360M-Instruct", parameters: 362e6, vocabSize: 49152 },
+  { ...DONOR, model: "HuggingFaceTB/SmolLM2-360M-Instruct", parameters: 362e6 },
   { model: "Qwen/Qwen2.5-0.5B-Instruct", parameters: 494e6, vocabSize: 151936, family: "qwen2" },
   { model: "Qwen/Qwen3-0.6B", parameters: 596e6, vocabSize: 151936, family: "qwen3" },
   { model: "meta-llama/Llama-3.2-1B-Instruct", parameters: 1236e6, vocabSize: 128256 },
   { model: "google/gemma-3-270m-it", parameters: 268e6, vocabSize: 262144 },
-  { model: "distilbert/distilgpt2", parameters: 82e6, vocabSize: 50257 },
+  { model: "distilbert/distilgpt2", parameters: 82e6, vocabSize: 50257, isEnglish: true },
 ];
 
 /** A draft's share of the model's weights. A larger one costs more than its better guesses gain. */

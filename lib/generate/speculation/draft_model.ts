@@ -9,6 +9,8 @@ import { StepCost } from "./step_cost.ts";
 
 /** Models of one family pad their vocabularies to different sizes, by up to about this much. */
 export const PADDING_TOKENS = 512;
+/** A rare word tends to come again, so a cut head still scores so many of the latest tokens. */
+const RECALLED_TOKENS = 512;
 
 /** Refuses a draft whose token ids mean something else than the model's. */
 export function checkSameTokenizer(model: Tokenizer, draft: Tokenizer): void {
@@ -65,12 +67,14 @@ export class DraftModel implements Drafter {
     const startMs = this.now();
     const share = Math.max(1, Math.floor(engine.stepTokens / drafts.length));
     const followers = drafts.slice(0, engine.stepTokens).map((draft) => this.#followerOf(draft));
+    const known = (ids: number[]) => ids.map((id) => id < engine.vocabSize ? id : 0);
     const feeds = followers.map((follower): Feed => {
       this.#pool.rewind(follower);
       const { id, tokens: { length: held } } = this.#pool.of(follower);
       const tokens = follower.tokens.slice(held, held + share);
       const logits = held + share < follower.tokens.length ? "none" : "last";
-      return { sequence: id, tokens: tokens.map((id) => id < engine.vocabSize ? id : 0), logits };
+      const headTokens = known(follower.tokens.slice(-RECALLED_TOKENS));
+      return { sequence: id, tokens: known(tokens), logits, headTokens };
     });
     const rows = await engine.step(feeds);
     const guesses = feeds.map(({ logits }, index) => {
