@@ -29,10 +29,9 @@ export interface Room {
 const LEAST_DRAFTED_BYTES = 256 * 2 ** 20;
 /** A copy of the model that is larger than this share of the choice cannot pay. */
 const MOST_SELF_SHARE = 0.6;
-const FORM = { precision: "q4", bitsPerWeight: 4.6 };
-/** To write a draft, on two cores. */
-const SECONDS_PER_WEIGHT = { calibrated: 2e-7, quick: 4e-8 };
-const MOST_CALIBRATION_SECONDS = 60;
+const SELF_FORM = { precision: "q4", bitsPerWeight: 4.6 };
+/** Uncalibrated, 5 bits guess as well as a calibrated 4, and take a tenth of the time to write. */
+const FORM = { precision: "q5", bitsPerWeight: 6.2, secondsPerWeight: 6e-8 };
 
 /** The forms of a named draft. Otherwise two at most, and one that cannot be had is no failure. */
 export async function findDrafts(
@@ -88,16 +87,16 @@ class DraftSearch {
     const [built] = room.built.filter((each) => each.model === model && each.bytes <= maxBytes)
       .sort((a, b) => a.bytes - b.bytes);
     if (built) return [built];
-    const isSmallEnough = bytes * FORM.bitsPerWeight / bits_per_weight <= maxBytes;
+    const isSmallEnough = bytes * SELF_FORM.bitsPerWeight / bits_per_weight <= maxBytes;
     // A file that came ready has no checkpoint to compile.
     if (!isSmallEnough || method === "given" || room.seconds < Infinity) return [];
-    return [await resolveDraft(model, { precision: FORM.precision })];
+    return [await resolveDraft(model, { precision: SELF_FORM.precision })];
   }
 
   async #attempt(start: Start, make: () => Promise<Variant[]>): Promise<Variant[]> {
     const { model, parameters } = start;
     const fits = parameters * FORM.bitsPerWeight / 8 <= this.room.bytes &&
-      parameters * SECONDS_PER_WEIGHT.quick <= this.#secondsLeft;
+      parameters * FORM.secondsPerWeight <= this.#secondsLeft;
     if (!fits || this.#failed.has(start)) return [];
     if (needsDownload(start)) {
       if (isOffline()) return note(`Offline, so ${model} is not fetched as a draft`), [];
@@ -140,22 +139,20 @@ class DraftSearch {
   /** As it is, and before that, if there is time, trained on the choice's answers. */
   async #written(draft: DraftWeights, start: Start, drafts_for?: string): Promise<Variant[]> {
     const { request, choice } = this;
-    const calibrates = (request.method ?? "calibrated") === "calibrated" &&
-      start.parameters * SECONDS_PER_WEIGHT.calibrated <
-        Math.min(MOST_CALIBRATION_SECONDS, this.#secondsLeft);
-    const form = {
-      precision: FORM.precision,
-      method: calibrates ? "calibrated" : "quick",
-    } as const;
     const head_tokens = start.isEnglish
       ? Math.min(Math.ceil(draft.shape.vocabSize / 2), start.vocabSize)
       : undefined;
-    const plain = await writeDraft(draft, form, { drafts_for, head_tokens });
-    const seconds = this.#secondsLeft - 2 * start.parameters * SECONDS_PER_WEIGHT[form.method];
+    const plain = await writeDraft(draft, FORM.precision, { drafts_for, head_tokens });
+    const seconds = this.#secondsLeft - 2 * start.parameters * FORM.secondsPerWeight;
     if (!mayTrain(draft.shape, seconds)) return [plain];
-    const { trained, ...student } = await distilled(draft, choice, request, seconds);
-    const facts = { drafts_for: choice.model, head_tokens, trained };
-    return [await writeDraft(student, form, facts), plain];
+    try {
+      const { trained, ...student } = await distilled(draft, choice, request, seconds);
+      const facts = { drafts_for: choice.model, head_tokens, trained };
+      return [await writeDraft(student, FORM.precision, facts), plain];
+    } catch (error) {
+      warn(`The draft stays untrained: ${messageOf(error)}`);
+      return [plain];
+    }
   }
 
   get #secondsLeft(): number {

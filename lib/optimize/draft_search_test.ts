@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { showProgress } from "../base/progress.ts";
 import { tempHome, withEnv } from "../base/testing.ts";
 import { checkSameTokenizer } from "../generate/speculation/draft_model.ts";
@@ -12,10 +12,11 @@ import { distill, LIKELIEST, type ModelAnswer } from "../train/draft/distill.ts"
 import { compile } from "../variant/compile.ts";
 import { withVocabularyOf, writeDraft } from "../variant/draft_made.ts";
 import { loadVariant } from "../variant/target.ts";
-import type { Variant } from "../variant/variant.ts";
+import { readManifest, type Variant } from "../variant/variant.ts";
 import { modelAnswers } from "./draft_answers.ts";
 import { findDrafts } from "./draft_search.ts";
 import { DONOR, siblingsOf } from "./draft_starts.ts";
+import { distilled } from "./draft_training.ts";
 import { type Options, parseOptions } from "./options.ts";
 
 const EXACT = { precision: "f32", method: "nearest" } as const;
@@ -86,6 +87,16 @@ Deno.test("a draft is found for a large choice", async (t) => {
     assert.deepEqual(hub.requests, []);
   });
 
+  await t.step("a draft with a new vocabulary can be trained and written", async () => {
+    const start = await withVocabularyOf(small.path, await openCheckpoint(DONOR.model));
+    const { trained, ...student } = await distilled(start, small, parseOptions({}), 1);
+    assert.ok(trained.tokens >= trained.rows && trained.rows > 0, JSON.stringify(trained));
+    const draft = await writeDraft(student, "q5", { trained });
+    assert.deepEqual((await readManifest(dirname(draft.path))).trained, trained);
+    await using loaded = await load(draft);
+    assert.ok((await logitsAfter(loaded, [999])).every(Number.isFinite));
+  });
+
   await t.step("a known family's sibling is of that family, and small enough", async () => {
     const first = async (family: string, vocabSize: number, parameters: number) => {
       const layout = { shape: { family, vocabSize } };
@@ -103,7 +114,7 @@ Deno.test("a model with a new vocabulary scores the tokens that it had as before
   const [from, to] = [await tiny(home.path, 320), await tiny(home.path, 1000)];
   const moved = await withVocabularyOf((await compile(to)).path, await openCheckpoint(from));
   await using before = await load(await compile(from, EXACT));
-  await using after = await load(await writeDraft(moved, EXACT, {}));
+  await using after = await load(await writeDraft(moved, "f32", {}));
   // The special tokens come last, so they have moved.
   const [old, now] = await Promise.all(
     [before, after].map((model) =>
@@ -119,7 +130,7 @@ Deno.test("a model with a new vocabulary scores the tokens that it had as before
   assert.ok(longer > 320 && share > 0.5 && share < 0.99, `${longer}: ${share}`);
 
   const smaller = await withVocabularyOf((await compile(from)).path, await openCheckpoint(to));
-  await using cut = await load(await writeDraft(smaller, EXACT, {}));
+  await using cut = await load(await writeDraft(smaller, "f32", {}));
   checkSameTokenizer(before.tokenizer, cut.tokenizer);
   assert.equal((await logitsAfter(cut, [5])).length, 320);
 });
@@ -152,7 +163,7 @@ Deno.test("a draft that is distilled on a model's answers guesses them better", 
   };
   const shares = [];
   for (const each of [start, trained]) {
-    await using draft = await load(await writeDraft(each, EXACT, {}));
+    await using draft = await load(await writeDraft(each, "f32", {}));
     shares.push(await agreement(draft, heldOut));
   }
   assert.ok(shares[1] > shares[0] + 0.2, `${shares}`);

@@ -6,7 +6,7 @@ import { sum } from "../math/stats.ts";
 import { shapeFromConfig } from "../model/config.ts";
 import { cachedSnapshot } from "../model/hub.ts";
 import { cachedSnapshots } from "../model/hub_cache.ts";
-import { CONFIG, hasWeights } from "../model/model_folder.ts";
+import { CONFIG, has, hasWeights } from "../model/model_folder.ts";
 import { elementCount, parameterCount } from "../model/transformer.ts";
 import { openGguf } from "../runtimes/gguf/file.ts";
 import { ollamaGguf, ollamaModels } from "../runtimes/gguf/ollama.ts";
@@ -68,7 +68,7 @@ export function needsDownload(start: Start): boolean {
   return !snapshot || !hasWeights(snapshot);
 }
 
-/** What the Hugging Face cache and Ollama hold. What Lathe cannot read is left out. */
+/** What the Hugging Face cache and Ollama hold. Embedders, and what cannot be read, are left out. */
 async function localStarts(): Promise<Start[]> {
   const snapshots = cachedSnapshots();
   const files = [
@@ -76,13 +76,18 @@ async function localStarts(): Promise<Start[]> {
     ...ollamaModels().map(({ manifest, name }) => ollamaGguf(manifest, name)),
   ];
   const settled = await Promise.allSettled([
-    ...snapshots.filter(({ folder }) => hasWeights(folder)).map(async ({ id, folder }) => {
-      const shape = shapeFromConfig(await readJson(join(folder, CONFIG)), id);
-      return { model: id, parameters: parameterCount(shape), vocabSize: shape.vocabSize };
+    ...snapshots.filter(({ folder }) => hasWeights(folder) && !has(folder, "modules.json")).map(
+      async ({ id, folder }) => {
+        const shape = shapeFromConfig(await readJson(join(folder, CONFIG)), id);
+        return { model: id, parameters: parameterCount(shape), vocabSize: shape.vocabSize };
+      },
+    ),
+    ...files.map(async (found) => {
+      const path = await found;
+      return openGguf(path).number("pooling_type") ? [] : ggufStart(path);
     }),
-    ...files.map((path) => path.then(ggufStart)),
   ]);
-  return settled.flatMap((each) => each.status === "fulfilled" ? [each.value] : []);
+  return settled.flatMap((each) => each.status === "fulfilled" ? each.value : []);
 }
 
 function ggufStart(path: string): Start {

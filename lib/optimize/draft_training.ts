@@ -51,7 +51,6 @@ export async function distilled(
 
 /** To the user's calibration chats, if there are any, and then to the built-in ones. */
 async function answersOf(choice: Variant, request: OptimizeRequest, draft: Shape, ms: number) {
-  const endMs = Date.now() + ms;
   await using model = await loadVariant(choice, {
     threads: usableThreads(),
     sequences: ANSWERS.sequences,
@@ -64,6 +63,7 @@ async function answersOf(choice: Variant, request: OptimizeRequest, draft: Shape
   const encode = promptEncoder(model.tokenizer);
   const prompts = chats.values().map(({ messages }) => encode({ messages }).tokens)
     .filter(({ length }) => length < model.engine.contextTokens);
+  const endMs = Date.now() + ms;
   const isLate = () => Date.now() > endMs;
   const answers: ModelAnswer[] = [];
   using bar = progress("Writing answers for the draft to learn from", 1);

@@ -1,6 +1,6 @@
 // Writes a draft from weights in memory: a sibling's, a donor's with a new vocabulary, or trained ones.
 import { digest, readExactly, writeAll } from "../base/files.ts";
-import { ALGORITHM_VERSION, CALIBRATION_VERSION, type Method } from "../compress/method.ts";
+import { ALGORITHM_VERSION } from "../compress/method.ts";
 import { reuseFreedMemory } from "../host/allocator.ts";
 import type { Checkpoint } from "../model/checkpoint.ts";
 import { loadTokenizer } from "../model/tokenizer.ts";
@@ -12,19 +12,17 @@ import { loadGgufTokenizer } from "../runtimes/llama_cpp/tokenizer.ts";
 import { FORMATS } from "../runtimes/registry.ts";
 import { piecesOf, transplant } from "../train/draft/transplant.ts";
 import { cachedVariant } from "./cache.ts";
-import { windowsFor } from "./calibration_windows.ts";
 import { CheckpointSource } from "./checkpoint_source.ts";
 import type { Variant } from "./variant.ts";
 
 /** Raise it when the same models come to give other weights. */
 const TRANSPLANT_VERSION = 1;
-const CALIBRATION = { calibrationTokens: 4096 };
 const VOCABULARY_KEYS = /^(lathe\.)?tokenizer\.|\.vocab_size$/;
 const TABLES = ["token_embd.weight", "output.weight"];
 
 export interface DraftWeights extends Checkpoint {
   /** The GGUF file whose tokenizer it has, in place of its folder's. */
-  vocabularyFrom?: string;
+  vocabulary?: { path: string; tokens: number };
 }
 
 /** Its tables are computed when they are read. */
@@ -37,29 +35,25 @@ export async function withVocabularyOf(path: string, donor: Checkpoint): Promise
     ...transplant(donor, pieces, Math.max(pieces.length, donor.shape.vocabSize)),
     fingerprint: digest(TRANSPLANT_VERSION, donor.fingerprint, pieces),
     floatType: "F32",
-    vocabularyFrom: path,
+    vocabulary: { path, tokens: pieces.length },
   };
 }
 
 export async function writeDraft(
   draft: DraftWeights,
-  { precision, method }: { precision: string; method: Method },
+  precision: string,
   facts: Pick<Variant, "drafts_for" | "trained" | "head_tokens">,
 ): Promise<Variant> {
-  const { model, fingerprint, vocabularyFrom } = draft;
-  const versions = [ALGORITHM_VERSION, CALIBRATION_VERSION];
-  const key = digest(versions, fingerprint, precision, method, facts.head_tokens);
+  const { model, fingerprint, vocabulary } = draft;
+  const method = "quick";
+  const key = digest(ALGORITHM_VERSION, "draft", fingerprint, precision, facts.head_tokens);
   return await cachedVariant(key, async (folder) => {
     using _ = reuseFreedMemory();
-    using tokenizer = vocabularyFrom ? await loadGgufTokenizer(vocabularyFrom) : undefined;
-    const windows = method === "calibrated"
-      ? await windowsFor(CALIBRATION, tokenizer ?? await loadTokenizer(draft.folder), draft.shape)
-      : undefined;
-    const source = new CheckpointSource(draft, { method }, windows);
+    const source = new CheckpointSource(draft, { method });
     const [recipe] = source.recipesFor({ runtime: "gguf", precision });
     await source.write(folder, recipe, method);
     const path = FORMATS.gguf.pathIn(folder);
-    if (tokenizer) await replaceVocabulary(path, vocabularyFrom!, tokenizer.vocabSize);
+    if (vocabulary) await replaceVocabulary(path, vocabulary.path, vocabulary.tokens);
     const { bytes, parameters, layout } = await describeGguf(path);
     const bits_per_weight = 8 * bytes / parameters;
     return { model, ...recipe, method, bytes, parameters, bits_per_weight, layout, ...facts };
