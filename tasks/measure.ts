@@ -35,7 +35,8 @@ function asText(result: Awaited<ReturnType<typeof measure>>): string {
     ["Prefill", `${result.prefill_tokens_per_s} tokens/s`, ""],
     ["Peak memory", formatBytes(result.peak_memory_bytes), "of the whole process"],
   ], 3) +
-    `\nMedians of ${result.rounds} rounds on ${result.engine}, with --threads ${result.threads}.` +
+    `\nMedians of ${result.rounds} rounds on ${result.engine}` +
+    `${result.device === "gpu" ? " and the GPU" : ""}, with --threads ${result.threads}.` +
     (result.speculation
       ? `\nOn chats, the draft gives ${describeSpeculation(result.speculation)}.`
       : "");

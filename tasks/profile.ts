@@ -1,5 +1,6 @@
 import { warn } from "../lib/base/progress.ts";
 import { formatBytes } from "../lib/base/units.ts";
+import { listGpus } from "../lib/runtimes/gpu/channel.ts";
 import type { Gpu } from "../lib/runtimes/llama_cpp/gpus.ts";
 import { CompilerError } from "../lib/host/c_compiler.ts";
 import { describeLoad } from "../lib/host/load.ts";
@@ -13,11 +14,8 @@ export default command("profile", "Show what this machine is, and measure its sp
     const profile = await profileHost();
     const disturbance = describeLoad(profile.load);
     if (disturbance) warn(`${disturbance}, so these speeds are too low`);
-    // A card may lack its driver, so llama.cpp is asked too. It has no build for some systems.
-    const usable_gpus = await import("../lib/runtimes/llama_cpp/gpus.ts").then(({ listGpus }) =>
-      listGpus()
-    )
-      .catch(() => []);
+    // A card may lack its driver, so llama.cpp is asked too.
+    const usable_gpus = await listGpus();
     const kernels = await kernelChoice().catch((error) => {
       if (!(error instanceof CompilerError)) throw error;
       return { missing: error.message };

@@ -42,16 +42,17 @@ export default addFlags(addConfigFlag(base), SERVE.shape)
       url: server.url,
       models: server.models.map(({ options }) => options.name),
       engine: server.models[0]?.deployment.details.engine ?? null,
+      gpu: server.models[0]?.deployment.details.gpu ?? null,
     };
     log("ready", about);
     print(
       flags,
       about,
-      ({ url, models }) => {
+      ({ url, models, gpu }) => {
         const served = [...models, ...server.pool.onDemand ? ["local models on demand"] : []];
         return `Serving ${
           served.join(", ") || "no model"
-        } at ${url} (the routes are at ${url}/docs)`;
+        } at ${url} (the routes are at ${url}/docs)${gpu ? `, with ${gpu}` : ""}`;
       },
     );
   });

@@ -1,5 +1,5 @@
 // Talks to a child process that runs one of Lathe's own programs: a JSON value a line, both ways.
-import { InputError, messageOf } from "./errors.ts";
+import { GpuError, InputError, messageOf } from "./errors.ts";
 import { parseExactJson } from "./exact_json.ts";
 import { writeAll } from "./files.ts";
 import { causeOfEnd, ownProgram } from "./subprocess.ts";
@@ -13,6 +13,7 @@ const EXIT_WAIT_MS = 2000;
 export interface SentError {
   failed: string;
   badInput: boolean;
+  onGpu?: boolean;
 }
 
 /** The parent's side. The child is expected to end when its input does. */
@@ -129,11 +130,12 @@ export async function readLines(
 }
 
 export function sentError(error: unknown): SentError {
-  return { failed: messageOf(error), badInput: error instanceof InputError };
+  const [badInput, onGpu] = [error instanceof InputError, error instanceof GpuError];
+  return { failed: messageOf(error), badInput, onGpu };
 }
 
-export function receivedError({ failed, badInput }: SentError): Error {
-  return new (badInput ? InputError : Error)(failed);
+export function receivedError({ failed, badInput, onGpu }: SentError): Error {
+  return new (badInput ? InputError : onGpu ? GpuError : Error)(failed);
 }
 
 function encode(message: unknown): Uint8Array {

@@ -8,6 +8,11 @@ export class LimitError extends Error {
   override name = "LimitError";
 }
 
+/** A GPU could not do what the CPU still may. */
+export class GpuError extends Error {
+  override name = "GpuError";
+}
+
 /** A file that Lathe stored, and that is no longer as it was written. */
 export class DamageError extends InputError {
   /** The message without the remedy, for a caller that mends the file itself. */

@@ -31,6 +31,11 @@ export function ownCpuMs(): number {
   return (user + system) / 1000;
 }
 
+export function ownPeakMemoryBytes(): number {
+  // On Linux, getrusage would report the parent's peak if that is higher.
+  return 1024 * (field(read("/proc/self/status"), "VmHWM:") ?? process.resourceUsage().maxRSS);
+}
+
 /** Call the result when the timed work ends, with the CPU time that its child processes took. */
 export function watchLoad(): (threads: number, childrenMs?: number) => HostLoad {
   const before = counters();

@@ -17,16 +17,18 @@ import { endpointOf, isServerUrl, TIMEOUT_OPTIONS } from "../measure/chat_client
 import { type Miss, missesOf } from "../measure/gate.ts";
 import { grader } from "../measure/grading.ts";
 import { Evaluator, type Quality } from "../measure/quality.ts";
-import { ENGINE_OPTIONS, settingsOf } from "../measure/run_options.ts";
+import { deviceOf, ENGINE_OPTIONS, GPU_OPTIONS, settingsOf } from "../measure/run_options.ts";
 import { summarizeAnswers, type TaskScore } from "../measure/task_score.ts";
 import { exampleOptionsOf, readSchema, TASK_OPTIONS } from "../model/example_options.ts";
 import { keptSettings } from "../optimize/serving.ts";
 import { findTarget, type Target } from "../optimize/target.ts";
 import { COMPUTES_NAN, MAX_TOKENS } from "../runtimes/engine.ts";
+import { orOnCpu } from "../runtimes/gpu/fallback.ts";
 import { engineOf } from "../runtimes/registry.ts";
 import { calibratedOn } from "../variant/calibration_rows.ts";
+import { withDevice } from "../variant/device.ts";
 import { taskOf, trainedOn } from "../variant/student.ts";
-import { resolveTarget, withEngine } from "../variant/target.ts";
+import { resolveTarget } from "../variant/target.ts";
 
 export const EVALUATE = z.strictObject({
   text: option(
@@ -42,6 +44,7 @@ export const EVALUATE = z.strictObject({
   max_tokens: option(wholeNumber(2), "<n>", "keep only the start of the text"),
   baseline: option(NAME, "<target>", "also compare with this model or URL"),
   ...ENGINE_OPTIONS,
+  ...GPU_OPTIONS,
   prompts: option(NAME, "<file>", "also grade its answers to these: JSON Lines or CSV"),
   ...TASK_OPTIONS,
   output_tokens: option(
@@ -64,6 +67,7 @@ type Options = z.output<typeof EVALUATE>;
 /** A URL gives no figures of `Quality` and no `engine`, but the `model` that was asked for. */
 export type Evaluation = Partial<Quality & TaskScore> & {
   engine?: string;
+  device?: "cpu" | "gpu";
   model?: string;
   /** These two only where the target was trained on some of the rows. */
   trained_on?: number;
@@ -76,7 +80,10 @@ export async function evaluate(
   target: string,
   given: z.input<typeof EVALUATE> = {},
 ): Promise<Evaluation> {
-  const options = parseOptions(EVALUATE, given);
+  return await orOnCpu(parseOptions(EVALUATE, given), (options) => score(target, options));
+}
+
+async function score(target: string, options: Options): Promise<Evaluation> {
   const { baseline, prompts } = options;
   checkTogether(target, options);
   const find = async (name?: string) =>
@@ -95,13 +102,16 @@ export async function evaluate(
   grader(questions ?? [], asking.schema);
   const [ownServer, baseServer] = await serversOf(target, options, questions?.[0].rest.model);
 
-  const base = found[1] && await prepare(found[1], { threads: options.threads });
+  // A baseline may be of a kind that no GPU runs, so it takes the flag only to keep off one.
+  const gpu_layers = options.gpu_layers === 0 ? 0 : undefined;
+  const base = found[1] && await prepare(found[1], { threads: options.threads, gpu_layers });
   const evaluator = !found[0] || isTrained ? undefined : await Evaluator.open({
     ...options,
     ...reading,
     maxTokens: options.max_tokens,
     baseline: base?.variant,
     baselineEngine: base?.settings.engine,
+    baselineGpuLayers: base?.settings.gpu_layers,
   });
   const own = found[0] && await prepare(found[0], options);
   const quality = await evaluator?.evaluate(own!.variant, own!.settings);
@@ -131,7 +141,9 @@ export async function evaluate(
   return {
     ...quality,
     ...task,
-    ...own ? { engine: engineOf(own.variant.runtime, own.settings) } : { model: ownServer!.model },
+    ...own
+      ? { engine: engineOf(own.variant.runtime, own.settings), device: deviceOf(own.settings) }
+      : { model: ownServer!.model },
     misses: missesOf(
       Object.entries(figures).map(([name, value]) => (
         { flag: flagName(name), limit: options[name as keyof typeof figures], value }
@@ -160,11 +172,11 @@ async function withUnseenScore(
 
 async function prepare(
   { name, serving }: Target,
-  { threads, engine }: Pick<Options, "threads" | "engine">,
+  { threads, engine, gpu_layers }: Pick<Options, "threads" | "engine" | "gpu_layers">,
 ) {
-  const asked = settingsOf({ threads, engine }, serving && keptSettings(serving));
+  const asked = settingsOf({ threads, engine, gpu_layers }, serving && keptSettings(serving));
   const variant = await resolveTarget(name, asked);
-  return { variant, settings: await withEngine(variant, asked) };
+  return { variant, settings: await withDevice(variant, asked) };
 }
 
 /** `model` and `api_key` are for the first URL. A key goes to no other server than that. */
@@ -203,7 +215,7 @@ function checkTogether(target: string, options: Options): void {
   refuse(isUrl || hasUrlBaseline, ["max_quality_loss", "max_kl"], noLogits);
   refuse(
     isUrl,
-    baseline && !hasUrlBaseline ? ["engine"] : ["engine", "threads"],
+    baseline && !hasUrlBaseline ? ["engine"] : ["engine", "threads", "gpu_layers"],
     "is not for a URL",
   );
   if ((isUrl || hasUrlBaseline) && !prompts) {

@@ -14,6 +14,7 @@ import { usableThreads } from "../host/limits.ts";
 import { describeLoad } from "../host/load.ts";
 import { missesOf } from "../measure/gate.ts";
 import {
+  deviceOf,
   GPU_OPTIONS,
   SETTING_OPTIONS,
   settingsOf,
@@ -26,9 +27,11 @@ import { settingsFor } from "../measure/workload.ts";
 import { keptSettings, servingOf } from "../optimize/serving.ts";
 import { findTarget, targetName } from "../optimize/target.ts";
 import type { EngineSettings } from "../runtimes/engine.ts";
+import { orOnCpu } from "../runtimes/gpu/fallback.ts";
 import { engineOf } from "../runtimes/registry.ts";
+import { withDevice } from "../variant/device.ts";
 import { resolveDraft } from "../variant/draft.ts";
-import { resolveTarget, withEngine } from "../variant/target.ts";
+import { resolveTarget } from "../variant/target.ts";
 import type { Variant } from "../variant/variant.ts";
 
 export const MEASURE = z.strictObject({
@@ -46,11 +49,14 @@ export const MEASURE = z.strictObject({
 
 /** Times a target in a process of its own. A choice runs with its settings. */
 export async function measure(target: string, given: z.input<typeof MEASURE> = {}) {
-  const options = parseOptions(MEASURE, given);
+  return await orOnCpu(parseOptions(MEASURE, given), (options) => timeTarget(target, options));
+}
+
+async function timeTarget(target: string, options: z.output<typeof MEASURE>) {
   const { name, serving } = await findTarget(target);
   const asked = settingsOf(options, serving && keptSettings(serving));
   const variant = await resolveTarget(name, asked);
-  const settings = await withEngine(variant, asked);
+  const settings = await withDevice(variant, asked);
   const { threads } = settings;
   if (threads > usableThreads()) {
     warn(`--threads ${threads} is more than the ${usableThreads()} usable here: expect it slow`);
@@ -66,6 +72,7 @@ export async function measure(target: string, given: z.input<typeof MEASURE> = {
   return {
     ...measured,
     ...{ path, model, runtime, engine: engineOf(runtime, settings), precision, prune, threads },
+    device: deviceOf(settings),
     ...workload,
     speculation,
     misses: missesOf([

@@ -39,6 +39,7 @@ export interface QualityOptions extends QuestionOptions {
   threads?: number;
   /** What runs the baseline. */
   baselineEngine?: EngineName;
+  baselineGpuLayers?: EngineSettings["gpu_layers"];
   /** Gives the baseline's logits on prose without its engine: a row for each token of each window. */
   baselineLogits?: (windows: readonly number[][]) => AsyncIterable<Matrix>;
   /** False leaves out KL and agreement, which on a long text need the baseline run again and again. */
@@ -88,7 +89,9 @@ export class Evaluator {
 
   /** As `evaluate`, but from this host's measurement store if it is there, and into it if not. */
   async remembered(variant: Variant, settings: Partial<EngineSettings> = {}): Promise<Quality> {
-    const { cache_type, engine } = settings;
+    const { cache_type, engine, gpu_layers } = settings;
+    // A host's key says nothing of its GPU.
+    if (gpu_layers) return await this.evaluate(variant, { cache_type, engine, gpu_layers });
     const evaluation = await this.keyFor(variant, settings);
     const stored = await findQuality(variant, evaluation);
     if (stored) return stored as unknown as Quality;
@@ -119,7 +122,8 @@ export class Evaluator {
     const scores: Scores = { losses: [], kls: [], agreements: [] };
     let reading: TokenizedText | undefined;
     const isBaseline = variant.id === baseline.id && !settings.cache_type &&
-      settings.engine === this.options.baselineEngine;
+      settings.engine === this.options.baselineEngine &&
+      !settings.gpu_layers === !this.options.baselineGpuLayers;
     for (const [stretch, windows] of stretches.entries()) {
       const against = await this.#predict(stretch, windows);
       if (isBaseline) {
@@ -154,6 +158,10 @@ export class Evaluator {
     if (this.#baseline) this.#baseline.held = undefined;
   }
 
+  get #baselineSettings(): Partial<EngineSettings> {
+    return { engine: this.options.baselineEngine, gpu_layers: this.options.baselineGpuLayers };
+  }
+
   async #predict(stretch: number, windows: number[][]): Promise<Predictions | undefined> {
     const baseline = this.#baseline!;
     if (baseline.held?.stretch !== stretch) {
@@ -173,7 +181,7 @@ export class Evaluator {
     const read = (model: Reader) => tokenizeText(model, this.text, this.options);
     const { runtime, path, layout } = baseline;
     if (!layout) {
-      return await this.#withModel(baseline, { engine: this.options.baselineEngine }, read);
+      return await this.#withModel(baseline, this.#baselineSettings, read);
     }
     const tokenizer: Tokenizer & Partial<Disposable> = await FORMATS[runtime].loadTokenizer(path);
     try {
@@ -186,7 +194,7 @@ export class Evaluator {
   }
 
   #scoreBaseline(windows: number[][], record?: Predictions): Promise<Scores> {
-    const { baseline, baselineEngine: engine, baselineLogits } = this.options;
+    const { baseline, baselineLogits } = this.options;
     // An engine reads only once the start that many chats share.
     if (baselineLogits && typeof this.text === "string") {
       const fed = windows.map((window) => window.slice(0, -1));
@@ -194,7 +202,7 @@ export class Evaluator {
     }
     return this.#withModel(
       baseline!,
-      { engine },
+      this.#baselineSettings,
       (model) => this.#score("Scoring the baseline", model, windows, { record }),
     );
   }

@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { progress } from "../base/progress.ts";
+import { shareGpus } from "../variant/device.ts";
 import { withEngine } from "../variant/target.ts";
 import type { Variant } from "../variant/variant.ts";
 import type { EngineSettings } from "../runtimes/engine.ts";
@@ -63,7 +64,8 @@ export async function race(
   const neededBytes = sum(
     entrants.map(({ variant, memoryBytes }) => memoryBytes ?? 2 * variant.bytes + 2 ** 28),
   );
-  const interleaved = neededBytes <= Math.min(memoryLimitBytes, 0.8 * availableMemoryBytes());
+  const interleaved = neededBytes <= Math.min(memoryLimitBytes, 0.8 * availableMemoryBytes()) &&
+    await shareGpus(entrants);
   const heats = interleaved ? [entrants] : entrants.map((entrant) => [entrant]);
   const finishes: Finish[] = [];
   for (const heat of heats) {

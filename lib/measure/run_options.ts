@@ -71,7 +71,7 @@ export const GPU_OPTIONS = {
   gpu_layers: option(
     z.union([z.int().min(0), z.enum(["auto", "all"])], "It must be a whole number, auto or all"),
     "<n>",
-    "GGUF only: layers to run on a GPU, or auto or all",
+    "GGUF only: layers on a GPU, or all; 0 is the CPU alone (default: auto, as many as fit)",
   ),
 };
 
@@ -88,4 +88,8 @@ export function settingsOf(
   kept: Partial<EngineSettings> = {},
 ): EngineSettings {
   return { threads: usableThreads(), ...kept, ...givenSettings(options) };
+}
+
+export function deviceOf({ gpu_layers }: Partial<EngineSettings>): "cpu" | "gpu" {
+  return gpu_layers ? "gpu" : "cpu";
 }

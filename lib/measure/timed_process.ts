@@ -1,7 +1,8 @@
 import { RequestChannel } from "../base/channel.ts";
+import { noteOnce } from "../base/progress.ts";
 import type { Variant } from "../variant/variant.ts";
 import type { Round } from "./rounds.ts";
-import type { EngineSettings } from "../runtimes/engine.ts";
+import { describeGpuUse, type EngineSettings, type GpuUse } from "../runtimes/engine.ts";
 import { checkContext, type Workload } from "./workload.ts";
 
 export interface TimingRequest {
@@ -15,6 +16,7 @@ export interface TimingReply {
   contextTokens: number;
   cpuMs: number;
   peakMemoryBytes: number;
+  gpu?: GpuUse;
 }
 
 /** A variant that is loaded in a process of its own. Take it with `await using`. */
@@ -41,6 +43,7 @@ export class TimedProcess implements AsyncDisposable {
     const name = `${variant.model} (${variant.runtime} ${variant.precision})`;
     const timed = onFailure.use(new TimedProcess(name, signal));
     const reply = await timed.#ask({ load: { variant, settings } });
+    if (reply.gpu) noteOnce(`Running ${describeGpuUse(reply.gpu)}`);
     timed.#contextTokens = reply.contextTokens;
     timed.loadMs = performance.now() - startMs;
     onFailure.move();

@@ -4,6 +4,7 @@ import { availableMemoryBytes } from "../host/limits.ts";
 import { sum } from "../math/stats.ts";
 import type { Drift } from "../measure/drift.ts";
 import { type ChatTiming, timeChats } from "../measure/speculation.ts";
+import { shareGpus } from "../variant/device.ts";
 import type { Variant } from "../variant/variant.ts";
 import { bestDraft, type DraftVerdict } from "./draft.ts";
 import { findDrafts } from "./draft_search.ts";
@@ -43,7 +44,7 @@ export async function holdChats(round: ChatRound): Promise<Map<Trial, Chatted>> 
       await findDrafts(request, trial.variant, room);
     drafts.set(trial, found.filter(({ bytes }) => bytes <= room.bytes));
   }
-  const field = fitting([...new Set([contenders[0], stock ?? [], ...contenders].flat())]);
+  const field = await fitting([...new Set([contenders[0], stock ?? [], ...contenders].flat())]);
   // One client's chats say nothing of many clients, or of the user's own requests.
   const isTelling = field.length > 1 && request.workload.concurrency === 1 && !request.requests;
   const hasDrafts = request.draft || drafts.get(contenders[0])!.length;
@@ -67,9 +68,9 @@ export async function holdChats(round: ChatRound): Promise<Map<Trial, Chatted>> 
 }
 
 /** The first, and as many after it as there is memory for. */
-function fitting(trials: Trial[]): Trial[] {
-  const bytes = trials.map(({ timing }) => timing.peak_memory_bytes);
-  return trials.filter((_, at) =>
-    !at || sum(bytes.slice(0, at + 1)) <= 0.8 * availableMemoryBytes()
-  );
+async function fitting(trials: Trial[]): Promise<Trial[]> {
+  const bytes = sum(trials.map(({ timing }) => timing.peak_memory_bytes));
+  const runs = trials.map(({ variant, tuning: { settings } }) => ({ variant, settings }));
+  const fits = bytes <= 0.8 * availableMemoryBytes() && await shareGpus(runs);
+  return fits || trials.length === 1 ? trials : await fitting(trials.slice(0, -1));
 }

@@ -159,11 +159,12 @@ export function describeOutcome(outcome: Outcome, others: readonly Outcome[] = [
 }
 
 export function describeRun(run: Recipe & { settings: EngineSettings }): string {
-  const { engine, flash_attention, cache_type } = run.settings;
+  const { engine, gpu_layers, flash_attention, cache_type } = run.settings;
   return [
     run.method === STOCK_METHOD && "stock",
     describeRecipe(run),
     engine && `on ${engine}`,
+    gpu_layers && "with the GPU",
     flash_attention && "flash",
     cache_type && `${cache_type} cache`,
   ].filter(Boolean).join(" ");

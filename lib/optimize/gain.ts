@@ -36,6 +36,7 @@ export function withGain<T extends Compared & Pick<Result, "reasons">>(result: T
 
 export function engineLabel({ runtime, settings }: Outcome): string {
   const engine = engineOf(runtime, settings);
+  if (settings.gpu_layers) return `${engine} with the GPU`;
   return engine === "lathe" ? "Lathe's engine" : engine;
 }
 
@@ -43,7 +44,7 @@ function describeGain({ choice, draft, stock }: Compared, gain: Gain): string {
   const times = (ratio: number) => `${ratio.toFixed(2)} times`;
   const [own, other] = [figuresOf(choice!), figuresOf(stock!)];
   const engine = engineLabel(stock!);
-  const overPeer = engine !== "llama.cpp" && gain.over_peer && times(gain.over_peer);
+  const overPeer = !engine.startsWith("llama.cpp") && gain.over_peer && times(gain.over_peer);
   const isStock = choice!.path === stock!.path;
   if (isStock && !draft && JSON.stringify(choice!.settings) === JSON.stringify(stock!.settings)) {
     return "Nothing was gained over the stock Q4_K_M file, so that is the choice." +

@@ -8,9 +8,11 @@ import { whyNoKernels } from "../math/gemm.ts";
 import { isDisturbed } from "../measure/rows.ts";
 import { checkContext } from "../measure/workload.ts";
 import { exampleOptionsOf } from "../model/example_options.ts";
+import { orOnCpu } from "../runtimes/gpu/fallback.ts";
 import { isIntact } from "../variant/integrity.ts";
 import { type Result, RESULT_FORMAT } from "./result.ts";
 import { choicePath, resultPath, saveResult, soundResult } from "./choice.ts";
+import { gpuSearchOf } from "./devices.ts";
 import { buildDrafts, withFittingDraft, withProvedDraft } from "./draft.ts";
 import { withGain } from "./gain.ts";
 import { compressionSettingsOf, readInputs } from "./inputs.ts";
@@ -30,7 +32,7 @@ const SEARCH_VERSION = 2;
  */
 export async function optimize(options: Options = {}, stop?: AbortSignal): Promise<Result> {
   let keepBest: KeepBest | undefined;
-  const searching = search(options, (own) => keepBest = own);
+  const searching = orOnCpu(options, (asked) => search(asked, (own) => keepBest = own));
   if (!stop) return await searching;
   // A terminal's signal also ends the child processes, and that may be heard first.
   await Promise.race([searching.catch(() => sleep(SIGNAL_DELAY_MS)), once(stop, "abort")]);
@@ -48,6 +50,7 @@ async function search(options: Options, onStart: (keepBest: KeepBest) => void): 
   asked.draft &&= await targetName(asked.draft);
   // Whatever can be refused is refused before the downloads and the builds.
   const inputs = await readInputs(asked);
+  const gpu = await gpuSearchOf(asked);
   const request = { ...asked, workload: inputs.workload };
   const settings = compressionSettingsOf(request);
   const calibrates = (request.method ?? "calibrated") === "calibrated";
@@ -82,11 +85,17 @@ async function search(options: Options, onStart: (keepBest: KeepBest) => void): 
     refuseCalibration(settings, reason);
   }
 
-  const key = keyOf(request, sources, inputs, ...drafts?.map(({ id }) => id) ?? []);
+  const key = keyOf(
+    request,
+    sources,
+    inputs,
+    ...drafts?.map(({ id }) => id) ?? [],
+    ...gpu ? [gpu] : [],
+  );
   let result = request.remeasure ? undefined : await soundResult(resultPath(key));
   if (result?.format !== RESULT_FORMAT || !await stillHolds(result)) {
     const { Run } = await import("./run.ts");
-    const run = new Run(request, sources, inputs);
+    const run = new Run(request, sources, inputs, gpu);
     onStart(async () => {
       const found = await run.soFar();
       // Under a key of its own, or the same command would take it for its answer.

@@ -11,7 +11,12 @@ import {
   toggle,
   wholeNumber,
 } from "../base/options.ts";
-import { ENGINE_OPTIONS, WORKLOAD_OPTIONS, workloadOf } from "../measure/run_options.ts";
+import {
+  ENGINE_OPTIONS,
+  GPU_OPTIONS,
+  WORKLOAD_OPTIONS,
+  workloadOf,
+} from "../measure/run_options.ts";
 import type { Workload } from "../measure/workload.ts";
 import { TASK_OPTIONS } from "../model/example_options.ts";
 import { MAX_SEQUENCES, MAX_TOKENS } from "../runtimes/engine.ts";
@@ -53,6 +58,7 @@ export const OPTIONS = z.strictObject({
   users: option(wholeNumber(1, MAX_SEQUENCES), "<n>", "clients that send them (default: 1)"),
   runtime: option(RUNTIME_NAME, "<name>", "search only this one"),
   ...ENGINE_OPTIONS,
+  ...GPU_OPTIONS,
   draft: option(
     z.union([NAME, z.literal(false)], "It must be a name, a path or false"),
     "<model>",

@@ -53,6 +53,7 @@ export async function recommend(options: CheckedOptions = {}): Promise<Result> {
   const wanted = (outcome: Unjudged) =>
     models.includes(outcome.model) && existsSync(outcome.path!) &&
     (request.threads ?? outcome.threads) === outcome.threads &&
+    (request.gpu_layers !== 0 || !outcome.settings.gpu_layers) &&
     (request.runtime ?? outcome.runtime) === outcome.runtime &&
     (!request.engine || request.engine === engineOf(outcome.runtime, outcome.settings));
   const measured = sameText.flatMap((

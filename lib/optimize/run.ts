@@ -1,5 +1,5 @@
 // One run of `optimize`: the stock file and the baseline, the search, a race of the best, and chats.
-import { InputError } from "../base/errors.ts";
+import { GpuError, InputError } from "../base/errors.ts";
 import { note } from "../base/progress.ts";
 import { formatBytes, formatDuration } from "../base/units.ts";
 import { usableThreads } from "../host/limits.ts";
@@ -10,6 +10,7 @@ import { type Entrant, race } from "../measure/race.ts";
 import { type TypeTimes, typeTimes } from "../measure/type_times.ts";
 import { hostRows } from "../measure/store.ts";
 import { loadPredictor, type ProbeTarget } from "../policy/predictor.ts";
+import { mayUseGpu } from "../variant/device.ts";
 import { STOCK_METHOD } from "../variant/stock.ts";
 import { engineOf } from "../runtimes/registry.ts";
 import { withEngine } from "../variant/target.ts";
@@ -19,6 +20,7 @@ import { CapacityPlanner, keptOutByMemory, type ModelRun } from "./capacity.ts";
 import { type Chatted, holdChats } from "./chats.ts";
 import { conclude, describeRun, type Tie, type Unjudged } from "./conclusion.ts";
 import { Deadline } from "./deadline.ts";
+import { type GpuSearch, isOnGpu, onFasterDevice } from "./devices.ts";
 import { Durations, RACE_LIMIT_S, usualCandidate } from "./durations.ts";
 import { fieldOf, holdFinal } from "./final.ts";
 import { decodeMs, Forecaster } from "./forecaster.ts";
@@ -76,6 +78,7 @@ export class Run {
     private request: OptimizeRequest,
     private sources: ModelSource[],
     inputs: Inputs,
+    private gpu?: GpuSearch,
   ) {
     this.#deadline = new Deadline(60 * (request.max_minutes ?? Infinity));
     this.#standings = new Standings(request, (trial) => this.#outcome(trial));
@@ -97,6 +100,7 @@ export class Run {
     const stock = await this.#buildStock(anchors);
     for (const anchor of anchors) await this.#try(anchor, 0);
     if (stock) await this.#tryStock(stock);
+    for (const trial of [...this.#trials]) await this.#tryOnGpu(trial);
     const builds = request.max_builds ?? DEFAULT_BUILDS;
     for (const anchor of builds ? this.#trials.slice(0, anchors.length) : []) {
       await this.#gatherCandidates(anchor);
@@ -240,6 +244,25 @@ export class Run {
     this.#warnings.add(`There is no stock file to compare with: ${error.message}`);
   }
 
+  /** The same variant again. If it is the stock file and faster there, that is the yardstick. */
+  async #tryOnGpu(onCpu: Trial): Promise<void> {
+    if (!this.gpu || !mayUseGpu(onCpu.variant, {})) return;
+    const { settings } = this.gpu;
+    const [candidate, tuning] = [{ ...onCpu.candidate, engine: settings.engine }, { settings }];
+    try {
+      const trial = await this.#try(candidate, onCpu.expectedLoss, tuning);
+      const stock = this.#stock?.trial;
+      if (trial.variant.id !== stock?.variant.id || trial.check.fault) return;
+      if (trial.timing.decode_ms_per_token >= stock.timing.decode_ms_per_token) return;
+      this.#stock = new StockEntry(trial, { candidate, tuning });
+      await this.#stock.tryPeer(this.#try.bind(this));
+    } catch (error) {
+      if (!(error instanceof GpuError)) throw error;
+      const name = describeRun({ ...onCpu.variant, settings });
+      this.#warnings.add(`${error.message}. So ${name} is left out.`);
+    }
+  }
+
   async #gatherCandidates(trial: Trial): Promise<void> {
     // Compression will not mend a model that is too poor as it is.
     if (this.#standings.losesTooMuch(trial)) return;
@@ -278,7 +301,7 @@ export class Run {
         next = nextToBuild(proposals.filter(inTime), tried, this.request.budget);
       }
       if (!next || !this.#isWorthWaiting(next)) break;
-      await this.#try(next.candidate, next.figures.loss);
+      await this.#tryOnGpu(await this.#try(next.candidate, next.figures.loss));
     }
     return this.#trials.length > before;
   }
@@ -296,7 +319,8 @@ export class Run {
   }
 
   #expected(candidate: Candidate) {
-    const speeds = this.#forecaster.speedsUnderTraffic(candidate);
+    const onCpu = this.#forecaster.speedsUnderTraffic(candidate);
+    const speeds = onFasterDevice(onCpu, candidate, this.#trials);
     const { layout, recipe: { runtime } } = candidate;
     const [{ settings }] = this.#forecaster.tunings(candidate);
     const run = { layout, runtime, settings, peakBytes: speeds.peak_memory_bytes };
@@ -344,7 +368,7 @@ export class Run {
 
   async #tune(): Promise<void> {
     const [leader] = this.#standings.bestFirst();
-    if (!leader) return;
+    if (!leader || isOnGpu(leader)) return;
     const { candidate, expectedLoss } = leader;
     const all = this.#forecaster.tunings(candidate);
     const others = all.filter((tuning) =>
@@ -476,12 +500,12 @@ export class Run {
   ): Promise<Trial> {
     const known = this.#standings.find(candidate, tuning);
     if (known) return known;
-    const cannotWin = this.#isFarSlowerThanStock(candidate);
+    // Durations are predicted for the CPU alone.
+    const onGpu = !!tuning.settings.gpu_layers;
+    const cannotWin = !onGpu && this.#isFarSlowerThanStock(candidate);
     const attempt = { candidate, tuning, expectedLoss, cannotWin };
-    const trial = await this.#deadline.spend(
-      this.#seconds(candidate),
-      () => this.#runner.run(this.#sourceOf(candidate), attempt),
-    );
+    const run = () => this.#runner.run(this.#sourceOf(candidate), attempt);
+    const trial = await (onGpu ? run() : this.#deadline.spend(this.#seconds(candidate), run));
     trial.replay = await this.#traffic?.sample(this.#setupOf(trial), this.#drift);
     this.#trials.push(trial);
     await this.#learn();

@@ -72,7 +72,9 @@ export function keptSettings(
   { runtime, settings }: Pick<Serving, "runtime" | "settings">,
 ): EngineSettings {
   // Lathe's engine is the default anyway, and as such it gives way to flags that need llama.cpp.
-  const engine = engineOf(runtime, settings) === "llama.cpp" ? "llama.cpp" : undefined;
+  const engine = engineOf(runtime, settings) === "llama.cpp" && !settings.gpu_layers
+    ? "llama.cpp"
+    : undefined;
   return { ...settings, engine, threads: Math.min(settings.threads, usableThreads()) };
 }
 

@@ -3,6 +3,7 @@ import { engineOf } from "../runtimes/registry.ts";
 import { costOf, type Figures, figuresOf, misses, ranked } from "./budget.ts";
 import type { Candidate } from "./candidates.ts";
 import { type Unjudged, winnerOf } from "./conclusion.ts";
+import { isOnGpu } from "./devices.ts";
 import type { Tuning } from "./forecaster.ts";
 import type { OptimizeRequest } from "./options.ts";
 import type { Tried } from "./search.ts";
@@ -68,7 +69,9 @@ export class Standings {
   }
 
   tried(): Tried[] {
-    return this.trials.filter((trial) => this.isEligible(trial)).map((trial) => ({
+    // A fault on a GPU says nothing of the variant, or of those that are coarser.
+    const telling = this.trials.filter((trial) => !isOnGpu(trial) || !trial.check.fault);
+    return telling.filter((trial) => this.isEligible(trial)).map((trial) => ({
       candidate: trial.candidate,
       figures: this.figures(trial),
       faulty: !!trial.check.fault,

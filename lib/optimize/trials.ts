@@ -165,7 +165,8 @@ export class TrialRunner {
     const quality = await this.#evaluator!.remembered(variant, settings);
     const own = await this.#behaviour(variant, settings);
     const reference = await this.#behaviour(this.#baseline!.variant, this.#baseline!.settings);
-    const stored = this.request.remeasure
+    // A host's key says nothing of its GPU, so what that gave is not taken from an earlier run.
+    const stored = this.request.remeasure || settings.gpu_layers
       ? undefined
       : await findTiming(variant, settings, this.request.workload);
     const { samples, repetition } = own.writing;
@@ -191,14 +192,21 @@ export class TrialRunner {
 
   /** Kept apart from the measurements, which get shared, since it holds generated text. */
   #behaviour(variant: Variant, settings: EngineSettings): Promise<Behaviour> {
-    const { cache_type, engine } = settings;
+    const { cache_type, engine, gpu_layers } = settings;
     const { questions, schema } = this.inputs;
-    const key = digest(CHECKS_VERSION, variant.id, cache_type, engine, questions, schema);
+    const key = digest(
+      CHECKS_VERSION,
+      variant.id,
+      cache_type,
+      gpu_layers || engine,
+      questions,
+      schema,
+    );
     const find = async () => {
       const path = homePath("checks", `${(await knownHost()).key}-${key}.json`);
       // A cache that is missing or damaged is made again.
       const kept = await Deno.readTextFile(path).then(JSON.parse).catch(() => undefined);
-      if (kept?.writing && kept.answers) return kept;
+      if (kept?.writing && kept.answers && !gpu_layers) return kept;
       const behaviour = {
         writing: await writingOf(variant, settings),
         answers: questions.length ? await answersOn(variant, settings, questions, { schema }) : [],

@@ -45,7 +45,7 @@ export function nameOf(entry: VariantSummary, all: readonly VariantSummary[] = [
     base(entry),
     entry.settings.engine && `on ${entry.settings.engine}`,
     varies("threads", [...all]) && counted(threads, "thread"),
-    varies("gpu_layers") && `${gpu_layers} GPU layers`,
+    gpu_layers && (gpu_layers === "auto" ? "GPU" : `${gpu_layers} GPU layers`),
     varies("cache_type") && `${cache_type ?? "default"} cache`,
     varies("flash_attention") && `flash attention ${flash}`,
     Reflect.get(entry.settings, "int8_batches") && "int8 batches",

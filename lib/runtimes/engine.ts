@@ -31,6 +31,7 @@ export interface Engine extends AsyncDisposable {
   readonly stepTokens: number;
   /** The share of layers that run on a GPU, from 0 to 1. */
   readonly gpuShare: number;
+  readonly gpu?: GpuUse;
   /** Whether a token's logits are the same, bit for bit, whatever else is in its step. */
   readonly batchInvariant?: boolean;
   /**
@@ -63,6 +64,22 @@ export interface Engine extends AsyncDisposable {
 export const MAX_MARKS = 2;
 /** The most tokens that a sequence is fed only to be taken back, as a rejected draft is. */
 export const REWIND_TOKENS = 64;
+/** What an engine has on a GPU. */
+export interface GpuUse {
+  /** Of the device, or of several. */
+  name: string;
+  /** The head counts as one. */
+  layers: number;
+  totalLayers: number;
+  /** These two are what the process that holds the GPU has taken of the host so far. */
+  cpuMs?: number;
+  peakMemoryBytes?: number;
+}
+
+export function describeGpuUse({ name, layers, totalLayers }: GpuUse): string {
+  return `${layers} of ${totalLayers} layers on ${name}`;
+}
+
 export const MAX_SEQUENCES = 128;
 /** Requests that a server runs at once. It keeps a sequence spare. */
 export const MAX_SLOTS = 64;

@@ -77,7 +77,9 @@ const LLAMA_CPP: EngineKind<RuntimeName> = {
         "a q8_0 cache needs flash attention, so switch it on or use an f16 cache",
     ),
   load: async ({ path }, settings) =>
-    (await import("./llama_cpp/engine.ts")).loadGguf(path, settings),
+    settings.gpu_layers
+      ? (await import("./gpu/engine.ts")).loadOnGpu(path, settings)
+      : (await import("./llama_cpp/engine.ts")).loadGguf(path, settings),
   tunings: llamaCppTunings,
   execution: llamaCppExecution,
 };

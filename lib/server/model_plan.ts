@@ -10,11 +10,13 @@ import { encoderEngineFor } from "../runtimes/encoder.ts";
 import { DEFAULT_CONTEXT_TOKENS, type EngineSettings, SETTINGS } from "../runtimes/engine.ts";
 import { openGguf } from "../runtimes/gguf/file.ts";
 import { engineOf } from "../runtimes/registry.ts";
+import { withDevice } from "../variant/device.ts";
 import { exportedDraft, resolveDraft } from "../variant/draft.ts";
-import { resolveTarget, withEngine } from "../variant/target.ts";
+import { resolveTarget } from "../variant/target.ts";
 import type { Variant } from "../variant/variant.ts";
+import type { Log } from "./app.ts";
 import { namesOf } from "./pool/names.ts";
-import { inOwnProcess } from "./pool/process_host.ts";
+import { type DeviceListener, inOwnProcess } from "./pool/process_host.ts";
 import type { Deployment, ModelKind } from "./pool/served_model.ts";
 
 const TAKE_NO_MEMORY = ["prompt_threads", "cache_tokens"];
@@ -30,6 +32,7 @@ export interface ModelOptions {
   draft?: string;
   /** The server has a limit on memory of its own. */
   memoryLimited?: boolean;
+  log?: Log;
 }
 
 export interface ModelPlan {
@@ -89,20 +92,20 @@ export async function planModel(
       sequences,
     };
     if (variant.task?.kind === "encoder") return await deployTrainedEncoder(variant, asked, slots);
-    const settings = await withEngine(variant, asked);
+    const settings = await withDevice(variant, asked);
     const { runtime, precision, prune } = variant;
     const ownDraft = variant.model === source.model ? draft : undefined;
-    return {
-      launch: inOwnProcess({ variant, draft: ownDraft, settings, slots, speculate, memoryLimited }),
-      details: {
-        runtime,
-        engine: engineOf(runtime, settings),
-        precision,
-        prune,
-        threads: settings.threads,
-        draft: ownDraft && namesOf([ownDraft])[0],
-      },
+    const details = {
+      runtime,
+      engine: engineOf(runtime, settings),
+      precision,
+      prune,
+      threads: settings.threads,
+      draft: ownDraft && namesOf([ownDraft])[0],
     };
+    const device = deviceListener(namesOf([variant])[0], details, options.log);
+    const spec = { variant, draft: ownDraft, settings, slots, speculate, memoryLimited };
+    return { launch: inOwnProcess(spec, device), details };
   };
   return { kind: "language", target, source, slots, threads: flags.threads, limit, deploy };
 }
@@ -114,6 +117,23 @@ export function servedSettings(
   const { context_tokens, ...others } = keptSettings(kept);
   const isFree = !kept.memory_limited && context_tokens === DEFAULT_CONTEXT_TOKENS;
   return isFree ? others : { ...others, context_tokens };
+}
+
+/** Keeps `details` true, and says where the model runs. */
+function deviceListener(model: string, details: Deployment["details"], log?: Log): DeviceListener {
+  const planned = details.engine;
+  return {
+    placed(gpu) {
+      if (!gpu) return;
+      Object.assign(details, { engine: planned, gpu });
+      log?.("gpu", { model, gpu });
+    },
+    fellBack({ cause, engine }) {
+      if (engine) Object.assign(details, { engine, gpu: undefined });
+      if (log) log("gpu_failed", { model, cause, on_cpu: engine ? "model" : "draft" });
+      else warn(`${cause}. Going on with the CPU`);
+    },
+  };
 }
 
 function whyMemoryMayGrow(

@@ -11,8 +11,8 @@ import { findTarget, type Target } from "../optimize/target.ts";
 import { DEFAULT_CONTEXT_TOKENS, type EngineSettings, MAX_TOKENS } from "../runtimes/engine.ts";
 import { factsOf } from "../store/facts.ts";
 import { type LocalModel, localModels } from "../store/local_models.ts";
+import { withDevice } from "../variant/device.ts";
 import { exportedDraft } from "../variant/draft.ts";
-import { withEngine } from "../variant/target.ts";
 import { isVariantPath, type Variant } from "../variant/variant.ts";
 import { type ModelOptions, type ModelPlan, planModel, servedSettings } from "./model_plan.ts";
 import {
@@ -177,7 +177,7 @@ async function needOf(
     ...options.settings,
   };
   const settings = facts.decoder && !isCheckpoint({ path })
-    ? await withEngine({ runtime: facts.runtime, path }, asked)
+    ? await withDevice({ runtime: facts.runtime, path }, asked)
     : asked;
   const memory_limited = options.memoryLimited || serving?.memory_limited;
   const bytesOf = ({ slots, ...size }: Size) => {

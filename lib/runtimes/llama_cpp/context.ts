@@ -1,11 +1,11 @@
-import { checkFeeds, type Engine, type Feed, logitRows } from "../engine.ts";
+import { checkFeeds, type Engine, type Feed, type GpuUse, logitRows } from "../engine.ts";
 import { Batch, type Run } from "./batch.ts";
 import type { Decoder } from "./blocking_decoder.ts";
 import { startDecoder } from "./decoder.ts";
 import { native } from "./native.ts";
 import { SequenceMemory } from "./memory.ts";
 
-type Sizes = Pick<Engine, "vocabSize" | "contextTokens" | "sequences" | "gpuShare">;
+type Sizes = Pick<Engine, "vocabSize" | "contextTokens" | "sequences" | "gpu">;
 
 /** A chat's next turn often renders the last few tokens of this one's prompt differently. */
 const PROMPT_TAIL_TOKENS = 8;
@@ -19,6 +19,7 @@ export class LlamaEngine implements Engine {
   readonly sequences: number;
   readonly stepTokens: number;
   readonly gpuShare: number;
+  readonly gpu?: GpuUse;
 
   readonly #lib = native();
   readonly #context: Deno.PointerValue;
@@ -38,7 +39,8 @@ export class LlamaEngine implements Engine {
     this.vocabSize = sizes.vocabSize;
     this.contextTokens = sizes.contextTokens;
     this.sequences = sizes.sequences;
-    this.gpuShare = sizes.gpuShare;
+    this.gpu = sizes.gpu;
+    this.gpuShare = sizes.gpu ? sizes.gpu.layers / sizes.gpu.totalLayers : 0;
     this.stepTokens = this.#lib.llama_n_batch(context);
     this.#context = context;
     this.#memory = new SequenceMemory(model, context, this.sequences);

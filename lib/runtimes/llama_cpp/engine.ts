@@ -1,22 +1,30 @@
 import { InputError } from "../../base/errors.ts";
 import { formatBytes } from "../../base/units.ts";
-import { DEFAULT_CONTEXT_TOKENS, type EngineSettings, type LoadedModel } from "../engine.ts";
+import {
+  DEFAULT_CONTEXT_TOKENS,
+  type EngineSettings,
+  type GpuUse,
+  type LoadedModel,
+} from "../engine.ts";
 import { usableMemoryBytes } from "../../host/limits.ts";
+import { sum } from "../../math/stats.ts";
 import { CONTEXT_PARAMS, FLASH_ATTENTION, MAX_SEQUENCES, MAX_THREADS } from "./abi.ts";
 import { LlamaEngine } from "./context.ts";
 import type { GgufFile } from "../gguf/file.ts";
 import { CACHE_PAD_TOKENS, llamaCppExecution, STEP_TOKENS } from "./execution.ts";
-import { gpuDevices } from "./gpus.ts";
+import { type Device, preferredDevices } from "./gpus.ts";
 import { alignUp } from "../gguf/header.ts";
 import { loadModel, native, threadPool } from "./native.ts";
-import { footprint, layersToOffload } from "./placement.ts";
+import { footprint, layersToOffload, type MemoryNeeds, usualContext } from "./placement.ts";
 import { tokenizerOf, vocabularyOptions } from "./tokenizer.ts";
 import { openTriedGguf, tryInChild } from "./trial.ts";
 import { requireLlamaCppHeeds } from "../gguf/foreign_keys.ts";
 import { ROPE_TENSORS } from "../gguf/shape.ts";
 import { type GgmlType, ggmlType } from "../gguf/types.ts";
 
-/** Loads a GGUF file, or a model's splits from the path of any of them. */
+const SOFTWARE_RENDERER = /llvmpipe|swiftshader/i;
+
+/** Loads a GGUF file, or a model's splits from the path of any of them, into this process. */
 export async function loadGguf(path: string, settings: EngineSettings): Promise<LoadedModel> {
   const { threads, sequences = 1, context_tokens: askedTokens = DEFAULT_CONTEXT_TOKENS } = settings;
   checkRange("threads", threads, 1, MAX_THREADS);
@@ -24,24 +32,31 @@ export async function loadGguf(path: string, settings: EngineSettings): Promise<
   checkRange("context tokens", askedTokens, 1, 2 ** 31);
   const file = await openTriedGguf(path);
   requireLlamaCppHeeds(file);
-  const contextTokens = Math.min(askedTokens, file.number("context_length") || Infinity);
-  const cacheTokens = alignUp(sequences * contextTokens, CACHE_PAD_TOKENS);
   const { cacheType, flashAttention } = attention(file, settings);
-  const { devices, gpuLayers, gpuShare } = await place(file, settings, cacheTokens, cacheType);
+  const gpus = settings.gpu_layers ? await preferredDevices() : [];
+  const cacheFor = (tokens: number) => alignUp(sequences * tokens, CACHE_PAD_TOKENS);
+  const needsAt = (tokens: number) =>
+    footprint(file, { tokens: cacheFor(tokens), type: cacheType }, STEP_TOKENS);
+  const contextTokens = Math.min(
+    settings.context_tokens ?? usualContext(needsAt, freeBytesOf(gpus), usableMemoryBytes()),
+    file.number("context_length") || Infinity,
+  );
+  const cacheTokens = cacheFor(contextTokens);
+  const gpu = place(file, settings, needsAt(contextTokens), cacheTokens, gpus);
 
   const lib = native();
   const cannot = (what: string) =>
     new Error(
       `llama.cpp cannot ${what} of ${path}, most likely for lack of ` +
-        `${gpuLayers ? "GPU memory: lower --gpu-layers" : "memory: shorten the context"} ` +
+        `${gpu ? "GPU memory: lower --gpu-layers" : "memory: shorten the context"} ` +
         `(LATHE_DEBUG=1 shows its log)`,
     );
   using stack = new DisposableStack();
   const model = await loadModel(lib, file.paths, {
     ...vocabularyOptions(file),
     metadata: longRopeOverride(file, contextTokens, cacheTokens),
-    devices,
-    gpuLayers,
+    devices: gpus.map(({ device }) => device),
+    gpuLayers: gpu?.layers,
   });
   if (!model) {
     await tryInChild(file, "weights");
@@ -50,14 +65,16 @@ export async function loadGguf(path: string, settings: EngineSettings): Promise<
   stack.defer(() => lib.llama_model_free(model));
   const tokenizer = stack.use(tokenizerOf(file, model));
   const { pool } = stack.use(threadPool(lib, threads));
+  // It would take minutes to compile the kernels for batches and for flash attention.
+  const isSoftware = SOFTWARE_RENDERER.test(gpu?.name ?? "");
   const params = CONTEXT_PARAMS.fill({
     n_ctx: cacheTokens,
     n_batch: STEP_TOKENS,
-    n_ubatch: STEP_TOKENS,
+    n_ubatch: isSoftware ? 1 : STEP_TOKENS,
     n_seq_max: sequences,
     n_threads: threads,
     n_threads_batch: threads,
-    flash_attn_type: flashAttention,
+    flash_attn_type: isSoftware && cacheType.blockSize === 1 ? FLASH_ATTENTION.off : flashAttention,
     type_k: cacheType.id,
     type_v: cacheType.id,
     // Any mix of sequences and lengths then takes one pass over the weights.
@@ -69,7 +86,7 @@ export async function loadGguf(path: string, settings: EngineSettings): Promise<
   lib.llama_attach_threadpool(context, pool, pool);
 
   const vocabSize = lib.llama_vocab_n_tokens(lib.llama_model_get_vocab(model));
-  const sizes = { vocabSize, contextTokens, sequences, gpuShare };
+  const sizes = { vocabSize, contextTokens, sequences, gpu };
   const engine = new LlamaEngine({ model, context }, sizes, stack.move());
   return { engine, tokenizer, [Symbol.asyncDispose]: () => engine[Symbol.asyncDispose]() };
 }
@@ -110,18 +127,25 @@ function attention(
   return { cacheType, flashAttention: FLASH_ATTENTION[mode] };
 }
 
-async function place(
+function freeBytesOf(gpus: readonly Device[]): number[] {
+  return gpus.map(({ gpu }) => gpu.free_memory_bytes);
+}
+
+/** Nothing for the CPU alone. Throws if the GPUs or the host lack the memory. */
+function place(
   file: GgufFile,
   { gpu_layers: asked = 0 }: EngineSettings,
+  needs: MemoryNeeds,
   cacheTokens: number,
-  cacheType: GgmlType,
-): Promise<{ devices: Deno.PointerValue[]; gpuLayers: number; gpuShare: number }> {
-  if (asked !== "auto" && asked !== "all") checkRange("GPU layers", asked, 0, 2 ** 31);
-  const found = asked === 0 ? [] : await gpuDevices();
-  const discrete = found.filter(({ gpu }) => !gpu.integrated);
-  const gpus = discrete.length ? discrete : found.slice(0, 1);
-  const needs = footprint(file, { tokens: cacheTokens, type: cacheType }, STEP_TOKENS);
-  const gpuLayers = layersToOffload(asked, needs, gpus.map(({ gpu }) => gpu.free_memory_bytes));
+  gpus: readonly Device[],
+): GpuUse | undefined {
+  const freeBytes = freeBytesOf(gpus);
+  const gpuLayers = layersToOffload(asked, needs, freeBytes);
+  const name = gpus.map(({ gpu }) => gpu.name).join(" and ");
+  if (asked !== 0 && !name) throw new Error("llama.cpp finds no device");
+  if (asked !== 0 && !gpuLayers) {
+    throw new Error(`no layer fits in the ${formatBytes(sum(freeBytes))} that are free on ${name}`);
+  }
 
   const hostBytes = needs.movableBytes.slice(0, gpuLayers)
     .reduce((left, bytes) => left - bytes, needs.totalBytes);
@@ -132,9 +156,7 @@ async function place(
         `shorter context or fewer slots`,
     );
   }
-  return {
-    devices: gpuLayers ? gpus.map(({ device }) => device) : [],
-    gpuLayers,
-    gpuShare: gpuLayers / needs.movableBytes.length,
-  };
+  return gpuLayers
+    ? { name, layers: gpuLayers, totalLayers: needs.movableBytes.length }
+    : undefined;
 }

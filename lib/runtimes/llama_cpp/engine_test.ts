@@ -6,7 +6,7 @@ import { assertClose, engineSuite } from "../suite.ts";
 import { tinyReference } from "../../model/testing.ts";
 import { loadGguf } from "./engine.ts";
 import { openGguf } from "../gguf/file.ts";
-import { footprint, layersToOffload } from "./placement.ts";
+import { footprint, layersToOffload, usualContext } from "./placement.ts";
 import { plainGguf, tinyGguf, variedCheckpoint } from "../gguf/testing.ts";
 import { ggmlType } from "../gguf/types.ts";
 
@@ -50,7 +50,6 @@ Deno.test("settings that cannot be honoured are refused before anything loads", 
       [{ cache_type: "q8_0", flash_attention: false }, /needs flash attention/],
       [{ sequences: 257 }, /1 to 256 sequences/],
       [{ threads: 0 }, /1 to 512 threads/],
-      [{ gpu_layers: -1 }, /GPU layers/],
       [{ sequences: 256, context_tokens: 2 ** 24 }, /needs 2.00 TiB .* fewer slots/],
     ]
   ) {
@@ -84,7 +83,12 @@ Deno.test("auto offloads what fits each GPU at the stated context", async () => 
   const auto = (...freeGib) => layersToOffload("auto", needs, freeGib.map((gib) => gib * GIB));
   assert.deepEqual([auto(), auto(0.5), auto(4), auto(4, 4), auto(24)], [0, 0, 13, 26, 33]);
   assert.deepEqual([7, 99, "all"].map((n) => layersToOffload(n, needs, [GIB])), [7, 33, 33]);
-  for (const asked of [1, "all"]) assert.throws(() => layersToOffload(asked, needs, []), /a GPU/);
+  const needsAt = (tokens) => ({ movableBytes: [tokens * 2 ** 18], totalBytes: tokens * 2 ** 18 });
+  const usual = (hostGib, ...freeGib) =>
+    usualContext(needsAt, freeGib.map((gib) => gib * GIB), hostGib * GIB);
+  assert.deepEqual([usual(64), usual(64, 4), usual(64, 10), usual(64, 24), usual(4, 24)], [
+    ...[4096, 4096, 16_384, 32_768, 8192],
+  ]);
 
   await using folder = await tempFolder();
   const file = openGguf(await tinyGguf(folder.path, "llama"));

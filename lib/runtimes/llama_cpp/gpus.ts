@@ -1,4 +1,5 @@
 import { join } from "node:path";
+import { hasCudaRuntime, hasGpu } from "../gpu/drivers.ts";
 import { DEVICE_TYPE } from "./abi.ts";
 import { gpuBuildFolder, libraryFile } from "./binaries.ts";
 import { type Native, native } from "./native.ts";
@@ -15,52 +16,44 @@ export interface Gpu {
 
 /** Keyed by the name that each has in ggml's registry. */
 const BACKENDS: Record<string, Gpu["backend"]> = { CUDA: "cuda", MTL: "metal", Vulkan: "vulkan" };
-const IS_WINDOWS = Deno.build.os === "windows";
 /** CUDA is tried before Vulkan, so no card is listed twice. Metal is part of the main build. */
 const GPU_BUILDS = [
-  { flavour: "cuda", within: "", backend: "CUDA" },
-  { flavour: "cuda-ext", within: "fallback", backend: "CUDA" },
-  { flavour: "vulkan", within: "", backend: "Vulkan" },
+  { flavour: "cuda", within: "", backend: "CUDA", canRun: () => hasCudaRuntime(13) },
+  { flavour: "cuda-ext", within: "fallback", backend: "CUDA", canRun: () => hasCudaRuntime(12) },
+  { flavour: "vulkan", within: "", backend: "Vulkan", canRun: () => true },
 ] as const;
-const DRIVERS = {
-  CUDA: IS_WINDOWS ? "nvcuda.dll" : "libcuda.so.1",
-  Vulkan: IS_WINDOWS ? "vulkan-1.dll" : "libvulkan.so.1",
-};
 let search: Promise<void> | undefined;
 
-interface Device {
+export interface Device {
   gpu: Gpu;
   device: Deno.PointerValue;
 }
 
-/** The GPUs that llama.cpp can use, with the memory that is free on each now. */
-export async function listGpus(): Promise<Gpu[]> {
-  return (await gpuDevices()).map(({ gpu }) => gpu);
-}
-
+/** It loads drivers, so only a GPU's own process calls it. */
 export async function gpuDevices(): Promise<Device[]> {
   const lib = native();
   await (search ??= loadBackends(lib));
   return registered(lib);
 }
 
-/** A build weighs up to 360 MB, so it is fetched only where its driver is installed. */
+/** All discrete cards, or else one that is integrated. */
+export async function preferredDevices(): Promise<Device[]> {
+  const found = await gpuDevices();
+  const discrete = found.filter(({ gpu }) => !gpu.integrated);
+  return discrete.length ? discrete : found.slice(0, 1);
+}
+
+/** A build weighs up to 400 MB, so it is fetched only where its driver has a GPU. */
 async function loadBackends(lib: Native): Promise<void> {
-  for (const { flavour, within, backend } of GPU_BUILDS) {
+  for (const { flavour, within, backend, canRun } of GPU_BUILDS) {
     if (registered(lib).length || lib.ggml_backend_reg_by_name(cString(backend))) continue;
-    const folder = canOpen(DRIVERS[backend]) && await gpuBuildFolder(flavour);
+    const folder = hasGpu(backend) && canRun() && await gpuBuildFolder(flavour);
     if (!folder) continue;
     const file = libraryFile(join(folder, within), `ggml-${backend.toLowerCase()}`);
     lib.ggml_backend_load(cString(file));
   }
-}
-
-function canOpen(library: string): boolean {
-  try {
-    Deno.dlopen(library, {}).close();
-    return true;
-  } catch {
-    return false;
+  if (!registered(lib).length && hasGpu("CUDA")) {
+    throw new Error("llama.cpp needs CUDA 12 or 13 with cuBLAS, or a Vulkan driver, for NVIDIA's");
   }
 }
 

@@ -48,23 +48,32 @@ Deno.test("a hybrid model goes back to a saved state, and not to its first token
   await check(0, [...prompt, 1, 2, 7], 1);
 });
 
-Deno.test("a cut or a fork is right after a sliding window's old cells have been reused", async () => {
-  await using folder = await tempFolder();
-  const path = await tinyGguf(folder.path, "gemma3");
-  await using model = await loadGguf(path, { threads: 1, sequences: 2, context_tokens: 128 });
-  const { engine } = model;
-  const prompt = text(100);
-  const expected = (await prefill(engine, 0, prompt.slice(0, 30))).slice();
-  await prefill(engine, 0, prompt.slice(30));
-  // Enough to take the cache's head round to its start.
-  for (let round = 0; round < 3; round++) {
-    engine.truncate(1, 0);
-    await prefill(engine, 1, text(120, round));
-    for (let token = 0; token < 8; token++) await prefill(engine, 0, [token]);
-  }
-  engine.fork(0, 1, 29);
-  engine.truncate(0, 29);
-  for (const sequence of [0, 1]) {
-    assertClose(await prefill(engine, sequence, [prompt[29]]), expected, 3e-3);
-  }
-});
+const SLIDING = {
+  "gemma3": (folder) => tinyGguf(folder, "gemma3"),
+  "a hybrid": (folder) => foreignGguf(folder, "lfm2", { "attention.sliding_window": 8 }),
+};
+
+for (const [name, write] of Object.entries(SLIDING)) {
+  Deno.test(`${name} stays right through cuts and forks after its window's old cells are reused`, async () => {
+    await using folder = await tempFolder();
+    const path = await write(folder.path);
+    await using model = await loadGguf(path, { threads: 1, sequences: 2, context_tokens: 128 });
+    const { engine } = model;
+    const prompt = text(100);
+    const expected = (await prefill(engine, 0, prompt.slice(0, 30))).slice();
+    await prefill(engine, 0, prompt.slice(30));
+    // Enough to take the cache's head round to its start.
+    for (let round = 0; round < 3; round++) {
+      engine.truncate(1, 0);
+      await prefill(engine, 1, text(120, round));
+      for (let token = 0; token < 8; token++) await prefill(engine, 0, [token]);
+    }
+    engine.fork(0, 1, 29);
+    engine.truncate(0, 29);
+    for (const sequence of [0, 1]) {
+      assertClose(await prefill(engine, sequence, [prompt[29]]), expected, 3e-3);
+    }
+    await using other = await loadGguf(path, { threads: 1, sequences: 4, context_tokens: 128 });
+    await assertSurvivesCutsAndForks(other.engine, 3e-3);
+  });
+}

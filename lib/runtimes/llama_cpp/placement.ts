@@ -1,11 +1,11 @@
 // How many layers fit on the GPUs.
-import { InputError } from "../../base/errors.ts";
-import type { EngineSettings } from "../engine.ts";
+import { DEFAULT_CONTEXT_TOKENS, type EngineSettings } from "../engine.ts";
 import type { GgufFile } from "../gguf/file.ts";
 import { byteCount, type GgmlType } from "../gguf/types.ts";
 
 /** For each GPU's driver, its kernels and the activations of one step. */
 const RESERVE_BYTES = 768 * 2 ** 20;
+const LONGER_CONTEXTS = [32_768, 16_384, 8192];
 
 /** The memory that a model takes, in the pieces that llama.cpp places. */
 export interface MemoryNeeds {
@@ -48,18 +48,27 @@ export function layersToOffload(
   { movableBytes }: MemoryNeeds,
   freeBytesByGpu: readonly number[],
 ): number {
-  if (asked !== "auto") {
-    if (asked !== 0 && !freeBytesByGpu.length) {
-      throw new InputError(
-        `--gpu-layers ${asked} needs a GPU, and llama.cpp finds no CUDA, Metal or Vulkan device: ` +
-          `install its driver, or use --gpu-layers 0`,
-      );
-    }
-    return asked === "all" ? movableBytes.length : Math.min(asked, movableBytes.length);
-  }
+  if (asked === "all") return movableBytes.length;
+  if (asked !== "auto") return Math.min(asked, movableBytes.length);
   let layers = movableBytes.length;
   while (layers && !fits(movableBytes.slice(0, layers).reverse(), freeBytesByGpu)) layers--;
   return layers;
+}
+
+/**
+ * The context where none is asked for. It is longer if the whole model then takes at most half of
+ * what is free on the GPUs, and of the host's memory, which must hold it should they fail.
+ */
+export function usualContext(
+  needsAt: (contextTokens: number) => MemoryNeeds,
+  freeBytesByGpu: readonly number[],
+  hostBytes: number,
+): number {
+  const halves = freeBytesByGpu.map((bytes) => bytes / 2);
+  return LONGER_CONTEXTS.find((tokens) => {
+    const { movableBytes, totalBytes } = needsAt(tokens);
+    return totalBytes <= hostBytes / 2 && fits(movableBytes.toReversed(), halves);
+  }) ?? DEFAULT_CONTEXT_TOKENS;
 }
 
 /** llama.cpp deals out runs of layers by count, in proportion to each GPU's free memory. */

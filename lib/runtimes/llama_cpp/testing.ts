@@ -122,7 +122,11 @@ export type ForeignName = keyof typeof ARCHITECTURES;
 export const FOREIGN_NAMES = Object.keys(ARCHITECTURES) as ForeignName[];
 
 /** Writes a file in F32 into `folder`, and gives its path. */
-export async function foreignGguf(folder: string, architecture: ForeignName): Promise<string> {
+export async function foreignGguf(
+  folder: string,
+  architecture: ForeignName,
+  moreKeys: Record<string, number> = {},
+): Promise<string> {
   const { keys, outputNorm, shared, layers } = ARCHITECTURES[architecture];
   const inLayers = layers.flatMap((own, layer) =>
     Object.entries<number[]>({ attn_norm: [WIDTH], ...own, ...shared } as Tensors)
@@ -140,7 +144,7 @@ export async function foreignGguf(folder: string, architecture: ForeignName): Pr
     "general.architecture": ["string", architecture],
     [`${architecture}.attention.layer_norm_rms_epsilon`]: ["f32", 1e-5],
     ...Object.fromEntries(
-      Object.entries({ ...sizes, ...keys })
+      Object.entries({ ...sizes, ...keys, ...moreKeys })
         .map(([key, value]) => [`${architecture}.${key}`, ["u32", value]]),
     ),
     ...await vocabularyMetadata(await tinyCheckpoint(folder), VOCABULARY),

@@ -190,5 +190,6 @@ export const MODEL = z.object({
   prune: z.number().optional(),
   threads: z.int().optional(),
   draft: z.string().optional().describe("The model that guesses ahead for it"),
+  gpu: z.string().optional().describe("Which layers run on which GPU, if any do"),
   context_tokens: z.int().nullable(),
 });

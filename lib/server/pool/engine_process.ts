@@ -5,8 +5,10 @@ import { MessageChannel, receiveMessageOnPort, Worker } from "node:worker_thread
 import { fromParent, sendToParent, sentError } from "../../base/channel.ts";
 import { loadDraft } from "../../variant/draft.ts";
 import { loadVariant, withEngine } from "../../variant/target.ts";
-import { COMPUTES_NAN, type LoadedModel } from "../../runtimes/engine.ts";
+import { COMPUTES_NAN, type EngineSettings, type LoadedModel } from "../../runtimes/engine.ts";
 import { Sampler } from "../../generate/sampler.ts";
+import { loadWithFallback } from "../../runtimes/gpu/fallback.ts";
+import { ownCpuMs } from "../../host/load.ts";
 import { decodeOnThisThread } from "../../runtimes/llama_cpp/decoder.ts";
 import { garbageLimiter } from "../garbage.ts";
 import { restWhenIdle } from "../idle.ts";
@@ -19,7 +21,6 @@ import type { FromEngine, HostSpec, ToEngine } from "./messages.ts";
 const STREAM_GAP_MS = 40;
 
 let host: ReturnType<typeof localHost>;
-let usage = process.cpuUsage();
 
 const send = sendToParent<FromEngine>;
 
@@ -40,18 +41,37 @@ async function warm({ engine, tokenizer }: LoadedModel, name: string): Promise<v
   engine.truncate(0, 0);
 }
 
+function onCpu(settings: EngineSettings): EngineSettings {
+  return { ...settings, gpu_layers: 0, engine: undefined };
+}
+
 async function load({ variant, settings, memoryLimited, ...options }: HostSpec): Promise<void> {
   decodeOnThisThread();
-  const model = await loadVariant(variant, settings);
+  const model = await loadWithFallback(
+    () => loadVariant(variant, settings),
+    async (cause, size) => {
+      const own = await withEngine(variant, { ...onCpu(settings), ...size });
+      send({ fallback: { cause: cause.message, engine: own.engine } });
+      return await loadVariant(variant, own);
+    },
+  );
   const { contextTokens: context_tokens, cacheTokens: cache_tokens } = model.engine;
   // Another engine would set aside the model's whole context for each sequence at once.
   const sharesPool = options.draft &&
     (await withEngine(options.draft, { threads: 1 })).engine === "lathe";
   const sized = sharesPool ? { ...settings, context_tokens, cache_tokens } : settings;
-  const draft = options.draft && await loadDraft(options.draft, variant, sized);
+  const draft = options.draft && await loadWithFallback(
+    () => loadDraft(options.draft!, variant, model.engine.gpu ? sized : onCpu(sized)),
+    (cause, size) => {
+      send({ fallback: { cause: cause.message } });
+      return loadDraft(options.draft!, variant, { ...onCpu(sized), ...size });
+    },
+  );
   await warm(model, variant.path);
   if (draft) await warm(draft, options.draft!.path);
-  usage = process.cpuUsage();
+  const usedMs = () =>
+    ownCpuMs() + (model.engine.gpu?.cpuMs ?? 0) + (draft?.engine.gpu?.cpuMs ?? 0);
+  let reportedMs = usedMs();
   const admission = memoryLimited
     ? { grammarCacheBytes: GRAMMAR_CACHE_BYTES }
     : { encodeAside: longPromptEncoder(variant) };
@@ -61,9 +81,9 @@ async function load({ variant, settings, memoryLimited, ...options }: HostSpec):
     report(report) {
       limitGarbage?.();
       worked(report.running + report.waiting > 0);
-      const before = usage;
-      usage = process.cpuUsage();
-      send({ report, cpuMs: (usage.user + usage.system - before.user - before.system) / 1000 });
+      const beforeMs = reportedMs;
+      reportedMs = usedMs();
+      send({ report, cpuMs: Math.max(0, reportedMs - beforeMs) });
     },
     crash: fail,
   });

@@ -1,4 +1,4 @@
-import type { LoadedModel } from "../../runtimes/engine.ts";
+import { describeGpuUse, type LoadedModel } from "../../runtimes/engine.ts";
 import { Generator, type GeneratorOptions } from "../../generate/generator.ts";
 import type { GenerationEvent, GenerationRequest, Report } from "../../generate/protocol.ts";
 import type { Embedding, EmbeddingRequest } from "../../embed/queue.ts";
@@ -12,6 +12,8 @@ export type HostReport = Omit<Report, "events"> & { events: [request: number, Ho
 export interface HostInfo {
   contextTokens: number;
   gpuShare: number;
+  /** Says which layers are on which GPU, if any are. */
+  gpu?: string;
   hasChatTemplate: boolean;
   pid: number;
 }
@@ -49,9 +51,15 @@ export function localHost(
     report: (report) => listener.report(report),
     crash: (error) => listener.crash(messageOf(error)),
   });
-  const { engine: { contextTokens, gpuShare }, tokenizer } = model;
+  const { engine: { contextTokens, gpuShare, gpu }, tokenizer } = model;
   return {
-    info: { contextTokens, gpuShare, hasChatTemplate: !!tokenizer.chatTemplate, pid: Deno.pid },
+    info: {
+      contextTokens,
+      gpuShare,
+      gpu: gpu && describeGpuUse(gpu),
+      hasChatTemplate: !!tokenizer.chatTemplate,
+      pid: Deno.pid,
+    },
     submit: (id, request) => void generator.submit(id, request as GenerationRequest),
     cancel: (id) => generator.cancel(id),
     rest: (freesAll) => generator.rest(freesAll),

@@ -18,6 +18,13 @@ export interface EmbedderSpec {
   settings: EngineSettings;
 }
 
+/** The GPU failed, and the model or its draft goes on with the CPU. */
+export interface Fallback {
+  cause: string;
+  /** What runs the model from now on. Absent if only the draft has moved. */
+  engine?: string;
+}
+
 export type ToEngine =
   | { load: HostSpec | EmbedderSpec }
   | { submit: number; request: HostRequest }
@@ -26,5 +33,6 @@ export type ToEngine =
 
 export type FromEngine =
   | { ready: HostInfo }
+  | { fallback: Fallback }
   | SentError
   | { report: HostReport; cpuMs: number };

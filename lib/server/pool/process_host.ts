@@ -1,7 +1,7 @@
 import { Channel, receivedError } from "../../base/channel.ts";
 import { restWhenIdle } from "../idle.ts";
-import type { Launch, ModelHost } from "./host.ts";
-import type { EmbedderSpec, FromEngine, HostSpec, ToEngine } from "./messages.ts";
+import type { HostInfo, Launch, ModelHost } from "./host.ts";
+import type { EmbedderSpec, Fallback, FromEngine, HostSpec, ToEngine } from "./messages.ts";
 
 const ENGINE_PROGRAM = import.meta.resolve("./engine_process.ts");
 const TASK_PROGRAM = import.meta.resolve("./task_process.ts");
@@ -34,8 +34,14 @@ function childFor(program: string, receive: (message: FromEngine) => void): Chil
   return child;
 }
 
+export interface DeviceListener {
+  /** At each start, with `HostInfo.gpu`. */
+  placed(gpu?: string): void;
+  fellBack(fallback: Fallback): void;
+}
+
 /** Runs a model in a process of its own. */
-export function inOwnProcess(spec: HostSpec | EmbedderSpec): Launch {
+export function inOwnProcess(spec: HostSpec | EmbedderSpec, device?: DeviceListener): Launch {
   const [{ model }, program] = "variant" in spec
     ? [spec.variant, spec.variant.task?.kind === "encoder" ? TASK_PROGRAM : ENGINE_PROGRAM]
     : [spec.target, import.meta.resolve("./embedder_process.ts")];
@@ -43,12 +49,18 @@ export function inOwnProcess(spec: HostSpec | EmbedderSpec): Launch {
     const ready = Promise.withResolvers<ModelHost>();
     let running = false;
     let failure: Error | undefined;
+    let info: HostInfo | undefined;
     const child = childFor(program, (message) => {
       if ("report" in message) return worked(false), listener.report(message.report, message.cpuMs);
       if ("failed" in message) return failure = receivedError(message);
-      running = true;
+      if ("fallback" in message) {
+        if (info && message.fallback.engine) Object.assign(info, { gpuShare: 0, gpu: undefined });
+        return device?.fellBack(message.fallback);
+      }
+      [running, info] = [true, message.ready];
+      device?.placed(info.gpu);
       ready.resolve({
-        info: message.ready,
+        info,
         submit: (id, request) => child.send({ submit: id, request }),
         cancel: (id) => child.send({ cancel: id }),
         close() {

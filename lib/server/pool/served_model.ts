@@ -29,6 +29,8 @@ export interface Deployment {
     prune: number;
     threads: number;
     draft?: string;
+    /** As `HostInfo.gpu`. */
+    gpu?: string;
   };
 }
 
