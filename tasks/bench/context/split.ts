@@ -9,8 +9,9 @@ import { sum } from "../../../lib/math/stats.ts";
 import { rounded } from "../../../lib/measure/footprint.ts";
 import { type Engine, prefill } from "../../../lib/runtimes/engine.ts";
 import { openGguf } from "../../../lib/runtimes/gguf/file.ts";
-import { KERNELS_SOURCE, openLibrary } from "../../../lib/runtimes/native/library.ts";
+import { kernelChoice } from "../../../lib/runtimes/native/library.ts";
 import { loadNativeEngine } from "../../../lib/runtimes/native/load.ts";
+import { openLibrary, VECTOR_PATHS } from "../../../lib/runtimes/native/paths.ts";
 import type { Flags } from "./prompts.ts";
 
 const THREADS = [16, 64, 192];
@@ -27,8 +28,13 @@ type Timer = Deno.DynamicLibrary<typeof TIMER>["symbols"];
 
 export async function splitRows(path: string, { promptTokens, rounds: repeats }: Flags) {
   const source = fileURLToPath(new URL("timed_jobs.c", import.meta.url));
-  const folders = [dirname(source), dirname(KERNELS_SOURCE), shippedPath("lib", "math")];
-  const file = await compileLibrary({ source, folders });
+  const kernels = shippedPath("lib", "runtimes", "native", "kernels");
+  const folders = [dirname(source), kernels, shippedPath("lib", "math")];
+  const file = await compileLibrary({
+    source,
+    folders,
+    flags: VECTOR_PATHS[(await kernelChoice()).path],
+  });
   const timer = Deno.dlopen(file, TIMER).symbols;
   const rows = [];
   for (const threads of THREADS) {
