@@ -3,7 +3,7 @@ import { bytesOf } from "../../base/files.ts";
 import type { Feed } from "../engine.ts";
 import { ggmlType } from "../gguf/types.ts";
 import { PASS_TOKENS } from "./abi.ts";
-import { Matrix } from "./matrix.ts";
+import { isCount, Matrix } from "./matrix.ts";
 import { type Operation, product, type Rows } from "./operations.ts";
 import { StagedHead } from "./staged_head.ts";
 import type { Workspace } from "./workspace.ts";
@@ -12,6 +12,8 @@ import type { Workspace } from "./workspace.ts";
 const CUT_LOGIT = -1e4;
 /** With more rows than this a head is bound by arithmetic, and fewer bytes do not help. */
 const MOST_STAGED_ROWS = 8;
+/** Further down, logits lie so close together that too many rows are in doubt. */
+const MOST_BEST_LOGITS = 8;
 
 type Wants = Pick<Feed, "headTokens" | "bestLogits">;
 
@@ -67,7 +69,8 @@ export class Head {
 
   #scoreFirst(hidden: Rows, logits: Rows, feeds: readonly Wants[]): void {
     const [first, counts] = [this.#first, feeds.map(({ bestLogits = 0 }) => bestLogits)];
-    const isStaged = counts.length <= MOST_STAGED_ROWS && counts.every((count) => count >= 1) &&
+    const isStaged = counts.length <= MOST_STAGED_ROWS &&
+      counts.every((count) => isCount(count, MOST_BEST_LOGITS)) &&
       StagedHead.pays(this.matrix, first.tokens);
     if (!isStaged) return first.score(hidden, logits, feeds.length);
     first.staged ??= new StagedHead(this.workspace, this.matrix, first.tokens, first.score);

@@ -68,8 +68,10 @@ Deno.test("a head in two stages gives the best logits exactly, and estimates bel
     assert.ok(errors.filter(Boolean).length > 0.9 * rows, `${name} was scored whole`);
     assert.ok(Math.hypot(...errors) < 0.15 * Math.hypot(...exact[0]), name);
 
-    // Too many tiles could hold one of so many best logits.
     assert.deepEqual(scored([1, 1, 1, 200]), exact);
+    // All logits tie, so no tile can be passed over.
+    hidden.fill(0, 3 * columns);
+    assert.deepEqual(scored(counts).slice(0, 3), exact.slice(0, 3));
     for (let step = 0; step < 2; step++) scored(counts);
     hidden[3] = NaN;
     assert.ok(scored(counts)[0].every(Number.isNaN));
