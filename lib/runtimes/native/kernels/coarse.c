@@ -68,7 +68,7 @@ static void coarsen_tile(const void *task, int index) {
   uint8_t *to = call->to->tiles + index * call->to->tile_bytes;
   float *errors = call->errors + index * TILE_ROWS;
   for (int v = 0; v < TILE_VECTORS; v++) {
-    Scales scales;
+    Scales scales = {0};
     Floats squares = {0}, values[BLOCK_COLUMNS];
     for (int b = 0; b < call->from->columns / BLOCK_COLUMNS; b++) {
       read_block(call->from, from, b, v, &scales, values);

@@ -1,8 +1,9 @@
 // Compiled for all that this CPU offers, it names the vector paths that both the CPU and the
 // compiler have, from the one that is usually fastest.
-#include "../../../math/system.h"
-
-EXPORT const char *usable_paths(void) {
+#ifdef _WIN32
+__declspec(dllexport)
+#endif
+    const char *usable_paths(void) {
   return
 #if defined(__AMX_INT8__) && defined(__AVX512VNNI__) && defined(__linux__)
       "amx "
