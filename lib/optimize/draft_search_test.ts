@@ -112,7 +112,9 @@ Deno.test("a draft is found for a large choice", async (t) => {
 Deno.test("a model with a new vocabulary scores the tokens that it had as before", async () => {
   await using home = await tempHome();
   const [from, to] = [await tiny(home.path, 320), await tiny(home.path, 1000)];
-  const moved = await withVocabularyOf((await compile(to)).path, await openCheckpoint(from));
+  const padded = await tiny(home.path, 1024, { bos_token_id: 997, eos_token_id: 999 });
+  await Deno.copyFile(join(to, "tokenizer.json"), join(padded, "tokenizer.json"));
+  const moved = await withVocabularyOf((await compile(padded)).path, await openCheckpoint(from));
   await using before = await load(await compile(from, EXACT));
   await using after = await load(await writeDraft(moved, "f32", {}));
   // The special tokens come last, so they have moved.

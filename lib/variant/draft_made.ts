@@ -29,13 +29,15 @@ export interface DraftWeights extends Checkpoint {
 export async function withVocabularyOf(path: string, donor: Checkpoint): Promise<DraftWeights> {
   using target = await loadGgufTokenizer(path);
   const pieces = piecesOf(await loadTokenizer(donor.folder), target);
+  // A file may pad its vocabulary beyond its tokenizer's.
+  const [tokens] = openGguf(path).tensors.find(({ name }) => name === TABLES[0])!.dims;
   return {
     ...donor,
     // It is first written with its own tokenizer, which needs a row for each token too.
-    ...transplant(donor, pieces, Math.max(pieces.length, donor.shape.vocabSize)),
-    fingerprint: digest(TRANSPLANT_VERSION, donor.fingerprint, pieces),
+    ...transplant(donor, pieces, Math.max(tokens, donor.shape.vocabSize)),
+    fingerprint: digest(TRANSPLANT_VERSION, donor.fingerprint, pieces, tokens),
     floatType: "F32",
-    vocabulary: { path, tokens: pieces.length },
+    vocabulary: { path, tokens },
   };
 }
 
