@@ -16,9 +16,11 @@ export interface CallFormat {
   argument?: [beforeKey: string, afterKey: string, beforeValue: string, afterValue: string];
   /** Stands before and after a string, which has no escapes. Keys have no quotes. */
   quote?: string;
+  /** Arguments are Python's keyword arguments, whose values may also be written as JSON. */
+  python?: true;
   /** The template sorts the keys of schemas and of arguments, so its models write them so. */
   sortsKeys?: true;
-  /** What the template writes in a call, where that is not how its models write one. */
+  /** What gives the template away, where it does not write calls as its models do. */
   sign?: string;
   /** Ids have nine letters or digits, and the assistant speaks between a result and the user. */
   mistralRules?: true;
@@ -146,12 +148,32 @@ const FORMATS = {
   firefunction: { ...jsonList("functools", ""), marker: "functools[" },
   functionary: { marker: "<function=", call: ["<function=", ">", "</function>"], separator: "" },
   gigachat: { marker: "<|function_call|>", open: "<|function_call|>", call: NAMED_JSON },
+  lfm2: {
+    marker: "<|tool_call_start|>",
+    open: "<|tool_call_start|>[",
+    call: ["", "(", ")"],
+    separator: ", ",
+    close: "]<|tool_call_end|>",
+    python: true,
+    sign: "List of tools: ",
+  },
+  olmo3: {
+    marker: "<function_calls>",
+    open: "<function_calls>",
+    call: ["", "(", ")"],
+    separator: "\n",
+    close: "</function_calls>",
+    python: true,
+  },
   // Last, since a call with no marker may be part of another's.
   llama3: { call: ['{"name": "', '", "parameters": ', "}"] },
 } satisfies Record<string, CallFormat>;
 
 export type CallFormatName = keyof typeof FORMATS;
 export const CALL_FORMATS: Record<CallFormatName, CallFormat> = FORMATS;
+
+/** From JSON's words to Python's. */
+export const PYTHON_WORDS = new Map([["true", "True"], ["false", "False"], ["null", "None"]]);
 
 const NUMERAL = String.raw`^-?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?$`;
 /** Between tags a string has no quotes. These patterns tell the other JSON types from it. */

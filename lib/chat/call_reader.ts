@@ -1,5 +1,5 @@
 /** Reads tool calls as they are written. Their grammar has fixed their form, but they may be cut off. */
-import { BARE_JSON, type CallFormat, loosePattern } from "./call_formats.ts";
+import { BARE_JSON, type CallFormat, loosePattern, PYTHON_WORDS } from "./call_formats.ts";
 import { partialMatch } from "./reply_parts.ts";
 
 export type CallEvent =
@@ -11,6 +11,8 @@ export type CallEvent =
 
 /** The JSON types that an argument between tags may have, other than a string. */
 export type JsonTypes = (tool: string, argument: string) => ReadonlySet<string>;
+
+const JSON_WORDS = new Map([...PYTHON_WORDS].map(([json, python]) => [python, json]));
 
 /** Each `yield` waits for more text. */
 type Reading<Result = void> = Generator<void, Result>;
@@ -29,13 +31,14 @@ export class CallReader {
   }
 
   *#calls(): Reading {
-    const { call, argument, quote } = this.format;
+    const { call, argument, quote, python } = this.format;
     const [beforeName, beforeArguments] = call.map(loosePattern);
     const head = new RegExp(`${beforeName}([\\w.-]+)(?=[^\\w.-])${beforeArguments}`);
     for (;;) {
       const [, name] = yield* this.#find(head);
       this.#events.push({ type: "call", name });
-      yield* argument ? this.#tagged(name, argument) : quote ? this.#quoted(quote) : this.#json();
+      if (argument) yield* this.#tagged(name, argument);
+      else yield* quote ? this.#quoted(quote) : python ? this.#keywords() : this.#json();
       this.#events.push({ type: "call_end" });
     }
   }
@@ -96,6 +99,31 @@ export class CallReader {
       const [, key] = yield* this.#find(/^\s*(?:(?=\})|([^:]*):)/);
       if (key !== undefined) this.#write(`${JSON.stringify(key)}: `);
     } while (open.length);
+  }
+
+  *#keywords(): Reading {
+    const next = /^[\s,]*(?:([\w.-]+)=|\))/;
+    this.#write("{");
+    for (let comma = "", key; (key = (yield* this.#find(next))[1]) !== undefined; comma = ", ") {
+      this.#write(`${comma}"${key}": `);
+      let depth = 0;
+      do {
+        const [, text] = yield* this.#find(/^\s*(["'{}[\],:]|[\w.+-]+(?=[^\w.+-]))/);
+        if (`"'`.includes(text)) yield* this.#escapedString(text);
+        else this.#write(JSON_WORDS.get(text) ?? (",:".includes(text) ? `${text} ` : text));
+        depth += Number("{[".includes(text)) - Number("}]".includes(text));
+      } while (depth);
+    }
+    this.#write("}");
+  }
+
+  /** It has JSON's escapes, and one for a single quote. */
+  *#escapedString(quote: string): Reading {
+    this.#write('"');
+    for (let piece; (piece = (yield* this.#find(/^(?:[^\\"']+|\\[^]|["'])/))[0]) !== quote;) {
+      this.#write(piece === '"' ? '\\"' : piece === "\\'" ? "'" : piece);
+    }
+    this.#write('"');
   }
 
   *#string(close: string): Reading {

@@ -1,9 +1,19 @@
 /** Renders a model's Jinja template, after finding out by trial what it can take. */
-import { CALL_FORMATS, type CallFormatName, loosePattern } from "./call_formats.ts";
+import {
+  CALL_FORMATS,
+  type CallFormat,
+  type CallFormatName,
+  loosePattern,
+} from "./call_formats.ts";
 import { type Chat, type Effort, EFFORTS, type Message, type Tool } from "./conversation.ts";
 import { strftime } from "./jinja/builtins.ts";
 import { compileTemplate, type Render } from "./jinja/render.ts";
-import { withCallsAsText, withNativeCalls, withOneSystemTurn } from "./reshape.ts";
+import {
+  withCallsAsText,
+  withCallsInContent,
+  withNativeCalls,
+  withOneSystemTurn,
+} from "./reshape.ts";
 import { withoutSystemTurns, withResultsFirst } from "./reshape.ts";
 import { THINKING_FORMATS, type ThinkingFormat } from "./thinking_formats.ts";
 
@@ -47,6 +57,8 @@ export class ChatTemplate {
   readonly callFormat?: CallFormatName;
   readonly thinkingFormat?: ThinkingFormat;
   readonly #render: Render;
+  /** LFM2's first templates list tools, but pass over a message's calls. */
+  readonly #dropsCalls: boolean;
   /** FireFunction's template cannot do without the variables `functions` and `datetime`. */
   readonly #wantsFunctions: boolean = false;
 
@@ -55,7 +67,9 @@ export class ChatTemplate {
     this.#render = compileTemplate(source);
     this.#wantsFunctions = !this.#trial({ messages: [USER] });
     const messages = withNativeCalls(ROUND_TRIP, CALL_FORMATS.mistral);
-    this.callFormat = callFormatOf(this.#trial({ messages, tools: [TOOL] }));
+    const roundTrip = this.#trial({ messages, tools: [TOOL] });
+    this.callFormat = callFormatOf(roundTrip);
+    this.#dropsCalls = this.callFormat === "lfm2" && !roundTrip.includes(`${TOOL.name}(`);
     const variables = { enable_thinking: true, thinking: true };
     const [, open, close] = this.#trial({ messages: THOUGHT, variables, continues: true })
       .match(`${TAG}\\s*probe_thought\\s*${TAG}\\s*probe_answer`) ?? [];
@@ -71,7 +85,7 @@ export class ChatTemplate {
     const { callFormat } = this;
     const shaped = (messages: Message[], shape: typeof SYSTEM_SHAPES[0]): Chat =>
       callFormat
-        ? { ...chat, messages: withNativeCalls(shape(messages), CALL_FORMATS[callFormat]) }
+        ? { ...chat, messages: this.#withCalls(shape(messages), CALL_FORMATS[callFormat]) }
         : { ...chat, messages: shape(messages), tools: [] };
     // A template that knows no tools ignores them. One that refuses them is taken at its word.
     if (!callFormat && tools.length) this.#complete({ messages: [USER], tools: [TOOL] });
@@ -86,6 +100,11 @@ export class ChatTemplate {
       return systems.every(({ content }) => text.includes(content));
     });
     return this.#complete(shaped(plain, shape ?? SYSTEM_SHAPES.at(-1)!), mask);
+  }
+
+  #withCalls(messages: Message[], format: CallFormat): Message[] {
+    const linked = withNativeCalls(messages, format);
+    return this.#dropsCalls ? withCallsInContent(linked, format) : linked;
   }
 
   /** Some templates refuse all but a few efforts. A budget holds the model to the one asked for. */
@@ -154,10 +173,10 @@ function callFormatOf(rendered: string): CallFormatName | undefined {
   if (!rendered.includes(TOOL.description) || !rendered.includes("probe_result")) return undefined;
   const squeezed = (text: string) => text.replace(/\[CALL_ID\]\w+|\s/g, "");
   return (Object.keys(CALL_FORMATS) as CallFormatName[]).find((name) => {
-    const { open = "", call: [beforeName, beforeArguments], argument, quote, sign } =
+    const { open = "", call: [beforeName, beforeArguments], argument, quote, python, sign } =
       CALL_FORMATS[name];
     if (sign) return rendered.includes(sign);
-    const beforeKey = argument?.[0] ?? (quote ? "{" : '{"');
+    const beforeKey = argument?.[0] ?? (quote ? "{" : python ? "" : '{"');
     const start = open + beforeName + TOOL.name + beforeArguments + beforeKey;
     return squeezed(rendered).match(loosePattern(squeezed(`${start}probe_key`)));
   });

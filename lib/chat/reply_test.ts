@@ -18,7 +18,7 @@ const ARGUMENTS = `{${Object.entries(VALUES).map(([k, v]) => `"${k}": ${v}`).joi
 const TYPES = { id: ["integer"], price: ["number"], list: ["array"], any: ["number", "object"] };
 const callable = { names: ["tide"], jsonTypes: (_, key) => new Set(TYPES[key]) };
 
-function written({ open = "", call, separator, close = "", argument, quote }: CallFormat) {
+function written({ open = "", call, separator, close = "", argument, quote, python }: CallFormat) {
   const tagged = Object.entries(VALUES).map(([key, json]) => {
     const [beforeKey, afterKey, beforeValue, afterValue] = argument ?? [];
     const value = json.startsWith('"') ? JSON.parse(json) : json;
@@ -29,7 +29,8 @@ function written({ open = "", call, separator, close = "", argument, quote }: Ca
     (_, text, colon) =>
       !text ? "," : colon ? `${JSON.parse(text)}:` : quote + JSON.parse(text) + quote,
   );
-  const values = argument ? tagged.join("") : quote ? quoted : ARGUMENTS;
+  const keywords = Object.entries(VALUES).map(([key, json]) => `${key}=${json}`).join(", ");
+  const values = argument ? tagged.join("") : quote ? quoted : python ? keywords : ARGUMENTS;
   const one = `${call[0]}tide${call[1]}${values}${call[2]}`;
   const calls = separator === undefined ? [one] : Array(9).fill(one);
   return { count: calls.length, text: (open + calls.join(separator) + close).replaceAll("*", "0") };
@@ -77,6 +78,15 @@ Deno.test("a long string is passed on before it ends, between tags too", () => {
       { type: "arguments", text: '{"note": "Dear all, ' },
     ]);
   }
+});
+
+Deno.test("Python's literals reach the client as JSON", () => {
+  const text = String.raw`<function_calls>tide(a=True, b='it\'s "x"\n', c={'k': [None, -1.50]})`;
+  const [call] = wholeReply(read({ callFormat: "olmo3" }, text, "stop", 1)).calls;
+  assert.equal(
+    call.arguments,
+    String.raw`{"a": true, "b": "it's \"x\"\n", "c": {"k": [null, -1.50]}}`,
+  );
 });
 
 Deno.test("text that only begins like a marker is kept, where the model ended it", () => {

@@ -1,7 +1,12 @@
 /** Reshapes a conversation for templates that know less than the APIs do. */
 import { createHash } from "node:crypto";
 import { isJsonObject, orderedObject, parseExactJson } from "../base/exact_json.ts";
-import { CALL_FORMATS, type CallFormat, type CallFormatName } from "./call_formats.ts";
+import {
+  CALL_FORMATS,
+  type CallFormat,
+  type CallFormatName,
+  PYTHON_WORDS,
+} from "./call_formats.ts";
 import type { Message, Tool, ToolCall } from "./conversation.ts";
 import { fromJson, toJson } from "./jinja/values.ts";
 
@@ -17,6 +22,22 @@ export function withNativeCalls(messages: Message[], format: CallFormat): Messag
       ? [{ role: "assistant", content: " " }, message]
       : [message]
   );
+}
+
+/** For a template that lists tools, and leaves calls in Python to the text of a message. */
+export function withCallsInContent(messages: Message[], format: CallFormat): Message[] {
+  const literal = (value: unknown) =>
+    toJson(fromJson(value))
+      .replace(/"(?:[^"\\]|\\.)*"|\w+/g, (piece) => PYTHON_WORDS.get(piece) ?? piece);
+  return messages.map(({ tool_calls = [], ...message }) => {
+    if (!tool_calls.length) return message;
+    const calls = tool_calls.map(({ function: { name, arguments: values } }) => {
+      const named = Object.entries(values as object).map(([key, own]) => `${key}=${literal(own)}`);
+      return `${name}(${named.join(", ")})`;
+    });
+    const written = format.open + calls.join(format.separator) + format.close;
+    return { ...message, content: message.content + written };
+  });
 }
 
 /** Spells out tools, calls and results in the form of Hermes, for a template that has none. */

@@ -5,7 +5,14 @@ import { tinyCheckpoint, type TinyName } from "../model/testing.ts";
 import { loadTokenizer } from "../model/tokenizer.ts";
 import { modelSpec, type Transformer } from "../model/transformer.ts";
 import type { Matrix } from "../math/matrix.ts";
-import { applyLinear, embed, LoadedSublayer, readMatrix, readNorm } from "./calibrate/forward.ts";
+import {
+  applyLinear,
+  capLogits,
+  embed,
+  LoadedSublayer,
+  readMatrix,
+  readNorm,
+} from "./calibrate/forward.ts";
 import { Calibration } from "./calibrate/statistics.ts";
 import { calibrationWindows } from "./calibrate/windows.ts";
 
@@ -35,7 +42,10 @@ export async function logProbabilities(model: Transformer, tokens: number[]): Pr
   const { sublayers, outputNorm, head } = modelSpec(model.shape);
   for (const sublayer of sublayers) await new LoadedSublayer(model, sublayer).advance(residual);
   const normed = (await readNorm(model, outputNorm)(residual)).output;
-  const logits = await applyLinear({ weight: readMatrix(model, head) }, normed);
+  const logits = capLogits(
+    model.shape,
+    await applyLinear({ weight: readMatrix(model, head) }, normed),
+  );
   for (let at = 0; at < logits.values.length; at += logits.columns) {
     const row = logits.values.subarray(at, at + logits.columns);
     row.set(normalized(row));

@@ -3,10 +3,11 @@ import { join } from "node:path";
 import { InferenceSession, Tensor } from "onnxruntime-node";
 import { readJson } from "../base/files.ts";
 import { tempHome } from "../base/testing.ts";
-import { TINY_NAMES, tinyCheckpoint } from "../model/testing.ts";
+import { tinyCheckpoint, tinyNames } from "../model/testing.ts";
 import { prefill } from "../runtimes/engine.ts";
 import { portableShape } from "../runtimes/onnx/portable.ts";
 import { assertClose } from "../runtimes/suite.ts";
+import { ONNX_FORMAT } from "../runtimes/onnx/format.ts";
 import { compile } from "../variant/compile.ts";
 import { loadVariant } from "../variant/target.ts";
 import { exportFor } from "./export.ts";
@@ -47,7 +48,7 @@ async function usualLoop(folder) {
 
 Deno.test("with the usual inputs, every family's graph gives the logits that it gives in Lathe", async () => {
   await using home = await tempHome();
-  const cases = TINY_NAMES.filter((name) => name !== "qwen3_moe").map((name) => [name, "f32"]);
+  const cases = tinyNames((shape) => !ONNX_FORMAT.whyNot(shape)).map((name) => [name, "f32"]);
   for (const [name, precision] of [...cases, ["llama", "q4"]]) {
     const variant = await compile(await tinyCheckpoint(home.path, name), {
       runtime: "onnx",

@@ -42,6 +42,7 @@ const CALLS = {
   apriel: ["Apriel", "unsloth-Apriel"],
   firefunction: ["fireworks"],
   functionary: ["meetkai-functionary-medium-v3.1"],
+  lfm2: ["LFM2"],
   gigachat: ["GigaChat3.1"],
 };
 /** What follows the prompt, as each template writes or describes a turn with thinking. */
@@ -177,7 +178,7 @@ Deno.test("real chat templates", async (t) => {
     const turn = text.slice(text.indexOf("QUESTION"), text.indexOf("FIRST"))
       .replace(/, "id": "\w+"|\[CALL_ID\]\w+/g, "");
     const end = (format.close ?? format.call[2]).trim().split("\n").at(-1) || "}";
-    const written = format.sign ? HARMONY_CALL : turn.slice(
+    const written = form.callFormat === "harmony" ? HARMONY_CALL : turn.slice(
       turn.indexOf(format.marker ?? format.call[0]),
       turn.lastIndexOf(end, turn.lastIndexOf("}") + (end.length > 1 ? Infinity : 1)) + end.length,
     );

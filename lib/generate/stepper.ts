@@ -3,6 +3,7 @@ import type { Completion } from "./completion.ts";
 import type { PendingReport } from "./pending_report.ts";
 import { allotTokens, type Turn } from "./scheduler.ts";
 import { SequencePool } from "./sequences.ts";
+import { DraftHead } from "./speculation/draft_head.ts";
 import { checkSameTokenizer, DraftModel } from "./speculation/draft_model.ts";
 import { ForcedText } from "./speculation/forced_text.ts";
 import { AnswerHistory, promptLookup } from "./speculation/lookup.ts";
@@ -33,7 +34,7 @@ export class Stepper {
     this.#draft = draft && new DraftModel(draft.engine, now);
     this.#speculator = new Speculator(
       [promptLookup, new AnswerHistory(), new ForcedText(model.tokenizer)],
-      this.#draft,
+      this.#draft ?? (model.engine.guessAhead && new DraftHead(model.engine, this.#pool, now)),
       model.engine.stepTokens,
     );
   }

@@ -1,5 +1,11 @@
 // A short check of a variant that was just built, so that none is ruined in silence.
-import { embed, LoadedSublayer, readMatrix, readNorm } from "../compress/calibrate/forward.ts";
+import {
+  capLogits,
+  embed,
+  LoadedSublayer,
+  readMatrix,
+  readNorm,
+} from "../compress/calibrate/forward.ts";
 import { cachedJson } from "../compress/calibrate/store.ts";
 import { usableThreads } from "../host/limits.ts";
 import { multiplyRounded, whyNoKernels } from "../math/gemm.ts";
@@ -86,7 +92,7 @@ async function sourceLosses(name: string, windows: number[][]): Promise<number[]
     const logits = await multiplyRounded((await norm(residual)).output, table, {
       transposeB: true,
     });
-    losses.push(...lossesOf(logits, windows[index]));
+    losses.push(...lossesOf(capLogits(model.shape, logits), windows[index]));
   }
   return losses;
 }

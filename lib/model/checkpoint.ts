@@ -51,6 +51,9 @@ export interface Checkpoint extends Transformer {
   warnings: string[];
 }
 
+/** The parts of a multimodal model that see or hear. */
+const SENSES = /\b(visual|(vision|audio)_tower|embed_(vision|audio)|multi_modal_projector)\./;
+
 /** A model's files as they have been read so far, from its base through each adapter. */
 interface Loaded {
   shape: Shape;
@@ -102,8 +105,18 @@ export async function openCheckpoint(model: string): Promise<Checkpoint> {
         `its config ties them`,
     );
   }
-  if (unused.length) {
-    warnings.push(`${name} has weights that its config has no use for: ${someNames(unused)}`);
+  const { senses = [], others } = Object.groupBy(
+    unused,
+    (tensor) => SENSES.test(tensor) ? "senses" : "others",
+  );
+  if (senses.length) {
+    warnings.push(
+      `Only the text model of ${name} is taken: images and sound are not served. Left out: ` +
+        someNames(senses),
+    );
+  }
+  if (others) {
+    warnings.push(`${name} has weights that its config has no use for: ${someNames(others)}`);
   }
   warnings.forEach(warnOnce);
   const hashes = [];

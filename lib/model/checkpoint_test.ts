@@ -52,7 +52,7 @@ Deno.test("a checkpoint that disagrees with itself is refused, and the fault is 
       [{ n_layer: 2 }, /beyond its config's 2 layers/],
       [{ vocab_size: 321 }, /as \[320,128\], but its config calls for \[321,128\]/],
       [{ model_type: "bert" }, /unsupported architecture "bert"/],
-      [{ model_type: "qwen3_5" }, /give Lathe its GGUF file.*convert_hf_to_gguf.py/],
+      [{ model_type: "qwen3_5_moe" }, /give Lathe its GGUF file.*convert_hf_to_gguf.py/],
     ]
   ) {
     await configure(change);

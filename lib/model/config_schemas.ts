@@ -89,6 +89,11 @@ export const QWEN3_MOE_CONFIG = LLAMA_CONFIG.extend({
     .nullish(),
 });
 
+const ROPE_BY_LAYER_TYPE = z.object({
+  full_attention: ROPE_CONFIG.nullish(),
+  sliding_attention: ROPE_CONFIG.nullish(),
+}).nullish();
+
 export const GEMMA3_CONFIG = LLAMA_CONFIG.extend({
   vocab_size: size.default(262208),
   hidden_size: size.default(2304),
@@ -103,10 +108,7 @@ export const GEMMA3_CONFIG = LLAMA_CONFIG.extend({
   sliding_window_pattern: z.union([size, z.array(z.unknown()), z.null()]).default(6),
   rope_theta: positive.default(1e6),
   rope_local_base_freq: positive.default(10000),
-  rope_parameters: z.object({
-    full_attention: ROPE_CONFIG.nullish(),
-    sliding_attention: ROPE_CONFIG.nullish(),
-  }).nullish(),
+  rope_parameters: ROPE_BY_LAYER_TYPE,
   // Transformers reads only the second.
   hidden_act: z.unknown().optional(),
   hidden_activation: only("gelu_pytorch_tanh", "gelu_new"),
@@ -130,14 +132,105 @@ export const SMOLLM3_CONFIG = LLAMA_CONFIG.extend({
   no_rope_layer_interval: size.default(4),
 });
 
+export const QWEN3_5_CONFIG = QWEN2_CONFIG.extend({
+  num_key_value_heads: size.default(4),
+  head_dim: size.default(256),
+  partial_rotary_factor: positive.max(1).default(0.25),
+  layer_types: z.array(z.enum(["full_attention", "linear_attention"])).nullish(),
+  full_attention_interval: size.default(4),
+  linear_conv_kernel_dim: size.default(4),
+  linear_key_head_dim: size.default(128),
+  linear_value_head_dim: size.default(128),
+  linear_num_key_heads: size.default(16),
+  linear_num_value_heads: size.default(32),
+  mtp_num_hidden_layers: z.number().nullish(),
+  attn_output_gate: only(true),
+});
+
+export const GEMMA4_CONFIG = GEMMA3_CONFIG.extend({
+  vocab_size: size.default(262144),
+  num_hidden_layers: size.max(MAX_LAYERS).default(30),
+  sliding_window: size.default(512),
+  global_head_dim: size.default(512),
+  per_layer_config: z.record(z.string(), z.strictObject({ head_dim: size.optional() })).nullish(),
+  final_logit_softcapping: positive.nullish(),
+  // It concerns only the tokens of images.
+  use_bidirectional_attention: only(false, "vision"),
+  vocab_size_per_layer_input: size.default(262144),
+  hidden_size_per_layer_input: size.or(z.literal(0)).nullable().default(256),
+  num_kv_shared_layers: size.or(z.literal(0)).default(0),
+  use_double_wide_mlp: z.boolean().default(false),
+  attention_k_eq_v: only(false),
+  enable_moe_block: only(false),
+});
+
+export const LFM2_CONFIG = LLAMA_CONFIG.extend({
+  intermediate_size: size.default(12288),
+  block_ff_dim: size.optional(),
+  block_auto_adjust_ff_dim: z.boolean().default(true),
+  block_ffn_dim_multiplier: positive.nullable().default(1),
+  block_multiple_of: size.default(256),
+  num_key_value_heads: size.default(8),
+  max_position_embeddings: size.default(128000),
+  norm_eps: positive.default(1e-5),
+  rope_theta: positive.default(1e6),
+  tie_word_embeddings: z.boolean().default(true),
+  tie_embedding: z.boolean().optional(),
+  layer_types: z.array(z.enum(["full_attention", "conv"])).nullish(),
+  full_attn_idxs: z.array(z.number()).nullish(),
+  conv_L_cache: size.default(3),
+  conv_bias: only(false),
+});
+
+export const MINISTRAL3_CONFIG = MISTRAL_CONFIG.extend({
+  head_dim: size.nullable().default(128),
+  max_position_embeddings: size.default(262144),
+  rms_norm_eps: positive.default(1e-5),
+  sliding_window: size.nullable().default(null),
+  rope_parameters: ROPE_CONFIG.extend({
+    llama_4_scaling_beta: z.number().min(0),
+    original_max_position_embeddings: size,
+  }),
+});
+
+export const GRANITE_CONFIG = LLAMA_CONFIG.extend({
+  embedding_multiplier: positive.default(1),
+  residual_multiplier: positive.default(1),
+  attention_multiplier: positive.default(1),
+  logits_scaling: positive.default(1),
+});
+
+export const GRANITE_HYBRID_CONFIG = GRANITE_CONFIG.extend({
+  layer_types: z.array(z.enum(["attention", "full_attention"], "Mamba layers are not implemented")),
+  num_local_experts: only(0).prefault(8),
+  shared_intermediate_size: size.default(1024),
+  position_embedding_type: z.literal("rope", "only rope is implemented"),
+});
+
+export const OLMO2_CONFIG = LLAMA_CONFIG.extend({ rms_norm_eps: positive.default(1e-5) });
+
+export const OLMO3_CONFIG = OLMO2_CONFIG.extend({
+  rope_theta: positive.default(5e5),
+  rope_parameters: ROPE_BY_LAYER_TYPE,
+});
+
+/** By a multimodal model's type: that of its text model, and whether it ties its tables by default. */
+const TEXT_MODELS = {
+  gemma3: { model_type: "gemma3_text" },
+  gemma4: { model_type: "gemma4_text" },
+  qwen3_5: { model_type: "qwen3_5_text" },
+  lfm2_vl: { model_type: "lfm2" },
+  mistral3: { model_type: "mistral", tie_word_embeddings: true },
+};
+
 /** Of a multimodal model, only the text model is compiled. */
 export const MULTIMODAL_CONFIG = z.object({
-  model_type: z.literal("gemma3"),
+  model_type: z.enum(Object.keys(TEXT_MODELS) as (keyof typeof TEXT_MODELS)[]),
   text_config: z.looseObject({}).nullish(),
   quantization_config: z.unknown().optional(),
   tie_word_embeddings: z.boolean().optional(),
-}).transform(({ text_config, ...outer }) => ({
+}).transform(({ model_type, text_config, ...outer }) => ({
+  ...TEXT_MODELS[model_type],
   ...text_config,
   ...outer,
-  model_type: "gemma3_text",
 }));

@@ -9,6 +9,7 @@ import { whyNotNativeLayout } from "../runtimes/native/load.ts";
 import { runtimesFor } from "../variant/recipe.ts";
 import { stockLayout } from "../variant/stock.ts";
 import { shapeFromConfig } from "./config.ts";
+import { GEMMA4_E2B, QWEN3_5_2B } from "./published.ts";
 import real from "./testdata/real_configs.json" with { type: "json" };
 import { writeSyntheticCheckpoint } from "./synthetic.ts";
 import { TINY_CONFIGS, tinyReference } from "./testing.ts";
@@ -38,6 +39,9 @@ Deno.test("real models' configs give their published numbers of parameters, and 
       [GEMMA_3_4B, 3_880_263_168],
       [real["microsoft/Phi-4-mini-instruct"], 3_836_021_760],
       [real["HuggingFaceTB/SmolLM3-3B"], 3_075_098_624],
+      [{ ...QWEN3_5_2B, mtp_num_hidden_layers: 0 }, 1_881_825_088],
+      // With the 35 gains of its layers, which Transformers does not count.
+      [GEMMA4_E2B, 4_628_569_379],
       [real["Qwen/Qwen3-30B-A3B-Instruct-2507"], 30_532_122_624],
     ]
   ) {
@@ -84,7 +88,7 @@ Deno.test("layer_types, and a family's own defaults, give the logits of Transfor
   for (const { config, tokens, logits } of await tinyReference("varied")) {
     const folder = join(home.path, config.model_type);
     await writeSyntheticCheckpoint(folder, config);
-    await using model = await loadVariant(await compile(folder, { runtime: "onnx" }), {
+    await using model = await loadVariant(await compile(folder), {
       threads: 1,
     });
     assertClose(await prefill(model.engine, 0, tokens), logits, 2e-3);

@@ -7,21 +7,31 @@ export interface Family {
   gated: boolean;
   /** The matrices that have a bias. */
   biases: Role[];
-  /** An RMS norm on each query and key head. */
-  headNorms?: true;
+  /** An RMS norm on each query and key head, or on all heads at once. */
+  headNorms?: true | "all";
+  normalizesValues?: true;
+  gatesAttention?: true;
+  /** Sublayers read the residual stream as it is. */
+  noInputNorms?: true;
   /** A norm on what each sublayer adds to the residual stream. */
   postNorms?: true;
+  /** Each layer ends by multiplying the residual stream by a learned number. */
+  layerGains?: true;
   /** Embeddings are multiplied by the square root of the width. */
   scalesEmbedding?: true;
   checkpoint: {
     /** Before all names but the head's, in most checkpoints. */
     prefix: string;
     layers: string;
+    /** Holds the attention and MLP of a draft head. */
+    draftLayer?: string;
     /** Roles that share a module lie in it one after another. `*` is the number of an expert. */
     modules: Partial<Record<Role, string>>;
+    /** Tensors that are no module's `weight` or `bias`. */
+    parameters?: Partial<Record<Role, string>>;
     /** Layers' matrices are stored as `[inputs, outputs]`. */
     transposed?: true;
-    /** A norm's weight is stored less one. */
+    /** A norm's weight is stored less one, but for that of a delta rule's heads. */
     normsFromZero?: true;
   };
   /** What llama.cpp's loader expects. */
@@ -40,11 +50,17 @@ export interface Family {
      * own. `ignored` loaders want the window stated, and do not apply it.
      */
     windowPeriod?: number | "ignored";
+    /** Layers that slide keep the model's base of rotation. */
+    oneRopeBase?: true;
     /** Every so-manyth layer does not rotate. */
     unrotatedPeriod?: number;
     /** With so many layers, it scales attention as if the heads added up to the width. */
     widthScaleLayers?: number;
     routesExperts?: true;
+    /** Layers may differ in the width of their MLP. */
+    unevenMlps?: true;
+    /** It does not take the token table for the head. */
+    needsHead?: true;
   };
 }
 
@@ -163,6 +179,94 @@ const QWEN3_MOE: Family = {
   },
 };
 
+const GEMMA4: Family = {
+  ...GEMMA3,
+  normalizesValues: true,
+  layerGains: true,
+  checkpoint: {
+    ...renamed({
+      ...GEMMA3.checkpoint.modules,
+      per_layer_token_embd: "embed_tokens_per_layer",
+      per_layer_model_proj: "per_layer_model_projection",
+      per_layer_proj_norm: "per_layer_projection_norm",
+      inp_gate: "per_layer_input_gate",
+      proj: "per_layer_projection",
+      post_norm: "post_per_layer_input_norm",
+    }),
+    parameters: { layer_output_scale: "layer_scalar" },
+  },
+  gguf: {
+    architecture: "gemma4",
+    anyHeadCount: true,
+    ropeTensors: ["plain"],
+    windowPeriod: 6,
+    unevenMlps: true,
+  },
+};
+
+const QWEN3_5: Family = {
+  ...LLAMA,
+  headNorms: true,
+  gatesAttention: true,
+  checkpoint: {
+    ...renamed({
+      attn_qkv: "linear_attn.in_proj_qkv",
+      attn_gate: "linear_attn.in_proj_z",
+      ssm_alpha: "linear_attn.in_proj_a",
+      ssm_beta: "linear_attn.in_proj_b",
+      ssm_conv1d: "linear_attn.conv1d",
+      ssm_norm: "linear_attn.norm",
+      ssm_out: "linear_attn.out_proj",
+      "nextn.enorm": "mtp.pre_fc_norm_embedding",
+      "nextn.hnorm": "mtp.pre_fc_norm_hidden",
+      "nextn.eh_proj": "mtp.fc",
+      "nextn.shared_head_norm": "mtp.norm",
+    }),
+    draftLayer: "mtp.layers.0",
+    parameters: { ssm_a: "linear_attn.A_log", ssm_dt: "linear_attn.dt_bias" },
+    normsFromZero: true,
+  },
+  gguf: {
+    architecture: "qwen35",
+    anyHeadCount: true,
+    modules: { ffn_norm: "post_attention_norm" },
+  },
+};
+
+const LFM2: Family = {
+  ...LLAMA,
+  headNorms: true,
+  checkpoint: renamed({
+    "attn_norm": "operator_norm",
+    "attn_q_norm": "self_attn.q_layernorm",
+    "attn_k_norm": "self_attn.k_layernorm",
+    "attn_output": "self_attn.out_proj",
+    "shortconv.in_proj": "conv.in_proj",
+    "shortconv.conv": "conv.conv",
+    "shortconv.out_proj": "conv.out_proj",
+    "ffn_norm": "ffn_norm",
+    "ffn_gate": "feed_forward.w1",
+    "ffn_up": "feed_forward.w3",
+    "ffn_down": "feed_forward.w2",
+    "output_norm": "embedding_norm",
+  }),
+  gguf: { architecture: "lfm2", modules: { output_norm: "token_embd_norm" } },
+};
+
+const GRANITE: Family = { ...LLAMA, gguf: { ...LLAMA.gguf, architecture: "granite" } };
+
+const OLMO: Family = {
+  ...LLAMA,
+  headNorms: "all",
+  noInputNorms: true,
+  postNorms: true,
+  checkpoint: renamed({
+    post_attention_norm: "post_attention_layernorm",
+    post_ffw_norm: "post_feedforward_layernorm",
+  }),
+  gguf: { architecture: "olmo2", windowPeriod: 4, oneRopeBase: true, needsHead: true },
+};
+
 const ROWS = {
   gpt2: GPT2,
   llama: LLAMA,
@@ -181,6 +285,21 @@ const ROWS = {
       unrotatedPeriod: 4,
     },
   },
+  qwen3_5_text: QWEN3_5,
+  gemma4_text: GEMMA4,
+  lfm2: LFM2,
+  ministral3: { ...LLAMA, gguf: { ...LLAMA.gguf, architecture: "mistral3" } },
+  granite: GRANITE,
+  // Granite 4.0 has this type even where it has neither experts nor Mamba layers.
+  granitemoehybrid: {
+    ...GRANITE,
+    checkpoint: renamed({
+      ...fused(["ffn_gate", "ffn_up"], "shared_mlp.input_linear"),
+      ffn_down: "shared_mlp.output_linear",
+    }),
+  },
+  olmo2: OLMO,
+  olmo3: OLMO,
 } satisfies Record<string, Family>;
 
 export type FamilyName = keyof typeof ROWS;

@@ -3,7 +3,9 @@ import { z } from "zod";
 import { type Fail, only, positive, size } from "./config_fields.ts";
 import { type Rope, yarnDivisors, yarnMagnitude } from "./rope.ts";
 
-const ROPE_TYPE = only("default", "linear", "llama3", "yarn", "longrope", "su");
+const ROPE_TYPE = only("default", "linear", "llama3", "yarn", "longrope", "su", "proportional");
+/** Slows a pair until it stands still, as GGUF files do. */
+const STILL = 1e30;
 
 export const ROPE_CONFIG = z.object({
   rope_type: ROPE_TYPE,
@@ -30,11 +32,12 @@ export function ropeFromConfig(
   { headWidth, contextTokens }: { headWidth: number; contextTokens: number },
   fail: Fail,
 ): Rope {
-  const width = Math.floor(headWidth * (config.partial_rotary_factor ?? 1));
+  const type = config.rope_type ?? config.type ?? "default";
+  const turning = Math.floor(headWidth * (config.partial_rotary_factor ?? 1));
+  const width = type === "proportional" ? headWidth : turning;
   if (!width || width % 2) {
     fail(`head_dim gives ${width} channels that rotate, and rotary positions need an even number`);
   }
-  const type = config.rope_type ?? config.type ?? "default";
   const need = <Field extends keyof RopeConfig>(field: Field) =>
     config[field] ?? fail(`${type} rope scaling needs ${field}`);
   const theta = config.rope_theta;
@@ -45,6 +48,9 @@ export function ropeFromConfig(
   });
   if (type === "default") return plain;
   if (type === "linear") return byPair(() => need("factor"));
+  if (type === "proportional") {
+    return byPair((pair) => pair < turning >> 1 ? config.factor ?? 1 : STILL);
+  }
   if (type === "llama3") {
     // Llama 3 slows the long waves by `factor`, keeps the short ones, and blends between.
     const [factor, low, high] = [need("factor"), need("low_freq_factor"), need("high_freq_factor")];

@@ -1,7 +1,7 @@
 // A checkpoint's tensors under their modules' names, and how they meet a shape.
 import { InputError } from "../base/errors.ts";
 import { MAX_EXPERTS } from "./config_schemas.ts";
-import { assemble, sourcesOf } from "./layouts.ts";
+import { assemble, idleKeys, sourcesOf, type TensorSource } from "./layouts.ts";
 import { haveSameBytes, isFloatType, readTensor, type StoredTensor } from "./safetensors.ts";
 import { modelSpec, type Shape, tensorSpecs, type Transformer } from "./transformer.ts";
 
@@ -102,9 +102,14 @@ export function transformerOf(
   const [embedding, head] = [state.get(keys.embedding), state.get(keys.head)];
   const tiedHead = configured.tiedHead && (!embedding || haveSameValues(embedding, head!));
   const shape = { ...configured, tiedHead };
+  // Transformers does not save a draft head, and leaves it in the config.
+  const { draftHead } = modelSpec(configured);
+  if (draftHead && !state.has(sourcesOf(configured, draftHead.projection)[0].name)) {
+    delete shape.draftHead;
+  }
   const sources = new Map(tensorSpecs(shape).map((spec) => [spec.name, sourcesOf(shape, spec)]));
   const all = [...sources.values()].flat();
-  const used = new Set([keys.head, ...all.map(({ name }) => name)]);
+  const used = new Set([keys.head, ...idleKeys(shape), ...all.map(({ name }) => name)]);
   const unused = [...state].filter(([key]) => !used.has(key)).map(([, { name }]) => name);
   refuseMeaningful(model, shape, unused);
 
@@ -128,7 +133,7 @@ export function transformerOf(
     read(name) {
       const own = sources.get(name);
       if (!own) throw new RangeError(`${model} has no tensor ${name}`);
-      return assemble(own, (key) => finite(model, state.get(key)!));
+      return assemble(own, (key, rows) => finite(model, rowsOf(state.get(key)!, rows)));
     },
   };
 }
@@ -188,6 +193,15 @@ function haveSameValues(a: SavedTensor, b: SavedTensor): boolean {
   if (`${a.dims}` !== `${b.dims}` || !isFloatType(a.dtype) || !isFloatType(b.dtype)) return false;
   const others = b.read();
   return a.read().every((value, index) => value === others[index]);
+}
+
+function rowsOf(tensor: SavedTensor, rows: TensorSource["rows"]): SavedTensor {
+  if (!rows) return tensor;
+  const [[from, to], { stored, dims: [allRows, columns] }] = [rows, tensor];
+  if (!stored) return { ...tensor, read: () => tensor.read().slice(from * columns, to * columns) };
+  const rowBytes = stored.bytes / allRows;
+  const offsetBytes = stored.offsetBytes + from * rowBytes;
+  return savedTensor({ ...stored, dims: [to - from, columns], offsetBytes });
 }
 
 /** Calibration reads a tensor many times. */

@@ -4,10 +4,10 @@ import { digest } from "../base/files.ts";
 import { seededRandom } from "../base/random.ts";
 import type { TensorSpec } from "./block.ts";
 import { shapeFromConfig } from "./config.ts";
-import { basePrefix, sourcesOf, type TensorSource } from "./layouts.ts";
+import { basePrefix, isStoredLessOne, sourcesOf, type TensorSource } from "./layouts.ts";
 import { type FloatType, writeSafetensors } from "./safetensors.ts";
 import { BYTE_CHARACTERS } from "./tokenizer.ts";
-import { elementCount, tensorSpecs } from "./transformer.ts";
+import { elementCount, type Shape, tensorSpecs } from "./transformer.ts";
 
 const SPECIAL_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"];
 const CHAT_TEMPLATE = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}" +
@@ -29,14 +29,13 @@ export async function writeSyntheticCheckpoint(
     tensorSpecs(shape).flatMap((spec) =>
       sourcesOf(shape, spec).map((source) => {
         const name = spec.kind === "head" ? source.name : prefix + source.name;
-        const values = () => randomValues(spec, source);
+        const values = () => randomValues(shape, spec, source);
         return [name, { name, dims: source.dims, values }] as const;
       })
     ),
   ).values()];
   await mkdir(folder, { recursive: true });
-  const save = (name: string, value: unknown) =>
-    Deno.writeTextFile(join(folder, name), JSON.stringify(value));
+  const save = (name: string, value: unknown) => saveJson(folder, name, value);
 
   const fileOf = (index: number) =>
     shards === 1 ? "model.safetensors" : `model-${index % shards + 1}-of-${shards}.safetensors`;
@@ -49,8 +48,16 @@ export async function writeSyntheticCheckpoint(
   }
   const [bos_token_id, eos_token_id] = [shape.vocabSize - 3, shape.vocabSize - 1];
   await save("config.json", { bos_token_id, eos_token_id, ...config });
-  await save("tokenizer.json", tokenizerJson(shape.vocabSize));
-  await save("tokenizer_config.json", {
+  await writeSyntheticTokenizer(folder, shape.vocabSize);
+}
+
+function saveJson(folder: string, name: string, value: unknown): Promise<void> {
+  return Deno.writeTextFile(join(folder, name), JSON.stringify(value));
+}
+
+export async function writeSyntheticTokenizer(folder: string, vocabSize: number): Promise<void> {
+  await saveJson(folder, "tokenizer.json", tokenizerJson(vocabSize));
+  await saveJson(folder, "tokenizer_config.json", {
     tokenizer_class: "PreTrainedTokenizerFast",
     bos_token: SPECIAL_TOKENS[0],
     eos_token: SPECIAL_TOKENS[2],
@@ -59,11 +66,11 @@ export async function writeSyntheticCheckpoint(
 }
 
 /** Matrices keep activations near unit size, and no norm or bias is trivial. */
-function randomValues(spec: TensorSpec, source: TensorSource): Float32Array {
+function randomValues(shape: Shape, spec: TensorSpec, source: TensorSource): Float32Array {
   const random = seededRandom(parseInt(digest(source.name).slice(0, 8), 16));
   const isGain = spec.kind === "vector" && spec.parameter === "weight";
-  // Some checkpoints store a gain less one.
-  const centre = isGain ? 1 - source.extract(new Float32Array(1))[0] : 0;
+  // With this logarithm of its decay rate, a state remembers some tens of tokens.
+  const centre = spec.role === "ssm_a" ? -3 : Number(isGain && !isStoredLessOne(shape, spec));
   const range = spec.kind === "vector" ? 0.4 : Math.sqrt(12 / spec.dims[1]);
   const values = new Float32Array(elementCount(source));
   for (let i = 0; i < values.length; i++) values[i] = centre + range * (random() - 0.5);

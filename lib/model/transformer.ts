@@ -1,18 +1,19 @@
 // A model's shape, which is stored, and the description of its blocks that follows from it.
 import type {
-  Axis,
+  DeltaHeads,
   Experts,
-  LinearSpec,
   ModelSpec,
-  NormSpec,
   Role,
   Sublayer,
+  Temperature,
   TensorSpec,
 } from "./block.ts";
+import { describe } from "./describe.ts";
 import { FAMILIES, type FamilyName } from "./families.ts";
 import type { Rope } from "./rope.ts";
 
 export interface LayerShape {
+  /** A layer with none is recurrent. */
   heads: number;
   kvHeads: number;
   /** With experts, that of one. */
@@ -21,6 +22,10 @@ export interface LayerShape {
   windowTokens?: number;
   /** In place of the model's. `null` is no rotation. */
   rope?: Rope | null;
+  /** In place of the model's. */
+  headWidth?: number;
+  /** The earlier layer whose keys and values it reads. */
+  cacheOf?: number;
 }
 
 /** All that the arithmetic and its cost depend on, short of the weights. Plain JSON. */
@@ -37,6 +42,18 @@ export interface Shape {
   rope?: Rope;
   /** Default: one over the square root of `headWidth`. */
   attentionScale?: number;
+  temperature?: Temperature;
+  /** In place of the family's factor of a row that is looked up. */
+  embeddingScale?: number;
+  logitScale?: number;
+  /** Logits become `logitCap * tanh(logit / logitCap)`. */
+  logitCap?: number;
+  /** Of the recurrent layers: a convolution over so many tokens, then a delta rule if there is one. */
+  recurrence?: { taps: number; delta?: DeltaHeads };
+  /** Of each layer's part of the per-layer embeddings. */
+  layerInputWidth?: number;
+  /** It has a head for multi-token prediction, whose layer is like its first of attention. */
+  draftHead?: true;
   experts?: Experts;
   /** With experts: the width of a plain MLP, which files state though no layer has one. */
   denseMlpWidth?: number;
@@ -60,100 +77,6 @@ export function modelSpec(shape: Shape): ModelSpec {
   return described.get(shape)!;
 }
 
-function describe(shape: Shape): ModelSpec {
-  const family = FAMILIES[shape.family];
-  const { width, headWidth, experts, biases = family.biases } = shape;
-  const tensors = new Map<string, TensorSpec>();
-  const sizes = { tokens: shape.vocabSize, places: shape.contextTokens, residual: width };
-
-  /** Makes the modules of one layer, or those outside all layers. */
-  function modules(sizes: Partial<Record<Axis, number>>, layer?: number) {
-    const nameOf = (role: Role) => layer === undefined ? role : `blk.${layer}.${role}`;
-    function tensor(
-      role: Role,
-      kind: TensorSpec["kind"],
-      axes: Axis[],
-      more?: Partial<TensorSpec>,
-    ) {
-      const { parameter = "weight", experts } = more ?? {};
-      const dims = axes.map((axis, i) => sizes[axis]! * (experts && !i ? experts.count : 1));
-      const name = `${nameOf(role)}.${parameter}`;
-      return tensors.set(name, { name, role, parameter, layer, kind, dims, axes, ...more })
-        .get(name)!;
-    }
-    const bias = (role: Role, axis: Axis) => tensor(role, "vector", [axis], { parameter: "bias" });
-    const norm = (role: Role, axis: Axis = "residual"): NormSpec => ({
-      site: nameOf(role),
-      type: family.norm,
-      weight: tensor(role, "vector", [axis]),
-      bias: family.norm === "layer" ? bias(role, axis) : undefined,
-    });
-    const linear = (role: Role, axes: Axis[], input = nameOf(role)): LinearSpec => ({
-      input,
-      weight: tensor(role, "matrix", axes, { input, ...axes.includes("mlp") && { experts } }),
-      bias: biases.includes(role) ? bias(role, axes[0]) : undefined,
-    });
-    return { tensor, norm, linear };
-  }
-
-  function sublayers(own: LayerShape, layer: number): Sublayer[] {
-    const { heads, kvHeads, mlpWidth: mlp, windowTokens, rope = shape.rope } = own;
-    const [queries, keys] = [heads * headWidth, kvHeads * headWidth];
-    const { tensor, norm, linear } = modules(
-      { ...sizes, queries, keys, head: headWidth, mlp, experts: experts?.count },
-      layer,
-    );
-    const widening = (role: Role, ...inputs: [Role, Axis][]) => {
-      const first = norm(role);
-      const linears = inputs.map(([role, axis]) => linear(role, [axis, "residual"], first.site));
-      return { layer, norm: first, inputs: linears };
-    };
-    const { activation, gated, headNorms, postNorms } = family;
-    return [{
-      kind: "attention",
-      ...widening("attn_norm", ["attn_q", "queries"], ["attn_k", "keys"], ["attn_v", "keys"]),
-      headNorms: headNorms ? [norm("attn_q_norm", "head"), norm("attn_k_norm", "head")] : [],
-      heads,
-      kvHeads,
-      headWidth,
-      rope: rope ?? undefined,
-      scale: shape.attentionScale ?? headWidth ** -0.5,
-      windowTokens,
-      hiddenWidth: queries,
-      output: linear("attn_output", ["residual", "queries"]),
-      postNorm: postNorms && norm("post_attention_norm"),
-    }, {
-      kind: "mlp",
-      ...gated
-        ? widening("ffn_norm", ["ffn_gate", "mlp"], ["ffn_up", "mlp"])
-        : widening("ffn_norm", ["ffn_up", "mlp"]),
-      experts: experts &&
-        { ...experts, router: tensor("ffn_gate_inp", "router", ["experts", "residual"]) },
-      activation,
-      gated,
-      hiddenWidth: mlp,
-      output: linear("ffn_down", ["residual", "mlp"]),
-      postNorm: postNorms && norm("post_ffw_norm"),
-    }];
-  }
-
-  const { tensor, norm } = modules(sizes);
-  const table: Axis[] = ["tokens", "residual"];
-  const asHead = { input: "output_norm" };
-  const embedding = tensor("token_embd", "embedding", table, shape.tiedHead ? asHead : {});
-  return {
-    embedding,
-    embeddingScale: family.scalesEmbedding ? Math.sqrt(width) : 1,
-    positions: shape.rope
-      ? undefined
-      : tensor("position_embd", "positions", ["places", "residual"]),
-    sublayers: shape.layers.flatMap(sublayers),
-    outputNorm: norm("output_norm"),
-    head: shape.tiedHead ? embedding : tensor("output", "head", table, asHead),
-    tensors,
-  };
-}
-
 export function tensorSpecs(shape: Shape): TensorSpec[] {
   return [...modelSpec(shape).tensors.values()];
 }
@@ -175,5 +98,39 @@ export function headName(shape: Shape): string {
 
 /** Key and value entries that each token of context adds to the cache. */
 export function cacheValuesPerToken(shape: Shape): number {
-  return shape.layers.reduce((sum, { kvHeads }) => sum + 2 * kvHeads * shape.headWidth, 0);
+  return shape.layers.filter(({ cacheOf }) => cacheOf === undefined)
+    .reduce((sum, { kvHeads, headWidth = shape.headWidth }) => sum + 2 * kvHeads * headWidth, 0);
+}
+
+/** The values that a recurrent sublayer carries from one token to the next. Others have none. */
+export function stateValues(sublayer: Sublayer): number {
+  if (!("filter" in sublayer)) return 0;
+  const [channels, taps] = sublayer.filter.dims;
+  const matrices = sublayer.kind === "delta" ? sublayer.hiddenWidth * sublayer.headWidth : 0;
+  return matrices + (taps - 1) * channels;
+}
+
+/** Names what only Lathe's engine, llama.cpp and calibration compute, if the model has any. */
+export function unusualLayers({ family, recurrence }: Shape): string | undefined {
+  if (recurrence) return recurrence.delta ? "gated delta rules" : "short convolutions";
+  return FAMILIES[family].layerGains && "per-layer embeddings, shared caches or layer gains";
+}
+
+export function temperatureAt({ strength, tokens }: Temperature, position: number): number {
+  return 1 + strength * Math.log1p(Math.floor(position / tokens));
+}
+
+/**
+ * Granite multiplies each update by `residual`. A stream that is that many times smaller takes the
+ * updates as they are, and its norms give the same with an epsilon to match.
+ */
+export function graniteScales(
+  { normEpsilon }: Pick<Shape, "normEpsilon">,
+  { embedding, residual, logitDivisor }: Record<"embedding" | "residual" | "logitDivisor", number>,
+): Pick<Shape, "normEpsilon" | "embeddingScale" | "logitScale"> {
+  return {
+    normEpsilon: normEpsilon / residual ** 2,
+    embeddingScale: embedding / residual,
+    logitScale: 1 / logitDivisor,
+  };
 }

@@ -3,7 +3,7 @@ import { digest } from "../base/files.ts";
 import { progress } from "../base/progress.ts";
 import { promptEncoder } from "../generate/prompt_encoder.ts";
 import { availableMemoryBytes, usableThreads } from "../host/limits.ts";
-import { parameterCount, type Shape } from "../model/transformer.ts";
+import { parameterCount, type Shape, unusualLayers } from "../model/transformer.ts";
 import type { Trained } from "../train/course.ts";
 import { answerTokens, distill, type ModelAnswer } from "../train/draft/distill.ts";
 import { draftPrompts } from "../train/draft/prompts.ts";
@@ -24,6 +24,7 @@ const BYTES_PER_WEIGHT = 30;
 
 export function mayTrain(shape: Shape, seconds: number): boolean {
   return seconds >= LEAST_SECONDS && seconds < Infinity && !shape.experts &&
+    !unusualLayers(shape) &&
     BYTES_PER_WEIGHT * parameterCount(shape, "matrix") <= availableMemoryBytes();
 }
 

@@ -38,6 +38,8 @@ export interface Cost {
 }
 
 const CACHE_VALUE_BYTES = { f32: 4, f16: 2, q8_0: 34 / 32 };
+/** A sequence of a recurrent model holds about so many, in order to be cut back. */
+const KEPT_STATES = 5;
 /** Matrix kernels take rows in groups of this many, and the others singly. */
 const ROW_GROUP = 4;
 const KERNEL_KINDS = ["vector", "setup", "rows", "odd rows", "vector ends", "row ends"];
@@ -134,9 +136,13 @@ function timeCosts(target: Target, each: Case, speeds: Speeds, serial: Speeds): 
     add("rows", productMs * (rows - rows % ROW_GROUP), type);
     add("odd rows", productMs * (rows % ROW_GROUP), type);
   };
+  // Only tokens that need logits go through layers that share a cache. llama.cpp skips the others
+  // only where it has one sequence.
+  const late = execution.pageTokens || settings.sequences === 1 ? model.sharing_share ?? 0 : 0;
   for (const run of runs) {
     for (const { type, bits, layers, head } of model.weights) {
-      multiply(type, bits, layers, run.tokens, run.count);
+      multiply(type, bits, (1 - late) * layers, run.tokens, run.count);
+      if (late) multiply(type, bits, late * layers, run.logitRows, 1);
       multiply(type, bits, head, run.logitRows, 1);
     }
   }
@@ -154,6 +160,10 @@ function timeCosts(target: Target, each: Case, speeds: Speeds, serial: Speeds): 
   const attended = flash && decoding ? ownCells : flash ? ownCells + 32 : met;
   add("attention", floatMs(8 * heads * model.head_width * tokens * attended), ...details);
   add("scores", floatMs(64 * heads * tokens * met), execution.attention);
+
+  // A state is read and written once a step, and takes seven operations a value for each token.
+  const { state_values: state = 0 } = model;
+  add("state", readMs(8 * state * steps * concurrency) + floatMs(7 * state * tokens));
 
   const style = model.family === "gpt2" ? "gpt2" : "llama";
   add("layer", serialMs(2e6 * model.layers * steps * runs.length), style);
@@ -174,6 +184,8 @@ function memoryCosts(each: Case): Cost[] {
   add("tokenizer", 1000 * model.vocab_size);
   add("graph", 2 ** 19 * model.layers);
   add("logits", 32 * model.vocab_size * concurrency);
+  const states = KEPT_STATES * 4 * (model.state_values ?? 0) * concurrency;
+  costs.push({ kind: "state", amount: states, names: [] });
   if (pageTokens) {
     add("scratch", 1024 * (model.mlp_width + model.width));
     // Known to the byte. A factor that was fitted on short contexts would only spoil long ones.

@@ -18,6 +18,9 @@ export interface Feed {
   bestLogits?: number;
 }
 
+/** Tokens that may follow those that a sequence holds. */
+export type Ask = Pick<Feed, "sequence" | "tokens" | "bestLogits">;
+
 /** A model with a key/value cache. One call at a time: await each step before the next call. */
 export interface Engine extends AsyncDisposable {
   /** The length of a row of logits. */
@@ -55,6 +58,11 @@ export interface Engine extends AsyncDisposable {
   truncate(sequence: number, tokens: number): void;
   /** Replaces what `to` holds with the first `tokens` tokens of `from`, without computing them. */
   fork(from: number, to: number, tokens: number): void;
+  /**
+   * For a model with a draft head of its own: for each ask, its logits for the token after the ask's
+   * last. It changes no sequence, and the rows last only until the next call or step.
+   */
+  guessAhead?(asks: readonly Ask[]): Promise<Float32Array[]>;
   /** From now on only the `first` logits and those of `others` are computed. The rest are very low. */
   cutHead?(first: number, others?: readonly number[]): void;
   /** Gives the memory that no sequence holds back to the system. */

@@ -6,7 +6,12 @@ import { embedderIn, type EncoderKind, encoderKindOf } from "../embed/target.ts"
 import { sum } from "../math/stats.ts";
 import { shapeFromConfig } from "../model/config.ts";
 import { CONFIG, weightPaths } from "../model/model_folder.ts";
-import { elementCount, parameterCount, type Shape } from "../model/transformer.ts";
+import {
+  cacheValuesPerToken,
+  elementCount,
+  parameterCount,
+  type Shape,
+} from "../model/transformer.ts";
 import { precisionOf } from "../runtimes/gguf/describe.ts";
 import { openGguf } from "../runtimes/gguf/file.ts";
 import type { RuntimeName } from "../runtimes/registry.ts";
@@ -82,8 +87,8 @@ async function checkpointFacts(folder: string): Promise<ModelFacts> {
 }
 
 function shapeFacts(shape: Shape) {
-  const { family, vocabSize, contextTokens, headWidth, layers } = shape;
-  const cacheValues = 2 * headWidth * sum(layers.map(({ kvHeads }) => kvHeads));
+  const { family, vocabSize, contextTokens } = shape;
+  const cacheValues = cacheValuesPerToken(shape);
   return {
     kind: "language" as const,
     family,

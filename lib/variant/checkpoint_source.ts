@@ -41,7 +41,13 @@ import {
 } from "../compress/prune/plan.ts";
 import { rankByEffect, rankByMagnitude } from "../compress/prune/rank.ts";
 import { repair } from "../compress/prune/repair.ts";
-import { leastBytes, predictedLoss, type TensorLosses } from "../compress/quantize/allocate.ts";
+import {
+  isCalibrated,
+  leastBytes,
+  predictedLoss,
+  type TensorLosses,
+  withTableLosses,
+} from "../compress/quantize/allocate.ts";
 import { BalancedModel, type CalibratedModel } from "../compress/quantize/balance.ts";
 import { withLoudChannelsTogether } from "../compress/quantize/reorder.ts";
 import { measureLosses } from "../compress/quantize/losses.ts";
@@ -268,7 +274,8 @@ export class CheckpointSource implements Source {
     const calibration = await this.#calibration(true);
     return await cachedJson(`${calibration.key}-losses-${runtime}`, async () => {
       const even = await this.#balancedWhole(calibration, runtime);
-      return await measureLosses(even, tensorSpecs(shape), typesOf);
+      const specs = tensorSpecs(shape).filter(isCalibrated);
+      return withTableLosses(shape, await measureLosses(even, specs, typesOf));
     });
   }
 

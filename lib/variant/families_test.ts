@@ -1,7 +1,9 @@
 import assert from "node:assert/strict";
 import { tempHome } from "../base/testing.ts";
-import { normalized } from "../compress/testing.ts";
+import { logProbabilities, normalized } from "../compress/testing.ts";
+import { mean } from "../math/stats.ts";
 import { footprintOf } from "../measure/footprint.ts";
+import { openCheckpoint } from "../model/checkpoint.ts";
 import { shapeFromConfig } from "../model/config.ts";
 import { TINY_CONFIGS, tinyCheckpoint, tinyReference } from "../model/testing.ts";
 import { parameterCount } from "../model/transformer.ts";
@@ -15,15 +17,19 @@ async function lastLogits(variant, tokens) {
   return (await prefill(model.engine, 0, tokens)).slice();
 }
 
-for (const name of ["gemma3", "phi3", "qwen3_moe"]) {
+function divergence(...logits) {
+  const [p, q] = logits.map(normalized);
+  return p.reduce((sum, log, i) => sum + Math.exp(log) * (log - q[i]), 0);
+}
+
+for (const name of ["gemma3", "phi3", "qwen3_moe", "qwen3_5", "gemma4", "lfm2", "olmo3"]) {
   Deno.test(`${name} calibrates, and its GGUF stays near Transformers' logits`, async () => {
     await using home = await tempHome();
     const options = { runtime: "gguf", precision: "q5", calibrationTokens: 512 };
     const variant = await compile(await tinyCheckpoint(home.path, name), options);
     assert.equal(variant.method, "calibrated");
     const { tokens, logits } = await tinyReference(name);
-    const [p, q] = [logits[tokens.length - 1], await lastLogits(variant, tokens)].map(normalized);
-    const kl = p.reduce((sum, log, i) => sum + Math.exp(log) * (log - q[i]), 0);
+    const kl = divergence(logits[tokens.length - 1], await lastLogits(variant, tokens));
     assert.ok(kl < 0.05, `${kl}`);
   });
 }
@@ -38,6 +44,35 @@ Deno.test("a pruned SmolLM3 keeps each layer's rotation, on both runtimes", asyn
       layout.shape.layers.length - 1,
     );
   }
+});
+
+Deno.test("a pruned Qwen3.5 loses only channels of its MLPs, and its repair helps", async () => {
+  await using home = await tempHome();
+  const model = await openCheckpoint(await tinyCheckpoint(home.path, "qwen3_5"));
+  const { tokens } = await tinyReference("qwen3_5");
+  const kls = [];
+  for (const options of [{ method: "quick" }, { calibrationTokens: 2048 }]) {
+    const variant = await compile(model.model, { prune: 0.1, ...options });
+    const sizes = variant.layout.shape.layers.map(({ heads, mlpWidth }) => [heads, mlpWidth]);
+    assert.deepEqual(sizes, [[0, 160], [4, 160], [0, 160]]);
+    await using pruned = await loadVariant(variant, { threads: 1 });
+    const [rows] = await pruned.engine.step([{ sequence: 0, tokens, logits: "all" }]);
+    const { values } = await logProbabilities(model, tokens);
+    const row = (all, at) => all.subarray(320 * at, 320 * (at + 1));
+    kls.push(mean(tokens.map((_, at) => divergence(row(values, at), row(rows, at)))));
+  }
+  assert.ok(kls[1] < kls[0], `${kls}`);
+});
+
+Deno.test("a footprint has recurrent states and shared caches, and no table that stays on disk", () => {
+  const recipe = { runtime: "gguf", precision: "f32", prune: 0 };
+  const [qwen, gemma] = [TINY_CONFIGS.qwen3_5, TINY_CONFIGS.gemma4]
+    .map((config) => expectedLayout(shapeFromConfig(config, "m"), recipe));
+  // Two layers, of 6 matrices and of 3 inputs to 10 heads.
+  assert.equal(footprintOf(qwen).state_values, 2 * (6 * 16 * 16 + 3 * 10 * 16));
+  const { weights: [{ layers, head, tables }], kv_heads, head_width } = footprintOf(gemma);
+  assert.equal(layers + head + tables, parameterCount(gemma.shape) - 320 * 4 * 32);
+  assert.equal(4 * kv_heads * head_width, 2 * 16 + 2 * 32);
 });
 
 Deno.test("what a family cannot have is refused by name", async () => {

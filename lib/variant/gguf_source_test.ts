@@ -41,14 +41,14 @@ Deno.test("compile rounds a precise GGUF file again, and refuses what needs a ch
 });
 
 for (const name of ["lfm2", "qwen35", "granitehybrid"]) {
-  Deno.test(`${name}, which Lathe cannot describe, is calibrated and solved for a size`, async () => {
+  Deno.test(`a file of ${name} is calibrated and solved for a size`, async () => {
     await using home = await tempHome();
     const source = await foreignGguf(home.path, name);
     const kl = await klFrom(source);
     const plain = await compile(source, { precision: "q4", method: "quick" });
     const rounded = await compile(source, { precision: "q4", calibrationTokens });
     const typesOf = ({ path }) => openGguf(path).tensors.map(({ type }) => type.name);
-    assert.deepEqual([rounded.method, rounded.layout], ["calibrated", undefined]);
+    assert.deepEqual([rounded.method, !rounded.layout], ["calibrated", name === "granitehybrid"]);
     assert.deepEqual(typesOf(rounded), typesOf(plain));
     const solved = await compile(source, { maxSize: plain.bytes, calibrationTokens });
     assert.ok(solved.bytes <= plain.bytes && solved.bytes > 0.95 * plain.bytes, `${solved.bytes}`);

@@ -123,7 +123,8 @@ export function pruneRules(shape: Shape, { runtime, precision }: Recipe): PruneR
   return {
     unevenLayers: format.unevenLayers,
     heads: format.prunesHeads(shape),
-    layers: format.unevenLayers || shape.layers.every(({ rope }) => rope === undefined),
+    layers: format.unevenLayers ||
+      shape.layers.every(({ rope, heads }) => heads && rope === undefined),
     channelStep: needs256 ? 256 : usual,
   };
 }

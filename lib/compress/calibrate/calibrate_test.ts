@@ -3,10 +3,11 @@ import { seededRandom } from "../../base/random.ts";
 import { assertClose } from "../../runtimes/suite.ts";
 import { openCheckpoint } from "../../model/checkpoint.ts";
 import { TINY_NAMES, tinyCheckpoint, tinyReference } from "../../model/testing.ts";
-import { addTo, rowRange, select } from "../../math/matrix.ts";
+import { addTo, matrix, rowRange, select } from "../../math/matrix.ts";
 import { randomMatrix } from "../../runtimes/onnx/testing.ts";
 import { divergence, logProbabilities, normalized, tinyCalibration } from "../testing.ts";
-import { LoadedSublayer } from "./forward.ts";
+import { addToColumns } from "./columns.ts";
+import { embed, LoadedSublayer } from "./forward.ts";
 import { modelSpec } from "../../model/transformer.ts";
 import { tempFolder } from "../../base/testing.ts";
 
@@ -60,3 +61,33 @@ Deno.test("a measured sensitivity foretells the KL of noise in that matrix", asy
     assert.ok(ratio > 0.6 && ratio < 1.7, `${name}: ${ratio}`);
   }
 });
+
+for (const name of ["qwen3_5", "lfm2", "gemma4", "olmo3", "ministral3"]) {
+  Deno.test(`the way back through all of ${name} agrees with finite differences`, async () => {
+    await using folder = await tempFolder();
+    const model = await openCheckpoint(await tinyCheckpoint(folder.path, name));
+    const loaded = modelSpec(model.shape).sublayers.map((each) => new LoadedSublayer(model, each));
+    const [start] = embed(model, [(await tinyReference(name)).tokens]);
+    // Only the residual stream moves, and not what else a stream carries.
+    const [direction, probe] = [1, 2].map((seed) =>
+      addToColumns(matrix(start.rows, start.columns), 0, randomMatrix(start.rows, 64, seed))
+    );
+    const dot = (a, b) => a.values.reduce((sum, value, i) => sum + value * b.values[i], 0);
+    const before = [];
+    const at = async (step) => {
+      const stream = addTo(select(start), direction, step);
+      for (const [index, sublayer] of loaded.entries()) {
+        before[index] = select(stream);
+        await sublayer.advance(stream);
+      }
+      return dot(probe, stream);
+    };
+    const expected = (await at(3e-4) - await at(-3e-4)) / 6e-4;
+    await at(0);
+    const gradient = select(probe);
+    for (const sublayer of loaded.toReversed()) {
+      await sublayer.goBack(before.pop(), gradient, () => {});
+    }
+    assertClose([dot(gradient, direction) / expected], [1], 0.01);
+  });
+}

@@ -1,10 +1,14 @@
 // Calibration's own forward pass, one sublayer at a time.
-import type { LinearSpec, NormSpec, Sublayer, TensorSpec } from "../../model/block.ts";
-import { modelSpec, type Transformer } from "../../model/transformer.ts";
-import { addTo, type Matrix, matrix, rowRange, select } from "../../math/matrix.ts";
+import type { LinearSpec, Sublayer, TensorSpec } from "../../model/block.ts";
+import { modelSpec, type Shape, type Transformer } from "../../model/transformer.ts";
+import { addTo, type Matrix, matrix, rowRange, scaleColumns, select } from "../../math/matrix.ts";
 import { multiplyRounded } from "../../math/gemm.ts";
+import { type Carried, residualOf, startStream } from "./carried.ts";
+import { addToColumns } from "./columns.ts";
 import { type GradientObserver, mixExperts, type Mixing } from "./experts.ts";
-import { activate, attend, type Differentiable, normalize } from "./operations.ts";
+import { type Mixer, type Norm, readMixer, readNorm } from "./mixers.ts";
+
+export { readNorm };
 
 export interface Linear {
   weight: Matrix;
@@ -26,21 +30,26 @@ export function applyLinear({ weight, bias, isSteady }: Linear, x: Matrix): Prom
   return multiplyRounded(x, weight, { transposeB: true, plus: bias, steadyB: isSteady });
 }
 
-type Norm = (x: Matrix) => Promise<Differentiable<Matrix>>;
-
-export function readNorm(model: Transformer, norm: NormSpec): Norm {
-  const [gain, bias] = [model.read(norm.weight.name), norm.bias && model.read(norm.bias.name)];
-  return (x) => normalize(x, model.shape.normEpsilon, gain, bias);
+async function widen(inputs: Linear[], normed: Matrix): Promise<Matrix[]> {
+  const widened: Matrix[] = [];
+  for (const linear of inputs) widened.push(await applyLinear(linear, normed));
+  return widened;
 }
 
-/** The residual stream at the first layer, one matrix a window. */
+/** Turns what the head gives into the model's logits, in place. */
+export function capLogits({ logitCap: cap }: Shape, logits: Matrix): Matrix {
+  if (cap) logits.values.forEach((logit, i, all) => all[i] = cap * Math.tanh(logit / cap));
+  return logits;
+}
+
+/** The stream at the first layer, one matrix a window. `residualOf` gives its residual part. */
 export function embed(model: Transformer, windows: readonly number[][]): Matrix[] {
   const { embedding, positions: learned, embeddingScale } = modelSpec(model.shape);
   const [table, positions] = [readMatrix(model, embedding), learned && readMatrix(model, learned)];
   return windows.map((tokens) => {
     const rows = select(table, tokens);
     rows.values.forEach((value, i, values) => values[i] = value * embeddingScale);
-    return positions ? addTo(rows, positions) : rows;
+    return startStream(model, positions ? addTo(rows, positions) : rows, tokens);
   });
 }
 
@@ -52,85 +61,78 @@ export class LoadedSublayer {
   readonly norm: Norm;
   readonly inputs: Linear[];
   readonly output: Linear;
-  #headNorms: Norm[];
+  #mixer: Mixer;
+  #gain: number;
   #postNorm?: Norm;
   #experts?: { count: number; used: number; router: Matrix };
 
-  constructor(model: Transformer, private sublayer: Sublayer) {
+  constructor(private model: Transformer, private sublayer: Sublayer) {
     this.norm = readNorm(model, sublayer.norm);
     this.inputs = sublayer.inputs.map((linear) => readLinear(model, linear));
     this.output = readLinear(model, sublayer.output);
-    this.#headNorms = sublayer.kind === "mlp"
-      ? []
-      : sublayer.headNorms.map((norm) => readNorm(model, norm));
+    this.#mixer = readMixer(model, sublayer);
+    this.#gain = sublayer.gain ? model.read(sublayer.gain.name)[0] : 1;
     this.#postNorm = sublayer.postNorm && readNorm(model, sublayer.postNorm);
     const experts = sublayer.kind === "mlp" ? sublayer.experts : undefined;
     this.#experts = experts && { ...experts, router: readMatrix(model, experts.router) };
   }
 
-  /** What `output` reads. Going back gives a gradient for what each of `inputs` wrote. */
-  async hidden(normed: Matrix, inputs = this.inputs): Promise<Differentiable<Matrix[]>> {
-    const widened: Matrix[] = [];
-    for (const linear of inputs) widened.push(await applyLinear(linear, normed));
-    if (this.sublayer.kind === "mlp") return await activate(this.sublayer, widened);
-    const heads = await Promise.all(this.#headNorms.map((norm, i) => norm(widened[i])));
-    const mixed = await attend(this.sublayer, widened.map((x, i) => heads[i]?.output ?? x));
-    return {
-      output: mixed.output,
-      back: async (gradient) =>
-        await Promise.all((await mixed.back(gradient)).map((x, i) => heads[i]?.back(x) ?? x)),
-    };
-  }
-
-  /** The output of `hidden` for windows of these lengths, which lie end to end. */
+  /** What `output` reads, for windows of these lengths, which lie end to end. */
   async hiddenOfWindows(normed: Matrix, lengths: readonly number[]): Promise<Matrix> {
-    if (this.sublayer.kind === "mlp") return (await this.hidden(normed)).output;
-    const widened: Matrix[] = [];
-    for (const [i, linear] of this.inputs.entries()) {
-      const x = await applyLinear(linear, normed);
-      widened.push((await this.#headNorms[i]?.(x))?.output ?? x);
-    }
+    const widened = await widen(this.inputs, normed);
+    if (this.sublayer.kind === "mlp") return (await this.#mixer(widened)).output;
     const hidden = matrix(normed.rows, this.sublayer.hiddenWidth);
     let start = 0;
     for (const length of lengths) {
       const own = widened.map((x) => rowRange(x, start, start + length));
-      hidden.values.set((await attend(this.sublayer, own)).output.values, start * hidden.columns);
+      hidden.values.set((await this.#mixer(own)).output.values, start * hidden.columns);
       start += length;
     }
     return hidden;
   }
 
-  /** Moves a window of the residual stream past this sublayer, in place. */
-  async advance(residual: Matrix): Promise<{ normed: Matrix } & Pick<Mixing, "hidden" | "tokens">> {
-    const normed = (await this.norm(residual)).output;
-    const { hidden, tokens, output } = await this.#mix(normed);
+  /** Moves a window's stream past this sublayer, in place. */
+  async advance(stream: Matrix): Promise<{ normed: Matrix } & Pick<Mixing, "hidden" | "tokens">> {
+    const normed = (await this.norm(stream)).output;
+    const { hidden, tokens, output } = await this.#mix(normed, { stream });
     const update = await output();
-    addTo(residual, (await this.#postNorm?.(update))?.output ?? update);
+    addToColumns(stream, 0, (await this.#postNorm?.(update))?.output ?? update);
+    this.#applyGain(stream);
     return { normed, hidden, tokens };
   }
 
-  /** Moves a gradient from after this sublayer to before it, in place. `residual` is from before. */
-  async goBack(residual: Matrix, gradient: Matrix, observe: GradientObserver): Promise<void> {
-    const normed = await this.norm(residual);
-    const { output, back } = await this.#mix(normed.output);
-    const ofUpdate = await (await this.#postNorm?.(await output()))?.back(gradient) ?? gradient;
+  /** Moves a gradient from after this sublayer to before it, in place. `stream` is from before. */
+  async goBack(stream: Matrix, gradient: Matrix, observe: GradientObserver): Promise<void> {
+    const normed = await this.norm(stream);
+    const { output, back } = await this.#mix(normed.output, { stream, gradient });
+    this.#applyGain(gradient);
+    const ofSum = residualOf(this.model.shape, gradient);
+    const ofUpdate = await (await this.#postNorm?.(await output()))?.back(ofSum) ?? ofSum;
     addTo(gradient, await normed.back(await back(ofUpdate, observe)));
   }
 
-  #mix(normed: Matrix): Promise<Mixing> {
-    const run = (expert: number, rows: Matrix) => this.#run(expert, rows);
+  #applyGain(x: Matrix): void {
+    if (this.#gain === 1) return;
+    scaleColumns(
+      x,
+      new Float32Array(x.columns).fill(1).fill(this.#gain, 0, this.model.shape.width),
+    );
+  }
+
+  #mix(normed: Matrix, carried: Carried): Promise<Mixing> {
+    const run = (expert: number, rows: Matrix) => this.#run(expert, rows, carried);
     const experts = this.#experts;
     return experts ? mixExperts(normed, experts.router, experts.used, run) : run(0, normed);
   }
 
   /** A sublayer without experts counts as one. */
-  async #run(expert: number, normed: Matrix): Promise<Mixing> {
+  async #run(expert: number, normed: Matrix, carried: Carried): Promise<Mixing> {
     const own = ({ weight, bias }: Linear): Linear => {
       const rows = weight.rows / (this.#experts?.count ?? 1);
       return { weight: rowRange(weight, expert * rows, (expert + 1) * rows), bias, isSteady: true };
     };
     const [inputs, output] = [this.inputs.map(own), own(this.output)];
-    const hidden = await this.hidden(normed, inputs);
+    const hidden = await this.#mixer(await widen(inputs, normed), carried);
     return {
       hidden: hidden.output,
       output: () => applyLinear(output, hidden.output),

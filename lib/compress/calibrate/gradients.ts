@@ -14,8 +14,9 @@ import {
 import { sum } from "../../math/stats.ts";
 import type { Sublayer, TensorSpec } from "../../model/block.ts";
 import { modelSpec, type Transformer } from "../../model/transformer.ts";
+import { residualOf } from "./carried.ts";
 import type { GradientObserver } from "./experts.ts";
-import { applyLinear, embed, LoadedSublayer, readMatrix, readNorm } from "./forward.ts";
+import { applyLinear, capLogits, embed, LoadedSublayer, readMatrix, readNorm } from "./forward.ts";
 import { loadGram, Moments, rowSquares } from "./moments.ts";
 import { softmax } from "./operations.ts";
 import type { ArrayStore } from "./store.ts";
@@ -48,9 +49,9 @@ export function loadGradients(store: ArrayStore): Gradients {
   };
 }
 
-/** The channels of an MLP are many, and their gradients have little in common. */
+/** The channels of an MLP or a convolution are many, and their gradients have little in common. */
 function keepsGradientGram({ kind, axes, experts }: TensorSpec): boolean {
-  return kind === "matrix" && axes[0] !== "mlp" && !experts;
+  return kind === "matrix" && axes[0] !== "mlp" && axes[0] !== "filtered" && !experts;
 }
 
 /**
@@ -64,7 +65,7 @@ export async function saveForwardPass(
 ): Promise<Matrix[]> {
   const { sublayers } = modelSpec(model.shape);
   using bar = progress("Gathering importance weights", sublayers.length);
-  const stored = new StoredStreams(store, windows, model.shape.width);
+  const stored = new StoredStreams(store, windows);
   const start = () => embed(model, windows);
   return await stored.run("forward", sublayers.length, start, async (index, streams) => {
     stored.save(`before-${index}`, streams);
@@ -93,7 +94,7 @@ export async function saveGradients(
   const count = sublayers.length;
   const streams = await saveForwardPass(model, windows, store);
   using bar = progress("Measuring sensitivity", count);
-  const stored = new StoredStreams(store, windows, model.shape.width);
+  const stored = new StoredStreams(store, windows);
   const start = () => headGradients(model, streams, store);
   const gradients = await stored.run("backward", count, start, async (done, gradients) => {
     const index = count - 1 - done;
@@ -102,7 +103,7 @@ export async function saveGradients(
     bar.advance();
   });
   const lookedUp = new Moments(model.shape.width, false);
-  for (const gradient of gradients) await lookedUp.add(gradient);
+  for (const gradient of gradients) await lookedUp.add(residualOf(model.shape, gradient));
   store.save("lookup", lookedUp.square());
   for (const pass of ["forward", "backward"]) stored.discard(`${pass}-${count}`);
 }
@@ -164,7 +165,7 @@ async function headGradients(
   streams: Matrix[],
   store: ArrayStore,
 ): Promise<Matrix[]> {
-  const { vocabSize, width } = model.shape;
+  const { vocabSize, width, logitCap } = model.shape;
   const spec = modelSpec(model.shape);
   const [head, norm] = [readMatrix(model, spec.head), readNorm(model, spec.outputNorm)];
   const random = seededRandom(1);
@@ -175,7 +176,12 @@ async function headGradients(
     const gradient = matrix(residual.rows, width);
     for (let from = 0; from < residual.rows; from += HEAD_ROWS) {
       const rows = rowRange(normed.output, from, Math.min(residual.rows, from + HEAD_ROWS));
-      const byLogit = await softmax(await applyLinear({ weight: head, isSteady: true }, rows));
+      const logits = capLogits(
+        model.shape,
+        await applyLinear({ weight: head, isSteady: true }, rows),
+      );
+      const slopes = logitCap && logits.values.map((logit) => 1 - (logit / logitCap) ** 2);
+      const byLogit = await softmax(logits);
       const errors = byLogit.values;
       for (let at = 0; at < errors.length; at += vocabSize) {
         let drawn = 0;
@@ -184,6 +190,7 @@ async function headGradients(
         }
         errors[at + drawn] -= 1;
       }
+      if (slopes) slopes.forEach((slope, i) => errors[i] *= slope);
       await seen.add(byLogit);
       gradient.values.set(
         (await multiplyRounded(byLogit, head, { steadyB: true })).values,

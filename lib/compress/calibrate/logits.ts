@@ -3,7 +3,7 @@ import { progress } from "../../base/progress.ts";
 import { overlapped } from "../../math/c_kernels.ts";
 import { type Matrix, rowRange } from "../../math/matrix.ts";
 import { modelSpec, type Transformer } from "../../model/transformer.ts";
-import { applyLinear, embed, LoadedSublayer, readMatrix, readNorm } from "./forward.ts";
+import { applyLinear, capLogits, embed, LoadedSublayer, readMatrix, readNorm } from "./forward.ts";
 
 const HEAD_ROWS = 256;
 
@@ -29,10 +29,8 @@ export async function* logitsOf(
   for (const residual of streams) {
     const { output } = await norm(residual);
     for (let from = 0; from < output.rows; from += HEAD_ROWS) {
-      yield await applyLinear(
-        linear,
-        rowRange(output, from, Math.min(output.rows, from + HEAD_ROWS)),
-      );
+      const rows = rowRange(output, from, Math.min(output.rows, from + HEAD_ROWS));
+      yield capLogits(model.shape, await applyLinear(linear, rows));
     }
   }
 }

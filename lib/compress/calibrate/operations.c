@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "../../math/layers.h"
+#include "recurrent.c"
 
 // The values of an activation that make one task.
 enum { VALUE_RUN = 8192 };

@@ -16,6 +16,8 @@ const kernels = cKernels("compress/calibrate/operations.c", {
   activate: "b b b i i b b b",
   rotate: "b i i i i b b f",
   attend: "b b b b i i i i i f b b b b",
+  convolve: "b b i i i i b",
+  delta_rule: "b b b b b i i i b b b b b",
 });
 
 function zerosLike({ rows, columns }: Matrix): Matrix {
@@ -51,7 +53,10 @@ export async function normalize(
 const ACTIVATIONS = { silu: 0, gelu: 1 };
 
 /** The MLP's activation, on `[up]` or `[gate, up]`. */
-export async function activate(mlp: Mlp, inputs: Matrix[]): Promise<Differentiable<Matrix[]>> {
+export async function activate(
+  mlp: Pick<Mlp, "activation">,
+  inputs: Matrix[],
+): Promise<Differentiable<Matrix[]>> {
   const c = await kernels();
   const [[x, up], activation] = [inputs, ACTIVATIONS[mlp.activation]];
   async function run(gradient?: Matrix): Promise<Matrix[]> {
@@ -113,4 +118,34 @@ async function rotate({ rope, headWidth }: Attention, all: Matrix[], sign: numbe
   for (const x of all) {
     await c.rotate(x, rows, x.columns / headWidth, headWidth, cos.length / rows, cos, sin, sign);
   }
+}
+
+/** Each channel over the tokens up to its own. `filter` is `[taps, channels]`, oldest first. */
+export async function convolve(x: Matrix, filter: Matrix): Promise<Differentiable<Matrix>> {
+  const c = await kernels();
+  async function run(from: Matrix, back: number): Promise<Matrix> {
+    const out = zerosLike(x);
+    await c.convolve(from, filter, x.rows, x.columns, filter.rows, back, out);
+    return out;
+  }
+  return { output: await run(x, 0), back: (gradient) => run(gradient, 1) };
+}
+
+/**
+ * The delta rule over one window, on queries, keys and values of as many heads, and for each head
+ * the logarithm of its decay beside its rate of learning.
+ */
+export async function deltaRule(inputs: Matrix[]): Promise<Differentiable<Matrix[]>> {
+  const c = await kernels();
+  const [q, , , gates] = inputs;
+  const sizes = [q.rows, gates.columns / 2, 2 * q.columns / gates.columns];
+  async function run(gradient?: Matrix): Promise<Matrix[]> {
+    const outs = (gradient ? inputs : [q]).map(zerosLike);
+    const fitted = await onAllCores((counter) =>
+      c.delta_rule(counter, ...inputs, ...sizes, gradient, outs[0], outs[1], outs[2], outs[3])
+    );
+    if (!fitted.every(Boolean)) throw new Error("Not enough memory to calibrate a delta rule");
+    return outs;
+  }
+  return { output: (await run())[0], back: run };
 }

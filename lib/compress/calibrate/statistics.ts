@@ -15,6 +15,7 @@ import {
 import type { Matrix } from "../../math/matrix.ts";
 import { CALIBRATION_VERSION, gradientTokens, LARGE_MODEL_PARAMETERS } from "../method.ts";
 import { calibrationOperations, forwardOperations, workSeconds } from "../work.ts";
+import { residualOf } from "./carried.ts";
 import { embed, LoadedSublayer, readNorm } from "./forward.ts";
 import { type Gradients, loadGradients, saveForwardPass, saveGradients } from "./gradients.ts";
 import { gramBytes, Moments, tokenWeights } from "./moments.ts";
@@ -44,7 +45,7 @@ export class Calibration {
       const { sublayers } = modelSpec(model.shape);
       const count = sublayers.length;
       using bar = progress("Calibrating", count * windows.length);
-      const stored = new StoredStreams(store, windows, model.shape.width);
+      const stored = new StoredStreams(store, windows);
       const start = () => embed(model, windows);
       const streams = await stored.run("forward", count, start, async (index, streams) => {
         const sublayer = sublayers[index];
@@ -58,14 +59,16 @@ export class Calibration {
         for await (const { residual, normed, hidden, tokens } of overlapped(streams, advance)) {
           const even = new Float32Array(normed.rows).fill(1);
           await input.add(normed, withFirstToken(even, sublayer.inputs, gradients));
-          const weights = withFirstToken(tokenWeights(residual), [sublayer.output], gradients);
+          const weights = withFirstToken(tokenWeights(residualOf(model.shape, residual)), [
+            sublayer.output,
+          ], gradients);
           await output.add(
             hidden,
             tokens ? Float32Array.from(tokens, (at) => weights[at]) : weights,
           );
           bar.advance();
         }
-        input.save(store, sublayer.norm.site);
+        input.save(store, sublayer.inputs[0].input);
         output.save(store, sublayer.output.input);
       });
       await saveHeadInputs(model, streams, withGrams, store);

@@ -4,7 +4,7 @@ import type { ArrayStore } from "./store.ts";
 
 /** One matrix for each window of text, under one name. */
 export class StoredStreams {
-  constructor(private store: ArrayStore, private windows: number[][], private width: number) {}
+  constructor(private store: ArrayStore, private windows: number[][]) {}
 
   has(name: string): boolean {
     return this.store.has(`${name}.0`);
@@ -15,9 +15,10 @@ export class StoredStreams {
   }
 
   load(name: string): Matrix[] {
-    return this.windows.map(({ length }, window) =>
-      matrix(length, this.width, this.store.load(`${name}.${window}`))
-    );
+    return this.windows.map(({ length }, window) => {
+      const values = this.store.load(`${name}.${window}`);
+      return matrix(length, values.length / length, values);
+    });
   }
 
   discard(name: string): void {

@@ -16,7 +16,7 @@ export function originOf(
   const source = tensorSpecs(whole).find((each) =>
     each.layer === layer && each.role === spec.role && each.parameter === spec.parameter
   )!;
-  const group = whole.layers[layer].heads / whole.layers[layer].kvHeads;
+  const group = whole.layers[layer].heads / whole.layers[layer].kvHeads || 0;
   const spans = (width: number) =>
     kvHeads.flatMap((head) => indices(head * width, (head + 1) * width));
   const [queries, keys] = [spans(group * whole.headWidth), spans(whole.headWidth)];

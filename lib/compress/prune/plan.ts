@@ -6,7 +6,8 @@ import { elementCount, modelSpec, parameterCount, type Shape } from "../../model
 
 /**
  * A sublayer's units in the order to remove them, and what each removal adds to the loss.
- * A unit is an MLP channel, or a key/value head with all the query heads that share it.
+ * A unit is an MLP channel, or a key/value head with all the query heads that share it. A
+ * recurrent sublayer is one unit.
  */
 export interface Ranking {
   order: number[];
@@ -36,7 +37,8 @@ export interface PruningPlan {
 export class PruningError extends InputError {}
 
 export function unitCount(sublayer: Sublayer): number {
-  return sublayer.kind === "mlp" ? sublayer.hiddenWidth : sublayer.kvHeads;
+  if (sublayer.kind === "mlp") return sublayer.hiddenWidth;
+  return sublayer.kind === "attention" ? sublayer.kvHeads : 1;
 }
 
 /** Removes the share of attention and MLP weights that is nearest to `share`, at the least cost. */
@@ -96,10 +98,13 @@ export function whyNotPruned(shape: Shape): string | undefined {
 }
 
 export function prunedShape(shape: Shape, plan: PruningPlan): Shape {
+  // A draft head's layer must be as wide as the others, and it learned from the whole model.
+  const { draftHead: _, ...rest } = shape;
   return {
-    ...shape,
+    ...rest,
     layers: plan.layers.map(({ source, kvHeads, channels }) => {
       const layer = shape.layers[source];
+      if (!layer.heads) return { ...layer, mlpWidth: channels.length };
       const heads = kvHeads.length * layer.heads / layer.kvHeads;
       return { ...layer, heads, kvHeads: kvHeads.length, mlpWidth: channels.length };
     }),
@@ -130,11 +135,11 @@ interface Part {
 
 function partOf(sublayer: Sublayer, { costs }: Ranking, rules: PruneRules): Part {
   const units = unitCount(sublayer);
-  const isAttention = sublayer.kind === "attention";
-  const step = isAttention ? 1 : rules.channelStep;
+  const isMlp = sublayer.kind === "mlp";
+  const step = isMlp ? rules.channelStep : 1;
   const costOf = new Float64Array(units + 1);
   for (let i = 0; i < units; i++) costOf[i + 1] = costOf[i] + costs[i];
-  const limit = isAttention && !rules.heads ? 0 : Math.floor((units - 1) / step) * step;
+  const limit = !isMlp && !rules.heads ? 0 : Math.floor((units - 1) / step) * step;
   return { units, unitWeights: weightsPerUnit(sublayer), step, limit, costOf };
 }
 

@@ -101,7 +101,7 @@ async function refit(
     const normed = (await pruned.norm(stream.actual)).output;
     await before.add(normed, addTo(await advanceGoal(original, stream), normed, -1));
   }
-  before.inputs.save(store, sublayer.norm.site);
+  before.inputs.save(store, sublayer.inputs[0].input);
   const correction = await before.solve(pruned.inputs.every(({ bias }) => bias));
   for (const linear of pruned.inputs) {
     const { weight, bias } = linear;

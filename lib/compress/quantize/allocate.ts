@@ -2,7 +2,7 @@
 import { leastLossWithin, tradeOffPicks } from "../../math/knapsack.ts";
 import { sum } from "../../math/stats.ts";
 import type { TensorSpec } from "../../model/block.ts";
-import { elementCount, type Shape, tensorSpecs } from "../../model/transformer.ts";
+import { elementCount, modelSpec, type Shape, tensorSpecs } from "../../model/transformer.ts";
 import type { FileFormat, Layout, WeightType } from "../../model/weights.ts";
 
 /** By tensor and then by the name of a type: the KL that it is predicted to cost, in nats a token. */
@@ -66,8 +66,28 @@ export function predictedLoss({ shape, types }: Layout, losses: TensorLosses): n
 }
 
 /** Infinite for a type that was not measured. */
-function lossOf(losses: TensorLosses, { name }: TensorSpec, type: WeightType): number {
-  return !type.grid ? 0 : losses[name]?.[type.name] ?? Infinity;
+function lossOf(losses: TensorLosses, { name, kind }: TensorSpec, type: WeightType): number {
+  return !type.grid || kind === "draft" ? 0 : losses[name]?.[type.name] ?? Infinity;
+}
+
+/** Calibration gathers nothing for a draft head or for the table of per-layer embeddings. */
+export function isCalibrated({ kind }: Pick<TensorSpec, "kind">): boolean {
+  return kind !== "draft" && kind !== "layer_table";
+}
+
+/**
+ * Each value of the table of per-layer embeddings multiplies one input of a matrix, so an error in it
+ * is taken to cost what the same relative error in that matrix does.
+ */
+export function withTableLosses(shape: Shape, losses: TensorLosses): TensorLosses {
+  const { layerInputs, sublayers } = modelSpec(shape);
+  const readers = sublayers.filter((each) => each.kind === "mlp" && each.readsLayerInput)
+    .map(({ output }) => losses[output.weight.name] ?? {});
+  const parts = (layerInputs?.table ?? []).map(({ name }, _, { length }) => {
+    const lossIn = (type: string) => sum(readers.map((own) => own[type])) / length;
+    return [name, Object.fromEntries(Object.keys(readers[0]).map((type) => [type, lossIn(type)]))];
+  });
+  return { ...losses, ...Object.fromEntries(parts) };
 }
 
 /** The size of the smallest layout. */

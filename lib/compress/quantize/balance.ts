@@ -90,14 +90,14 @@ export class BalancedModel implements CalibratedModel {
     if (spec === positions && tiedHead && !this.restoresEmbedding) {
       return addToRows(table, this.#meanOfHead(), 1).values;
     }
-    const owns = ({ weight, bias }: LinearSpec | NormSpec) => spec === weight || spec === bias;
+    const owns = (each?: LinearSpec | NormSpec) => spec === each?.weight || spec === each?.bias;
     const norm = [...sublayers.map(({ norm }) => norm), outputNorm].find(owns);
     if (norm) {
       const { scale, shift } = this.#change(norm.site);
       return values.map((value, i) => (value - (isBias && shift ? shift[i] : 0)) / scale[i]);
     }
     const routed = sublayers.find((each) => each.kind === "mlp" && each.experts?.router === spec);
-    if (routed) return scaleColumns(table, this.#change(routed.norm.site).scale).values;
+    if (routed) return scaleColumns(table, this.#change(routed.inputs[0].input).scale).values;
     const linear = sublayers.flatMap(({ inputs, output }) => [...inputs, output]).find(owns);
     if (!linear) return values;
 
@@ -166,20 +166,23 @@ export class BalancedModel implements CalibratedModel {
     const unchanged = { scale: this.statistics.load(`${site}.mean`).fill(1) };
 
     if (site === this.#spec.outputNorm.site) {
-      if (this.shape.tiedHead && !this.restoresEmbedding) return unchanged;
+      // A draft head reads this site too, through a norm that no scale passes.
+      if ((this.shape.tiedHead && !this.restoresEmbedding) || this.shape.draftHead) {
+        return unchanged;
+      }
       const head = addToRows(readMatrix(this.model, this.#spec.head), this.#meanOfHead(), -1);
       return { scale: balance(this.#spread(site), columnSquares([head]), POWERS.full) };
     }
     const sublayer = this.#spec.sublayers
-      .find(({ norm, output }) => site === norm.site || site === output.input)!;
+      .find(({ inputs, output }) => site === inputs[0].input || site === output.input)!;
     const weightsOf = (linears: LinearSpec[]) =>
       columnSquares(linears.map(({ weight }) => readMatrix(this.model, weight)));
-    if (site === sublayer.norm.site) {
+    if (site !== sublayer.output.input) {
+      if (!sublayer.norm) return unchanged;
       const shift = sublayer.norm.bias && this.statistics.load(`${site}.mean`);
       return { scale: balance(this.#spread(site, shift), weightsOf(sublayer.inputs)), shift };
     }
-    // An activation is not linear, so only the other side of a gate can take a scale.
-    if (sublayer.kind === "mlp" && !sublayer.gated) return unchanged;
+    if (!passesScales(sublayer)) return unchanged;
     const pooled = (squares: Float32Array) => {
       const sums = new Float32Array(squares.length);
       squares.forEach((square, channel) => sums[this.#writerOf(sublayer, channel)] += square);
@@ -191,7 +194,7 @@ export class BalancedModel implements CalibratedModel {
   /** The value or up matrix takes the scales of the hidden channels that it writes. */
   #rowDivisors(spec: TensorSpec): number[] | undefined {
     const sublayer = this.#spec.sublayers.find(({ inputs }) => spec === inputs.at(-1)!.weight);
-    if (!sublayer) return undefined;
+    if (!sublayer || !passesScales(sublayer)) return undefined;
     const divisors: number[] = [];
     this.#change(sublayer.output.input).scale.forEach((factor, channel) =>
       divisors[this.#writerOf(sublayer, channel)] = factor
@@ -202,7 +205,7 @@ export class BalancedModel implements CalibratedModel {
 
   /** The row of the value or up matrix that writes a hidden channel. Grouped heads share rows. */
   #writerOf(sublayer: Sublayer, channel: number): number {
-    if (sublayer.kind === "mlp") return channel;
+    if (sublayer.kind !== "attention") return channel;
     const { heads, kvHeads, headWidth } = sublayer;
     const kvHead = Math.floor(channel / headWidth / (heads / kvHeads));
     return kvHead * headWidth + channel % headWidth;
@@ -225,8 +228,9 @@ export class BalancedModel implements CalibratedModel {
     return tied ? this.gradients?.lookup : undefined;
   }
 
-  /** Softmax ignores what all rows of the head share. A tied table must get it back somewhere. */
+  /** Softmax ignores what all rows of the head share, but a cap does not. A tied table must get it back. */
   #centresHead(): boolean {
+    if (this.shape.logitCap) return false;
     return !this.shape.tiedHead || this.restoresEmbedding || !!this.#spec.positions;
   }
 
@@ -241,6 +245,13 @@ export class BalancedModel implements CalibratedModel {
     }
     return this.#headMean;
   }
+}
+
+/** Whether each hidden channel is linear in one row of the last input, and nothing else reads that. */
+function passesScales(sublayer: Sublayer): boolean {
+  if (sublayer.kind === "mlp") return sublayer.gated;
+  return sublayer.kind === "attention" && sublayer.cacheOf === undefined &&
+    !sublayer.normalizesValues;
 }
 
 /** At the full power, these minimize (Σ x² / s²)(Σ w² s²), which both rounding errors grow with. */

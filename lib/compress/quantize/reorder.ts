@@ -15,13 +15,15 @@ const BLOCK = 32;
 export function withLoudChannelsTogether(model: CalibratedModel): CalibratedModel {
   const { sublayers, outputNorm, head, tensors } = modelSpec(model.shape);
   const order = orderOf(model.squares(outputNorm.site), columnSquares([readMatrix(model, head)]));
+  const residuals = [...order, ...order.map((channel) => order.length + channel)];
   const readsResidual = (site: string) =>
-    site === outputNorm.site || sublayers.some(({ norm }) => norm.site === site);
+    site === outputNorm.site || sublayers.some(({ inputs }) => inputs[0].input === site);
   const sorted = (values: Float32Array) => Float32Array.from(order, (i) => values[i]);
   return {
     shape: model.shape,
     tokens: model.tokens,
-    read: (name) => selectAlong(tensors.get(name)!, model.read(name), { residual: order }),
+    read: (name) =>
+      selectAlong(tensors.get(name)!, model.read(name), { residual: order, residuals }),
     squares(site) {
       const squares = model.squares(site);
       return readsResidual(site) ? sorted(squares) : squares;

@@ -10,6 +10,7 @@ import {
 } from "../../model/weights.ts";
 import { readMatrix } from "../calibrate/forward.ts";
 import { gradientTokens } from "../method.ts";
+import { isCalibrated } from "./allocate.ts";
 import type { CalibratedModel } from "./balance.ts";
 import {
   diagonalFactor,
@@ -48,7 +49,7 @@ export function quantizedWeights(
 
   async function blocks(spec: TensorSpec): Promise<Blocks | undefined> {
     const { grid } = types[spec.name];
-    if (!grid) return undefined;
+    if (!grid || !isCalibrated(spec)) return undefined;
     // Only calibration fills the other grids. Without it, ggml's quantizer does.
     if (!isPlain(grid) && !("gram" in model)) return undefined;
     const [rows, columns] = spec.dims;

@@ -2,7 +2,7 @@
 import { BARE_JSON, type CallFormat, looseParts } from "../../chat/call_formats.ts";
 import type { SchemaDocument } from "./document.ts";
 import { FALSE, type Formula, TRUE } from "./formula.ts";
-import { quotedWith, type Syntax } from "./json_value.ts";
+import { keywordArguments, quotedWith, type Syntax } from "./json_value.ts";
 import type { Language } from "./language.ts";
 import { END, literal, plainText } from "./matcher.ts";
 import type { Solver } from "./solver.ts";
@@ -13,16 +13,23 @@ export const WORD = "\\w{1,16}";
 type Form = { syntax: Syntax; writable: Formula };
 
 export function formOf(
-  { argument, quote }: CallFormat,
+  { argument, quote, python }: CallFormat,
   document: SchemaDocument,
   solver: Solver,
 ): Form {
   if (argument) return tagged(argument, document, solver);
+  if (python) {
+    const writable = solver.when("object", [solver.members(oddKeys(solver), FALSE)]);
+    return { syntax: keywordArguments(), writable };
+  }
   return quote ? quoted(quote, solver) : { syntax: {}, writable: TRUE };
 }
 
 const stringsOf = (solver: Solver, language: Language) =>
   solver.when("string", [solver.text(language)]);
+
+const oddKeys = (solver: Solver) =>
+  solver.not(stringsOf(solver, solver.languages.pattern("^[\\w.-]+$")));
 
 function tagged(
   [beforeKey, afterKey, beforeValue, afterValue]: NonNullable<CallFormat["argument"]>,
@@ -44,8 +51,8 @@ function tagged(
   };
   const names = [...argumentTypes(document).keys()];
   const undeclared = solver.not(solver.among(names));
-  const odd = solver.not(stringsOf(solver, languages.pattern("^[\\w.-]+$")));
   const object = {
+    bareKeys: true as const,
     open: END,
     separator: END,
     close: END,
@@ -57,7 +64,7 @@ function tagged(
   const writable = solver.when("object", [
     ...names.map((name) => solver.members(name, valueOf(name))),
     solver.members(undeclared, valueOf()),
-    solver.members(solver.and([undeclared, odd]), FALSE),
+    solver.members(solver.and([undeclared, oddKeys(solver)]), FALSE),
   ]);
   return { syntax: { object }, writable };
 }

@@ -18,12 +18,13 @@ export class JsonString implements Matcher {
   constructor(
     private readonly language: Language,
     private readonly then: (text: string) => Matcher,
+    private readonly quote = QUOTE,
     private readonly text = "",
   ) {}
 
   next(byte: number): Matcher | undefined {
     const { language } = this;
-    if (byte === QUOTE) {
+    if (byte === this.quote) {
       return language.nullable ? new Later(() => this.then(this.text)) : undefined;
     }
     if (byte === BACKSLASH) return this.#escape();
@@ -32,7 +33,12 @@ export class JsonString implements Matcher {
   }
 
   #with(c: number): Matcher {
-    return new JsonString(this.language.derive(c), this.then, this.text + String.fromCodePoint(c));
+    return new JsonString(
+      this.language.derive(c),
+      this.then,
+      this.quote,
+      this.text + String.fromCodePoint(c),
+    );
   }
 
   #escape(): Matcher | undefined {
@@ -40,10 +46,10 @@ export class JsonString implements Matcher {
     const isFree = language.canStart(PRIVATE_USE);
     const next = (byte: number) => {
       if (byte === U) return this.#hex(0, 4, isFree);
-      const c = byte === SLASH && isFree ? SLASH : ESCAPES.get(byte);
+      const c = (byte === SLASH && isFree) || byte === this.quote ? byte : ESCAPES.get(byte);
       return c !== undefined && language.canStart(c) ? this.#with(c) : undefined;
     };
-    return [...ESCAPES.keys(), SLASH, U].some(next) ? { done: false, next } : undefined;
+    return [...ESCAPES.keys(), SLASH, U, this.quote].some(next) ? { done: false, next } : undefined;
   }
 
   /** Surrogates are left out: alone they are no character, and a pair can be written as one. */

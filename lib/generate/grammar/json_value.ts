@@ -1,4 +1,5 @@
 /** Matches the text of a value that fits a formula. */
+import { PYTHON_WORDS } from "../../chat/call_formats.ts";
 import { type NextItem, nextItem } from "./arrays.ts";
 import type { Formula } from "./formula.ts";
 import { JsonString } from "./json_string.ts";
@@ -16,12 +17,15 @@ const [COMMA, COLON] = [",", ":"].map((mark) => literal(mark, either(literal(" "
 export interface Syntax {
   /** A string has no escapes, and stands between two of these. */
   quote?: string;
+  /** Python's words and single quotes may stand for JSON's. */
+  python?: true;
   items?: Syntax;
   object?: ObjectSyntax;
 }
 
-/** Its keys have no quotes or escapes. */
 export interface ObjectSyntax {
+  /** Otherwise keys are strings, as its values are. */
+  bareKeys?: true;
   open: Matcher;
   separator: Matcher;
   close: Matcher;
@@ -44,7 +48,18 @@ const JSON_OBJECT: ObjectSyntax = {
 /** JSON, but for bare keys and another quote, at every depth. */
 export function quotedWith(quote: string): Syntax {
   const syntax: Syntax = { quote };
-  return Object.assign(syntax, { items: syntax, object: { ...JSON_OBJECT, value: syntax } });
+  return Object.assign(syntax, {
+    items: syntax,
+    object: { ...JSON_OBJECT, bareKeys: true, value: syntax },
+  });
+}
+
+/** `a=1, b="x"`, with Python's literals or JSON's. */
+export function keywordArguments(): Syntax {
+  const value: Syntax = { python: true };
+  Object.assign(value, { items: value, object: { ...JSON_OBJECT, value } });
+  const bare = { open: END, close: END, afterKey: literal("="), bareKeys: true } as const;
+  return { object: { ...JSON_OBJECT, ...bare, value } };
 }
 
 type Then<T = Value> = (value: T) => Matcher;
@@ -80,14 +95,17 @@ export class JsonValues {
       case "null":
       case "boolean":
         return (kind === "null" ? [null] : [true, false]).filter((v) => solver.holds(formula, v))
-          .map((value) => literal(`${value}`, new Later(() => then(value))))
+          .flatMap((value) =>
+            [`${value}`, ...syntax.python ? [PYTHON_WORDS.get(`${value}`)!] : []]
+              .map((word) => literal(word, new Later(() => then(value))))
+          )
           .reduce((a, b) => either(a, b)!);
       case "number":
         return solver.numbers(formula).matcher(then);
       case "string": {
         const language = solver.language(formula);
         const { quote } = syntax;
-        if (quote === undefined) return quoted(language, then);
+        if (quote === undefined) return quoted(language, then, syntax);
         return literal(quote, plainText(language, (t) => literal(quote, new Later(() => then(t)))));
       }
       case "array": {
@@ -134,7 +152,10 @@ export class JsonValues {
     };
     const { names, canEnd } = properties;
     const key = () =>
-      chain(syntax.beforeKey, (syntax === JSON_OBJECT ? quoted : plainText)(names, afterKey));
+      chain(
+        syntax.beforeKey,
+        syntax.bareKeys ? plainText(names, afterKey) : quoted(names, afterKey, syntax.value),
+      );
     const end = new Later(() => then(new Map(toArray(members))));
     return either(
       canEnd ? chain(syntax.close, end) : undefined,
@@ -143,8 +164,10 @@ export class JsonValues {
   }
 }
 
-function quoted(language: Language, then: Then<string>): Matcher {
-  return literal('"', new JsonString(language, then));
+function quoted(language: Language, then: Then<string>, { python }: Syntax): Matcher {
+  const between = (quote: string) =>
+    literal(quote, new JsonString(language, then, quote.charCodeAt(0)));
+  return either(between('"'), python && between("'"))!;
 }
 
 function toArray<T>(list: List<T>): T[] {

@@ -4,7 +4,7 @@ import type { Tokenizer } from "../../model/tokenizer.ts";
 import type { Engine, Feed } from "../../runtimes/engine.ts";
 import type { Completion } from "../completion.ts";
 import { type Owner, SequencePool } from "../sequences.ts";
-import type { Draft, Drafter, Guess } from "./drafter.ts";
+import type { Draft, Guess, TimedDrafter } from "./drafter.ts";
 import { StepCost } from "./step_cost.ts";
 
 /** Models of one family pad their vocabularies to different sizes, by up to about this much. */
@@ -37,7 +37,7 @@ interface Follower extends Owner {
 }
 
 /** Guesses with a smaller model. It reads a completion only once it is asked about it. */
-export class DraftModel implements Drafter {
+export class DraftModel implements TimedDrafter {
   readonly #pool: SequencePool;
   readonly #followers = new Map<Completion, Follower>();
   readonly #cost = new StepCost();
@@ -51,12 +51,10 @@ export class DraftModel implements Drafter {
     return draft.tokens.length <= this.engine.contextTokens;
   }
 
-  /** How many tokens of a draft it has yet to read. */
   backlog(draft: Draft): number {
     return Math.max(1, draft.tokens.length - this.#pool.of(this.#followerOf(draft)).tokens.length);
   }
 
-  /** The likely time of a step. Zero if none has been timed. */
   stepMs(sequences: number, tokens: number): number {
     return this.#cost.ms(sequences, tokens) ?? this.#cost.ms(1, tokens) ?? 0;
   }

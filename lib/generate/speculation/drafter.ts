@@ -20,3 +20,12 @@ export interface Drafter {
   /** The completion has ended, or has lost its slot. */
   release?(completion: Completion): void;
 }
+
+/** A drafter whose guesses take time, so that it is asked only where that pays. */
+export interface TimedDrafter extends Drafter {
+  fits(draft: Draft): boolean;
+  /** How many tokens of a draft it has yet to read. */
+  backlog(draft: Draft): number;
+  /** The likely time of a step. Zero if none has been timed. */
+  stepMs(sequences: number, tokens: number): number;
+}

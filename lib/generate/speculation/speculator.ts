@@ -2,8 +2,7 @@
 // outweighs what the same time would yield at the present pace. Times are counted in plain steps.
 import type { Completion } from "../completion.ts";
 import { Acceptance } from "./acceptance.ts";
-import type { DraftModel } from "./draft_model.ts";
-import type { Draft, Drafter, Guess } from "./drafter.ts";
+import type { Draft, Drafter, Guess, TimedDrafter } from "./drafter.ts";
 import { StepCost } from "./step_cost.ts";
 
 const MAX_DRAFT_TOKENS = 15;
@@ -53,7 +52,7 @@ export class Speculator {
   /** @param free Drafters that take so little time that they are always asked. */
   constructor(
     private readonly free: readonly Drafter[],
-    private readonly model: DraftModel | undefined,
+    private readonly model: TimedDrafter | undefined,
     private readonly stepTokens: number,
   ) {
     this.#acceptance = new Map(

@@ -5,7 +5,7 @@ import type { TensorInfo } from "./header.ts";
 type NumberType = keyof typeof WRITERS;
 export type Entry =
   | [type: NumberType, value: number | readonly number[]]
-  | [type: "bool", value: boolean]
+  | [type: "bool", value: boolean | readonly boolean[]]
   | [type: "string", value: string | readonly string[]];
 
 /** Keys without a value are left out. */

@@ -3,6 +3,7 @@
 import { InputError } from "../../base/errors.ts";
 import { FAMILIES } from "../../model/families.ts";
 import type { Header, Value } from "./header.ts";
+import { OWN_KEYS } from "./own_keys.ts";
 
 /** The prefixes of llama.cpp's tools and of Lathe, and those of the parts that see or hear. */
 const KNOWN = new Set(
@@ -44,13 +45,15 @@ export function foreignKey(
   const names = new Set(tensors.map(({ name }) => name));
   // Gemma 3's loader reads some of them, and its converters state the scales that it has built in.
   const isPlain = architecture !== "gemma3" && loaderOf(architecture);
+  const reads = OWN_KEYS[architecture]?.reads ?? [];
   return [...metadata].find(([key, value]) => {
     const [prefix] = key.split(".");
     const items = typeof value === "object" ? value.items ?? [1] : [value];
     if (!items.some(Boolean) || prefix === "tokenizer") return false;
     if (TRANSFORM.test(key)) return true;
     if (prefix === architecture) {
-      return isPlain && value !== (UNREAD[key.slice(prefix.length + 1)] ?? value);
+      const own = key.slice(prefix.length + 1);
+      return isPlain && !reads.includes(own) && value !== (UNREAD[own] ?? value);
     }
     // A file that was renamed to another architecture may still have the keys of its first.
     if (KNOWN.has(prefix) || metadata.has(`${prefix}.block_count`)) return false;
@@ -65,7 +68,9 @@ export function soundContextTokens(architecture: string, metadata: Header["metad
   const [context, window] = ["context_length", "attention.sliding_window"]
     .map((key) => metadata.get(`${architecture}.${key}`));
   const loader = loaderOf(architecture);
-  const isCapped = loader && typeof loader.windowPeriod !== "number" && Number(window) > 0;
+  const slides = typeof loader?.windowPeriod === "number" ||
+    OWN_KEYS[architecture]?.reads?.includes("attention.sliding_window");
+  const isCapped = loader && !slides && Number(window) > 0;
   return isCapped ? Math.min(Number(context), Number(window)) : context;
 }
 
@@ -75,7 +80,9 @@ export function requireLlamaCppHeeds(
 ): void {
   const key = `${architecture}.attention.sliding_window_pattern`;
   const [pattern, period] = [metadata.get(key), loaderOf(architecture)?.windowPeriod];
-  if (typeof pattern !== "object" || typeof period !== "number") return;
+  if (typeof pattern !== "object" || typeof period !== "number" || architecture !== "gemma3") {
+    return;
+  }
   if (pattern.items?.every((slides, layer) => !slides === ((layer + 1) % period === 0))) return;
   throw new InputError(`llama.cpp passes over the list in ${key}: use Lathe's engine, on the CPU`);
 }

@@ -80,11 +80,15 @@ export const GGUF_FORMAT: FileFormat = {
   },
   choices(shape, spec) {
     const precise = this.typeOf(shape, "q8", spec);
+    // It costs no quality, so a solver would leave it too few bits to guess well.
+    if (spec.kind === "draft") return [this.typeOf(shape, "q4_k_m", spec)];
     return precise.grid ? gridTypes(spec.dims.at(-1)!) : [precise];
   },
   groupOf: (shape, spec) => storedAs(shape, spec).name,
   unevenLayers: false,
-  prunesHeads: (shape) => !!FAMILIES[shape.family].gguf.anyHeadCount,
+  prunesHeads: ({ family, recurrence, layers }) =>
+    !!FAMILIES[family].gguf.anyHeadCount && !recurrence &&
+    layers.every(({ cacheOf }) => cacheOf === undefined),
 };
 
 /** The types that Lathe's own rounding can fill, for rows of this length. */
@@ -122,10 +126,14 @@ export function weightType(name: string): WeightType {
 /** Makes llama-quantize's choices, so that a precision means here what it means everywhere. */
 function wantedType(shape: Shape, precision: string, spec: TensorSpec): string {
   const { type } = precisionNamed(precision);
-  if (["vector", "positions", "router"].includes(spec.kind)) return "F32";
-  if (["F32", "BF16", "F16", "Q8_0"].includes(type)) return type;
-  if (spec.kind === "head" || (spec.kind === "embedding" && shape.tiedHead)) return "Q6_K";
-  if (spec.kind === "embedding") return type;
+  if (["vector", "positions", "router", "filter"].includes(spec.kind)) return "F32";
+  if (["F32", "BF16", "F16"].includes(type)) return type;
+  // llama-quantize leaves it as the converter wrote it.
+  if (spec.kind === "layer_projection") return "BF16";
+  if (type === "Q8_0") return type;
+  const isTable = spec.kind === "embedding" || spec.kind === "layer_table";
+  if (spec.kind === "head" || (isTable && shape.tiedHead)) return "Q6_K";
+  if (isTable) return type;
 
   const { role, layer = 0 } = spec;
   const module = FAMILIES[shape.family].gguf.modules?.[role];
@@ -134,17 +142,26 @@ function wantedType(shape: Shape, precision: string, spec: TensorSpec): string {
     if (role === "attn_k" || role === "attn_v") return "Q8_0";
     if (role === "attn_output") return /^q(2_k|[34]_k_[sm])$/.test(precision) ? "Q5_K" : type;
   }
-  if (role === "attn_v" || module === "attn_qkv") return valueType(shape, precision, layer, type);
+  if (role === "attn_v" || (module ?? role) === "attn_qkv") {
+    return valueType(shape, precision, layer, type);
+  }
   if (role === "ffn_down") return downType(shape, precision, layer) ?? type;
   if (role !== "attn_output") return type;
   return { q2_k: "Q3_K", q3_k_m: "Q4_K", q3_k_l: "Q5_K" }[precision] ?? type;
 }
 
 function valueType(shape: Shape, precision: string, layer: number, usual: string): string {
-  const { heads, kvHeads } = shape.layers[layer];
-  const sensitive = isSensitive(layer, shape.layers.length) ? "Q6_K" : usual;
+  // Of a file that states no heads for its first layer, it takes none to be grouped.
+  const { heads, kvHeads } = shape.layers.find(({ heads }) => heads || !shape.recurrence?.delta)!;
+  // llama-quantize counts only the layers that have such a matrix.
+  const owners = [...shape.layers.keys()].filter((at) =>
+    shape.layers[at].heads ? shape.layers[at].cacheOf === undefined : shape.recurrence!.delta
+  );
+  if (shape.draftHead) owners.push(shape.layers.length);
+  layer = owners.indexOf(layer);
+  const sensitive = isSensitive(layer, owners.length) ? "Q6_K" : usual;
   const type = {
-    q2_k: heads >= 4 * kvHeads ? "Q4_K" : "Q3_K",
+    q2_k: heads / kvHeads >= 4 ? "Q4_K" : "Q3_K",
     q3_k_m: layer < 2 ? "Q5_K" : "Q4_K",
     q3_k_l: "Q5_K",
     q4_k_s: layer < 4 ? "Q5_K" : usual,
@@ -157,7 +174,7 @@ function valueType(shape: Shape, precision: string, layer: number, usual: string
 }
 
 function downType(shape: Shape, precision: string, layer: number): string | undefined {
-  const layers = shape.layers.length;
+  const layers = shape.layers.length + (shape.draftHead ? 1 : 0);
   const sensitive = isSensitive(layer, layers) ? "Q6_K" : undefined;
   return {
     q2_k: "Q3_K",

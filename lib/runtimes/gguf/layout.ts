@@ -1,12 +1,14 @@
 // What a GGUF file computes, and where in it each tensor of that description lies.
 import { readExactly } from "../../base/files.ts";
 import { FAMILIES, fused, QKV } from "../../model/families.ts";
+import { idleRoles } from "../../model/layouts.ts";
 import { tensorSpecs } from "../../model/transformer.ts";
 import type { Layout } from "../../model/weights.ts";
 import type { GgufFile } from "./file.ts";
 import { weightType } from "./format.ts";
 import { printable, type TensorInFile } from "./header.ts";
-import { shapeIn, UndescribedError } from "./shape.ts";
+import { UndescribedError } from "./keys.ts";
+import { shapeIn } from "./shape.ts";
 import { rowOrder, storedAs } from "./storage.ts";
 import { byteCount, type GgmlType } from "./types.ts";
 
@@ -27,7 +29,7 @@ export type LayoutReading =
   | { layout?: undefined; places?: undefined; reason: string };
 
 /**
- * A layout that computes what llama.cpp does with the file, and that uses every tensor of it. Where
+ * A layout that computes what llama.cpp does with the file, and that uses every tensor that it does. Where
  * there is none, `reason` says why, as a clause such as "its architecture is mamba".
  */
 export function readLayout(file: GgufFile): LayoutReading {
@@ -41,7 +43,7 @@ export function readLayout(file: GgufFile): LayoutReading {
       floats: (name) => unused.delete(name) ? readFloats(stored.get(name)!) : undefined,
     });
     // Any architecture may keep Q, K and V in one tensor or in three.
-    const qkv = stored.has("blk.0.attn_qkv.weight")
+    const qkv = stored.has(`blk.${shape.layers.findIndex(({ heads }) => heads)}.attn_qkv.weight`)
       ? fused(QKV, "attn_qkv")
       : Object.fromEntries(QKV.map((role) => [role, role]));
     const modules = { ...FAMILIES[shape.family].gguf.modules, ...qkv };
@@ -63,7 +65,13 @@ export function readLayout(file: GgufFile): LayoutReading {
       places.set(spec.name, { ...place, storedRow: rowOrder(shape, spec) });
       unused.delete(name);
     }
-    for (const name of unused) return { reason: `it has the extra tensor ${printable(name)}` };
+    for (const { layer, role } of idleRoles(shape)) unused.delete(`blk.${layer}.${role}.weight`);
+    const blocks = file.number("block_count")!;
+    for (const name of unused) {
+      const layer = Number(/^blk\.(\d+)\./.exec(name)?.[1]);
+      const onlyDrafts = layer >= shape.layers.length && layer < blocks;
+      if (!onlyDrafts) return { reason: `it has the extra tensor ${printable(name)}` };
+    }
     const types = [...places].map(([name, { type }]) => [name, weightType(type.name)]);
     return { layout: { shape, types: Object.fromEntries(types) }, places };
   } catch (error) {

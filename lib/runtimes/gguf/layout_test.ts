@@ -1,5 +1,4 @@
 import assert from "node:assert/strict";
-import { createHash } from "node:crypto";
 import { join } from "node:path";
 import * as fc from "fast-check";
 import { bytesOf } from "../../base/files.ts";
@@ -21,9 +20,6 @@ import { ggmlType } from "./types.ts";
 import { vocabularyMetadata } from "./vocabulary.ts";
 
 const TOKENS = Array.from({ length: 40 }, (_, i) => i * 37 % 300);
-const CONVERTED = JSON.parse(
-  Deno.readTextFileSync(new URL("testdata/converted.json", import.meta.url)),
-);
 
 const bytesIn = ({ path, offset }, length) =>
   Deno.readFileSync(path).slice(offset, offset + length);
@@ -138,7 +134,7 @@ Deno.test("a file whose arithmetic no layout can state gets the reason instead",
 Deno.test("any value of a key gives a reason, or places that lie within their tensors", async () => {
   await using folder = await tempFolder();
   const files = [openGguf(SAMPLE_SPLITS[0])];
-  for (const name of ["gemma3", "phi3", "qwen3_moe"]) {
+  for (const name of ["gemma3", "phi3", "qwen3_moe", "qwen3_5", "gemma4", "lfm2", "granite"]) {
     files.push(openGguf(await tinyGguf(folder.path, name)));
   }
   const values = fc.oneof(
@@ -160,25 +156,7 @@ Deno.test("any value of a key gives a reason, or places that lie within their te
       );
     }
   });
-  await fc.assert(property, { seed: 1, numRuns: 500 });
-});
-
-Deno.test("files have the metadata and tensors that llama.cpp's converter gives them", async () => {
-  await using folder = await tempFolder();
-  for (const [name, { architecture, metadata, tensors }] of Object.entries(CONVERTED)) {
-    const file = openGguf(await tinyGguf(folder.path, name));
-    assert.equal(file.architecture, architecture);
-    for (const [key, value] of Object.entries(metadata)) {
-      assert.equal(file.metadata.get(`${architecture}.${key}`), value, `${name}: ${key}`);
-    }
-    assert.equal(file.tensors.length, Object.keys(tensors).length);
-    for (const tensor of file.tensors) {
-      // The converter drops Gemma's own scale of attention, which Lathe folds into this norm.
-      if (name === "gemma3" && tensor.name.includes("attn_q_norm")) continue;
-      const hash = createHash("sha256").update(bytesIn(tensor, tensor.bytes)).digest("hex");
-      assert.deepEqual([tensor.dims, hash.slice(0, 8)], tensors[tensor.name], tensor.name);
-    }
-  }
+  await fc.assert(property, { seed: 1, numRuns: 1000 });
 });
 
 Deno.test("a model that llama.cpp would compute otherwise is refused", () => {

@@ -3,7 +3,9 @@ import type { Role } from "../../model/block.ts";
 import { FAMILIES, type Family, type FamilyName, QKV } from "../../model/families.ts";
 import { type Rope, yarnDivisors, yarnMagnitude } from "../../model/rope.ts";
 import type { LayerShape, Shape } from "../../model/transformer.ts";
-import { printable, type Value } from "./header.ts";
+import { printable } from "./header.ts";
+import { Keys, type ShapeSource, UndescribedError } from "./keys.ts";
+import { OWN_KEYS } from "./own_keys.ts";
 
 export const ROPE_TENSORS = {
   plain: "rope_freqs.weight",
@@ -16,18 +18,6 @@ const MAX_LAYERS = 512;
 const DEFAULT_THETA = 10000;
 const BIASED_ROLES: Role[] = [...QKV, "attn_output", "ffn_gate", "ffn_up", "ffn_down"];
 
-/** A file, whether it exists or is about to be written. */
-export interface ShapeSource {
-  architecture: string;
-  /** Of a key under the architecture's name. */
-  value(key: string): Value | undefined;
-  dims(tensor: string): number[] | undefined;
-  floats(tensor: string): number[] | undefined;
-}
-
-/** The file does something that a `Shape` cannot say. The message is a clause about "it". */
-export class UndescribedError extends Error {}
-
 export function shapeIn(source: ShapeSource): Shape {
   const name = (Object.keys(FAMILIES) as FamilyName[])
     .find((name) => FAMILIES[name].gguf.architecture === source.architecture);
@@ -35,15 +25,21 @@ export function shapeIn(source: ShapeSource): Shape {
   const family = FAMILIES[name];
   const keys = new Keys(source);
   const width = keys.count("embedding_length");
-  const layerCount = keys.count("block_count");
-  if (layerCount > MAX_LAYERS) keys.refuse("block_count");
+  const own = OWN_KEYS[source.architecture];
+  const require = (key: string, value: number) =>
+    own?.reads?.includes(key) || keys.require(key, value);
+  // Layers that only draft tokens come last.
+  const layerCount = keys.count("block_count") - keys.number("nextn_predict_layers", 0);
+  if (!Number.isInteger(layerCount) || layerCount < 1 || layerCount > MAX_LAYERS) {
+    keys.refuse("block_count");
+  }
   const headWidth = keys.count("attention.key_length", width / keys.count("attention.head_count"));
   for (const key of ["value_length", "key_length_swa", "value_length_swa"]) {
-    keys.require(`attention.${key}`, headWidth);
+    require(`attention.${key}`, headWidth);
   }
   keys.require("attention.causal", true);
   keys.require("embedding_length_out", width);
-  for (const key of ["nextn_predict_layers", "final_logit_softcapping"]) keys.require(key, 0);
+  for (const key of ["nextn_predict_layers", "final_logit_softcapping"]) require(key, 0);
   const { routesExperts, widthScaleLayers } = family.gguf;
   const experts = routesExperts &&
     { count: keys.count("expert_count"), used: keys.count("expert_used_count") };
@@ -56,20 +52,22 @@ export function shapeIn(source: ShapeSource): Shape {
   const rope = source.dims("position_embd.weight")
     ? undefined
     : ropeIn(source, family, headWidth, contextTokens);
+  if (rope) require("rope.dimension_count_swa", rope.width ?? headWidth);
   const layers = Array.from({ length: layerCount }, (_, layer): LayerShape => {
-    const heads = keys.count("attention.head_count", undefined, layer);
-    const kvHeads = keys.count("attention.head_count_kv", heads, layer);
-    if (heads % kvHeads) keys.refuse("attention.head_count_kv");
     const allWidth = keys.count("feed_forward_length", undefined, layer);
     const mlpWidth = experts
       ? keys.count("expert_feed_forward_length", allWidth / experts.used, layer)
       : allWidth;
+    if (own?.isRecurrent?.(keys, layer)) return { heads: 0, kvHeads: 0, mlpWidth };
+    const heads = keys.count("attention.head_count", undefined, layer);
+    const kvHeads = keys.count("attention.head_count_kv", heads, layer);
+    if (heads % kvHeads) keys.refuse("attention.head_count_kv");
     return { heads, kvHeads, mlpWidth, ...rope && attentionIn(source, family, rope, layer) };
   });
   const biases = BIASED_ROLES.filter((role) =>
     source.dims(`blk.0.${role}.bias`) ?? (QKV.includes(role) && source.dims("blk.0.attn_qkv.bias"))
   );
-  return {
+  const shape: Shape = {
     family: name,
     vocabSize: source.dims("token_embd.weight")?.[0] ?? 1,
     width,
@@ -83,6 +81,7 @@ export function shapeIn(source: ShapeSource): Shape {
     ...`${biases}` !== `${family.biases}` && { biases },
     layers,
   };
+  return { ...shape, ...own?.read(keys, shape) };
 }
 
 export function epsilonKey({ norm }: Family): string {
@@ -92,19 +91,18 @@ export function epsilonKey({ norm }: Family): string {
 /** What sets a layer's attention apart from the model's. */
 function attentionIn(
   source: ShapeSource,
-  { gguf: { windowPeriod, unrotatedPeriod } }: Family,
-  { width }: Rope,
+  { gguf: { windowPeriod, unrotatedPeriod, oneRopeBase } }: Family,
+  { width, theta: base }: Rope,
   layer: number,
 ): Pick<LayerShape, "windowTokens" | "rope"> {
   if (unrotatedPeriod && (layer + 1) % unrotatedPeriod === 0) return { rope: null };
   if (typeof windowPeriod !== "number") return {};
   const keys = new Keys(source);
   const windowTokens = keys.number("attention.sliding_window", 0);
-  const pattern = source.value("attention.sliding_window_pattern") ?? windowPeriod;
-  const slides = typeof pattern === "object"
-    ? pattern.items?.[layer] ?? keys.refuse("attention.sliding_window_pattern")
-    : (layer + 1) % Number(pattern) !== 0;
-  if (!windowTokens || !slides) return {};
+  if (!windowTokens || !keys.marks("attention.sliding_window_pattern", layer, windowPeriod)) {
+    return {};
+  }
+  if (oneRopeBase) return { windowTokens, rope: { theta: base, ...width && { width } } };
   const theta = keys.number("rope.freq_base_swa", DEFAULT_THETA) ||
     keys.refuse("rope.freq_base_swa");
   const magnitude = keys.number("rope.scaling.attn_factor", 1);
@@ -125,7 +123,6 @@ function ropeIn(
   if (width % 2 || width > headWidth || (gguf.interleavesHeads && width < headWidth)) {
     keys.refuse("rope.dimension_count");
   }
-  keys.require("rope.dimension_count_swa", width);
   const type = source.value("rope.scaling.type") ?? "linear";
   if (!["none", "linear", "yarn", "longrope"].includes(`${type}`)) keys.refuse("rope.scaling.type");
   const theta = keys.number("rope.freq_base", DEFAULT_THETA);
@@ -157,31 +154,4 @@ function ropeIn(
     ...long && { long: { aboveTokens: originalTokens, frequencyDivisors: long } },
     ...yarn && !own && { yarn },
   };
-}
-
-/** Reads the architecture's keys, and refuses a value that is not of the kind asked for. */
-class Keys {
-  constructor(private source: ShapeSource) {}
-
-  /** Not negative. An array holds a value for each layer. */
-  number(key: string, fallback?: number, layer = 0): number {
-    const stored = this.source.value(key) ?? fallback;
-    const value = typeof stored === "object" ? stored.items?.[layer] : stored;
-    return typeof value === "number" && value >= 0 && value < Infinity ? value : this.refuse(key);
-  }
-
-  count(key: string, fallback?: number, layer = 0): number {
-    const value = this.number(key, fallback, layer);
-    return Number.isInteger(value) && value > 0 && value <= 2 ** 24 ? value : this.refuse(key);
-  }
-
-  /** The key must be absent, or have this value. */
-  require(key: string, value: Value): void {
-    if ((this.source.value(key) ?? value) !== value) this.refuse(key);
-  }
-
-  refuse(key: string): never {
-    const value = printable(JSON.stringify(this.source.value(key)) ?? "missing");
-    throw new UndescribedError(`its ${this.source.architecture}.${key} is ${value}`);
-  }
 }

@@ -6,6 +6,8 @@ import { type Rope, ropeTables, yarnMagnitude } from "../../model/rope.ts";
 import { modelSpec, type Shape, tensorSpecs } from "../../model/transformer.ts";
 import type { Metadata } from "./encode.ts";
 import type { Value } from "./header.ts";
+import { UndescribedError } from "./keys.ts";
+import { OWN_KEYS } from "./own_keys.ts";
 import { epsilonKey, ROPE_TENSORS, shapeIn } from "./shape.ts";
 import { storedAs } from "./storage.ts";
 
@@ -26,14 +28,20 @@ export function statedContext({ family, layers, contextTokens }: Shape): number 
 export function stateShape(shape: Shape): StatedShape {
   const { layers, width, headWidth, rope, experts } = shape;
   const family = FAMILIES[shape.family];
-  const { architecture, anyHeadCount } = family.gguf;
-  const [{ heads, kvHeads, mlpWidth }] = layers;
-  const refuse = (what: string) => {
+  const { architecture, anyHeadCount, unevenMlps, needsHead } = family.gguf;
+  const refuse = (what: string): never => {
     throw new InputError(`llama.cpp's ${architecture} loader ${what}`);
   };
+  const { heads, kvHeads, mlpWidth } = layers.find(({ heads }) => heads) ??
+    refuse("needs a layer of attention");
+  const mlpWidths = layers.map((layer) => layer.mlpWidth);
+  const mlpsDiffer = mlpWidths.some((each) => each !== mlpWidth);
   const uneven = (layer: Shape["layers"][0]) =>
-    layer.heads !== heads || layer.kvHeads !== kvHeads || layer.mlpWidth !== mlpWidth;
-  if (layers.some(uneven)) refuse("needs all layers to have one shape");
+    layer.heads && (layer.heads !== heads || layer.kvHeads !== kvHeads);
+  if (layers.some(uneven) || (mlpsDiffer && !unevenMlps)) {
+    refuse("needs all layers to have one shape");
+  }
+  if (needsHead && shape.tiedHead) refuse("needs a head that is not tied to the token table");
   if (heads * headWidth !== width && !anyHeadCount) {
     refuse(`needs heads that add up to the width ${width}, not ${heads} of ${headWidth}`);
   }
@@ -44,7 +52,7 @@ export function stateShape(shape: Shape): StatedShape {
     "vocab_size": ["u32", shape.vocabSize],
     "embedding_length": ["u32", width],
     "block_count": ["u32", layers.length],
-    "feed_forward_length": ["u32", shape.denseMlpWidth ?? mlpWidth],
+    "feed_forward_length": ["u32", shape.denseMlpWidth ?? (mlpsDiffer ? mlpWidths : mlpWidth)],
     "attention.head_count": ["u32", heads],
     "attention.head_count_kv": ["u32", kvHeads],
     "attention.key_length": ["u32", headWidth],
@@ -55,26 +63,49 @@ export function stateShape(shape: Shape): StatedShape {
     "expert_count": experts && ["u32", experts.count],
     "expert_used_count": experts && ["u32", experts.used],
     "expert_feed_forward_length": experts && ["u32", mlpWidth],
+    ...OWN_KEYS[architecture]?.state(shape),
   };
 
-  const stored = tensorSpecs(shape).map((spec) => storedAs(shape, spec));
-  const loaded = attentionsOf(shapeIn({
-    architecture,
-    value: (key) => entries[key]?.[1] as Value | undefined,
-    dims: (tensor) => stored.find(({ name }) => name === tensor)?.dims,
-    floats: (tensor) => ropeTensors.get(tensor),
-  }));
+  const loaded = attentionsOf(asLoaded(shape, entries, ropeTensors, refuse));
   const wanted = attentionsOf(shape);
   const reach = ({ windowTokens = Infinity }: Attention) => Math.min(windowTokens, contextTokens);
-  wanted.forEach((own, layer) => {
-    if (reach(own) !== reach(loaded[layer])) refuse(`has no such window as layer ${layer}'s`);
-    if (!rotateAlike(own, loaded[layer], contextTokens)) {
+  wanted.forEach((own, index) => {
+    const [{ layer }, other] = [own, loaded[index]];
+    if (own.cacheOf !== other.cacheOf || own.headWidth !== other.headWidth) {
+      refuse(`has no such heads or shared cache as layer ${layer}'s`);
+    }
+    if (reach(own) !== reach(other)) refuse(`has no such window as layer ${layer}'s`);
+    if (!rotateAlike(own, other, contextTokens)) {
       refuse(`has no such rope scaling or rotation as layer ${layer}'s`);
     }
   });
   const keyed = Object.entries(entries).map(([key, entry]) => [`${architecture}.${key}`, entry]);
   const queryGain = wanted[0].scale / loaded[0].scale;
   return { metadata: Object.fromEntries(keyed), ropeTensors, queryGain };
+}
+
+/** The shape that llama.cpp would read from a file with these keys. */
+function asLoaded(
+  shape: Shape,
+  entries: Metadata,
+  ropeTensors: StatedShape["ropeTensors"],
+  refuse: (what: string) => never,
+): Shape {
+  const stored = tensorSpecs(shape).map((spec) => storedAs(shape, spec));
+  try {
+    return shapeIn({
+      architecture: FAMILIES[shape.family].gguf.architecture,
+      value(key) {
+        const value = entries[key]?.[1];
+        return (Array.isArray(value) ? { length: value.length, items: value } : value) as Value;
+      },
+      dims: (tensor) => stored.find(({ name }) => name === tensor)?.dims,
+      floats: (tensor) => ropeTensors.get(tensor),
+    });
+  } catch (error) {
+    if (!(error instanceof UndescribedError)) throw error;
+    return refuse(`would compute another model from a file of this one, as ${error.message}`);
+  }
 }
 
 function ropeTensorsOf(rope?: Rope): StatedShape["ropeTensors"] {

@@ -12,7 +12,10 @@ export function storedAs(
 ): { name: string; dims: number[]; firstRow: number } {
   const { role, layer, parameter, experts, dims: [, ...inner] } = spec;
   const { firstRow, allRows } = fusedRows(shape, spec, modules);
-  const name = modules[role] ? `blk.${layer}.${modules[role]}.${parameter}` : spec.name;
+  const module = modules[role] ?? (spec.part && role);
+  const name = module
+    ? `${layer === undefined ? "" : `blk.${layer}.`}${module}.${parameter}`
+    : spec.name;
   const rows = experts ? [experts.count, allRows / experts.count] : [allRows];
   return { name, dims: [...rows, ...inner], firstRow };
 }

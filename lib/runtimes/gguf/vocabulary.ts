@@ -11,11 +11,17 @@ import { O200K, TEKKEN, words } from "../llama_cpp/word_patterns.ts";
 /** From `enum llama_token_type`. */
 const TOKEN_TYPE = { normal: 1, unknown: 2, control: 3, userDefined: 4, unused: 5, byte: 6 };
 
+/** Qwen 2's words, in which combining marks count as letters. */
+const WITH_MARKS = words(String.raw`\p{N}`)
+  .replace(String.raw`\p{L}+`, String.raw`[\p{L}\p{M}]+`)
+  .replace(String.raw`\s\p{L}`, String.raw`\s\p{L}\p{M}`);
+
 /** llama.cpp knows a pre-tokenizer by name. Each name also fixes BPE's `ignore_merges`. */
 const PRE_TOKENIZERS = [
   { name: "gpt-2", steps: ["ByteLevel with its regex"] },
   { name: "smollm", steps: ["single Digits", "ByteLevel with its regex"] },
   { name: "qwen2", steps: [`Split on ${words(String.raw`\p{N}`)}`, "ByteLevel"] },
+  { name: "qwen35", steps: [`Split on ${WITH_MARKS}`, "ByteLevel"] },
   { name: "dbrx", steps: [`Split on ${words(String.raw`\p{N}{1,3}`)}`, "ByteLevel"] },
   {
     name: "llama-bpe",

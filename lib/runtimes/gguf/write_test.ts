@@ -49,6 +49,7 @@ for (
     ["llama3", { hidden_size: 256, intermediate_size: 40, num_key_value_heads: 1 }],
     ["qwen3_moe", { hidden_size: 256, num_experts: 8, num_hidden_layers: 1 }],
     ["qwen2", { hidden_size: 32, intermediate_size: 256, num_hidden_layers: 17 }],
+    ["qwen3_5", { hidden_size: 256, intermediate_size: 256 }],
   ] as const
 ) {
   Deno.test(`every precision of ${name} has the tensor types that llama.cpp would choose`, async () => {

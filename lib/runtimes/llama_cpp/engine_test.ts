@@ -3,7 +3,7 @@ import { tempFolder } from "../../base/testing.ts";
 import { loadVariant } from "../../variant/target.ts";
 import { prefill } from "../engine.ts";
 import { assertClose, engineSuite } from "../suite.ts";
-import { tinyReference } from "../../model/testing.ts";
+import { TINY_NAMES, tinyReference } from "../../model/testing.ts";
 import { loadGguf } from "./engine.ts";
 import { openGguf } from "../gguf/file.ts";
 import { footprint, layersToOffload, usualContext } from "./placement.ts";
@@ -16,6 +16,9 @@ engineSuite(
   async (checkpoint, folder, settings) =>
     (await loadGguf(await plainGguf(checkpoint, folder), settings)).engine,
   3e-3,
+  TINY_NAMES,
+  // It has twice the activations, and does not scale its attention down.
+  { gemma4: 0.02 },
 );
 
 Deno.test("each attention setting takes effect and stays near Transformers", async () => {

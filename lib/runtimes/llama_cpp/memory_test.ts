@@ -5,11 +5,12 @@ import { tinyGguf } from "../gguf/testing.ts";
 import { assertClose, assertSurvivesCutsAndForks } from "../suite.ts";
 import { Batch } from "./batch.ts";
 import { loadGguf } from "./engine.ts";
-import { FOREIGN_NAMES, foreignGguf } from "./testing.ts";
+import { foreignGguf } from "./testing.ts";
 
 const text = (length, seed = 1) => Array.from({ length }, (_, at) => (seed + at * at) % 300);
 
-for (const name of FOREIGN_NAMES) {
+// The shared suite has the recurrent families that Lathe describes.
+for (const name of ["mamba", "granitehybrid"]) {
   Deno.test(`${name} keeps its state right through cuts and forks`, async () => {
     await using folder = await tempFolder();
     const path = await foreignGguf(folder.path, name);

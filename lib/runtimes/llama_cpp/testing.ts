@@ -119,7 +119,6 @@ const ARCHITECTURES = {
 };
 
 export type ForeignName = keyof typeof ARCHITECTURES;
-export const FOREIGN_NAMES = Object.keys(ARCHITECTURES) as ForeignName[];
 
 /** Writes a file in F32 into `folder`, and gives its path. */
 export async function foreignGguf(

@@ -57,6 +57,10 @@ export const FUNCTIONS = {
   multiply: ON_ROWS,
   normalize: ON_ROWS,
   attend: ON_ROWS,
+  apply_slices: ON_ROWS,
+  cap_logits: { parameters: ["buffer", "i32", "f32", "f32"], result: "void" },
+  delta_matrix_floats: { parameters: ["i32"], result: "i32" },
+  recur: { parameters: ["pointer", "pointer", "buffer", "buffer"], result: "void" },
   encode: {
     parameters: ["pointer", "buffer", "buffer", "buffer", "i32"],
     result: "void",

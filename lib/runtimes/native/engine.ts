@@ -1,4 +1,4 @@
-import { checkFeeds, type Engine, type Feed, logitRows } from "../engine.ts";
+import { type Ask, checkFeeds, type Engine, type Feed, logitRows } from "../engine.ts";
 import { PASS_TOKENS } from "./abi.ts";
 import { keepableByAll, type PagedCache, type SequenceState } from "./cache.ts";
 import { STEP_TOKENS } from "./execution.ts";
@@ -16,6 +16,7 @@ export class NativeEngine implements Engine {
   readonly stepTokens = STEP_TOKENS;
   readonly gpuShare = 0;
   readonly batchInvariant = true;
+  readonly guessAhead?: Engine["guessAhead"];
   readonly #states: SequenceState[];
   #logits = new Float32Array();
 
@@ -31,6 +32,7 @@ export class NativeEngine implements Engine {
     this.cacheTokens = sizes.cacheTokens;
     this.sequences = sizes.sequences;
     this.#states = forward.state ? [cache, forward.state] : [cache];
+    if (forward.draftHead) this.guessAhead = (asks) => this.#guessAhead(asks);
   }
 
   // deno-lint-ignore require-await
@@ -57,10 +59,25 @@ export class NativeEngine implements Engine {
       if (wanted.length) this.forward.head.score(hidden, this.#logits.subarray(written), wants);
       written += wanted.length * this.vocabSize;
     }
+    this.forward.cap?.(this.#logits.subarray(0, values));
     let start = 0;
     return feeds.map((feed) =>
       this.#logits.subarray(start, start += logitRows(feed) * this.vocabSize)
     );
+  }
+
+  // deno-lint-ignore require-await
+  async #guessAhead(asks: readonly Ask[]): Promise<Float32Array[]> {
+    if (this.workspace.disposed) throw new Error("The engine was used after it was closed");
+    checkFeeds(this, asks.map((ask) => ({ ...ask, logits: "last" })));
+    const { vocabSize, forward: { head, draftHead } } = this;
+    const values = asks.length * vocabSize;
+    if (values > this.#logits.length) this.#logits = new Float32Array(values);
+    for (let first = 0; first < asks.length; first += PASS_TOKENS) {
+      const pass = asks.slice(first, first + PASS_TOKENS);
+      head.score(draftHead!.guess(pass), this.#logits.subarray(first * vocabSize), pass);
+    }
+    return asks.map((_, at) => this.#logits.subarray(at * vocabSize, (at + 1) * vocabSize));
   }
 
   length(sequence: number): number {
@@ -91,6 +108,7 @@ export class NativeEngine implements Engine {
     if (from === to) return this.truncate(to, tokens);
     this.#checkKeepable(from, tokens);
     for (const state of this.#states) state.fork(from, to, tokens);
+    this.forward.draftHead?.fork(from, to, tokens);
   }
 
   #checkKeepable(sequence: number, tokens: number): void {

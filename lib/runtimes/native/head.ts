@@ -9,7 +9,7 @@ import { StagedHead } from "./staged_head.ts";
 import type { Workspace } from "./workspace.ts";
 
 /** Finite, so that a grammar can still choose among tokens that are all cut. */
-const CUT_LOGIT = -1e4;
+export const CUT_LOGIT = -1e4;
 /** With more rows than this a head is bound by arithmetic, and fewer bytes do not help. */
 const MOST_STAGED_ROWS = 8;
 /** Further down, logits lie so close together that too many rows are in doubt. */

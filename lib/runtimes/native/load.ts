@@ -1,6 +1,7 @@
 // Loads a GGUF file on Lathe's own engine, or says why that cannot run it.
 import { InputError } from "../../base/errors.ts";
-import { tensorSpecs } from "../../model/transformer.ts";
+import { sum } from "../../math/stats.ts";
+import { modelSpec, tensorSpecs } from "../../model/transformer.ts";
 import type { Layout } from "../../model/weights.ts";
 import { type EngineSettings, type LoadedModel, SETTINGS } from "../engine.ts";
 import type { GgufFile } from "../gguf/file.ts";
@@ -14,6 +15,9 @@ import { NativeEngine } from "./engine.ts";
 import { nativeExecution } from "./execution.ts";
 import { type Library, loadLibrary, whyNoKernels } from "./library.ts";
 import { planForwardPass } from "./plan.ts";
+import { stateShapes, whyNoRecurrence } from "./recurrence.ts";
+import { RecurrentState, stateBytes } from "./recurrent_state.ts";
+import { cacheOwners } from "./sublayers.ts";
 import { WeightLoader } from "./weights.ts";
 import { Workspace } from "./workspace.ts";
 
@@ -32,15 +36,15 @@ export async function whyNotNativeLayout(
   { gpu_layers = 0 }: Partial<EngineSettings>,
 ): Promise<string | undefined> {
   if (gpu_layers !== 0) return "it is to run on a GPU";
-  const { headWidth } = layout.shape;
+  const headWidth = Math.max(...cacheOwners(layout.shape).map(({ headWidth }) => headWidth));
   if (headWidth > MAX_HEAD_WIDTH) return `its heads are ${headWidth} wide, over ${MAX_HEAD_WIDTH}`;
   for (const { name, kind } of tensorSpecs(layout.shape)) {
     const type = layout.types[name].name;
-    if (!(kind === "vector" ? ["F32"] : WEIGHT_TYPES).includes(type)) {
+    if (!(kind === "vector" || kind === "filter" ? ["F32"] : WEIGHT_TYPES).includes(type)) {
       return `its ${name} is in ${type}`;
     }
   }
-  return await whyNoKernels();
+  return whyNoRecurrence(layout.shape) ?? await whyNoKernels();
 }
 
 /** Takes a GGUF file, or any one of a model's splits. The tokenizer is llama.cpp's. */
@@ -73,23 +77,32 @@ export async function loadNativeEngine(
   const { shape } = layout;
   const { threads, sequences = 1 } = settings;
   const library = given ?? await loadLibrary();
-  const heads = shape.layers.map(({ kvHeads, windowTokens }) => (
-    { kvHeads, headWidth: shape.headWidth, windowTokens }
-  ));
+  const [heads, states] = [cacheOwners(shape), stateShapes(library, shape)];
+  const onDisk = (modelSpec(shape).layerInputs?.table ?? []).map(({ name }) => places.get(name)!);
+  const diskBytes = sum(onDisk.map(({ rows, rowBytes }) => rows * rowBytes));
   const types = file.tensors.map(({ type }) => type.name);
   const fixed = { sequences, cache_type: nativeExecution(settings, types).cacheType };
   const size = cacheSize({ ...settings, sequences }, {
     path,
     contextTokens: shape.contextTokens,
-    weightBytes: file.bytes,
+    weightBytes: file.bytes - diskBytes + stateBytes(states, sequences),
     cacheBytes: (size) => cacheBytes(library, heads, { ...fixed, ...size }),
   });
   const { context_tokens: contextTokens, cache_tokens: cacheTokens } = size;
   using stack = new DisposableStack();
   const workspace = stack.use(new Workspace(library, threads, settings.prompt_threads));
   const cache = new PagedCache(workspace, heads, { ...fixed, ...size });
+  const state = states.length ? new RecurrentState(workspace, cache, states, sequences) : undefined;
   using weights = new WeightLoader(workspace, places);
-  const forward = planForwardPass(shape, weights, workspace, cache, contextTokens);
+  const forward = planForwardPass({
+    shape,
+    places,
+    weights,
+    workspace,
+    cache,
+    state,
+    contextTokens,
+  });
   stack.move();
   const sizes = { vocabSize: shape.vocabSize, contextTokens, cacheTokens, sequences };
   return new NativeEngine(workspace, cache, forward, sizes);

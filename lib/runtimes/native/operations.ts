@@ -17,7 +17,7 @@ export type Operation = (input: Rows, output: Rows, tokens: number) => void;
 
 export function operation(
   workspace: Workspace,
-  kernel: "multiply" | "normalize" | "attend",
+  kernel: "multiply" | "normalize" | "attend" | "apply_slices",
   struct: Uint8Array,
   inputWidth: number,
   outputWidth: number,

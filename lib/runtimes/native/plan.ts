@@ -1,16 +1,13 @@
 // Lays out a forward pass from the description of a model's blocks.
-import type { Attention, LinearSpec, Mlp, NormSpec, Sublayer } from "../../model/block.ts";
-import { type Rope, ropeTables } from "../../model/rope.ts";
-import { modelSpec, type Shape } from "../../model/transformer.ts";
-import { PASS_TOKENS } from "./abi.ts";
-import { attention } from "./attention.ts";
-import type { PagedCache, SequenceState } from "./cache.ts";
-import { mixtureOfExperts } from "./experts.ts";
-import { Head } from "./head.ts";
+import type { Sublayer } from "../../model/block.ts";
+import { modelSpec } from "../../model/transformer.ts";
+import type { SequenceState } from "./cache.ts";
+import { NativeDraftHead } from "./draft_head.ts";
+import { CUT_LOGIT, Head } from "./head.ts";
+import { planLayerInputs } from "./layer_inputs.ts";
 import type { Matrix } from "./matrix.ts";
-import { type Norm, normalization, type Operation, product, type Rows } from "./operations.ts";
-import type { WeightLoader } from "./weights.ts";
-import type { Workspace } from "./workspace.ts";
+import type { Rows } from "./operations.ts";
+import { type Parts, Sublayers } from "./sublayers.ts";
 
 /**
  * Runs tokens that have been appended to the cache. Gives what the head reads for each of `wanted`,
@@ -19,121 +16,75 @@ import type { Workspace } from "./workspace.ts";
 export interface ForwardPass {
   run(tokens: readonly number[], wanted: readonly number[]): Rows;
   head: Head;
+  /** Turns what the head gave into the model's logits, in place. */
+  cap?(logits: Rows): void;
   /** What layers remember beside the cache. */
   state?: SequenceState;
+  draftHead?: NativeDraftHead;
 }
 
-export function planForwardPass(
-  shape: Shape,
-  weights: WeightLoader,
-  workspace: Workspace,
-  cache: PagedCache,
-  contextTokens: number,
-): ForwardPass {
+/** Whether later tokens see what it computes. */
+function remembers(sublayer: Sublayer): boolean {
+  return sublayer.kind === "attention" ? sublayer.cacheOf === undefined : sublayer.kind !== "mlp";
+}
+
+export function planForwardPass(parts: Parts): ForwardPass {
+  const { shape, shape: { width }, weights, workspace, cache, state } = parts;
   const spec = modelSpec(shape);
-  const { width } = shape;
-  const rows = (width: number) => workspace.floats(PASS_TOKENS * width);
-  const widest = (widthOf: (each: Sublayer) => number) => Math.max(...spec.sublayers.map(widthOf));
-  const [residual, normed, update] = [rows(width), rows(width), rows(width)];
-  const qkv = rows(widest((s) => s.kind === "attention" ? 3 * s.hiddenWidth : 0));
-  const hidden = rows(widest(({ hiddenWidth }) => hiddenWidth));
-  const rotations = new Map<string, { rope: Rope; cos: Rows; sin: Rows }>();
-
-  const linear = ({ weight, bias }: LinearSpec, expert?: number) =>
-    weights.matrix(weight, bias, expert);
-  const normOf = ({ type, weight, bias }: NormSpec): Norm => ({
-    weight: weights.vector(weight),
-    bias: bias && weights.vector(bias),
-    epsilon: shape.normEpsilon,
-    centers: type === "layer",
-  });
-
-  function rotationFor(rope: Rope) {
-    const key = JSON.stringify(rope);
-    const pairs = (rope.width ?? shape.headWidth) / 2;
-    if (!rotations.has(key)) rotations.set(key, { rope, cos: rows(pairs), sin: rows(pairs) });
-    return rotations.get(key);
-  }
-
-  function planAttention(sublayer: Attention, adds: boolean): Operation {
-    const project = product(workspace, sublayer.inputs.map((input) => linear(input)));
-    const attend = attention(workspace, cache.layers[sublayer.layer], {
-      ...sublayer,
-      headNorms: sublayer.headNorms.map(normOf),
-      rotation: sublayer.rope && rotationFor(sublayer.rope),
-    });
-    const narrow = product(workspace, [linear(sublayer.output)], { adds });
-    return (input, output, tokens) => {
-      project(input, qkv, tokens);
-      attend(qkv, hidden, tokens);
-      narrow(hidden, output, tokens);
-    };
-  }
-
-  function planMlp(sublayer: Mlp, adds: boolean, expert?: number): Operation {
-    const inputs = sublayer.inputs.map((input) => linear(input, expert));
-    const gate = sublayer.gated ? inputs.shift() : undefined;
-    const widen = product(workspace, inputs, { gate, activation: sublayer.activation });
-    const narrow = product(workspace, [linear(sublayer.output, expert)], { adds });
-    return (input, output, tokens) => {
-      widen(input, hidden, tokens);
-      narrow(hidden, output, tokens);
-    };
-  }
-
-  function planMixing(sublayer: Sublayer, adds: boolean): Operation {
-    if (sublayer.kind === "attention") return planAttention(sublayer, adds);
-    if (!sublayer.experts) return planMlp(sublayer, adds);
-    const { router, count, used } = sublayer.experts;
-    const route = product(workspace, [weights.matrix(router)]);
-    const experts = Array.from({ length: count }, (_, expert) => planMlp(sublayer, false, expert));
-    return mixtureOfExperts({ route, experts, used, width, adds });
-  }
-
-  function planSublayer(sublayer: Sublayer): (tokens: number) => void {
-    const before = normalization(workspace, normOf(sublayer.norm));
-    const after = sublayer.postNorm && normalization(workspace, normOf(sublayer.postNorm), true);
-    const mix = planMixing(sublayer, !after);
-    return (tokens) => {
-      before(residual, normed, tokens);
-      mix(normed, after ? update : residual, tokens);
-      after?.(update, residual, tokens);
-    };
-  }
+  const sublayers = new Sublayers(parts);
+  const { residual, layerInputs } = sublayers;
+  const [hidden, looked] = [sublayers.rows(width), new Float32Array(width)];
 
   const embedding = weights.matrix(spec.embedding);
   const positions = spec.positions && weights.matrix(spec.positions);
-  const sublayers = spec.sublayers.map(planSublayer);
-  const outputNorm = normalization(workspace, normOf(spec.outputNorm));
-  const head = new Head(workspace, shape.tiedHead ? embedding : weights.matrix(spec.head));
-  // After the last attention no token sees another, so only those that need logits go on.
-  const afterAttention = sublayers.splice(
-    spec.sublayers.findLastIndex(({ kind }) => kind === "attention") + 1,
-  );
+  const fillLayerInputs = spec.layerInputs && planLayerInputs(parts, spec.layerInputs);
+  const early = spec.sublayers.map((sublayer) => sublayers.plan(sublayer));
+  const outputNorm = sublayers.norm(spec.outputNorm);
+  const table = shape.tiedHead ? embedding : weights.matrix(spec.head);
+  const head = new Head(workspace, table);
+  const { logitCap } = shape;
+  const cap = (logits: Rows) =>
+    workspace.library.cap_logits(logits, logits.length, logitCap!, CUT_LOGIT);
+  const draftHead = spec.draftHead && new NativeDraftHead(parts, sublayers, embedding);
+  // No other token sees these, so only those that need logits go through them.
+  const late = early.splice(spec.sublayers.findLastIndex(remembers) + 1);
+  const attendsLate = shape.layers.some(({ cacheOf }) => cacheOf !== undefined);
 
   function addRow(table: Matrix, row: number, scale: number, token: number): void {
-    table.readRow(row, update);
-    for (let i = 0; i < width; i++) residual[token * width + i] += scale * update[i];
+    table.readRow(row, looked);
+    for (let i = 0; i < width; i++) residual[token * width + i] += scale * looked[i];
   }
 
   function run(tokens: readonly number[], wanted: readonly number[]): Rows {
+    const narrow = (rows: Rows, width: number) =>
+      wanted.forEach((from, to) => rows.copyWithin(to * width, from * width, (from + 1) * width));
     residual.fill(0, 0, tokens.length * width);
     tokens.forEach((id, token) => {
       addRow(embedding, id, spec.embeddingScale, token);
       if (positions) addRow(positions, cache.positions[token], 1, token);
     });
-    for (const { rope, cos, sin } of rotations.values()) {
-      const places = cache.positions.subarray(0, tokens.length);
-      const tables = ropeTables(rope, shape.headWidth, places, contextTokens);
-      cos.set(tables.cos);
-      sin.set(tables.sin);
+    fillLayerInputs?.(tokens, residual, layerInputs!);
+    sublayers.rotate(tokens.length);
+    state?.beginPass(tokens.length, wanted);
+    for (const run of early) run(tokens.length);
+    // A draft head reads every token's last state.
+    const count = draftHead ? tokens.length : wanted.length;
+    if (!count) return hidden;
+    if (count < tokens.length) {
+      narrow(residual, width);
+      if (layerInputs) narrow(layerInputs, spec.layerInputs!.projection.dims[0]);
+      if (attendsLate) {
+        cache.narrow(wanted);
+        sublayers.rotate(count);
+      }
     }
-    for (const run of sublayers) run(tokens.length);
-    if (!wanted.length) return normed;
-    wanted.forEach((from, to) => residual.copyWithin(to * width, from * width, (from + 1) * width));
-    for (const run of afterAttention) run(wanted.length);
-    outputNorm(residual, normed, wanted.length);
-    return normed;
+    for (const run of late) run(count);
+    outputNorm(residual, hidden, count);
+    if (draftHead) {
+      draftHead.follow(tokens, hidden);
+      narrow(hidden, width);
+    }
+    return hidden;
   }
-  return { run, head };
+  return { run, head, cap: logitCap ? cap : undefined, state, draftHead };
 }

@@ -1,5 +1,7 @@
 // Small calls that between them reach the kernels' loops, for a trial of a vector path.
 import { seededRandom } from "../../base/random.ts";
+import type { DeltaHeads, TensorSpec } from "../../model/block.ts";
+import { elementCount, type Shape } from "../../model/transformer.ts";
 import { ggmlType } from "../gguf/types.ts";
 import { CACHE_TYPES, WEIGHT_TYPES } from "./abi.ts";
 import { attention } from "./attention.ts";
@@ -8,6 +10,8 @@ import { PagedCache } from "./cache.ts";
 import { normalization, type Operation, product } from "./operations.ts";
 import type { Library } from "./paths.ts";
 import { filledMatrix, randomFloats, randomWeights } from "./random_weights.ts";
+import { recurrence, recurrentSublayers, stateShapes } from "./recurrence.ts";
+import { RecurrentState } from "./recurrent_state.ts";
 import { Workspace } from "./workspace.ts";
 
 /** As `BUILT_TYPES` in kernels/layout.h. */
@@ -63,19 +67,62 @@ function attentionCase(cache_type: keyof typeof CACHE_TYPES): Case {
   };
 }
 
-const OTHER_CASES: Case[] = [{
-  name: "an encoder's product",
-  run(workspace, random) {
-    const matrices = boundedCopies(workspace, [{ matrix: matrixOf("F32", workspace, random) }]);
-    return onBatches(product(workspace, matrices, { activation: "gelu_erf" }), ROWS, random);
+function recurrenceCase(name: string, delta?: DeltaHeads): Case {
+  const sizes = { vocabSize: 1, width: 40, headWidth: 2, contextTokens: 64, normEpsilon: 1e-6 };
+  const layers = [{ heads: 0, kvHeads: 0, mlpWidth: 1 }];
+  const shape: Shape = {
+    ...sizes,
+    family: "lfm2",
+    tiedHead: true,
+    layers,
+    recurrence: { taps: 4, delta },
+  };
+  return {
+    name,
+    run(workspace, random) {
+      const cache = new PagedCache(workspace, [], {
+        sequences: 1,
+        context_tokens: 64,
+        cache_type: "f32",
+      });
+      const state = new RecurrentState(workspace, cache, stateShapes(workspace.library, shape), 1);
+      const [sublayer] = recurrentSublayers(shape);
+      const read = (spec: TensorSpec) =>
+        randomFloats(elementCount(spec), random).map((x) => -x * x);
+      const norm = {
+        weight: randomFloats(delta?.headWidth ?? 1, random),
+        epsilon: 1,
+        centers: false,
+      };
+      const recur = recurrence(workspace, [state, 0], sublayer, read, norm);
+      const appendAndRecur: Operation = (input, output, tokens) => {
+        for (let index = 0; index < tokens; index++) cache.append(0, index);
+        state.beginPass(tokens, []);
+        recur(input, output, tokens);
+      };
+      return onBatches(appendAndRecur, sublayer.hiddenWidth, random);
+    },
+  };
+}
+
+const OTHER_CASES: Case[] = [
+  recurrenceCase("a short convolution"),
+  recurrenceCase("a delta rule", { keyHeads: 1, valueHeads: 2, headWidth: 72 }),
+  {
+    name: "an encoder's product",
+    run(workspace, random) {
+      const matrices = boundedCopies(workspace, [{ matrix: matrixOf("F32", workspace, random) }]);
+      return onBatches(product(workspace, matrices, { activation: "gelu_erf" }), ROWS, random);
+    },
   },
-}, {
-  name: "a norm",
-  run(workspace, random) {
-    const norm = { weight: randomFloats(COLUMNS, random), epsilon: 1e-5, centers: true };
-    return onBatches(normalization(workspace, norm), COLUMNS, random);
+  {
+    name: "a norm",
+    run(workspace, random) {
+      const norm = { weight: randomFloats(COLUMNS, random), epsilon: 1e-5, centers: true };
+      return onBatches(normalization(workspace, norm), COLUMNS, random);
+    },
   },
-}];
+];
 
 function trialCases(isSample: boolean): Case[] {
   if (isSample) return [productCase(SAMPLE_TYPE)];

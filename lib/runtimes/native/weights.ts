@@ -28,10 +28,10 @@ export class WeightLoader implements Disposable {
     return this.places.get(name)!.type.blockSize > 1;
   }
 
-  /** Takes one that is stored in F32. */
+  /** Takes a vector or a filter that is stored in F32. */
   vector({ name }: Spec): Float32Array {
     const place = this.places.get(name)!;
-    const stored = new Float32Array(place.rows);
+    const stored = new Float32Array(place.rows * place.rowBytes / 4);
     readExactly(this.#open(place), place.offset, stored);
     if (!stored.every(Number.isFinite)) throw damaged(place, name);
     return stored.map((_, row) => stored[place.storedRow(row)]);

@@ -5,7 +5,7 @@ import { loadVariant } from "../../variant/target.ts";
 import { prefill } from "../engine.ts";
 import { assertClose, engineSuite } from "../suite.ts";
 import { writeSyntheticCheckpoint } from "../../model/synthetic.ts";
-import { TINY_CONFIGS, TINY_NAMES } from "../../model/testing.ts";
+import { TINY_CONFIGS, tinyNames } from "../../model/testing.ts";
 import { loadOnnx } from "./engine.ts";
 import { ONNX_FORMAT } from "./format.ts";
 import { writeOnnx } from "./write.ts";
@@ -22,7 +22,7 @@ engineSuite(
     return loadOnnx(folder, checkpoint.shape, settings);
   },
   1e-4,
-  TINY_NAMES.filter((name) => name !== "qwen3_moe"),
+  tinyNames((shape) => !ONNX_FORMAT.whyNot(shape)),
 );
 
 Deno.test("heads that must be padded give the logits of llama.cpp", async () => {

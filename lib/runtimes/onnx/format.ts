@@ -1,4 +1,5 @@
-import { headName, type Shape } from "../../model/transformer.ts";
+import { FAMILIES } from "../../model/families.ts";
+import { headName, type Shape, unusualLayers } from "../../model/transformer.ts";
 import { type FileFormat, paddedColumns, type WeightType } from "../../model/weights.ts";
 import type { Execution } from "../runtime.ts";
 
@@ -45,7 +46,15 @@ export const ONNX_FORMAT: FileFormat = {
       grid: { bits, blockSize },
     };
   },
-  whyNot: ({ experts }) => experts && "its graph does not route tokens to experts",
+  whyNot(shape) {
+    if (shape.experts) return "its graph does not route tokens to experts";
+    const { noInputNorms } = FAMILIES[shape.family];
+    const lacking = unusualLayers(shape) ??
+      (shape.temperature
+        ? "queries that grow with position"
+        : noInputNorms && "norms over all heads");
+    return lacking && `its graph has no ${lacking}`;
+  },
   choices(shape, spec) {
     const types = ["q8", "q4", "q4_b128"].map((precision) => this.typeOf(shape, precision, spec));
     return [...new Map(types.map((type) => [type.name, type])).values()];

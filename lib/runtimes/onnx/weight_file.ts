@@ -18,9 +18,17 @@ export class WeightFile {
 
   /** The tensors end to end as one f32 constant, or "" (an omitted input) if the model has none. */
   vector(...specs: (TensorSpec | undefined)[]): string {
+    return this.scaledVector(1, ...specs);
+  }
+
+  scaledVector(factor: number, ...specs: (TensorSpec | undefined)[]): string {
     if (!specs[0]) return "";
     const values = specs.flatMap((spec) => [...this.weights.read(spec!.name)]);
-    return this.graph.constant("float32", [values.length], Float32Array.from(values));
+    return this.graph.constant(
+      "float32",
+      [values.length],
+      Float32Array.from(values, (x) => factor * x),
+    );
   }
 
   /** Stacks the tensors, which must be of one type, so that one kernel call serves them all. */

@@ -42,10 +42,10 @@ class StepGraph {
     let update = "";
     for (const sublayer of sublayers) {
       let normed: string;
-      [normed, residual] = this.#addAndNorm(sublayer.norm, residual, update);
+      [normed, residual] = this.#addAndNorm(sublayer.norm!, residual, update);
       const hidden = sublayer.kind === "mlp"
         ? await this.#mlp(sublayer, normed)
-        : await this.#attention(sublayer, normed);
+        : await this.#attention(sublayer as Attention, normed);
       update = await this.#linear(hidden, [sublayer.output]);
       if (sublayer.postNorm) [update] = this.#addAndNorm(sublayer.postNorm, update);
     }
@@ -128,7 +128,7 @@ class StepGraph {
   #addAndNorm(norm: NormSpec, residual: string, update = ""): [string, string] {
     const type = `${norm.type === "rms" ? "Simplified" : ""}LayerNormalization`;
     const parameters = [norm.weight, norm.bias].filter(Boolean).map((spec) =>
-      this.file.vector(spec)
+      this.file.scaledVector(norm.factor ?? 1, spec)
     );
     const options = { epsilon: { float: this.#shape.normEpsilon } };
     if (!update) return [this.graph.op(type, [residual, ...parameters], options), residual];

@@ -1,9 +1,9 @@
 // Encoders and decoders in the same terms. A module is named as its tensors are, less `.weight`.
 import { InputError } from "../../base/errors.ts";
-import type { Sublayer as DecoderSublayer, TensorSpec } from "../../model/block.ts";
+import type { Attention, Sublayer as DecoderSublayer, TensorSpec } from "../../model/block.ts";
 import { type EncoderShape, encoderTensors } from "../../model/encoder.ts";
 import type { Rope } from "../../model/rope.ts";
-import { modelSpec, type Shape } from "../../model/transformer.ts";
+import { modelSpec, type Shape, unusualLayers } from "../../model/transformer.ts";
 import type { ACTIVATIONS } from "./kernels.ts";
 
 export interface Tensor {
@@ -56,6 +56,8 @@ export interface Architecture {
   /** Attention and MLP in turn. */
   sublayers: SublayerLayout[];
   outputNorm?: string;
+  /** Multiplies the last hidden state. */
+  outputFactor?: number;
   /** A decoder's table of scores for tokens. */
   head?: string;
 }
@@ -107,14 +109,24 @@ function ofDecoder(shape: Shape): Architecture {
       `Cannot train a mixture of experts, which this ${shape.family} model is: start from a dense one`,
     );
   }
-  const { width, vocabSize, contextTokens: positions, normEpsilon } = shape;
+  const lacking = unusualLayers(shape);
+  if (lacking) {
+    throw new InputError(
+      `Cannot train this ${shape.family} model, since the trainer has no ${lacking}: start from ` +
+        `a model of another family`,
+    );
+  }
+  const { width, vocabSize, normEpsilon } = shape;
+  // Queries grow only beyond this many tokens.
+  const positions = Math.min(shape.contextTokens, shape.temperature?.tokens ?? Infinity);
   const spec = modelSpec(shape);
   const moduleOf = ({ weight }: { weight: TensorSpec }) => weight.name.replace(/\.weight$/, "");
   function mixerOf(sublayer: DecoderSublayer): SublayerLayout["mixer"] {
     if (sublayer.kind === "mlp") {
       return { kind: "mlp", activation: sublayer.activation === "gelu" ? "gelu_tanh" : "silu" };
     }
-    const { kind, heads, kvHeads, headWidth, scale, rope, windowTokens = positions } = sublayer;
+    const { kind, heads, kvHeads, headWidth, scale, rope, windowTokens = positions } =
+      sublayer as Attention;
     return { kind, heads, kvHeads, headWidth, scale, rope, windowTokens };
   }
   const tables: Architecture["tables"] = [
@@ -129,14 +141,15 @@ function ofDecoder(shape: Shape): Architecture {
     }))),
     sublayers: spec.sublayers.map((sublayer) => ({
       layer: sublayer.layer,
-      norm: moduleOf(sublayer.norm),
+      norm: sublayer.norm && moduleOf(sublayer.norm),
       inputs: sublayer.inputs.map(moduleOf),
-      headNorms: sublayer.kind === "mlp" ? [] : sublayer.headNorms.map(moduleOf),
+      headNorms: sublayer.kind === "attention" ? sublayer.headNorms.map(moduleOf) : [],
       mixer: mixerOf(sublayer),
       output: moduleOf(sublayer.output),
       postNorm: sublayer.postNorm && moduleOf(sublayer.postNorm),
     })),
     outputNorm: moduleOf(spec.outputNorm),
+    outputFactor: spec.outputNorm.factor,
     head: spec.head.name,
   };
 }

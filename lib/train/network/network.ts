@@ -87,7 +87,7 @@ class TapedNetwork<Start extends Model> implements Network<Trained<Start>> {
     sequences: readonly ArrayLike<number>[],
     { training = true, layers = [], importance = false }: ForwardOptions = {},
   ): Promise<Pass> {
-    const { tape, architecture: { width, outputNorm } } = this;
+    const { tape, architecture: { width, outputNorm, outputFactor: factor = 1 } } = this;
     const { trainsTables, frozenLayers = 0, recomputes } = this.options;
     tape.requireIdle();
     const batch = batchOf(sequences, this.architecture);
@@ -127,7 +127,7 @@ class TapedNetwork<Start extends Model> implements Network<Trained<Start>> {
       });
     }
     stages.push(this.#normalize(x, outputNorm));
-    tape.gather(x, batch.rows, tape.holdRows(hidden));
+    tape.gather(x, batch.rows, tape.holdRows(hidden), { factor });
     this.#latest = training ? { batch, stages } : undefined;
     await tape.run();
     return { hidden, layers: outputs, starts: [...batch.starts] };
@@ -166,7 +166,7 @@ class TapedNetwork<Start extends Model> implements Network<Trained<Start>> {
   }
 
   async backward(given: Matrix, { layers = [] }: BackwardOptions = {}): Promise<void> {
-    const { tape, architecture: { width } } = this;
+    const { tape, architecture: { width, outputFactor } } = this;
     tape.requireIdle();
     if (!this.#latest) throw new Error("Going backward needs a pass for training just before it");
     const { batch, stages } = this.#latest;
@@ -175,7 +175,7 @@ class TapedNetwork<Start extends Model> implements Network<Trained<Start>> {
     }
     this.#latest = undefined;
     const gradient = tape.pass.rows(batch.tokens.length, width);
-    tape.scatter(tape.holdRows(given), batch.rows, gradient);
+    tape.scatter(tape.holdRows(given), batch.rows, gradient, false, outputFactor);
     for (const stage of stages.toReversed()) stage(gradient, layers);
     await tape.run();
     this.#importance.collect();

@@ -4,11 +4,14 @@ import { indices, matrix } from "../../math/matrix.ts";
 import { openCheckpoint } from "../../model/checkpoint.ts";
 import { openEncoderCheckpoint } from "../../model/encoder_checkpoint.ts";
 import { tinyEncoder } from "../../model/encoder_testing.ts";
-import { TINY_NAMES, tinyCheckpoint, type TinyName } from "../../model/testing.ts";
+import { tinyCheckpoint, type TinyName, tinyNames } from "../../model/testing.ts";
+import { unusualLayers } from "../../model/transformer.ts";
 import type { Network } from "./types.ts";
 
 export const ENCODERS = ["bert", "roberta", "distilbert"] as const;
-export const DECODERS = TINY_NAMES.filter((name) => name !== "qwen3_moe");
+export const DECODERS = tinyNames((shape) =>
+  !shape.experts && !unusualLayers(shape) && !shape.temperature
+);
 type Name = TinyName | typeof ENCODERS[number];
 
 const isEncoder = (name: Name): name is typeof ENCODERS[number] =>

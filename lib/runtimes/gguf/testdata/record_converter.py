@@ -17,7 +17,14 @@ CLASSES = {
     "gemma3": "Gemma3ForCausalLM",
     "phi3": "Phi3ForCausalLM",
     "smollm3": "SmolLM3ForCausalLM",
+    "qwen3_5": "Qwen3_5ForCausalLM",
+    "gemma4": "Gemma4ForCausalLM",
+    "lfm2": "Lfm2ForCausalLM",
+    "ministral3": "Ministral3ForCausalLM",
+    "granite": "GraniteMoeHybridForCausalLM",
+    "olmo3": "Olmo3ForCausalLM",
 }
+TYPES = {"UINT32": "u32", "INT32": "i32", "FLOAT32": "f32", "BOOL": "bool", "STRING": "string"}
 WRITE = """import { tinyCheckpoint } from "./lib/model/testing.ts";
 for (const name of Deno.args.slice(1)) await tinyCheckpoint(Deno.args[0], name);"""
 
@@ -33,7 +40,7 @@ def converted(folder, architecture):
     (folder / "config.json").write_text(json.dumps({**config, "architectures": [architecture]}))
     model = get_model_class(architecture)(folder, gguf.LlamaFileType.ALL_F32, path, eager=True)
     # The converter knows pre-tokenizers only by the hashes of real ones.
-    model.set_vocab = lambda: None
+    getattr(model, "impl", model).set_vocab = lambda: None
     model.write()
     reader = gguf.GGUFReader(path)
     prefix = reader.fields["general.architecture"].contents() + "."
@@ -44,6 +51,13 @@ def converted(folder, architecture):
             for key, field in reader.fields.items()
             if key.startswith(prefix)
         },
+        "types": {
+            key.removeprefix(prefix): TYPES[field.types[-1].name]
+            for key, field in reader.fields.items()
+            if key.startswith(prefix)
+        },
+        # An exponential's last bit depends on who computes it.
+        "values": {each.name: each.data.tolist() for each in reader.tensors if each.name.endswith("ssm_a")},
         "tensors": {
             each.name: [each.shape.tolist()[::-1], hashlib.sha256(each.data.tobytes()).hexdigest()[:8]]
             for each in reader.tensors

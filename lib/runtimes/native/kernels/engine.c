@@ -16,6 +16,8 @@
 #ifndef SAMPLE_BUILD
 #include "coarse.c"
 #include "norm.c"
+#include "slices.c"
+#include "recurrent.c"
 #include "cache.c"
 #include "attention_span.c"
 #include "attention.c"
