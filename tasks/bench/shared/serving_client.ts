@@ -81,13 +81,17 @@ export async function streamed(url: string, body: object, signal?: AbortSignal):
   let firstTokenMs = 0;
   // Parsing waits for the end, since the client shares the cores with the server.
   for await (const chunk of response.body!) {
-    firstTokenMs ||= performance.now() - startMs;
+    // A long prompt is preceded by comments, which keep the connection alive.
+    if (!firstTokenMs && new TextDecoder().decode(chunk).includes("data:")) {
+      firstTokenMs = performance.now() - startMs;
+    }
     chunks.push(chunk);
   }
   const totalMs = performance.now() - startMs;
   const all = await new Blob(chunks).text();
   if (!all.endsWith("data: [DONE]\n\n")) throw new Error(`A request failed: ${all.slice(-300)}`);
-  const events = all.split("\n\n").slice(0, -2).map((event) => JSON.parse(event.slice(6)));
+  const events = all.split("\n\n").filter((event) => event.startsWith("data:")).slice(0, -1)
+    .map((event) => JSON.parse(event.slice(6)));
   return {
     text: events.map(({ choices }) => choices[0]?.text ?? "").join(""),
     tokens: events.at(-1).usage.completion_tokens,
