@@ -9,9 +9,7 @@ import { unusualLayers } from "../../model/transformer.ts";
 import type { Network } from "./types.ts";
 
 export const ENCODERS = ["bert", "roberta", "distilbert"] as const;
-export const DECODERS = tinyNames((shape) =>
-  !shape.experts && !unusualLayers(shape) && !shape.temperature
-);
+export const DECODERS = tinyNames((shape) => !shape.experts && !unusualLayers(shape));
 type Name = TinyName | typeof ENCODERS[number];
 
 const isEncoder = (name: Name): name is typeof ENCODERS[number] =>
