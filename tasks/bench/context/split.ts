@@ -21,6 +21,7 @@ const [GROUP_THREADS, EMPTY_GROUPS] = [8, 2];
 const RECORDED_JOBS = 2 ** 23;
 
 const TIMER = {
+  cpu_ns: { parameters: [], result: "f64" },
   record_jobs: { parameters: ["buffer", "i32"], result: "i32" },
   fill_cache_only: { parameters: ["bool"], result: "void" },
 } as const;
@@ -68,9 +69,9 @@ async function timedStep(engine: Engine, timer: Timer, tokens: number, repeats: 
   for (let repeat = 0; repeat < repeats; repeat++) {
     engine.mark?.(0, [context]);
     timer.record_jobs(buffer, buffer.length);
-    const startMs = performance.now();
+    const startNs = timer.cpu_ns();
     await prefill(engine, 0, Array.from({ length: tokens }, (_, at) => at));
-    const stepNs = 1e6 * (performance.now() - startMs);
+    const stepNs = timer.cpu_ns() - startNs;
     const own: number[][] = [];
     for (let at = 0, end = timer.record_jobs(null, 0); at < end; at += 1 + buffer[at]) {
       own.push([...buffer.subarray(at + 1, at + 1 + buffer[at])]);

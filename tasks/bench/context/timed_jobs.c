@@ -6,6 +6,13 @@ static void time_jobs(Pool *pool, int count, Job *job, const void *task);
 #define in_parallel time_jobs
 #include "../../../lib/runtimes/native/kernels/engine.c"
 
+// This thread's own time, which other programs on its core do not stretch.
+EXPORT double cpu_ns(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return 1e9 * time.tv_sec + time.tv_nsec;
+}
+
 // For each round: its count of jobs, and the nanoseconds of each.
 static int32_t *record;
 static int recorded, room;
@@ -16,10 +23,10 @@ static void time_jobs(Pool *pool, int count, Job *job, const void *task) {
   if (only_caches && job != cache_tokens) return;
   bool records = recorded + count < room;
   if (records) record[recorded++] = count;
-  int64_t start_ns = now_ns();
+  double start_ns = cpu_ns();
   for (int index = 0; index < count; index++) {
     job(task, index);
-    int64_t end_ns = now_ns();
+    double end_ns = cpu_ns();
     if (records) record[recorded++] = end_ns - start_ns;
     start_ns = end_ns;
   }
