@@ -9,6 +9,8 @@ import type { Setup } from "./traffic.ts";
 const COMMON_TOKENS = 256;
 const SCORED_TOKENS = 256;
 const OUTPUT_TOKENS = 8;
+/** Enough for the engine to make the copy of its head that greedy requests read. */
+const GREEDY_TOKENS = 24;
 
 export interface StartedServer {
   url: string;
@@ -29,7 +31,7 @@ export async function serverMemoryBytes(setup: Setup): Promise<number> {
   return await peakMemoryBytes(server.pid) + server.reserveBytes;
 }
 
-/** Sends the kinds of request that take most memory: a schema, a scored prompt, and full contexts. */
+/** Sends the kinds of request that take most memory: a schema, scores, greedy text, full contexts. */
 export async function fillServer(
   { url, slots, contextTokens }: Pick<StartedServer, "url" | "slots" | "contextTokens">,
 ): Promise<void> {
@@ -50,6 +52,8 @@ export async function fillServer(
   const response_format = { type: "json_object", schema: { type: "string", minLength: 64 } };
   await complete({ prompt: prompt(1), response_format, temperature: 2, top_p: 0.99 });
   await complete({ prompt: prompt(Math.min(room, SCORED_TOKENS)), echo: true, logprobs: 1 });
+  const max_tokens = Math.min(GREEDY_TOKENS, room);
+  await complete({ prompt: prompt(1), temperature: 0, max_tokens, ignore_eos: true });
   await Promise.all(
     Array.from(
       { length: slots },
