@@ -2,7 +2,7 @@
 // can take some sequences through all of them without waiting for any other thread.
 
 // A multiple of the tokens that the products take at a time.
-#define RUN_TOKENS (10 * SUMMED_TOKENS)
+#define PART_TOKENS (10 * SUMMED_TOKENS)
 
 typedef struct {
   const Product *project, *merge, *up, *down;
@@ -22,7 +22,7 @@ typedef struct {
 typedef struct {
   // A row for each token. The first holds its embedding, and is left with its last hidden state.
   float *states, *qkv, *mixed;
-  // Room for RUN_TOKENS tokens.
+  // Room for PART_TOKENS tokens.
   float *mlp;
   void *blocks;
   const QueryRun *runs;
@@ -39,7 +39,7 @@ static void apply(Pool *pool, const Product *product, const Share *share, const 
 static void encode_share(Pool *pool, const Encoder *encoder, const Share *share, int run_count) {
   Run last = share->runs[run_count - 1].queries;
   int64_t width = encoder->first_norm->width, total = last.first + last.count;
-  int parts = (total + RUN_TOKENS - 1) / RUN_TOKENS;
+  int parts = (total + PART_TOKENS - 1) / PART_TOKENS;
   int step = (total + parts * SUMMED_TOKENS - 1) / (parts * SUMMED_TOKENS) * SUMMED_TOKENS;
   normalize(pool, encoder->first_norm, share->states, share->states, total);
   for (int l = 0; l < encoder->layer_count; l++) {
