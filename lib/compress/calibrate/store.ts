@@ -13,6 +13,8 @@ import { note } from "../../base/progress.ts";
 const KEEP_BYTES = 4 * 2 ** 30;
 /** Another process may still be reading what it opened this recently. */
 const IN_USE_MS = 3600_000;
+/** Of the coarsest file system. A newer file could change again and keep its time. */
+const CLOCK_TICK_MS = 2000;
 
 const INDEX_FILE = "index.json";
 const INDEX = z.object({ finished: z.boolean(), checksums: z.record(z.string(), z.number()) });
@@ -64,8 +66,8 @@ export class ArrayStore {
   }
 }
 
-/** By folder, the index whose files this process has read through or written. */
-const verified = new Map<string, string>();
+/** By path, the files that this process has read through or written, and when they last changed. */
+const verified = new Map<string, number>();
 
 /**
  * The store named `key`. `fill` runs unless an earlier run has finished it, and finds what an
@@ -94,7 +96,10 @@ export async function cachedStore(
     await fill(store);
     await store.commit(finishes);
   }
-  verified.set(folder, stateOf(folder));
+  for (const name of readdirSync(folder)) {
+    const { mtimeMs } = statSync(join(folder, name));
+    if (Date.now() - mtimeMs > CLOCK_TICK_MS) verified.set(join(folder, name), mtimeMs);
+  }
   return store;
 }
 
@@ -110,19 +115,14 @@ async function soundIndex(folder: string): Promise<z.infer<typeof INDEX> | undef
   if (!existsSync(join(folder, INDEX_FILE))) return undefined;
   try {
     const index = INDEX.parse(JSON.parse(await readFile(join(folder, INDEX_FILE), "utf8")));
-    const intact = ([name, checksum]: [string, number]) =>
-      crc32(Deno.readFileSync(join(folder, name))) === checksum;
-    if (verified.get(folder) === stateOf(folder) || Object.entries(index.checksums).every(intact)) {
-      return index;
-    }
+    const intact = (path: string, checksum: number) =>
+      verified.get(path) === statSync(path).mtimeMs || crc32(Deno.readFileSync(path)) === checksum;
+    const files = Object.entries(index.checksums);
+    if (files.every(([name, checksum]) => intact(join(folder, name), checksum))) return index;
   } catch {
     // A missing file or a broken index is damage too.
   }
   note(`The statistics in ${folder} are damaged, and will be gathered again`);
-}
-
-function stateOf(folder: string): string {
-  return `${readdirSync(folder).map((name) => statSync(join(folder, name)).mtimeMs)}`;
 }
 
 /** Another process may be removing files meanwhile. */

@@ -14,8 +14,11 @@ Deno.test("a store with an empty, cut, zeroed or missing file is gathered again"
   const path = join((await open()).folder, "x");
   assert.equal((await open()).load("x")[0], 1);
   for (const bytes of [0, 4, 8, undefined]) {
+    const { mtime } = await Deno.stat(path);
+    await Deno.writeFile(path, new Uint8Array(bytes ?? 0));
+    // As if within one tick of the file system's clock.
+    await Deno.utime(path, mtime, mtime);
     if (bytes === undefined) await Deno.remove(path);
-    else await Deno.writeFile(path, new Uint8Array(bytes));
     const before = fills;
     assert.deepEqual([...(await open()).load("x")], [before + 1, 2]);
   }
