@@ -24,7 +24,6 @@ export async function stepCosts(
     const settings = { threads, context_tokens: CONTEXT_TOKENS + COMPARED_TOKENS };
     await using engine = await loadNativeEngine(openGguf(path), settings, library);
     await prefill(engine, 0, text.slice(0, CONTEXT_TOKENS));
-    const greedy_changes = await greedyChanges(engine, text);
     const times = { 1: [], 4: [], 8: [], greedy: [] } as Record<string, number[]>;
     for (let repeat = 0; repeat < REPEATS; repeat++) {
       for (const [kind, own] of Object.entries(times)) {
@@ -42,7 +41,8 @@ export async function stepCosts(
       eight_token_ratio: ratio("8"),
       greedy_ratio: ratio("greedy"),
       greedy_tokens: COMPARED_TOKENS,
-      greedy_changes,
+      // After the timing, since a recurrent state cannot go back over so many tokens.
+      greedy_changes: await greedyChanges(engine, text),
     });
   }
   return rows;
