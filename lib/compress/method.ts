@@ -4,12 +4,18 @@ import type { ExampleOptions } from "../model/examples.ts";
 /** Part of every cache key. Raise it when the same inputs come to give other weights. */
 export const ALGORITHM_VERSION = 4;
 /** The same for the calibrated method alone, so that other variants keep their ids. */
-export const CALIBRATION_VERSION = 7;
+export const CALIBRATION_VERSION = 8;
 
 /** Above this, calibration takes minutes on a CPU, and gathers only what a recipe needs. */
 export const LARGE_MODEL_PARAMETERS = 1e9;
 
 export const DEFAULT_CALIBRATION_TOKENS = 8192;
+
+/** A large model reads half as much of the built-in text, which saves minutes. */
+export function calibrationTokensFor(settings: CompressionSettings, parameters: number): number {
+  const halves = parameters > LARGE_MODEL_PARAMETERS && settings.calibration === undefined;
+  return settings.calibrationTokens ?? DEFAULT_CALIBRATION_TOKENS / (halves ? 2 : 1);
+}
 
 /** What the stock method reads, of the built-in text. */
 export const IMPORTANCE_TOKENS = 2048;

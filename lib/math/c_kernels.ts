@@ -15,7 +15,13 @@ export function kernelThreads(): number {
 }
 
 /** A matrix stands for its values, and `undefined` for a null pointer. */
-type Kernel = (...values: (number | ArrayBufferView | Matrix | undefined)[]) => Promise<number>;
+type Arguments = (number | ArrayBufferView | Matrix | undefined)[];
+
+export interface Kernel {
+  (...values: Arguments): Promise<number>;
+  /** On this thread, for work that takes less time than waking another. */
+  here(...values: Arguments): number;
+}
 
 const PARAMETER_TYPES: Record<string, Deno.NativeType> = { b: "buffer", i: "i32", f: "f32" };
 
@@ -30,7 +36,7 @@ export function cKernels<Name extends string>(
   signatures: Record<Name, string>,
 ): () => Promise<Record<Name, Kernel>> {
   const path = shippedPath("lib", source);
-  async function load() {
+  async function load(): Promise<Record<Name, Kernel>> {
     const folders = [dirname(path), shippedPath("lib", "math")];
     const library = await compileLibrary({ source: path, folders }).catch((error) => {
       if (!(error instanceof CompilerError)) throw error;
@@ -40,20 +46,21 @@ export function cKernels<Name extends string>(
     });
     const kernels = Object.entries<string>(signatures).map(([name, signature]) => {
       const parameters = signature.match(/\w/g)?.map((letter) => PARAMETER_TYPES[letter]) ?? [];
-      const symbol = { parameters, result: "i32", nonblocking: true } as const;
-      const call = Deno.dlopen(library, { [name]: symbol }).symbols[name] as CallableFunction;
-      const kernel: Kernel = (...values) =>
-        call(
-          ...values.map((value) =>
-            typeof value === "object" && "rows" in value ? value.values : value ?? null
-          ),
-        );
-      return [name, kernel];
+      const bound = (nonblocking: boolean) => {
+        const symbol = { parameters, result: "i32", nonblocking } as const;
+        const call = Deno.dlopen(library, { [name]: symbol }).symbols[name] as CallableFunction;
+        return (...values: Arguments) => call(...values.map(nativeValue));
+      };
+      return [name, Object.assign(bound(true), { here: bound(false) })];
     });
     return Object.fromEntries(kernels);
   }
   let loaded: ReturnType<typeof load> | undefined;
   return () => loaded ??= load();
+}
+
+function nativeValue(value: Arguments[number]) {
+  return typeof value === "object" && "rows" in value ? value.values : value ?? null;
 }
 
 /**

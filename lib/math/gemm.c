@@ -2,8 +2,10 @@
 // a time, so that a panel stays in the cache.
 #include "product.h"
 
-// A task's rows of `a` stay in the cache while its columns of `b` pass.
-enum { SLICE = 1024, TASK_ROWS = 64, TASK_COLUMNS = 512 };
+// A task's rows of `a` stay in the cache while its columns of `b` pass. CPUs with
+// AVX-512 have twice the cache.
+enum { SLICE = LANES == 16 ? 2048 : 1024, TASK_ROWS = SLICE / 16 };
+enum { TASK_COLUMNS = 512 * 1024 / SLICE };
 
 int can_round(void) { return CAN_ROUND; }
 

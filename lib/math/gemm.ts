@@ -1,6 +1,6 @@
 // Products that are added in place to part of a matrix, on the kernels of gemm.c.
 import { messageOf } from "../base/errors.ts";
-import { cKernels, onAllCores } from "./c_kernels.ts";
+import { cKernels, type Kernel, onAllCores } from "./c_kernels.ts";
 import { type Matrix, matrix, rowRange } from "./matrix.ts";
 
 /** A rectangle of a matrix, which shares its memory. */
@@ -59,8 +59,8 @@ export function whyNoKernels(): Promise<string | undefined> {
 
 /** The widest of any CPU. */
 const PANEL = 32;
-/** Below this many multiplications, packing and waking threads cost more than rounding saves. */
-const LEAST_TO_ROUND = 2 ** 24;
+/** Below this many multiplications, neither rounding nor waking threads pays. */
+const LEAST_LARGE = 2 ** 24;
 
 /** Fresh pages cost as much as packing does, so used buffers are kept until memory is collected. */
 const spares: WeakRef<Float32Array>[] = [];
@@ -92,19 +92,21 @@ export async function addProduct(
   }
   if (!rows || !columns || !depth) return;
   const c = await kernels();
-  const large = rows * columns * depth >= LEAST_TO_ROUND;
-  const rounded = options.rounded && large ? await c.can_round() : 0;
-  const lineWords = await c.packed_words(depth, rounded);
+  const large = rows * columns * depth >= LEAST_LARGE;
+  const rounded = options.rounded && large ? c.can_round.here() : 0;
+  const lineWords = c.packed_words.here(depth, rounded);
   const words = (lines: number) => Math.ceil(lines / PANEL) * PANEL * lineWords;
   const needed = PANEL + words(rows) + (options.steadyB ? 0 : words(columns));
   let scratch = spares.pop()?.deref();
   if (!scratch || scratch.length < needed) scratch = new Float32Array(needed);
+  const run = (kernel: Kernel, ...values: Parameters<Kernel>) =>
+    large
+      ? onAllCores((counter) => kernel(counter, ...values))
+      : kernel.here(new Int32Array(1), ...values);
   async function pack(from: View, isRight: boolean, to: Float32Array): Promise<Float32Array> {
     const [lines, across] = isRight ? [columns, !transposeB] : [rows, transposeA];
     const { values, stride = from.columns } = from;
-    await onAllCores((counter) =>
-      c.pack_operand(counter, values, lines, depth, stride, +across, rounded, +isRight, to)
-    );
+    await run(c.pack_operand, values, lines, depth, stride, +across, rounded, +isRight, to);
     return to;
   }
   const left = await pack(a, false, aligned(scratch));
@@ -116,9 +118,7 @@ export async function addProduct(
       )
       : pack(b, true, left.subarray(words(rows))));
   const sign = negate ? -1 : 1;
-  await onAllCores((counter) =>
-    c.accumulate(counter, left, right, rows, columns, depth, rounded, +upper, sign, sum, stride)
-  );
+  await run(c.accumulate, left, right, rows, columns, depth, rounded, +upper, sign, sum, stride);
   spares.push(new WeakRef(scratch));
 }
 

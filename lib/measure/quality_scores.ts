@@ -1,6 +1,6 @@
 import { type Engine, keepable, prefill } from "../runtimes/engine.ts";
 import { type Matrix, matrix, rowRange } from "../math/matrix.ts";
-import { klDivergences, logSumExp } from "../math/softmax.ts";
+import { klDivergence, logSumExp } from "../math/softmax.ts";
 import type { ScoredWindow } from "./quality_reading.ts";
 
 /** Rows of logits for a large vocabulary are big, so a step holds about this many values. */
@@ -70,20 +70,22 @@ export async function scoreLogits(
   const targets = windows.flatMap((window) => window.slice(1));
   const scores: Scores = { losses: [], kls: [], agreements: [] };
   for await (const rows of logits) {
-    const done = scores.losses.length;
+    const [done, baseline] = [scores.losses.length, new Float32Array(rows.columns)];
     for (let row = 0; row < rows.rows; row++) {
       const { values } = rowRange(rows, row, row + 1);
       const { best, logTotal } = logSumExp(values);
       scores.losses.push(logTotal - values[targets[done + row]]);
-      if (against) scores.agreements.push(Number(best === against.best[done + row]));
+      if (against) {
+        const start = (done + row) * values.length;
+        baseline.set(against.halfLogits.subarray(start, start + values.length));
+        scores.kls.push(klDivergence(baseline, values, logTotal));
+        scores.agreements.push(Number(best === against.best[done + row]));
+      }
       if (!record) continue;
       record.best[done + row] = best;
       for (let i = 0, peak = values[best]; i < values.length; i++) values[i] -= peak;
     }
-    const start = done * rows.columns;
-    record?.halfLogits.set(rows.values, start);
-    const kept = against?.halfLogits.subarray(start, start + rows.values.length);
-    if (kept) scores.kls.push(...klDivergences(new Float32Array(kept), rows));
+    record?.halfLogits.set(rows.values, done * rows.columns);
     onTokens(rows.rows);
   }
   return scores;

@@ -101,14 +101,23 @@ export function readTensor(tensor: StoredTensor): Float32Array {
   // Widening in place, from the upper half of the buffer, spares a second copy of the tensor.
   const halves = new Uint16Array(values.buffer, 2 * values.length);
   readExactly(file, tensor.offsetBytes, halves);
-  const bits = new Uint32Array(values.buffer);
   if (tensor.dtype === "BF16") {
-    for (let i = 0; i < bits.length; i++) bits[i] = halves[i] << 16;
+    widenBf16(halves, new Int32Array(values.buffer));
   } else {
     const floats = new Float16Array(values.buffer, 2 * values.length);
     for (let i = 0; i < values.length; i++) values[i] = floats[i];
   }
   return values;
+}
+
+/** Apart, so that it is compiled once and not anew in the middle of each loop. */
+function widenBf16(halves: Uint16Array, bits: Int32Array): void {
+  let i = 0;
+  for (const end = halves.length - 3; i < end; i += 4) {
+    const a = halves[i], b = halves[i + 1], c = halves[i + 2], d = halves[i + 3];
+    bits[i] = a << 16, bits[i + 1] = b << 16, bits[i + 2] = c << 16, bits[i + 3] = d << 16;
+  }
+  for (; i < halves.length; i++) bits[i] = halves[i] << 16;
 }
 
 /** Compares in pieces, and stops at the first that differs. */

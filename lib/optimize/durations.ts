@@ -47,10 +47,7 @@ export class Durations {
   /** What comes once for each model, before any of its candidates can be forecast. */
   calibrating({ compiler }: ModelSource): number {
     if (compiler?.method !== "calibrated") return 0;
-    const [{ shape, parameters }, tokens] = [
-      compiler.source,
-      this.forecaster.request.calibration_tokens,
-    ];
+    const { source: { shape, parameters }, calibrationTokens: tokens } = compiler;
     return this.#computing(
       shape ? calibrationOperations(shape, tokens) : ggufCalibrationOperations(parameters, tokens),
     );
@@ -71,7 +68,7 @@ export class Durations {
     const before = method === STOCK_METHOD
       ? (shape ? 2 : 4) * weights * IMPORTANCE_TOKENS
       : shape && work === "compensated" && recipe.prune
-      ? pruningOperations(shape, this.forecaster.request.calibration_tokens)
+      ? pruningOperations(shape, compiler.calibrationTokens)
       : 0;
     return this.#computing(weights * OPERATIONS_PER_WEIGHT[work] + before);
   }

@@ -26,6 +26,7 @@ import { Calibration } from "../compress/calibrate/statistics.ts";
 import { type ArrayStore, cachedJson } from "../compress/calibrate/store.ts";
 import {
   ALGORITHM_VERSION,
+  calibrationTokensFor,
   type CompressionSettings,
   DEFAULT_CALIBRATION_TOKENS,
   LARGE_MODEL_PARAMETERS,
@@ -170,7 +171,12 @@ export class CheckpointSource implements Source {
   /** It reads the built-in text, whatever the user's own variants are calibrated on. */
   async #stockWeights({ types }: Layout): Promise<{ weights: Weights; rounding_key?: string }> {
     const { checkpoint, shape } = this;
-    const windows = await windowsFor({}, await loadTokenizer(checkpoint.folder), shape);
+    const calibrationTokens = calibrationTokensFor({}, this.parameters);
+    const windows = await windowsFor(
+      { calibrationTokens },
+      await loadTokenizer(checkpoint.folder),
+      shape,
+    );
     const ofSite = await new Calibration(checkpoint, windows, true).importance();
     return { weights: stockWeights(checkpoint, types, ofSite) };
   }

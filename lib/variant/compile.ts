@@ -6,14 +6,15 @@ import { formatBytes } from "../base/units.ts";
 import {
   ALGORITHM_VERSION,
   CALIBRATION_VERSION,
+  calibrationTokensFor,
   type CompressionSettings,
-  DEFAULT_CALIBRATION_TOKENS,
   type Method,
   methodFor,
   refuseCalibration,
 } from "../compress/method.ts";
 import { reuseFreedMemory } from "../host/allocator.ts";
 import { openCheckpoint, readShape } from "../model/checkpoint.ts";
+import { parameterCount } from "../model/transformer.ts";
 import { isGgufTarget } from "../runtimes/gguf/source.ts";
 import { cachedVariant, findVariant, idPrefix } from "./cache.ts";
 import { calibratedOn, calibrationIdentity } from "./calibration_rows.ts";
@@ -56,6 +57,7 @@ export class Compiler {
   private constructor(
     readonly source: Source,
     readonly method: Method,
+    readonly calibrationTokens: number,
     /** Follows all that calibration depends on, besides the source. */
     readonly calibrationKey: string,
     /** The user's prompts that the source has seen already, and those that calibration reads. */
@@ -64,14 +66,17 @@ export class Compiler {
 
   static async open(model: string, settings: CompressionSettings = {}): Promise<Compiler> {
     const method = methodFor(settings);
-    const { calibrationTokens: tokens = DEFAULT_CALIBRATION_TOKENS } = settings;
     const { textDigest, promptIds = [] } = await calibrationIdentity(settings);
     const ready = await readyVariant(model);
     if (ready) refuseTrained(ready);
-    const source = ready
-      ? new GgufSource(ready, settings)
-      : new CheckpointSource(await openCheckpoint(model), settings);
-    return new Compiler(source, method, digest(CALIBRATION_VERSION, textDigest, tokens), {
+    const opened = ready ?? await openCheckpoint(model);
+    const parameters = "shape" in opened ? parameterCount(opened.shape) : opened.parameters;
+    const tokens = calibrationTokensFor(settings, parameters);
+    const own = method === "calibrated" ? { ...settings, calibrationTokens: tokens } : settings;
+    const source = "shape" in opened
+      ? new CheckpointSource(opened, own)
+      : new GgufSource(opened, own);
+    return new Compiler(source, method, tokens, digest(CALIBRATION_VERSION, textDigest, tokens), {
       source: await calibratedOn(model),
       calibration: promptIds,
     });

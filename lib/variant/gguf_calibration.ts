@@ -1,5 +1,6 @@
 // The statistics of a GGUF file of any architecture, gathered through llama.cpp and kept on disk.
 import { digest } from "../base/files.ts";
+import { type Gram, withDiagonal } from "../math/gram.ts";
 import { gramBytes, loadGram, rowSquares } from "../compress/calibrate/moments.ts";
 import { type ArrayStore, cachedJson, cachedStore } from "../compress/calibrate/store.ts";
 import type { Limits } from "../compress/calibrate/windows.ts";
@@ -99,12 +100,11 @@ export class GgufCalibration {
   }
 
   /** A tied table's errors also count when a row is looked up, which adds to the head's diagonal. */
-  gram(site: string): Matrix {
+  gram(site: string): Gram {
     const { store } = this;
     const squares = this.squares(site);
     const gram = loadGram(store, site, false, squares.slice().fill(Math.sqrt(this.#weight(site))));
-    squares.forEach((square, i) => gram.values[i * (gram.rows + 1)] = square);
-    return gram;
+    return withDiagonal(gram, squares);
   }
 
   squares(site: string): Float32Array {

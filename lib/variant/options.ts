@@ -30,7 +30,7 @@ export const METHOD_OPTIONS = {
   calibration_tokens: option(
     wholeNumber(256, 2 ** 20),
     "<n>",
-    `how much of it to use (default: ${DEFAULT_CALIBRATION_TOKENS})`,
+    `how much of it to use (default: ${DEFAULT_CALIBRATION_TOKENS}, or half that of the built-in text above 1B parameters)`,
   ),
   method: option(z.enum(METHODS), "<name>", "default: calibrated"),
 };

@@ -3,6 +3,7 @@ import { progress } from "../../base/progress.ts";
 import { seededRandom } from "../../base/random.ts";
 import { overlapped } from "../../math/c_kernels.ts";
 import { multiplyRounded } from "../../math/gemm.ts";
+import type { Gram } from "../../math/gram.ts";
 import {
   columnSquares,
   indices,
@@ -30,7 +31,7 @@ const HEAD_ROWS = 256;
  */
 export interface Gradients {
   squares(spec: TensorSpec): Float32Array;
-  gram(spec: TensorSpec): Matrix | undefined;
+  gram(spec: TensorSpec): Gram | undefined;
   /** How many times as much an error in the outputs costs at a window's first token as at another. */
   firstTokenWeight(spec: TensorSpec): number | undefined;
   /** The squares for each channel of a row of the embedding that is looked up. */

@@ -1,11 +1,19 @@
 // Means, mean squares and Gram matrices over tokens, and how they are kept on disk.
+import { cKernels } from "../../math/c_kernels.ts";
 import { addProduct } from "../../math/gemm.ts";
+import type { Gram } from "../../math/gram.ts";
 import { type Matrix, matrix, mirror } from "../../math/matrix.ts";
-import { median } from "../../math/stats.ts";
+import { median, sum } from "../../math/stats.ts";
 import type { ArrayStore } from "./store.ts";
 
 /** A Gram matrix is stored as the upper triangle of its correlations, in steps of one over this. */
 const CORRELATION_STEPS = 32767;
+const [STRIP_ROWS, TILE_COLUMNS] = [32, 256];
+
+const kernels = cKernels("compress/calibrate/moments.c", {
+  add_moments: "b i i b b b",
+  centre: "b i i b b b",
+});
 
 /** Weighted means over tokens of x, of x², and on request of xxᵀ. */
 export class Moments {
@@ -29,26 +37,13 @@ export class Moments {
   }
 
   async add(x: Matrix, weights?: Float32Array): Promise<void> {
-    const { rows, columns, values } = x;
+    const [{ rows, columns }, c] = [x, await kernels()];
     this.#tokens += rows;
-    const [sums, squares] = [this.#sums, this.#squares];
-    for (let row = 0; row < rows; row++) {
-      const weight = weights?.[row] ?? 1;
-      this.#weight += weight;
-      for (let i = 0; i < columns; i++) {
-        const value = values[row * columns + i];
-        sums[i] += weight * value;
-        squares[i] += weight * value * value;
-      }
-    }
-    if (!this.#products) return;
-    if (!this.#weight) return;
-    const origin = this.#origin ??= this.mean();
+    this.#weight += weights ? sum([...weights]) : rows;
+    await c.add_moments(x, rows, columns, weights, this.#sums, this.#squares);
+    if (!this.#products || !this.#weight) return;
     const scaled = matrix(rows, columns);
-    for (let row = 0, at = 0; row < rows; row++) {
-      const factor = Math.sqrt(weights?.[row] ?? 1);
-      for (let i = 0; i < columns; i++, at++) scaled.values[at] = factor * (values[at] - origin[i]);
-    }
+    await c.centre(x, rows, columns, weights, this.#origin ??= this.mean(), scaled);
     await addProduct(this.#products, scaled, scaled, {
       transposeA: true,
       upper: true,
@@ -123,21 +118,38 @@ export function loadGram(
   site: string,
   centered: boolean,
   factors?: ArrayLike<number>,
-): Matrix {
+): Gram {
   const scaled = (values: Float32Array) => values.map((value, i) => value * (factors?.[i] ?? 1));
   const spread = scaled(deviations(store, site));
   const size = spread.length;
   const mean = centered ? new Float32Array(size) : scaled(store.load(`${site}.mean`));
-  const packed = new Int16Array(store.bytes(`${site}.gram`));
-  const values = new Float32Array(size * size);
-  for (let row = 0, at = 0; row < size; row++) {
-    const [factor, own] = [spread[row] / CORRELATION_STEPS, mean[row]];
-    values[row * (size + 1)] = spread[row] ** 2 + own ** 2;
-    for (let i = row + 1; i < size; i++) {
-      values[row * size + i] = packed[at++] * factor * spread[i] + own * mean[i];
+  const diagonal = spread.map((own, i) => own ** 2 + mean[i] ** 2);
+  // Where each row of the packed triangle would start if it were whole.
+  const starts = Int32Array.from(spread, (_, row) => row * (2 * size - row - 3) / 2 - 1);
+
+  function upper(channels: Int32Array): Matrix {
+    const [packed, count] = [new Int16Array(store.bytes(`${site}.gram`)), channels.length];
+    const values = new Float32Array(count * count);
+    // Half the values are read down a column, so a strip of rows shares their cache lines.
+    for (let top = 0; top < count; top += STRIP_ROWS) {
+      for (let left = top; left < count; left += TILE_COLUMNS) {
+        const [bottom, right] = [top + STRIP_ROWS, left + TILE_COLUMNS].map((end) =>
+          Math.min(count, end)
+        );
+        for (let row = top; row < bottom; row++) fillRun(row, Math.max(left, row + 1), right);
+      }
     }
+    function fillRun(row: number, from: number, to: number): void {
+      const a = channels[row], factor = spread[a] / CORRELATION_STEPS, own = mean[a];
+      for (let i = from; i < to; i++) {
+        const b = channels[i], steps = packed[a < b ? starts[a] + b : starts[b] + a];
+        values[row * count + i] = steps * factor * spread[b] + own * mean[b];
+      }
+    }
+    channels.forEach((channel, at) => values[at * (count + 1)] = diagonal[channel]);
+    return matrix(count, count, values);
   }
-  return mirror(matrix(size, size, values));
+  return { diagonal, upper };
 }
 
 export function rowSquares({ rows, columns, values }: Matrix): Float32Array {

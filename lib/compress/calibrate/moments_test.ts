@@ -2,7 +2,8 @@ import assert from "node:assert/strict";
 import { seededRandom } from "../../base/random.ts";
 import { tempHome } from "../../base/testing.ts";
 import { cholesky, damp } from "../../math/cholesky.ts";
-import { matrix } from "../../math/matrix.ts";
+import { subGram, wholeGram } from "../../math/gram.ts";
+import { indices, matrix, select } from "../../math/matrix.ts";
 import { loadGram, Moments } from "./moments.ts";
 import { cachedStore } from "./store.ts";
 
@@ -19,7 +20,7 @@ Deno.test("channels that hardly vary around a large mean keep their covariance",
     0,
     (store) => Promise.resolve(moments.save(store, "x")),
   );
-  const covariance = loadGram(store, "x", true);
+  const covariance = wholeGram(loadGram(store, "x", true));
 
   const column = (i) =>
     batches.flatMap(({ values }) => [...values.filter((_, at) => at % width === i)]);
@@ -28,5 +29,10 @@ Deno.test("channels that hardly vary around a large mean keep their covariance",
   const product = mean(a.map((value, at) => value * b[at]));
   assert.ok(Math.abs(moments.gram().values[1] - product) < 1e-6);
   assert.ok(Math.abs(covariance.values[1] - (product - mean(a) * mean(b))) < 2e-8);
+  const order = indices(0, width).sort(() => random() - 0.5).slice(100);
+  assert.deepEqual(
+    wholeGram(subGram(loadGram(store, "x", true), order)),
+    select(covariance, order, order),
+  );
   await cholesky(damp(covariance, 0.01));
 });

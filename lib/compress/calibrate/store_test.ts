@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { join } from "node:path";
 import { tempHome } from "../../base/testing.ts";
+import { wholeGram } from "../../math/gram.ts";
 import { modelSpec } from "../../model/transformer.ts";
 import { tinyCalibration } from "../testing.ts";
 import { Calibration } from "./statistics.ts";
@@ -43,7 +44,10 @@ Deno.test("calibration that is interrupted again and again resumes, and ends wit
         const [store, gradients] = [await calibration.activations(), await calibration.gradients()];
         return {
           run,
-          kept: [store.bytes(`${outputNorm.site}.gram`), gradients.gram(first.output.weight)],
+          kept: [
+            store.bytes(`${outputNorm.site}.gram`),
+            wholeGram(gradients.gram(first.output.weight)),
+          ],
         };
       } catch (error) {
         if (!(error instanceof Deno.errors.Interrupted)) throw error;

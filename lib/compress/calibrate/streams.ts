@@ -1,6 +1,10 @@
 // The residual stream between two sublayers, kept on disk so that a pass can resume there.
 import { type Matrix, matrix } from "../../math/matrix.ts";
+import { sum } from "../../math/stats.ts";
 import type { ArrayStore } from "./store.ts";
+
+/** Larger streams are saved less often, or that would take a good part of the time. */
+const SAVED_BYTES_PER_STEP = 2 ** 22;
 
 /** One matrix for each window of text, under one name. */
 export class StoredStreams {
@@ -38,10 +42,13 @@ export class StoredStreams {
     let done = count;
     while (done && !this.has(`${name}-${done}`)) done--;
     const streams = done ? this.load(`${name}-${done}`) : await start();
-    for (; done < count; done++) {
+    const bytes = sum(streams.map(({ values }) => values.byteLength));
+    const stepsPerCommit = Math.ceil(bytes / SAVED_BYTES_PER_STEP);
+    for (let saved = done; done < count; done++) {
       await step(done, streams);
-      this.save(`${name}-${done + 1}`, streams);
-      this.discard(`${name}-${done}`);
+      if ((done + 1) % stepsPerCommit && done + 1 < count) continue;
+      this.discard(`${name}-${saved}`);
+      this.save(`${name}-${saved = done + 1}`, streams);
       await this.store.commit();
     }
     return streams;

@@ -1,4 +1,5 @@
-import { indices, select } from "../../math/matrix.ts";
+import { subGram } from "../../math/gram.ts";
+import { indices } from "../../math/matrix.ts";
 import type { Axis, TensorSpec } from "../../model/block.ts";
 import { modelSpec, type Shape, tensorSpecs, type Transformer } from "../../model/transformer.ts";
 import { selectAlong } from "../axes.ts";
@@ -50,7 +51,7 @@ export function cutGradients(gradients: Gradients, whole: Shape, plan: PruningPl
     gram(spec) {
       const { source, rows } = origin(spec);
       const gram = gradients.gram(source);
-      return gram && select(gram, rows, rows);
+      return gram && subGram(gram, rows);
     },
   };
 }

@@ -12,6 +12,7 @@ import { multiply } from "../../math/gemm.ts";
 import { modelSpec, type Transformer } from "../../model/transformer.ts";
 import { damp, invert } from "../../math/cholesky.ts";
 import { readMatrix } from "../calibrate/forward.ts";
+import { wholeGram } from "../../math/gram.ts";
 import { loadGram } from "../calibrate/moments.ts";
 import type { Calibration } from "../calibrate/statistics.ts";
 import { cachedStore } from "../calibrate/store.ts";
@@ -38,7 +39,7 @@ export async function rankByEffect(calibration: Calibration): Promise<Ranking[]>
         weight,
         gradients.squares(output.weight).map((square) => Math.sqrt(square / 2)),
       );
-      const gram = loadGram(activations, output.input, !!output.bias);
+      const gram = wholeGram(loadGram(activations, output.input, !!output.bias));
       const { order, costs } = await eliminate(
         weight,
         damp(gram, DAMPING),

@@ -1,14 +1,8 @@
 import type { LinearSpec, ModelSpec, NormSpec, Sublayer, TensorSpec } from "../../model/block.ts";
 import { modelSpec, type Transformer } from "../../model/transformer.ts";
 import type { Weights } from "../../model/weights.ts";
-import {
-  addToRows,
-  columnSquares,
-  type Matrix,
-  matrix,
-  scaleColumns,
-  scaleRows,
-} from "../../math/matrix.ts";
+import { type Gram, scaledGram, withDiagonal } from "../../math/gram.ts";
+import { addToRows, columnSquares, matrix, scaleColumns, scaleRows } from "../../math/matrix.ts";
 import { readMatrix } from "../calibrate/forward.ts";
 import type { Gradients } from "../calibrate/gradients.ts";
 import { loadGram } from "../calibrate/moments.ts";
@@ -28,11 +22,11 @@ export interface CalibratedModel extends Transformer, Pick<Weights, "embeddingRe
   readonly tokens: number;
   /** The mean square of each activation. */
   squares(site: string): Float32Array;
-  gram(site: string): Matrix;
+  gram(site: string): Gram;
   /** The mean square gradient of each output of a matrix. */
   gradientSquares(spec: TensorSpec): Float32Array;
   /** The Gram matrix of those gradients, where one is kept. */
-  gradientGram(spec: TensorSpec): Matrix | undefined;
+  gradientGram(spec: TensorSpec): Gram | undefined;
   /** The mean square gradient of each channel of a row that is looked up as an embedding. */
   readonly lookupCosts: Float32Array;
 }
@@ -128,11 +122,9 @@ export class BalancedModel implements CalibratedModel {
     return this.gradients!.squares(spec).map((square, row) => square * (divisors?.[row] ?? 1) ** 2);
   }
 
-  gradientGram(spec: TensorSpec): Matrix | undefined {
+  gradientGram(spec: TensorSpec): Gram | undefined {
     const [gram, divisors] = [this.gradients!.gram(spec), this.#rowDivisors(spec)];
-    return gram && divisors
-      ? scaleRows(scaleColumns(gram, Float32Array.from(divisors)), divisors)
-      : gram;
+    return gram && divisors ? scaledGram(gram, divisors) : gram;
   }
 
   squares(site: string): Float32Array {
@@ -141,15 +133,14 @@ export class BalancedModel implements CalibratedModel {
     return this.#spread(site, shift).map((square, i) => weight * square / scale[i] ** 2);
   }
 
-  gram(site: string): Matrix {
+  gram(site: string): Gram {
     const { scale, shift } = this.#change(site);
     const weight = this.#weightPerToken(site);
     const inverse = scale.map((factor) => Math.sqrt(weight) / factor);
     const gram = loadGram(this.statistics, site, !!shift, inverse);
-    this.#extraSquares(site)?.forEach((square, i) => {
-      gram.values[i * (gram.rows + 1)] += square * inverse[i] ** 2;
-    });
-    return gram;
+    const extra = this.#extraSquares(site);
+    if (!extra) return gram;
+    return withDiagonal(gram, gram.diagonal.map((own, i) => own + extra[i] * inverse[i] ** 2));
   }
 
   /** Turns a weighted mean into a weighted sum for each token, which is what gradients multiply. */

@@ -5,6 +5,8 @@
 #include "half.h"
 
 enum { MOST_ROWS = 64, MOST_BLOCK = 128, SUPERBLOCK = 256, LEVELS = 16 };
+// The inputs whose sums stay in registers together.
+enum { HELD_INPUTS = LANES == 16 ? 8 : 4 };
 
 // `Grid` of model/weights.ts.
 typedef struct {
@@ -171,23 +173,23 @@ static void gather_feedback(const float *coupling, int columns, int first, int s
                             const Floats *errors, int vectors, Floats sums[][MOST_BLOCK]) {
   for (int from = first + size; from < columns; from += 128) {
     int to = from + 128 < columns ? from + 128 : columns;
-    for (int i = 0; i < size; i += 4) {
+    for (int i = 0; i < size; i += HELD_INPUTS) {
       const float *rows = coupling + (size_t)(first + i) * columns;
       for (int v = 0; v < vectors; v += 2) {
-        Floats tile[2][4] = {0};
+        Floats tile[2][HELD_INPUTS] = {0};
         for (int k = from; k < to; k++) {
           Floats left = errors[k * vectors + v], right = errors[k * vectors + v + 1];
           HOLD(left);
           HOLD(right);
           UNROLLED
-            for (int row = 0; row < 4; row++) {
+            for (int row = 0; row < HELD_INPUTS; row++) {
               Floats factor = splat(rows[(size_t)row * columns + k]);
               tile[0][row] = fused(factor, left, tile[0][row]);
               tile[1][row] = fused(factor, right, tile[1][row]);
             }
         }
         UNROLLED
-          for (int row = 0; row < 4; row++) {
+          for (int row = 0; row < HELD_INPUTS; row++) {
             sums[v][i + row] += tile[0][row], sums[v + 1][i + row] += tile[1][row];
           }
       }

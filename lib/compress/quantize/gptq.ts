@@ -2,15 +2,8 @@
 import { cKernels, kernelThreads, onAllCores } from "../../math/c_kernels.ts";
 import { cholesky, damp, invertTransposed } from "../../math/cholesky.ts";
 import { addProduct, copyOf, view } from "../../math/gemm.ts";
-import {
-  diagonal,
-  indices,
-  type Matrix,
-  matrix,
-  rowRange,
-  scaleRows,
-  select,
-} from "../../math/matrix.ts";
+import type { Gram } from "../../math/gram.ts";
+import { diagonal, indices, type Matrix, matrix, rowRange, scaleRows } from "../../math/matrix.ts";
 import { sum } from "../../math/stats.ts";
 import { type Blocks, type Grid, NONLINEAR_LEVELS, SUPERBLOCK } from "../../model/weights.ts";
 
@@ -40,14 +33,14 @@ export interface GptqFactor {
  * the more of the Gram matrix is chance, and the more it is damped.
  */
 export async function gptqFactor(
-  gram: Matrix,
+  gram: Gram,
   blockSize: number,
   inputsPerToken: number,
 ): Promise<GptqFactor> {
-  const order = Int32Array.from(byLoudness(diagonal(gram), blockSize));
+  const order = Int32Array.from(byLoudness(gram.diagonal, blockSize));
   // An input that was quiet on this text may be as loud as any on another.
   const { r, undamping } = await dampedFactor(
-    select(gram, order, order),
+    gram.upper(order),
     0.1 + inputsPerToken / 2,
     inputsPerToken,
   );
@@ -94,11 +87,10 @@ export interface OutputFactor {
 }
 
 /** As in `gptqFactor`, the fewer `tokens` gave the gradients, the more they are damped. */
-export async function outputFactor(gram: Matrix, tokens: number): Promise<OutputFactor> {
-  const { rows } = gram;
-  const loudness = diagonal(gram);
+export async function outputFactor(gram: Gram, tokens: number): Promise<OutputFactor> {
+  const { diagonal: loudness, diagonal: { length: rows } } = gram;
   const order = Int32Array.from(loudness.keys()).sort((a, b) => loudness[a] - loudness[b]);
-  const { r, undamping } = await dampedFactor(select(gram, order, order), 0.7 + 3 * rows / tokens);
+  const { r, undamping } = await dampedFactor(gram.upper(order), 0.7 + 3 * rows / tokens);
   const batchRows = 2 * TASK_ROWS[0] * Math.ceil(rows / BATCHES / (2 * TASK_ROWS[0]));
   const costs = new Float32Array(rows);
   order.forEach((row, at) => {

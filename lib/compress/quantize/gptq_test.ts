@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
 import { multiply } from "../../math/gemm.ts";
+import { asGram } from "../../math/gram.ts";
 import { weightType } from "../../runtimes/gguf/format.ts";
 import { pack } from "../../runtimes/gguf/pack.ts";
 import { ggmlType } from "../../runtimes/gguf/types.ts";
@@ -26,7 +27,7 @@ function errorByGgml(weight, bytes, type) {
 
 const errorOf = (weight, blocks, type) => errorByGgml(weight, pack(blocks, ggmlType(type)), type);
 const squares = ({ values }) => values.reduce((sum, value) => sum + value * value, 0);
-const gramOf = (x) => multiply(x, x, { transposeA: true });
+const gramOf = async (x) => asGram(await multiply(x, x, { transposeA: true }));
 /** Rows of a rank of 24, so that the columns have much in common. */
 const correlated = (columns, seed, part) =>
   multiply(randomMatrix(400, 24, seed + part), randomMatrix(24, columns, seed));

@@ -1,6 +1,7 @@
 // Predicts the KL that each tensor would cost under each type.
 import { progress } from "../../base/progress.ts";
 import { overlapped } from "../../math/c_kernels.ts";
+import { type Gram, paddedGram, subGram } from "../../math/gram.ts";
 import { indices, type Matrix, matrix, select } from "../../math/matrix.ts";
 import { sum } from "../../math/stats.ts";
 import type { TensorSpec } from "../../model/block.ts";
@@ -22,7 +23,7 @@ type MatrixSpec = Pick<TensorSpec, "name" | "dims" | "input">;
 interface WeighedModel<Spec>
   extends Pick<CalibratedModel, "tokens" | "read" | "gram" | "squares" | "lookupCosts"> {
   gradientSquares(spec: Spec): Float32Array;
-  gradientGram(spec: Spec): Matrix | undefined;
+  gradientGram(spec: Spec): Gram | undefined;
 }
 
 /**
@@ -45,7 +46,7 @@ export async function measureLosses<Spec extends MatrixSpec>(
     const size = paddedColumns(columns.length, { bits: 0, blockSize });
     const { order, costs } = site
       ? await gptqFactor(
-        padded(select(model.gram(site), columns, columns), size, size),
+        paddedGram(subGram(model.gram(site), columns), size),
         blockSize,
         width / model.tokens,
       )

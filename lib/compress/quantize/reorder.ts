@@ -1,6 +1,7 @@
 import { sum } from "../../math/stats.ts";
 import { modelSpec } from "../../model/transformer.ts";
-import { columnSquares, indices, select } from "../../math/matrix.ts";
+import { subGram } from "../../math/gram.ts";
+import { columnSquares, indices } from "../../math/matrix.ts";
 import { selectAlong } from "../axes.ts";
 import { readMatrix } from "../calibrate/forward.ts";
 import type { CalibratedModel } from "./balance.ts";
@@ -34,12 +35,12 @@ export function withLoudChannelsTogether(model: CalibratedModel): CalibratedMode
     },
     gradientGram(spec) {
       const gram = model.gradientGram(spec);
-      return gram && spec.axes[0] === "residual" ? select(gram, order, order) : gram;
+      return gram && spec.axes[0] === "residual" ? subGram(gram, order) : gram;
     },
     get lookupCosts() {
       return sorted(model.lookupCosts);
     },
-    gram: (site) => readsResidual(site) ? select(model.gram(site), order, order) : model.gram(site),
+    gram: (site) => readsResidual(site) ? subGram(model.gram(site), order) : model.gram(site),
   };
 }
 

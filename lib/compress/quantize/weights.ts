@@ -1,3 +1,4 @@
+import { paddedGram } from "../../math/gram.ts";
 import type { TensorSpec } from "../../model/block.ts";
 import type { Shape, Transformer } from "../../model/transformer.ts";
 import {
@@ -81,7 +82,7 @@ export function quantizedWeights(
     if (latest?.key !== key) {
       // The old factor may be as large as the new one.
       latest = undefined;
-      const gram = padded(model.gram(input), size, size);
+      const gram = paddedGram(model.gram(input), size);
       latest = { key, factor: gptqFactor(gram, blockSize, size / model.tokens) };
     }
     return await latest.factor;

@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { tempHome } from "../../base/testing.ts";
 import { embed, LoadedSublayer } from "../../compress/calibrate/forward.ts";
+import { wholeGram } from "../../math/gram.ts";
 import { loadGram } from "../../compress/calibrate/moments.ts";
 import { cachedStore } from "../../compress/calibrate/store.ts";
 import { openCheckpoint } from "../../model/checkpoint.ts";
@@ -50,7 +51,7 @@ Deno.test("matrices are found by their use, and little memory gives the same sta
   const grams = async (roomBytes) => {
     const fill = (store) => saveSiteMoments(graph, sites, WINDOWS, store, roomBytes);
     const store = await cachedStore(`${roomBytes}`, 0, fill);
-    return sites.map(({ name }) => loadGram(store, name, false));
+    return sites.map(({ name }) => wholeGram(loadGram(store, name, false)));
   };
   assert.deepEqual(await grams(60_000), await grams(Infinity));
 });
