@@ -3,6 +3,8 @@ const BINS = 10;
 const PRIOR_OUTCOMES = 4;
 /** Each outcome leaves this much of the weight of those before it. */
 const MEMORY = 0.98;
+/** Of a `Correction`: what each step leaves of the past, and the hits that it starts with. */
+const [STEP_MEMORY, PRIOR_HITS] = [0.9, 4];
 
 /** A share of recent guesses that were right. */
 export class HitRate {
@@ -31,5 +33,26 @@ export class Acceptance {
 
   probability(confidence: number): number {
     return this.#bins[Math.floor(confidence * BINS)].estimate(confidence);
+  }
+}
+
+/** One answer's recent hits over those that were foreseen, since a text can turn hard at once. */
+export class Correction {
+  #hits = 0;
+  #foreseen = 0;
+
+  /** A step has passed. With no guesses the factor returns to 1, so that they are tried again. */
+  age(): void {
+    this.#hits *= STEP_MEMORY;
+    this.#foreseen *= STEP_MEMORY;
+  }
+
+  add(probability: number, isHit: boolean): void {
+    this.#hits += Number(isHit);
+    this.#foreseen += probability;
+  }
+
+  get factor(): number {
+    return Math.min(1, (this.#hits + PRIOR_HITS) / (this.#foreseen + PRIOR_HITS));
   }
 }

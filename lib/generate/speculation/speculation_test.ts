@@ -276,6 +276,15 @@ Deno.test("speculation backs off where it cannot pay", async () => {
   }
 });
 
+Deno.test("an answer that drafts badly costs little, though those before it drafted well", async () => {
+  const draft: Script = (tokens, tokenizer) =>
+    imitates(writes, tokens[0] < 48 + 2 ? 0 : 1000)(tokens, tokenizer);
+  const msOf = async (rounds, speculate = true) =>
+    (await simulate({ draft }, { rounds, speculate }, { maxTokens: 48 })).ms;
+  const slowdown = (await msOf(3) - await msOf(2)) / await msOf(1, false);
+  assert.ok(slowdown < 1.3, `${slowdown}`);
+});
+
 Deno.test("a draft that was given up is taken up again when it starts to be right", async () => {
   const draft: Script = (tokens, tokenizer) =>
     imitates(writes, tokens[0] < 48 + 2 ? 1000 : 0)(tokens, tokenizer);

@@ -1,7 +1,7 @@
 // Decides what to draft in each step. A token is added while the chance that it is accepted
 // outweighs what the same time would yield at the present pace. Times are counted in plain steps.
 import type { Completion } from "../completion.ts";
-import { Acceptance } from "./acceptance.ts";
+import { Acceptance, Correction } from "./acceptance.ts";
 import type { Draft, Drafter, Guess, TimedDrafter } from "./drafter.ts";
 import { StepCost } from "./step_cost.ts";
 
@@ -44,6 +44,7 @@ export class Proposal implements Draft {
 
 export class Speculator {
   readonly #acceptance: Map<Drafter, Acceptance>;
+  readonly #corrections = new WeakMap<Completion, Correction>();
   readonly #cost = new StepCost();
   /** Recent tokens for each sequence, and the plain steps that they took. */
   readonly #pace = { tokens: 1, steps: 1 };
@@ -101,10 +102,14 @@ export class Speculator {
     proposals: Iterable<Proposal>,
     step: Record<"sequences" | "fed" | "generated" | "draftMs" | "ms", number>,
   ): number {
-    for (const { completion: { tokens }, guesses } of proposals) {
+    for (const { completion, completion: { tokens }, guesses } of proposals) {
+      const correction = this.#correctionOf(completion);
+      correction.age();
       // Guesses that were left out are judged too, as far as the model's tokens reach.
       for (const { at, token, confidence, acceptance } of guesses) {
-        if (at < tokens.length) acceptance.add(confidence, token === tokens[at]);
+        if (at >= tokens.length) continue;
+        correction.add(acceptance.probability(confidence), token === tokens[at]);
+        acceptance.add(confidence, token === tokens[at]);
       }
     }
     const { sequences, fed, generated, draftMs, ms } = step;
@@ -121,6 +126,10 @@ export class Speculator {
     for (const drafter of this.#acceptance.keys()) drafter.release?.(completion);
   }
 
+  #correctionOf(completion: Completion): Correction {
+    return this.#corrections.getOrInsertComputed(completion, () => new Correction());
+  }
+
   async #ask(drafter: Drafter, proposals: readonly Proposal[]): Promise<void> {
     const acceptance = this.#acceptance.get(drafter)!;
     (await drafter.guess(proposals)).forEach((guess, index) => {
@@ -128,7 +137,8 @@ export class Speculator {
       const proposal = proposals[index];
       proposal.guesses.push({ ...guess, at: proposal.tokens.length, acceptance });
       const { next } = proposal;
-      let probability = acceptance.probability(guess.confidence);
+      let probability = acceptance.probability(guess.confidence) *
+        this.#correctionOf(proposal.completion).factor;
       // Drafters that agree are often wrong together, so the second counts for half.
       if (next?.token === guess.token) {
         const [less, more] = [probability, next.probability].sort((a, b) => a - b);
@@ -149,8 +159,9 @@ export class Speculator {
     let total = 0;
     const gainers = open.filter((proposal) => {
       const { survival, next, completion: { generated, options: { maxTokens } } } = proposal;
+      const { factor } = this.#correctionOf(proposal.completion);
       const horizon = Math.min(maxTokens - generated, Math.max(HORIZON_TOKENS, generated));
-      const gain = (1 - (next?.probability ?? 0)) * (survival * acceptance - price) -
+      const gain = (1 - (next?.probability ?? 0)) * (survival * acceptance * factor - price) -
         tokensPerMs * readingMs(proposal) / horizon;
       total += Math.max(0, gain);
       return gain > 0;
