@@ -88,7 +88,9 @@ INLINE void multiply_block(Format format, const uint8_t *block, int b, const Sca
     for (; t + DOT_TOKENS <= tokens; t += DOT_TOKENS) {
       multiply_slice(format, &slice, inputs + t, DOT_TOKENS, dots + t, sums + t);
     }
-    for (; DOT_TOKENS > 1 && t < tokens; t++)
+    if (DOT_TOKENS > 2 && t + 2 <= tokens)
+      multiply_slice(format, &slice, inputs + t, 2, dots + t, sums + t), t += 2;
+    if (DOT_TOKENS > 1 && t < tokens)
       multiply_slice(format, &slice, inputs + t, 1, dots + t, sums + t);
   }
 }

@@ -35,7 +35,7 @@ INLINE Words look_up(const uint8_t table[16], Words indices) {
 #ifdef __AVX512VNNI__
 #define VECTOR_PATH "avx512"
 #define BYTE_BIAS 128
-#define DOT_TOKENS 2
+#define DOT_TOKENS 4
 
 // With the intrinsics, GCC copies each sum between registers.
 INLINE Ints add_dot(Ints partial, Words codes, const int8_t *inputs, int index, int bits) {
