@@ -14,7 +14,9 @@ Deno.test("a checkpoint and a GGUF file are served together, and outlive a kille
   await using home = await tempHome();
   const targets = [await tinyCheckpoint(home.path, "llama"), await tinyGguf(home.path, "llama")];
   await using server = await serve({ targets, port: 0, settings: { threads: 1 } });
-  const { client, complete, get, refusal } = caller(server.url);
+  const { client, complete, get, post, refusal } = caller(server.url);
+  const advice = await (await post("/policy/recommend", {})).json();
+  assert.equal(advice.baseline.model, targets[0]);
   const names = (await client.models.list()).data.map(({ id }) => id);
   assert.deepEqual(names, ["tiny-llama", "llama-f32.gguf"]);
   assert.deepEqual(await get("/health"), { status: "ok", model_loaded: true });

@@ -11,6 +11,8 @@ export interface Served {
   pool: ModelPool;
   /** The result whose choice is being served. */
   result?: Result;
+  /** What the served language models were made from, and their rivals in a search. */
+  sources?: string[];
   /** What `--adapt` has done so far. */
   changes?: readonly Change[];
   /** Other machines can call, so a request may not name this one's folders. */

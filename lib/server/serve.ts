@@ -118,6 +118,7 @@ export async function serve(asked: ServeOptions): Promise<Server> {
       exposed: !isLoopback(host),
       pool,
       result: plans.find(({ target }) => target.result)?.target.result,
+      sources: plans.length || onDemand ? [...new Set(plans.flatMap(sourcesOf))] : undefined,
       changes,
       draining: draining.signal,
     });
@@ -138,6 +139,11 @@ export async function serve(asked: ServeOptions): Promise<Server> {
     throw error;
   }
   return { url: http.url, models, pool, close, [Symbol.asyncDispose]: () => close() };
+}
+
+function sourcesOf({ kind, source, target: { result } }: ModelPlan): string[] {
+  if (kind !== "language" || "task" in source && source.task) return [];
+  return (result ? [result.baseline, ...result.variants] : [source]).map(({ model }) => model);
 }
 
 async function aboutSource(source: ModelPlan["source"]): Promise<Partial<Offer>> {

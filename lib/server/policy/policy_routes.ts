@@ -81,6 +81,14 @@ export function addPolicyRoutes(app: OpenAPIHono, { pool, ...source }: Served): 
     answer: RESULT.extend({ infeasibility: OBJECT.nullable() }),
   }, async (c, options) => {
     const names = [...options.models ?? [], ...options.model ? [options.model] : []];
+    if (!names.length && source.sources) {
+      if (!source.sources.length) {
+        throw invalid("Name a model: the server was started with no general one", "model");
+      }
+      options.models = source.sources;
+      // `GET /policy` shows a choice's paths already. Any other folder stays private.
+      if (!source.result) names.push(...source.sources);
+    }
     if (source.exposed && names.some((name) => !parseHubId(name) || existsSync(userPath(name)))) {
       throw invalid("Over the network, name models by their Hub ids", "models");
     }
