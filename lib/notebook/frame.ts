@@ -1,5 +1,6 @@
 import type { DataFrame } from "danfojs-node";
 import { DISPLAY } from "../report/display.ts";
+import { withoutMath } from "../report/markup.ts";
 import { type Cell, Table } from "../report/table.ts";
 
 const SHOWN_ROWS = 40;
@@ -26,5 +27,5 @@ function display(this: DataFrame) {
     .map((cells) => Object.fromEntries(this.columns.map((name, at) => [name, cells[at]])));
   const table = new Table("", rows);
   const rest = all.length > SHOWN_ROWS ? `\nand ${all.length - SHOWN_ROWS} more rows` : "";
-  return { "text/html": table.grid() + rest, "text/plain": table + rest };
+  return { "text/html": withoutMath(table.grid() + rest), "text/plain": table + rest };
 }

@@ -40,6 +40,8 @@ function theme(ink: string) {
       ...text,
       orient: "bottom",
       direction: "vertical",
+      // One legend under another, since a phone has no room for two side by side.
+      layout: { bottom: { direction: "vertical" } },
       labelLimit: 300,
       symbolOpacity: 1,
       symbolBaseFillColor: "#888",
@@ -133,6 +135,8 @@ export class Chart {
 
   #finished(ink: string, frame: object): TopLevelSpec {
     const autosize = { type: "fit-x", contains: "padding" };
-    return { height: 320, ...this.spec, ...frame, autosize, config: theme(ink) } as TopLevelSpec;
+    // Vega-Lite hands a legend's layout on to Vega, though its types leave that out.
+    const config = theme(ink) as object;
+    return { height: 320, ...this.spec, ...frame, autosize, config } as TopLevelSpec;
   }
 }

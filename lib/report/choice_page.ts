@@ -2,20 +2,24 @@ import { writeTextAtomically } from "../base/atomic.ts";
 import { formatBytes, formatPercent } from "../base/units.ts";
 import type { Workload } from "../measure/workload.ts";
 import { describeLimit, figuresOf } from "../optimize/budget.ts";
-import { shownVariants } from "../optimize/conclusion.ts";
 import { engineLabel, gainOf } from "../optimize/gain.ts";
 import type { ChosenDraft, Outcome, Result } from "../optimize/result.ts";
+import { STOCK_METHOD } from "../variant/stock.ts";
 import { describeRecipe } from "../variant/recipe.ts";
 import { describeBudget, serveCommand } from "./commands.ts";
-import { FRONTIER_KEY, frontierChart, RANGES_KEY } from "./frontier.ts";
+import { comparisonOf, FRONTIER_KEY, frontierChart, RANGES_KEY } from "./frontier.ts";
 import { type Block, command, list, texts, tiles } from "./markup.ts";
 import { type Page, renderPage } from "./page.ts";
+import { stockBlocks } from "./stock_section.ts";
 import { facts, figure, mebibytes, percent, ranged, Table } from "./table.ts";
 import { taskBlocks, trafficBlocks } from "./task_sections.ts";
 import {
   counted,
+  engineName,
   isSame,
   nameOf,
+  OBJECTIVE_LABELS,
+  ONLY_TIMED,
   qualityCells,
   shortName,
   signedPercent,
@@ -27,7 +31,8 @@ export async function writeChoicePage(path: string, result: Result): Promise<voi
   await writeTextAtomically(path, await renderPage(choicePage(result)));
 }
 
-export function choicePage(result: Result): Page {
+/** @param served Further comparisons with the stock file, from a benchmark. */
+export function choicePage(result: Result, served: Block[] = []): Page {
   const { choice, infeasibility, warnings, reasons, variants, candidates } = result;
   const sections = [
     {
@@ -35,7 +40,7 @@ export function choicePage(result: Result): Page {
         list(infeasibility ? [infeasibility.message] : [], "warning"),
         ...choice
           ? [
-            inPlainWords(choice),
+            inPlainWords(result, choice),
             headline(result, choice),
             command("To serve it:", serveCommand(result, choice)),
           ]
@@ -43,13 +48,17 @@ export function choicePage(result: Result): Page {
         list(warnings, "warning"),
       ],
     },
+    { title: "Beside the stock file", blocks: [...stockBlocks(result), ...served] },
     {
       title: choice ? "Why this variant won" : "What was tried",
       blocks: [
         `Asked for: ${describeBudget(result)}. Lathe predicted ${
           counted(candidates, "candidate")
         } ` +
-        `and measured ${variants.filter(({ measured }) => measured).length}.`,
+        `and measured ${
+          variants.filter(({ measured }) => measured).length
+        }. A variant is named by ` +
+        "its file format and its precision, whose number is about the bits that a weight takes.",
         list(reasons),
       ],
     },
@@ -60,7 +69,7 @@ export function choicePage(result: Result): Page {
       title: "The frontier",
       blocks: [
         FRONTIER_KEY,
-        frontierChart(result),
+        frontierChart(comparisonOf(result)),
         variantTable(result),
         RANGES_KEY,
       ],
@@ -77,22 +86,36 @@ export function choicePage(result: Result): Page {
     { title: "Conditions", blocks: [conditions(result)] },
   ];
   return {
-    title: choice ? `Choice: ${nameOf(choice, variants)}` : "No variant meets the budget",
+    title: choice
+      ? `${shortName(choice.model)}: ${OBJECTIVE_LABELS[result.objective]}`
+      : "No variant meets the budget",
     sections: sections.filter(({ blocks }) => blocks.length),
   };
 }
 
-/** What the table's name of a variant stands for. */
-function inPlainWords({ model, runtime, precision, prune, bytes }: Outcome): string {
-  return `The choice is ${
-    shortName(model)
-  } in the ${runtime.toUpperCase()} format, at the precision ` +
-    `${precision}, with ${
-      prune ? `${formatPercent(prune, 0)} of its layers' weights` : "nothing"
-    } ` +
-    `pruned. Its weights take ${
-      formatBytes(bytes)
-    }. The terms are explained at the end of this page.`;
+/** What was done to the model, for a reader who knows no formats. */
+export function inPlainWords({ baseline, draft, host }: Result, choice: Outcome): string {
+  const { model, prune, bytes, method } = choice;
+  const form = method === STOCK_METHOD
+    ? "as the usual 4-bit file"
+    : method === "given"
+    ? "as it was given"
+    : /^b?f\d+$/.test(choice.precision)
+    ? "with its weights as floating-point numbers"
+    : "with its weights stored in fewer bits";
+  const size = model === baseline.model && bytes < baseline.bytes
+    ? `${formatBytes(bytes)} in place of ${formatBytes(baseline.bytes)}`
+    : formatBytes(bytes);
+  return [
+    `For ${counted(host.threads, "thread")} of ${host.cpu}, Lathe chose ${
+      shortName(model)
+    } ${form}` +
+    `${prune ? `, and with ${formatPercent(prune, 0)} of its layers' weights removed` : ""}.`,
+    `The file takes ${size}, and runs on ${engineName(choice)}.`,
+    draft &&
+    "A far smaller model, the draft, guesses the next few tokens, and the large one checks them " +
+      "all at once.",
+  ].filter(Boolean).join(" ");
 }
 
 export function describeWorkload({ prompt_tokens, output_tokens, concurrency }: Workload): string {
@@ -121,14 +144,16 @@ export function headline(result: Result, choice: Outcome): Block {
     ],
     [
       signedPercent(own.loss),
-      `perplexity${predicted}${stock ? `, against ${signedPercent(other.loss)}` : ""}`,
+      `perplexity${predicted}, a measure of wrong predictions${
+        stock ? `; the stock file has ${signedPercent(other.loss)}` : ""
+      }`,
     ],
   ]);
 }
 
 export function variantTable(result: Result): Table {
-  const { choice, baseline, stock, peer, frontier, limits } = result;
-  const variants = shownVariants(result);
+  const { choice, baseline, frontier, limits } = result;
+  const { variants } = comparisonOf(result);
   return new Table(
     "Variants",
     variants.map((each) => ({
@@ -136,11 +161,10 @@ export function variantTable(result: Result): Table {
       "Standing": [
         isSame(each, choice) && "choice",
         isSame(each, baseline) && "baseline",
-        isSame(each, stock) && "stock",
-        isSame(each, peer) && "peer",
         frontier.some((other) => isSame(each, other)) && "frontier",
-        ...each.misses.map((limit) => `misses ${describeLimit(limit, limits[limit]!)}`),
+        ...(each.misses ?? []).map((limit) => `misses ${describeLimit(limit, limits[limit]!)}`),
         each.check?.fault,
+        each.onlyTimed && ONLY_TIMED,
       ].filter(Boolean).join("; "),
       ...speedCells(each),
       ...qualityCells(each),
@@ -162,7 +186,7 @@ function draftFacts(draft: ChosenDraft): Table {
   });
 }
 
-function predictionTable({ variants }: Result): Table {
+export function predictionTable({ variants }: Result): Table {
   return new Table(
     "Predictions",
     variants.filter(({ predicted }) => predicted).map((each) => {

@@ -4,7 +4,8 @@ import { shellWords } from "../base/shell.ts";
 import { describeLimit } from "../optimize/budget.ts";
 import { storedPathOf } from "../optimize/choice.ts";
 import type { Budget, Limits, Outcome, Result } from "../optimize/result.ts";
-import type { VariantSummary } from "./variants.ts";
+import { STOCK_METHOD } from "../variant/stock.ts";
+import type { Recipe } from "../variant/variant.ts";
 
 export function describeBudget({ objective, limits }: Budget): string {
   const given = Object.entries(limits).filter(([, value]) => typeof value === "number");
@@ -15,13 +16,13 @@ export function describeBudget({ objective, limits }: Budget): string {
 }
 
 export function compileCommand(
-  { model, runtime, precision, prune, method }: VariantSummary,
+  { model, runtime, precision, prune, method }: Recipe & { model: string },
 ): string {
   if (method === "given") return `lathe serve ${shellWords(model)}`;
   return [
     `lathe compile ${shellWords(model)} --runtime ${runtime} --precision ${precision}`,
     prune && `--prune ${prune}`,
-    (method === "quick" || method === "nearest") && `--method ${method}`,
+    ["quick", "nearest", STOCK_METHOD].includes(method!) && `--method ${method}`,
   ].filter(Boolean).join(" ");
 }
 

@@ -8,25 +8,29 @@ import type { Cell, Table } from "./table.ts";
 
 export const DISPLAY = Symbol.for("Jupyter.display");
 
-type View = string | Table | Chart;
+export type View = string | Table | Chart | { code: string };
+
+/** What a notebook shows for these parts, one under the other. */
+export async function bundleOf(parts: readonly View[]): Promise<Record<string, string>> {
+  const { markup, markupOf, withoutMath } = await import("./markup.ts");
+  const html = await Promise.all(parts.map(async (part) => {
+    if (typeof part === "string") return markupOf(part);
+    if ("code" in part) return markup`<pre><code>${part.code}</code></pre>`;
+    if (!("svg" in part)) return part.grid();
+    // As an image, because notebook viewers strip inline SVG.
+    const svg = encodeURIComponent((await part.svg()).toWellFormed());
+    return `<img alt="Chart" src="data:image/svg+xml;charset=utf-8,${svg}">`;
+  }));
+  const texts = parts.map((part) => typeof part === "object" && "code" in part ? part.code : part);
+  return { "text/html": withoutMath(html.join("\n")), "text/plain": texts.join("\n\n") };
+}
 
 /**
  * Lets a result show itself in a notebook. It stays the same plain data to everything else, and
  * nothing is loaded until it is shown.
  */
 function displayed<T extends object>(result: T, views: () => Promise<View[]>): T {
-  const display = async () => {
-    const { markupOf } = await import("./markup.ts");
-    const parts = await views();
-    const html = await Promise.all(parts.map(async (part) => {
-      if (typeof part === "string") return markupOf(part);
-      if (!("svg" in part)) return part.grid();
-      // As an image, because notebook viewers strip inline SVG.
-      const svg = encodeURIComponent((await part.svg()).toWellFormed());
-      return `<img alt="Chart" src="data:image/svg+xml;charset=utf-8,${svg}">`;
-    }));
-    return { "text/html": html.join("\n"), "text/plain": parts.join("\n\n") };
-  };
+  const display = async () => await bundleOf(await views());
   return Object.defineProperty(result, DISPLAY, { value: display, configurable: true });
 }
 
@@ -42,8 +46,8 @@ export function displayedResult<T extends StoredResult>(given: T): T {
       return [...summaryOf(result), ...words, accuracyChart(result), studentTable(result)];
     }
     const { variantTable } = await import("./choice_page.ts");
-    const { frontierChart } = await import("./frontier.ts");
-    return [...words, frontierChart(result), variantTable(result)];
+    const { comparisonOf, frontierChart } = await import("./frontier.ts");
+    return [...words, frontierChart(comparisonOf(result)), variantTable(result)];
   });
 }
 
@@ -53,10 +57,15 @@ export function displayedHost<T extends Profile>(host: T): T {
 
 export function displayedPlan<T extends Recommendation>(plan: T): T {
   return displayed(plan, async () => {
-    const { costChart, GPU_CREDIT, gpuTable } = await import("./gpus.ts");
+    const { cheapestOf, costChart, GPU_CREDIT, gpuTable } = await import("./gpus.ts");
     if (plan.infeasibility) return [plan.infeasibility.message, ...plan.infeasibility.relaxable];
-    const chart = costChart(plan.workload.model_name, [...plan.frontier, ...plan.dominated]);
-    return [chart, gpuTable(plan), GPU_CREDIT];
+    const gpus = [...plan.frontier, ...plan.dominated];
+    return [
+      cheapestOf(gpus),
+      costChart(plan.workload.model_name, gpus),
+      gpuTable(plan),
+      GPU_CREDIT,
+    ];
   });
 }
 

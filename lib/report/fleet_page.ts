@@ -4,7 +4,7 @@ import { figuresOf } from "../optimize/budget.ts";
 import type { Result } from "../optimize/result.ts";
 import { describeWorkload, variantTable } from "./choice_page.ts";
 import { describeBudget } from "./commands.ts";
-import { frontierChart } from "./frontier.ts";
+import { comparisonOf, frontierChart } from "./frontier.ts";
 import { list } from "./markup.ts";
 import { renderPage, type Section } from "./page.ts";
 import { bars } from "./plots.ts";
@@ -65,7 +65,7 @@ export function fleetSections(results: readonly Result[]): Section[] {
       blocks: [
         list([result.infeasibility?.message ?? [], result.warnings].flat(), "warning"),
         list(result.reasons),
-        frontierChart(result),
+        frontierChart(comparisonOf(result)),
         new Table(`Variants on ${result.label}`, variantTable(result).rows),
       ],
     })),

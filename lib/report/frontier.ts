@@ -1,7 +1,17 @@
 import { figuresOf } from "../optimize/budget.ts";
-import type { Limits } from "../optimize/result.ts";
+import { shownVariants } from "../optimize/conclusion.ts";
+import type { Limits, Result } from "../optimize/result.ts";
+import { STOCK_METHOD } from "../variant/stock.ts";
 import { Chart, logTicks, seriesChannel } from "./chart.ts";
-import { isSame, nameOf, shortName, summaryOf, type VariantSummary } from "./variants.ts";
+import {
+  engineName,
+  isSame,
+  nameOf,
+  ONLY_TIMED,
+  shortName,
+  summaryOf,
+  type VariantSummary,
+} from "./variants.ts";
 
 /** The variants of one host and workload, which can be compared. */
 export interface Comparison {
@@ -10,6 +20,16 @@ export interface Comparison {
   baseline?: VariantSummary;
   choice?: VariantSummary | null;
   limits?: Limits;
+}
+
+/** What a run of `optimize` measured, with the stock file on both engines. */
+export function comparisonOf(result: Result): Comparison {
+  const { baseline, choice, limits, stock, peer } = result;
+  const isScored = [...result.variants, stock].some((each) => peer && isSame(peer, each));
+  const variants = shownVariants(result)
+    .map((each) => ({ ...each, onlyTimed: !isScored && isSame(each, peer) }));
+  const frontier = variants.filter((each) => result.frontier.some((other) => isSame(each, other)));
+  return { variants, frontier, baseline, choice, limits };
 }
 
 export function frontierPoints({ variants, frontier, baseline, choice }: Comparison) {
@@ -22,10 +42,11 @@ export function frontierPoints({ variants, frontier, baseline, choice }: Compari
       summary: summaryOf(entry, variants),
       model: shortName(entry.model),
       runtime: entry.runtime,
+      engine: engineName(entry),
       precision: entry.precision,
       threads: `${entry.settings.threads}`,
       pruning: entry.prune ? `${+(100 * entry.prune).toFixed(1)}%` : "none",
-      series: `${shortName(entry.model)} on ${entry.settings.engine ?? entry.runtime}`,
+      series: `${shortName(entry.model)} on ${engineName(entry)}`,
       kind: entry.prune ? "pruned" : "whole",
       latency: finite(latencyMs),
       latency_low: finite(times?.[0]),
@@ -34,9 +55,15 @@ export function frontierPoints({ variants, frontier, baseline, choice }: Compari
       loss_low: finite(100 * (losses?.[0] ?? NaN)),
       loss_high: finite(100 * (losses?.[1] ?? NaN)),
       memory: finite(memoryBytes / 2 ** 20),
-      basis: entry.measured ? "measured" : "predicted",
+      basis: !entry.measured ? "predicted" : entry.onlyTimed ? ONLY_TIMED : "measured",
       frontier: frontier.some((each) => isSame(entry, each)),
-      role: isSame(entry, choice) ? "choice" : isSame(entry, baseline) ? "baseline" : "",
+      role: isSame(entry, choice)
+        ? "choice"
+        : isSame(entry, baseline)
+        ? "baseline"
+        : entry.method === STOCK_METHOD
+        ? "stock"
+        : "",
       within: true,
     };
   });
@@ -53,12 +80,7 @@ export const RANGES_KEY =
 
 const LOSS_TICKS = [-50, -20, -10, -5, -2, 0, 2, 5, 10, 20, 50, 100, 200, 500, 1e3, 1e4, 1e5, 1e6];
 
-/** @param series All that may come to be shown, so that each keeps its colour under a filter. */
-export function frontierChart(
-  field: Comparison,
-  title = "Speed against quality",
-  series?: string[],
-) {
+export function frontierChart(field: Comparison, title = "Speed against quality") {
   const points = frontierPoints(field);
   const { max_latency_ms, max_quality_loss } = field.limits ?? {};
   const limits = [{ latency: max_latency_ms }, { loss: 100 * (max_quality_loss ?? NaN) }]
@@ -84,7 +106,7 @@ export function frontierChart(
     axis: { values: LOSS_TICKS, format: ",~f" },
   });
   const at = { x: x("latency"), y: y("loss") };
-  const stroke = seriesChannel(series ?? points.map((point) => point.series).sort());
+  const stroke = seriesChannel(points.map((point) => point.series).sort());
   const shape = {
     field: "kind",
     type: "nominal",
@@ -134,14 +156,14 @@ export function frontierChart(
           ...at,
           stroke,
           fill: stroke,
-          shape,
+          ...points.some(({ kind }) => kind === "pruned") && { shape },
           opacity,
           fillOpacity,
           tooltip,
         },
       },
       {
-        transform: [{ filter: "datum.role && datum.role !== 'baseline'" }],
+        transform: [{ filter: "datum.role === 'choice' || datum.role === 'nearest'" }],
         mark: { type: "point", size: 420, fill: null, stroke: "currentColor", opacity: 1 },
         encoding: at,
       },

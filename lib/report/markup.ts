@@ -14,6 +14,14 @@ export function embedded(data: unknown): Markup {
   return markup`<script type="application/json">${raw(json)}</script>`;
 }
 
+/**
+ * Notebook viewers typeset what lies between two dollar signs, or in `\(` and `\)`. They look in
+ * each element alone, so a sign in an element of its own stays text. No attribute may hold one.
+ */
+export function withoutMath(html: string): string {
+  return html.replace(/[$\\]/g, "<span>$&</span>");
+}
+
 /** A part of a page. A string is a paragraph of plain text. */
 export type Block = string | { markup(): Markup; parts?: Block[] };
 
@@ -63,10 +71,13 @@ export function cards(items: readonly { file: string; title: string; text: strin
   return { markup: () => markup`<div class="texts">${each}</div>` };
 }
 
-/** Lines to copy into a shell. */
+export const INSTALL_ANCHOR = "#install";
+
+/** Lines to copy into a shell. The page then ends with how to get `lathe`. */
 export function command(lead: string, lines: string): Block {
   return {
-    markup: () => markup`<div class="command"><p>${lead}</p><pre><code>${lines}</code></pre></div>`,
+    markup: () =>
+      markup`<div class="command"><p>${lead} <a href="${INSTALL_ANCHOR}">No lathe command?</a></p><pre><code>${lines}</code></pre></div>`,
   };
 }
 

@@ -1,6 +1,6 @@
 import { raw } from "hono/html";
 import { glossaryFor } from "./glossary.ts";
-import { type Block, type Markup, markup, markupOf } from "./markup.ts";
+import { type Block, INSTALL_ANCHOR, type Markup, markup, markupOf } from "./markup.ts";
 
 export interface Section {
   title?: string;
@@ -21,6 +21,13 @@ interface NavLink {
 /** The page may fetch nothing. Vega compiles its expressions, hence `unsafe-eval`. */
 const POLICY = "default-src 'none'; script-src 'unsafe-inline' 'unsafe-eval'; " +
   "style-src 'unsafe-inline'; img-src data:";
+
+const INSTALLING = markup`<section id="${
+  INSTALL_ANCHOR.slice(1)
+}"><h2>Getting the lathe command</h2>
+<p>In Lathe's own folder, write <code>deno task</code> in place of <code>lathe</code>. For a command that works in any folder, run this there once, with Node:</p>
+<pre><code>npm install -g "./$(npm pack --silent)"</code></pre></section>
+`;
 
 /** One file that needs no other, and no network. */
 export async function renderPage(
@@ -51,7 +58,9 @@ export async function renderPage(
 <nav><b>Lathe</b>${nav}</nav>
 <main>
 <h1>${title}</h1>
-${body}${terms.length ? sectionMarkup({ title: "Words on this page", blocks: terms }) : ""}</main>
+${body}${body.includes(`href="${INSTALL_ANCHOR}"`) ? INSTALLING : ""}${
+    terms.length ? sectionMarkup({ title: "Words on this page", blocks: terms }) : ""
+  }</main>
 ${scripts.map((script) => markup`<script>${raw(inlined(script))}</script>\n`)}</html>
 `}`;
 }

@@ -14,7 +14,7 @@ import { figuresOf, misses, ranked } from "../optimize/budget.ts";
 import type { Budget } from "../optimize/result.ts";
 import type { Comparison } from "./frontier.ts";
 import { mebibytes, Table } from "./table.ts";
-import { nameOf, qualityCells, speedCells, type VariantSummary } from "./variants.ts";
+import { lossCells, nameOf, ONLY_TIMED, speedCells, type VariantSummary } from "./variants.ts";
 
 /** Variants that were timed on one host under one workload, and scored on one text. */
 export interface Scenario extends Comparison {
@@ -60,9 +60,11 @@ export function scenarioTable(
       "Variant": nameOf(each, variants),
       "On the frontier": shown === frontier ? null : frontier.includes(each),
       ...speedCells(each),
-      ...qualityCells(each),
+      "With full contexts (MiB)": mebibytes(each.capacity?.memory_bytes),
+      ...lossCells(each),
       "File (MiB)": mebibytes(each.bytes),
-      "Note": isDisturbed(each.measured!) ? "timed on a busy host" : "",
+      "Note": [isDisturbed(each.measured!) && "timed on a busy host", each.onlyTimed && ONLY_TIMED]
+        .filter(Boolean).join("; "),
     })),
   );
 }

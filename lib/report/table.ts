@@ -1,5 +1,5 @@
 import { stringify } from "csv-stringify/sync";
-import { type Markup, markup } from "./markup.ts";
+import { type Markup, markup, withoutMath } from "./markup.ts";
 
 interface Ranged {
   value: number;
@@ -82,7 +82,7 @@ export class Table {
     if (!this.rows.length) return markup``;
     const link = `data:text/csv;charset=utf-8,${encodeURIComponent(this.csv().toWellFormed())}`;
     return markup`<figure class="table"><figcaption>${this.title} <a download="${this.fileName}" href="${link}">CSV</a></figcaption>
-<div class="scroll" tabindex="0">${this.grid()}</div></figure>`;
+${this.grid()}</figure>`;
   }
 
   /** Only the columns whose headings are given, in that order. */
@@ -92,7 +92,7 @@ export class Table {
   }
 
   [Symbol.for("Jupyter.display")](): Record<string, string> {
-    return { "text/html": `${this.grid()}`, "text/plain": this.toString() };
+    return { "text/html": withoutMath(`${this.grid()}`), "text/plain": this.toString() };
   }
 
   toString(): string {

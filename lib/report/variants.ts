@@ -1,5 +1,6 @@
 // Variants' names and table cells.
 import { counted, formatBytes, formatPercent } from "../base/units.ts";
+import { engineOf } from "../runtimes/registry.ts";
 import { STOCK_METHOD } from "../variant/stock.ts";
 import type { Recipe } from "../variant/variant.ts";
 import { figuresOf } from "../optimize/budget.ts";
@@ -12,7 +13,11 @@ export type VariantSummary =
     Outcome,
     keyof Recipe | "model" | "settings" | "bytes" | "measured" | "predicted"
   >
-  & Partial<Pick<Outcome, "check" | "method">>;
+  & Partial<Pick<Outcome, "check" | "method" | "capacity" | "chat" | "misses">>
+  /** Its quality is that of the same file on another engine. */
+  & { onlyTimed?: boolean };
+
+export const ONLY_TIMED = "only timed: its quality was scored on the other engine";
 
 export const OBJECTIVE_LABELS = {
   speed: "the fastest variant",
@@ -32,18 +37,25 @@ export function recipeName({ runtime, precision, prune }: Recipe): string {
 
 export { counted };
 
+export function engineName({ runtime, settings }: Pick<Outcome, "runtime" | "settings">): string {
+  const engine = engineOf(runtime, settings);
+  return engine === "lathe" ? "Lathe's engine" : engine === "onnxruntime" ? "ONNX Runtime" : engine;
+}
+
 /** Names a variant among `all`, with the settings in which it may differ from them. */
 export function nameOf(entry: VariantSummary, all: readonly VariantSummary[] = []): string {
   const { threads, gpu_layers, cache_type, flash_attention } = entry.settings;
   const base = (each: VariantSummary) =>
     `${shortName(each.model)} ${each.method === STOCK_METHOD ? "stock " : ""}${recipeName(each)}`;
-  const twins = all.filter((each) => base(each) === base(entry));
+  const twins = all.filter((each) =>
+    base(each) === base(entry) && engineName(each) === engineName(entry)
+  );
   const varies = (key: keyof VariantSummary["settings"], among = twins) =>
     among.some(({ settings }) => settings[key] !== entry.settings[key]);
   const flash = flash_attention === undefined ? "auto" : flash_attention ? "on" : "off";
   return [
     base(entry),
-    entry.settings.engine && `on ${entry.settings.engine}`,
+    entry.settings.engine && `on ${engineName(entry)}`,
     varies("threads", [...all]) && counted(threads, "thread"),
     gpu_layers && (gpu_layers === "auto" ? "GPU" : `${gpu_layers} GPU layers`),
     varies("cache_type") && `${cache_type ?? "default"} cache`,
@@ -78,13 +90,21 @@ export function speedCells({ measured }: VariantSummary): Record<string, Cell> {
   };
 }
 
-export function qualityCells({ measured }: VariantSummary): Record<string, Cell> {
-  return {
-    "Perplexity": ranged(measured?.perplexity, measured?.perplexity_interval),
+/** The few figures of quality that a choice is made by. */
+export function lossCells({ measured, onlyTimed }: VariantSummary): Record<string, Cell> {
+  return onlyTimed ? {} : {
     "Loss (%)": percent(measured?.quality_loss, measured?.quality_loss_interval),
     "KL": ranged(measured?.kl, measured?.kl_interval),
+    "OES": measured?.oes,
+  };
+}
+
+export function qualityCells(entry: VariantSummary): Record<string, Cell> {
+  const { measured, onlyTimed } = entry;
+  return onlyTimed ? {} : {
+    "Perplexity": ranged(measured?.perplexity, measured?.perplexity_interval),
+    ...lossCells(entry),
     "Same top token (%)": percent(measured?.top1_agreement, measured?.top1_agreement_interval),
     "Accuracy (%)": percent(measured?.accuracy, measured?.accuracy_interval),
-    "OES": measured?.oes,
   };
 }

@@ -18,9 +18,15 @@ export function peersChart({ model, rows }: { model: string; rows: PeerRow[] }):
   );
 }
 
+/** The benchmark knows a file only by its name. */
+export function hasRandomWeights({ model }: { model: string }): boolean {
+  return /random/i.test(model);
+}
+
 function fileBlocks(file: EngineResult["files"][number]): Block[] {
   return [
-    ...Object.keys(file.missing).map((name) => `${name} was missing.`),
+    ...hasRandomWeights(file) ? ["This file has a real model's shape, and random weights."] : [],
+    ...Object.keys(file.missing).map((name) => `${name} was not timed.`),
     peersChart(file),
     new Table(
       `Peers on ${file.model}`,

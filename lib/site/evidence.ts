@@ -4,7 +4,7 @@ import { InputError } from "../base/errors.ts";
 import { readJson } from "../base/files.ts";
 import { homePath, shippedPath } from "../base/paths.ts";
 import type { Row } from "../measure/rows.ts";
-import { rowsIn, shippedRows } from "../measure/store.ts";
+import { rowsIn } from "../measure/store.ts";
 import { storedResults } from "../optimize/choice.ts";
 import type { Result } from "../optimize/result.ts";
 import type { MainJobResult } from "./benchmarks.ts";
@@ -25,13 +25,15 @@ export async function shippedEvidence(): Promise<Evidence> {
   const choices = Object.fromEntries(
     mainJobs(benchmarks).map(([name, { result }]) => [name, result]),
   );
-  return { rows: await shippedRows(), choices, benchmarks };
+  // Not data/measurements, whose rows train the policy and are mostly of random weights.
+  return { rows: await rowsIn([shippedPath("data", "benchmarks")]), choices, benchmarks };
 }
 
-/** `bench optimize` is saved once for each set of arguments. */
+/** `bench optimize` is saved once for each set of arguments. The largest model comes first. */
 export function mainJobs(benchmarks: Record<string, unknown>): [string, MainJobResult][] {
   return Object.entries(benchmarks as Record<string, MainJobResult>)
-    .filter(([, job]) => job.result?.variants);
+    .filter(([, job]) => job.result?.variants)
+    .sort(([, a], [, b]) => b.result.baseline.bytes - a.result.baseline.bytes);
 }
 
 /** @param local Adds all that is stored under `LATHE_HOME`. */

@@ -1,13 +1,13 @@
-import { SYNTHETIC, type TimingRow, typicalSpeeds } from "../measure/rows.ts";
+import { SYNTHETIC, typicalSpeeds } from "../measure/rows.ts";
 import type { Chart } from "../report/chart.ts";
 import { computeChart, describeHost, hostTable, type Profile } from "../report/host.ts";
 import { notMeasured, picker, source, tiles } from "../report/markup.ts";
 import { scatter } from "../report/plots.ts";
 import { latestTimings } from "../report/sweep.ts";
 import { figure } from "../report/table.ts";
-import { recipeName, shortName } from "../report/variants.ts";
-import { engineOf } from "../runtimes/registry.ts";
+import { engineName, recipeName, shortName } from "../report/variants.ts";
 import type { Evidence } from "./evidence.ts";
+import { scenariosIn } from "./scenarios.ts";
 import type { Topic } from "./topic.ts";
 
 const SHORT_PROMPT_TOKENS = 128;
@@ -20,22 +20,25 @@ export function hostsOf({ rows, choices }: Evidence): Profile[] {
 }
 
 /** For one sequence with a short prompt, on all threads. */
-export function bandwidthChart({ rows }: Evidence, host: Profile): Chart {
-  const plain = ({ settings, workload }: TimingRow) =>
-    settings.threads === host.threads && settings.gpu_layers === 0 && workload.concurrency === 1 &&
-    workload.prompt_tokens <= SHORT_PROMPT_TOKENS;
-  const own = rows.filter((row) => row.kind === "timing").filter((row) =>
-    row.host.key === host.key
+export function bandwidthChart(evidence: Evidence, host: Profile): Chart {
+  const timed = latestTimings(evidence.rows.filter((row) => row.kind === "timing"))
+    .map(({ variant, ...run }) => ({ ...variant, ...run }));
+  const searched = scenariosIn(evidence).filter(({ command }) => command === "optimize")
+    .flatMap(({ variants, host, workload }) =>
+      variants.map((each) => ({ ...each, host, workload }))
+    );
+  const plain = [...timed, ...searched].filter(({ settings, workload, host: { key } }) =>
+    key === host.key && settings.threads === host.threads && settings.gpu_layers === 0 &&
+    workload.concurrency === 1 && workload.prompt_tokens <= SHORT_PROMPT_TOKENS
   );
   return scatter(
     "Measured time against the time to read the file once",
     { x: "File size over bandwidth, ms", y: "Measured ms per token", log: "xy", diagonal: true },
-    latestTimings(own.filter(plain)).map(({ variant, settings, measured }) => ({
-      x: variant.bytes / host.bandwidth_gb_per_s / 1e6,
-      y: measured.decode_ms_per_token,
-      series: engineOf(variant.runtime, settings) +
-        (variant.method === SYNTHETIC ? ", synthetic weights" : ""),
-      label: `${shortName(variant.model)} ${recipeName(variant)}`,
+    plain.map((each) => ({
+      x: each.bytes / host.bandwidth_gb_per_s / 1e6,
+      y: each.measured!.decode_ms_per_token,
+      series: engineName(each) + (each.method === SYNTHETIC ? ", synthetic weights" : ""),
+      label: `${shortName(each.model)} ${recipeName(each)}`,
     })),
   );
 }

@@ -1,18 +1,18 @@
 import { formatPercent } from "../base/units.ts";
 import { parseOptions } from "../optimize/options.ts";
-import type { Result } from "../optimize/result.ts";
 import type { Chart } from "../report/chart.ts";
-import { describeWorkload } from "../report/choice_page.ts";
+import { describeWorkload, inPlainWords } from "../report/choice_page.ts";
 import { FRONTIER_KEY, frontierChart } from "../report/frontier.ts";
-import { type Block, cards, command, source, tiles } from "../report/markup.ts";
+import { type Block, cards, command, tiles } from "../report/markup.ts";
 import type { Page } from "../report/page.ts";
 import { chosen, type Scenario } from "../report/sweep.ts";
 import { figure, mebibytes, Table } from "../report/table.ts";
-import { counted, OBJECTIVE_LABELS, shortName, summaryOf } from "../report/variants.ts";
+import { counted, OBJECTIVE_LABELS } from "../report/variants.ts";
 import type { EngineResult, TasksResult } from "./benchmarks.ts";
-import { peersChart } from "./engine_section.ts";
+import { hasRandomWeights, peersChart } from "./engine_section.ts";
 import { type Evidence, mainJobs } from "./evidence.ts";
-import { describeScenario } from "./sweep_page.ts";
+import { rivalsBlocks } from "./rivals_section.ts";
+import { modelsIn, type Sourced, sourceOf } from "./scenarios.ts";
 import { taskTiles } from "./tasks_page.ts";
 import { benchmarkSection } from "./topic.ts";
 
@@ -20,15 +20,20 @@ export function choiceFile(name: string): string {
   return `choice_${name}.html`;
 }
 
-/** @param largest Of the sweep's scenarios. */
-export function indexPage(evidence: Evidence, largest?: Scenario): Page {
+/** @param largest The first of the scenarios. */
+export function indexPage(evidence: Evidence, largest?: Sourced): Page {
   const runs = Object.keys(evidence.choices).length
-    ? [{ title: "Runs of optimize", blocks: [choiceCards(evidence), mainJobTable(evidence)] }]
+    ? [{
+      title: "Runs of optimize",
+      blocks: [
+        choiceCards(evidence),
+        ...rivalsBlocks(mainJobs(evidence.benchmarks ?? {}).map(([, job]) => job)),
+        mainJobTable(evidence),
+      ],
+    }]
     : [];
   if (!evidence.benchmarks) {
-    const blocks = largest
-      ? [sweepChart(largest), FRONTIER_KEY, source("lathe sweep", describeScenario(largest))]
-      : [];
+    const blocks = largest ? [sweepChart(largest), FRONTIER_KEY, sourceOf(largest)] : [];
     return { title: "Your measurements", sections: [{ blocks }, ...runs] };
   }
   const about = [
@@ -46,8 +51,8 @@ export function indexPage(evidence: Evidence, largest?: Scenario): Page {
     sections: [
       { blocks: about },
       ...benchmarkSection<TasksResult>(evidence, "tasks", "Trained for a task", taskTiles),
-      ...benchmarkSection(evidence, "engine", "Against llama-server on the stock file", raceBlocks),
       ...runs,
+      ...benchmarkSection(evidence, "engine", "The engine alone, on the stock file", raceBlocks),
     ],
   };
 }
@@ -70,7 +75,9 @@ export function sweepChart(swept: Scenario): Chart {
 }
 
 function raceBlocks({ files, vector_path }: EngineResult): Block[] {
-  const [file] = files.toSorted((a, b) => b.bytes - a.bytes);
+  const [file] = files.toSorted((a, b) =>
+    +hasRandomWeights(a) - +hasRandomWeights(b) || b.bytes - a.bytes
+  );
   const rival = file.rows.filter(({ contender }) => contender === "llama-server");
   return [
     `Both servers run ${file.model}, and take turns. Lathe uses its ${vector_path} kernels, with ` +
@@ -80,20 +87,16 @@ function raceBlocks({ files, vector_path }: EngineResult): Block[] {
   ];
 }
 
-function modelsOf({ variants }: Result): string {
-  return [...new Set(variants.map(({ model }) => shortName(model)))].join(" and ");
-}
-
 function choiceCards({ choices }: Evidence): Block {
   return cards(
     Object.entries(choices).map(([name, result]) => {
-      const { choice, infeasibility, objective, limits, host } = result;
+      const { choice, infeasibility, objective, limits } = result;
       const loss = limits.max_quality_loss;
       return {
         file: choiceFile(name),
-        title: `${modelsOf(result)}: ${OBJECTIVE_LABELS[objective]}` +
+        title: `${modelsIn(result)}: ${OBJECTIVE_LABELS[objective]}` +
           (loss === undefined ? "" : ` that loses at most ${formatPercent(loss)}`),
-        text: `${choice ? summaryOf(choice) : infeasibility!.message}. On ${host.cpu}.`,
+        text: choice ? inPlainWords(result, choice) : `${infeasibility!.message}.`,
       };
     }),
   );
@@ -103,13 +106,11 @@ function mainJobTable({ benchmarks = {} }: Evidence): Table {
   return new Table(
     "What a run takes",
     mainJobs(benchmarks).map(([, job]) => ({
-      "Model": modelsOf(job.result),
+      "Model": modelsIn(job.result),
       "Processor": job.result.host.cpu,
       "Nothing cached": job.fresh,
       "Seconds": job.wall_s,
       "Seconds to repeat": job.repeat_wall_s,
-      "Speed over the stock file, on chats": job.rivals?.rows[0].over_stock,
-      "Over llama-server": job.rivals?.rows[0].over_peer,
       "Peak memory (MiB)": mebibytes(job.peak_memory_bytes),
     })),
   );

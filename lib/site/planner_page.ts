@@ -5,7 +5,7 @@ import { type Planner, shippedPlanner } from "../planner/planner.ts";
 import { gpuFrontier, recommend } from "../planner/recommend.ts";
 import { type GpuResult, RECOMMEND_REQUEST } from "../planner/schemas.ts";
 import type { Chart } from "../report/chart.ts";
-import { costChart, GPU_CREDIT, gpuCells } from "../report/gpus.ts";
+import { cheapestOf, costChart, GPU_CREDIT, gpuCells } from "../report/gpus.ts";
 import { type Block, picker, source, tiles } from "../report/markup.ts";
 import { scatter } from "../report/plots.ts";
 import { percent, Table } from "../report/table.ts";
@@ -26,6 +26,7 @@ function modelBlocks(planner: Planner, model_name: string): Block[] {
   }).sort((a, b) => (b.cost_efficiency ?? 0) - (a.cost_efficiency ?? 0));
   const frontier = gpuFrontier(gpus);
   return [
+    cheapestOf(gpus),
     costChart(model_name, gpus),
     new Table(
       `GPUs for ${model_name}, predicted`,
@@ -89,7 +90,7 @@ export const PLANNER_PAGE: Topic = {
       {
         blocks: [
           "Predictions for tuned servers at full load. Lower and further right is better, and each " +
-          "line is a 90% interval. A GPU with no price is only in the table. Batch limited means " +
+          "line is a 90% interval. Where a model needs several cards, speed and price are of all of them. A GPU with no price is only in the table. Batch limited means " +
           "that 32 requests at once, with 2,048 tokens in and 256 out, hold the GPU below full load: " +
           "its figure is then that bound, and its interval is untested.",
           picker("Model", [...models].map((name) => [name, modelBlocks(planner, name)])),

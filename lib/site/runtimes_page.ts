@@ -1,17 +1,22 @@
 import { describeWorkload } from "../report/choice_page.ts";
-import { notMeasured, picker, source } from "../report/markup.ts";
+import { notMeasured, picker } from "../report/markup.ts";
 import { bars } from "../report/plots.ts";
-import { type Scenario, scenariosOf } from "../report/sweep.ts";
-import { counted, shortName } from "../report/variants.ts";
-import { engineOf } from "../runtimes/registry.ts";
+import type { Scenario } from "../report/sweep.ts";
+import { counted, engineName, shortName } from "../report/variants.ts";
+import { STOCK_METHOD } from "../variant/stock.ts";
 import { agreementBlocks } from "./engine_section.ts";
-import { describeScenario } from "./sweep_page.ts";
+import { labelOf, scenariosIn, sourceOf } from "./scenarios.ts";
 import { benchmarkSection, type Topic } from "./topic.ts";
 
 function runtimeCharts({ variants, workload }: Scenario) {
   const threads = Math.max(...variants.map(({ settings }) => settings.threads));
   const whole = variants.filter(({ prune, settings }) => !prune && settings.threads === threads)
-    .map((each) => ({ ...each, label: `${shortName(each.model)} ${each.precision}` }))
+    .map((each) => ({
+      ...each,
+      label: `${shortName(each.model)} ${
+        each.method === STOCK_METHOD ? "stock " : ""
+      }${each.precision}`,
+    }))
     .sort((a, b) => b.label.localeCompare(a.label) || b.runtime.localeCompare(a.runtime));
   const conditions = `${describeWorkload(workload)}, ${counted(threads, "thread")}`;
   return ([
@@ -24,7 +29,7 @@ function runtimeCharts({ variants, workload }: Scenario) {
       whole.map(({ label, runtime, settings, measured }) => (
         {
           label,
-          series: engineOf(runtime, settings),
+          series: engineName({ runtime, settings }),
           value: measured![value],
           interval: measured![interval],
         }
@@ -38,7 +43,9 @@ export const RUNTIMES_PAGE: Topic = {
   label: "Runtimes",
   question: "Which engine runs it best?",
   sections(evidence) {
-    const scenarios = scenariosOf(evidence.rows);
+    // Those that ran on several engines answer the question best.
+    const engines = ({ variants }: Scenario) => new Set(variants.map(engineName)).size;
+    const scenarios = scenariosIn(evidence).sort((a, b) => engines(b) - engines(a));
     return [
       {
         blocks: scenarios.length
@@ -46,10 +53,9 @@ export const RUNTIMES_PAGE: Topic = {
             "Unpruned variants on each engine. Shorter is better. One name " +
             "for a precision is not the same quality in both formats: the compression page has that.",
             picker(
-              "Host and workload",
-              scenarios.map((each) => [describeScenario(each), runtimeCharts(each)]),
+              "Model and run",
+              scenarios.map((each) => [labelOf(each), [...runtimeCharts(each), sourceOf(each)]]),
             ),
-            source("lathe sweep", ""),
           ]
           : [notMeasured("lathe sweep")],
       },

@@ -104,7 +104,7 @@ export const SERVING_PAGE: Topic = {
   question: "How does the server behave under load?",
   shippedOnly: true,
   sections: (evidence) => [
-    ...benchmarkSection(evidence, "engine", "Beside llama-server and ik_llama.cpp", engineBlocks),
+    ...benchmarkSection(evidence, "engine", "Beside other servers", engineBlocks),
     ...benchmarkSection(evidence, "speculation", "With a draft model", speculationBlocks),
     ...benchmarkSection(evidence, "serving", "Interactive and batch, raw and JSON", servingBlocks),
     ...benchmarkSection(evidence, "schemas", "Which schemas are enforced?", schemaBlocks),

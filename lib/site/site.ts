@@ -2,17 +2,19 @@ import { join } from "node:path";
 import { writeTextAtomically } from "../base/atomic.ts";
 import { choicePage } from "../report/choice_page.ts";
 import type { Block } from "../report/markup.ts";
-import { renderPage } from "../report/page.ts";
-import { scenariosOf } from "../report/sweep.ts";
+import { type Page, renderPage } from "../report/page.ts";
 import { Table } from "../report/table.ts";
+import type { MainJobResult } from "./benchmarks.ts";
 import { COMPRESSION_PAGE } from "./compression_page.ts";
-import type { Evidence } from "./evidence.ts";
+import { benchmark, type Evidence } from "./evidence.ts";
 import { FLEET_PAGE } from "./fleet_page.ts";
 import { HOST_PAGE } from "./host_page.ts";
 import { choiceFile, indexPage, sweepChart } from "./index_page.ts";
 import { PLANNER_PAGE } from "./planner_page.ts";
 import { POLICY_PAGE } from "./policy_page.ts";
+import { rivalsBlocks } from "./rivals_section.ts";
 import { RUNTIMES_PAGE } from "./runtimes_page.ts";
+import { scenariosIn } from "./scenarios.ts";
 import { SERVING_PAGE } from "./serving_page.ts";
 import { SWEEP_PAGE } from "./sweep_page.ts";
 import { TASKS_PAGE } from "./tasks_page.ts";
@@ -36,20 +38,24 @@ export async function writeSite(folder: string, evidence: Evidence) {
   return { index: join(folder, "index.html"), files: [...files.keys()] };
 }
 
-/** By their paths in the site. The same evidence gives the same bytes. */
-export async function siteFiles(evidence: Evidence): Promise<Map<string, string>> {
-  const topics = TOPICS.filter(({ shippedOnly }) => evidence.benchmarks || !shippedOnly);
-  const largest = scenariosOf(evidence.rows).at(0);
-  const pages = new Map([["index.html", indexPage(evidence, largest)]]);
-  for (const { name, question, sections } of topics) {
+/** By their file names. */
+export async function sitePages(evidence: Evidence): Promise<Map<string, Page>> {
+  const pages = new Map([["index.html", indexPage(evidence, scenariosIn(evidence).at(0))]]);
+  for (const { name, question, sections } of topicsOf(evidence)) {
     pages.set(`${name}.html`, { title: question, sections: await sections(evidence) });
   }
   for (const [name, result] of Object.entries(evidence.choices)) {
-    pages.set(choiceFile(name), choicePage(result));
+    const job = benchmark<MainJobResult>(evidence, name);
+    pages.set(choiceFile(name), choicePage(result, rivalsBlocks(job ? [job] : [])));
   }
+  return pages;
+}
+
+/** By their paths in the site. The same evidence gives the same bytes. */
+export async function siteFiles(evidence: Evidence): Promise<Map<string, string>> {
   const files = new Map<string, string>();
-  for (const [file, page] of pages) {
-    const links = [{ name: "index", label: "Overview" }, ...topics]
+  for (const [file, page] of await sitePages(evidence)) {
+    const links = [{ name: "index", label: "Overview" }, ...topicsOf(evidence)]
       .map(({ name, label }) => ({
         file: `${name}.html`,
         label,
@@ -60,8 +66,13 @@ export async function siteFiles(evidence: Evidence): Promise<Map<string, string>
       files.set(`csv/${file.replace(".html", "")}/${table.fileName}`, table.csv());
     }
   }
+  const [largest] = scenariosIn(evidence);
   if (largest) files.set("frontier.svg", await sweepChart(largest).svg() + "\n");
   return files;
+}
+
+function topicsOf({ benchmarks }: Evidence) {
+  return TOPICS.filter(({ shippedOnly }) => benchmarks || !shippedOnly);
 }
 
 function tablesIn(block: Block): Table[] {

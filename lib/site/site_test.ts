@@ -4,7 +4,8 @@ import { runLathe, tempHome } from "../base/testing.ts";
 import { appendRows } from "../measure/store.ts";
 import { madeUpResult, madeUpRows } from "../report/testing.ts";
 import { shippedEvidence } from "./evidence.ts";
-import { siteFiles } from "./site.ts";
+import { scenariosIn } from "./scenarios.ts";
+import { siteFiles, sitePages } from "./site.ts";
 
 const prose = (html: string) => html.replace(/<(script|style).*?<\/\1>|<[^>]*>/gs, " ");
 
@@ -29,6 +30,20 @@ Deno.test("a page whose data is absent says that it was not measured", async () 
   const pages = [...files].filter(([name]) => name.endsWith(".html"));
   assert(pages.length > 5);
   for (const [name, html] of pages) assert.match(prose(html), /Not measured/, name);
+});
+
+Deno.test("the frontier has Lathe's engine on the 1.7B model, with or without a sweep", async () => {
+  const evidence = await shippedEvidence();
+  for (const each of [evidence, { ...evidence, rows: [] }]) {
+    const variants = scenariosIn(each).flatMap(({ variants }) => variants);
+    const engines = variants.filter(({ model }) => model.endsWith("SmolLM2-1.7B-Instruct"))
+      .map(({ settings }) => settings.engine);
+    assert(engines.includes("lathe") && engines.includes("llama.cpp"));
+  }
+  // The overview and the choices' pages draw on several benchmarks at once.
+  for (const benchmarks of [{}, { engine: evidence.benchmarks.engine }]) {
+    assert((await sitePages({ ...evidence, benchmarks })).has("choice_optimize_large.html"));
+  }
 });
 
 Deno.test("`report --local` draws only the user's own rows, and says so if there are none", async () => {

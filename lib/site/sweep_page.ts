@@ -1,21 +1,15 @@
 import { isDisturbed, SYNTHETIC } from "../measure/rows.ts";
-import { describeWorkload } from "../report/choice_page.ts";
 import { explorer } from "../report/explorer.ts";
 import { RANGES_KEY } from "../report/frontier.ts";
-import { describeHost } from "../report/host.ts";
-import { notMeasured, source } from "../report/markup.ts";
-import { latestTimings, type Scenario, scenariosOf } from "../report/sweep.ts";
+import { notMeasured, picker, source } from "../report/markup.ts";
+import { latestTimings } from "../report/sweep.ts";
 import { mebibytes, ranged, Table } from "../report/table.ts";
-import { counted, recipeName, shortName } from "../report/variants.ts";
+import { recipeName } from "../report/variants.ts";
 import type { Evidence } from "./evidence.ts";
+import { labelOf, scenariosIn, sourceOf } from "./scenarios.ts";
 import type { Topic } from "./topic.ts";
 
 const MAX_TABLE_ROWS = 1000;
-
-export function describeScenario({ workload, host, reference, tokens }: Scenario): string {
-  return `${describeWorkload(workload)}; loss from ${shortName(reference)} on ` +
-    `${counted(tokens, "token")}; ${describeHost(host)}`;
-}
 
 /** Real weights first, so that those are what a long table keeps. */
 export function timingTable({ rows }: Pick<Evidence, "rows">): Table {
@@ -44,9 +38,7 @@ export const SWEEP_PAGE: Topic = {
   label: "Frontier",
   question: "Which variant should I run?",
   sections(evidence) {
-    const scenarios = scenariosOf(evidence.rows).map((each) =>
-      [describeScenario(each), each] as const
-    );
+    const scenarios = scenariosIn(evidence);
     const timings = timingTable(evidence);
     return [
       {
@@ -54,7 +46,15 @@ export const SWEEP_PAGE: Topic = {
           ? [
             "Set a budget, and the page picks a variant by the rule that optimize follows. The " +
             "table lists those within the budget; clear the limits to see them all.",
-            explorer(scenarios),
+            picker(
+              "Model and run",
+              scenarios.map((each, at) => [labelOf(each), [
+                explorer(each, `Variants of run ${at + 1}`),
+                sourceOf(each),
+              ]]),
+            ),
+            "These times are with no draft. Where the table has the memory with full contexts, a " +
+            "limit on memory is held against that.",
             `${RANGES_KEY} Where one model is compared with another, the interval of its loss ` +
             "leaves out the noise between the two.",
           ]

@@ -32,6 +32,14 @@ function thinLabels(element) {
   }
 }
 
+function closeTooltip() {
+  document.getElementById("vg-tooltip-element")?.classList.remove("visible");
+}
+
+// Before a chart hears of the click, so that a click on a mark still opens that mark's tooltip.
+addEventListener("click", closeTooltip, { capture: true });
+addEventListener("keydown", ({ key }) => key === "Escape" && closeTooltip());
+
 // deno-lint-ignore no-unused-vars
 async function draw(element, spec) {
   colorIndexes ??= assignColors();

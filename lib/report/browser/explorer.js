@@ -1,5 +1,8 @@
 // The frontier's controls, in the reader's browser. The bounds and rankings are Lathe's own.
-/* global dataOf, draw */
+/* global dataOf, draw, fitTables */
+
+/** A limit this many times beyond every point is not drawn, since it would squeeze them together. */
+const DRAWN_REACH = 3;
 
 /** As `ranked` in lib/optimize/budget.ts: the nearest miss keeps its quality if it can. */
 function nearest(candidates, missesOf) {
@@ -25,26 +28,44 @@ function linkSlider(element, { limit, stops }) {
   follow();
 }
 
+/** Why a box holds no limit that `optimize` would take. An empty one is simply no limit. */
+function faultOf(box, field) {
+  if (box.validity.badInput) return `The limit on ${field} is not a number, so it is left out.`;
+  const [isLow, least] = field === "loss"
+    ? [box.valueAsNumber < 0, "0 or more"]
+    : [box.valueAsNumber <= 0, "above 0"];
+  return isLow ? `The limit on ${field} must be ${least}, so it is left out.` : "";
+}
+
+function isNearPoints(points, { field, typed }) {
+  const values = points.map((point) => point[field]);
+  return field === "loss"
+    ? typed <= DRAWN_REACH * Math.max(5, ...values)
+    : typed <= DRAWN_REACH * Math.max(...values) && DRAWN_REACH * typed >= Math.min(...values);
+}
+
 // deno-lint-ignore no-unused-vars
 async function explore(element) {
-  const { spec, scenarios, sliders } = dataOf(element);
+  const { spec, points, bounds, rankings, commands, sliders } = dataOf(element);
   const control = (name) => element.querySelector(`[name="${name}"]`);
-  const panels = [...element.querySelectorAll(".panel")];
   // Taken before any sort, while they are in the order of the points.
-  const rows = panels.map((panel) => [...panel.querySelectorAll("tbody tr")]);
+  const rows = [...element.querySelectorAll("tbody tr")];
   sliders.forEach((slider) => linkSlider(element, slider));
   const view = await draw(element, spec);
 
   const update = () => {
-    const index = control("scenario").selectedIndex;
-    const { points, bounds, rankings, commands } = scenarios[index];
     const filters = [...element.querySelectorAll("[data-filter]")].filter(({ value }) => value);
     const shown = (at) => filters.every(({ name, value }) => points[at][name] === value);
-    const limits = sliders.map((slider) => ({
-      ...slider,
-      typed: control(slider.limit).valueAsNumber,
-    }))
-      .filter(({ typed }) => typed >= 0);
+    const given = sliders.map((slider) => {
+      const box = control(slider.limit);
+      const fault = faultOf(box, slider.field);
+      box.ariaInvalid = fault ? "true" : null;
+      return { ...slider, fault, typed: box.valueAsNumber };
+    });
+    const alert = element.querySelector("[role=alert]");
+    alert.textContent = given.map(({ fault }) => fault).join(" ").trim();
+    alert.hidden = !alert.textContent;
+    const limits = given.filter(({ fault, typed }) => !fault && !isNaN(typed));
     const missesOf = (at) =>
       limits.flatMap(({ limit, field, unit, scale, typed }) => {
         const needs = (bounds[at][limit] ?? Infinity) / scale;
@@ -67,20 +88,20 @@ async function explore(element) {
     element.querySelector(".command code").textContent = commands[best] ?? "";
 
     const role = misses.length ? "nearest" : "choice";
-    panels.forEach((panel, at) => panel.hidden = at !== index);
-    rows[index].forEach((row, at) => {
+    rows.forEach((row, at) => {
       row.hidden = at !== best && !(shown(at) && !missesOf(at).length);
       row.cells[0].dataset.role = at === best ? role : "";
       row.ariaCurrent = at === best ? "true" : null;
     });
-    rows[index][best]?.parentElement.prepend(rows[index][best]);
+    fitTables();
     const marked = points.map((point, at) => ({
       ...point,
       role: at === best ? role : point.role,
       within: !missesOf(at).length,
     }));
+    const lines = limits.filter((limit) => isNearPoints(points, limit));
     view.data("points", marked.filter((_, at) => shown(at)));
-    view.data("limits", limits.map(({ field, typed }) => ({ [field]: typed })));
+    view.data("limits", lines.map(({ field, typed }) => ({ [field]: typed })));
     return view.resize().runAsync();
   };
   element.addEventListener("input", update);

@@ -40,22 +40,46 @@ function makeSortable(table) {
   }
 }
 
-/** On a phone each row of a wide table is a card, where every cell shows its own heading. */
+/** The link gives the rows that are shown, in their order. */
+function linkCsv(figure) {
+  const [link, body] = [figure.querySelector("a[download]"), figure.querySelector("tbody")];
+  const start = link.href.slice(0, link.href.indexOf(",") + 1);
+  const csv = decodeURIComponent(link.href.slice(start.length));
+  const [head, ...records] = csv.match(/(?:"[^"]*"|[^"\r])*\r\n/g);
+  const recordOf = new Map([...body.rows].map((row, at) => [row, records[at]]));
+  new MutationObserver(() => {
+    const shown = [...body.rows].filter((row) => !row.hidden).map((row) => recordOf.get(row));
+    link.href = start + encodeURIComponent(head + shown.join(""));
+  }).observe(body, { childList: true, subtree: true, attributeFilter: ["hidden"] });
+}
+
+/** In a card, every cell shows its own heading. */
 function labelCells(table) {
   const headings = [...table.tHead.rows[0].cells].map((cell) => cell.textContent);
-  table.classList.toggle("wide", headings.length > 2);
   for (const cell of table.querySelectorAll("td")) {
     cell.dataset.heading = headings[cell.cellIndex];
     cell.classList.toggle("blank", ["", "–"].includes(cell.textContent));
   }
 }
 
+/** A table that does not fit shows each row as a card, so that nothing but the page scrolls. */
+function fitTables() {
+  const isPhone = matchMedia("(max-width: 40rem)").matches;
+  for (const table of document.querySelectorAll(".table table")) {
+    const isCramped = isPhone && table.tHead.rows[0].cells.length > 2;
+    table.classList.toggle("cards", isCramped);
+    if (table.offsetWidth > table.parentElement.clientWidth) table.classList.add("cards");
+  }
+}
+
 /** A chart takes its width from its element, so it is drawn only once it is shown. */
 function drawShown() {
-  const charts = [...document.querySelectorAll(".chart:not(.drawn)")]
+  const charts = [...document.querySelectorAll(":is(.chart, .explorer):not(.drawn)")]
     .filter((chart) => !chart.closest("[hidden]"));
   for (const chart of charts) chart.classList.add("drawn");
-  return Promise.all(charts.map((chart) => draw(chart, dataOf(chart))));
+  return Promise.all(
+    charts.map((chart) => chart.matches(".chart") ? draw(chart, dataOf(chart)) : explore(chart)),
+  );
 }
 
 function makePicker(element) {
@@ -65,6 +89,7 @@ function makePicker(element) {
       .forEach((panel, at) => panel.hidden = at !== select.selectedIndex);
   select.onchange = async () => {
     show();
+    fitTables();
     await drawShown();
     // Charts that were hidden when the window changed have lost their width.
     dispatchEvent(new Event("resize"));
@@ -76,8 +101,7 @@ rememberControls();
 document.querySelectorAll("table").forEach(labelCells);
 document.querySelectorAll("table").forEach(makeSortable);
 document.querySelectorAll(".picker").forEach(makePicker);
-Promise.all([
-  drawShown(),
-  ...[...document.querySelectorAll(".explorer")].map((each) => explore(each)),
-])
-  .then(() => document.body.dataset.drawn = "true");
+document.querySelectorAll(".table").forEach(linkCsv);
+addEventListener("resize", fitTables);
+fitTables();
+drawShown().then(() => document.body.dataset.drawn = "true");
