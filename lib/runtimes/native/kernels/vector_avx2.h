@@ -42,63 +42,17 @@ INLINE Words look_up(const uint8_t table[16], Words indices) {
   return (Words)_mm256_shuffle_epi8(entries, (__m256i)indices);
 }
 
+INLINE __m256i with_signs_of(__m256i bytes, __m256i signs) {
+  return _mm256_sign_epi8(bytes, signs);
+}
+
+typedef __m256i Register;
+#define X86(name) _mm256_##name
+#define REGISTER "x"
 #ifdef __AVXVNNI__
 #define VECTOR_PATH "avxvnni"
-#define BYTE_BIAS 128
-#define DOT_TOKENS 4
-
-// With the intrinsics, GCC copies each sum between registers.
-INLINE Ints add_dot(Ints partial, Words codes, const int8_t *inputs, int index, int bits) {
-  (void)bits;
-  __m256i four = _mm256_set1_epi32(read_word(inputs + 4 * index));
-  __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(partial) : "x"(codes), "x"(four));
-  return partial;
-}
-
-INLINE Ints dot(Words codes, const int8_t *inputs, int index, int bits) {
-  return add_dot((Ints){0}, codes, inputs, index, bits);
-}
-
-INLINE Ints add_products(Ints sums, Words weights, uint32_t inputs) {
-  __asm__("%{vex%} vpdpbusd %2, %1, %0"
-          : "+x"(sums)
-          : "x"(_mm256_set1_epi32(inputs)), "x"(weights));
-  return sums;
-}
+#define VNNI "%{vex%} "
 #else
 #define VECTOR_PATH "avx2"
-#define DOT_TOKENS 1
-#define BYTE_BIAS 0
-#define HALF_SUMS
-
-INLINE Ints add_halves(Ints sums, __m256i more) {
-  // With the intrinsic, GCC keeps each sum as two types, and runs out of registers.
-  __asm__("vpaddw %1, %0, %0" : "+x"(sums) : "x"(more));
-  return sums;
-}
-
-INLINE Ints dot(Words codes, const int8_t *inputs, int index, int bits) {
-  __m256i weights = (__m256i)codes, four = _mm256_set1_epi32(read_word(inputs + 4 * index));
-  // The instruction takes unsigned weights, so a signed one hands its sign to the input.
-  if (bits == 8) {
-    four = _mm256_sign_epi8(four, weights);
-    weights = _mm256_abs_epi8(weights);
-  }
-  Ints products = (Ints)_mm256_maddubs_epi16(weights, four);
-  // Or the compiler regroups the sum, and runs out of registers.
-  __asm__ volatile("" : "+x"(products));
-  return products;
-}
-
-INLINE Ints add_dot(Ints partial, Words codes, const int8_t *inputs, int index, int bits) {
-  return add_halves(partial, (__m256i)dot(codes, inputs, index, bits));
-}
-
-INLINE Ints multiply_pairs(Ints a, Ints b) {
-  return (Ints)_mm256_madd_epi16((__m256i)a, (__m256i)b);
-}
-
-INLINE Ints add_products(Ints sums, Words weights, uint32_t inputs) {
-  return add_halves(sums, _mm256_maddubs_epi16(_mm256_set1_epi32(inputs), (__m256i)weights));
-}
 #endif
+#include "vector_x64.h"

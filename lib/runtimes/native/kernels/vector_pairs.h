@@ -3,21 +3,12 @@
 //   add_half_products  adds to each lane its two halves of `pairs` times those of `inputs`
 //   load_byte_pairs    widens two signed bytes for each lane
 //   HELD_QUERIES       how many queries keep two vectors of sums in registers together
+//
+// vector_x64.h has the first for x64.
 #pragma once
 
 #if LANES == 16
 #define HELD_QUERIES 8
-
-INLINE Ints add_half_products(Ints sums, Words pairs, uint32_t inputs) {
-  // With the intrinsics, GCC copies each sum from one register to another.
-#ifdef __AVX512VNNI__
-  __asm__("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(pairs), "v"(_mm512_set1_epi32(inputs)));
-#else
-  __m512i products = _mm512_madd_epi16((__m512i)pairs, _mm512_set1_epi32(inputs));
-  __asm__("vpaddd %1, %0, %0" : "+v"(sums) : "v"(products));
-#endif
-  return sums;
-}
 
 INLINE Words load_byte_pairs(const void *from) {
   return (Words)_mm512_cvtepi8_epi16(_mm256_loadu_si256(from));
@@ -25,16 +16,6 @@ INLINE Words load_byte_pairs(const void *from) {
 
 #elif LANES == 8
 #define HELD_QUERIES 4
-
-INLINE Ints add_half_products(Ints sums, Words pairs, uint32_t inputs) {
-#ifdef __AVXVNNI__
-  __asm__("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sums) : "x"(pairs), "x"(_mm256_set1_epi32(inputs)));
-#else
-  __m256i products = _mm256_madd_epi16((__m256i)pairs, _mm256_set1_epi32(inputs));
-  __asm__("vpaddd %1, %0, %0" : "+x"(sums) : "x"(products));
-#endif
-  return sums;
-}
 
 INLINE Words load_byte_pairs(const void *from) {
   return (Words)_mm256_cvtepi8_epi16(_mm_loadu_si128(from));
