@@ -12,11 +12,10 @@ import { hostRows } from "../measure/store.ts";
 import { loadPredictor, type ProbeTarget } from "../policy/predictor.ts";
 import { mayUseGpu } from "../variant/device.ts";
 import { STOCK_METHOD } from "../variant/stock.ts";
-import { engineOf } from "../runtimes/registry.ts";
 import { withEngine } from "../variant/target.ts";
 import { costOf } from "./budget.ts";
 import type { Candidate } from "./candidates.ts";
-import { CapacityPlanner, keptOutByMemory, type ModelRun } from "./capacity.ts";
+import { keptOutByMemory } from "./capacity.ts";
 import { type Chatted, holdChats } from "./chats.ts";
 import { conclude, describeRun, type Tie, type Unjudged } from "./conclusion.ts";
 import { Deadline } from "./deadline.ts";
@@ -26,14 +25,13 @@ import { fieldOf, holdFinal } from "./final.ts";
 import { decodeMs, Forecaster } from "./forecaster.ts";
 import type { Inputs } from "./inputs.ts";
 import { DEFAULT_BUILDS, type OptimizeRequest } from "./options.ts";
-import type { Capacity, Result } from "./result.ts";
+import { Proofs } from "./proofs.ts";
+import type { Result } from "./result.ts";
 import { forecast, keptOutByNoise, nextToBuild, type Proposal } from "./search.ts";
-import { servingOf } from "./serving.ts";
 import { type ModelSource, openSource } from "./sources.ts";
 import { Standings } from "./standings.ts";
 import { StockEntry } from "./stock_entry.ts";
-import { isProved, type Setup, TrafficRunner } from "./traffic.ts";
-import { LONGER_TEXT, outcomeOf, type Trial, TrialRunner } from "./trials.ts";
+import { LONGER_TEXT, type Trial, TrialRunner } from "./trials.ts";
 
 /** Other settings of the leader are raced too, unless they are predicted to be this much slower. */
 const MAX_SLOWDOWN = 1.25;
@@ -60,7 +58,7 @@ export class Run {
   #durations!: Durations;
   #drift!: Drift;
   #runner: TrialRunner;
-  #traffic?: TrafficRunner;
+  #proofs: Proofs;
   #deadline: Deadline;
   #standings: Standings;
   #stock?: StockEntry;
@@ -68,9 +66,6 @@ export class Run {
   #chats = new Map<Trial, Chatted>();
   #decidesByChats = false;
   #candidates: Candidate[] = [];
-  #planner: CapacityPlanner;
-  /** What real servers took, by `serverKey`. */
-  #capacities = new Map<string, Capacity>();
   #tie: (a: Trial, b: Trial) => Tie = () => undefined;
   #warnings = new Set<string>();
 
@@ -83,8 +78,8 @@ export class Run {
     this.#deadline = new Deadline(60 * (request.max_minutes ?? Infinity));
     this.#standings = new Standings(request, (trial) => this.#outcome(trial));
     this.#runner = new TrialRunner(request, inputs);
-    this.#planner = new CapacityPlanner(request.workload, request.budget.limits, inputs.contexts);
-    this.#traffic = inputs.traffic && new TrafficRunner(inputs.traffic);
+    const learned = () => ({ predictor: this.#forecaster.predictor, drift: this.#drift });
+    this.#proofs = new Proofs(request, inputs, this.#standings, learned);
   }
 
   get #trials(): Trial[] {
@@ -108,7 +103,7 @@ export class Run {
     await this.#search(builds);
     await this.#scoreMoreText();
     const met = this.#isMet();
-    await this.#prove(this.#trials, (leader) => this.#proveMemory(leader));
+    await this.#proofs.proveMemory(this.#trials);
     await this.#shrinkCache();
     await this.#tune();
     let final = await this.#final();
@@ -324,7 +319,7 @@ export class Run {
     const { layout, recipe: { runtime } } = candidate;
     const [{ settings }] = this.#forecaster.tunings(candidate);
     const run = { layout, runtime, settings, peakBytes: speeds.peak_memory_bytes };
-    return { ...speeds, capacity: this.#planner.predict(run, this.#forecaster.predictor) };
+    return { ...speeds, capacity: this.#proofs.predictCapacity(run) };
   }
 
   async #scoreMoreText(): Promise<void> {
@@ -349,17 +344,11 @@ export class Run {
 
   /** Gives an 8-bit cache to the best variant that only its memory keeps from winning. */
   async #shrinkCache(): Promise<void> {
-    const { budget } = this.request;
-    const mayShrink = ({ variant, tuning: { settings } }: Trial) =>
-      engineOf(variant.runtime, settings) === "lathe" && !settings.cache_type;
     const trial = keptOutByMemory(
       this.#standings.bestFirst(),
       this.#standings.figures,
-      budget,
-      (trial) =>
-        mayShrink(trial)
-          ? this.#planner.savedByEightBits(runOf(trial), this.#forecaster.predictor)
-          : 0,
+      this.request.budget,
+      (trial) => this.#proofs.savedByEightBitCache(trial),
     );
     if (!trial || !this.#hasTime(this.#seconds(trial.candidate))) return;
     const settings = { ...trial.tuning.settings, cache_type: "q8_0" as const };
@@ -394,11 +383,11 @@ export class Run {
         return this.#try(candidate, expectedLoss, twin ?? { settings: JSON.parse(wanted) });
       },
       race: (field) => this.#race(field),
-      prove: (finalists) => this.#proveLimits(finalists),
+      prove: (finalists) => this.#proofs.proveLimits(finalists),
     });
     if (this.#stock?.isPeerFaster) {
       final.finalists.push(await this.#stock.tryPeer(this.#try.bind(this)));
-      await this.#proveLimits(final.finalists);
+      await this.#proofs.proveLimits(final.finalists);
     }
     return final;
   }
@@ -422,46 +411,6 @@ export class Run {
       seconds: Math.max(0, this.#deadline.leftS - chatsS),
     });
     this.#decidesByChats = !!rival;
-  }
-
-  #proveLimits(finalists: Trial[]): Promise<void> {
-    return this.#prove(finalists, async (leader) => {
-      await this.#proveMemory(leader);
-      await this.#proveP95(leader);
-    });
-  }
-
-  /** Proves the leader, and then any other that takes the lead within the limits. */
-  async #prove(among: Trial[], prove: (leader: Trial) => Promise<void>): Promise<void> {
-    const proved = new Set<Trial>();
-    const winner = () => this.#standings.winner(among);
-    for (
-      let leader = winner() ?? this.#standings.bestFirst(among)[0];
-      leader && !proved.has(leader);
-    ) {
-      await prove(leader);
-      proved.add(leader);
-      leader = winner() ?? leader;
-    }
-  }
-
-  async #proveMemory(trial: Trial): Promise<void> {
-    if (!this.request.max_memory || this.#capacities.has(serverKey(trial))) return;
-    const { predictor } = this.#forecaster;
-    const capacity = await this.#planner.measure(runOf(trial), predictor, this.#setupOf(trial));
-    this.#capacities.set(serverKey(trial), capacity);
-  }
-
-  async #proveP95(trial: Trial): Promise<void> {
-    if (!trial.replay || isProved(trial.replay)) return;
-    note(`Proving the p95 of ${describeRun({ ...trial.variant, ...trial.tuning })}`);
-    trial.replay = await this.#traffic!.tune(this.#setupOf(trial), trial.replay, this.#drift);
-  }
-
-  #setupOf(trial: Trial): Setup {
-    const { workload, budget: { limits } } = this.request;
-    const serving = servingOf({ choice: this.#outcome(trial), workload, limits });
-    return { path: trial.variant.path, serving };
   }
 
   #yardsticks(): Trial[] {
@@ -506,7 +455,7 @@ export class Run {
     const attempt = { candidate, tuning, expectedLoss, cannotWin };
     const run = () => this.#runner.run(this.#sourceOf(candidate), attempt);
     const trial = await (onGpu ? run() : this.#deadline.spend(this.#seconds(candidate), run));
-    trial.replay = await this.#traffic?.sample(this.#setupOf(trial), this.#drift);
+    await this.#proofs.sampleTraffic(trial);
     this.#trials.push(trial);
     await this.#learn();
     return trial;
@@ -559,21 +508,7 @@ export class Run {
   }
 
   #outcome(trial: Trial): Unjudged {
-    const capacity = this.#capacities.get(serverKey(trial)) ??
-      this.#planner.predict(runOf(trial), this.#forecaster.predictor);
     const chat = this.#chats.get(trial)?.chat;
-    return {
-      ...outcomeOf(trial, this.request.workload, this.#drift, capacity),
-      ...chat && { chat },
-    };
+    return { ...this.#proofs.outcome(trial), ...chat && { chat } };
   }
-}
-
-function runOf({ variant: { layout, runtime }, tuning: { settings }, timing }: Trial): ModelRun {
-  return { layout, runtime, settings, peakBytes: timing.peak_memory_bytes };
-}
-
-/** Threads make little difference to a server's memory. */
-function serverKey({ variant, tuning }: Trial): string {
-  return JSON.stringify([variant.id, { ...tuning.settings, threads: undefined }]);
 }
