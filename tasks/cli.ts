@@ -77,10 +77,11 @@ export function table(rows: readonly (readonly string[])[], leftColumns = 1): st
   return rows.map((row) => row.map(pad).join("  ").trimEnd()).join("\n");
 }
 
-/** As `table`, with the keys as headings. It needs at least one record. */
+/** As `table`, with the keys as headings. A record that lacks a key has a blank there. */
 export function recordTable(records: Record<string, unknown>[], leftColumns?: number): string {
-  const rows = records.map((record) => Object.values(record).map(String));
-  return table([Object.keys(records[0]), ...rows], leftColumns);
+  const headings = [...new Set(records.flatMap(Object.keys))];
+  const rows = records.map((record) => headings.map((key) => String(record[key] ?? "")));
+  return table([headings, ...rows], leftColumns);
 }
 
 /** For a flag of a command that has no schema, such as a benchmark. */
