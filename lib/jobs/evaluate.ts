@@ -55,7 +55,9 @@ export const EVALUATE = z.strictObject({
   model: option(NAME, "<name>", "for a URL (default: the file's if it is served, else the first)"),
   api_key: option(NAME, "<key>", "for a URL", { env: "LATHE_EVALUATE_API_KEY" }),
   baseline_model: option(NAME, "<name>", "for the baseline, where both are URLs"),
-  baseline_api_key: option(NAME, "<key>", "the same", { env: "LATHE_BASELINE_API_KEY" }),
+  baseline_api_key: option(NAME, "<key>", "for the baseline's URL", {
+    env: "LATHE_BASELINE_API_KEY",
+  }),
   ...TIMEOUT_OPTIONS,
   max_quality_loss: option(SHARE, "<share>", "exit with 3 if perplexity may have risen by more"),
   max_kl: option(POSITIVE, "<nats>", "the same for the divergence from the baseline"),

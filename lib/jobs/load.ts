@@ -31,7 +31,9 @@ export const LOAD = z.strictObject({
   rate: option(POSITIVE, "<n>", "requests a second, answered or not"),
   find_users: toggle(`find the most users, up to --users or ${MAX_SLOTS}, that meet the limits`),
   count: option(wholeNumber(1, MAX_EXAMPLES), "<n>", "requests to send (default: each row once)"),
-  max_tokens: option(wholeNumber(), "<n>", "in each answer").default(DEFAULT_REPLY_TOKENS),
+  max_tokens: option(wholeNumber(), "<n>", "the longest answer, for rows that set none").default(
+    DEFAULT_REPLY_TOKENS,
+  ),
   max_p95_ms: option(POSITIVE, "<ms>", "exit with 3 if whole requests take longer"),
   max_first_token_p95_ms: option(POSITIVE, "<ms>", "the same for the first token"),
   max_errors: option(wholeNumber(0), "<n>", "requests that may fail (default under any limit: 0)"),

@@ -17,7 +17,7 @@ const usual = (name: keyof Workload) => `(default: ${DEFAULT_WORKLOAD[name]})`;
 
 export const WORKLOAD_OPTIONS = {
   prompt_tokens: option(TOKENS, "<n>", `the length of a prompt ${usual("prompt_tokens")}`),
-  output_tokens: option(TOKENS, "<n>", `tokens written for each ${usual("output_tokens")}`),
+  output_tokens: option(TOKENS, "<n>", `the length of an answer ${usual("output_tokens")}`),
   concurrency: option(
     wholeNumber(1, MAX_SEQUENCES),
     "<n>",
@@ -44,8 +44,12 @@ export const ENGINE_OPTIONS = {
 
 export const SETTING_OPTIONS = {
   ...ENGINE_OPTIONS,
-  context_tokens: option(TOKENS, "<n>", "the most that a sequence holds"),
-  flash_attention: option(z.enum(["on", "off"]), "<state>", "GGUF only"),
+  context_tokens: option(TOKENS, "<n>", "the most that one request holds, answer included"),
+  flash_attention: option(
+    z.enum(["on", "off"]),
+    "<state>",
+    "for llama.cpp; off can be faster at long contexts",
+  ),
   cache_type: option(
     SETTINGS.shape.cache_type.unwrap(),
     "<type>",

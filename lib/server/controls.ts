@@ -24,28 +24,41 @@ const between = (min: number, max: number) => z.number().min(min).max(max).optio
 
 export const CONTROLS = z.object({
   model: z.string().optional().describe("May be left out when one model is loaded"),
-  max_tokens: TOKEN_COUNT,
-  min_tokens: z.int().min(0).max(LIMITS.maxTokens).optional(),
-  temperature: between(0, 2),
-  top_k: z.int().min(-1).optional().describe("0 or -1 keeps every token"),
-  top_p: between(0, 1),
-  min_p: between(0, 1),
-  repetition_penalty: z.number().positive().max(100).optional(),
-  presence_penalty: between(-2, 2),
-  frequency_penalty: between(-2, 2),
+  max_tokens: TOKEN_COUNT.describe("The most tokens in the answer. -1 is no limit"),
+  min_tokens: z.int().min(0).max(LIMITS.maxTokens).optional().describe(
+    "The answer does not end before so many tokens",
+  ),
+  temperature: between(0, 2).describe("From 0, which takes the likeliest token, to 2"),
+  top_k: z.int().min(-1).optional().describe(
+    "Draw among so many of the likeliest tokens. 0 or -1 keeps all",
+  ),
+  top_p: between(0, 1).describe("Then keep the likeliest that add up to this probability"),
+  min_p: between(0, 1).describe("Then drop those below this share of the best one's probability"),
+  repetition_penalty: z.number().positive().max(100).optional().describe(
+    "Above 1, discourages the tokens of the prompt and of the answer so far",
+  ),
+  presence_penalty: between(-2, 2).describe("Discourages each token that the answer has used"),
+  frequency_penalty: between(-2, 2).describe("Discourages a token more with each use"),
   repeat_last_n: z.int().min(-1).optional().describe(
     "The penalties count only so many last tokens",
   ),
-  no_repeat_ngram_size: z.int().min(0).max(64).optional(),
-  logit_bias: z.record(z.string().regex(/^\d+$/), z.number().min(-100).max(100)).optional(),
-  ignore_eos: z.boolean().optional(),
-  seed: SEED.optional(),
+  no_repeat_ngram_size: z.int().min(0).max(64).optional().describe(
+    "No run of so many tokens may come twice",
+  ),
+  logit_bias: z.record(z.string().regex(/^\d+$/), z.number().min(-100).max(100)).optional()
+    .describe("Added to the logits, by token id. -100 bans a token"),
+  ignore_eos: z.boolean().optional().describe("Go on where the model would end"),
+  seed: SEED.optional().describe("A whole number that makes the draws repeatable"),
   stop: z.union(
     [STOP, z.array(STOP).max(LIMITS.stops)],
     `Give up to ${LIMITS.stops} strings of 1 to ${LIMITS.stopCharacters} characters`,
-  ).optional(),
-  grammar: z.string().optional().describe("GBNF that the output must follow"),
-  priority: z.enum(["interactive", "batch"]).nullish(),
+  ).optional().describe("Texts that end the answer, and are left out. JSON and calls come whole"),
+  grammar: z.string().optional().describe(
+    "A grammar that the output must follow, in llama.cpp's GBNF",
+  ),
+  priority: z.enum(["interactive", "batch"]).nullish().describe(
+    "interactive, or batch to give way",
+  ),
   model_defaults: z.boolean().optional().describe("false: ignore the model's generation config"),
   cache_prompt: z.boolean().optional().describe("false: use no cache, and leave nothing in any"),
   store: z.boolean().optional().describe("false: keep nothing of the request"),

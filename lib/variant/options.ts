@@ -32,7 +32,7 @@ export const METHOD_OPTIONS = {
     "<n>",
     `how much of it to use (default: ${DEFAULT_CALIBRATION_TOKENS}, or half that of the built-in text above 1B parameters)`,
   ),
-  method: option(z.enum(METHODS), "<name>", "default: calibrated"),
+  method: option(z.enum(METHODS), "<name>", "how to round and prune (default: calibrated)"),
 };
 
 export const COMPILE_OPTIONS = {
@@ -41,5 +41,9 @@ export const COMPILE_OPTIONS = {
   max_quality_loss: option(SHARE, "<share>", "exit with 3 if perplexity rises by more")
     .default(RUINOUS_LOSS),
   ...METHOD_OPTIONS,
-  method: option(z.enum([...METHODS, "stock"]), "<name>", "default: calibrated"),
+  method: option(
+    z.enum([...METHODS, "stock"]),
+    "<name>",
+    "how to round and prune (default: calibrated)",
+  ),
 };

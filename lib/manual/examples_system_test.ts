@@ -3,34 +3,47 @@ import assert from "node:assert/strict";
 import { readdirSync, readFileSync } from "node:fs";
 import { copyFile, cp, mkdir, writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { PROJECT_FLAGS } from "./base/packages.ts";
-import { shippedPath } from "./base/paths.ts";
-import { freePort, tempHome } from "./base/testing.ts";
-import { tinyEmbedder, tinyReranker } from "./embed/testing.ts";
-import { denoLine, Spawned } from "./fleet/testing.ts";
-import { defaultText } from "./model/corpus.ts";
-import { writeSyntheticCheckpoint } from "./model/synthetic.ts";
-import { TINY_CONFIGS } from "./model/testing.ts";
-import { compile } from "./variant/compile.ts";
+import { PROJECT_FLAGS } from "../base/packages.ts";
+import { shippedPath } from "../base/paths.ts";
+import { freePort, tempHome } from "../base/testing.ts";
+import { tinyEmbedder, tinyReranker } from "../embed/testing.ts";
+import { denoLine, Spawned } from "../fleet/testing.ts";
+import { indices } from "../math/matrix.ts";
+import { writeSyntheticCheckpoint } from "../model/synthetic.ts";
+import { TINY_CONFIGS } from "../model/testing.ts";
+import { compile } from "../variant/compile.ts";
 
+const CHAT_MODEL = { ...TINY_CONFIGS.llama, max_position_embeddings: 512 };
 const STAND_INS = {
   "openai-community/gpt2": TINY_CONFIGS.gpt2,
   "distilbert/distilgpt2": { ...TINY_CONFIGS.gpt2, n_layer: 2 },
-  "HuggingFaceTB/SmolLM2-135M-Instruct": { ...TINY_CONFIGS.llama, max_position_embeddings: 512 },
+  "HuggingFaceTB/SmolLM2-135M-Instruct": CHAT_MODEL,
+  "HuggingFaceTB/SmolLM2-360M-Instruct": CHAT_MODEL,
+  "HuggingFaceTB/SmolLM2-1.7B-Instruct": CHAT_MODEL,
+  "HuggingFaceTB/SmolLM3-3B": CHAT_MODEL,
   "meta-llama/Llama-3.1-70B": TINY_CONFIGS.llama3,
-  "owner/model": TINY_CONFIGS.llama,
 };
-/** The tests themselves, and the fleet over TLS, which lib/fleet/access_system_test.ts sets up. */
-const ELSEWHERE = /task test|nats\.conf|NATS_USER|tls:/;
-const SHORTER = {
-  optimize: "--max-builds 1 --max-tokens 256 --calibration-tokens 512 --threads 1",
-  "sweep --fleet": "--precision f32 --prune 0 --runtime onnx --threads 1 --quality-tokens 0",
-  sweep: "--max-jobs 1",
-};
+const SHORT_SEARCH = "--max-builds 1 --max-tokens 256 --calibration-tokens 512 --threads 1";
+/** The first pattern that a command matches gives the flags that shorten it. */
+const SHORTER = [
+  [/lathe optimize .*--examples/, "--threads 1"],
+  [/lathe optimize .*--requests/, `${SHORT_SEARCH} --output-tokens 8`],
+  [/lathe optimize/, SHORT_SEARCH],
+  [/lathe compile/, "--calibration-tokens 512"],
+  [/lathe evaluate .*--prompts/, "--output-tokens 8 --max-tokens 256 --threads 1"],
+  [/lathe load/, "--max-tokens 8 --threads 1"],
+  [/lathe predict/, "--no-probe"],
+  [
+    /lathe sweep/,
+    "distilbert/distilgpt2 --precision f32 --prune 0 --runtime onnx --threads 1 " +
+    "--prompt-tokens 32 --quality-tokens 0",
+  ],
+];
 const KEEPS_RUNNING = /^(\S+=\S+ )?(nats-server|lathe (serve|worker))/;
 
 function blocksOf(...languages) {
-  const pages = ["README.md", ...readdirSync(shippedPath("docs")).map((name) => `docs/${name}`)];
+  const names = readdirSync(shippedPath("docs")).sort();
+  const pages = ["README.md", ...names.map((name) => `docs/${name}`)];
   return pages.flatMap((page) =>
     [...readFileSync(shippedPath(page), "utf8").matchAll(/^```(\w+)\n([^]*?)^```/gm)]
       .filter(([, language]) => languages.includes(language))
@@ -53,26 +66,37 @@ async function furnish(folder) {
   await cp(await tinyEmbedder(folder), embedder, { recursive: true });
   const reranker = await snapshotOf("cross-encoder/ms-marco-MiniLM-L6-v2");
   await cp(await tinyReranker(folder), reranker, { recursive: true });
-  for (const precision of ["Q8_0", "Q4_K_M"]) {
-    const recipe = { runtime: "gguf", precision, method: "nearest" };
-    const { path } = await compile(await snapshotOf("owner/model"), recipe);
-    for (const to of [folder, await snapshotOf("owner/model-GGUF")]) {
-      await copyFile(path, join(to, `model-${precision}.gguf`));
-    }
-  }
-  await writeFile(join(folder, "my-notes.txt"), defaultText("evaluation").slice(0, 3000));
-  await writeFile(join(folder, "tickets.jsonl"), blocksOf("jsonl")[0].text.repeat(4));
+  const recipe = { runtime: "gguf", precision: "Q4_K_M", method: "nearest" };
+  const { path } = await compile(await snapshotOf("meta-llama/Llama-3.1-70B"), recipe);
+  await copyFile(path, join(folder, "model-Q4_K_M.gguf"));
+
+  // The tiny encoder reads 40 letters, which real messages would overrun.
+  const messages = (labelled) =>
+    "text,team\n" + indices(0, 60).map((n) => {
+      const [text, team] = n % 2 ? ["the bill is", "billing"] : ["my box is", "shipping"];
+      return `${text} ${"abcdefgh"[n % 8]}${"abcdefgh"[n >> 3]},${n < labelled ? team : ""}\n`;
+    }).join("");
+  const files = {
+    "data/shop/messages.csv": messages(60),
+    "tickets.csv": messages(60),
+    "unlabelled.csv": messages(50),
+    "teams.json": JSON.stringify({ type: "string", enum: ["billing", "shipping"] }),
+    "tickets.jsonl": indices(0, 4)
+      .map((n) => blocksOf("jsonl")[0].text.replaceAll("team?", `team for ${n}?`)).join(""),
+  };
+  await mkdir(join(folder, "data", "shop"), { recursive: true });
+  for (const [name, text] of Object.entries(files)) await writeFile(join(folder, name), text);
 }
 
 /** Every address becomes one on loopback, and every long job a short one. */
 function adapted(line, { http, nats }, folder) {
   const command = line.replace(/\s+#.*/, "").replace(/^(npx -y deno@\S+|deno) task/, "lathe")
-    .replace("optimize MODEL", "optimize owner/model").replace("=…", "=secret")
+    .replace(/--min-accuracy \S+/, "--min-accuracy 1%")
     .replace("10.0.0.5:4222", `127.0.0.1:${nats}`).replace("0.0.0.0", "127.0.0.1")
     .replace("/var/lib/nats", `${folder}/nats --addr 127.0.0.1 --port ${nats}`)
     .replace("curl localhost:8000", `curl --fail --silent --noproxy localhost localhost:${http}`);
-  const extra = Object.entries({ ...SHORTER, serve: `--port ${http}` })
-    .find(([start]) => command.includes(`lathe ${start}`))?.[1];
+  const extra = [...SHORTER, [/lathe serve/, `--port ${http}`]]
+    .find(([pattern]) => pattern.test(command))?.[1];
   return `${command} ${extra ?? ""}`;
 }
 
@@ -96,7 +120,8 @@ Deno.test("the manual's examples run", async (test) => {
   };
 
   for (const { page, language, text } of blocksOf("sh", "console")) {
-    const lines = text.trim().split("\n").filter((line) => !ELSEWHERE.test(line));
+    const lines = text.replaceAll("\\\n", "").trim().split("\n")
+      .filter((line) => !line.includes("task test"));
     if (!lines.length) continue;
     await test.step(`${page}: ${lines[0]}`, async () => {
       if (language === "console") {
@@ -105,8 +130,10 @@ Deno.test("the manual's examples run", async (test) => {
         return;
       }
       await using running = new AsyncDisposableStack();
-      const ports = { http: freePort(), nats: freePort() };
-      for (const command of lines.map((line) => adapted(line, ports, home.path))) {
+      const ports = { http: 0, nats: freePort() };
+      for (const line of lines) {
+        if (/(lathe|task) serve/.test(line)) ports.http = freePort();
+        const command = adapted(line, ports, home.path);
         if (!KEEPS_RUNNING.test(command)) await succeeds(command);
         else await running.use(shell(command)).says(/ready|waiting for jobs/i);
       }
@@ -119,7 +146,7 @@ Deno.test("the manual's examples run", async (test) => {
   });
   for (const { page, text } of blocksOf("ts")) {
     await test.step(`${page}: the program`, async () => {
-      const library = JSON.stringify(import.meta.resolve("./mod.ts"));
+      const library = JSON.stringify(import.meta.resolve("../mod.ts"));
       await writeFile(join(home.path, "example.ts"), text.replace('"lathe"', library));
       const deno = `'${Deno.execPath()}' run -A '${PROJECT_FLAGS.join("' '")}'`;
       assert.doesNotMatch(await succeeds(`${deno} example.ts`), /undefined|NaN/);
