@@ -9,11 +9,14 @@ import { CONFIG, weightPaths } from "../model/model_folder.ts";
 import {
   cacheValuesPerToken,
   elementCount,
+  modelSpec,
   parameterCount,
   type Shape,
+  stateValues,
 } from "../model/transformer.ts";
 import { precisionOf } from "../runtimes/gguf/describe.ts";
 import { openGguf } from "../runtimes/gguf/file.ts";
+import { readLayout } from "../runtimes/gguf/layout.ts";
 import type { RuntimeName } from "../runtimes/registry.ts";
 import { readManifest, variantFolder } from "../variant/variant.ts";
 
@@ -32,9 +35,12 @@ export interface ModelFacts {
   /** Absent for an encoder, which keeps no cache. */
   decoder?: {
     vocabSize: number;
+    width: number;
     contextTokens: number;
     /** The keys and values of one token, over all layers. */
     cacheValues: number;
+    /** What one sequence's recurrent layers remember, whatever its length. */
+    stateValues: number;
   };
 }
 
@@ -69,6 +75,8 @@ function ggufFacts(path: string): ModelFacts {
     parameters: sum(file.tensors.map(elementCount)),
     decoder: kind !== "language" ? undefined : {
       vocabSize: table?.dims[0] ?? 0,
+      width: table?.dims[1] ?? 0,
+      stateValues: stateValuesOf(readLayout(file).layout?.shape),
       contextTokens: file.number("context_length") ?? Infinity,
       cacheValues: (file.number("block_count") ?? 0) * kvHeads * headValues,
     },
@@ -86,13 +94,17 @@ async function checkpointFacts(folder: string): Promise<ModelFacts> {
   };
 }
 
-function shapeFacts(shape: Shape) {
-  const { family, vocabSize, contextTokens } = shape;
+export function shapeFacts(shape: Shape) {
+  const { family, vocabSize, width, contextTokens } = shape;
   const cacheValues = cacheValuesPerToken(shape);
   return {
     kind: "language" as const,
     family,
     parameters: parameterCount(shape),
-    decoder: { vocabSize, contextTokens, cacheValues },
+    decoder: { vocabSize, width, contextTokens, cacheValues, stateValues: stateValuesOf(shape) },
   };
+}
+
+function stateValuesOf(shape?: Shape): number {
+  return shape ? sum(modelSpec(shape).sublayers.map(stateValues)) : 0;
 }
