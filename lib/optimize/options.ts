@@ -33,11 +33,15 @@ export const BUDGET_OPTIONS = {
   objective: option(
     z.enum(OBJECTIVES),
     "<name>",
-    "default: speed, or quality under a limit on latency or memory",
+    "what to make best (default: speed, or quality under a limit on latency or memory)",
   ),
-  max_latency_ms: option(POSITIVE, "<ms>", "for each generated token"),
-  max_first_token_ms: option(POSITIVE, "<ms>", "from the prompt to the first token"),
-  max_memory: option(BYTES, "<size>", "of the whole server with full contexts, like 2GiB"),
+  max_latency_ms: option(POSITIVE, "<ms>", "the time of each generated token"),
+  max_first_token_ms: option(POSITIVE, "<ms>", "the time from the prompt to the first token"),
+  max_memory: option(
+    BYTES,
+    "<size>",
+    "the memory of the whole server with full contexts, like 2GiB",
+  ),
   max_quality_loss: option(SHARE, "<share>", "rise in perplexity (default: 5%)"),
   max_kl: option(POSITIVE, "<nats>", "divergence from the baseline, per token"),
 };
@@ -47,7 +51,7 @@ export const OPTIONS = z.strictObject({
   model: NAME.optional(),
   ...BUDGET_OPTIONS,
   max_accuracy_loss: option(SHARE, "<share>", "points of accuracy on --prompts, like 5%"),
-  max_p95_ms: option(POSITIVE, "<ms>", "for the whole of --requests, proved by replay"),
+  max_p95_ms: option(POSITIVE, "<ms>", "the time within which 95% of --requests are answered"),
   ...WORKLOAD_OPTIONS,
   context_tokens: option(
     wholeNumber(2, MAX_TOKENS),
@@ -56,7 +60,7 @@ export const OPTIONS = z.strictObject({
   ),
   requests: option(NAME, "<file>", "replay these, and choose the slots and settings for them"),
   users: option(wholeNumber(1, MAX_SEQUENCES), "<n>", "clients that send them (default: 1)"),
-  runtime: option(RUNTIME_NAME, "<name>", "search only this one"),
+  runtime: option(RUNTIME_NAME, "<name>", "search only this file format"),
   ...ENGINE_OPTIONS,
   ...GPU_OPTIONS,
   draft: option(

@@ -31,7 +31,7 @@ export const SWEEP_DEFAULTS = {
 
 const usual = (name: keyof typeof SWEEP_DEFAULTS) => `(default: ${SWEEP_DEFAULTS[name]})`;
 const listOf = <Item extends z.ZodType>(item: Item, name: keyof typeof SWEEP_DEFAULTS) =>
-  option(z.array(item).min(1), "<list>", usual(name), { separator: "," });
+  option(z.array(item).min(1), "<list>", `the values to try ${usual(name)}`, { separator: "," });
 const TOKENS = wholeNumber(1, MAX_TOKENS);
 
 export const GRID_OPTIONS = {
@@ -44,7 +44,7 @@ export const GRID_OPTIONS = {
     "threads",
   ),
   prompt_tokens: listOf(TOKENS, "prompt_tokens"),
-  output_tokens: option(TOKENS, "<n>", usual("output_tokens")),
+  output_tokens: option(TOKENS, "<n>", `the length of an answer ${usual("output_tokens")}`),
   concurrency: listOf(wholeNumber(1, MAX_SEQUENCES), "concurrency"),
   rounds: option(wholeNumber(1, 100), "<n>", `requests to time ${usual("rounds")}`),
   quality_tokens: option(
