@@ -3,7 +3,7 @@ import { progress } from "../base/progress.ts";
 import { loadVariant, withEngine } from "../variant/target.ts";
 import type { Variant } from "../variant/variant.ts";
 import type { EngineName, EngineSettings, LoadedModel } from "../runtimes/engine.ts";
-import { usableThreads } from "../host/limits.ts";
+import { availableMemoryBytes, usableThreads } from "../host/limits.ts";
 import { knownHost } from "../host/profile.ts";
 import type { Matrix } from "../math/matrix.ts";
 import type { Tokenizer } from "../model/tokenizer.ts";
@@ -57,6 +57,7 @@ export class Evaluator {
   readonly key: string;
   #baseline?: {
     reading: TokenizedText;
+    stretches: number[][][];
     losses: number[][];
     held?: { stretch: number; predictions?: Predictions };
   };
@@ -114,11 +115,14 @@ export class Evaluator {
         return summarize(reading, await this.#score("Scoring", model, reading.windows));
       });
     }
-    this.#baseline ??= { reading: await this.#readingOf(baseline), losses: [] };
-    const reference = this.#baseline.reading;
-    const stretches = this.options.divergence === false
-      ? [reference.windows]
-      : stretchesOf(reference);
+    if (!this.#baseline) {
+      const reading = await this.#readingOf(baseline);
+      const stretches = this.options.divergence === false
+        ? [reading.windows]
+        : stretchesOf(reading, availableMemoryBytes());
+      this.#baseline = { reading, stretches, losses: [] };
+    }
+    const { reading: reference, stretches } = this.#baseline;
     const scores: Scores = { losses: [], kls: [], agreements: [] };
     let reading: TokenizedText | undefined;
     const isBaseline = variant.id === baseline.id && !settings.cache_type &&

@@ -8,8 +8,11 @@ import type { Question } from "./grading.ts";
 
 export const DEFAULT_WINDOW_TOKENS = 1024;
 const MIN_TOKENS = 32;
-/** A baseline's predictions are held for this many logits at a time, at two bytes each. */
-const STRETCH_VALUES = 2 ** 28;
+/**
+ * The baseline's logits that are held at a time, in halves. It runs again for each stretch of each
+ * variant, so where memory allows, the built-in text is one stretch with any vocabulary.
+ */
+const STRETCH_VALUES = { least: 2 ** 28, most: 1.1e9, perFreeByte: 1 / 16 };
 
 /** All its tokens but the first are scored. `context` is read before them, and is not. */
 export type ScoredWindow = number[] & { context?: number[] };
@@ -111,9 +114,14 @@ export function scoredTokens(windows: number[][]): number {
   return sum(windows.map(({ length }) => length - 1));
 }
 
-export function stretchesOf({ windows, vocabSize }: TokenizedText): ScoredWindow[][] {
+export function stretchesOf(
+  { windows, vocabSize }: TokenizedText,
+  freeBytes: number,
+): ScoredWindow[][] {
+  const { least, most, perFreeByte } = STRETCH_VALUES;
+  const values = Math.max(least, Math.min(most, perFreeByte * freeBytes));
   const longest = windows.reduce((most, { length }) => Math.max(most, length), 1);
-  const size = Math.max(1, Math.floor(STRETCH_VALUES / vocabSize / longest));
+  const size = Math.max(1, Math.floor(values / vocabSize / longest));
   return [...Map.groupBy(windows, (_, index) => Math.floor(index / size)).values()];
 }
 
