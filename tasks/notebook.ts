@@ -40,7 +40,7 @@ async function execute(paths: string[], flags: { python: string; save?: boolean;
   }
   const notebooks = [];
   for (const path of paths.length ? paths : jupyter.shippedNotebooks()) {
-    const execution = await jupyter.executeNotebook(path, flags);
+    const { texts: _, ...execution } = await jupyter.executeNotebook(path, flags);
     note(`${execution.notebook} (${execution.seconds} s): ${execution.fault ?? "ok"}`);
     notebooks.push(execution);
   }

@@ -6,6 +6,7 @@ import { writeAtomically, writeTextAtomically } from "../base/atomic.ts";
 import { InputError } from "../base/errors.ts";
 import { readJson } from "../base/files.ts";
 import { shippedPath } from "../base/paths.ts";
+import { NO_RESULTS } from "./run.ts";
 
 const GET_JUPYTER = "install it with `pip install jupyterlab` (or `pipx install jupyterlab " +
   "--include-deps`), or open the notebooks in VS Code and pick the Deno kernel";
@@ -63,8 +64,10 @@ export async function openJupyter(folder: string, args: readonly string[]): Prom
 interface CellRun {
   notebook: string;
   seconds: number;
-  /** An error, or a cell that gave no output. */
+  /** An error, a run that was refused, or a cell that gave no output. */
   fault: string | null;
+  /** Each cell's value, as plain text. */
+  texts: string[];
 }
 
 /**
@@ -101,16 +104,22 @@ export async function executeNotebook(
     const script = fileURLToPath(import.meta.resolve("./execute.py"));
     const startMs = performance.now();
     const { success, lines } = await run(python, [script, path, output], env);
-    if (success && save) await writeAtomically(path, (to) => copyFile(output, to));
+    const texts = success ? await textsOf(output) : [];
+    const refusal = texts.find((text) => text.startsWith(NO_RESULTS));
+    const fault = success ? refusal ?? null : lines.at(-1) || "It was killed";
+    if (!fault && save) await writeAtomically(path, (to) => copyFile(output, to));
     const seconds = Math.round((performance.now() - startMs) / 100) / 10;
-    return {
-      notebook: basename(path),
-      seconds,
-      fault: success ? null : lines.at(-1) || "It was killed",
-    };
+    return { notebook: basename(path), seconds, fault, texts };
   } finally {
     await Deno.remove(scratch, { recursive: true });
   }
+}
+
+async function textsOf(path: string): Promise<string[]> {
+  type Cell = { outputs?: { data?: Record<string, string | string[]> }[] };
+  const { cells } = await readJson(path) as { cells: Cell[] };
+  return cells.flatMap(({ outputs = [] }) => outputs)
+    .flatMap(({ data }) => data ? [data["text/plain"]].flat().join("") : []);
 }
 
 /** `lines` are its messages. */

@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { join } from "node:path";
 import { tempFolder } from "../base/testing.ts";
+import { tinyCheckpoint } from "../model/testing.ts";
 import { copyNotebooks, executeNotebook } from "./jupyter.ts";
 
 /** A Python that has nbclient. */
@@ -27,8 +28,31 @@ Deno.test("the runner fails on an error or a lost output", { ignore: !python }, 
   }
 });
 
-Deno.test("a copy of a notebook runs outside the install", { ignore: !python }, async () => {
+Deno.test("in a copy outside the install, every cell follows the first, also when it is refused", {
+  ignore: !python,
+}, async () => {
   await using folder = await tempFolder();
   await copyNotebooks(folder.path);
-  assert.equal((await executeNotebook(join(folder.path, "7_gpu.ipynb"), { python })).fault, null);
+  const path = join(folder.path, "1_optimize.ipynb");
+  const notebook = JSON.parse(await Deno.readTextFile(path));
+  const code = notebook.cells.filter(({ cell_type }) => cell_type === "code");
+  const small = "{ max_tokens: 256, max_builds: 0, threads: 1, output_tokens: 4, draft: false }";
+  const cellsFor = (model, name) =>
+    code.map((cell, at) => ({
+      ...cell,
+      id: name + at,
+      source: cell.source.join("").replace(/const model = ".*"/, `const model = "${model}"`)
+        .replace(/const budget = \{.*?\}/, `const budget = ${small}`),
+    }));
+  const model = await tinyCheckpoint(folder.path, "llama");
+  notebook.cells = [...cellsFor(model, "own"), ...cellsFor(folder.path, "refused")];
+  await Deno.writeTextFile(path, JSON.stringify(notebook));
+
+  const { texts, fault } = await executeNotebook(path, { python });
+  const [own, refused] = [texts.slice(0, code.length), texts.slice(code.length)];
+  assert.match(own[0] ?? fault, /run on this machine[^]*tiny-llama/);
+  assert.doesNotMatch(own.join(), /SmolLM|No results/);
+  assert.match(own.at(-1), /^lathe serve \S+\.json$/);
+  assert.match(fault, /^No results\. .*config\.json[^\n]*$/);
+  assert.deepEqual(refused, code.map(() => fault));
 });

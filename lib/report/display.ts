@@ -56,17 +56,7 @@ export function displayedHost<T extends Profile>(host: T): T {
 }
 
 export function displayedPlan<T extends Recommendation>(plan: T): T {
-  return displayed(plan, async () => {
-    const { cheapestOf, costChart, GPU_CREDIT, gpuTable } = await import("./gpus.ts");
-    if (plan.infeasibility) return [plan.infeasibility.message, ...plan.infeasibility.relaxable];
-    const gpus = [...plan.frontier, ...plan.dominated];
-    return [
-      cheapestOf(gpus),
-      costChart(plan.workload.model_name, gpus),
-      gpuTable(plan),
-      GPU_CREDIT,
-    ];
-  });
+  return displayed(plan, async () => (await import("./gpus.ts")).gpuViews(plan));
 }
 
 /** For any other result: its figures, each with its interval, as a table of two columns. */

@@ -9,7 +9,14 @@ export const GPU_CREDIT =
   "is learned from MLPerf Inference results. MLPerf is a trademark of MLCommons; figures for one " +
   "GPU are derived, and are not official MLPerf metrics.";
 
-export function gpuTable({ frontier, dominated, workload }: Recommendation): Table {
+/** What a notebook shows of the GPUs in a plan. */
+export function gpuViews(plan: Recommendation): (string | Table | Chart)[] {
+  if (plan.infeasibility) return [plan.infeasibility.message, ...plan.infeasibility.relaxable];
+  const gpus = [...plan.frontier, ...plan.dominated];
+  return [cheapestOf(gpus), costChart(plan.workload.model_name, gpus), gpuTable(plan), GPU_CREDIT];
+}
+
+function gpuTable({ frontier, dominated, workload }: Recommendation): Table {
   return new Table(
     `GPUs for ${workload.model_name}, predicted`,
     [...frontier, ...dominated].map((gpu) => gpuCells(gpu, frontier.includes(gpu))),
@@ -17,7 +24,7 @@ export function gpuTable({ frontier, dominated, workload }: Recommendation): Tab
 }
 
 /** The cards that share one copy of the model. */
-export function cardsOf({ gpu_name, gpu_count }: GpuResult): string {
+function cardsOf({ gpu_name, gpu_count }: GpuResult): string {
   return gpu_count > 1 ? `${gpu_count} × ${gpu_name}` : gpu_name;
 }
 

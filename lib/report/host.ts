@@ -45,15 +45,3 @@ export function computeChart(host: Profile): Chart {
     ]),
   );
 }
-
-/** Each token reads every weight once, so bandwidth over size bounds the speed of one sequence. */
-export function ceilingChart(host: Profile, parameters: number): Chart {
-  return bars(
-    "The speed that memory allows (a bound, not a measurement)",
-    "Tokens a second",
-    [32, 16, 8, 4].map((bits) => ({
-      label: `${bits} bits a weight`,
-      value: host.bandwidth_gb_per_s * 1e9 / (parameters * bits / 8),
-    })),
-  );
-}

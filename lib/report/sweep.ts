@@ -49,16 +49,12 @@ export function chosen<T extends Comparison>(scenario: T, budget: Budget): T {
   return { ...scenario, choice, limits: budget.limits };
 }
 
-export function scenarioTable(
-  { variants, frontier }: Comparison,
-  title = "Variants",
-  shown = variants,
-): Table {
+export function scenarioTable({ variants, frontier }: Comparison, title: string): Table {
   return new Table(
     title,
-    shown.map((each) => ({
+    variants.map((each) => ({
       "Variant": nameOf(each, variants),
-      "On the frontier": shown === frontier ? null : frontier.includes(each),
+      "On the frontier": frontier.includes(each),
       ...speedCells(each),
       "With full contexts (MiB)": mebibytes(each.capacity?.memory_bytes),
       ...lossCells(each),

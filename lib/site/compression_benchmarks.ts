@@ -5,7 +5,7 @@ import { mebibytes, Table } from "../report/table.ts";
 import { counted } from "../report/variants.ts";
 import type { LayersResult, StockResult } from "./benchmarks.ts";
 
-export function stockChart({ rows }: StockResult): Chart {
+function stockChart({ rows }: StockResult): Chart {
   return bars(
     "What each file loses",
     "KL from F16",

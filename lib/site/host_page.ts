@@ -13,14 +13,14 @@ import type { Topic } from "./topic.ts";
 const SHORT_PROMPT_TOKENS = 128;
 
 /** Each host with the medians of its profiles. The one with the most rows comes first. */
-export function hostsOf({ rows, choices }: Evidence): Profile[] {
+function hostsOf({ rows, choices }: Evidence): Profile[] {
   const profiles: Profile[] = [...rows, ...Object.values(choices)].map(({ host }) => host);
   return [...Map.groupBy(profiles, ({ key }) => key).values()].sort((a, b) => b.length - a.length)
     .map((same) => ({ ...same.at(-1)!, ...typicalSpeeds(same), load: undefined }));
 }
 
 /** For one sequence with a short prompt, on all threads. */
-export function bandwidthChart(evidence: Evidence, host: Profile): Chart {
+function bandwidthChart(evidence: Evidence, host: Profile): Chart {
   const timed = latestTimings(evidence.rows.filter((row) => row.kind === "timing"))
     .map(({ variant, ...run }) => ({ ...variant, ...run }));
   const searched = scenariosIn(evidence).filter(({ command }) => command === "optimize")

@@ -39,7 +39,7 @@ function modelBlocks(planner: Planner, model_name: string): Block[] {
   ];
 }
 
-export function plannerAccuracyChart({ predictions }: PlannerResult): Chart {
+function plannerAccuracyChart({ predictions }: PlannerResult): Chart {
   return scatter(
     "Each GPU, predicted without its own results",
     { x: "MLPerf's median, tokens/s", y: "Predicted tokens/s", log: "xy", diagonal: true },

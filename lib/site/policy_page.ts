@@ -1,6 +1,5 @@
 import { formatPercent } from "../base/units.ts";
 import { type Target, TARGETS } from "../policy/cost_model.ts";
-import type { Policy } from "../policy/policy.ts";
 import type { Chart } from "../report/chart.ts";
 import { picker, tiles } from "../report/markup.ts";
 import { scatter } from "../report/plots.ts";
@@ -20,24 +19,7 @@ const errorCells = (scores: { median_error?: number; p90_error?: number }) => ({
   "p90 error (%)": percent(scores.p90_error),
 });
 
-/** What training found on the shapes that it held out. */
-export function trainingTable({ runtimes }: Policy): Table {
-  return new Table(
-    "Errors on held-out shapes",
-    Object.entries(runtimes).flatMap(([runtime, { rows, shapes, models }]) =>
-      TARGETS.map((target) => ({
-        "Runtime": runtime,
-        "Target": NAMES[target].name,
-        "Rows": rows,
-        "Shapes": shapes,
-        ...errorCells(models[target]),
-        "Weight of the forest": models[target].forest_weight,
-      }))
-    ),
-  );
-}
-
-export function accuracyTable({ tests }: PolicyResult, target: Target): Table {
+function accuracyTable({ tests }: PolicyResult, target: Target): Table {
   return new Table(
     `${NAMES[target].name}: errors`,
     tests.map(({ name, engine, cpu, [target]: scores }) => ({

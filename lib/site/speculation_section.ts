@@ -4,7 +4,7 @@ import { bars } from "../report/plots.ts";
 import { Table } from "../report/table.ts";
 import type { SpeculationResult } from "./benchmarks.ts";
 
-export function draftChart({ model, rows }: SpeculationResult): Chart {
+function draftChart({ model, rows }: SpeculationResult): Chart {
   return bars(
     `Generating with ${model}`,
     "Tokens a second",

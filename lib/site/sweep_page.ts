@@ -4,7 +4,7 @@ import { RANGES_KEY } from "../report/frontier.ts";
 import { notMeasured, picker, source } from "../report/markup.ts";
 import { latestTimings } from "../report/sweep.ts";
 import { mebibytes, ranged, Table } from "../report/table.ts";
-import { recipeName } from "../report/variants.ts";
+import { engineName, recipeName } from "../report/variants.ts";
 import type { Evidence } from "./evidence.ts";
 import { labelOf, scenariosIn, sourceOf } from "./scenarios.ts";
 import type { Topic } from "./topic.ts";
@@ -21,6 +21,7 @@ export function timingTable({ rows }: Pick<Evidence, "rows">): Table {
     shown.slice(-MAX_TABLE_ROWS).map(({ variant, settings, workload, measured, host }) => ({
       "Model": variant.model + (variant.method === SYNTHETIC ? " (synthetic)" : ""),
       "Recipe": recipeName(variant),
+      "Engine": engineName({ ...variant, settings }),
       "Threads": settings.threads,
       "Prompt tokens": workload.prompt_tokens,
       "Sequences": workload.concurrency,
@@ -61,7 +62,10 @@ export const SWEEP_PAGE: Topic = {
           : ["No variant has both a timing and a quality score.", notMeasured("lathe sweep")],
       },
       ...timings.rows.length
-        ? [{ title: "Every timing", blocks: [timings, source("lathe sweep", "")] }]
+        ? [{
+          title: "Every timing",
+          blocks: [timings, source("lathe sweep", "and optimize store them.")],
+        }]
         : [],
     ];
   },

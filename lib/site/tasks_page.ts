@@ -47,7 +47,7 @@ export function taskTiles({ tasks }: TasksResult): Block[] {
   return [items.length ? tiles(items) : notMeasured("lathe bench tasks")];
 }
 
-export function rivalTable({ tasks }: TasksResult): Table {
+function rivalTable({ tasks }: TasksResult): Table {
   return new Table(
     "Trained against prompted",
     tasks.map((task) => ({
