@@ -46,3 +46,11 @@ Deno.test("only the table of APIs imports from an API's folder of lib/server", (
   const apis = new Set(SOURCES.map(apiOf).filter(Boolean));
   assert.deepEqual(new Set(reaching), new Set([...apis].map((api) => `server/apis.ts → ${api}`)));
 });
+
+Deno.test("no import names a large package in full, which every job would then fetch", () => {
+  const naming = SOURCES.filter((file) =>
+    /(^import (?!type)[^;]*|import\()"(onnxruntime-node|tokenizers|[./\w]+onnx_probe\.ts)"/m
+      .test(Deno.readTextFileSync(shippedPath("lib", file)))
+  );
+  assert.deepEqual(naming, ["host/onnx_probe.ts"]);
+});

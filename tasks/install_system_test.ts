@@ -2,9 +2,11 @@ import assert from "node:assert/strict";
 import { existsSync, lstatSync, readdirSync } from "node:fs";
 import { cp, mkdir } from "node:fs/promises";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { pathToFileURL } from "node:url";
 import { shippedPath } from "../lib/base/paths.ts";
-import { tempHome } from "../lib/base/testing.ts";
+import { freePort, tempHome } from "../lib/base/testing.ts";
+import { tinyEncoder } from "../lib/model/encoder_testing.ts";
 import { tinyCheckpoint } from "../lib/model/testing.ts";
 
 const SOURCES = [
@@ -26,6 +28,27 @@ async function run(cwd: string, program: string, ...args: string[]): Promise<str
   return new TextDecoder().decode(stdout);
 }
 
+/** Trains a model to tell which team a message is for, serves it, and asks it. */
+async function trainAndServe(work: string, lathe: string, seed: number): Promise<void> {
+  const flags = ["--examples", "teams.csv", `--seed=${seed}`, "--json"];
+  const { path } = JSON.parse(await run(work, lathe, "compile", "./tiny-bert", ...flags));
+  const port = freePort();
+  const args = ["serve", path, `--port=${port}`, "--threads=1"];
+  await using server = new Deno.Command(lathe, { args, stdout: "null", stderr: "piped" }).spawn();
+  let stderr: string | undefined;
+  new Response(server.stderr).text().then((text) => stderr = text);
+  const body = JSON.stringify({ messages: [{ role: "user", content: "mmm kbc" }] });
+  for (;; await sleep(100)) {
+    assert.equal(stderr, undefined);
+    const url = `http://127.0.0.1:${port}/v1/chat/completions`;
+    const reply = await fetch(url, { method: "POST", body }).catch(() => undefined);
+    const answer = await reply?.json();
+    if (reply && reply.status !== 503) {
+      return assert.equal(answer.choices[0].message.content, "shipping");
+    }
+  }
+}
+
 /** Changes when anything under the folder is made, written or removed. */
 function fingerprint(folder: string): string[] {
   return ["", ...readdirSync(folder, { recursive: true, encoding: "utf8" }).sort()]
@@ -39,19 +62,20 @@ Deno.test("Lathe installs, and then writes nothing into its install", async (tes
   for (const name of SOURCES) await cp(shippedPath(name), join(clone, name), { recursive: true });
   await mkdir(work);
   await tinyCheckpoint(work);
+  await tinyEncoder(work);
+  const rows = Array.from({ length: 120 }, (_, at) => {
+    const filler = `${at + 100}`.replace(/\d/g, (digit) => "bcdefghijk"[+digit]);
+    return at % 2 ? `aaa ${filler},billing` : `mmm ${filler},shipping`;
+  });
+  await Deno.writeTextFile(join(work, "teams.csv"), ["text,team", ...rows].join("\n"));
 
-  const tryOut = async (lathe: string, install: string, ...more: string[][]) => {
+  const tryOut = async (lathe: string, install: string, more?: () => Promise<void>) => {
     const before = fingerprint(install);
     const args = ["optimize", "./tiny-gpt2", ...QUICK, "--max-tokens", "256", "--json"];
     const { choice, report } = JSON.parse(await run(work, lathe, ...args));
     assert(choice.measured.decode_ms_per_token > 0);
     assert(existsSync(choice.path) && existsSync(report));
-    for (const runtime of ["onnx", "gguf"]) {
-      const recipe = ["--runtime", runtime, "--json"];
-      const { path } = JSON.parse(await run(work, lathe, "compile", "./tiny-gpt2", ...recipe));
-      await run(work, lathe, "evaluate", path, "--max-tokens", "64", "--threads", "1");
-    }
-    for (const each of more) await run(work, lathe, ...each);
+    await more?.();
     assert.deepEqual(fingerprint(install), before);
     await Deno.remove(report);
   };
@@ -64,7 +88,11 @@ Deno.test("Lathe installs, and then writes nothing into its install", async (tes
   await test.step("from an npm tarball", async () => {
     const packed = await run(clone, "npm", "pack", "--silent", "--pack-destination", home.path);
     const [lathe, prefix] = await npmInstall("tarball", join(home.path, packed.trim()));
-    await tryOut(lathe, prefix, ["report"], ["--help"]);
+    await tryOut(lathe, prefix, async () => {
+      await trainAndServe(work, lathe, 1);
+      await run(work, lathe, "evaluate", "./tiny-gpt2", "--max-tokens", "64", "--threads", "1");
+      for (const each of ["report", "--help"]) await run(work, lathe, each);
+    });
     const { code, stderr } = await new Deno.Command(lathe, { args: ["optimise"] }).output();
     assert.equal(code, 2);
     assert.match(new TextDecoder().decode(stderr), /Did you mean optimize/);
@@ -76,7 +104,8 @@ Deno.test("Lathe installs, and then writes nothing into its install", async (tes
     await git("init");
     await git("add", ".");
     await git("commit", "-m", "Test");
-    await tryOut(...await npmInstall("git", `git+${pathToFileURL(clone)}`));
+    const [lathe, prefix] = await npmInstall("git", `git+${pathToFileURL(clone)}`);
+    await tryOut(lathe, prefix, () => trainAndServe(work, lathe, 2));
   });
 
   await test.step("with deno install", async () => {

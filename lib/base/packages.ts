@@ -7,6 +7,14 @@ export const PROJECT_FLAGS = [
   `--lock=${shippedPath("deno.lock")}`,
 ];
 
+/**
+ * For `import()`, of a large package that few jobs need. Deno fetches every package that an import
+ * names in full before the program starts, and one whose name is computed only when it is reached.
+ */
+export function onDemand(name: keyof typeof map.imports): string {
+  return map.imports[name];
+}
+
 export function pinnedVersion(name: keyof typeof map.imports): string {
   return map.imports[name].split("@").at(-1)!;
 }

@@ -42,7 +42,8 @@ WORKDIR /opt/lathe
 # Fetches now what serving would fetch at its first use.
 RUN deno install --lock=deno.lock --frozen -e tasks/serve.ts \\
   $(find lib -name '*_main.ts' -o -name '*_process.ts') \\
-  && deno run -A --lock=deno.lock lib/runtimes/llama_cpp/binaries.ts
+  && for file in runtimes/llama_cpp/binaries runtimes/onnx/session model/encoder_tokenizer; do \\
+    deno run -A --lock=deno.lock lib/$file.ts || exit 1; done
 COPY --chown=deno . /model
 # This user has no home folder to write to.
 ENV LATHE_HOME=/tmp/lathe

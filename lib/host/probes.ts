@@ -1,76 +1,13 @@
-// A program: finds the speeds that ONNX Runtime's kernels reach here. It has its own process so
-// that its large buffer and its thread pools end with it.
-import "./no_telemetry.ts";
-import ort from "onnxruntime-node";
+// A program: finds this host's speeds. It has its own process so that its large buffer and its
+// threads end with it.
 import { answerRequests } from "../base/channel.ts";
-import { Graph } from "../base/onnx_graph.ts";
+import { CompilerError } from "./c_compiler.ts";
+import { loadCProbe, type Probe, ROW_VALUES } from "./c_probe.ts";
 import { availableMemoryBytes } from "./limits.ts";
 import { watchLoad } from "./load.ts";
 import type { Probed, ProbeRequest, Speeds } from "./profile.ts";
 
-/** Small enough that the matrices stay in cache, so that only arithmetic is timed. */
-const SIDE = 512;
-const ROW_VALUES = 2 ** 16;
 const PASSES = 3;
-
-/** Billions of `work` a second, in the median run. */
-async function rate(
-  graph: Graph,
-  input: ort.Tensor,
-  threads: number,
-  work: number,
-  limitMs: number,
-): Promise<number> {
-  const session = await ort.InferenceSession.create(graph.encode(), { intraOpNumThreads: threads });
-  await session.run({ x: input });
-  const timesMs: number[] = [];
-  for (
-    const endMs = performance.now() + limitMs;
-    timesMs.length < 3 || performance.now() < endMs;
-  ) {
-    const startMs = performance.now();
-    await session.run({ x: input });
-    timesMs.push(performance.now() - startMs);
-  }
-  await session.release();
-  const medianMs = timesMs.sort((a, b) => a - b)[timesMs.length >> 1];
-  return Number((work / medianMs / 1e6).toPrecision(3));
-}
-
-/** The binding copies outputs and not inputs, so each graph sums its rows. */
-function summed(type: "float32" | "uint8", body: (graph: Graph, x: string) => string): Graph {
-  const graph = new Graph();
-  graph.output(
-    "y",
-    graph.op("ReduceSum", [body(graph, graph.input("x", type)), graph.integers(1)]),
-  );
-  return graph;
-}
-
-async function speedsAt(threads: number, stream: Float32Array, limitMs: number): Promise<Speeds> {
-  const square = [SIDE, SIDE];
-  const rows = Math.max(SIDE, 64 * threads);
-  const operations = 2 * rows * SIDE * SIDE;
-  const floats = (count: number) => new Float32Array(count).fill(0.5);
-  const product = summed(
-    "float32",
-    (graph, x) => graph.op("MatMul", [x, graph.constant("float32", square, floats(SIDE * SIDE))]),
-  );
-  const integerProduct = summed("uint8", (graph, x) => {
-    const weights = graph.constant("int8", square, new Int8Array(SIDE * SIDE).fill(1));
-    const scale = graph.constant("float32", [], floats(1));
-    return graph.op("com.microsoft.MatMulIntegerToFloat", [x, weights, scale, scale]);
-  });
-  const streamed = new ort.Tensor(stream, [stream.length / ROW_VALUES, ROW_VALUES]);
-  const x = new ort.Tensor(floats(rows * SIDE), [rows, SIDE]);
-  const bytes = new ort.Tensor(new Uint8Array(rows * SIDE).fill(1), [rows, SIDE]);
-  const read = summed("float32", (_, x) => x);
-  return {
-    bandwidth_gb_per_s: await rate(read, streamed, threads, stream.byteLength, limitMs),
-    gflops: await rate(product, x, threads, operations, limitMs),
-    int8_gops: await rate(integerProduct, bytes, threads, operations, limitMs),
-  };
-}
 
 /** A pass is so short that one stall spoils it. Bandwidth is shared, so its best is not typical. */
 function typical(passes: Speeds[]): Speeds {
@@ -82,7 +19,18 @@ function typical(passes: Speeds[]): Speeds {
   };
 }
 
+/** ONNX Runtime is larger than all other packages together, so it is the last resort. */
+async function loadProbe(): Promise<Probe> {
+  try {
+    return await loadCProbe();
+  } catch (error) {
+    if (!(error instanceof CompilerError)) throw error;
+    return (await import(import.meta.resolve("./onnx_probe.ts"))).onnxProbe;
+  }
+}
+
 await answerRequests(async ({ threads, cacheBytes }: ProbeRequest): Promise<Probed> => {
+  const probe = await loadProbe();
   // Far more than the last cache holds, but never a threat to a small container.
   const wantedBytes = Math.min(2 ** 30, Math.max(2 ** 28, 16 * cacheBytes));
   const rows = Math.ceil(Math.min(wantedBytes, availableMemoryBytes() / 4) / 4 / ROW_VALUES);
@@ -91,8 +39,8 @@ await answerRequests(async ({ threads, cacheBytes }: ProbeRequest): Promise<Prob
   const all: Speeds[] = [];
   const alone: Speeds[] = [];
   for (let pass = 0; pass < PASSES; pass++) {
-    all.push(await speedsAt(threads, stream, 25));
-    alone.push(threads === 1 ? all[pass] : await speedsAt(1, stream, 10));
+    all.push(await probe(threads, stream, 25));
+    alone.push(threads === 1 ? all[pass] : await probe(1, stream, 10));
   }
   return { ...typical(all), one_thread: typical(alone), load: loadSince(threads) };
 });

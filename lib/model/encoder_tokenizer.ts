@@ -1,7 +1,10 @@
 // An encoder's tokenizer, on Hugging Face's own library. The ports of it, in JavaScript and in
 // llama.cpp, normalize some scripts otherwise.
-import { Tokenizer } from "tokenizers";
+import type * as library from "tokenizers";
 import { InputError, messageOf } from "../base/errors.ts";
+import { onDemand } from "../base/packages.ts";
+
+const { Tokenizer }: typeof library = await import(onDemand("tokenizers"));
 
 export interface EncodedText {
   ids: number[];
@@ -23,7 +26,7 @@ export interface EncoderTokenizer {
 
 /** @param json The contents of a tokenizer.json. */
 export function encoderTokenizer(json: object, model: string): EncoderTokenizer {
-  let tokenizer: Tokenizer;
+  let tokenizer: library.Tokenizer;
   try {
     tokenizer = Tokenizer.fromString(JSON.stringify({ ...json, truncation: null, padding: null }));
   } catch (error) {

@@ -81,7 +81,7 @@ export async function openSource(name: string, request: OptimizeRequest): Promis
   };
 }
 
-/** A large model that Lathe's own engine runs is not worth weighing for another format too. */
+/** Where Lathe's own engine runs a model, another format is not worth fetching an engine for. */
 export async function scopeOf(
   shape: Shape,
   request: OptimizeRequest,
@@ -91,8 +91,7 @@ export async function scopeOf(
   if (!runtimes.includes(runtime)) return { engine: undefined, runtimes };
   const settings = { threads: 1, engine: request.engine };
   const { engine } = await withEngine({ runtime, layout: stockLayout(shape) }, settings);
-  const alone = engine === "lathe" && parameterCount(shape) > LARGE_MODEL_PARAMETERS;
-  return { engine, runtimes: alone ? [runtime] : runtimes };
+  return { engine, runtimes: engine === "lathe" ? [runtime] : runtimes };
 }
 
 export function onEngine(scope: SearchScope, candidate: Candidate): Candidate {

@@ -4,7 +4,7 @@ import { tinyCheckpoint } from "../model/testing.ts";
 import { parseOptions } from "./options.ts";
 import { openSource } from "./sources.ts";
 
-Deno.test("ONNX has candidates beside GGUF, unless an engine or a format is named", async () => {
+Deno.test("where Lathe's engine runs, another has candidates only if it is named", async () => {
   await using home = await tempHome();
   const model = await tinyCheckpoint(home.path, "llama");
   const searched = async (options) => {
@@ -12,7 +12,7 @@ Deno.test("ONNX has candidates beside GGUF, unless an engine or a format is name
     const all = [source.anchors[0], ...await source.candidates()];
     return [...new Set(all.map(({ recipe, engine }) => `${recipe.runtime} ${engine}`))];
   };
-  assert.deepEqual(await searched({}), ["gguf lathe", "onnx undefined"]);
+  assert.deepEqual(await searched({}), ["gguf lathe"]);
   assert.deepEqual(await searched({ engine: "llama.cpp" }), ["gguf llama.cpp"]);
   assert.deepEqual(await searched({ runtime: "onnx" }), ["onnx undefined"]);
 });

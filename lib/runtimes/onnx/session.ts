@@ -4,10 +4,11 @@ import { readdirSync } from "node:fs";
 import { dirname, join } from "node:path";
 import process from "node:process";
 import { fileURLToPath } from "node:url";
+import { onDemand } from "../../base/packages.ts";
 import "../../host/no_telemetry.ts";
 
-// Never called. It makes a project that imports Lathe fetch the package that has the library.
-void (() => import("onnxruntime-node"));
+// Fetches the package that has the library, and does not load its Node binding.
+await import(`${onDemand("onnxruntime-node")}/package.json`, { with: { type: "json" } });
 
 const API_VERSION = 21;
 const LOG_FATAL = 4;
