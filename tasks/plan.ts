@@ -1,19 +1,20 @@
 import { userPath } from "../lib/base/paths.ts";
 import { PLAN, plan as planFor } from "../lib/jobs/plan.ts";
+import { TARGET_HELP } from "../lib/optimize/target.ts";
 import { command, LIMIT_MISSED, print, table } from "./cli.ts";
 import { addFlags, givenOptions } from "./flags.ts";
-import { dollars, importText, predictionText, recommendationText } from "./plan_text.ts";
+import { dollars, importText, planText, predictionText } from "./plan_text.ts";
 
 const plan = command(
   "plan",
-  "Find the datacenter GPU to rent for a model, and what a million tokens cost",
-  "plan llama2-70b --framework tensorrt --budget-per-gpu-hr 4",
-).argument("<model>", "an MLPerf model (see `plan list`), a Hub id, a folder or a config.json");
+  "Find whether this host carries your traffic, or else the hosts or GPUs that do",
+  "plan HuggingFaceTB/SmolLM2-135M-Instruct --requests-per-s 2 --input-tokens 200 --output-tokens 50",
+).argument("<model>", `${TARGET_HELP}; also a config.json, or a name from \`plan list\``);
 
 addFlags(plan, PLAN.shape).action(async (model_name: string, flags, self) => {
   const result = await planFor({ ...givenOptions(self, PLAN.shape), model_name });
   if ("gpu_id" in result) return print(flags, result, predictionText);
-  print(flags, result, recommendationText);
+  print(flags, result, planText);
   if (result.infeasibility) Deno.exitCode = LIMIT_MISSED;
 });
 

@@ -1,4 +1,6 @@
-import { formatPercent } from "../lib/base/units.ts";
+import { counted, formatBytes, formatPercent } from "../lib/base/units.ts";
+import type { Plan } from "../lib/optimize/plan.ts";
+import type { HostPlan } from "../lib/planner/host_schemas.ts";
 import type { Imported } from "../lib/planner/imports.ts";
 import { type GpuPrediction, type GpuResult, type Recommendation } from "../lib/planner/schemas.ts";
 import { recordTable, table } from "./cli.ts";
@@ -15,7 +17,63 @@ function range([low, high]: number[]): string {
   return `${whole(low)} to ${whole(high)}`;
 }
 
-export function recommendationText(result: Recommendation): string {
+export function planText(plan: Plan): string {
+  return [...plan.host ? [hostText(plan.host)] : [], recommendationText(plan)].join("\n\n");
+}
+
+const BASES = {
+  measured: "measured on this host",
+  scaled: "predicted, from its timings here at other lengths or batches",
+  predicted: "predicted, since it has not been timed here",
+};
+
+function hostText(plan: HostPlan): string {
+  const { variant, each_host: each, hosts_needed_interval: ends, measure_commands } = plan;
+  if (!variant || !plan.basis) return plan.verdict;
+  const ms = (value: number) => `${value < 10 ? value.toPrecision(2) : whole(value)} ms`;
+  const form = `${variant.method} ${variant.precision}`;
+  const spread = ends && ends[0] !== ends[1]
+    ? ` (${ends[0] ? whole(ends[0]) : "none would do"} at best; ${
+      ends[1] ? whole(ends[1]) : "none would do"
+    } at worst)`
+    : "";
+  const rows = [
+    ["Host", `${plan.cpu}, ${formatBytes(plan.usable_memory_bytes)}`],
+    [
+      "Model",
+      `${variant.model}, ${form}, on ${variant.engine} with ${counted(variant.threads, "thread")}`,
+    ],
+    ["Times", BASES[plan.basis]],
+    ...each
+      ? [
+        ["Hosts", `${whole(plan.hosts_needed!)}${spread}`],
+        [
+          "Each",
+          `${counted(each.slots, "slot")}, ${formatPercent(each.load, 0)} load, ${
+            formatBytes(each.memory_bytes)
+          }`,
+        ],
+        [
+          "Waits",
+          `${ms(each.first_token_p95_ms)} to the first token, ${ms(each.token_p95_ms)} a token, ` +
+          `${ms(each.answer_p95_ms)} in all (simulated p95)`,
+        ],
+        [
+          "Cost",
+          plan.cost_per_month
+            ? `$${whole(plan.cost_per_month)} a month, and $${
+              dollars(plan.cost_per_million_tokens_at_load)
+            } a million tokens`
+            : "give --price-per-host-hr",
+        ],
+      ]
+      : [],
+    ...measure_commands.map((command, index) => [index ? "" : "To measure", command]),
+  ];
+  return `${plan.verdict}\n\n${table(rows, 2)}`;
+}
+
+function recommendationText(result: Recommendation): string {
   const { frontier, dominated, filtered, workload, top_recommendation: top, infeasibility } =
     result;
   const notes = [
@@ -24,9 +82,10 @@ export function recommendationText(result: Recommendation): string {
   const rows = [...frontier, ...dominated].map((gpu) => ({
     "  GPU": `${frontier.includes(gpu) ? "*" : " "} ${gpu.gpu_id}`,
     as: gpu.precision,
-    "tokens/s": whole(gpu.throughput),
-    range: range(gpu.throughput_interval),
-    "on MLPerf's prompts": whole(gpu.pred_throughput_tok_per_sec),
+    // Of all the cards of a copy, as the rent is.
+    "tokens/s": whole(gpu.gpu_count * gpu.throughput),
+    range: range(gpu.throughput_interval.map((end) => gpu.gpu_count * end)),
+    "on MLPerf's prompts": whole(gpu.gpu_count * gpu.pred_throughput_tok_per_sec),
     ...workload.requests_per_s
       ? {
         "cards a copy": gpu.gpu_count,
@@ -39,14 +98,14 @@ export function recommendationText(result: Recommendation): string {
         "$/hour": dollars(gpu.price_per_copy_hr),
         "$/M tokens": dollars(gpu.cost_per_million_tokens),
       },
-    W: gpu.watts ?? "-",
+    W: gpu.watts ? whole(gpu.gpu_count * gpu.watts) : "-",
     memory: `${Math.round(gpu.vram_utilization * 100)}%`,
     notes: gpu.caveats.map(({ message }) => notes.indexOf(message) + 1).sort().join(","),
   }));
   const rejected = filtered.map((gpu) => [`  ${gpu.gpu_id}`, gpu.reject_reason]);
   const sections = top
     ? [
-      `Best for ${workload.model_name} by ${workload.ranking_objective}: ${describePick(top)}`,
+      `Best GPU for ${workload.model_name} by ${workload.ranking_objective}: ${describePick(top)}`,
       recordTable(rows, 2),
       [
         "* No other GPU is as good on throughput, price and power together",

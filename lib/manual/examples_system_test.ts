@@ -32,7 +32,7 @@ const SHORTER = [
   [/lathe compile/, "--calibration-tokens 512"],
   [/lathe evaluate .*--prompts/, "--output-tokens 8 --max-tokens 256 --threads 1"],
   [/lathe load/, "--max-tokens 8 --threads 1"],
-  [/lathe predict/, "--no-probe"],
+  [/lathe (predict|plan Hugging)/, "--no-probe"],
   [
     /lathe sweep/,
     "distilbert/distilgpt2 --precision f32 --prune 0 --runtime onnx --threads 1 " +

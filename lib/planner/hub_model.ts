@@ -3,8 +3,13 @@ import { z } from "zod";
 import { InputError } from "../base/errors.ts";
 import { readJson } from "../base/files.ts";
 import { userPath } from "../base/paths.ts";
+import { sum } from "../math/stats.ts";
+import { footprintOf } from "../measure/footprint.ts";
 import { modelNames, type ModelSize } from "./catalog.ts";
 import { parseHubId } from "../model/hub_id.ts";
+import { cacheValuesPerToken, parameterCount } from "../model/transformer.ts";
+import type { Layout } from "../model/weights.ts";
+import { MLPERF_CONFIGS } from "./mlperf_configs.ts";
 import { findNamed, unknownName } from "./names.ts";
 
 const MAX_CONFIG_BYTES = 8 * 2 ** 20;
@@ -31,13 +36,23 @@ const SPELLINGS = {
   valueWidth: ["v_head_dim"],
 };
 
+export interface Resolved {
+  size: ModelSize;
+  config: unknown;
+}
+
+/** The MLPerf model of that name. What starts as a path does is never one. */
+export function namedModel(known: readonly ModelSize[], name: string): ModelSize | undefined {
+  return /^[./~]/.test(name) ? undefined : findNamed(known, modelNames, name);
+}
+
 /** One of the planner's models, else a folder, a config.json or a Hub id, from its config alone. */
-export async function resolveModel(known: readonly ModelSize[], name: string): Promise<ModelSize> {
-  const named = findNamed(known, modelNames, name);
-  if (named && !/^[./~]/.test(name)) return named;
+export async function resolveModel(known: readonly ModelSize[], name: string): Promise<Resolved> {
+  const named = namedModel(known, name);
+  if (named) return { size: named, config: MLPERF_CONFIGS[named.name] };
   const path = userPath(name);
   const info = name ? statSync(path, { throwIfNoEntry: false }) : undefined;
-  if (info?.isFile()) return modelFromConfig(await readJson(path, MAX_CONFIG_BYTES), path);
+  if (info?.isFile()) return await readConfig(path, path);
   const id = info ? path : parseHubId(name);
   const unknown = unknownName(known.map(modelNames), name, "model");
   if (!id) throw new InputError(unknown);
@@ -46,7 +61,25 @@ export async function resolveModel(known: readonly ModelSize[], name: string): P
     const misnamed = !info && error instanceof InputError;
     throw misnamed ? new InputError(`${unknown}. ${error.message}`) : error;
   });
-  return modelFromConfig(await readJson(config.path, MAX_CONFIG_BYTES), id);
+  return await readConfig(config.path, id);
+}
+
+async function readConfig(path: string, name: string): Promise<Resolved> {
+  const config = await readJson(path, MAX_CONFIG_BYTES);
+  return { size: modelFromConfig(config, name), config };
+}
+
+/** For a built variant. A GPU would run the same shape in its own precision. */
+export function modelFromLayout(layout: Layout, name: string): ModelSize {
+  const { shape } = layout;
+  const read = sum(footprintOf(layout).weights.map(({ layers, head }) => layers + head));
+  return {
+    name,
+    total_params_b: parameterCount(shape) / 1e9,
+    active_params_b: (shape.experts ? read : parameterCount(shape)) / 1e9,
+    kv_values_per_token: cacheValuesPerToken(shape),
+    max_weight_bits: 16,
+  };
 }
 
 /** Counts the matrices of a decoder: dense or with experts, with grouped or latent attention. */

@@ -7,7 +7,7 @@ import { knownModel } from "./predict.ts";
 import { weightsGb } from "./roofline.ts";
 import type { GpuResult, Recommendation, RecommendRequest, Rejected } from "./schemas.ts";
 
-const HOURS_A_MONTH = 730;
+export const HOURS_A_MONTH = 730;
 
 /** Lower is better, and what is unknown comes last. Under traffic, idle time costs money too. */
 const RANKS = {

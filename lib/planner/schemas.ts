@@ -37,9 +37,9 @@ function anyCase<const Names extends readonly [string, ...string[]]>(names: Name
   return z.preprocess((value) => spelt(value) ?? value, z.enum(names));
 }
 
-const whole = (min: number, max: number, help: string) =>
+export const whole = (min: number, max: number, help: string) =>
   option(numeric(wholeNumber(min, max)), "<n>", help);
-const limit = (value: string, help: string) =>
+export const limit = (value: string, help: string) =>
   option(numeric(z.number().min(0).max(1e9)).nullable(), value, `${help}; 0 is unset`);
 
 export const WORKLOAD_FIELDS = {
@@ -71,7 +71,7 @@ export const RANKING_FIELDS = {
     "the most to pay for one GPU for an hour, which rules out the unpriced",
   ),
   min_throughput_tok_per_sec: limit("<n>", "the least that one GPU must give"),
-  requests_per_s: limit("<n>", "your traffic, which gives the cards and the monthly bill"),
+  requests_per_s: limit("<n>", "your traffic, which gives the CPU hosts, the GPUs and their bills"),
   ranking_objective: option(anyCase(OBJECTIVES), "<name>", OBJECTIVES.join(", ")).default(
     "tokens_per_dollar",
   ),

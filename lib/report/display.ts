@@ -1,4 +1,5 @@
 // How results show themselves in a notebook.
+import type { HostPlan } from "../planner/host_schemas.ts";
 import type { Recommendation } from "../planner/schemas.ts";
 import type { StoredResult } from "../optimize/choice.ts";
 import { RESULT_FORMAT } from "../optimize/result.ts";
@@ -55,8 +56,11 @@ export function displayedHost<T extends Profile>(host: T): T {
   return displayed(host, async () => [(await import("./host.ts")).hostTable(host)]);
 }
 
-export function displayedPlan<T extends Recommendation>(plan: T): T {
-  return displayed(plan, async () => (await import("./gpus.ts")).gpuViews(plan));
+export function displayedPlan<T extends Recommendation & { host?: HostPlan | null }>(plan: T): T {
+  return displayed(plan, async () => [
+    ...plan.host ? [plan.host.verdict] : [],
+    ...(await import("./gpus.ts")).gpuViews(plan),
+  ]);
 }
 
 /** For any other result: its figures, each with its interval, as a table of two columns. */

@@ -5,13 +5,12 @@ import { userPath } from "../../base/paths.ts";
 import { knownHost } from "../../host/profile.ts";
 import { parseHubId } from "../../model/hub_id.ts";
 import { lastChoice, type StoredResult } from "../../optimize/choice.ts";
-import { type CheckedOptions, OPTIONS } from "../../optimize/options.ts";
-import type { Result } from "../../optimize/result.ts";
+import { OPTIONS } from "../../optimize/options.ts";
 import type { Served } from "../api.ts";
-import { ApiError, invalid } from "../errors.ts";
+import { invalid } from "../errors.ts";
 import { route } from "../routing.ts";
+import type { Aside } from "./aside.ts";
 
-const MAX_RECOMMENDATIONS = 32;
 const tag = "Policy";
 const OBJECT = z.looseObject({});
 const VARIANT = z.looseObject({
@@ -29,9 +28,7 @@ const RESULT = z.looseObject({
   provenance: OBJECT,
 });
 
-export function addPolicyRoutes(app: OpenAPIHono, { pool, ...source }: Served): void {
-  let recommending = 0;
-  let lastInLine: Promise<unknown> = Promise.resolve();
+export function addPolicyRoutes(app: OpenAPIHono, { pool, ...source }: Served, aside: Aside): void {
   let profile: Promise<object> | undefined;
   route(app, {
     method: "get",
@@ -92,32 +89,8 @@ export function addPolicyRoutes(app: OpenAPIHono, { pool, ...source }: Served): 
     if (source.exposed && names.some((name) => !parseHubId(name) || existsSync(userPath(name)))) {
       throw invalid("Over the network, name models by their Hub ids", "models");
     }
-    if (recommending >= MAX_RECOMMENDATIONS) {
-      throw new ApiError(429, "queue_full", "Too many recommendations are waiting: try again soon");
-    }
-    recommending++;
-    const result = lastInLine.then(() => recommendAside(options)).finally(() => recommending--);
-    lastInLine = result.catch(() => {});
-    return c.json(marked(await result));
+    return c.json(marked(await aside.run("recommend", options)));
   });
-}
-
-/** It computes for a good part of a second, which would hold up tokens and `/health`. */
-async function recommendAside(options: CheckedOptions): Promise<Result> {
-  const worker = new Worker(import.meta.resolve("./recommend_worker.ts"), { type: "module" });
-  try {
-    return await new Promise((resolve, reject) => {
-      worker.onmessage = ({ data: { result, message, badInput } }) =>
-        result ? resolve(result) : reject(badInput ? invalid(message) : new Error(message));
-      worker.onerror = (event) => {
-        event.preventDefault();
-        reject(new Error(event.message));
-      };
-      worker.postMessage(options);
-    });
-  } finally {
-    worker.terminate();
-  }
 }
 
 /** Without the user's prompts, answers and teacher, which are not for whoever can call the server. */
