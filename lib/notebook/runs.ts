@@ -11,9 +11,9 @@ import { sweep } from "../jobs/sweep.ts";
 import type { Row } from "../measure/rows.ts";
 import { readResult, storedPathOf } from "../optimize/choice.ts";
 import { BUDGET_OPTIONS, type Options, parseOptions } from "../optimize/options.ts";
+import type { Plan } from "../optimize/plan.ts";
 import type { Result } from "../optimize/result.ts";
 import type { TrainingResult } from "../optimize/training/result.ts";
-import type { Recommendation } from "../planner/schemas.ts";
 import { inPlainWords } from "../report/choice_page.ts";
 import { serveCommand } from "../report/commands.ts";
 import { cheapestOf } from "../report/gpus.ts";
@@ -142,10 +142,11 @@ export function runServing(model: string, mode: Mode = "quick") {
 
 /** A plan is quick, so it is always made here. */
 export function runPlan(request: Parameters<typeof plan>[0] & { gpu_id?: undefined }) {
-  return Run.of<Recommendation>(async () => {
-    const value = await plan(request) as Recommendation;
-    const { infeasibility, frontier, dominated } = value;
-    return { value, summary: [infeasibility?.message ?? cheapestOf([...frontier, ...dominated])] };
+  return Run.of<Plan>(async () => {
+    const value = await plan(request) as Plan;
+    const { host, infeasibility, frontier, dominated } = value;
+    const gpus = infeasibility?.message ?? cheapestOf([...frontier, ...dominated]);
+    return { value, summary: [host?.verdict ?? [], gpus].flat() };
   });
 }
 

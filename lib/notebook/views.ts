@@ -1,6 +1,7 @@
 // What only the notebooks show of their runs.
 import { shellWords } from "../base/shell.ts";
 import { type Options, parseOptions } from "../optimize/options.ts";
+import type { Plan } from "../optimize/plan.ts";
 import type { Budget, Result } from "../optimize/result.ts";
 import { observations } from "../policy/features.ts";
 import { currentPolicy } from "../policy/policy.ts";
@@ -8,9 +9,11 @@ import { Predictor } from "../policy/predictor.ts";
 import type { Chart } from "../report/chart.ts";
 import { compileCommand } from "../report/commands.ts";
 import type { View } from "../report/display.ts";
+import { hostCells } from "../report/hosts.ts";
 import { scatter } from "../report/plots.ts";
 import { stockBlocks } from "../report/stock_section.ts";
 import { chosen } from "../report/sweep.ts";
+import { facts } from "../report/table.ts";
 import { recipeName, summaryOf } from "../report/variants.ts";
 import type { MainJobResult } from "../site/benchmarks.ts";
 import { rivalsBlocks } from "../site/rivals_section.ts";
@@ -30,6 +33,21 @@ export function besideStock(result: Result & Pick<MainJobResult, "rivals">): Vie
 
 export function howToServe({ command }: Chosen<object>): View[] {
   return [command ? { code: command } : "Nothing meets the limits, so there is nothing to serve."];
+}
+
+export function hostViews({ host }: Plan): View[] {
+  if (!host) return ["Set requests_per_s to have hosts counted."];
+  return [
+    host.each_host ? facts("Hosts", { "Processor": host.cpu, ...hostCells(host) }) : host.verdict,
+  ];
+}
+
+/** How to have a plan's times measured, and its variant served. */
+export function nextSteps({ host }: Plan): View[] {
+  if (!host?.variant) return ["There is nothing to run on this host."];
+  const { path } = host.variant;
+  const serve = path ? `lathe serve ${shellWords(path)}` : "lathe serve";
+  return [{ code: [...host.measure_commands, serve].join("\n") }];
 }
 
 /** The variant of a sweep that meets a budget best, and how to serve it. */

@@ -10,6 +10,7 @@ import { type Block, picker, source, tiles } from "../report/markup.ts";
 import { scatter } from "../report/plots.ts";
 import { percent, Table } from "../report/table.ts";
 import type { PlannerResult } from "./benchmarks.ts";
+import { hostsBlocks } from "./hosts_section.ts";
 import { benchmarkSection, type Topic } from "./topic.ts";
 
 const FIRST_MODEL = "llama2-70b";
@@ -80,14 +81,16 @@ function accuracyBlocks(result: PlannerResult): Block[] {
 
 export const PLANNER_PAGE: Topic = {
   name: "planner",
-  label: "GPU planner",
-  question: "Which datacenter GPU should I rent?",
+  label: "Planner",
+  question: "Is a CPU enough, or which GPU should I rent?",
   shippedOnly: true,
-  sections(evidence) {
+  async sections(evidence) {
     const planner = shippedPlanner();
     const models = new Set([FIRST_MODEL, ...planner.models.map(({ name }) => name)]);
     return [
+      { title: "CPU hosts", blocks: await hostsBlocks(evidence) },
       {
+        title: "Datacenter GPUs",
         blocks: [
           "Predictions for tuned servers at full load. Lower and further right is better, and each " +
           "line is a 90% interval. Where a model needs several cards, speed and price are of all of them. A GPU with no price is only in the table. Batch limited means " +
@@ -97,7 +100,12 @@ export const PLANNER_PAGE: Topic = {
           GPU_CREDIT,
         ],
       },
-      ...benchmarkSection(evidence, "planner", "How far to trust it", accuracyBlocks),
+      ...benchmarkSection(
+        evidence,
+        "planner",
+        "How far to trust the GPUs' figures",
+        accuracyBlocks,
+      ),
     ];
   },
 };
