@@ -41,6 +41,7 @@ const THOUGHT: Message[] = [
   USER,
   { role: "assistant", content: "probe_answer", reasoning_content: "probe_thought" },
 ];
+const HERMES_CALL = /<tool_call>\s*\{\s*"name"[^}]*"arguments"/;
 const TAG = String.raw`(<[^<>\s]+>|\[[^[\]\s]+\])`;
 /** From the least change to the most. */
 const SYSTEM_SHAPES: ((messages: Message[]) => Message[])[] = [
@@ -59,6 +60,8 @@ export class ChatTemplate {
   readonly #render: Render;
   /** LFM2's first templates list tools, but pass over a message's calls. */
   readonly #dropsCalls: boolean;
+  /** SmolLM3's lists tools and asks for Hermes's calls, but passes over those that were made. */
+  readonly #asksForHermes: boolean;
   /** FireFunction's template cannot do without the variables `functions` and `datetime`. */
   readonly #wantsFunctions: boolean = false;
 
@@ -70,6 +73,8 @@ export class ChatTemplate {
     const roundTrip = this.#trial({ messages, tools: [TOOL] });
     this.callFormat = callFormatOf(roundTrip);
     this.#dropsCalls = this.callFormat === "lfm2" && !roundTrip.includes(`${TOOL.name}(`);
+    const offer = this.#trial({ messages: [USER], tools: [TOOL] });
+    this.#asksForHermes = offer.includes(TOOL.description) && HERMES_CALL.test(offer);
     const variables = { enable_thinking: true, thinking: true };
     const [, open, close] = this.#trial({ messages: THOUGHT, variables, continues: true })
       .match(`${TAG}\\s*probe_thought\\s*${TAG}\\s*probe_answer`) ?? [];
@@ -86,10 +91,12 @@ export class ChatTemplate {
     const shaped = (messages: Message[], shape: typeof SYSTEM_SHAPES[0]): Chat =>
       callFormat
         ? { ...chat, messages: this.#withCalls(shape(messages), CALL_FORMATS[callFormat]) }
-        : { ...chat, messages: shape(messages), tools: [] };
+        : { ...chat, messages: shape(messages), tools: this.#asksForHermes ? tools : [] };
     // A template that knows no tools ignores them. One that refuses them is taken at its word.
     if (!callFormat && tools.length) this.#complete({ messages: [USER], tools: [TOOL] });
-    const plain = callFormat ? messages : withCallsAsText(messages, tools);
+    const plain = callFormat
+      ? messages
+      : withCallsAsText(messages, this.#asksForHermes ? [] : tools);
     // Which system messages a template drops may depend on all else in the chat.
     const probes = plain.map((message, at) =>
       message.role === "system" ? { ...message, content: `probe_system_${at}_` } : message

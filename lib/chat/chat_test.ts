@@ -44,6 +44,24 @@ Deno.test("tools and variables reach a template that knows them, as text", () =>
   assert.equal(specials, 0);
 });
 
+Deno.test("a template that lists tools keeps its own words, though it passes over calls", () => {
+  const own = 'Call <tool_call>{"name": N, "arguments": A}</tool_call>.';
+  const template = `{% if tools %}{{ tools[0].function.description }} ${own}{% endif %}` +
+    "{% for m in messages %}|{{ m.content }}{% endfor %}";
+  const { text } = render(template, {
+    tools: [{ name: "f", description: "Tides." }],
+    messages: [
+      { role: "assistant", content: "", tool_calls: [{ function: { name: "f", arguments: {} } }] },
+      { role: "tool", content: "42" },
+    ],
+  });
+  assert.equal(
+    text,
+    `Tides. ${own}|<tool_call>\n{"name": "f", "arguments": {}}\n</tool_call>` +
+      "|<tool_response>\n42\n</tool_response>",
+  );
+});
+
 Deno.test("for any other template, tools, calls and results are spelled out", () => {
   const { text } = render(tokenizer.chatTemplate, {
     tools: [{ name: "f" }],

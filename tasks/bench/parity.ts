@@ -1,4 +1,5 @@
 /** A real model beside Transformers, and whether its stock file thinks and calls tools. */
+import { Option } from "commander";
 import { fileURLToPath } from "node:url";
 import { userPath } from "../../lib/base/paths.ts";
 import { outputOf } from "../../lib/base/subprocess.ts";
@@ -10,7 +11,7 @@ import { summarize } from "../../lib/measure/quality_summary.ts";
 import { readEvaluationText } from "../../lib/measure/quality_text.ts";
 import { openCheckpoint } from "../../lib/model/checkpoint.ts";
 import { loadVariant, resolveTarget, withEngine } from "../../lib/variant/target.ts";
-import { benchCommand, publish, recordTable, wholeNumber } from "../cli.ts";
+import { benchCommand, keptParts, publish, recordTable, wholeNumber } from "../cli.ts";
 import { post, startServer } from "./shared/serving_client.ts";
 
 const QUESTION = "What is 17 + 25?";
@@ -29,8 +30,11 @@ export default benchCommand(
   .argument("<stock>", "a GGUF file of it")
   .requiredOption("--text <file>", "prose to score")
   .option("--tokens <n>", "how many of its first tokens", wholeNumber(32), 512)
+  .addOption(new Option("--only <part>", "keep the rest of the --out file").choices(["chats"]))
   .action(async (model: string, stock: string, flags) => {
-    const scores = await perplexities(model, stock, userPath(flags.text), flags.tokens);
+    const scores = flags.only
+      ? await keptParts(flags) as Awaited<ReturnType<typeof perplexities>>
+      : await perplexities(model, stock, userPath(flags.text), flags.tokens);
     const result = { model, tokens: flags.tokens, ...scores, chats: await chats(stock) };
     await publish(flags, result, ({ rows, chats }) =>
       [
