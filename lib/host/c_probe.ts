@@ -10,6 +10,12 @@ export const SIDE = 512;
 export const ROW_VALUES = 2 ** 16;
 export const PART_ROWS = 24;
 
+/**
+ * The policy was trained on hosts that onnx_probe.ts timed. Its whole products reach these shares of
+ * the bare kernels' speed, in turns on a Zen 5. Without them every prediction would be too hopeful.
+ */
+const WHOLE_PRODUCT_SHARE = { floats: 0.8, bytes: 0.61 };
+
 /** Takes each speed for about `limitMs`. */
 export type Probe = (threads: number, stream: Float32Array, limitMs: number) => Promise<Speeds>;
 
@@ -40,9 +46,9 @@ export async function loadCProbe(): Promise<Probe> {
     const sums = new Float32Array(stream.length / ROW_VALUES);
     const rate = (partWork: number, kernel: (stop: Int32Array) => Promise<number>) =>
       billionsPerS(threads, limitMs, partWork, kernel);
-    const product = (kernel: typeof multiply_floats) =>
+    const product = (kernel: typeof multiply_floats, share: number) =>
       rate(
-        2 * PART_ROWS * SIDE * SIDE,
+        share * 2 * PART_ROWS * SIDE * SIDE,
         (stop) => kernel(stop, operand, operand, aligned(PART_ROWS * SIDE)),
       );
     return {
@@ -50,8 +56,8 @@ export async function loadCProbe(): Promise<Probe> {
         4 * ROW_VALUES,
         (stop) => sum_rows(stop, counter, stream, sums.length, sums),
       ),
-      gflops: await product(multiply_floats),
-      int8_gops: await product(multiply_bytes),
+      gflops: await product(multiply_floats, WHOLE_PRODUCT_SHARE.floats),
+      int8_gops: await product(multiply_bytes, WHOLE_PRODUCT_SHARE.bytes),
     };
   };
 }
