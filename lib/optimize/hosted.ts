@@ -1,4 +1,5 @@
 // What this host would serve for a model, and its times and memory there, for the planner.
+import { shellWords } from "../base/shell.ts";
 import { usableThreads } from "../host/limits.ts";
 import { thisHost } from "../host/identity.ts";
 import { footprintOf } from "../measure/footprint.ts";
@@ -83,7 +84,7 @@ function commandsFor(
   batches: number[],
 ): string[] {
   const work = `--prompt-tokens ${prompt_tokens} --output-tokens ${output_tokens} --gpu-layers 0`;
-  if (!path) return [`lathe optimize ${shellWord(model)} ${work}`];
+  if (!path) return [`lathe optimize ${shellWords(model)} ${work}`];
   const { threads, cache_type, flash_attention: flash } = settings;
   const flags = [
     engineOf(runtime, settings) === "llama.cpp" && "--engine llama.cpp",
@@ -92,10 +93,6 @@ function commandsFor(
     flash !== undefined && `--flash-attention ${flash ? "on" : "off"}`,
   ].filter(Boolean);
   return batches.map((batch) =>
-    ["lathe measure", shellWord(path), work, ...flags, `--concurrency ${batch}`].join(" ")
+    ["lathe measure", shellWords(path), work, ...flags, `--concurrency ${batch}`].join(" ")
   );
-}
-
-function shellWord(text: string): string {
-  return /^[\w./:@+-]+$/.test(text) ? text : `'${text.replaceAll("'", `'\\''`)}'`;
 }
