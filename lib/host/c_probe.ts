@@ -1,6 +1,7 @@
 // Times the kernels of probe.c.
 import { setTimeout as sleep } from "node:timers/promises";
 import { shippedPath } from "../base/paths.ts";
+import { aligned } from "./allocator.ts";
 import { compileLibrary } from "./c_compiler.ts";
 import type { Speeds } from "./profile.ts";
 
@@ -40,8 +41,9 @@ export async function openProbeKernels(flags?: string[]) {
 export async function loadCProbe(): Promise<Probe> {
   const { sum_rows, multiply_floats, multiply_bytes } = (await openProbeKernels()).symbols;
   const counter = new Int32Array(new ArrayBuffer(128));
+  const rowsOf = (count: number) => aligned(new Float32Array(count * SIDE + 16));
   // As bytes too, these are all below 128.
-  const operand = aligned(SIDE * SIDE).fill(0.5);
+  const operand = rowsOf(SIDE).fill(0.5);
   return async (threads, stream, limitMs) => {
     const sums = new Float32Array(stream.length / ROW_VALUES);
     const rate = (partWork: number, kernel: (stop: Int32Array) => Promise<number>) =>
@@ -49,7 +51,7 @@ export async function loadCProbe(): Promise<Probe> {
     const product = (kernel: typeof multiply_floats, share: number) =>
       rate(
         share * 2 * PART_ROWS * SIDE * SIDE,
-        (stop) => kernel(stop, operand, operand, aligned(PART_ROWS * SIDE)),
+        (stop) => kernel(stop, operand, operand, rowsOf(PART_ROWS)),
       );
     return {
       bandwidth_gb_per_s: await rate(
@@ -75,12 +77,4 @@ async function billionsPerS(
   stop[0] = 1;
   const parts = (await Promise.all(running)).reduce((a, b) => a + b);
   return Number((parts * partWork / (performance.now() - startMs) / 1e6).toPrecision(3));
-}
-
-/** From a cache line's edge on, so that no load straddles two. */
-function aligned(length: number): Float32Array {
-  const memory = new Float32Array(length + 16);
-  return memory.subarray(
-    16 - Number(Deno.UnsafePointer.value(Deno.UnsafePointer.of(memory)) % 64n) / 4,
-  );
 }

@@ -1,5 +1,6 @@
 // Products that are added in place to part of a matrix, on the kernels of gemm.c.
 import { messageOf } from "../base/errors.ts";
+import { aligned } from "../host/allocator.ts";
 import { cKernels, type Kernel, onAllCores } from "./c_kernels.ts";
 import { type Matrix, matrix, rowRange } from "./matrix.ts";
 
@@ -66,12 +67,6 @@ const LEAST_LARGE = 2 ** 24;
 const spares: WeakRef<Float32Array>[] = [];
 /** By the memory of a steady operand, and then by the part of it and the way that it is read. */
 const steadyPanels = new WeakMap<ArrayBufferLike, Map<string, Promise<Float32Array>>>();
-
-/** From a cache line's edge on, so that no load straddles two. It drops up to `PANEL` values. */
-function aligned(memory: Float32Array): Float32Array {
-  const address = Number(Deno.UnsafePointer.value(Deno.UnsafePointer.of(memory)) % 64n);
-  return memory.subarray((64 - address) / 4);
-}
 
 /** `sum += a b`. */
 export async function addProduct(

@@ -147,18 +147,19 @@ async function stepBack(
     }
   }
   const tokens = sum(before.map(({ rows }) => rows));
-  specs.forEach(({ name, experts }, i) => {
+  for (const [i, { name, experts }] of specs.entries()) {
     if (experts) {
       // A token that passes an expert by adds nothing to its sum.
       const squares = seen[i].flatMap((own) =>
         [...own.square()].map((square) => square * own.weight / tokens || 0)
       );
-      return store.save(`${name}.square`, Float32Array.from(squares));
+      store.save(`${name}.square`, Float32Array.from(squares));
+      continue;
     }
-    seen[i][0].save(store, name);
+    await seen[i][0].save(store, name);
     const others = sum([...seen[i][0].square()]);
     store.save(`${name}.first`, Float32Array.of(others > 0 ? firsts[i] / others : 1));
-  });
+  }
 }
 
 async function headGradients(

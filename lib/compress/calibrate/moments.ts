@@ -1,18 +1,16 @@
 // Means, mean squares and Gram matrices over tokens, and how they are kept on disk.
-import { cKernels } from "../../math/c_kernels.ts";
+import { cKernels, onAllCores } from "../../math/c_kernels.ts";
 import { addProduct } from "../../math/gemm.ts";
 import type { Gram } from "../../math/gram.ts";
 import { type Matrix, matrix, mirror } from "../../math/matrix.ts";
 import { median, sum } from "../../math/stats.ts";
 import type { ArrayStore } from "./store.ts";
 
-/** A Gram matrix is stored as the upper triangle of its correlations, in steps of one over this. */
-const CORRELATION_STEPS = 32767;
-const [STRIP_ROWS, TILE_COLUMNS] = [32, 256];
-
 const kernels = cKernels("compress/calibrate/moments.c", {
   add_moments: "b i i b b b",
   centre: "b i i b b b",
+  pack_correlations: "b b i b b b b",
+  unpack_gram: "b b i b i b b b",
 });
 
 /** Weighted means over tokens of x, of x², and on request of xxᵀ. */
@@ -74,29 +72,23 @@ export class Moments {
     return this.#sums.map((sum, i) => sum / this.#weight - (this.#origin?.[i] ?? 0));
   }
 
-  save(store: ArrayStore, site: string): void {
+  async save(store: ArrayStore, site: string): Promise<void> {
     store.save(`${site}.mean`, this.mean());
     store.save(`${site}.square`, this.square());
     store.save(`${site}.weight_per_token`, Float32Array.of(this.#weight / this.#tokens));
-    if (this.#products) store.save(`${site}.gram`, this.#correlations());
+    if (this.#products) store.save(`${site}.gram`, await this.#correlations());
   }
 
-  #correlations(): Int16Array {
-    const { rows: size, values } = this.#products!;
-    const [share, mean] = [1 / this.#weight, this.#offset()];
+  async #correlations(): Promise<Int16Array> {
+    const [products, share, c] = [this.#products!, 1 / this.#weight, await kernels()];
+    const [{ rows: size, values }, mean] = [products, this.#offset()];
     // By the products' own diagonal, so that the matrix stays positive semidefinite.
     const inverses = mean.map((own, i) => values[i * (size + 1)] * share - own * own)
       .map((variance) => variance > 0 ? variance ** -0.5 : 0);
     const packed = new Int16Array(gramBytes(size) / 2);
-    for (let row = 0, at = 0; row < size; row++) {
-      const [factor, own] = [CORRELATION_STEPS * inverses[row], mean[row]];
-      for (let i = row + 1; i < size; i++) {
-        const steps = (values[row * size + i] * share - own * mean[i]) * factor * inverses[i];
-        packed[at++] = Math.floor(
-          0.5 + Math.max(-CORRELATION_STEPS, Math.min(CORRELATION_STEPS, steps)),
-        );
-      }
-    }
+    await onAllCores((counter) =>
+      c.pack_correlations(counter, products, size, Float64Array.of(share), mean, inverses, packed)
+    );
     return packed;
   }
 }
@@ -124,30 +116,16 @@ export function loadGram(
   const size = spread.length;
   const mean = centered ? new Float32Array(size) : scaled(store.load(`${site}.mean`));
   const diagonal = spread.map((own, i) => own ** 2 + mean[i] ** 2);
-  // Where each row of the packed triangle would start if it were whole.
-  const starts = Int32Array.from(spread, (_, row) => row * (2 * size - row - 3) / 2 - 1);
 
-  function upper(channels: Int32Array): Matrix {
+  async function upper(channels: Int32Array): Promise<Matrix> {
     const [packed, count] = [new Int16Array(store.bytes(`${site}.gram`)), channels.length];
-    const values = new Float32Array(count * count);
-    // Half the values are read down a column, so a strip of rows shares their cache lines.
-    for (let top = 0; top < count; top += STRIP_ROWS) {
-      for (let left = top; left < count; left += TILE_COLUMNS) {
-        const [bottom, right] = [top + STRIP_ROWS, left + TILE_COLUMNS].map((end) =>
-          Math.min(count, end)
-        );
-        for (let row = top; row < bottom; row++) fillRun(row, Math.max(left, row + 1), right);
-      }
-    }
-    function fillRun(row: number, from: number, to: number): void {
-      const a = channels[row], factor = spread[a] / CORRELATION_STEPS, own = mean[a];
-      for (let i = from; i < to; i++) {
-        const b = channels[i], steps = packed[a < b ? starts[a] + b : starts[b] + a];
-        values[row * count + i] = steps * factor * spread[b] + own * mean[b];
-      }
-    }
-    channels.forEach((channel, at) => values[at * (count + 1)] = diagonal[channel]);
-    return matrix(count, count, values);
+    const [part, c] = [matrix(count, count), await kernels()];
+    const picked = [spread, mean].map((all) => Float32Array.from(channels, (at) => all[at]));
+    await onAllCores((counter) =>
+      c.unpack_gram(counter, packed, size, channels, count, ...picked, part)
+    );
+    channels.forEach((channel, at) => part.values[at * (count + 1)] = diagonal[channel]);
+    return part;
   }
   return { diagonal, upper };
 }

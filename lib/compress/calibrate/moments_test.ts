@@ -18,9 +18,9 @@ Deno.test("channels that hardly vary around a large mean keep their covariance",
   const store = await cachedStore(
     "steady",
     0,
-    (store) => Promise.resolve(moments.save(store, "x")),
+    (store) => moments.save(store, "x"),
   );
-  const covariance = wholeGram(loadGram(store, "x", true));
+  const covariance = await wholeGram(loadGram(store, "x", true));
 
   const column = (i) =>
     batches.flatMap(({ values }) => [...values.filter((_, at) => at % width === i)]);
@@ -31,7 +31,7 @@ Deno.test("channels that hardly vary around a large mean keep their covariance",
   assert.ok(Math.abs(covariance.values[1] - (product - mean(a) * mean(b))) < 2e-8);
   const order = indices(0, width).sort(() => random() - 0.5).slice(100);
   assert.deepEqual(
-    wholeGram(subGram(loadGram(store, "x", true), order)),
+    await wholeGram(subGram(loadGram(store, "x", true), order)),
     select(covariance, order, order),
   );
   await cholesky(damp(covariance, 0.01));

@@ -68,8 +68,8 @@ export class Calibration {
           );
           bar.advance();
         }
-        input.save(store, sublayer.inputs[0].input);
-        output.save(store, sublayer.output.input);
+        await input.save(store, sublayer.inputs[0].input);
+        await output.save(store, sublayer.output.input);
       });
       await saveHeadInputs(model, streams, withGrams, store);
       stored.discard(`forward-${count}`);
@@ -144,7 +144,7 @@ export async function saveHeadInputs(
   const norm = readNorm(model, outputNorm);
   const moments = new Moments(model.shape.width, withGram);
   for (const residual of streams) await moments.add((await norm(residual)).output);
-  moments.save(store, outputNorm.site);
+  await moments.save(store, outputNorm.site);
 }
 
 /** On disk, for the activations. */

@@ -46,7 +46,7 @@ Deno.test("calibration that is interrupted again and again resumes, and ends wit
           run,
           kept: [
             store.bytes(`${outputNorm.site}.gram`),
-            wholeGram(gradients.gram(first.output.weight)),
+            await wholeGram(gradients.gram(first.output.weight)),
           ],
         };
       } catch (error) {

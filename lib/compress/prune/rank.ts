@@ -39,7 +39,7 @@ export async function rankByEffect(calibration: Calibration): Promise<Ranking[]>
         weight,
         gradients.squares(output.weight).map((square) => Math.sqrt(square / 2)),
       );
-      const gram = wholeGram(loadGram(activations, output.input, !!output.bias));
+      const gram = await wholeGram(loadGram(activations, output.input, !!output.bias));
       const { order, costs } = await eliminate(
         weight,
         damp(gram, DAMPING),

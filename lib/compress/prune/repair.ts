@@ -101,7 +101,7 @@ async function refit(
     const normed = (await pruned.norm(stream.actual)).output;
     await before.add(normed, addTo(await advanceGoal(original, stream), normed, -1));
   }
-  before.inputs.save(store, sublayer.inputs[0].input);
+  await before.inputs.save(store, sublayer.inputs[0].input);
   const correction = await before.solve(pruned.inputs.every(({ bias }) => bias));
   for (const linear of pruned.inputs) {
     const { weight, bias } = linear;
@@ -126,7 +126,7 @@ async function refit(
       kept.push(hidden);
     }
   }
-  after.inputs.save(store, sublayer.output.input);
+  await after.inputs.save(store, sublayer.output.input);
   const { weight, bias } = await after.solve(!!pruned.output.bias);
   addTo(pruned.output.weight, weight);
   if (bias) addTo(pruned.output.bias!, bias);

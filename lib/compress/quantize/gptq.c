@@ -2,11 +2,14 @@
 // across lanes. gptq.ts explains the method.
 #include <stdlib.h>
 
+#include "../../math/product.h"
 #include "half.h"
 
 enum { MOST_ROWS = 64, MOST_BLOCK = 128, SUPERBLOCK = 256, LEVELS = 16 };
 // The inputs whose sums stay in registers together.
 enum { HELD_INPUTS = LANES == 16 ? 8 : 4 };
+// Once a stripe of inputs is rounded, one product passes its errors on to all earlier inputs.
+enum { STRIPE = 256, CACHED_LINES = 64 };
 
 // `Grid` of model/weights.ts.
 typedef struct {
@@ -168,31 +171,63 @@ static Fit unit_of(const Lattice *it, const Floats *values, int stride) {
   return (Fit){to_half(peak.scale / top), to_half(peak.min / top)};
 }
 
-// Adds to the block at `first` what the errors of all later inputs ask of it.
+// Where the lines of the stripe at input `start` lie in a packed coupling. Each earlier input has
+// one.
+INLINE size_t stripe_words(int start) {
+  return (size_t)start * (start / STRIPE - 1) / 2 * line_words(STRIPE, CAN_ROUND);
+}
+
+int coupling_words(int columns) { return stripe_words(round_up(columns, STRIPE)); }
+
+void pack_coupling(int32_t *counter, const float *coupling, int columns, float *packed) {
+  for (int start; (start = STRIPE * next_task(counter)) < columns;) {
+    const int depth = least(STRIPE, columns - start);
+    for (size_t line = 0; line < (size_t)start; line++) {
+      pack_line(coupling + line * columns + start, depth, CAN_ROUND,
+                packed + stripe_words(start) + line * line_words(depth, CAN_ROUND));
+    }
+  }
+}
+
+// Adds to `work` before `start` what the errors of the stripe there ask of those inputs.
+static void spread_feedback(const float *packed, int start, int depth, float *work, int lanes) {
+  _Alignas(CACHE_LINE) float scratch[PACKING_FLOATS(STRIPE)], panels[MOST_ROWS * (STRIPE + LANES)];
+  const size_t words = line_words(depth, CAN_ROUND);
+  const Operand errors = {work + start * lanes, depth, lanes, lanes, 0, 1};
+  for (int row = 0; row < lanes; row += PANEL)
+    pack(&errors, row, CAN_ROUND, 1, panels + row * words, scratch);
+  for (int top = 0; top < start; top += CACHED_LINES) {
+    const float *lines = packed + stripe_words(start) + top * words;
+    for (int row = 0; row < lanes; row += PANEL) {
+      Target to = {work + top * lanes + row, lanes, CACHED_LINES, lanes - row, 1, 1, 0};
+      multiply_panel(lines, panels + row * words, words, CAN_ROUND, to, (Ahead){0});
+    }
+  }
+}
+
+// Adds to the block at `first` what the errors of its stripe's later inputs ask of it.
 static void gather_feedback(const float *coupling, int columns, int first, int size,
                             const Floats *errors, int vectors, Floats sums[][MOST_BLOCK]) {
-  for (int from = first + size; from < columns; from += 128) {
-    int to = from + 128 < columns ? from + 128 : columns;
-    for (int i = 0; i < size; i += HELD_INPUTS) {
-      const float *rows = coupling + (size_t)(first + i) * columns;
-      for (int v = 0; v < vectors; v += 2) {
-        Floats tile[2][HELD_INPUTS] = {0};
-        for (int k = from; k < to; k++) {
-          Floats left = errors[k * vectors + v], right = errors[k * vectors + v + 1];
-          HOLD(left);
-          HOLD(right);
-          UNROLLED
-            for (int row = 0; row < HELD_INPUTS; row++) {
-              Floats factor = splat(rows[(size_t)row * columns + k]);
-              tile[0][row] = fused(factor, left, tile[0][row]);
-              tile[1][row] = fused(factor, right, tile[1][row]);
-            }
-        }
+  const int end = least(columns, round_up(first + size, STRIPE));
+  for (int i = 0; i < size; i += HELD_INPUTS) {
+    const float *rows = coupling + (size_t)(first + i) * columns;
+    for (int v = 0; v < vectors; v += 2) {
+      Floats tile[2][HELD_INPUTS] = {0};
+      for (int k = first + size; k < end; k++) {
+        Floats left = errors[k * vectors + v], right = errors[k * vectors + v + 1];
+        HOLD(left);
+        HOLD(right);
         UNROLLED
           for (int row = 0; row < HELD_INPUTS; row++) {
-            sums[v][i + row] += tile[0][row], sums[v + 1][i + row] += tile[1][row];
+            Floats factor = splat(rows[(size_t)row * columns + k]);
+            tile[0][row] = fused(factor, left, tile[0][row]);
+            tile[1][row] = fused(factor, right, tile[1][row]);
           }
       }
+      UNROLLED
+        for (int row = 0; row < HELD_INPUTS; row++) {
+          sums[v][i + row] += tile[0][row], sums[v + 1][i + row] += tile[1][row];
+        }
     }
   }
 }
@@ -208,19 +243,20 @@ INLINE Floats own_feedback(const float *coupling, int columns, int first, int i,
 }
 
 // Rounds the rows that `row_ids` lists, `task_rows` at a time, from the last input of `order` to
-// the first. `costs` and `coupling`, which may be null, are in that order. `errors` may be null
-// too. It has a row for each listed one, which brings a shift to add to the weights and takes away
-// weight − rounded. The results, from `codes` on, are those of the whole matrix. Gives 0 if memory
-// ran out.
+// the first. `costs` and `coupling` are in that order. That, its `packed` form and `errors` may be
+// null. The last has a row for each listed one, which brings a shift to add to the weights and
+// takes away weight − rounded. The results, from `codes` on, are those of the whole matrix. Gives 0
+// if memory ran out.
 int round_rows(int32_t *counter, const Grid *grid, const float *weights, int columns,
                const int32_t *row_ids, int rows, int task_rows, const int32_t *order,
-               const float *coupling, const float *costs, float *errors, int8_t *codes,
-               float *scales, float *mins, float *scale_units, float *min_units,
+               const float *coupling, const float *packed, const float *costs, float *errors,
+               int8_t *codes, float *scales, float *mins, float *scale_units, float *min_units,
                float *row_losses) {
   const Lattice it = lattice_of(grid);
   const int size = it.size, superblocks = it.two_level ? columns / SUPERBLOCK : 0;
   const int vectors = (task_rows + 2 * LANES - 1) / (2 * LANES) * 2, lanes = vectors * LANES;
-  // Both are [input][vector]. `natural` turns from weights into codes, and `work` into errors.
+  // Both are [input][vector]. `natural` turns from weights into codes, and `work` from feedback
+  // into errors.
   Floats *natural = aligned_alloc(64, sizeof(Floats) * vectors * 2 * (columns + superblocks));
   if (!natural) return 0;
   Floats *work = natural + vectors * columns;
@@ -244,10 +280,12 @@ int round_rows(int32_t *counter, const Grid *grid, const float *weights, int col
           unit_of(&it, natural + at / vectors * SUPERBLOCK * vectors + at % vectors, vectors);
     }
 
+    memset(work, 0, sizeof(Floats) * vectors * columns);
     Floats losses[MOST_ROWS / LANES] = {0};
     for (int first = columns - size; first >= 0; first -= size) {
       Floats asked[MOST_ROWS / LANES][MOST_BLOCK];
-      for (int v = 0; v < vectors; v++) memset(asked[v], 0, size * sizeof(Floats));
+      for (int v = 0; v < vectors; v++)
+        for (int i = 0; i < size; i++) asked[v][i] = work[(first + i) * vectors + v];
       if (coupling) gather_feedback(coupling, columns, first, size, work, vectors, asked);
       const int block = order[first] / size, superblock = order[first] / SUPERBLOCK;
       for (int v = 0; v < vectors; v++) {
@@ -279,6 +317,8 @@ int round_rows(int32_t *counter, const Grid *grid, const float *weights, int col
             min_units[row * superblocks + superblock] = unit.min[lane];
         }
       }
+      if (coupling && first && first % STRIPE == 0)
+        spread_feedback(packed, first, least(STRIPE, columns - first), (float *)work, lanes);
     }
 
     for (int left = 0; left < columns; left += 16) {

@@ -1,4 +1,5 @@
 // Rounding with error compensation: GPTQ along a matrix's inputs, and again across its outputs.
+import { aligned } from "../../host/allocator.ts";
 import { cKernels, kernelThreads, onAllCores } from "../../math/c_kernels.ts";
 import { cholesky, damp, invertTransposed } from "../../math/cholesky.ts";
 import { addProduct, copyOf, view } from "../../math/gemm.ts";
@@ -40,7 +41,7 @@ export async function gptqFactor(
   const order = Int32Array.from(byLoudness(gram.diagonal, blockSize));
   // An input that was quiet on this text may be as loud as any on another.
   const { r, undamping } = await dampedFactor(
-    gram.upper(order),
+    await gram.upper(order),
     0.1 + inputsPerToken / 2,
     inputsPerToken,
   );
@@ -90,7 +91,7 @@ export interface OutputFactor {
 export async function outputFactor(gram: Gram, tokens: number): Promise<OutputFactor> {
   const { diagonal: loudness, diagonal: { length: rows } } = gram;
   const order = Int32Array.from(loudness.keys()).sort((a, b) => loudness[a] - loudness[b]);
-  const { r, undamping } = await dampedFactor(gram.upper(order), 0.7 + 3 * rows / tokens);
+  const { r, undamping } = await dampedFactor(await gram.upper(order), 0.7 + 3 * rows / tokens);
   const batchRows = 2 * TASK_ROWS[0] * Math.ceil(rows / BATCHES / (2 * TASK_ROWS[0]));
   const costs = new Float32Array(rows);
   order.forEach((row, at) => {
@@ -102,8 +103,20 @@ export async function outputFactor(gram: Gram, tokens: number): Promise<OutputFa
 }
 
 const kernels = cKernels("compress/quantize/gptq.c", {
-  round_rows: "b b b i b i i b b b b b b b b b b",
+  coupling_words: "i",
+  pack_coupling: "b b i b",
+  round_rows: "b b b i b i i b b b b b b b b b b b",
 });
+
+/** The matrices that read one site share its coupling. */
+const packedCouplings = new WeakMap<Matrix, Promise<Float32Array>>();
+
+async function packCoupling(coupling: Matrix): Promise<Float32Array> {
+  const { coupling_words, pack_coupling } = await kernels();
+  const packed = aligned(new Float32Array(coupling_words.here(coupling.columns) + 16));
+  await onAllCores((counter) => pack_coupling(counter, coupling, coupling.columns, packed));
+  return packed;
+}
 
 /** `rowLosses` has each row's Σ cost × error², for the errors that nothing made up for. */
 export async function roundWithGptq(
@@ -120,6 +133,7 @@ export async function roundWithGptq(
     );
   }
   const { round_rows } = await kernels();
+  const packed = coupling && await packedCouplings.getOrInsertComputed(coupling, packCoupling);
   const each = (size: number) => new Float32Array(values.length / size);
   const blocks: Blocks = {
     ...grid,
@@ -144,7 +158,9 @@ export async function roundWithGptq(
     const taskRows = Math.min(most, least * Math.ceil(rowIds.length / kernelThreads() / least));
     const work = [described, values, columns, rowIds, rowIds.length, taskRows, order, coupling];
     const results = [errors, codes, scales, mins, scaleUnits, minUnits, rowLosses];
-    const fitted = await onAllCores((counter) => round_rows(counter, ...work, costs, ...results));
+    const fitted = await onAllCores((counter) =>
+      round_rows(counter, ...work, packed, costs, ...results)
+    );
     if (!fitted.every(Boolean)) throw new Error("Not enough memory to round a matrix");
   }
 

@@ -1,7 +1,8 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
 import { multiply } from "../../math/gemm.ts";
-import { asGram } from "../../math/gram.ts";
+import { select } from "../../math/matrix.ts";
+import { asGram } from "../../math/testing.ts";
 import { weightType } from "../../runtimes/gguf/format.ts";
 import { pack } from "../../runtimes/gguf/pack.ts";
 import { ggmlType } from "../../runtimes/gguf/types.ts";
@@ -75,6 +76,23 @@ Deno.test("compensation cuts the output error on correlated inputs that it has n
     };
     const ratio = await loss(factor) / await loss({ ...factor, coupling: undefined });
     assert.ok(ratio < 0.4, `${type}: ${ratio}`);
+  }
+});
+
+Deno.test("a row's loss is what the factor makes of its errors, however wide it is", async () => {
+  for (const [rows, columns] of [[70, 800], [5, 544], [17, 96]]) {
+    const weight = randomMatrix(rows, columns, 1);
+    const factor = await gptqFactor(await gramOf(await correlated(columns, 2, 1)), 32, 0);
+    const { blocks, rowLosses } = await roundWithGptq(weight, weightType("Q4_0").grid, factor);
+    const errors = select(errorOf(weight, blocks, "Q4_0"), undefined, factor.order);
+    const { values } = await multiply(errors, factor.coupling, { transposeB: true });
+    rowLosses.forEach((loss, row) => {
+      const due = factor.costs.reduce(
+        (sum, cost, i) => sum + cost * values[row * columns + i] ** 2,
+        0,
+      );
+      assert.ok(Math.abs(loss / due - 1) < 1e-3, `${loss} against ${due}`);
+    });
   }
 });
 

@@ -74,7 +74,7 @@ export async function saveSiteMoments(
       }
       bar.advance();
     }
-    for (const [name, own] of moments) own.save(store, name);
+    for (const [name, own] of moments) await own.save(store, name);
     await store.commit();
   }
 }

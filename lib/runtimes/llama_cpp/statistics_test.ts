@@ -51,7 +51,7 @@ Deno.test("matrices are found by their use, and little memory gives the same sta
   const grams = async (roomBytes) => {
     const fill = (store) => saveSiteMoments(graph, sites, WINDOWS, store, roomBytes);
     const store = await cachedStore(`${roomBytes}`, 0, fill);
-    return sites.map(({ name }) => wholeGram(loadGram(store, name, false)));
+    return await Promise.all(sites.map(({ name }) => wholeGram(loadGram(store, name, false))));
   };
   assert.deepEqual(await grams(60_000), await grams(Infinity));
 });
