@@ -1,4 +1,5 @@
 import { seededRandom } from "../base/random.ts";
+import { PruningError } from "../compress/prune/plan.ts";
 import { leastBytes } from "../compress/quantize/allocate.ts";
 import { GGUF_FORMAT } from "../runtimes/gguf/format.ts";
 import { shuffled } from "../math/stats.ts";
@@ -7,7 +8,8 @@ import type { Workload } from "../measure/workload.ts";
 import { shapeFromConfig } from "../model/config.ts";
 import { parameterCount, type Shape } from "../model/transformer.ts";
 import type { RuntimeName } from "../runtimes/registry.ts";
-import { targetBits } from "../variant/recipe.ts";
+import { expectedLayout, targetBits } from "../variant/recipe.ts";
+import type { Recipe } from "../variant/variant.ts";
 import { type Job, JOB_FORMAT, type JobSpec, makeJob } from "./job.ts";
 
 /** In millions of parameters. Most are small, since a small model's row is cheap. */
@@ -118,7 +120,7 @@ export function planSyntheticSweep(seed = 1, engine?: EngineName): Job[] {
           kind: "timing",
           model: `synthetic-${shape.family}-${shape.layers.length}x${shape.width}-${vocabSize}`,
           config,
-          recipe: { runtime, precision, prune },
+          recipe: withPossiblePruning(shape, { runtime, precision, prune }),
           settings: {
             threads,
             sequences: most(({ concurrency }) => concurrency),
@@ -144,6 +146,17 @@ export function planSyntheticSweep(seed = 1, engine?: EngineName): Job[] {
 function fits(shape: Shape, precision: string, bytes: number): boolean {
   const size = Number(/[\d.]+/.exec(precision)![0]) * parameterCount(shape) / 8;
   return size <= bytes && !(targetBits(precision) && size < 1.05 * leastBytes(shape, GGUF_FORMAT));
+}
+
+/** A narrow model's heads and blocks are too few for some shares, and it then stays whole. */
+function withPossiblePruning(shape: Shape, recipe: Recipe): Recipe {
+  try {
+    if (recipe.prune) expectedLayout(shape, recipe);
+    return recipe;
+  } catch (error) {
+    if (error instanceof PruningError) return { ...recipe, prune: 0 };
+    throw error;
+  }
 }
 
 function pick<T>(items: readonly T[], random: () => number): T {

@@ -6,6 +6,7 @@ import { storePath } from "../measure/store.ts";
 import { shapeFromConfig } from "../model/config.ts";
 import { TINY_CONFIGS, tinyCheckpoint } from "../model/testing.ts";
 import { parameterCount } from "../model/transformer.ts";
+import { expectedLayout } from "../variant/recipe.ts";
 import { type JobSpec, makeJob, parseJob } from "./job.ts";
 import { runJob } from "./job_run.ts";
 import { planSweep } from "./sweep_plan.ts";
@@ -70,6 +71,16 @@ Deno.test("the synthetic plan ends where no shape has a size that it wants", () 
   // This seed asks for a GPT-2 of 15M parameters with 16,384 tokens.
   const models = planSyntheticSweep(4).map(({ model }) => model);
   assert.ok(models.some((model) => /^synthetic-gpt2-.*-16384$/.test(model)));
+});
+
+Deno.test("the synthetic plan prunes only what can be pruned", () => {
+  // This seed draws a share that its shape cannot lose.
+  const pruned = planSyntheticSweep(7).filter(({ recipe }) => recipe.prune);
+  assert.ok(pruned.length > 10);
+  for (const { config, recipe } of pruned) {
+    const whole = shapeFromConfig(config, "test");
+    assert.ok(parameterCount(expectedLayout(whole, recipe).shape) < parameterCount(whole));
+  }
 });
 
 Deno.test("a synthetic job runs, marks its rows, and leaves no weights behind", async () => {
