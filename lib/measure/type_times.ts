@@ -9,7 +9,7 @@ import { mean, quantile, sum } from "../math/stats.ts";
 import type { TensorSpec } from "../model/block.ts";
 import { elementCount, tensorSpecs } from "../model/transformer.ts";
 import type { Layout, WeightType } from "../model/weights.ts";
-import { gridTypes } from "../runtimes/gguf/format.ts";
+import { gridTypes, weightType } from "../runtimes/gguf/format.ts";
 import { ggmlType } from "../runtimes/gguf/types.ts";
 import { PASS_TOKENS } from "../runtimes/native/abi.ts";
 import { loadLibrary } from "../runtimes/native/library.ts";
@@ -68,7 +68,23 @@ async function timeTypes(threads: number, stepTokens: number[]): Promise<TypeTim
   }
   // Other work only ever adds time.
   const usual = (ms: number[]) => quantile(ms, 0.25) / (ROWS * COLUMNS);
-  return Object.fromEntries(lanes.map(({ name, ms }) => [name, mean(ms.map(usual))]));
+  return boundByMemory(
+    Object.fromEntries(lanes.map(({ name, ms }) => [name, mean(ms.map(usual))])),
+  );
+}
+
+/**
+ * No type is read faster, byte for byte, than the widest. A smaller matrix can seem to be, as part of
+ * it stays in a cache, and then a few percent of noise would decide between types of unequal size.
+ */
+export function boundByMemory(times: TypeTimes): TypeTimes {
+  const types = Object.keys(times).map(weightType).sort((a, b) =>
+    b.bitsPerWeight - a.bitsPerWeight
+  );
+  const msPerBit = times[types[0].name] / types[0].bitsPerWeight;
+  return Object.fromEntries(
+    types.map(({ name, bitsPerWeight }) => [name, Math.max(times[name], msPerBit * bitsPerWeight)]),
+  );
 }
 
 /** A tensor's part of a step. Norms, biases and the like count as nothing. */
