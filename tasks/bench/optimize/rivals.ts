@@ -45,7 +45,9 @@ export async function timeRivals(
     for (const [seed, together] of rounds.entries()) {
       for (const { url, turns } of seed % 2 ? lanes.toReversed() : lanes) {
         await sleep(PAUSE_MS);
-        turns.push(await ask(url, together, { temperature, seed, max_tokens: outputTokens }));
+        // Without a salt, Lathe would guess from its answers to the last workload's same chats.
+        const fields = { temperature, seed, max_tokens: outputTokens, cache_salt: name };
+        turns.push(await ask(url, together, fields));
       }
       bar.advance();
     }
