@@ -33,18 +33,24 @@ const SELF_FORM = { precision: "q4", bitsPerWeight: 4.6 };
 /** Uncalibrated, 5 bits guess as well as a calibrated 4, and take a tenth of the time to write. */
 const FORM = { precision: "q5", bitsPerWeight: 6.2, secondsPerWeight: 6e-8 };
 
+/** Whether the search will find or make a draft by itself, and train it if there is time. */
+export function looksForDraft(
+  { draft, budget, workload, max_builds }: OptimizeRequest,
+  { task, bytes }: Pick<Variant, "task" | "bytes">,
+): boolean {
+  return draft === undefined && budget.objective !== "memory" && workload.concurrency === 1 &&
+    max_builds !== 0 && !task && bytes >= LEAST_DRAFTED_BYTES;
+}
+
 /** The forms of a named draft. Otherwise two at most, and one that cannot be had is no failure. */
 export async function findDrafts(
   request: OptimizeRequest,
   choice: Variant,
   room: Room,
 ): Promise<Variant[]> {
-  if (request.draft === false) return [];
   const fitting = (drafts: Variant[]) => drafts.filter(({ bytes }) => bytes <= room.bytes);
   if (request.draft) return fitting((await buildDrafts(request))!);
-  const { budget, workload, max_builds } = request;
-  const isWanted = budget.objective !== "memory" && workload.concurrency === 1 && max_builds !== 0;
-  if (!isWanted || choice.task || choice.bytes < LEAST_DRAFTED_BYTES) return [];
+  if (!looksForDraft(request, choice)) return [];
   const search = new DraftSearch(request, choice, room);
   const smaller = await search.smallerModels();
   return fitting(smaller.length ? smaller : await search.smallerCopy());

@@ -20,6 +20,7 @@ import { type Chatted, holdChats } from "./chats.ts";
 import { conclude, describeRun, type Tie, type Unjudged } from "./conclusion.ts";
 import { Deadline } from "./deadline.ts";
 import { type GpuSearch, isOnGpu, onFasterDevice } from "./devices.ts";
+import { looksForDraft } from "./draft_search.ts";
 import { Durations, RACE_LIMIT_S, usualCandidate } from "./durations.ts";
 import { fieldOf, holdFinal } from "./final.ts";
 import { decodeMs, Forecaster } from "./forecaster.ts";
@@ -27,7 +28,14 @@ import type { Inputs } from "./inputs.ts";
 import { DEFAULT_BUILDS, type OptimizeRequest } from "./options.ts";
 import { Proofs } from "./proofs.ts";
 import type { Result } from "./result.ts";
-import { forecast, keptOutByNoise, nextToBuild, type Proposal } from "./search.ts";
+import {
+  forecast,
+  isWorthBuilding,
+  keptOutByNoise,
+  LARGE_GAIN,
+  nextToBuild,
+  type Proposal,
+} from "./search.ts";
 import { type ModelSource, openSource } from "./sources.ts";
 import { Standings } from "./standings.ts";
 import { StockEntry } from "./stock_entry.ts";
@@ -42,8 +50,6 @@ const USUAL_BUILDS = 2;
 const HOPELESS = 1.25;
 /** The same for chats, which follow a fair race. */
 const HOPELESS_ON_CHATS = 1.1;
-/** Past this time, or past `CHEAP_SCORING_S`, only so large a gain is worth a further step. */
-const [PATIENCE_S, LARGE_GAIN] = [600, 1.1];
 /** A baseline with no chance still races, for a truer ratio, if a round takes no longer than this. */
 const CHEAP_ROUND_S = 2;
 /** A longer text is scored for any gain if it takes no longer than this. */
@@ -301,16 +307,18 @@ export class Run {
     return this.#trials.length > before;
   }
 
-  /** With no limit named, a run that has a variant of its own grows long only for a large gain. */
   #isWorthWaiting({ candidate, figures }: Proposal): boolean {
-    const { max_minutes, max_builds, budget: { objective } } = this.request;
+    const { request, request: { budget: { objective } } } = this;
     const held = this.#standings.winner();
-    if (max_minutes ?? max_builds ?? held?.variant.method !== "calibrated") return true;
-    const endS = this.#deadline.elapsedS + this.#seconds(candidate) + this.#finalSeconds();
-    if (endS <= PATIENCE_S) return true;
-    if (this.#standings.cost(held!) > LARGE_GAIN * costOf(figures, objective)) return true;
-    note("A further build would gain little for its time. --max-minutes allows more");
-    return false;
+    if (request.max_builds || held?.variant.method !== "calibrated") return true;
+    const isWorth = isWorthBuilding({
+      gain: this.#standings.cost(held) / costOf(figures, objective),
+      endS: this.#deadline.elapsedS + this.#seconds(candidate) + this.#finalSeconds(),
+      limitS: 60 * (request.max_minutes ?? Infinity),
+      trainsDraft: looksForDraft(request, held.variant),
+    });
+    if (!isWorth) note("A further build would gain little for its time. --max-minutes allows more");
+    return isWorth;
   }
 
   #expected(candidate: Candidate) {

@@ -13,6 +13,13 @@ const KL_NOISE = 0.01;
 /** A rise in perplexity that few would mind. */
 const SLIGHT_LOSS = 0.01;
 
+/** Only so large a gain is worth a step for which there is no time to spare. */
+export const LARGE_GAIN = 1.1;
+/** What a user who named no time is taken to wait gladly. */
+const PATIENCE_S = 600;
+/** Of a time that was named. Training a draft gains far more in it than further builds do. */
+const DRAFT_TRAINING_S = 1800;
+
 export interface SpeedForecast {
   decode_ms_per_token: number;
   first_token_ms: number;
@@ -60,6 +67,15 @@ export function nextToBuild(
     proposals,
     budget.objective === "quality" ? { objective: "speed", limits } : budget,
   );
+}
+
+/** For a search that has a good variant already. `endS` is when it would end with the build. */
+export function isWorthBuilding(
+  build: { gain: number; endS: number; limitS: number; trainsDraft: boolean },
+): boolean {
+  const { gain, endS, limitS, trainsDraft } = build;
+  const spareS = limitS === Infinity ? PATIENCE_S : limitS - (trainsDraft ? DRAFT_TRAINING_S : 0);
+  return gain > LARGE_GAIN || endS <= spareS;
 }
 
 /** The variant that would win if a text `times` as long narrowed the interval of its loss. */

@@ -4,7 +4,7 @@ import { shapeFromConfig } from "../model/config.ts";
 import { infeasibilityOf, misses, predictedFigures, ranked } from "./budget.ts";
 import { typicalCandidates } from "./candidates.ts";
 import { parseOptions } from "./options.ts";
-import { forecast, keptOutByNoise, nextToBuild } from "./search.ts";
+import { forecast, isWorthBuilding, keptOutByNoise, nextToBuild } from "./search.ts";
 
 const all = typicalCandidates("m", shapeFromConfig({ model_type: "gpt2" }, "m"), "onnx");
 /** A made-up host on which time is not in step with size. */
@@ -167,4 +167,13 @@ Deno.test("a host's drift keeps room under a limit on time, in what is built and
   const missed = predictedFigures(speedsOf(chain[3]), 0, { drift });
   assert.deepEqual(misses(missed, limits), ["max_latency_ms"]);
   assert.ok(infeasibilityOf(missed, limits).nearest > 1.1 * missed.bounds.max_latency_ms);
+});
+
+Deno.test("a small gain gets only the time that neither the user nor a draft's training needs", () => {
+  const worth = (gain, endMinutes, limitMinutes, trainsDraft) =>
+    isWorthBuilding({ gain, endS: 60 * endMinutes, limitS: 60 * limitMinutes, trainsDraft });
+  assert.deepEqual([9, 11].map((end) => worth(1.05, end, Infinity, true)), [true, false]);
+  assert.deepEqual([30, 60].map((limit) => worth(1.05, 20, limit, true)), [false, true]);
+  assert.ok(worth(1.05, 20, 30, false));
+  assert.ok(worth(1.2, 20, 30, true));
 });
