@@ -6,6 +6,7 @@ import { type Definitions, withFreshTables } from "../lib/manual/tables.ts";
 const DEFINITIONS: Definitions = {
   command: async (name) => (await import(import.meta.resolve(`./${name}.ts`))).default,
   schema: async (file, name) => (await import(import.meta.resolve(`../${file}`)))[name],
+  source: (file) => Deno.readTextFileSync(shippedPath(file)),
 };
 
 /** What each page whose tables are out of date should hold, by its path. */

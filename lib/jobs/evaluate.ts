@@ -71,8 +71,9 @@ export type Evaluation = Partial<Quality & TaskScore> & {
   engine?: string;
   device?: "cpu" | "gpu";
   model?: string;
-  /** These two only where the target was trained on some of the rows. */
+  /** How many of the rows a student was trained on, if any. */
   trained_on?: number;
+  /** Its accuracy on the other rows. */
   unseen_accuracy?: number | null;
   misses: Miss[];
 };

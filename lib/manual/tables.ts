@@ -7,10 +7,14 @@ import { shippedPath } from "../base/paths.ts";
 export interface Definitions {
   command(name: string): Promise<Command>;
   schema(file: string, name: string): Promise<z.ZodObject>;
+  source(file: string): string;
 }
 
-/** A table stands between `<!-- flags: COMMAND… -->` or `<!-- keys: FILE EXPORT -->` and its end. */
-const TABLE = /^(<!-- (flags|keys): (.+) -->)\n[^]*?^<!-- end -->/gm;
+/**
+ * A table stands between `<!-- end -->` and one of `<!-- flags: COMMAND… -->`,
+ * `<!-- keys: FILE SCHEMA -->` and `<!-- result: FILE#DECLARATION… -->`.
+ */
+const TABLE = /^(<!-- (flags|keys|result): (.+) -->)\n[^]*?^<!-- end -->/gm;
 
 /** The page with each of its tables made afresh. A flag gets a row only where it first comes. */
 export async function withFreshTables(page: string, definitions: Definitions): Promise<string> {
@@ -21,6 +25,8 @@ export async function withFreshTables(page: string, definitions: Definitions): P
     tables.push(
       kind === "keys"
         ? keyTable(await definitions.schema(names[0], names[1]))
+        : kind === "result"
+        ? resultTable(names, definitions)
         : flagTable(await Promise.all(names.map(definitions.command)), explainedBy),
     );
   }
@@ -58,6 +64,22 @@ function keyTable({ shape }: z.ZodObject): string {
     return [code(key), prose(description)];
   });
   return table("Field", rows);
+}
+
+/** A key is listed if it has a doc comment, which is then what a reader of the code sees too. */
+function resultTable(declarations: string[], { source }: Definitions): string {
+  const rows = new Map<string, string>();
+  for (const [file, name] of declarations.map((each) => each.split("#"))) {
+    const text = new RegExp(`^export \\w+ ${name}\\b[^]*?^};?$`, "m").exec(source(file))?.[0] ?? "";
+    const keys = [...text.matchAll(/\/\*\*([^]*?)\*\/\s+(\w+)\??:/g)];
+    if (!keys.length) {
+      throw new Error(`The manual lists ${name} of ${file}, which describes no key`);
+    }
+    for (const [, comment, key] of keys) {
+      rows.getOrInsert(key, comment.replace(/\s*\n\s*\*?\s*/g, " ").trim().replace(/\.$/, ""));
+    }
+  }
+  return table("JSON key", [...rows].map(([key, meaning]) => [code(key), meaning]));
 }
 
 function table(heading: string, rows: string[][]): string {

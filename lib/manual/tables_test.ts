@@ -35,3 +35,19 @@ Deno.test("a key's row is its description, and a key with none is refused", asyn
   assert.match(await withFreshTables(page, described), /\| `top_k` \| How many \|/);
   await assert.rejects(withFreshTables(page, definitions({ top_k: z.int() })), /top_k/);
 });
+
+Deno.test("a result's table has the keys that its declarations describe, each once", async () => {
+  const source = () =>
+    [
+      "export interface AB {\n  /** Of another. */\n  other: 1;\n}",
+      "export interface A {\n  /**\n   * Two\n   * lines.\n   */\n  kl?: 1;\n  // Aside.\n  id: 1;\n}",
+      "export function b() {\n  return {\n    /** Again. */\n    kl: 1,\n    /** Rows. */\n    n: 1,\n  };\n}",
+    ].join("\n");
+  const pageOf = (list) => `<!-- result: ${list} -->\n<!-- end -->\n`;
+  const fresh = await withFreshTables(pageOf("a.ts#A a.ts#b"), { source });
+  assert.deepEqual(fresh.replace(/ +/g, " ").match(/\| `.*/g), [
+    "| `kl` | Two lines |",
+    "| `n` | Rows |",
+  ]);
+  await assert.rejects(withFreshTables(pageOf("a.ts#Gone"), { source }), /Gone of a.ts/);
+});

@@ -10,19 +10,22 @@ const MIN_RUNS = 16;
 export type Interval = [number, number];
 
 export interface Quality {
+  /** How badly it predicts the text. */
   perplexity: number;
   perplexity_interval: Interval;
   /** Those that were scored: all but each window's first. */
   tokens: number;
   window_tokens: number;
+  /** Like perplexity, but it compares between tokenizers. */
   bits_per_byte: number;
   baseline_perplexity?: number;
   /** The rise in perplexity over the baseline: 0.05 is 5%. */
   quality_loss?: number;
   quality_loss_interval?: Interval;
-  /** These need a baseline with the same tokenizer. KL is in nats a token. */
+  /** The divergence from a baseline with the same tokenizer, in nats a token. */
   kl?: number;
   kl_interval?: Interval;
+  /** How often its likeliest token is that baseline's too. */
   top1_agreement?: number;
   top1_agreement_interval?: Interval;
 }

@@ -53,19 +53,25 @@ export function summarizeAnswers(
       "model's context, and count as wrong: `evaluate --output-tokens` raises the limit";
   return {
     prompts: rows.length,
+    /** How many answers ran out of tokens. */
     cut_off: cutOff(own),
+    /** The share of right answers. */
     accuracy: whole.accuracy,
     accuracy_interval: whole.accuracy_interval,
+    /** The same for each field of JSON answers. */
     fields: byField("accuracy"),
     fields_interval: byField("accuracy_interval"),
     sample: rows.slice(0, SAMPLE_ROWS),
+    /** The rows with a wrong answer. */
     wrong: rows.filter(({ right }) => !right),
     ...baseline && {
       baseline_accuracy: baseline.filter(({ right }) => right).length / rows.length,
+      /** The points of accuracy that are lost to the baseline. */
       accuracy_loss: whole.accuracy_loss,
       accuracy_loss_interval: whole.accuracy_loss_interval,
       fields_loss: byField("accuracy_loss"),
       fields_loss_interval: byField("accuracy_loss_interval"),
+      /** The rows whose answer is unlike the baseline's. */
       changed: rows.filter((row) => row.answer !== row.baseline_answer),
     },
     warnings: [

@@ -113,32 +113,35 @@ export interface Infeasibility {
 /** What `optimize` answers and stores. Exactly one of `choice` and `infeasibility` is null. */
 export interface Result extends Budget {
   format: typeof RESULT_FORMAT;
+  /** The chosen variant, or null if none meets the limits. */
   choice: Outcome | null;
-  /** It is served with the choice, whose own figures are without it. */
-  draft?: ChosenDraft;
-  /** The choice's answers to `--prompts`, beside the baseline's. It holds the user's own text. */
-  task?: TaskScore;
+  /** With no choice: a `message`, and the `nearest` limit that can be met. */
   infeasibility: Infeasibility | null;
+  /** The model that guesses ahead for the choice, whose own figures are without it. */
+  draft?: ChosenDraft;
+  /** With `--prompts` or `--examples`: the choice's scores, with the keys of `evaluate`. */
+  task?: TaskScore;
+  /** The model before compression. */
   baseline: Outcome;
-  /**
-   * llama.cpp's own Q4_K_M of the baseline's model, on its fastest engine here. Null if none
-   * can be made. The first releases stored it on llama.cpp.
-   */
+  // The first releases stored it on llama.cpp.
+  /** The stock file on its fastest engine here, or null if none can be made. */
   stock?: Outcome | null;
   /** The same file on llama.cpp. Unless it is among `variants`, its quality is that of `stock`. */
   peer?: Outcome | null;
-  /** Absent without a choice or a stock file. */
+  /** How many times as fast the choice is: `over_stock` and `over_peer`. */
   gain?: Gain;
-  /** The variants that no other beats on latency, memory and quality at once. Fastest first. */
-  frontier: Outcome[];
-  /** All that were measured, the baseline among them. Fastest first. */
+  /** All that were measured, fastest first. */
   variants: Outcome[];
-  /** How many variants were predicted, to find the few that were built. */
+  /** Those that no other beats on latency, memory and loss at once. */
+  frontier: Outcome[];
+  /** How many were predicted, to find the few that were built. */
   candidates: number;
-  /** In sentences: the gain, why the choice won, what came near it, and whether pruning paid. */
+  /** In sentences: the gain, why the choice won, and what came near it. */
   reasons: string[];
+  /** What to beware of. */
   warnings: string[];
-  /** The path of the HTML page. Null in a recommendation. */
+  // Null in a recommendation.
+  /** The path of the HTML page. */
   report: string | null;
   workload: Workload;
   host: HostProfile;

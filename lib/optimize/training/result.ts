@@ -111,7 +111,7 @@ export interface TrainingResult {
     message: string;
     limit: keyof TrainingLimits;
     requested: number;
-    /** The tightest value of that limit that a student meets. */
+    // The tightest value of that limit that a student meets.
     nearest: number;
   } | null;
   /** The first and largest student. */
@@ -120,20 +120,21 @@ export interface TrainingResult {
   frontier: Student[];
   /** Fastest first. */
   variants: Student[];
-  /** A model that was only shown some examples, on a small sample. Null if none was tried. */
+  /** With `--examples`: how a model does that is only shown some, or null if none was tried. */
   prompted: (Scored & { model: string; requests_per_s: number }) | null;
-  /** Always giving the commonest answer. */
+  /** With `--examples`: the score of always giving the commonest answer. */
   commonest: Scored;
-  /** Only if no student was accurate enough. */
+  /** If no student was accurate enough: the accuracy after fewer rows. */
   learning_curve?: LearningPoint[];
+  /** With `--examples`: what became of the file's rows. */
   examples: ExampleCounts;
-  /** With it, each accuracy is the agreement with the teacher. */
+  /** With `--teacher`: what it answered. Each accuracy is then the agreement with it. */
   teaching?: Teaching;
   reasons: string[];
   warnings: string[];
   report: string;
   workload: { concurrency: number };
-  /** Of the whole run. */
+  /** With `--examples`: how long the whole run took. */
   minutes: number;
   host: Host;
   time: string;
