@@ -1,28 +1,14 @@
-// Runs the manual's commands as they are written, with tiny models under the real ones' names.
+// Runs the manual's commands as they are written.
 import assert from "node:assert/strict";
 import { readdirSync, readFileSync } from "node:fs";
-import { copyFile, cp, mkdir, writeFile } from "node:fs/promises";
+import { mkdir, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { PROJECT_FLAGS } from "../base/packages.ts";
 import { shippedPath } from "../base/paths.ts";
 import { freePort, tempHome } from "../base/testing.ts";
-import { tinyEmbedder, tinyReranker } from "../embed/testing.ts";
-import { denoLine, Spawned } from "../fleet/testing.ts";
 import { indices } from "../math/matrix.ts";
-import { writeSyntheticCheckpoint } from "../model/synthetic.ts";
-import { TINY_CONFIGS } from "../model/testing.ts";
-import { compile } from "../variant/compile.ts";
+import { shellIn, writeStandIns } from "./testing.ts";
 
-const CHAT_MODEL = { ...TINY_CONFIGS.llama, max_position_embeddings: 512 };
-const STAND_INS = {
-  "openai-community/gpt2": TINY_CONFIGS.gpt2,
-  "distilbert/distilgpt2": { ...TINY_CONFIGS.gpt2, n_layer: 2 },
-  "HuggingFaceTB/SmolLM2-135M-Instruct": CHAT_MODEL,
-  "HuggingFaceTB/SmolLM2-360M-Instruct": CHAT_MODEL,
-  "HuggingFaceTB/SmolLM2-1.7B-Instruct": CHAT_MODEL,
-  "HuggingFaceTB/SmolLM3-3B": CHAT_MODEL,
-  "meta-llama/Llama-3.1-70B": TINY_CONFIGS.llama3,
-};
 const SHORT_SEARCH = "--max-builds 1 --max-tokens 256 --calibration-tokens 512 --threads 1";
 /** The first pattern that a command matches gives the flags that shorten it. */
 const SHORTER = [
@@ -52,24 +38,7 @@ function blocksOf(...languages) {
 }
 
 async function furnish(folder) {
-  const snapshotOf = async (id) => {
-    const repo = join(folder, "hub", `models--${id.replace("/", "--")}`);
-    await mkdir(join(repo, "refs"), { recursive: true });
-    await mkdir(join(repo, "snapshots", "0"), { recursive: true });
-    await writeFile(join(repo, "refs", "main"), "0");
-    return join(repo, "snapshots", "0");
-  };
-  for (const [id, config] of Object.entries(STAND_INS)) {
-    await writeSyntheticCheckpoint(await snapshotOf(id), config);
-  }
-  const embedder = await snapshotOf("sentence-transformers/all-MiniLM-L6-v2");
-  await cp(await tinyEmbedder(folder), embedder, { recursive: true });
-  const reranker = await snapshotOf("cross-encoder/ms-marco-MiniLM-L6-v2");
-  await cp(await tinyReranker(folder), reranker, { recursive: true });
-  const recipe = { runtime: "gguf", precision: "Q4_K_M", method: "nearest" };
-  const { path } = await compile(await snapshotOf("meta-llama/Llama-3.1-70B"), recipe);
-  await copyFile(path, join(folder, "model-Q4_K_M.gguf"));
-
+  await writeStandIns(folder);
   // The tiny encoder reads 40 letters, which real messages would overrun.
   const messages = (labelled) =>
     "text,team\n" + indices(0, 60).map((n) => {
@@ -103,21 +72,7 @@ function adapted(line, { http, nats }, folder) {
 Deno.test("the manual's examples run", async (test) => {
   await using home = await tempHome();
   await furnish(home.path);
-  const env = { HF_HUB_CACHE: join(home.path, "hub"), HF_HUB_OFFLINE: "1" };
-  const lathe = denoLine("tasks/main.ts").map((word) => `'${word}'`).join(" ");
-  const shell = (command) => {
-    const script = command.replace(
-      /^((?:\S+=\S+ )?)(\S+)/,
-      (_, variable, program) => `${variable}exec ${program === "lathe" ? lathe : program}`,
-    );
-    return new Spawned(["bash", "-c", `cd '${home.path}' && ${script}`], env);
-  };
-  const succeeds = async (command) => {
-    const run = shell(command);
-    assert.equal(await run.code, 0, `${command}: ${run.stderr}`);
-    assert.ok(run.stdout.trim(), `${command} printed nothing`);
-    return run.stdout;
-  };
+  const { shell, succeeds } = shellIn(home.path);
 
   for (const { page, language, text } of blocksOf("sh", "console")) {
     const lines = text.replaceAll("\\\n", "").trim().split("\n")

@@ -46,7 +46,8 @@ export default benchCommand(
 async function swapping(models: LocalModel[], requests: number, threads: number) {
   const { slots, context_tokens } = SMALL;
   const needs = models.map((model) => memoryNeed([model], { sequences: slots, context_tokens }));
-  const limitBytes = SERVER_BYTES + sum(needs) - Math.min(...needs);
+  // Halfway between two models and three, since a server adds a little to each for spare caches.
+  const limitBytes = Math.round(SERVER_BYTES + sum(needs) - Math.min(...needs) / 2);
   const flags = {
     threads,
     slots,
@@ -57,8 +58,12 @@ async function swapping(models: LocalModel[], requests: number, threads: number)
   const { url, pid } = server;
   const names = models.map(({ name }) => name);
 
+  // A checkpoint is converted at its first request, which may unload the others.
+  for (const name of names) await answers(url, name, 0);
+  const others = childrenOf(pid);
   await answers(url, names[0], 0);
-  const [firstEngine] = childrenOf(pid);
+  const firstEngine = childrenOf(pid).find((child) => !others.includes(child));
+  if (!firstEngine) throw new Error("All three models stayed loaded, so none would be swapped");
   let peakBytes = 0;
   const sampler = setInterval(() => {
     peakBytes = Math.max(peakBytes, sum([pid, ...childrenOf(pid)].map(residentBytes)));

@@ -24,7 +24,7 @@ export function overHttp(url: string): Embed {
       while (next < texts.length) {
         const [first, input] = [next, texts.slice(next, next += batch)];
         // As OpenAI's clients ask for them.
-        const body = JSON.stringify({ input, encoding_format: "base64" });
+        const body = JSON.stringify({ input, encoding_format: "base64", truncate: true });
         const reply = await fetch(`${url}/v1/embeddings`, { method: "POST", body });
         if (!reply.ok) throw new Error(`${url} answered: ${await reply.text()}`);
         for (const { index, embedding } of (await reply.json()).data) {
@@ -40,16 +40,21 @@ export function overHttp(url: string): Embed {
 
 /** With no server, all the texts that the clients would have under way are at hand together. */
 function together(
-  { tokenize, frame }: Embedder,
+  { tokenize, frame, readTokens }: Embedder,
   encode: (rows: number[][]) => Promise<Float32Array[]>,
 ): Embed {
+  const room = readTokens - frame.before.length - frame.after.length;
   return async (texts, { clients, batch }) => {
     const vectors = [];
     for (let next = 0; next < texts.length;) {
       const rows = await Promise.all(
         texts.slice(next, next += clients * batch).map((t) => tokenize(t)),
       );
-      vectors.push(...await encode(rows.map((ids) => [...frame.before, ...ids, ...frame.after])));
+      vectors.push(
+        ...await encode(
+          rows.map((ids) => [...frame.before, ...ids.slice(0, room), ...frame.after]),
+        ),
+      );
     }
     return vectors;
   };
