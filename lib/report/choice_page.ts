@@ -1,5 +1,5 @@
 import { writeTextAtomically } from "../base/atomic.ts";
-import { formatBytes, formatPercent } from "../base/units.ts";
+import { counted, formatBytes, formatPercent } from "../base/units.ts";
 import type { Workload } from "../measure/workload.ts";
 import { describeLimit, figuresOf } from "../optimize/budget.ts";
 import { engineLabel, gainOf } from "../optimize/gain.ts";
@@ -14,7 +14,6 @@ import { stockBlocks } from "./stock_section.ts";
 import { facts, figure, mebibytes, percent, ranged, Table } from "./table.ts";
 import { taskBlocks, trafficBlocks } from "./task_sections.ts";
 import {
-  counted,
   engineName,
   isSame,
   nameOf,

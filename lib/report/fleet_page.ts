@@ -1,5 +1,5 @@
 import { writeTextAtomically } from "../base/atomic.ts";
-import { formatBytes } from "../base/units.ts";
+import { counted, formatBytes } from "../base/units.ts";
 import { figuresOf } from "../optimize/budget.ts";
 import type { Result } from "../optimize/result.ts";
 import { describeWorkload, variantTable } from "./choice_page.ts";
@@ -9,7 +9,7 @@ import { list } from "./markup.ts";
 import { renderPage, type Section } from "./page.ts";
 import { bars } from "./plots.ts";
 import { percent, Table } from "./table.ts";
-import { counted, nameOf, speedCells } from "./variants.ts";
+import { nameOf, speedCells } from "./variants.ts";
 
 /** Writes one offline page that compares the results of one request on several kinds of host. */
 export async function writeFleetPage(path: string, results: readonly Result[]): Promise<void> {

@@ -1,10 +1,9 @@
-import { formatBytes } from "../base/units.ts";
+import { counted, formatBytes } from "../base/units.ts";
 import type { HostProfile } from "../host/profile.ts";
 import type { Row } from "../measure/rows.ts";
 import type { Chart } from "./chart.ts";
 import { bars } from "./plots.ts";
 import { facts, type Table } from "./table.ts";
-import { counted } from "./variants.ts";
 
 /** A stored row holds only part of a profile. */
 export type Profile = Row["host"] & Partial<HostProfile>;

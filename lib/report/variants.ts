@@ -35,8 +35,6 @@ export function recipeName({ runtime, precision, prune }: Recipe): string {
   return `${runtime} ${precision}${prune ? `, ${+(100 * prune).toFixed(1)}% pruned` : ""}`;
 }
 
-export { counted };
-
 export function engineName({ runtime, settings }: Pick<Outcome, "runtime" | "settings">): string {
   const engine = engineOf(runtime, settings);
   return engine === "lathe" ? "Lathe's engine" : engine === "onnxruntime" ? "ONNX Runtime" : engine;

@@ -1,8 +1,8 @@
+import { counted } from "../base/units.ts";
 import type { Chart } from "../report/chart.ts";
 import type { Block } from "../report/markup.ts";
 import { bars } from "../report/plots.ts";
 import { mebibytes, Table } from "../report/table.ts";
-import { counted } from "../report/variants.ts";
 import type { LayersResult, StockResult } from "./benchmarks.ts";
 
 function stockChart({ rows }: StockResult): Chart {

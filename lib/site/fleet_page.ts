@@ -1,7 +1,7 @@
+import { counted } from "../base/units.ts";
 import { fleetSections } from "../report/fleet_page.ts";
 import { type Block, notMeasured } from "../report/markup.ts";
 import { Table } from "../report/table.ts";
-import { counted } from "../report/variants.ts";
 import type { Coordination, FleetResult } from "./benchmarks.ts";
 import { benchmark } from "./evidence.ts";
 import { benchmarkSection, type Topic } from "./topic.ts";

@@ -1,4 +1,4 @@
-import { formatPercent } from "../base/units.ts";
+import { counted, formatPercent } from "../base/units.ts";
 import { parseOptions } from "../optimize/options.ts";
 import type { Chart } from "../report/chart.ts";
 import { describeWorkload, inPlainWords } from "../report/choice_page.ts";
@@ -7,7 +7,7 @@ import { type Block, cards, command, tiles } from "../report/markup.ts";
 import type { Page } from "../report/page.ts";
 import { chosen, type Scenario } from "../report/sweep.ts";
 import { figure, mebibytes, Table } from "../report/table.ts";
-import { counted, OBJECTIVE_LABELS } from "../report/variants.ts";
+import { OBJECTIVE_LABELS } from "../report/variants.ts";
 import type { EngineResult, TasksResult } from "./benchmarks.ts";
 import { hasRandomWeights, peersChart } from "./engine_section.ts";
 import { type Evidence, mainJobs } from "./evidence.ts";
@@ -106,7 +106,7 @@ function mainJobTable({ benchmarks = {} }: Evidence): Table {
   return new Table(
     "What a run takes",
     mainJobs(benchmarks).map(([, job]) => ({
-      "Model": modelsIn(job.result),
+      "Arguments of optimize": job.arguments.join(" "),
       "Processor": job.result.host.cpu,
       "Nothing cached": job.fresh,
       "Seconds": job.wall_s,

@@ -1,10 +1,9 @@
-import { formatPercent } from "../base/units.ts";
+import { counted, formatPercent } from "../base/units.ts";
 import { type Target, TARGETS } from "../policy/cost_model.ts";
 import type { Chart } from "../report/chart.ts";
 import { picker, tiles } from "../report/markup.ts";
 import { scatter } from "../report/plots.ts";
 import { figure, percent, Table } from "../report/table.ts";
-import { counted } from "../report/variants.ts";
 import type { PolicyResult } from "./benchmarks.ts";
 import { benchmarkSection, type Topic } from "./topic.ts";
 

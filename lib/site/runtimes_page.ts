@@ -1,8 +1,9 @@
+import { counted } from "../base/units.ts";
 import { describeWorkload } from "../report/choice_page.ts";
 import { notMeasured, picker } from "../report/markup.ts";
 import { bars } from "../report/plots.ts";
 import type { Scenario } from "../report/sweep.ts";
-import { counted, engineName, shortName } from "../report/variants.ts";
+import { engineName, shortName } from "../report/variants.ts";
 import { STOCK_METHOD } from "../variant/stock.ts";
 import { agreementBlocks } from "./engine_section.ts";
 import { labelOf, scenariosIn, sourceOf } from "./scenarios.ts";

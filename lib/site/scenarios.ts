@@ -1,10 +1,11 @@
+import { counted } from "../base/units.ts";
 import type { Result } from "../optimize/result.ts";
 import { describeWorkload } from "../report/choice_page.ts";
 import { comparisonOf } from "../report/frontier.ts";
 import { describeHost } from "../report/host.ts";
 import { type Block, source } from "../report/markup.ts";
 import { type Scenario, scenariosOf } from "../report/sweep.ts";
-import { counted, isSame, shortName } from "../report/variants.ts";
+import { isSame, shortName } from "../report/variants.ts";
 import type { Evidence } from "./evidence.ts";
 
 /** A scenario, and the command that measured it. */

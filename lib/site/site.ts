@@ -1,7 +1,8 @@
 import { join } from "node:path";
 import { writeTextAtomically } from "../base/atomic.ts";
+import { formatDuration } from "../base/units.ts";
 import { choicePage } from "../report/choice_page.ts";
-import type { Block } from "../report/markup.ts";
+import { type Block, source } from "../report/markup.ts";
 import { type Page, renderPage } from "../report/page.ts";
 import { Table } from "../report/table.ts";
 import type { MainJobResult } from "./benchmarks.ts";
@@ -46,7 +47,7 @@ export async function sitePages(evidence: Evidence): Promise<Map<string, Page>> 
   }
   for (const [name, result] of Object.entries(evidence.choices)) {
     const job = benchmark<MainJobResult>(evidence, name);
-    pages.set(choiceFile(name), choicePage(result, rivalsBlocks(job ? [job] : [])));
+    pages.set(choiceFile(name), choicePage(result, job ? servedBlocks(job) : []));
   }
   return pages;
 }
@@ -69,6 +70,11 @@ export async function siteFiles(evidence: Evidence): Promise<Map<string, string>
   const [largest] = scenariosIn(evidence);
   if (largest) files.set("frontier.svg", await sweepChart(largest).svg() + "\n");
   return files;
+}
+
+function servedBlocks(job: MainJobResult): Block[] {
+  const line = ["lathe optimize", ...job.arguments].join(" ");
+  return [...rivalsBlocks([job]), source(line, `took ${formatDuration(job.wall_s)}`)];
 }
 
 function topicsOf({ benchmarks }: Evidence) {

@@ -2,7 +2,7 @@ import type { Chart } from "../report/chart.ts";
 import { type Block, notMeasured, tiles } from "../report/markup.ts";
 import { bars, scatter } from "../report/plots.ts";
 import { figure, mebibytes, percent, Table } from "../report/table.ts";
-import type { RunCost, TasksResult, TaskStudent, TestScore } from "./benchmarks.ts";
+import type { RunCost, TaskSpeed, TasksResult, TaskStudent, TestScore } from "./benchmarks.ts";
 import { benchmarkSection, type Topic } from "./topic.ts";
 
 type Task = TasksResult["tasks"][number];
@@ -23,8 +23,13 @@ function choiceOf({ optimize }: Task): TaskStudent | undefined {
   return optimize?.students.find(({ chosen }) => chosen);
 }
 
+/** On its fastest engine. */
+function rivalRequestsPerS({ servers: [, ...rivals] }: TaskSpeed): number {
+  return Math.max(...rivals.map(({ requests_per_s }) => requests_per_s));
+}
+
 function speedup({ speed }: Task): number | undefined {
-  return speed && speed.servers[0].requests_per_s / speed.servers[1].requests_per_s;
+  return speed && speed.servers[0].requests_per_s / rivalRequestsPerS(speed);
 }
 
 function costCells(cost?: RunCost) {
@@ -40,7 +45,7 @@ export function taskTiles({ tasks }: TasksResult): Block[] {
   const items = tasks.flatMap((task) => {
     const [test, times] = [choiceOf(task)?.test, speedup(task)];
     if (!test || !times || !task.rival) return [];
-    const text = `a prompted model's speed on ${titleOf(task.name)}, and right in ` +
+    const text = `a prompted model's best speed on ${titleOf(task.name)}, and right in ` +
       `${figure(100 * test.accuracy)}% of cases against its ${figure(100 * task.rival.accuracy)}%`;
     return [[`${figure(times)}×`, text] as const];
   });
@@ -56,9 +61,9 @@ function rivalTable({ tasks }: TasksResult): Table {
       "Right (%)": right(choiceOf(task)?.test),
       "The rival (%)": right(task.rival),
       "Requests/s": task.speed?.servers[0].requests_per_s,
-      "The rival's": task.speed?.servers[1].requests_per_s,
-      "Times as fast": speedup(task),
-      "The rival's on Lathe's engine": task.speed?.servers[2]?.requests_per_s,
+      "The rival's on llama-server": task.speed?.servers[1].requests_per_s,
+      "On Lathe's engine": task.speed?.servers[2]?.requests_per_s,
+      "Times the faster of those": speedup(task),
     })),
   );
 }
@@ -152,7 +157,7 @@ function accuracyChart({ tasks }: TasksResult): Chart {
 
 function frontierChart({ name, optimize, rival, speed }: Task): Chart {
   const prompted = rival && speed &&
-    { x: speed.servers[1].requests_per_s, y: 100 * rival.accuracy, label: rival.model };
+    { x: rivalRequestsPerS(speed), y: 100 * rival.accuracy, label: rival.model };
   return scatter(`Accuracy against speed on ${titleOf(name)}`, {
     x: "Requests a second",
     y: "Right (%)",
@@ -197,9 +202,9 @@ function rivalBlocks(result: TasksResult): Block[] {
     ].join(" "),
     ...rival
       ? [
-        `The rival is ${rival.model} on llama-server. It is told the task, shown some examples, ` +
+        `The rival is ${rival.model}. It is told the task, shown some examples, ` +
         "and held to a schema where the task has one. Its prompt is in its cache. It is slow, so " +
-        `it answered a sample of ${rival.rows} test rows.`,
+        `it answered a sample of ${rival.rows} test rows, on llama-server.`,
         accuracyChart(result),
       ]
       : [],
