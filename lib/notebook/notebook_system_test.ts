@@ -1,7 +1,9 @@
 import assert from "node:assert/strict";
 import { join } from "node:path";
-import { tempFolder } from "../base/testing.ts";
-import { tinyCheckpoint } from "../model/testing.ts";
+import { tempFolder, tempHome } from "../base/testing.ts";
+import { tinyEmbedder } from "../embed/testing.ts";
+import { writeSyntheticCheckpoint } from "../model/synthetic.ts";
+import { TINY_CONFIGS, tinyCheckpoint } from "../model/testing.ts";
 import { copyNotebooks, executeNotebook } from "./jupyter.ts";
 
 /** A Python that has nbclient. */
@@ -55,4 +57,43 @@ Deno.test("in a copy outside the install, every cell follows the first, also whe
   assert.match(own.at(-1), /^lathe serve \S+\.json$/);
   assert.match(fault, /^No results\. .*config\.json[^\n]*$/);
   assert.deepEqual(refused, code.map(() => fault));
+});
+
+Deno.test("the other notebooks make a full run of a reader's own model", {
+  ignore: !python,
+}, async (test) => {
+  await using home = await tempHome();
+  await copyNotebooks(home.path);
+  const model = join(home.path, "mine");
+  await writeSyntheticCheckpoint(model, { ...TINY_CONFIGS.llama, max_position_embeddings: 1024 });
+  const examples = join(home.path, "messages.csv");
+  const rows = Array.from(
+    { length: 60 },
+    (_, n) => `${n % 2 ? "bill" : "box"} ${"abcdefgh"[n % 8]}${"abcdefgh"[n >> 3]},team${n % 2}\n`,
+  );
+  await Deno.writeTextFile(examples, "text,team\n" + rows.join(""));
+  const settings = {
+    model,
+    examples,
+    mode: "full",
+    grid: { precision: ["f32", "q8"], prune: [0] },
+    options: { model: await tinyEmbedder(home.path), min_accuracy: "1%", threads: 1 },
+  };
+  for (const name of ["2_sweep", "3_task", "4_serving"]) {
+    await test.step(name, async () => {
+      const path = join(home.path, `${name}.ipynb`);
+      const notebook = JSON.parse(await Deno.readTextFile(path));
+      const first = notebook.cells.find(({ cell_type }) => cell_type === "code");
+      first.source = first.source.join("").replace(
+        /^const (\w+) = .*/gm,
+        (line, key) => key in settings ? `const ${key} = ${JSON.stringify(settings[key])};` : line,
+      );
+      await Deno.writeTextFile(path, JSON.stringify(notebook));
+      const { texts, fault } = await executeNotebook(path, { python });
+      assert.ifError(fault);
+      assert.match(texts[0], /full run on this machine/);
+      assert.doesNotMatch(texts.join(), /SmolLM2-1\.7B|undefined|NaN/);
+      assert.match(texts.at(-1), /lathe (serve|compile) /);
+    });
+  }
 });
