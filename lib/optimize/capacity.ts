@@ -5,6 +5,7 @@ import type { Workload } from "../measure/workload.ts";
 import type { Layout } from "../model/weights.ts";
 import type { Predictor } from "../policy/predictor.ts";
 import { DEFAULT_CONTEXT_TOKENS, type EngineSettings } from "../runtimes/engine.ts";
+import { headCopyBytes } from "../runtimes/native/head_copy.ts";
 import type { Recipe } from "../variant/variant.ts";
 import { type Figures, misses, ranked } from "./budget.ts";
 import type { Budget, Capacity, Limits, Result } from "./result.ts";
@@ -93,7 +94,8 @@ export class CapacityPlanner {
     const full = { prompt_tokens: tokens - 1, output_tokens: 1, concurrency };
     const growthBytes = bytes({ ...settings, context_tokens: tokens }, full) -
       bytes(settings, this.workload);
-    return Math.round(peakBytes + this.#serverBytes + growthBytes);
+    const headBytes = settings.engine === "lathe" ? headCopyBytes(layout.shape) : 0;
+    return Math.round(peakBytes + this.#serverBytes + growthBytes + headBytes);
   }
 }
 

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
-import { contextRange, fitContext, keptOutByMemory } from "./capacity.ts";
+import { CapacityPlanner, contextRange, fitContext, keptOutByMemory } from "./capacity.ts";
 
 const WORKLOAD = { prompt_tokens: 32, output_tokens: 64, concurrency: 1 };
 
@@ -50,4 +50,14 @@ Deno.test("a smaller cache is tried only for a variant that it would make the wi
   assert.deepEqual(kept([10, 105]), [10, 105]);
   assert.equal(kept([8, 90], [10, 105]), undefined);
   assert.equal(kept([10, 120]), undefined);
+});
+
+Deno.test("a server on Lathe's engine is predicted to hold a 4-bit copy of its head too", () => {
+  const planner = new CapacityPlanner(WORKLOAD, {}, contextRange(WORKLOAD));
+  const predictor = { predict: () => ({ peak_memory_bytes: 1e9 }) };
+  const layout = { shape: { vocabSize: 49152, width: 2048, contextTokens: 8192 } };
+  const [own, other] = ["lathe", "llama.cpp"].map((engine) =>
+    planner.predict({ layout, runtime: "gguf", settings: { engine }, peakBytes: 1e9 }, predictor)
+  );
+  assert.equal(own.memory_bytes - other.memory_bytes, 54 * 2 ** 20);
 });

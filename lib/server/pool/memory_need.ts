@@ -3,6 +3,7 @@ import { sum } from "../../math/stats.ts";
 import { DEFAULT_CONTEXT_TOKENS, type EngineSettings } from "../../runtimes/engine.ts";
 import { PAGE_TOKENS } from "../../runtimes/native/abi.ts";
 import { mostTokens } from "../../runtimes/native/cache_size.ts";
+import { headCopyBytes } from "../../runtimes/native/head_copy.ts";
 import type { ModelFacts } from "../../store/facts.ts";
 import { DEFAULT_MAX_QUEUE } from "../limits.ts";
 
@@ -22,8 +23,6 @@ const CACHE_VALUE_BYTES = {
   own: { f32: 4.125, f16: 2.125, q8_0: 1.125 },
   other: { f32: 4, f16: 2, q8_0: 34 / 32 },
 };
-/** The 4-bit copy of a head that Lathe's engine makes for greedy requests. */
-const HEAD_COPY_BYTES_PER_WEIGHT = 18 / 32;
 /** A sequence keeps five recurrent states in f32, and a log of about one more. */
 const STATE_BYTES_PER_VALUE = 6 * 4;
 /** Beyond the usual context, for each waiting choice's list of tokens. */
@@ -52,7 +51,7 @@ export function memoryNeed(models: readonly ModelFacts[], settings: Settings): n
       ? (settings.cache_tokens ?? Infinity) + (sequences + 1) * PAGE_TOKENS
       : Infinity;
     const cells = Math.min(pool, sequences * context);
-    const headCopy = isOwn ? HEAD_COPY_BYTES_PER_WEIGHT * decoder.vocabSize * decoder.width : 0;
+    const headCopy = isOwn ? headCopyBytes(decoder) : 0;
     return weights + headCopy + VOCABULARY_BYTES_PER_TOKEN * decoder.vocabSize +
       STATE_BYTES_PER_VALUE * decoder.stateValues * sequences +
       QUEUE_BYTES_PER_TOKEN * Math.max(0, context - DEFAULT_CONTEXT_TOKENS) +
