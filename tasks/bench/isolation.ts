@@ -6,6 +6,7 @@ import { sum } from "../../lib/math/stats.ts";
 import { rounded } from "../../lib/measure/footprint.ts";
 import { writeSyntheticCheckpoint } from "../../lib/model/synthetic.ts";
 import { TINY_CONFIGS } from "../../lib/model/testing.ts";
+import { shortName } from "../../lib/report/variants.ts";
 import { rawPost, until } from "../../lib/server/testing.ts";
 import type { IsolationResult } from "../../lib/site/benchmarks.ts";
 import { compile } from "../../lib/variant/compile.ts";
@@ -151,7 +152,7 @@ async function benchIsolation(
   }
   const [{ one_token: idle }] = rows;
   return {
-    model: variant.model,
+    model: shortName(variant.model),
     runtime: variant.runtime,
     precision: variant.precision,
     seconds,
