@@ -86,8 +86,10 @@ export class Moments {
     const inverses = mean.map((own, i) => values[i * (size + 1)] * share - own * own)
       .map((variance) => variance > 0 ? variance ** -0.5 : 0);
     const packed = new Int16Array(gramBytes(size) / 2);
+    // In a buffer, since a kernel's float parameters have only 32 bits.
+    const shares = Float64Array.of(share);
     await onAllCores((counter) =>
-      c.pack_correlations(counter, products, size, Float64Array.of(share), mean, inverses, packed)
+      c.pack_correlations(counter, products, size, shares, mean, inverses, packed)
     );
     return packed;
   }
