@@ -34,5 +34,7 @@ export function serveCommand(result: Result, { path }: Outcome): string {
   const models = [
     ...new Set([result.baseline, ...result.variants].map(({ model }) => shellWords(model))),
   ];
-  return `lathe optimize ${models.join(" ")} ${describeBudget(result)}\nlathe serve`;
+  // A draft is trained only in a time that is named.
+  const time = result.draft?.trained ? " --max-minutes 60" : "";
+  return `lathe optimize ${models.join(" ")} ${describeBudget(result)}${time}\nlathe serve`;
 }

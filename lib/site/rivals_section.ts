@@ -19,7 +19,9 @@ export function rivalsBlocks(
   );
   return !rows.length ? [] : [
     "Here real servers take turns to answer chats over HTTP, as users would meet them. The " +
-    "choice has its draft, if it was given one. The small range spans the turns.",
+    "choice has its draft, if it was given one. The search never saw these chats, and here the " +
+    "time to read a prompt counts too, so the gains are lower than its own. The small range " +
+    "spans the turns.",
     new Table("Served over HTTP", rows),
   ];
 }

@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { join } from "node:path";
 import { runLathe, tempHome } from "../base/testing.ts";
 import { appendRows } from "../measure/store.ts";
+import { serveCommand } from "../report/commands.ts";
 import { madeUpResult, madeUpRows } from "../report/testing.ts";
 import { shippedEvidence } from "./evidence.ts";
 import { scenariosIn } from "./scenarios.ts";
@@ -56,4 +57,10 @@ Deno.test("`report --local` draws only the user's own rows, and says so if there
   const page = prose(await Deno.readTextFile(join(home.path, "reports", "local", "frontier.html")));
   assert.match(page, /mine onnx q4/);
   assert.doesNotMatch(page, /gpt2/);
+});
+
+Deno.test("the command for a shipped choice with a trained draft gives time to train one", async () => {
+  const { optimize_3b: trained, optimize_large: plain } = (await shippedEvidence()).choices;
+  assert.match(serveCommand(trained, trained.choice), /--max-minutes 60\n/);
+  assert.doesNotMatch(serveCommand(plain, plain.choice), /--max-minutes/);
 });
