@@ -26,20 +26,9 @@ export function select(
   for (let row = 0, at = 0; row < result.rows; row++, at += result.columns) {
     const start = (rows ? rows[row] : row) * from.columns;
     if (!picked) target.set(source.subarray(start, start + from.columns), at);
-    else gather(target, at, source, start, picked);
+    else for (let i = 0; i < picked.length; i++) target[at + i] = source[start + picked[i]];
   }
   return result;
-}
-
-/** Apart, so that it is compiled once, whatever kinds of list `select` is given. */
-function gather(
-  to: Float32Array,
-  at: number,
-  from: Float32Array,
-  start: number,
-  picks: Int32Array,
-) {
-  for (let i = 0; i < picks.length; i++) to[at + i] = from[start + picks[i]];
 }
 
 export function indices(from: number, to: number): number[] {
