@@ -1,5 +1,4 @@
 // The variants that could be built, each with the loss that is predicted for it.
-import { PruningError } from "../compress/prune/plan.ts";
 import { tradeOffLayouts } from "../compress/quantize/allocate.ts";
 import { tensorMs, type TypeTimes } from "../measure/type_times.ts";
 import type { TensorSpec } from "../model/block.ts";
@@ -7,7 +6,7 @@ import { sum } from "../math/stats.ts";
 import { elementCount, parameterCount, type Shape, tensorSpecs } from "../model/transformer.ts";
 import type { Layout, WeightType } from "../model/weights.ts";
 import { type EngineName, FORMATS, type RuntimeName } from "../runtimes/registry.ts";
-import { expectedLayout, layoutBytes, precisionWithin, targetBits } from "../variant/recipe.ts";
+import { layoutBytes, possibleLayout, precisionWithin, targetBits } from "../variant/recipe.ts";
 import type { Source } from "../variant/source.ts";
 import type { Recipe } from "../variant/variant.ts";
 
@@ -53,13 +52,8 @@ export function typicalCandidates(
   return FORMATS[runtime].searchedPrecisions.flatMap((precision) =>
     (precision.startsWith("f") ? [0] : prunes).flatMap((prune) => {
       const recipe = { runtime, precision, prune };
-      try {
-        return candidateOf(model, recipe, expectedLayout(shape, recipe));
-      } catch (error) {
-        // A small model's shapes cannot hold every share of pruning.
-        if (error instanceof PruningError) return [];
-        throw error;
-      }
+      const layout = possibleLayout(shape, recipe);
+      return layout ? candidateOf(model, recipe, layout) : [];
     })
   );
 }

@@ -1,5 +1,4 @@
 import { seededRandom } from "../base/random.ts";
-import { PruningError } from "../compress/prune/plan.ts";
 import { leastBytes } from "../compress/quantize/allocate.ts";
 import { GGUF_FORMAT } from "../runtimes/gguf/format.ts";
 import { shuffled } from "../math/stats.ts";
@@ -8,7 +7,7 @@ import type { Workload } from "../measure/workload.ts";
 import { shapeFromConfig } from "../model/config.ts";
 import { parameterCount, type Shape } from "../model/transformer.ts";
 import type { RuntimeName } from "../runtimes/registry.ts";
-import { expectedLayout, targetBits } from "../variant/recipe.ts";
+import { possibleLayout, targetBits } from "../variant/recipe.ts";
 import type { Recipe } from "../variant/variant.ts";
 import { type Job, JOB_FORMAT, type JobSpec, makeJob } from "./job.ts";
 
@@ -150,13 +149,7 @@ function fits(shape: Shape, precision: string, bytes: number): boolean {
 
 /** A narrow model's heads and blocks are too few for some shares, and it then stays whole. */
 function withPossiblePruning(shape: Shape, recipe: Recipe): Recipe {
-  try {
-    if (recipe.prune) expectedLayout(shape, recipe);
-    return recipe;
-  } catch (error) {
-    if (error instanceof PruningError) return { ...recipe, prune: 0 };
-    throw error;
-  }
+  return !recipe.prune || possibleLayout(shape, recipe) ? recipe : { ...recipe, prune: 0 };
 }
 
 function pick<T>(items: readonly T[], random: () => number): T {

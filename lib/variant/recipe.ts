@@ -140,6 +140,16 @@ export function expectedLayout(whole: Shape, recipe: Recipe): Layout {
   return layoutOf(shape, recipe);
 }
 
+/** As `expectedLayout`, but none where a small model's shapes cannot hold that share of pruning. */
+export function possibleLayout(whole: Shape, recipe: Recipe): Layout | undefined {
+  try {
+    return expectedLayout(whole, recipe);
+  } catch (error) {
+    if (error instanceof PruningError) return undefined;
+    throw error;
+  }
+}
+
 /** Without `losses`, a `bpw` precision goes by typical ones. */
 export function layoutOf(
   shape: Shape,
