@@ -5,7 +5,7 @@ import { mkdir, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { shippedPath } from "../base/paths.ts";
 import { tempHome } from "../base/testing.ts";
-import { shellIn, writeStandIns } from "./testing.ts";
+import { shellIn, tinyMessages, writeStandIns } from "./testing.ts";
 
 const MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct";
 const FILE = "model-Q4_K_M.gguf";
@@ -45,11 +45,6 @@ const PAGE = readFileSync(shippedPath("docs", "benchmarks.md"), "utf8").replaceA
 const COMMANDS = [...PAGE.matchAll(/lathe bench (\w+)[^`\n]*/g)];
 
 async function writeData(folder) {
-  const labelled = (length) =>
-    "text,label\n" + Array.from({ length }, (_, n) => {
-      const [text, label] = n % 2 ? ["the bill is", "billing"] : ["my box is", "shipping"];
-      return `${text} ${"abcdefgh"[n % 8]}${"abcdefgh"[n >> 3]},${label}\n`;
-    }).join("");
   const judged = {
     description: "a flag",
     schema: { type: "boolean" },
@@ -57,8 +52,8 @@ async function writeData(folder) {
   };
   const files = {
     "wikitext2-test.txt": "Some prose to score. ".repeat(200),
-    "tasks/banking77-train.csv": labelled(60),
-    "tasks/banking77-test.csv": labelled(8),
+    "tasks/banking77-train.csv": tinyMessages("label", 60),
+    "tasks/banking77-test.csv": tinyMessages("label", 8),
     "schemas/type.json": JSON.stringify([judged]),
     "jsonschemabench/Snowplow---1.json": JSON.stringify(judged),
     "jsonschemabench/Snowplow---2.json": JSON.stringify(judged),

@@ -7,7 +7,7 @@ import { PROJECT_FLAGS } from "../base/packages.ts";
 import { shippedPath } from "../base/paths.ts";
 import { freePort, tempHome } from "../base/testing.ts";
 import { indices } from "../math/matrix.ts";
-import { shellIn, writeStandIns } from "./testing.ts";
+import { shellIn, tinyMessages, writeStandIns } from "./testing.ts";
 
 const SHORT_SEARCH = "--max-builds 1 --max-tokens 256 --calibration-tokens 512 --threads 1";
 /** The first pattern that a command matches gives the flags that shorten it. */
@@ -39,16 +39,10 @@ function blocksOf(...languages) {
 
 async function furnish(folder) {
   await writeStandIns(folder);
-  // The tiny encoder reads 40 letters, which real messages would overrun.
-  const messages = (labelled) =>
-    "text,team\n" + indices(0, 60).map((n) => {
-      const [text, team] = n % 2 ? ["the bill is", "billing"] : ["my box is", "shipping"];
-      return `${text} ${"abcdefgh"[n % 8]}${"abcdefgh"[n >> 3]},${n < labelled ? team : ""}\n`;
-    }).join("");
   const files = {
-    "data/shop/messages.csv": messages(60),
-    "tickets.csv": messages(60),
-    "unlabelled.csv": messages(50),
+    "data/shop/messages.csv": tinyMessages("team", 60),
+    "tickets.csv": tinyMessages("team", 60),
+    "unlabelled.csv": tinyMessages("team", 60, 50),
     "teams.json": JSON.stringify({ type: "string", enum: ["billing", "shipping"] }),
     "tickets.jsonl": indices(0, 4)
       .map((n) => blocksOf("jsonl")[0].text.replaceAll("team?", `team for ${n}?`)).join(""),

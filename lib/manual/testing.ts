@@ -19,6 +19,15 @@ const STAND_INS = {
   "meta-llama/Llama-3.1-70B": { ...TINY_CONFIGS.llama3, max_position_embeddings: 4096 },
 };
 
+/** A CSV file's text. The tiny encoder reads 40 letters, which real messages would overrun. */
+export function tinyMessages(answerColumn: string, rows: number, labelledRows = rows): string {
+  const lines = Array.from({ length: rows }, (_, n) => {
+    const [text, team] = n % 2 ? ["the bill is", "billing"] : ["my box is", "shipping"];
+    return `${text} ${"abcdefgh"[n % 8]}${"abcdefgh"[n >> 3]},${n < labelledRows ? team : ""}\n`;
+  });
+  return `text,${answerColumn}\n${lines.join("")}`;
+}
+
 /** Fills `hub/` in the folder, and writes model-Q4_K_M.gguf and a Python that lacks torch. */
 export async function writeStandIns(folder: string): Promise<void> {
   const snapshotOf = async (id: string) => {

@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { join } from "node:path";
 import { tempFolder, tempHome } from "../base/testing.ts";
 import { tinyEmbedder } from "../embed/testing.ts";
+import { tinyMessages } from "../manual/testing.ts";
 import { writeSyntheticCheckpoint } from "../model/synthetic.ts";
 import { TINY_CONFIGS, tinyCheckpoint } from "../model/testing.ts";
 import { copyNotebooks, executeNotebook } from "./jupyter.ts";
@@ -67,11 +68,7 @@ Deno.test("the other notebooks make a full run of a reader's own model", {
   const model = join(home.path, "mine");
   await writeSyntheticCheckpoint(model, { ...TINY_CONFIGS.llama, max_position_embeddings: 1024 });
   const examples = join(home.path, "messages.csv");
-  const rows = Array.from(
-    { length: 60 },
-    (_, n) => `${n % 2 ? "bill" : "box"} ${"abcdefgh"[n % 8]}${"abcdefgh"[n >> 3]},team${n % 2}\n`,
-  );
-  await Deno.writeTextFile(examples, "text,team\n" + rows.join(""));
+  await Deno.writeTextFile(examples, tinyMessages("team", 60));
   const settings = {
     model,
     examples,
